@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test unit lint bench
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/muster up --detach
+	$(BIN)/muster apply hello -f examples/hello.yaml
+	$(BIN)/muster get clusters
+	@echo
+	@echo "Try next, after '. $(BIN)/activate':"
+	@echo "  muster get works                     what each cluster holds"
+	@echo "  muster describe cluster cluster1     one cluster in detail"
+	@echo "  muster apply myapp -f FILE           deliver your own manifests"
+	@echo "  muster delete hello                  take the example back"
+	@echo "  muster down                          stop the fleet"
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: setup
+	$(BIN)/pytest -q -m 'not real'
+
+test: lint unit
+	$(BIN)/pytest -q -m real --durations=10
+
+bench: setup
+	$(BIN)/python -m benchmarks

@@ -1,0 +1,1 @@
+"""Typed resources. The CRDs are generated from them."""

@@ -1,0 +1,1 @@
+"""The `muster` command. Modules here parse, call and print."""

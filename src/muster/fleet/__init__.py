@@ -1,0 +1,1 @@
+"""What an administrator does to a fleet: membership and delivery."""

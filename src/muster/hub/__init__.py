@@ -1,0 +1,1 @@
+"""The controllers that run beside the hub's API server."""

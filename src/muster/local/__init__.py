@@ -1,0 +1,1 @@
+"""A whole fleet on one machine: programs, certificates and process supervision."""

@@ -1,0 +1,1 @@
+"""Reading, ordering, comparing, applying and judging Kubernetes manifests."""

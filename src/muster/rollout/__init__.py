@@ -1,0 +1,1 @@
+"""Pure decisions about which clusters get a change next."""
