@@ -1,0 +1,176 @@
+"""ClusterManager: the description of a hub for its operator."""
+
+from typing import Annotated, Literal
+
+from muster.api.meta import Base64, Doc, Int32, Model, Object, Resource
+from muster.api.operator import (
+    GROUP,
+    HOSTNAME,
+    Arn,
+    AuthType,
+    Features,
+    Image,
+    OperatorStatus,
+    ResourcePolicy,
+)
+from muster.api.pods import NodePlacement
+
+Port = Annotated[Int32, Doc("A TCP port.", maximum=65535)]
+_IMAGES = "quay.io/open-cluster-management"
+
+
+class Bind(Model):
+    """Where a webhook server listens."""
+
+    port: Port = 9443
+    health_probe_port: Port = 8000
+    metrics_port: Port = 8080
+    host_network: Annotated[bool, Doc("Whether it uses the node's network.")] = False
+
+
+class Webhook(Model):
+    """A webhook server on the hub."""
+
+    bind_configuration: Bind | None = None
+
+
+class HostedWebhook(Model):
+    """A webhook server outside the hub."""
+
+    address: Annotated[str, Doc("Its host name or address.", pattern=HOSTNAME)]
+    port: Port = 443
+    bind_configuration: Bind | None = None
+
+
+class DefaultMode(Model):
+    """Settings for running on the hub itself."""
+
+    registration_webhook_configuration: Webhook | None = None
+    work_webhook_configuration: Webhook | None = None
+    addon_webhook_configuration: Webhook | None = None
+
+
+class HostedMode(Model):
+    """Settings for running on another cluster."""
+
+    registration_webhook_configuration: HostedWebhook | None = None
+    work_webhook_configuration: HostedWebhook | None = None
+
+
+class DeployOption(Model):
+    """Where the hub's controllers run."""
+
+    mode: Annotated[Literal["Default", "Hosted"], Doc("On the hub, or elsewhere.", required=True)] = "Default"
+    default: DefaultMode | None = None
+    hosted: HostedMode | None = None
+
+
+class AutoApproval(Model):
+    """Settings of one registration driver."""
+
+    auto_approved_identities: Annotated[list[str], Doc("Who may join without an administrator.")] = []
+
+
+class AwsDriver(AutoApproval):
+    """Settings of the AWS registration driver."""
+
+    hub_cluster_arn: Arn = ""
+    tags: Annotated[list[str], Doc("Tags for the AWS resources, as KEY=VALUE.")] = []
+
+
+class Driver(Model):
+    """One way for agents to register."""
+
+    auth_type: AuthType = "csr"
+    csr: AutoApproval | None = None
+    grpc: AutoApproval | None = None
+    awsirsa: AwsDriver | None = None
+
+
+class Importer(Model):
+    """Settings for importing Cluster API clusters."""
+
+    renderers: Annotated[list[str], Doc("The renderers to use.")] = []
+
+
+class Registration(Features):
+    """Settings of registration."""
+
+    auto_approve_users: Annotated[list[str], Doc("Who may join without an administrator.")] = []
+    registration_drivers: Annotated[list[Driver], Doc("The ways to register.", keys=["authType"])] = []
+    importer_configuration: Importer | None = None
+
+
+class Work(Features):
+    """Settings of work delivery."""
+
+    work_driver: Annotated[Literal["kube", "mqtt", "grpc"], Doc("How work travels.")] = "kube"
+
+
+class Address(Model):
+    """An address that may be assigned later."""
+
+    host: Annotated[str, Doc("The host name.")] = ""
+    ca_bundle: Annotated[Base64, Doc("The certificates that it is verified with.")] = ""
+
+
+class FixedAddress(Address):
+    """An address that is known."""
+
+    host: Annotated[str, Doc("The host name.", required=True)] = ""
+
+
+class Endpoint(Model):
+    """How a server is exposed."""
+
+    type: Annotated[
+        Literal["hostname", "loadBalancer", "route"], Doc("Which field is set.", required=True)
+    ] = "hostname"
+    hostname: FixedAddress | None = None
+    load_balancer: Address | None = None
+    route: Address | None = None
+
+
+class Exposure(Model):
+    """One exposed server."""
+
+    protocol: Annotated[Literal["grpc", "https"], Doc("Which field is set.", required=True)] = "grpc"
+    usage: Annotated[str, Doc("What it is for.")] = ""
+    grpc: Endpoint | None = None
+    https: Endpoint | None = None
+
+
+class Server(Features):
+    """Settings of the gRPC server."""
+
+    image_pull_spec: Image = ""
+    endpoints_exposure: Annotated[list[Exposure], Doc("How it is reached.")] = []
+
+
+class ManagerSpec(Model):
+    """The hub to run."""
+
+    deploy_option: Annotated[DeployOption | None, Doc(default={"mode": "Default"})] = None
+    registration_image_pull_spec: Image = f"{_IMAGES}/registration"
+    work_image_pull_spec: Image = f"{_IMAGES}/work"
+    placement_image_pull_spec: Image = f"{_IMAGES}/placement"
+    add_on_manager_image_pull_spec: Image = f"{_IMAGES}/addon-manager"
+    registration_configuration: Registration | None = None
+    work_configuration: Annotated[Work | None, Doc(default={"workDriver": "kube"})] = None
+    placement_configuration: Features | None = None
+    add_on_manager_configuration: Features | None = None
+    server_configuration: Server | None = None
+    node_placement: NodePlacement | None = None
+    resource_requirement: ResourcePolicy | None = None
+
+
+class ClusterManager(Object):
+    """Describes a hub, for an operator to install."""
+
+    spec: Annotated[ManagerSpec | None, Doc(default={"deployOption": {"mode": "Default"}})] = None
+    status: OperatorStatus | None = None
+
+
+CLUSTER_MANAGERS = Resource(
+    GROUP, "v1", "clustermanagers", "ClusterManager", ClusterManager, namespaced=False
+)

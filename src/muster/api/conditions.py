@@ -1,0 +1,38 @@
+"""Reading and updating lists of conditions without changing the originals."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from muster.api.meta import Condition, Status
+from muster.api.times import timestamp
+
+MAX_MESSAGE = 2000
+
+
+def condition(type: str, holds: bool | None, reason: str, message: str, generation: int = 0) -> Condition:
+    """A new condition; `None` means Unknown. Long messages are cut so that a status always fits."""
+    status: Status = "Unknown" if holds is None else "True" if holds else "False"
+    if len(message) > MAX_MESSAGE:
+        message = f"{message[: MAX_MESSAGE - 305]} ... {message[-300:]}"
+    return Condition(type, status, reason, message, observed_generation=generation)
+
+
+def find(conditions: Iterable[Condition], type: str) -> Condition | None:
+    return next((each for each in conditions if each.type == type), None)
+
+
+def is_true(conditions: Iterable[Condition], type: str) -> bool:
+    found = find(conditions, type)
+    return found is not None and found.status == "True"
+
+
+def merged(conditions: Sequence[Condition], *updates: Condition) -> list[Condition]:
+    """The list with the updates in it. A transition time moves only when the status does."""
+    by_type = {each.type: each for each in conditions}
+    for update in updates:
+        old = by_type.get(update.type)
+        same = old is not None and old.status == update.status
+        since = update.last_transition_time or (old.last_transition_time if old and same else timestamp())
+        by_type[update.type] = replace(update, last_transition_time=since)
+    return list(by_type.values())

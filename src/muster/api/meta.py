@@ -1,0 +1,210 @@
+"""The base of every typed resource, and the parts of Kubernetes' metadata that Muster reads.
+
+A model may leave fields out, so an existing object is patched and never written back from its model.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Generic, Literal, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from muster.errors import MusterError
+
+Json = dict[str, Any]
+
+DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+_NUMBER = r"(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
+
+
+class Doc:
+    """A field's description and OpenAPI constraints. The API server enforces them; decoding does not."""
+
+    def __init__(self, text: str = "", /, **schema: Any) -> None:
+        self.text = text
+        self.schema = schema
+
+
+Int32 = Annotated[int, Doc(format="int32")]
+Int64 = Annotated[int, Doc(format="int64")]
+Time = Annotated[str, Doc(format="date-time")]
+Base64 = Annotated[str, Doc(format="byte")]
+Quantity = Annotated[
+    int | str, Doc(pattern=rf"^(\+|-)?{_NUMBER}(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?{_NUMBER}))?$")
+]
+Name = Annotated[str, Doc("The object's name.")]
+InNamespace = Annotated[str, Doc("The object's namespace; empty if it is cluster-scoped.")]
+Group = Annotated[str, Doc("The API group; empty for the core group.")]
+Version = Annotated[str, Doc("The API version, without the group.")]
+Plural = Annotated[str, Doc("The resource's plural name, such as deployments.")]
+
+
+class Model(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class OwnerReference(Model):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class ObjectMeta(Model):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    owner_references: list[OwnerReference] = []
+
+
+class Object(Model):
+    """Any API object, seen as its metadata alone."""
+
+    metadata: ObjectMeta
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def key(self) -> str:
+        return object_key(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+
+class Document(Object):
+    """An object of any kind, whole. It stays JSON text until asked for, which is far smaller."""
+
+    text: bytes = b""
+
+    def json(self) -> Json:
+        """A fresh copy, which the caller may change."""
+        body: Json = msgspec.json.decode(self.text)
+        return body
+
+
+def object_key(name: str, namespace: str = "") -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """The name and namespace in a key, in the order that the client takes them."""
+    namespace, _, name = key.rpartition("/")
+    return name, namespace
+
+
+Status = Literal["True", "False", "Unknown"]
+
+
+class Condition(Model):
+    """One aspect of an object's state."""
+
+    type: Annotated[str, Doc("What the condition is about.", maxLength=316)]
+    status: Annotated[Status, Doc("Whether it holds.")]
+    reason: Annotated[str, Doc("The cause, as one CamelCase word.", minLength=1, maxLength=1024)]
+    message: Annotated[str, Doc("The cause, for people.", maxLength=32768)]
+    last_transition_time: Annotated[Time, Doc("When the status last changed.", required=True)] = ""
+    observed_generation: Annotated[Int64, Doc("The generation that was judged.", minimum=0)] = 0
+
+
+Conditions = Annotated[list[Condition], Doc("The latest observations.", keys=["type"])]
+UnkeyedConditions = Annotated[list[Condition], Doc("The latest observations.")]
+
+
+class Requirement(Model):
+    """A test of one key."""
+
+    key: Annotated[str, Doc("The key to test.")]
+    operator: Annotated[str, Doc("In, NotIn, Exists or DoesNotExist.")]
+    values: Annotated[list[str], Doc("The values, for In and NotIn.", atomic=True)] = []
+
+
+class LabelSelector(Model):
+    """Selects by labels. Every part must match; an empty selector matches everything."""
+
+    match_labels: Annotated[dict[str, str], Doc("Labels that must have these values.")] = {}
+    match_expressions: Annotated[list[Requirement], Doc("Tests that must pass.", atomic=True)] = []
+
+
+T = TypeVar("T", bound=Object)
+View = TypeVar("View", bound=Object)
+
+
+@dataclass(frozen=True)
+class Resource(Generic[T]):
+    """A collection in the API, and the model that its objects are read as."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str
+    model: type[T]
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def seen_as(self, model: type[View]) -> "Resource[View]":
+        """The same collection through another model, such as a smaller one for a large cache."""
+        return replace(self, model=model)  # type: ignore[arg-type, return-value]
+
+    def path(self, name: str | None = None, namespace: str = "", subresource: str = "") -> str:
+        path = api_root(self.api_version)
+        if namespace and self.namespaced:
+            path += f"/namespaces/{_segment(namespace)}"
+        path += f"/{self.plural}"
+        if name is not None:
+            path += f"/{_segment(name)}"
+        return f"{path}/{subresource}" if subresource else path
+
+    def decode(self, text: bytes) -> T:
+        obj = _decoder(self.model)(text)
+        if isinstance(obj, Document):
+            obj.text = text
+        return obj
+
+    def body(self, name: str, namespace: str = "", metadata: Json | None = None, **fields: Any) -> Json:
+        """A new object of this kind."""
+        meta = {"name": name, **({"namespace": namespace} if namespace else {}), **(metadata or {})}
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": meta, **fields}
+
+
+def api_root(api_version: str) -> str:
+    group, _, version = api_version.rpartition("/")
+    return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
+
+
+def _segment(name: str) -> str:
+    # An empty name or a dot would address the whole collection, which a DELETE would empty.
+    if name in ("", ".", "..") or "/" in name or "%" in name:
+        raise MusterError(f"{name!r} is not a valid name in Kubernetes")
+    return quote(name, safe=":")
+
+
+_decoders: dict[type, Callable[[bytes], Any]] = {}
+
+
+def _decoder(model: type[T]) -> Callable[[bytes], T]:
+    if model not in _decoders:
+        if issubclass(model, Document):  # The object's own fields must not be taken for `text`.
+            _decoders[model] = lambda text: model(_decoder(Object)(text).metadata)
+        else:
+            _decoders[model] = msgspec.json.Decoder(model).decode
+    return _decoders[model]

@@ -1,0 +1,71 @@
+"""ManifestWorkReplicaSet: one work, on every cluster that some placements choose."""
+
+from typing import Annotated, Literal
+
+from msgspec import field
+
+from muster.api.meta import Conditions, Doc, Model, Object, Resource
+from muster.api.rollout import RolloutStrategy
+from muster.api.work import GROUP, WorkSpec
+
+REPLICA_SET_LABEL = f"{GROUP}/manifestworkreplicaset"
+
+_ALL = {"type": "All", "all": {"progressDeadline": "None"}}
+
+
+class PlacementRef(Model):
+    """A placement in the same namespace."""
+
+    name: Annotated[str, Doc("The placement's name.", minLength=1)]
+    rollout_strategy: Annotated[RolloutStrategy, Doc(default=_ALL)] = field(default_factory=RolloutStrategy)
+
+
+class ReplicaSetSpec(Model):
+    """What to deliver, and where."""
+
+    placement_refs: Annotated[list[PlacementRef], Doc("The placements to follow.", minItems=1)]
+    manifest_work_template: WorkSpec = field(default_factory=WorkSpec)
+    cascade_deletion_policy: Annotated[
+        Literal["Background", "Foreground"],
+        Doc("Foreground keeps a deleted replica set until its works are gone.", required=True),
+    ] = "Background"
+
+
+class Summary(Model):
+    """Counts of clusters."""
+
+    total: Annotated[int, Doc("Those with a current work.")] = 0
+    applied: Annotated[int, Doc("Those whose work is Applied.")] = 0
+    available: Annotated[int, Doc("Those whose work is Available.")] = 0
+    progressing: Annotated[int, Doc("Those whose work is Progressing.")] = 0
+    degraded: Annotated[int, Doc("Those whose work is Degraded.")] = 0
+    desired_total: Annotated[int, Doc("Those that the placements choose.")] = 0
+    updated: Annotated[int, Doc("Those whose work has the current template.")] = 0
+
+
+class PlacementSummary(Model):
+    """The counts for one placement."""
+
+    name: Annotated[str, Doc("The placement's name.")] = ""
+    available_decision_groups: Annotated[str, Doc("Its groups and progress, as text.")] = ""
+    summary: Summary = field(default_factory=Summary)
+
+
+class ReplicaSetStatus(Model):
+    """How far the rollout is."""
+
+    conditions: Conditions = []
+    summary: Summary = field(default_factory=Summary)
+    placement_summary: Annotated[list[PlacementSummary], Doc("The counts by placement.")] = []
+
+
+class ManifestWorkReplicaSet(Object):
+    """Keeps a copy of one ManifestWork on every cluster that its placements choose."""
+
+    spec: ReplicaSetSpec | None = None
+    status: ReplicaSetStatus = field(default_factory=ReplicaSetStatus)
+
+
+REPLICA_SETS = Resource(
+    GROUP, "v1alpha1", "manifestworkreplicasets", "ManifestWorkReplicaSet", ManifestWorkReplicaSet
+)

@@ -1,0 +1,86 @@
+"""The CRDs of a hub and of a managed cluster."""
+
+from muster.api import addon, addon_beta, addon_config, cluster, inventory, placement, work
+from muster.api.cluster_manager import CLUSTER_MANAGERS
+from muster.api.crd import Column, Definition, condition_column
+from muster.api.klusterlet import KLUSTERLETS
+from muster.api.replicaset import REPLICA_SETS
+
+# The API server takes a CRD in a k8s.io group only with this annotation.
+_UNAPPROVED = {"api-approved.kubernetes.io": "unapproved, a compatible schema maintained by Muster"}
+_VALUE = [Column("Value", ".spec.value")]
+
+HUB = [
+    Definition(
+        [cluster.CLUSTERS],
+        ["mcl", "mcls"],
+        [
+            Column("Accepted", ".spec.hubAcceptsClient", "boolean"),
+            condition_column("Joined", cluster.JOINED),
+            condition_column("Available", cluster.AVAILABLE),
+            Column("Set", ".metadata.labels." + cluster.SET_LABEL.replace(".", r"\.")),
+            Column("Version", ".status.version.kubernetes"),
+            Column("CPU", ".status.allocatable.cpu", wide=True),
+            Column("Memory", ".status.allocatable.memory", wide=True),
+            Column("URL", ".spec.managedClusterClientConfigs[*].url", wide=True),
+        ],
+    ),
+    Definition([cluster.SETS], ["mclset", "mclsets"], [condition_column("Empty", "ClusterSetEmpty")]),
+    Definition(
+        [cluster.SET_BINDINGS], ["mclsetbinding", "mclsetbindings"], [condition_column("Bound", "Bound")]
+    ),
+    Definition(
+        [work.WORKS],
+        columns=[
+            *(condition_column(type, type) for type in ("Applied", "Available", "Progressing", "Degraded")),
+            condition_column("Message", "Applied", "message", wide=True),
+        ],
+    ),
+    Definition(
+        [REPLICA_SETS],
+        ["mwrs"],
+        [
+            Column("Desired", ".status.summary.desiredTotal", "integer"),
+            Column("Updated", ".status.summary.updated", "integer"),
+            Column("Available", ".status.summary.available", "integer"),
+            condition_column("Rollout", "PlacementRolledOut", "reason"),
+        ],
+    ),
+    Definition(
+        [placement.PLACEMENTS],
+        columns=[
+            condition_column("Satisfied", "PlacementSatisfied"),
+            condition_column("Reason", "PlacementSatisfied", "reason"),
+            Column("Selected", ".status.numberOfSelectedClusters", "integer"),
+        ],
+    ),
+    Definition([placement.DECISIONS]),
+    Definition([placement.SCORES]),
+    Definition(
+        [addon.MANAGEMENT_ADDONS, addon_beta.MANAGEMENT_ADDONS],
+        ["cma", "cmas"],
+        [Column("Display name", ".spec.addOnMeta.displayName")],
+    ),
+    Definition(
+        [addon.ADDONS, addon_beta.ADDONS],
+        ["mca", "mcas"],
+        [condition_column(type, type) for type in ("Available", "Degraded", "Progressing")],
+    ),
+    Definition([addon_config.DEPLOYMENT_CONFIGS, addon_beta.DEPLOYMENT_CONFIGS]),
+    Definition([addon_config.TEMPLATES], columns=[Column("Add-on", ".spec.addonName")]),
+    Definition([inventory.PROFILES]),
+    Definition([CLUSTER_MANAGERS], columns=[condition_column("Applied", "Applied")]),
+]
+
+CLUSTER = [
+    Definition(
+        [work.RECORDS],
+        columns=[
+            Column("Work", ".spec.manifestWorkName"),
+            Column("Unclaimed", ".status.evictionStartTime", "date"),
+        ],
+    ),
+    Definition([cluster.CLAIMS], columns=_VALUE),
+    Definition([inventory.PROPERTIES], columns=_VALUE, annotations=_UNAPPROVED),
+    Definition([KLUSTERLETS], columns=[Column("Cluster", ".spec.clusterName")]),
+]
