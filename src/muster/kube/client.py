@@ -1,0 +1,191 @@
+"""The Kubernetes API's verbs, on typed resources. Bodies are dicts, and may hold models."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from muster.api.meta import Json, Model, Object, Resource, T
+from muster.kube.errors import Conflict, KubeError, NotFound
+from muster.kube.kubeconfig import Connection
+from muster.kube.patch import difference
+from muster.kube.transport import Headers, Params, Transport
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+MANAGER = "muster"
+PAGE_SIZE = 500
+
+Decoded = TypeVar("Decoded")
+
+
+class ListMeta(Model):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(Model):
+    """Part of a list. Items are decoded one by one, so that a bad one cannot hide the others."""
+
+    metadata: ListMeta
+    items: list[msgspec.Raw] | None = None
+
+    def texts(self) -> list[bytes]:
+        return [bytes(item) for item in self.items or []]  # A Raw would keep the whole page alive.
+
+
+def accept(resource: Resource[Any], suffix: str = "") -> str:
+    """Asks for metadata alone if that is all the model holds."""
+    if resource.model is Object:
+        return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"
+    return JSON
+
+
+class Client:
+    """Use with `async with`. Extra keyword arguments of the write verbs are query parameters."""
+
+    def __init__(self, connection: Connection, *, concurrency: int = 32) -> None:
+        self.transport = Transport(connection, concurrency)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.transport.close()
+
+    @property
+    def server(self) -> str:
+        return self.transport.connection.server
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: Params | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        headers: Headers = (),
+    ) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        headers = [("Accept", accept), ("Content-Type", content_type), *headers]
+        return await self.transport.request(method, path, params or {}, headers, data)
+
+    async def get_json(self, path: str, *, accept: str = JSON, **params: str | int) -> Json:
+        return self._decode(await self.request("GET", path, params=params, accept=accept), Json)
+
+    async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
+        return resource.decode(await self.request("GET", resource.path(name, namespace)))
+
+    async def find(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
+        try:
+            return await self.get(resource, name, namespace)
+        except NotFound:
+            return None
+
+    async def pages(
+        self, resource: Resource[Any], namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> AsyncIterator[Page]:
+        """A current, consistent list. It raises Expired if the pages are read too slowly."""
+        path = resource.path(None, namespace)
+        params: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
+        while True:
+            page = self._decode(
+                await self.request("GET", path, params=params, accept=accept(resource, "List")), Page
+            )
+            yield page
+            if not page.metadata.next_page:
+                return
+            params["continue"] = page.metadata.next_page
+
+    async def list(
+        self, resource: Resource[T], namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> Sequence[T]:
+        pages = self.pages(resource, namespace, labels=labels, fields=fields)
+        return [resource.decode(text) async for page in pages for text in page.texts()]
+
+    async def create(self, resource: Resource[T], body: Json, **params: str) -> T:
+        path = resource.path(None, body.get("metadata", {}).get("namespace", ""))
+        return await self._write(resource, "POST", path, body, JSON, params)
+
+    async def replace(self, resource: Resource[T], body: Json, subresource: str = "", **params: str) -> T:
+        """Writes a whole object. Pass one that was read whole, or its other fields are lost."""
+        return await self._write(resource, "PUT", _path_of(resource, body, subresource), body, JSON, params)
+
+    async def apply(self, resource: Resource[T], body: Json, *, force: bool = True, **params: str) -> T:
+        """Server-side apply."""
+        params["force"] = "true" if force else "false"
+        return await self._write(resource, "PATCH", _path_of(resource, body), body, APPLY_PATCH, params)
+
+    async def patch(
+        self,
+        resource: Resource[T],
+        name: str,
+        namespace: str,
+        patch: Json,
+        subresource: str = "",
+        **params: str,
+    ) -> T:
+        """A merge patch, whatever the object's present state."""
+        path = resource.path(name, namespace, subresource)
+        return await self._write(resource, "PATCH", path, patch, MERGE_PATCH, params)
+
+    async def update(
+        self, resource: Resource[T], obj: T, patch: Json, subresource: str = "", **params: str
+    ) -> T:
+        """A merge patch that raises Conflict if the object has changed since it was read."""
+        if not patch:
+            return obj
+        meta = obj.metadata
+        guard = {"uid": meta.uid, "resourceVersion": meta.resource_version}
+        patch = patch | {"metadata": patch.get("metadata", {}) | guard}
+        return await self.patch(resource, meta.name, meta.namespace, patch, subresource, **params)
+
+    async def update_status(self, resource: Resource[T], obj: T, status: Model) -> T:
+        """Writes what differs from `obj.status`, if anything."""
+        patch = difference(obj.status, status)  # type: ignore[attr-defined]
+        return await self.update(resource, obj, {"status": patch} if patch else {}, "status")
+
+    async def delete(self, resource: Resource[T], obj: Object, *, unchanged: bool = False) -> T | None:
+        """Deletes this very object, never a newer one of its name. Returns it if finalizers keep it.
+
+        With `unchanged`, it raises Conflict if the object has changed at all since it was read.
+        """
+        meta = obj.metadata
+        guard = {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if unchanged else {})
+        options = {"preconditions": guard, "propagationPolicy": "Background"}
+        try:
+            answer = await self.request("DELETE", resource.path(meta.name, meta.namespace), options)
+        except NotFound:
+            return None
+        except Conflict:
+            if unchanged:
+                raise
+            return None  # The name belongs to another object now, so this one is gone.
+        return resource.decode(answer) if self._decode(answer, Object).deleting else None
+
+    async def _write(
+        self,
+        resource: Resource[T],
+        method: str,
+        path: str,
+        body: Json,
+        content_type: str,
+        params: dict[str, str],
+    ) -> T:
+        params.setdefault("fieldManager", MANAGER)
+        return resource.decode(
+            await self.request(method, path, body, params=params, content_type=content_type)
+        )
+
+    def _decode(self, text: bytes, model: type[Decoded]) -> Decoded:
+        try:
+            return msgspec.json.decode(text, type=model)
+        except msgspec.DecodeError as error:
+            raise KubeError(f"{self.server} does not answer like a Kubernetes API server: {error}") from None
+
+
+def _path_of(resource: Resource[Any], body: Json, subresource: str = "") -> str:
+    return resource.path(body["metadata"]["name"], body["metadata"].get("namespace", ""), subresource)

@@ -1,0 +1,154 @@
+"""Keeps a connection's credential current: token files and certificates rotate, and plugins' tokens expire."""
+
+import asyncio
+import os
+import ssl
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from muster.api.meta import Model
+from muster.api.times import unix_time
+from muster.kube.errors import ConfigError
+from muster.kube.kubeconfig import Connection, Plugin, read_file
+
+REREAD_SECONDS = 60
+PLUGIN_TIMEOUT = 120  # Long enough for a login in a browser.
+
+
+@dataclass(frozen=True)
+class Credential:
+    tls: ssl.SSLContext
+    headers: tuple[tuple[str, str], ...]
+    expires: float
+
+
+class _PluginStatus(Model):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: str | None = None
+
+
+class _PluginOutput(Model):
+    status: _PluginStatus
+
+
+class Credentials:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._current: Credential | None = None
+        self._tls: tuple[bytes, ssl.SSLContext] | None = None
+        self._lock = asyncio.Lock()
+
+    async def current(self) -> Credential:
+        if self._current is None or time.time() >= self._current.expires:
+            async with self._lock:
+                if self._current is None or time.time() >= self._current.expires:
+                    self._current = await self._load()
+        return self._current
+
+    def reject(self, credential: Credential) -> bool:
+        """Notes that the server refused it, and says whether loading again could give another."""
+        if self._current is credential:
+            self._current = None
+        source = self._connection
+        return source.plugin is not None or any(
+            isinstance(x, Path) for x in (source.token, source.certificate)
+        )
+
+    async def _load(self) -> Credential:
+        source = self._connection
+        certificate, key = _content(source.certificate, "certificate"), _content(source.key, "key")
+        token = (
+            source.token if isinstance(source.token, str) else _content(source.token, "token file").decode()
+        )
+        expires = time.time() + REREAD_SECONDS
+        if source.plugin and not token and not certificate:
+            status, expires = await _run(source.plugin, source)
+            token = status.token
+            certificate, key = status.client_certificate_data.encode(), status.client_key_data.encode()
+        token = token.strip().removeprefix("\ufeff")
+        if not token.isprintable():
+            raise ConfigError(f"the token for {source.server} must be a single line")
+        # Connections are pooled by context. A new identity needs a new one, and an unchanged one must keep its.
+        if self._tls is None or self._tls[0] != certificate + key:
+            self._tls = certificate + key, _tls_context(source, certificate, key)
+        bearer = (("Authorization", f"Bearer {token}"),) if token else ()
+        return Credential(self._tls[1], source.headers + bearer, expires)
+
+
+def _content(value: bytes | Path, what: str) -> bytes:
+    return read_file(value, what) if isinstance(value, Path) else value
+
+
+def _tls_context(source: Connection, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, an intermediate may be the trust root.
+    try:
+        if source.ca:
+            context.load_verify_locations(cadata=source.ca.decode("ascii", errors="ignore"))
+        else:
+            context.load_default_certs()
+    except (ssl.SSLError, ValueError):
+        raise ConfigError(f"the certificate authority for {source.server} is not a PEM certificate") from None
+    if certificate:
+        try:
+            _load_identity(context, certificate + b"\n" + key)
+        except ssl.SSLError:
+            raise ConfigError(
+                f"the client certificate and key for {source.server} are not a PEM pair"
+            ) from None
+    return context
+
+
+def _load_identity(context: ssl.SSLContext, pem: bytes) -> None:
+    """OpenSSL takes keys only by path. On Linux that path can name memory, so the key never reaches a disk."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("identity"), "wb", buffering=0) as memory:
+            memory.write(pem)
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password="")
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(pem)
+            context.load_cert_chain(file.name, password="")
+
+
+async def _run(plugin: Plugin, source: Connection) -> tuple[_PluginStatus, float]:
+    interactive = plugin.interactive_mode != "Never" and os.isatty(0)
+    spec = {
+        "interactive": interactive,
+        "cluster": source.cluster_entry() if plugin.provide_cluster_info else None,
+    }
+    info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    environment = os.environ | {each.get("name", ""): each.get("value", "") for each in plugin.env}
+    failed = f"the credential plugin {plugin.command}"
+    try:
+        process = await asyncio.create_subprocess_exec(
+            plugin.command,
+            *plugin.args,
+            env=environment | {"KUBERNETES_EXEC_INFO": msgspec.json.encode(info).decode()},
+            stdin=None if interactive else asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+        )
+    except OSError as error:
+        raise ConfigError(f"cannot run {failed}: {error.strerror}. {plugin.install_hint}".strip()) from None
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), PLUGIN_TIMEOUT)
+    except TimeoutError:
+        raise ConfigError(f"{failed} gave no answer in {PLUGIN_TIMEOUT} s") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise ConfigError(f"{failed} exited with {process.returncode}")
+    try:
+        status = msgspec.json.decode(output, type=_PluginOutput).status
+        expiry = status.expiration_timestamp
+        return status, unix_time(expiry) - 10 if expiry else float("inf")
+    except (msgspec.DecodeError, ValueError):
+        raise ConfigError(f"{failed} did not print an ExecCredential") from None

@@ -1,0 +1,75 @@
+"""What can go wrong between Muster and an API server.
+
+KubeError
+├── ConfigError      the kubeconfig, or a credential that it names
+├── Unreachable      no answer: a write may or may not have happened
+└── ApiError         the server said no
+    └── Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid
+"""
+
+import msgspec
+
+from muster.api.meta import Json
+from muster.errors import MusterError
+
+
+class KubeError(MusterError):
+    pass
+
+
+class ConfigError(KubeError):
+    pass
+
+
+class Unreachable(KubeError):
+    pass
+
+
+class ApiError(KubeError):
+    def __init__(self, code: int, status: Json) -> None:
+        super().__init__(status.get("message") or f"the API server answered {code}")
+        self.code = code
+        self.reason: str = status.get("reason", "")
+        self.details: Json = status.get("details") or {}
+
+    def caused_by(self, reason: str) -> bool:
+        return any(cause.get("reason") == reason for cause in self.details.get("causes") or [])
+
+
+class Unauthorized(ApiError):
+    pass
+
+
+class Forbidden(ApiError):
+    pass
+
+
+class NotFound(ApiError):
+    """The object is absent, or its whole resource is not served."""
+
+
+class Conflict(ApiError):
+    """The object already exists, has changed since it was read, or has another field manager."""
+
+
+class Expired(ApiError):
+    """The server no longer has the history that a watch or a list's next page asks for."""
+
+
+class Invalid(ApiError):
+    pass
+
+
+_BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
+
+
+def api_error(code: int, body: bytes) -> ApiError:
+    try:
+        status = msgspec.json.decode(body, type=Json)
+    except msgspec.DecodeError:  # A proxy's page, or the server's plain-text 404.
+        status = {"message": f"HTTP {code}: {' '.join(body[:200].decode(errors='replace').split())}"}
+    if code == 200:  # A watch reports its failure inside a response that has already begun.
+        code = status.get("code", 500)
+    if code == 401:
+        status["message"] = "the API server does not accept these credentials; they may have expired"
+    return _BY_CODE.get(code, ApiError)(code, status)

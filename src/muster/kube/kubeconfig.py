@@ -1,0 +1,263 @@
+"""Reads kubeconfigs as kubectl does, and writes the simple ones that Muster hands out."""
+
+import base64
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from muster.api.meta import Json
+from muster.kube import yaml
+from muster.kube.errors import ConfigError
+
+IN_CLUSTER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class _Entry(msgspec.Struct, rename="kebab", frozen=True):
+    pass
+
+
+class Plugin(msgspec.Struct, rename="camel", frozen=True):
+    """A program that prints a credential."""
+
+    command: str
+    api_version: str = "client.authentication.k8s.io/v1"
+    args: list[str] = []
+    env: list[dict[str, str]] = []
+    install_hint: str = ""
+    interactive_mode: str = "IfAvailable"
+    provide_cluster_info: bool = False
+
+
+class _Cluster(_Entry, frozen=True):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    proxy_url: str = ""
+    tls_server_name: str = ""
+
+
+class _User(_Entry, frozen=True):
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    exec: Plugin | None = None
+    auth_provider: Json | None = None
+    as_user: str = msgspec.field(default="", name="as")
+    as_groups: list[str] = []
+
+
+class _Context(_Entry, frozen=True):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to reach one API server as one user. A credential given as a Path is read again as it changes."""
+
+    server: str
+    ca: bytes = field(default=b"", repr=False)
+    certificate: bytes | Path = field(default=b"", repr=False)
+    key: bytes | Path = field(default=b"", repr=False)
+    token: str | Path = field(default="", repr=False)
+    plugin: Plugin | None = field(default=None, repr=False)
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    proxy_url: str = field(default="", repr=False)
+    tls_server_name: str = ""
+    cluster_name: str = "cluster"
+    namespace: str = ""
+
+    def anonymous(self) -> "Connection":
+        """The same way to the same server, with no credential."""
+        return Connection(
+            self.server,
+            self.ca,
+            proxy_url=self.proxy_url,
+            tls_server_name=self.tls_server_name,
+            cluster_name=self.cluster_name,
+        )
+
+    def cluster_entry(self) -> Json:
+        entry = {
+            "server": self.server,
+            "certificate-authority-data": encode(self.ca),
+            "proxy-url": self.proxy_url,
+            "tls-server-name": self.tls_server_name,
+        }
+        return {key: value for key, value in entry.items() if value}
+
+
+def load(paths: Sequence[Path], context: str | None = None) -> Connection:
+    """The named or current context. Of several files, the first to define a name wins."""
+    return _connection([(read_file(path, "kubeconfig"), path) for path in paths], context)
+
+
+def parse(data: bytes, source: str) -> Connection:
+    """A kubeconfig that came from somewhere other than a file."""
+    return _connection([(data, Path(source))], None)
+
+
+def environment_paths() -> list[Path]:
+    """The files in $KUBECONFIG. As with kubectl, missing ones are skipped unless all are missing."""
+    paths = [Path(each).expanduser() for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    return [path for path in paths if path.exists()] or paths
+
+
+def in_cluster() -> Connection | None:
+    """The pod's service account, if this process runs in a pod."""
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    if not host or not (IN_CLUSTER / "token").exists():
+        return None
+    ca = read_file(IN_CLUSTER / "ca.crt", "certificate authority")
+    return Connection(https_url(host, port), ca, token=IN_CLUSTER / "token")
+
+
+def render(
+    connection: Connection, user: Json, *, context: str = "", user_name: str = "", namespace: str = ""
+) -> bytes:
+    """A kubeconfig for the connection's server, with `user` as its one user entry."""
+    cluster = connection.cluster_name
+    context, user_name = context or cluster, user_name or f"{cluster}-user"
+    entry = {"cluster": cluster, "user": user_name} | ({"namespace": namespace} if namespace else {})
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": context,
+        "clusters": [{"name": cluster, "cluster": connection.cluster_entry()}],
+        "users": [{"name": user_name, "user": user}],
+        "contexts": [{"name": context, "context": entry}],
+    }
+    return yaml.dump(config).encode()
+
+
+def https_url(host: str, port: int | str) -> str:
+    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+
+
+def encode(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from None
+
+
+def _connection(files: Sequence[tuple[bytes, Path]], context_name: str | None) -> Connection:
+    source = ", ".join(str(path) for _, path in files)
+    entries: dict[tuple[str, str], tuple[Any, Path]] = {}
+    for data, path in files:
+        config = yaml.load(data, str(path)) or {}
+        if not isinstance(config, dict) or config.get("kind", "Config") != "Config":
+            raise ConfigError(f"{path} is not a kubeconfig")
+        context_name = context_name or _name(config.get("current-context"))
+        for section in ("cluster", "user", "context"):
+            listed = config.get(f"{section}s") or []
+            if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+                raise ConfigError(f"{path}: {section}s must be a list of named entries")
+            for each in listed:
+                entries.setdefault((section, _name(each.get("name"))), (each.get(section) or {}, path))
+
+    def entry(section: str, name: str, model: type[Any]) -> tuple[Any, Path]:
+        if (section, name) not in entries:
+            known = ", ".join(each for kind, each in entries if kind == section) or "none"
+            problem = f"has no {section} {name!r}" if name else f"does not say which {section} to use"
+            raise ConfigError(f"{source} {problem}; its {section}s are: {known}")
+        value, path = entries[section, name]
+        try:
+            return msgspec.convert(_without_nulls(value), model), path.absolute().parent
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"{path}: {section} {name!r}: {error}") from None
+
+    context, _ = entry("context", context_name or "", _Context)
+    cluster, cluster_folder = entry("cluster", context.cluster, _Cluster)
+    user, user_folder = entry("user", context.user, _User) if context.user else (_User(), Path())
+    try:
+        ca = _material(cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder)
+        return Connection(
+            _server(cluster),
+            read_file(ca, "certificate authority") if isinstance(ca, Path) else ca,
+            certificate=_material(user.client_certificate_data, user.client_certificate, user_folder),
+            key=_material(user.client_key_data, user.client_key, user_folder),
+            token=user_folder / user.token_file if user.token_file else _token(user),
+            plugin=_plugin(user.exec, user_folder),
+            headers=_headers(user),
+            proxy_url=cluster.proxy_url,
+            tls_server_name=cluster.tls_server_name,
+            cluster_name=context.cluster,
+            namespace=context.namespace,
+        )
+    except (ConfigError, ValueError) as error:
+        raise ConfigError(f"{source}: {error}") from None
+
+
+def _name(value: Any) -> str:
+    return "" if value is None else str(value)
+
+
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+
+
+def _server(cluster: _Cluster) -> str:
+    if cluster.insecure_skip_tls_verify:
+        raise ConfigError(
+            "Muster always verifies TLS; replace insecure-skip-tls-verify with the cluster's CA"
+        )
+    server = cluster.server if "://" in cluster.server else f"https://{cluster.server}"
+    url = urlsplit(server)
+    if not url.hostname or url.port == 0 or url.scheme not in ("http", "https"):
+        raise ConfigError(f"{cluster.server!r} is not the address of an API server")
+    if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ConfigError(f"{server} is not encrypted; use https")
+    if cluster.proxy_url and urlsplit(cluster.proxy_url).scheme not in ("http", "https"):
+        raise ConfigError("proxy-url must be an http or https proxy")
+    return server
+
+
+def _material(data: str, path: str, folder: Path) -> bytes | Path:
+    if not data:
+        return folder / path if path else b""
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise ConfigError("a certificate or key given as -data is not valid base64") from None
+
+
+def _token(user: _User) -> str:
+    if user.auth_provider is None or user.token:
+        return user.token
+    if token := user.auth_provider.get("config", {}).get("id-token"):
+        return str(token)
+    raise ConfigError("auth-provider entries are obsolete; use that provider's exec plugin")
+
+
+def _plugin(plugin: Plugin | None, folder: Path) -> Plugin | None:
+    if plugin is None or os.sep not in plugin.command:
+        return plugin
+    return msgspec.structs.replace(plugin, command=str(folder / plugin.command))
+
+
+def _headers(user: _User) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-Group", group) for group in user.as_groups]
+    if user.as_user:
+        headers.append(("Impersonate-User", user.as_user))
+    if user.username:
+        headers.append(("Authorization", f"Basic {encode(f'{user.username}:{user.password}'.encode())}"))
+    return tuple(headers)

@@ -1,0 +1,56 @@
+"""Label selectors, and membership of cluster sets."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from muster.api.cluster import SET_LABEL, ManagedClusterSet
+from muster.api.meta import LabelSelector, Requirement
+from muster.errors import MusterError
+
+Matcher = Callable[[Mapping[str, str]], bool]
+
+_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_KEY = re.compile(rf"((?=[^/]{{1,253}}/){_PART}(\.{_PART})*/)?{_VALUE}")
+
+
+class SelectorError(MusterError):
+    pass
+
+
+def matcher(selector: LabelSelector) -> Matcher:
+    """A test of labels. It raises SelectorError at once for a selector that Kubernetes would refuse."""
+    requirements = [Requirement(key, "In", [value]) for key, value in selector.match_labels.items()]
+    requirements += selector.match_expressions
+    for each in requirements:
+        _check(each)
+    tests = [(each.key, frozenset(each.values), each.operator in ("In", "Exists")) for each in requirements]
+
+    def matches(labels: Mapping[str, str]) -> bool:
+        for key, values, wanted in tests:
+            if (labels.get(key) in values if values else key in labels) != wanted:
+                return False
+        return True
+
+    return matches
+
+
+def set_matcher(cluster_set: ManagedClusterSet) -> Matcher:
+    """A test of a cluster's labels for membership."""
+    selector, name = cluster_set.spec.cluster_selector, cluster_set.name
+    if selector.selector_type != "LabelSelector":
+        return lambda labels: labels.get(SET_LABEL) == name
+    return (lambda _: False) if selector.label_selector is None else matcher(selector.label_selector)
+
+
+def _check(requirement: Requirement) -> None:
+    key, operator, values = requirement.key, requirement.operator, requirement.values
+    if not _KEY.fullmatch(key):
+        raise SelectorError(f"{key!r} is not a valid label key")
+    if operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
+        raise SelectorError(f"{operator!r} is not an operator; use In, NotIn, Exists or DoesNotExist")
+    if bool(values) != (operator in ("In", "NotIn")):
+        raise SelectorError(f"{key}: the operator {operator} {'takes no' if values else 'needs'} values")
+    for value in values:
+        if value and not re.fullmatch(_VALUE, value):
+            raise SelectorError(f"{key}: {value!r} is not a valid label value")

@@ -1,0 +1,167 @@
+"""HTTP to one API server: credentials, proxies, timeouts, retries, and errors in Muster's own terms."""
+
+import asyncio
+import ipaddress
+import os
+import random
+import socket
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import suppress
+from urllib.parse import urlencode, urlsplit
+
+import aiohttp
+from yarl import URL
+
+from muster import __version__
+from muster.kube.credentials import Credentials
+from muster.kube.errors import Unreachable, api_error
+from muster.kube.kubeconfig import Connection
+
+Params = Mapping[str, str | int]
+Headers = Sequence[tuple[str, str]]
+
+CONNECT_SECONDS = 10
+REQUEST_SECONDS = 70  # The server gives up on a request after 60 s, and its answer says more than ours.
+THROTTLED_ATTEMPTS = 8
+
+
+class Transport:
+    def __init__(self, connection: Connection, concurrency: int) -> None:
+        self.use(connection)
+        # Called before each write is sent. It raises if this process may no longer write.
+        self.write_guard: Callable[[], None] | None = None
+        self.on_response: Callable[[str, int], None] | None = None
+        self._slots = asyncio.Semaphore(concurrency)  # Watches take none, so they cannot starve requests.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=80, socket_factory=_probing_socket),
+            headers={"User-Agent": f"muster/{__version__}", "Accept-Encoding": "identity"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    def use(self, connection: Connection) -> None:
+        """Sends later requests this way. Open watches go on as they were."""
+        self.connection = connection
+        self._credentials = Credentials(connection)
+        self._proxy = connection.proxy_url or environment_proxy(connection.server, os.environ)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def request(
+        self, method: str, path: str, params: Params, headers: Headers, body: bytes | None = None
+    ) -> bytes:
+        timeout = aiohttp.ClientTimeout(total=REQUEST_SECONDS, connect=CONNECT_SECONDS)
+        try:
+            async with (
+                self._slots,
+                await self._open(method, path, params, headers, body, timeout) as response,
+            ):
+                return await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def lines(
+        self, path: str, params: Params, headers: Headers, silence: float, opened: Callable[[], None]
+    ) -> AsyncGenerator[bytes, None]:
+        """The lines of a streamed response. It ends quietly after `silence` seconds without a byte."""
+        timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence)
+        try:
+            async with await self._open("GET", path, params, headers, None, timeout) as response:
+                opened()
+                unfinished: list[bytes] = []
+                with suppress(aiohttp.SocketTimeoutError):
+                    # aiohttp's own line reader refuses long lines, and one object can be megabytes.
+                    async for chunk in response.content.iter_any():
+                        *finished, rest = chunk.split(b"\n")
+                        for line in finished:
+                            yield b"".join([*unfinished, line])
+                            unfinished.clear()
+                        unfinished.append(rest)
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Params,
+        headers: Headers,
+        body: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        query = urlencode({name: value for name, value in params.items() if value != ""})
+        url = URL(f"{self.connection.server.rstrip('/')}{path}{'?' if query else ''}{query}", encoded=True)
+        attempt = 0
+        while True:
+            attempt += 1
+            credential = await self._credentials.current()
+            if method != "GET" and self.write_guard:
+                self.write_guard()
+            response = await self._session.request(
+                method,
+                url,
+                data=body,
+                headers=[*credential.headers, *headers],
+                ssl=credential.tls,
+                server_hostname=self.connection.tls_server_name or None,
+                proxy=self._proxy or None,
+                timeout=timeout,
+                allow_redirects=False,
+            )
+            if self.on_response:
+                self.on_response(method, response.status)
+            if response.status < 300:
+                return response
+            async with response:
+                error = api_error(response.status, await response.read())
+            # A 429 means that nothing was done, so any request may be sent again.
+            if response.status == 429 and attempt < THROTTLED_ATTEMPTS:
+                wait = response.headers.get("Retry-After", "")
+                await asyncio.sleep(min(int(wait) if wait.isdigit() else 1, 5) * random.uniform(0.5, 1.2))
+            elif not (response.status == 401 and attempt == 1 and self._credentials.reject(credential)):
+                raise error
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        match error:
+            case aiohttp.ClientConnectorCertificateError():
+                why = getattr(error.certificate_error, "verify_message", "")
+                cause = f"its certificate does not verify ({why}); check the kubeconfig's CA and server"
+            case aiohttp.ClientHttpProxyError():  # Its own text would show the proxy's password.
+                cause = f"the proxy answered {error.status}"
+            case aiohttp.ClientProxyConnectionError():
+                cause = f"the proxy {error.host}:{error.port} does not answer"
+            case TimeoutError():
+                cause = "no answer in time"
+            case aiohttp.ClientConnectorError() if isinstance(error.os_error, ConnectionRefusedError):
+                cause = "connection refused; is it running?"
+            case _:
+                cause = str(error) or type(error).__name__
+        return Unreachable(f"cannot reach {self.connection.server}: {cause}")
+
+
+def environment_proxy(server: str, environment: Mapping[str, str]) -> str:
+    """The proxy that kubectl would take from HTTPS_PROXY and NO_PROXY. Loopback never has one."""
+    proxy = environment.get("HTTPS_PROXY") or environment.get("https_proxy") or ""
+    if not proxy:
+        return ""
+    url = urlsplit(server)
+    exempt = environment.get("NO_PROXY") or environment.get("no_proxy") or ""
+    for entry in filter(None, map(str.strip, f"localhost,127.0.0.0/8,::1,{exempt.lower()}".split(","))):
+        if entry in ("*", url.netloc) or f".{url.hostname}".endswith(f".{entry.lstrip('*.')}"):
+            return ""
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry, strict=False):
+                return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A socket on which the kernel notices, within 30 s, that the other end has silently gone."""
+    family, kind, protocol, *_ = address
+    probing = socket.socket(family, kind, protocol)
+    probing.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    options = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 30_000}
+    for name, value in options.items():
+        if hasattr(socket, name):
+            probing.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return probing
