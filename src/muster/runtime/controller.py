@@ -1,0 +1,108 @@
+"""The loop around `reconcile`: workers, retries, logs and metrics."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from muster.api.meta import Object, T
+from muster.kube.errors import Conflict
+from muster.runtime import logs, metrics
+from muster.runtime.backoff import backoff
+from muster.runtime.cache import Cache
+from muster.runtime.informer import Informer
+from muster.runtime.queue import KeyQueue
+from muster.runtime.tasks import first
+
+MAX_RETRY_SECONDS = 30
+
+
+class Controller(ABC):
+    """Subclasses name themselves, call `watch` as they are made, and write `reconcile`."""
+
+    name: str
+    workers = 8
+
+    def __init__(self) -> None:
+        self.queue = KeyQueue()
+        self._needs: list[Informer[Any]] = []
+        self._failures: dict[str, int] = {}
+
+    @abstractmethod
+    async def reconcile(self, key: str) -> float | None:
+        """Makes the world right for one key. Returns the seconds until it is due again, or raises."""
+
+    def needs(self, informer: Informer[T]) -> Informer[T]:
+        """No pass runs until this cache is filled."""
+        self._needs.append(informer)
+        return informer
+
+    def watch(
+        self,
+        informer: Informer[T],
+        keys: Callable[[T], Iterable[str]] = lambda obj: [obj.key],
+        *,
+        when: Callable[[T], Any] | None = None,
+    ) -> Informer[T]:
+        """Needs the cache, and queues `keys` of the old and the new object on each change.
+
+        With `when`, an update counts only if it changes what that function returns.
+        """
+        self.follow(informer, keys, when=when)
+        return self.needs(informer)
+
+    def follow(
+        self, cache: Cache[T], keys: Callable[[T], Iterable[str]], *, when: Callable[[T], Any] | None = None
+    ) -> None:
+        """Like `watch`, for a cache that passes can do without."""
+
+        def changed(old: T | None, new: T | None) -> None:
+            if when and old and new and when(old) == when(new):
+                return
+            for obj in filter(None, (old, new)):
+                for key in keys(obj):
+                    self.queue.add(key)
+
+        cache.listen(changed)
+
+    async def wait_until_synced(self) -> None:
+        for informer in self._needs:
+            await informer.synced.wait()
+
+    async def run(self) -> None:
+        metrics.QUEUE_DEPTH.labels(self.name).set_function(self.queue.__len__)
+        await self.wait_until_synced()
+        try:
+            await first(*(self._work() for _ in range(self.workers)))
+        finally:
+            self.queue.close()
+
+    async def _work(self) -> None:
+        seconds = metrics.PASS_SECONDS.labels(self.name)
+        while True:
+            key = await self.queue.take()
+            began = time.monotonic()
+            try:
+                delay, result = await self.reconcile(key), "ok"
+                self._failures.pop(key, None)
+            except Exception as error:
+                delay, result = self._retry_delay(key, error), "error"
+            finally:
+                self.queue.done(key)
+            if delay is not None:
+                self.queue.add_after(key, delay)
+            seconds.observe(time.monotonic() - began)
+            metrics.PASSES.labels(self.name, result).inc()
+            await asyncio.sleep(0)  # Passes that need no request must not starve watches and heartbeats.
+
+    def _retry_delay(self, key: str, error: Exception) -> float:
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        if not isinstance(error, Conflict) or failures > 5:  # A few lost races are routine.
+            logs.failure("reconcile failed; retrying", error, controller=self.name, key=key)
+        return backoff(failures, 0.02, MAX_RETRY_SECONDS)
+
+
+def namespace_of(obj: Object) -> list[str]:
+    """The keys for `watch` where an object concerns the cluster that its namespace is named after."""
+    return [obj.metadata.namespace]

@@ -1,0 +1,149 @@
+"""A cache that follows the API server, and that shows this process its own writes at once.
+
+It can still lag behind other writers. So updates carry the version that was read, and absence from a cache is
+never grounds for a deletion: ask the server first.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+import msgspec
+
+from muster.api.meta import Json, Model, Object, Resource, T
+from muster.kube.client import Client
+from muster.kube.errors import KubeError
+from muster.runtime import logs
+from muster.runtime.cache import Cache
+from muster.runtime.reflector import Reflector, version_of
+
+
+class Informer(Cache[T]):
+    """Follows a resource: all of it, or one namespace, one name, or the objects that have a label key."""
+
+    def __init__(
+        self, client: Client, resource: Resource[T], namespace: str = "", *, label: str = "", name: str = ""
+    ) -> None:
+        super().__init__()
+        self.client, self.resource = client, resource
+        self.synced = asyncio.Event()
+        self.error: KubeError | None = None  # Why the last list or watch failed, until a list succeeds.
+        self._label = label
+        self._listed: dict[str, T | None] = {}
+        self._written: set[str] = set()
+        fields = f"metadata.name={name}" if name else ""
+        self.reflector = Reflector(client, resource, self, namespace, labels=label, fields=fields)
+
+    @property
+    def unbroken_since(self) -> float | None:
+        """The monotonic time since which no change can have been missed. None during a gap."""
+        return self.reflector.unbroken_since
+
+    async def run(self) -> None:
+        await self.reflector.run()
+
+    # Writes. Each is the client's verb of that name, with the answer put in the cache.
+
+    async def create(self, body: Json, **params: str) -> T:
+        return await self._through(self.client.create(self.resource, body, **params))
+
+    async def update(self, obj: T, patch: Json, subresource: str = "") -> T:
+        return await self._through(self.client.update(self.resource, obj, patch, subresource))
+
+    async def update_status(self, obj: T, status: Model) -> T:
+        return await self._through(self.client.update_status(self.resource, obj, status))
+
+    async def add_finalizers(self, obj: T, *finalizers: str) -> T:
+        return await self._set_finalizers(obj, dict.fromkeys([*obj.metadata.finalizers, *finalizers]))
+
+    async def remove_finalizers(self, obj: T, *finalizers: str) -> T:
+        return await self._set_finalizers(obj, [x for x in obj.metadata.finalizers if x not in finalizers])
+
+    async def delete(self, obj: Object, *, unchanged: bool = False) -> T | None:
+        """The object stays in the cache until the watch reports that it has gone."""
+        kept = await self.client.delete(self.resource, obj, unchanged=unchanged)
+        return kept and self.observe(kept)
+
+    def observe(self, obj: T) -> T:
+        """Takes in an object that the server has just returned, unless the watch has already passed it."""
+        selected = not self._label or self._label in obj.metadata.labels
+        if selected and version_of(obj) > self.reflector.position and self._is_news(obj):
+            self._written.add(obj.key)
+            self.store(obj.key, obj)
+        return obj
+
+    async def _through(self, write: Awaitable[T]) -> T:
+        return self.observe(await write)
+
+    async def _set_finalizers(self, obj: T, finalizers: Iterable[str]) -> T:
+        wanted = list(finalizers)
+        return (
+            obj
+            if wanted == obj.metadata.finalizers
+            else await self.update(obj, {"metadata": {"finalizers": wanted}})
+        )
+
+    # What the reflector calls.
+
+    def list_started(self) -> None:
+        self._listed, self._written = {}, set()
+
+    def listed(self, head: Object, text: bytes) -> None:
+        cached = self.get(head.key)
+        same = cached is not None and cached.metadata == head.metadata
+        self._listed[head.key] = cached if same else self._decode(head, text) or cached
+
+    def list_ended(self, version: int) -> None:
+        listed, self._listed = self._listed, {}
+        for key in [*listed, *(self._objects.keys() - listed.keys())]:
+            cached = self.get(key)
+            # Only a write made during the list can be newer. Other large versions are from a former server.
+            newer = cached is not None and key in self._written and version_of(cached) > version
+            if not newer and cached is not listed.get(key):
+                self.store(key, listed.get(key))
+        self.error = None
+        self.synced.set()
+
+    def changed(self, head: Object, text: bytes, deleted: bool) -> None:
+        self._written.discard(head.key)
+        cached = self.get(head.key)
+        if deleted:
+            if cached is not None and version_of(cached) <= version_of(head):
+                self.store(head.key, None)
+        elif self._is_news(head) and (obj := self._decode(head, text)):
+            self.store(head.key, obj)
+
+    def failed(self, error: KubeError) -> None:
+        self.error = error
+
+    def _is_news(self, obj: Object) -> bool:
+        cached = self.get(obj.key)
+        return cached is None or version_of(obj) > version_of(cached)
+
+    def _decode(self, head: Object, text: bytes) -> T | None:
+        try:
+            return self.resource.decode(text)
+        except msgspec.DecodeError as error:
+            logs.warning(
+                "object is unreadable", resource=self.resource.full_name, key=head.key, error=str(error)
+            )
+            return None
+
+
+class Informers:
+    """One informer for each view of a resource, shared by the controllers that ask for it."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._all: dict[tuple[Resource[Any], str, str, str], Informer[Any]] = {}
+
+    def of(
+        self, resource: Resource[T], namespace: str = "", *, label: str = "", name: str = ""
+    ) -> Informer[T]:
+        view = resource, namespace, label, name
+        if view not in self._all:
+            self._all[view] = Informer(self.client, resource, namespace, label=label, name=name)
+        return self._all[view]
+
+    def all(self) -> list[Informer[Any]]:
+        return list(self._all.values())

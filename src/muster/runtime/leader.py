@@ -1,0 +1,144 @@
+"""Leader election on a Lease. Clocks are never compared: a lease has run out when it has not changed for long."""
+
+import asyncio
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from muster.api.builtin import LEASES, Lease
+from muster.api.times import timestamp
+from muster.kube.client import Client
+from muster.kube.errors import Conflict, KubeError
+from muster.runtime import logs, metrics
+from muster.runtime.tasks import first
+
+
+class NotLeader(KubeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Writes stop `deadline` after the last renewal, which is well before a rival's `duration` is up."""
+
+    duration: int = 15
+    deadline: float = 10
+    period: float = 3
+
+
+class Election:
+    def __init__(self, client: Client, name: str, namespace: str, timing: Timing | None = None) -> None:
+        """The client must be one that `guard` is not installed on."""
+        self._client, self._name, self._namespace = client, name, namespace
+        self._timing = timing or Timing()
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(3)}_{_process_space()}_{os.getpid()}"
+        self._lease: Lease | None = None
+        self._seen_at = 0.0
+        self._valid_until = 0.0
+
+    def guard(self) -> None:
+        """A client's write guard. It holds even if the process was frozen and has not noticed its loss."""
+        if time.monotonic() >= self._valid_until:
+            raise NotLeader(f"this process no longer holds the lease {self._name}")
+
+    async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs `work()` whenever this process holds the lease, and cancels it when the lease is lost."""
+        gauge = metrics.LEADER.labels(self._name)
+        try:
+            while True:
+                while not await self._claim():
+                    await asyncio.sleep(self._timing.period / 2)
+                logs.info("became leader", lease=self._name)
+                gauge.set(1)
+                await first(work(), self._renew())
+                gauge.set(0)
+                logs.warning("lost leadership", lease=self._name)
+        finally:
+            gauge.set(0)
+            await self._release()
+
+    async def _renew(self) -> None:
+        while (left := self._valid_until - time.monotonic()) > 0:
+            await asyncio.sleep(min(self._timing.period, left / 2))
+            await self._claim(self._valid_until - time.monotonic())
+
+    async def _claim(self, limit: float | None = None) -> bool:
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(self._timing.deadline if limit is None else limit):
+                if not self._held() and not await self._vacant():
+                    self._valid_until = 0
+                    return False
+                await self._write(self._identity)
+        except Conflict:
+            self._lease = None
+            return False
+        except (KubeError, TimeoutError) as error:
+            self._lease = None
+            logs.warning("cannot reach the lease", lease=self._name, error=str(error) or "no answer in time")
+            return False
+        self._valid_until = began + self._timing.deadline
+        return True
+
+    def _held(self) -> bool:
+        return self._lease is not None and self._lease.spec.holder_identity == self._identity
+
+    async def _vacant(self) -> bool:
+        before, lease = self._lease, await self._client.find(LEASES, self._name, self._namespace)
+        self._lease = lease
+        if lease is None:
+            # A holder whose lease was deleted believes in it for a while yet.
+            if before is not None:
+                await asyncio.sleep(self._timing.period)
+            return True
+        if lease != before:
+            self._seen_at = time.monotonic()
+        holder = lease.spec.holder_identity
+        expired = time.monotonic() - self._seen_at >= lease.spec.lease_duration_seconds
+        return expired or holder in ("", self._identity) or _is_dead(holder)
+
+    async def _write(self, holder: str) -> None:
+        now = timestamp(micro=True)
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": self._timing.duration, "renewTime": now}
+        if self._lease is None:
+            self._lease = await self._client.create(
+                LEASES, LEASES.body(self._name, self._namespace, spec=spec)
+            )
+            return
+        if not self._held():
+            spec |= {"acquireTime": now, "leaseTransitions": self._lease.spec.lease_transitions + 1}
+        self._lease = await self._client.update(LEASES, self._lease, {"spec": spec})
+
+    async def _release(self) -> None:
+        self._valid_until = 0
+        if self._held():
+            try:
+                await asyncio.wait_for(self._write(""), 2)
+            except (KubeError, TimeoutError):
+                logs.info("the lease is left to expire", lease=self._name)
+
+
+def _process_space() -> str:
+    """Names the processes whose ids we can see: this boot of this kernel, and this PID namespace."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return secrets.token_hex(16)
+
+
+def _is_dead(holder: str) -> bool:
+    """Whether the holder was a neighbouring process that has gone, so that a restart need not wait."""
+    rest, _, pid = holder.rpartition("_")
+    if not pid.isdigit() or not rest.endswith(f"_{_process_space()}"):
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

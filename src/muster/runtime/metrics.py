@@ -1,0 +1,11 @@
+"""The Prometheus metrics of every Muster process."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+PASSES = Counter("muster_reconciles", "Reconcile passes.", ["controller", "result"])
+PASS_SECONDS = Histogram("muster_reconcile_seconds", "Time of a reconcile pass.", ["controller"])
+QUEUE_DEPTH = Gauge("muster_queue_depth", "Keys waiting for a worker.", ["controller"])
+REQUESTS = Counter("muster_api_requests", "Answers from an API server.", ["server", "method", "code"])
+LISTS = Counter("muster_watch_lists", "Full lists made to start or repair a watch.", ["resource"])
+WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
+LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])

@@ -1,0 +1,69 @@
+"""The frame of a long-running process: its event loop, health server, leadership and shutdown."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import uvloop
+
+from muster.kube.client import Client
+from muster.kube.errors import ApiError, Unreachable
+from muster.runtime import logs
+from muster.runtime.backoff import backoff
+from muster.runtime.leader import Election
+from muster.runtime.tasks import Result, first
+
+
+class Service(Protocol):
+    async def run(self) -> None: ...
+    def problems(self) -> list[str]: ...
+
+
+def run_service(make: Callable[[], Service], health_address: tuple[str, int] | None) -> None:
+    """Runs until SIGTERM or SIGINT, which cancel the service so that it can give up its lease."""
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        service = make()
+        parts: list[Coroutine[Any, Any, Any]] = [service.run(), stop.wait()]
+        if health_address:
+            from muster.runtime import health  # aiohttp's server side costs memory that few agents need.
+
+            parts.append(health.serve(*health_address, service.problems))
+        await first(*parts)
+        logs.info("stopped")
+
+    uvloop.run(main())
+
+
+async def as_leader(
+    work: Callable[[], Coroutine[Any, Any, None]], client: Client, leases: Sequence[str], namespace: str
+) -> None:
+    """Runs `work()` while holding all the leases. `client` can write only then; copy its guard to any other."""
+    async with Client(client.transport.connection) as lease_client:
+        elections = [Election(lease_client, name, namespace) for name in sorted(leases)]
+
+        def guard() -> None:
+            for election in elections:
+                election.guard()
+
+        client.transport.write_guard = guard
+        for election in reversed(elections):  # Everyone takes them in one order, so none waits in a circle.
+            work = partial(election.lead, work)
+        await work()
+
+
+async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Tries until the API server lets it succeed. A server that is starting gives every kind of error."""
+    failures = 0
+    while True:
+        try:
+            return await attempt()
+        except (Unreachable, ApiError) as error:
+            failures += 1
+            logs.failure("waiting for the API server", error)
+            await asyncio.sleep(backoff(failures, 0.2, 8))
