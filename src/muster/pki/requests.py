@@ -1,0 +1,69 @@
+"""A cluster's certificate request: how an agent makes one, and what a hub demands of one."""
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
+from muster.api.addon import ADDON_LABEL
+from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
+from muster.api.cluster import ALL_CLUSTERS_GROUP, CLUSTER_LABEL, IDENTITY_PREFIX
+from muster.api.meta import Json
+from muster.api.times import timestamp
+from muster.errors import MusterError
+from muster.kube.client import Client
+from muster.pki import keys
+
+SIGNER = "kubernetes.io/kube-apiserver-client"
+USAGES = ["digital signature", "key encipherment", "client auth"]
+
+
+class Ineligible(MusterError):
+    """The request asks for something other than one cluster's identity."""
+
+
+def agent_user(cluster: str, agent: str) -> str:
+    return f"{IDENTITY_PREFIX}{cluster}:{agent}"
+
+
+def new_request(cluster: str, agent: str, key: bytes, seconds: int | None = None) -> Json:
+    """Its name follows from the key, so that asking again after a crash never adds a second request."""
+    private = keys.load_key(key)
+    subject = keys.subject(agent_user(cluster, agent), (f"{IDENTITY_PREFIX}{cluster}", ALL_CLUSTERS_GROUP))
+    pem = x509.CertificateSigningRequestBuilder(subject).sign(private, hashes.SHA256()).public_bytes(keys.PEM)
+    return SIGNING_REQUESTS.body(
+        f"{cluster}-{keys.fingerprint(private.public_key())[:10]}",
+        metadata={"labels": {CLUSTER_LABEL: cluster}},
+        spec={"request": pem, "signerName": SIGNER, "usages": USAGES, "expirationSeconds": seconds},
+    )
+
+
+def is_for_cluster(request: SigningRequest) -> bool:
+    return CLUSTER_LABEL in request.metadata.labels and ADDON_LABEL not in request.metadata.labels
+
+
+def requested_user(request: SigningRequest) -> str:
+    """The agent identity that a cluster's request asks for. Raises Ineligible if it asks for anything more."""
+    cluster = request.metadata.labels[CLUSTER_LABEL]
+    if request.spec.signer_name != SIGNER:
+        raise Ineligible(f"its signer is not {SIGNER}")
+    if "client auth" not in request.spec.usages or not set(request.spec.usages) <= set(USAGES):
+        raise Ineligible("its usages are not those of a client certificate")
+    try:
+        parsed = x509.load_pem_x509_csr(request.spec.request)
+        users, groups = keys.identity(parsed)
+        extended = len(parsed.extensions) > 0
+    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+        raise Ineligible("it is not a readable certificate request") from None
+    if extended:
+        raise Ineligible("it asks for extensions, such as alternative names")
+    if set(groups) - {ALL_CLUSTERS_GROUP} != {f"{IDENTITY_PREFIX}{cluster}"}:
+        raise Ineligible(f"its groups are not those of the cluster {cluster}")
+    agent = users[0].rpartition(":")[2] if users else ""
+    if not agent or users != [agent_user(cluster, agent)]:
+        raise Ineligible(f"its common name is not {agent_user(cluster, 'AGENT')}")
+    return users[0]
+
+
+async def approve(client: Client, request: SigningRequest, reason: str, message: str) -> SigningRequest:
+    approved = {"type": "Approved", "status": "True", "reason": reason, "message": message}
+    conditions = [*request.status.conditions, approved | {"lastUpdateTime": timestamp()}]
+    return await client.update(SIGNING_REQUESTS, request, {"status": {"conditions": conditions}}, "approval")
