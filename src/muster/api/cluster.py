@@ -48,7 +48,7 @@ BOOTSTRAP_GROUP = "system:bootstrappers:managedcluster"
 IDENTITY_PREFIX = "system:open-cluster-management:"
 ALL_CLUSTERS_GROUP = f"{IDENTITY_PREFIX}managed-clusters"
 
-# A cluster is given its namespace on the hub, and its name becomes a group. These are spoken for.
+# A cluster is given its namespace on the hub, and its name becomes a group and a role. These are spoken for.
 RESERVED_NAMES = (
     "kube-system",
     "kube-public",
@@ -56,6 +56,8 @@ RESERVED_NAMES = (
     HUB_NAMESPACE,
     f"{HUB_NAMESPACE}-hub",
     "managed-clusters",
+    "registration",
+    "work",
     "muster",
 )
 

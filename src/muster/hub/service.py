@@ -1,0 +1,56 @@
+"""The hub process: the chosen groups of controllers, on shared caches, while it holds their leases."""
+
+from collections.abc import Callable
+
+from muster.api.cluster import HUB_NAMESPACE
+from muster.errors import UsageError
+from muster.hub import registration
+from muster.hub.settings import HubSettings
+from muster.install.setup import require_hub
+from muster.kube.client import Client
+from muster.kube.kubeconfig import Connection
+from muster.runtime import logs
+from muster.runtime.controller import Controller
+from muster.runtime.manager import Manager
+from muster.runtime.process import as_leader, patiently
+
+GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
+    "registration": registration.controllers,
+}
+
+
+class Hub:
+    def __init__(self, connection: Connection, settings: HubSettings | None = None) -> None:
+        self._connection, self._settings = connection, settings or HubSettings()
+        self._groups = sorted(set(self._settings.controllers or GROUPS))
+        self._manager: Manager | None = None
+        self._answered = False
+        if unknown := [name for name in self._groups if name not in GROUPS]:
+            raise UsageError(
+                f"there are no controllers named {unknown[0]!r}; choose from {', '.join(GROUPS)}"
+            )
+
+    def problems(self) -> list[str]:
+        """A replica that waits for the lease is ready: it does all that is asked of it."""
+        if not self._answered:
+            return ["the API server has not answered yet"]
+        return self._manager.problems() if self._manager else []
+
+    async def run(self) -> None:
+        async with Client(self._connection) as client:
+            await patiently(lambda: require_hub(client))
+            self._answered = True
+            # A lease for each group keeps two processes apart whichever subsets they were given.
+            leases = (
+                [f"muster-hub-{group}" for group in self._groups] if self._settings.leader_election else []
+            )
+            await as_leader(lambda: self._control(client), client, leases, HUB_NAMESPACE)
+
+    async def _control(self, client: Client) -> None:
+        manager = self._manager = Manager(client)
+        controllers = [each for group in self._groups for each in GROUPS[group](manager, self._settings)]
+        logs.info("hub is running", server=client.server, controllers=self._groups)
+        try:
+            await manager.run(controllers)
+        finally:
+            self._manager = None

@@ -1,0 +1,112 @@
+"""The RBAC of a hub: what a joining cluster may do, and what an accepted one may."""
+
+from collections.abc import Sequence
+
+from muster.api import addon, cluster, work
+from muster.api.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, RBAC, ROLE_BINDINGS, SERVICE_ACCOUNTS
+from muster.api.meta import Json
+
+BOOTSTRAP_ROLE = "open-cluster-management:bootstrap"
+_PREFIX = "open-cluster-management:managedcluster"
+_REQUEST_CERTIFICATES = "certificates.k8s.io", "certificatesigningrequests", "create get list watch"
+
+
+def _rule(group: str, resource: str, verbs: str, *names: str) -> Json:
+    rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs.split()}
+    return rule | ({"resourceNames": list(names)} if names else {})
+
+
+def _role_ref(name: str) -> Json:
+    return {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
+
+
+def _group(name: str) -> Json:
+    return {"apiGroup": RBAC, "kind": "Group", "name": name}
+
+
+def bootstrap_account() -> Json:
+    return SERVICE_ACCOUNTS.body(cluster.BOOTSTRAP_ACCOUNT, cluster.HUB_NAMESPACE)
+
+
+def bootstrap_role(sets: Sequence[str]) -> Json:
+    """`sets` are the cluster sets, besides `default`, that a joining cluster may put itself in."""
+    rules = [
+        _rule(*_REQUEST_CERTIFICATES),
+        _rule(cluster.GROUP, "managedclusters", "create get list watch"),
+        _rule(cluster.GROUP, "managedclustersets/join", "create", *sorted({"default", *sets})),
+        _rule("", "configmaps", "get", "cluster-info", "kube-root-ca.crt", "ca-bundle-configmap"),
+    ]
+    return CLUSTER_ROLES.body(BOOTSTRAP_ROLE, rules=rules)
+
+
+def bootstrap_binding() -> Json:
+    account = {
+        "kind": "ServiceAccount",
+        "name": cluster.BOOTSTRAP_ACCOUNT,
+        "namespace": cluster.HUB_NAMESPACE,
+    }
+    subjects = [_group(cluster.BOOTSTRAP_GROUP), account]
+    return CLUSTER_ROLE_BINDINGS.body(BOOTSTRAP_ROLE, roleRef=_role_ref(BOOTSTRAP_ROLE), subjects=subjects)
+
+
+def shared_roles() -> list[Json]:
+    """The two roles that every accepted cluster holds in its own namespace."""
+    registration = [
+        _rule("coordination.k8s.io", "leases", "get list watch update"),
+        _rule(addon.GROUP, "managedclusteraddons", "get list watch"),
+        _rule(addon.GROUP, "managedclusteraddons/status", "patch update"),
+        _rule("events.k8s.io", "events", "create"),
+    ]
+    works = [
+        _rule("", "events", "create patch update"),
+        _rule("events.k8s.io", "events", "create patch update"),
+        _rule(work.GROUP, "manifestworks", "get list watch update patch"),
+        _rule(work.GROUP, "manifestworks/status", "patch update"),
+    ]
+    return [
+        CLUSTER_ROLES.body(f"{_PREFIX}:{name}", metadata={"labels": {cluster.CLUSTER_LABEL: ""}}, rules=rules)
+        for name, rules in (("registration", registration), ("work", works))
+    ]
+
+
+def role_name(name: str) -> str:
+    return f"{_PREFIX}:{name}"
+
+
+def cluster_role(name: str, labels: Json, *, denied: bool = False) -> Json:
+    """A denied cluster may still read its own object, which is how it learns that it is accepted again."""
+    rules = [
+        _rule(*_REQUEST_CERTIFICATES),
+        _rule(cluster.REGISTER_GROUP, "managedclusters/clientcertificates", "renew"),
+        _rule(cluster.GROUP, "managedclusters", "get list update watch", name),
+        _rule(cluster.GROUP, "managedclusters/status", "patch update", name),
+    ]
+    if denied:
+        rules = [_rule(cluster.GROUP, "managedclusters", "get list watch", name)]
+    return CLUSTER_ROLES.body(role_name(name), metadata={"labels": labels}, rules=rules)
+
+
+def cluster_role_binding(name: str, labels: Json) -> Json:
+    return CLUSTER_ROLE_BINDINGS.body(
+        role_name(name),
+        metadata={"labels": labels},
+        roleRef=_role_ref(role_name(name)),
+        subjects=_subjects(name),
+    )
+
+
+def role_bindings(name: str, labels: Json) -> list[Json]:
+    return [
+        ROLE_BINDINGS.body(
+            f"{role_name(name)}:{role}",
+            name,
+            {"labels": labels, "finalizers": finalizers},
+            roleRef=_role_ref(f"{_PREFIX}:{role}"),
+            subjects=_subjects(name),
+        )
+        for role, finalizers in (("registration", []), ("work", [work.WORK_FINALIZER]))
+    ]
+
+
+def _subjects(name: str) -> list[Json]:
+    return [_group(f"{cluster.IDENTITY_PREFIX}{name}"), _group(f"open-cluster-management:{name}")]

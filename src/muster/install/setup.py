@@ -1,0 +1,118 @@
+"""Prepares an API server to be a hub, or a managed cluster. Both can be repeated."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from muster.api import builtin
+from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
+from muster.api.crd import Definition
+from muster.errors import MusterError
+from muster.install import access, admission, crds
+from muster.kube.client import Client
+from muster.kube.errors import ApiError, Conflict, NotFound
+from muster.runtime.tasks import each, together
+
+MIN_HUB_VERSION = (1, 30)
+WAIT_SECONDS = 90
+
+
+async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
+    """Returns once the CRDs are served and the admission rules are in force.
+
+    `joinable_sets` are the cluster sets that a joining cluster may put itself in; None keeps them as they are.
+    """
+    await _check_version(client)
+    await _ensure_namespace(client, HUB_NAMESPACE)
+    policies = admission.policies()
+    await together(
+        each(partial(_install_policy, client), policies),
+        each(partial(_install_crd, client, upgrade=True), crds.HUB),
+    )
+    await each(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
+    # Access comes last: without the policies, a bootstrap identity could create its cluster already accepted.
+    if joinable_sets is None:
+        joinable_sets = await _joinable_sets(client)
+    await client.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
+    await client.apply(builtin.CLUSTER_ROLES, access.bootstrap_role(joinable_sets))
+    await client.apply(builtin.CLUSTER_ROLE_BINDINGS, access.bootstrap_binding())
+
+
+async def install_cluster(client: Client, namespace: str) -> None:
+    """Creates what an agent needs and the cluster lacks."""
+    await _ensure_namespace(client, namespace)
+    await each(partial(_install_crd, client, upgrade=False), crds.CLUSTER)
+
+
+async def require_hub(client: Client) -> None:
+    """Raises a clear error if the server has not been made a hub."""
+    if await client.find(builtin.CRDS, CLUSTERS.full_name) is None:
+        raise MusterError(f"{client.server} is not a hub; make it one with `muster init`, or run `muster up`")
+
+
+async def _check_version(client: Client) -> None:
+    version = (await client.get_json("/version")).get("gitVersion", "")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_HUB_VERSION:
+        raise MusterError(f"a hub needs Kubernetes 1.30 or later, and {client.server} runs {version}")
+
+
+async def _ensure_namespace(client: Client, name: str) -> None:
+    if await client.find(builtin.NAMESPACES, name) is None:
+        with suppress(Conflict):
+            await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
+
+
+async def _joinable_sets(client: Client) -> list[str]:
+    role = await client.find(builtin.CLUSTER_ROLES, access.BOOTSTRAP_ROLE)
+    rules = [
+        rule for rule in (role and role.rules) or [] if "managedclustersets/join" in rule.get("resources", [])
+    ]
+    return [name for rule in rules for name in rule.get("resourceNames", [])]
+
+
+async def _install_policy(client: Client, policy: admission.Policy) -> None:
+    rules, binding = policy.manifests()
+    await client.apply(builtin.POLICIES, rules)
+    await client.apply(builtin.POLICY_BINDINGS, binding)
+
+
+async def _install_crd(client: Client, definition: Definition, upgrade: bool) -> None:
+    resource = definition.versions[0]
+    # Kinds from Kubernetes' own groups may have been installed, at a newer version, by another program.
+    if upgrade and not resource.group.endswith("k8s.io"):
+        await client.apply(builtin.CRDS, definition.manifest())
+    elif await client.find(builtin.CRDS, resource.full_name) is None:
+        with suppress(Conflict):
+            await client.create(builtin.CRDS, definition.manifest())
+
+    async def established() -> bool:
+        status = (await client.get(builtin.CRDS, resource.full_name)).json().get("status", {})
+        return any(
+            x["type"] == "Established" and x["status"] == "True" for x in status.get("conditions") or []
+        )
+
+    await _until(established, f"the CRD {resource.full_name} is not established")
+
+
+async def _await_refusal(client: Client, policy: admission.Policy) -> None:
+    async def refused() -> bool:
+        try:
+            await client.create(policy.resource, policy.refused, dryRun="All")
+        except NotFound:
+            return False
+        except ApiError as error:  # A webhook of another hub program may answer first.
+            return "denied request" in str(error) or "denied the request" in str(error)
+        return False
+
+    await _until(refused, f"the admission policy {policy.name} is not in force")
+
+
+async def _until(holds: Callable[[], Awaitable[bool]], failure: str) -> None:
+    try:
+        async with asyncio.timeout(WAIT_SECONDS):
+            while not await holds():
+                await asyncio.sleep(0.15)
+    except TimeoutError:
+        raise MusterError(f"{failure} after {WAIT_SECONDS} s") from None

@@ -1,0 +1,64 @@
+"""Finds etcd and the Kubernetes programs, and fetches them from conda-forge the first time."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from muster.errors import MusterError
+
+KUBERNETES = "1.34.3"
+ETCD = "3.4.16"
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
+
+
+def programs_folder() -> Path:
+    """The folder that holds the programs: $MUSTER_KUBE_BIN, else the cache, which has kubectl too."""
+    if given := os.environ.get("MUSTER_KUBE_BIN"):
+        folder = Path(given).expanduser().absolute()
+        if missing := [name for name in PROGRAMS if not os.access(folder / name, os.X_OK)]:
+            raise MusterError(
+                f"$MUSTER_KUBE_BIN ({folder}) lacks {', '.join(missing)}; unset it to have them fetched"
+            )
+        return folder
+    prefix = cache_folder() / f"kubernetes-{KUBERNETES}-etcd-{ETCD}"
+    marker = prefix / ".complete"  # Written last, so an interrupted download is never taken for a whole one.
+
+    def complete() -> bool:
+        return marker.exists() and all((prefix / "bin" / name).exists() for name in PROGRAMS)
+
+    if not complete():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / "fetch.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete():
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_fetch(prefix))
+                marker.touch()
+    return prefix / "bin"
+
+
+async def _fetch(prefix: Path) -> None:
+    import rattler
+
+    print(f"Fetching Kubernetes {KUBERNETES} and etcd {ETCD} into {prefix} (150 MB, once)", file=sys.stderr)
+    specs = [f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}"]
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=cache_folder() / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=cache_folder() / "packages", show_progress=True)
+    except Exception as error:  # rattler's exceptions have no common base.
+        raise MusterError(
+            f"cannot fetch Kubernetes from conda-forge: {' '.join(str(error).split())[:300]}\n"
+            f"Check the network, or set MUSTER_KUBE_BIN to a folder that holds {', '.join(PROGRAMS)}."
+        ) from None

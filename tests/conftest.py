@@ -1,0 +1,119 @@
+"""Fixtures for tests against real Kubernetes programs.
+
+One etcd, one hub and one managed cluster serve the whole run, so tests use `unique` names and never assume that
+a server is empty. A test that kills a server or needs an empty one starts its own with `new_plane`.
+"""
+
+import asyncio
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from muster.api.builtin import NAMESPACES
+from muster.api.cluster import AGENT_NAMESPACE
+from muster.install.setup import install_cluster, install_hub
+from muster.kube.client import Client
+from muster.local.binaries import programs_folder
+from muster.local.children import stop_all
+from muster.local.controlplane import Etcd
+from muster.local.ports import free_port
+from tests.support.planes import start_plane, stop_plane
+from tests.support.waiting import Background, unique
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "programs" in item.fixturenames:
+            item.add_marker(pytest.mark.real)
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """Missing programs fail the tests that need them; they never skip."""
+    folder = programs_folder()
+    os.environ["MUSTER_KUBE_BIN"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def kubectl_path(programs):
+    path = programs / "kubectl"
+    assert path.exists(), f"kubectl is not in {programs}"
+    return path
+
+
+@pytest.fixture(scope="session")
+def etcd(programs, tmp_path_factory):
+    port = free_port()
+    server = Etcd(programs, tmp_path_factory.mktemp("planes"), port, free_port([port]))
+    server.child.start()
+    yield server
+    stop_all([server.child], patience=0)
+    shutil.rmtree(server.root / "etcd")
+
+
+@pytest.fixture(scope="session")
+def hub_plane(etcd):
+    """An API server that has been made a hub. No hub controller runs until a test starts one."""
+    plane = asyncio.run(start_plane(etcd, "hub", install_hub, hub=True))
+    yield plane
+    stop_plane(plane)
+
+
+@pytest.fixture(scope="session")
+def cluster_plane(etcd):
+    plane = asyncio.run(start_plane(etcd, "cluster", lambda client: install_cluster(client, AGENT_NAMESPACE)))
+    yield plane
+    stop_plane(plane)
+
+
+@pytest.fixture
+def new_plane(etcd):
+    """`await new_plane(install_hub, hub=True)` starts an API server for this test alone."""
+    planes = []
+
+    async def start(prepare=None, **options):
+        planes.append(await start_plane(etcd, unique("plane"), prepare, **options))
+        return planes[-1]
+
+    yield start
+    for plane in planes:
+        stop_plane(plane)
+
+
+@pytest.fixture
+async def hub(hub_plane):
+    """An administrator's client for the shared hub."""
+    async with Client(hub_plane.connection) as client:
+        yield client
+
+
+@pytest.fixture
+async def cluster(cluster_plane):
+    """An administrator's client for the shared managed cluster."""
+    async with Client(cluster_plane.connection) as client:
+        yield client
+
+
+@pytest.fixture
+async def background():
+    """`background.start(service.run())` runs it until the test ends. Its failure fails the test."""
+    tasks = Background()
+    yield tasks
+    await tasks.stop_all()
+
+
+@pytest.fixture
+async def hub_namespace(hub):
+    return (await hub.create(NAMESPACES, NAMESPACES.body(unique("ns")))).name
+
+
+@pytest.fixture
+async def namespace(cluster):
+    """A new namespace on the managed cluster."""
+    return (await cluster.create(NAMESPACES, NAMESPACES.body(unique("ns")))).name

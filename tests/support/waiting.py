@@ -1,0 +1,74 @@
+"""Waiting for conditions, and running services beside a test."""
+
+import asyncio
+import inspect
+import secrets
+import time
+
+from muster.api.conditions import find
+from muster.kube.errors import KubeError
+
+
+def unique(prefix):
+    return f"{prefix}-{secrets.token_hex(4)}"
+
+
+async def eventually(check, timeout=60):
+    """Calls `check`, plain or async, until it returns something true, and returns that.
+
+    A failed assertion or API error counts as "not yet", and is raised if the time runs out.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            result = check()
+            result = await result if inspect.isawaitable(result) else result
+            assert result, f"still {result!r} after {timeout} s"
+            return result
+        except (AssertionError, KubeError):
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.05)
+
+
+async def gone(client, resource, name, namespace="", timeout=60):
+    async def absent():
+        found = await client.find(resource, name, namespace)
+        assert found is None, f"{resource.kind} {name} is still there: {found}"
+        return True
+
+    await eventually(absent, timeout)
+
+
+async def reaches(client, resource, name, namespace, type, status="True", reason=None, timeout=60):
+    """Waits for a condition, at the current generation if it names one, and returns the object."""
+
+    async def check():
+        obj = await client.get(resource, name, namespace)
+        found = find(obj.status.conditions, type)
+        assert found, f"no {type} in {obj.status}"
+        assert (found.status, found.reason) == (status, reason or found.reason), obj.status
+        assert found.observed_generation in (0, obj.metadata.generation), found
+        return obj
+
+    return await eventually(check, timeout)
+
+
+class Background:
+    def __init__(self):
+        self._tasks = []
+
+    def start(self, coroutine):
+        self._tasks.append(asyncio.create_task(coroutine))
+        return self._tasks[-1]
+
+    async def stop(self, task):
+        self._tasks.remove(task)
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    async def stop_all(self):
+        for task in reversed(list(self._tasks)):
+            await self.stop(task)
