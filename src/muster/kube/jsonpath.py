@@ -265,6 +265,8 @@ def _compare(left: Sequence[_Step], symbol: str, right: Sequence[_Step], item: _
     comparable = (str, int, float, bool) if symbol in ("==", "!=") else (str, int, float)
     if type(one) is not type(other) or type(one) not in comparable:
         raise JsonPathError(f"cannot compare {_type_name(one)} {symbol} {_type_name(other)} at {_name(item)}")
+    if isinstance(one, str):
+        walk.visit(len(one) // 10_000)
     return bool(_OPERATORS[symbol](one, other))
 
 
