@@ -1,5 +1,6 @@
 """Placements, their decisions, and the scores that add-ons offer them."""
 
+import hashlib
 from typing import Annotated, Literal
 
 from msgspec import field
@@ -21,6 +22,18 @@ from muster.api.meta import (
 PLACEMENT_LABEL = f"{GROUP}/placement"
 GROUP_INDEX_LABEL = f"{GROUP}/decision-group-index"
 GROUP_NAME_LABEL = f"{GROUP}/decision-group-name"
+GROUP_SIZE_ANNOTATION = "fleet.muster.dev/group-size"
+DISABLE_ANNOTATION = f"{GROUP}/experimental-scheduling-disable"
+
+SATISFIED = "PlacementSatisfied"
+MISCONFIGURED = "PlacementMisconfigured"
+
+
+def placement_label(name: str) -> str:
+    """The value of PLACEMENT_LABEL on a placement's decisions. A label holds at most 63 characters."""
+    if len(name) <= 63:
+        return name
+    return f"{name[:46].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
 class ClaimSelector(Model):
@@ -185,6 +198,11 @@ class Placement(Object):
 
     spec: PlacementSpec
     status: PlacementStatus = field(default_factory=PlacementStatus)
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the scheduler must leave its decisions and status alone."""
+        return self.deleting or self.metadata.annotations.get(DISABLE_ANNOTATION) == "true"
 
 
 class Decision(Model):
