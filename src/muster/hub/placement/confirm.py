@@ -1,0 +1,93 @@
+"""Asking the API server before anything is taken out of a decision.
+
+Each cache lags on its own. A placement's edit can be seen before the binding, set or labels that were made
+ready for it, and acting on that would uninstall workloads. Additions need no such care.
+"""
+
+from collections.abc import Collection, Sequence
+
+from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedCluster
+from muster.api.placement import (
+    DECISIONS,
+    PLACEMENT_LABEL,
+    PLACEMENTS,
+    SCORES,
+    AddOnPlacementScore,
+    Placement,
+    PlacementDecision,
+    placement_label,
+)
+from muster.hub.placement.candidates import Aspect
+from muster.hub.placement.fleet import Fleet, cache_of
+from muster.hub.placement.scheduler import Facts
+from muster.hub.placement.tracking import Tracker, sliced
+from muster.kube.client import Client
+from muster.kube.errors import Conflict
+from muster.runtime.tasks import each, together
+
+MAX_SINGLE_READS = 50  # Beyond this, one list is cheaper.
+
+
+class Stale(Conflict):
+    """The server knows something that a cache does not yet. The pass is tried again."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(409, {"message": f"the cache is behind the API server on {what}"})
+
+
+async def confirm_decisions(
+    client: Client, placement: Placement, stored: Sequence[PlacementDecision]
+) -> None:
+    """Raises Stale unless the placement and its decisions are as they were seen."""
+    meta, label = placement.metadata, placement_label(placement.name)
+
+    async def same_placement() -> None:
+        live = await client.find(PLACEMENTS, meta.name, meta.namespace)
+        if not live or live.frozen or (live.metadata.uid, live.spec) != (meta.uid, placement.spec):
+            raise Stale("the placement")
+
+    async def same_decisions() -> None:
+        live = await client.list(DECISIONS, meta.namespace, labels=f"{PLACEMENT_LABEL}={label}")
+        seen = [one for one in stored if one.metadata.labels.get(PLACEMENT_LABEL) == label]
+        if {x.name: x.metadata for x in live} != {x.name: x.metadata for x in seen}:
+            raise Stale("the placement's decisions")
+
+    await together(same_placement(), same_decisions())
+
+
+async def confirm_clusters(client: Client, tracker: Tracker, facts: Facts, names: Collection[str]) -> None:
+    """Raises Stale unless the placement's sets, and the standing of these clusters, are as they were seen."""
+    fleet = await read_fleet(client, facts.placement, names, with_scores=Aspect.SCORES in tracker.reads)
+    if fleet.scope(facts.placement) != facts.scope:
+        raise Stale("the cluster sets or their bindings")
+    async for name in sliced(names):
+        chosen = name in facts.previous.scores
+        seen, _ = tracker.standing(facts.scope, facts.everyone.get(name), chosen, facts.now)
+        live, _ = tracker.standing(facts.scope, fleet.candidates.get(name), chosen, facts.now)
+        if seen != live:
+            raise Stale(f"the cluster {name}")
+
+
+async def read_fleet(
+    client: Client, placement: Placement, names: Collection[str] | None, *, with_scores: bool
+) -> Fleet:
+    """What the server holds now, with at least the named clusters; None means all."""
+    few = None if names is None or len(names) > MAX_SINGLE_READS else [x for x in names if _is_name(x)]
+
+    async def clusters() -> Sequence[ManagedCluster | None]:
+        if few is None:
+            return await client.list(CLUSTERS)
+        return await each(lambda name: client.find(CLUSTERS, name), few)
+
+    async def scores() -> Sequence[AddOnPlacementScore]:
+        namespaces = [] if not with_scores else [""] if few is None else few
+        return [x for found in await each(lambda name: client.list(SCORES, name), namespaces) for x in found]
+
+    bindings = await client.list(SET_BINDINGS, placement.metadata.namespace)
+    sets = await each(lambda binding: client.find(SETS, binding.name), bindings)
+    return Fleet(cache_of(await clusters()), cache_of(sets), cache_of(bindings), cache_of(await scores()))
+
+
+def _is_name(text: str) -> bool:
+    """A decision that was edited by hand can name anything."""
+    return text not in ("", ".", "..") and "/" not in text and "%" not in text
