@@ -1,13 +1,15 @@
 """The Kubernetes API's verbs, on typed resources. Bodies are dicts, and may hold models."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from muster.api.meta import Json, Model, Object, Resource, T
-from muster.kube.errors import Conflict, KubeError, NotFound
+from muster.kube.errors import Conflict, KubeError, NotFound, Unreadable
 from muster.kube.kubeconfig import Connection
+from muster.kube.outline import outline
 from muster.kube.patch import difference
 from muster.kube.transport import Headers, Params, Transport
 
@@ -16,6 +18,9 @@ MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 MANAGER = "muster"
 PAGE_SIZE = 500
+
+# The server reads an apply's body as YAML, which refuses these characters or takes them for line breaks.
+_NOT_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]|\xef\xbb\xbf")
 
 Decoded = TypeVar("Decoded")
 
@@ -70,6 +75,8 @@ class Client:
         headers: Headers = (),
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
+        if data and content_type == APPLY_PATCH and (not data.isascii() or b"\x7f" in data):
+            data = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
         headers = [("Accept", accept), ("Content-Type", content_type), *headers]
         return await self.transport.request(method, path, params or {}, headers, data)
 
@@ -77,7 +84,7 @@ class Client:
         return self._decode(await self.request("GET", path, params=params, accept=accept), Json)
 
     async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
-        return resource.decode(await self.request("GET", resource.path(name, namespace)))
+        return _read(resource, await self.request("GET", resource.path(name, namespace)))
 
     async def find(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
         try:
@@ -92,9 +99,7 @@ class Client:
         path = resource.path(None, namespace)
         params: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
         while True:
-            page = self._decode(
-                await self.request("GET", path, params=params, accept=accept(resource, "List")), Page
-            )
+            page = self._page(await self.request("GET", path, params=params, accept=accept(resource, "List")))
             yield page
             if not page.metadata.next_page:
                 return
@@ -104,7 +109,15 @@ class Client:
         self, resource: Resource[T], namespace: str = "", *, labels: str = "", fields: str = ""
     ) -> Sequence[T]:
         pages = self.pages(resource, namespace, labels=labels, fields=fields)
-        return [resource.decode(text) async for page in pages for text in page.texts()]
+        return [_read(resource, text) async for page in pages for text in page.texts()]
+
+    async def version(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> str:
+        """The resourceVersion that a list would have now, for the price of one item."""
+        params: Params = {"fieldSelector": fields, "limit": 1}
+        path, metadata = resource.path(None, namespace), accept(resource.seen_as(Object), "List")
+        return self._page(
+            await self.request("GET", path, params=params, accept=metadata)
+        ).metadata.resource_version
 
     async def create(self, resource: Resource[T], body: Json, **params: str) -> T:
         path = resource.path(None, body.get("metadata", {}).get("namespace", ""))
@@ -164,7 +177,7 @@ class Client:
             if unchanged:
                 raise
             return None  # The name belongs to another object now, so this one is gone.
-        return resource.decode(answer) if self._decode(answer, Object).deleting else None
+        return _read(resource, answer) if _read(resource.seen_as(Object), answer).deleting else None
 
     async def _write(
         self,
@@ -176,15 +189,29 @@ class Client:
         params: dict[str, str],
     ) -> T:
         params.setdefault("fieldManager", MANAGER)
-        return resource.decode(
-            await self.request(method, path, body, params=params, content_type=content_type)
+        return _read(
+            resource, await self.request(method, path, body, params=params, content_type=content_type)
         )
+
+    def _page(self, text: bytes) -> Page:
+        try:
+            return self._decode(text, Page)
+        except RecursionError:
+            frame, items = outline(text, 2)
+            return Page(self._decode(frame, Page).metadata, [msgspec.Raw(item) for item in items])
 
     def _decode(self, text: bytes, model: type[Decoded]) -> Decoded:
         try:
             return msgspec.json.decode(text, type=model)
         except msgspec.DecodeError as error:
             raise KubeError(f"{self.server} does not answer like a Kubernetes API server: {error}") from None
+
+
+def _read(resource: Resource[T], text: bytes) -> T:
+    try:
+        return resource.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Unreadable(f"cannot read a {resource.kind} that the server sent: {error}") from None
 
 
 def _path_of(resource: Resource[Any], body: Json, subresource: str = "") -> str:

@@ -6,7 +6,7 @@ import ssl
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -17,13 +17,14 @@ from muster.kube.errors import ConfigError
 from muster.kube.kubeconfig import Connection, Plugin, read_file
 
 REREAD_SECONDS = 60
+RETRY_SECONDS = 1
 PLUGIN_TIMEOUT = 120  # Long enough for a login in a browser.
 
 
 @dataclass(frozen=True)
 class Credential:
     tls: ssl.SSLContext
-    headers: tuple[tuple[str, str], ...]
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
     expires: float
 
 
@@ -42,14 +43,14 @@ class Credentials:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._current: Credential | None = None
-        self._tls: tuple[bytes, ssl.SSLContext] | None = None
+        self._tls: tuple[tuple[bytes, bytes], ssl.SSLContext] | None = None
         self._lock = asyncio.Lock()
 
     async def current(self) -> Credential:
         if self._current is None or time.time() >= self._current.expires:
             async with self._lock:
                 if self._current is None or time.time() >= self._current.expires:
-                    self._current = await self._load()
+                    self._current = await self._reload()
         return self._current
 
     def reject(self, credential: Credential) -> bool:
@@ -61,29 +62,54 @@ class Credentials:
             isinstance(x, Path) for x in (source.token, source.certificate)
         )
 
+    def reconnect(self) -> None:
+        """Makes later requests open new connections. When one has died silently, so have its idle fellows."""
+        if self._tls:
+            self._tls = self._tls[0], _tls_context(self._connection, *self._tls[0])
+            self._current = self._current and replace(self._current, tls=self._tls[1])
+
+    async def _reload(self) -> Credential:
+        try:
+            return await self._load()
+        except ConfigError:
+            if self._current is None or self._connection.plugin:
+                raise
+            # Files are rotated one after the other. The last credential serves until the server refuses it.
+            return replace(self._current, expires=time.time() + RETRY_SECONDS)
+
     async def _load(self) -> Credential:
         source = self._connection
         certificate, key = _content(source.certificate, "certificate"), _content(source.key, "key")
-        token = (
-            source.token if isinstance(source.token, str) else _content(source.token, "token file").decode()
-        )
+        token = source.token if isinstance(source.token, str) else _token_in(source.token)
         expires = time.time() + REREAD_SECONDS
         if source.plugin and not token and not certificate:
             status, expires = await _run(source.plugin, source)
             token = status.token
             certificate, key = status.client_certificate_data.encode(), status.client_key_data.encode()
-        token = token.strip().removeprefix("\ufeff")
+        token = token.strip()
         if not token.isprintable():
             raise ConfigError(f"the token for {source.server} must be a single line")
         # Connections are pooled by context. A new identity needs a new one, and an unchanged one must keep its.
-        if self._tls is None or self._tls[0] != certificate + key:
-            self._tls = certificate + key, _tls_context(source, certificate, key)
+        if self._tls is None or self._tls[0] != (certificate, key):
+            self._tls = (certificate, key), _tls_context(source, certificate, key)
         bearer = (("Authorization", f"Bearer {token}"),) if token else ()
         return Credential(self._tls[1], source.headers + bearer, expires)
 
 
 def _content(value: bytes | Path, what: str) -> bytes:
-    return read_file(value, what) if isinstance(value, Path) else value
+    if not isinstance(value, Path):
+        return value
+    content = read_file(value, what)
+    if not content.strip():  # Going on without it would make this client anonymous.
+        raise ConfigError(f"the {what} {value} is empty")
+    return content
+
+
+def _token_in(path: Path) -> str:
+    try:
+        return _content(path, "token file").decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"the token file {path} is not UTF-8 text") from None
 
 
 def _tls_context(source: Connection, certificate: bytes, key: bytes) -> ssl.SSLContext:
@@ -120,10 +146,9 @@ def _load_identity(context: ssl.SSLContext, pem: bytes) -> None:
 
 async def _run(plugin: Plugin, source: Connection) -> tuple[_PluginStatus, float]:
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
-    spec = {
-        "interactive": interactive,
-        "cluster": source.cluster_entry() if plugin.provide_cluster_info else None,
-    }
+    spec = {"interactive": interactive} | (
+        {"cluster": source.cluster_entry()} if plugin.provide_cluster_info else {}
+    )
     info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
     environment = os.environ | {each.get("name", ""): each.get("value", "") for each in plugin.env}
     failed = f"the credential plugin {plugin.command}"
@@ -138,7 +163,8 @@ async def _run(plugin: Plugin, source: Connection) -> tuple[_PluginStatus, float
     except OSError as error:
         raise ConfigError(f"cannot run {failed}: {error.strerror}. {plugin.install_hint}".strip()) from None
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), PLUGIN_TIMEOUT)
+        async with asyncio.timeout(PLUGIN_TIMEOUT):
+            output, _ = await process.communicate()
     except TimeoutError:
         raise ConfigError(f"{failed} gave no answer in {PLUGIN_TIMEOUT} s") from None
     finally:
@@ -148,7 +174,9 @@ async def _run(plugin: Plugin, source: Connection) -> tuple[_PluginStatus, float
         raise ConfigError(f"{failed} exited with {process.returncode}")
     try:
         status = msgspec.json.decode(output, type=_PluginOutput).status
-        expiry = status.expiration_timestamp
-        return status, unix_time(expiry) - 10 if expiry else float("inf")
+        expiry = unix_time(status.expiration_timestamp) if status.expiration_timestamp else float("inf")
     except (msgspec.DecodeError, ValueError):
         raise ConfigError(f"{failed} did not print an ExecCredential") from None
+    if not status.token and not status.client_certificate_data:
+        raise ConfigError(f"{failed} printed neither a token nor a certificate")
+    return status, expiry - 10

@@ -47,7 +47,7 @@ class Discovery:
         except NotFound:
             return None
         now = time.monotonic()
-        for version in [each["groupVersion"] for each in answer.get("versions", [])] or ["v1"]:
+        for version in [each["groupVersion"] for each in answer.get("versions") or []] if group else ["v1"]:
             for each in await self._served(version, now):
                 if each.resource.plural == plural:
                     return each.resource
@@ -60,7 +60,8 @@ class Discovery:
         versions = [each["preferredVersion"]["groupVersion"] for each in groups]
         versions += [version["groupVersion"] for each in groups for version in each["versions"]]
         for version in dict.fromkeys(["v1", *versions]):
-            if not group or version.startswith((f"{group}/", f"{group}.")):
+            in_full = ".".join(reversed(version.split("/")))  # As in deployments.v1.apps.
+            if group in ("", in_full) or version.startswith((f"{group}/", f"{group}.")):
                 try:
                     served = await self._served(version, 0.0)
                 except ApiError:
@@ -84,7 +85,10 @@ class Discovery:
         return [
             Served(
                 Resource(group, version, each["name"], each["kind"], Document, each["namespaced"]),
-                frozenset([each["name"], each["kind"].lower(), *each.get("shortNames", [])]),
+                frozenset(
+                    [each["name"], each["kind"].lower(), each.get("singularName") or each["name"]]
+                    + (each.get("shortNames") or [])
+                ),
             )
             for each in listed
             if "/" not in each["name"]

@@ -3,6 +3,7 @@
 KubeError
 ├── ConfigError      the kubeconfig, or a credential that it names
 ├── Unreachable      no answer: a write may or may not have happened
+├── Unreadable       an object does not fit its model
 └── ApiError         the server said no
     └── Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid
 """
@@ -25,12 +26,17 @@ class Unreachable(KubeError):
     pass
 
 
+class Unreadable(KubeError, msgspec.DecodeError):
+    pass
+
+
 class ApiError(KubeError):
     def __init__(self, code: int, status: Json) -> None:
         super().__init__(status.get("message") or f"the API server answered {code}")
         self.code = code
         self.reason: str = status.get("reason", "")
-        self.details: Json = status.get("details") or {}
+        details = status.get("details")
+        self.details: Json = details if isinstance(details, dict) else {}  # A gateway's JSON has any shape.
 
     def caused_by(self, reason: str) -> bool:
         return any(cause.get("reason") == reason for cause in self.details.get("causes") or [])

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
 from muster.api.meta import Json
+from muster.errors import MusterError
 from muster.kube import yaml
 from muster.kube.errors import ConfigError
 
@@ -54,7 +55,9 @@ class _User(_Entry, frozen=True):
     exec: Plugin | None = None
     auth_provider: Json | None = None
     as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
     as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
 
 
 class _Context(_Entry, frozen=True):
@@ -146,6 +149,15 @@ def https_url(host: str, port: int | str) -> str:
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 
 
+def is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        whole = text.isprintable() and not set(text) & set(" ?#")
+        return whole and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:  # Its text can quote a part of a password.
+        return False
+
+
 def encode(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
@@ -161,9 +173,12 @@ def _connection(files: Sequence[tuple[bytes, Path]], context_name: str | None) -
     source = ", ".join(str(path) for _, path in files)
     entries: dict[tuple[str, str], tuple[Any, Path]] = {}
     for data, path in files:
-        config = yaml.load(data, str(path)) or {}
+        try:
+            config = yaml.load(data, str(path)) or {}
+        except MusterError as error:
+            raise ConfigError(str(error)) from None
         if not isinstance(config, dict) or config.get("kind", "Config") != "Config":
-            raise ConfigError(f"{path} is not a kubeconfig")
+            raise ConfigError(f"{path} is not a kubeconfig, which has `kind: Config`")
         context_name = context_name or _name(config.get("current-context"))
         for section in ("cluster", "user", "context"):
             listed = config.get(f"{section}s") or []
@@ -220,14 +235,17 @@ def _server(cluster: _Cluster) -> str:
         raise ConfigError(
             "Muster always verifies TLS; replace insecure-skip-tls-verify with the cluster's CA"
         )
-    server = cluster.server if "://" in cluster.server else f"https://{cluster.server}"
-    url = urlsplit(server)
-    if not url.hostname or url.port == 0 or url.scheme not in ("http", "https"):
+    server = cluster.server.strip()
+    if "@" in server:  # Every error names the server, and would show the password.
+        raise ConfigError("the server's address holds a user or password; move them to the user entry")
+    server = server if "://" in server else f"https://{server}"
+    if not is_http_url(server):
         raise ConfigError(f"{cluster.server!r} is not the address of an API server")
+    url = urlsplit(server)
     if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
         raise ConfigError(f"{server} is not encrypted; use https")
-    if cluster.proxy_url and urlsplit(cluster.proxy_url).scheme not in ("http", "https"):
-        raise ConfigError("proxy-url must be an http or https proxy")
+    if cluster.proxy_url and not is_http_url(cluster.proxy_url):
+        raise ConfigError("proxy-url must be an http or https proxy, such as http://proxy:3128")
     return server
 
 
@@ -243,7 +261,8 @@ def _material(data: str, path: str, folder: Path) -> bytes | Path:
 def _token(user: _User) -> str:
     if user.auth_provider is None or user.token:
         return user.token
-    if token := user.auth_provider.get("config", {}).get("id-token"):
+    config = user.auth_provider.get("config")
+    if isinstance(config, dict) and (token := config.get("id-token")):
         return str(token)
     raise ConfigError("auth-provider entries are obsolete; use that provider's exec plugin")
 
@@ -258,6 +277,14 @@ def _headers(user: _User) -> tuple[tuple[str, str], ...]:
     headers = [("Impersonate-Group", group) for group in user.as_groups]
     if user.as_user:
         headers.append(("Impersonate-User", user.as_user))
+    if user.as_uid:
+        headers.append(("Impersonate-Uid", user.as_uid))
+    for name, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(name, safe='')}", value) for value in values]
+    if not all(value.isprintable() for _, value in headers):
+        raise ConfigError("the user, groups and extras to impersonate must each be a single line")
+    if user.username and (user.token or user.token_file):
+        raise ConfigError("the user has both a token and a username; keep one")
     if user.username:
         headers.append(("Authorization", f"Basic {encode(f'{user.username}:{user.password}'.encode())}"))
     return tuple(headers)

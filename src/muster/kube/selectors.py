@@ -27,7 +27,7 @@ def matcher(selector: LabelSelector) -> Matcher:
     tests = [(each.key, frozenset(each.values), each.operator in ("In", "Exists")) for each in requirements]
 
     def matches(labels: Mapping[str, str]) -> bool:
-        for key, values, wanted in tests:
+        for key, values, wanted in tests:  # noqa: SIM110  A loop is faster, and this runs for every cluster.
             if (labels.get(key) in values if values else key in labels) != wanted:
                 return False
         return True

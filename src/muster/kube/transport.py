@@ -7,6 +7,7 @@ import random
 import socket
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
@@ -14,8 +15,8 @@ from yarl import URL
 
 from muster import __version__
 from muster.kube.credentials import Credentials
-from muster.kube.errors import Unreachable, api_error
-from muster.kube.kubeconfig import Connection
+from muster.kube.errors import ConfigError, Unreachable, api_error
+from muster.kube.kubeconfig import Connection, is_http_url
 
 Params = Mapping[str, str | int]
 Headers = Sequence[tuple[str, str]]
@@ -23,6 +24,25 @@ Headers = Sequence[tuple[str, str]]
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 70  # The server gives up on a request after 60 s, and its answer says more than ours.
 THROTTLED_ATTEMPTS = 8
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Asks the guard once a connection is at hand: making one takes time, in which a lease can be lost."""
+
+    def __init__(self, guard: Callable[[str], None]) -> None:
+        super().__init__(limit=0, keepalive_timeout=80, socket_factory=_probing_socket)
+        self._guard = guard
+
+    async def connect(
+        self, req: aiohttp.ClientRequest, *args: Any, **options: Any
+    ) -> aiohttp.connector.Connection:
+        connection = await super().connect(req, *args, **options)
+        try:
+            self._guard(req.method)
+        except Exception:
+            connection.close()
+            raise
+        return connection
 
 
 class Transport:
@@ -33,16 +53,18 @@ class Transport:
         self.on_response: Callable[[str, int], None] | None = None
         self._slots = asyncio.Semaphore(concurrency)  # Watches take none, so they cannot starve requests.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=80, socket_factory=_probing_socket),
+            connector=_Connector(self._guard),
             headers={"User-Agent": f"muster/{__version__}", "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
     def use(self, connection: Connection) -> None:
         """Sends later requests this way. Open watches go on as they were."""
-        self.connection = connection
-        self._credentials = Credentials(connection)
-        self._proxy = connection.proxy_url or environment_proxy(connection.server, os.environ)
+        proxy = connection.proxy_url or environment_proxy(connection.server, os.environ)
+        if proxy and not is_http_url(proxy):
+            setting = "proxy-url" if connection.proxy_url else "HTTPS_PROXY"
+            raise ConfigError(f"{setting} must be an http or https proxy, such as http://proxy:3128")
+        self.connection, self._credentials, self._proxy = connection, Credentials(connection), proxy
 
     async def close(self) -> None:
         await self._session.close()
@@ -69,7 +91,7 @@ class Transport:
             async with await self._open("GET", path, params, headers, None, timeout) as response:
                 opened()
                 unfinished: list[bytes] = []
-                with suppress(aiohttp.SocketTimeoutError):
+                try:
                     # aiohttp's own line reader refuses long lines, and one object can be megabytes.
                     async for chunk in response.content.iter_any():
                         *finished, rest = chunk.split(b"\n")
@@ -77,6 +99,8 @@ class Transport:
                             yield b"".join([*unfinished, line])
                             unfinished.clear()
                         unfinished.append(rest)
+                except aiohttp.SocketTimeoutError:
+                    self._credentials.reconnect()
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
@@ -91,12 +115,11 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         query = urlencode({name: value for name, value in params.items() if value != ""})
         url = URL(f"{self.connection.server.rstrip('/')}{path}{'?' if query else ''}{query}", encoded=True)
-        attempt = 0
+        attempt, refreshed = 0, False
         while True:
             attempt += 1
             credential = await self._credentials.current()
-            if method != "GET" and self.write_guard:
-                self.write_guard()
+            self._guard(method)
             response = await self._session.request(
                 method,
                 url,
@@ -118,8 +141,14 @@ class Transport:
             if response.status == 429 and attempt < THROTTLED_ATTEMPTS:
                 wait = response.headers.get("Retry-After", "")
                 await asyncio.sleep(min(int(wait) if wait.isdigit() else 1, 5) * random.uniform(0.5, 1.2))
-            elif not (response.status == 401 and attempt == 1 and self._credentials.reject(credential)):
+            elif response.status == 401 and not refreshed and self._credentials.reject(credential):
+                refreshed = True
+            else:
                 raise error
+
+    def _guard(self, method: str) -> None:
+        if method != "GET" and self.write_guard:
+            self.write_guard()
 
     def _unreachable(self, error: Exception) -> Unreachable:
         match error:
@@ -130,7 +159,12 @@ class Transport:
                 cause = f"the proxy answered {error.status}"
             case aiohttp.ClientProxyConnectionError():
                 cause = f"the proxy {error.host}:{error.port} does not answer"
+            case aiohttp.ClientResponseError():  # As would this one's.
+                cause = "the answer is not HTTP; check the addresses of the server and any proxy"
+            case aiohttp.InvalidURL():
+                cause = "its address or its proxy's is not valid"
             case TimeoutError():
+                self._credentials.reconnect()
                 cause = "no answer in time"
             case aiohttp.ClientConnectorError() if isinstance(error.os_error, ConnectionRefusedError):
                 cause = "connection refused; is it running?"
@@ -147,6 +181,7 @@ def environment_proxy(server: str, environment: Mapping[str, str]) -> str:
     url = urlsplit(server)
     exempt = environment.get("NO_PROXY") or environment.get("no_proxy") or ""
     for entry in filter(None, map(str.strip, f"localhost,127.0.0.0/8,::1,{exempt.lower()}".split(","))):
+        entry = entry.removesuffix(f":{url.port or 443}") if entry.count(":") == 1 else entry
         if entry in ("*", url.netloc) or f".{url.hostname}".endswith(f".{entry.lstrip('*.')}"):
             return ""
         with suppress(ValueError):

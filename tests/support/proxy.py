@@ -1,0 +1,135 @@
+"""Proxies on loopback that stand between a client and a real API server, and can misbehave."""
+
+import asyncio
+import base64
+import ssl
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+import aiohttp
+from aiohttp import web
+
+from muster.kube.credentials import Credentials
+from muster.local.ports import free_port
+
+
+class TcpProxy:
+    """Relays bytes to `target`, a server's URL. Use with `async with`, and connect to `url`."""
+
+    def __init__(self, target):
+        self.target = target
+        self.connections = 0
+        self._links = {}
+        self._silent = set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"https://127.0.0.1:{self.port}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.cut()
+        await asyncio.gather(*self._links.values(), return_exceptions=True)
+
+    def route(self, connection):
+        return replace(connection, server=self.url)
+
+    def go_silent(self):
+        """The present connections stay open and carry nothing more. New ones work."""
+        self._silent |= self._links.keys()
+
+    def cut(self):
+        for writer in self._links:
+            writer.transport.abort()
+
+    async def admit(self, reader, writer):
+        return True
+
+    async def _serve(self, reader, writer):
+        self.connections += 1
+        self._links[writer] = asyncio.current_task()
+        try:
+            with suppress(OSError, asyncio.IncompleteReadError):
+                if await self.admit(reader, writer):
+                    await self._relay(reader, writer)
+        finally:
+            writer.close()
+            del self._links[writer]
+
+    async def _relay(self, reader, writer):
+        async def copy(source, sink):
+            with suppress(OSError):
+                while data := await source.read(65536):
+                    if writer not in self._silent:
+                        sink.write(data)
+            if sink is not writer or writer not in self._silent:
+                sink.close()
+
+        target = urlsplit(self.target)
+        far_reader, far_writer = await asyncio.open_connection(target.hostname, target.port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+
+class ConnectProxy(TcpProxy):
+    """An HTTP proxy that tunnels to `target` alone, for those who give `login` as user:password."""
+
+    def __init__(self, target, login):
+        super().__init__(target)
+        self._login = base64.b64encode(login.encode())
+        self.requests = []
+
+    async def admit(self, reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        self.requests.append(head.decode().rpartition(" HTTP/1.1")[0])
+        known = b"Basic " + self._login + b"\r\n" in head
+        writer.write(b"HTTP/1.1 %s\r\n\r\n" % (b"200 OK" if known else b"407 Who\r\nContent-Length: 0"))
+        return known
+
+
+class Gateway:
+    """Ends TLS and forwards to a plane as its administrator, except what `throttles(request)` picks for a 429."""
+
+    def __init__(self, plane):
+        self._plane = plane
+        self.throttles = lambda request: False
+        self.throttled = 0
+        self.passed = []
+        self.port = free_port()
+        self.connection = replace(plane.connection, server=f"https://127.0.0.1:{self.port}")
+
+    async def __aenter__(self):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*self._plane.certificates.issue("gateway", ["127.0.0.1"]))
+        upstream = (await Credentials(self._plane.connection).current()).tls
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=upstream))
+        self._runner = web.ServerRunner(
+            web.Server(self._forward, handler_cancellation=True), shutdown_timeout=0.1
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=tls).start()
+        return self
+
+    async def __aexit__(self, *_):
+        await self._runner.cleanup()
+        await self._session.close()
+
+    async def _forward(self, request):
+        if self.throttles(request):
+            self.throttled += 1
+            return web.Response(status=429, text="Too many requests", headers={"Retry-After": "0"})
+        self.passed.append((request.method, dict(request.query)))
+        headers = {
+            name: request.headers[name] for name in ("Accept", "Content-Type") if name in request.headers
+        }
+        url = self._plane.connection.server + request.raw_path
+        async with self._session.request(
+            request.method, url, headers=headers, data=await request.read()
+        ) as answer:
+            response = web.StreamResponse(status=answer.status)
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():
+                await response.write(chunk)
+            return response
