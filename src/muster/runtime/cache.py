@@ -1,6 +1,7 @@
 """An indexed store of API objects that tells its listeners what changes. Its objects must never be changed."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from typing import Generic
 
 from muster.api.meta import T, object_key
@@ -21,12 +22,13 @@ class Index(Generic[T]):
 
     def update(self, old: T | None, new: T | None) -> None:
         if old is not None:
-            for value in set(self._values(old)):
-                del self._objects[value][old.key]
-                if not self._objects[value]:
-                    del self._objects[value]
+            with suppress(Exception):  # Then it failed as it came, was reported, and is not in the index.
+                for value in set(self._values(old)):
+                    del self._objects[value][old.key]
+                    if not self._objects[value]:
+                        del self._objects[value]
         if new is not None:
-            for value in self._values(new):
+            for value in set(self._values(new)):
                 self._objects.setdefault(value, {})[new.key] = new
 
 
@@ -51,7 +53,7 @@ class Cache(Generic[T]):
         if name not in self._indexes:
             index = self._indexes[name] = Index(values)
             for obj in self:
-                index.update(None, obj)
+                _tell(index.update, obj.key, None, obj)
         return self._indexes[name]
 
     def by_namespace(self) -> Index[T]:
@@ -61,7 +63,7 @@ class Cache(Generic[T]):
         """Calls `listener(old, new)` for every change, after the cache has it. One of the two may be None."""
         self._listeners.append(listener)
         for obj in self:
-            listener(None, obj)
+            _tell(listener, obj.key, None, obj)
 
     def store(self, key: str, new: T | None) -> None:
         old = self._objects.pop(key, None)
@@ -70,7 +72,11 @@ class Cache(Generic[T]):
         elif old is None:
             return
         for notify in [*(index.update for index in self._indexes.values()), *self._listeners]:
-            try:
-                notify(old, new)
-            except Exception as error:  # One listener's trouble with one object must not stop the watch.
-                logs.failure("cache listener failed", error, key=key)
+            _tell(notify, key, old, new)
+
+
+def _tell(listener: Listener[T], key: str, old: T | None, new: T | None) -> None:
+    try:
+        listener(old, new)
+    except Exception as error:  # One listener's trouble with one object must not stop the watch.
+        logs.failure("cache listener failed", error, key=key)

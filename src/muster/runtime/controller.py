@@ -4,6 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from muster.api.meta import Object, T
@@ -58,11 +59,19 @@ class Controller(ABC):
         """Like `watch`, for a cache that passes can do without."""
 
         def changed(old: T | None, new: T | None) -> None:
-            if when and old and new and when(old) == when(new):
-                return
-            for obj in filter(None, (old, new)):
-                for key in keys(obj):
-                    self.queue.add(key)
+            # An old object that these functions fail on must not hide the change that repairs it.
+            if when and old and new:
+                after = when(new)
+                with suppress(Exception):
+                    if when(old) == after:
+                        return
+            with suppress(Exception):
+                queue_keys_of(old)
+            queue_keys_of(new)
+
+        def queue_keys_of(obj: T | None) -> None:
+            for key in keys(obj) if obj else ():
+                self.queue.add(key)
 
         cache.listen(changed)
 

@@ -12,7 +12,7 @@ import msgspec
 
 from muster.api.meta import Json, Model, Object, Resource, T
 from muster.kube.client import Client
-from muster.kube.errors import KubeError
+from muster.kube.errors import KubeError, NotFound
 from muster.runtime import logs
 from muster.runtime.cache import Cache
 from muster.runtime.reflector import Reflector, version_of
@@ -27,12 +27,14 @@ class Informer(Cache[T]):
         super().__init__()
         self.client, self.resource = client, resource
         self.synced = asyncio.Event()
-        self.error: KubeError | None = None  # Why the last list or watch failed, until a list succeeds.
-        self._label = label
+        self.error: KubeError | None = None  # Why the last list or watch failed, until one succeeds.
+        self._namespace, self._label, self._name = namespace if resource.namespaced else "", label, name
         self._listed: dict[str, T | None] = {}
         self._written: set[str] = set()
         fields = f"metadata.name={name}" if name else ""
-        self.reflector = Reflector(client, resource, self, namespace, labels=label, fields=fields)
+        self.reflector = Reflector(
+            client, resource, self, namespace, labels=label, fields=fields, on_watching=self._recovered
+        )
 
     @property
     def unbroken_since(self) -> float | None:
@@ -57,7 +59,12 @@ class Informer(Cache[T]):
         return await self._set_finalizers(obj, dict.fromkeys([*obj.metadata.finalizers, *finalizers]))
 
     async def remove_finalizers(self, obj: T, *finalizers: str) -> T:
-        return await self._set_finalizers(obj, [x for x in obj.metadata.finalizers if x not in finalizers])
+        try:
+            return await self._set_finalizers(
+                obj, [x for x in obj.metadata.finalizers if x not in finalizers]
+            )
+        except NotFound:  # An earlier pass removed the last one, and the watch has yet to say so.
+            return obj
 
     async def delete(self, obj: Object, *, unchanged: bool = False) -> T | None:
         """The object stays in the cache until the watch reports that it has gone."""
@@ -66,11 +73,16 @@ class Informer(Cache[T]):
 
     def observe(self, obj: T) -> T:
         """Takes in an object that the server has just returned, unless the watch has already passed it."""
-        selected = not self._label or self._label in obj.metadata.labels
-        if selected and version_of(obj) > self.reflector.position and self._is_news(obj):
+        if self._selects(obj) and version_of(obj) > self.reflector.position and self._is_news(obj):
             self._written.add(obj.key)
             self.store(obj.key, obj)
         return obj
+
+    def _selects(self, obj: Object) -> bool:
+        """The watch would never correct or remove any other object."""
+        meta = obj.metadata
+        labelled = not self._label or self._label in meta.labels
+        return labelled and self._namespace in ("", meta.namespace) and self._name in ("", meta.name)
 
     async def _through(self, write: Awaitable[T]) -> T:
         return self.observe(await write)
@@ -116,6 +128,9 @@ class Informer(Cache[T]):
     def failed(self, error: KubeError) -> None:
         self.error = error
 
+    def _recovered(self) -> None:
+        self.error = None
+
     def _is_news(self, obj: Object) -> bool:
         cached = self.get(obj.key)
         return cached is None or version_of(obj) > version_of(cached)
@@ -123,7 +138,7 @@ class Informer(Cache[T]):
     def _decode(self, head: Object, text: bytes) -> T | None:
         try:
             return self.resource.decode(text)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             logs.warning(
                 "object is unreadable", resource=self.resource.full_name, key=head.key, error=str(error)
             )

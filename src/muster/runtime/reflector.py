@@ -1,12 +1,14 @@
 """Lists a resource and then follows it, whatever happens to the server or the network.
 
-A watch that ends or falls silent is resumed where it stopped. After a broken connection the resource is listed
-again: the server may have been rebuilt, and would then accept our position but send nothing until it got there.
+A rebuilt server would accept our position, but send nothing until it got there. So after a broken connection the
+resource is listed again, and a watch that falls silent or ends off schedule is resumed only if the server's version
+has not gone back.
 """
 
 import asyncio
 import random
 import time
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any, Protocol
 
@@ -15,11 +17,16 @@ import msgspec
 from muster.api.meta import Model, Object, Resource
 from muster.kube.client import Client, accept
 from muster.kube.errors import ApiError, Expired, KubeError, api_error
+from muster.kube.outline import outline
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 
-WATCH_SECONDS = (300, 600)
-SILENCE_SECONDS = 150  # A live server sends a bookmark about once a minute.
+# An idle resource gets no bookmarks. The server is asked to end each watch sooner than the limit on silence, so
+# that silence always means a dead connection.
+WATCH_SECONDS = (110, 140)
+SILENCE_SECONDS = 150
+SCHEDULE_SLACK_SECONDS = 5
+STEADY_SECONDS = 10  # A watch that lasts this long shows that earlier failures are over.
 MAX_RETRY_SECONDS = 8
 
 
@@ -38,14 +45,32 @@ class _Event(Model):
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_head = msgspec.json.Decoder(Object).decode
+_events, _heads = msgspec.json.Decoder(_Event), msgspec.json.Decoder(Object)
+
+
+def _decode_event(line: bytes) -> tuple[str, bytes]:
+    try:
+        event = _events.decode(line)
+        return event.type, bytes(event.object)
+    except RecursionError:
+        frame, objects = outline(line, 1)
+        return _events.decode(frame).type, objects[0]
+
+
+def _decode_head(text: bytes) -> Object:
+    try:
+        return _heads.decode(text)
+    except RecursionError:
+        return _heads.decode(outline(text, 4)[0])  # Deep enough for an owner reference.
+
+
+def _number(version: str) -> int:
+    return int(version) if version.isdigit() else 0
 
 
 def version_of(obj: Object) -> int:
     """Within one resource of one server, a later write has a larger version."""
-    text = obj.metadata.resource_version
-    return int(text) if text.isdigit() else 0
+    return _number(obj.metadata.resource_version)
 
 
 class Reflector:
@@ -58,30 +83,43 @@ class Reflector:
         *,
         labels: str = "",
         fields: str = "",
+        on_watching: Callable[[], None] = lambda: None,
     ) -> None:
         self._client, self._resource, self._sink = client, resource, sink
         self._namespace, self._labels, self._fields = namespace, labels, fields
+        self._on_watching = on_watching
         self._failures = 0
+        self._opened_at: float | None = None
         self.position = 0  # The sink has been told everything up to this version.
         self.unbroken_since: float | None = None  # Monotonic; None while changes may be going unseen.
         self.silence = SILENCE_SECONDS
 
     async def run(self) -> None:
-        must_list = True
+        try:
+            await self._follow()
+        finally:
+            self.unbroken_since = None
+
+    async def _follow(self) -> None:
+        must_list, on_schedule = True, True
         while True:
-            began = time.monotonic()
+            began, self._opened_at = time.monotonic(), None
             try:
-                if must_list:
+                if must_list or (not on_schedule and await self._has_gone_back()):
+                    must_list, self.unbroken_since = True, None
                     await self._list()
                     must_list = False
-                await self._watch()
+                on_schedule = await self._watch()
             except (KubeError, msgspec.DecodeError) as error:
-                self.unbroken_since = None
+                self.unbroken_since, on_schedule = None, False
+                if self._opened_at is not None and time.monotonic() - self._opened_at > STEADY_SECONDS:
+                    self._failures = 0
                 self._failures += 1
                 must_list = must_list or not (isinstance(error, ApiError) and error.code == 429)
                 self._report(error)
                 await asyncio.sleep(backoff(self._failures, 0.1, MAX_RETRY_SECONDS))
             else:
+                self._failures = 0
                 # A server that ends every watch at once must not make us spin.
                 await asyncio.sleep(max(0.0, began + 1 - time.monotonic()))
 
@@ -92,6 +130,10 @@ class Reflector:
             logs.warning("watch failed; retrying", resource=name, error=str(error))
         self._sink.failed(error if isinstance(error, KubeError) else KubeError(str(error)))
 
+    async def _has_gone_back(self) -> bool:
+        version = await self._client.version(self._resource, self._namespace, fields=self._fields)
+        return _number(version) < self.position
+
     async def _list(self) -> None:
         metrics.LISTS.labels(self._resource.full_name).inc()
         self._sink.list_started()
@@ -100,35 +142,40 @@ class Reflector:
             for text in page.texts():
                 self._sink.listed(_decode_head(text), text)
             version = page.metadata.resource_version
-        self.position = int(version) if version.isdigit() else 0
+        self.position = _number(version)
         self._sink.list_ended(self.position)
 
-    async def _watch(self) -> None:
+    async def _watch(self) -> bool:
+        """Returns whether the server ended it when it was asked to."""
+        seconds = random.randint(*WATCH_SECONDS)
         params: dict[str, str | int] = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self.position,
-            "timeoutSeconds": random.randint(*WATCH_SECONDS),
+            "timeoutSeconds": seconds,
             "labelSelector": self._labels,
             "fieldSelector": self._fields,
         }
         path, headers = self._resource.path(None, self._namespace), [("Accept", accept(self._resource))]
-        heard = time.monotonic()
+        began = heard = time.monotonic()
         async with aclosing(
             self._client.transport.lines(path, params, headers, self.silence, self._opened)
         ) as lines:
             async for line in lines:
-                event = _decode_event(line)
-                text = bytes(event.object)
-                if event.type == "ERROR":
+                type, text = _decode_event(line)
+                if type == "ERROR":
                     raise api_error(200, text)
                 head = _decode_head(text)
                 self.position, self._failures, heard = version_of(head), 0, time.monotonic()
-                if event.type != "BOOKMARK":
-                    self._sink.changed(head, text, event.type == "DELETED")
-        if time.monotonic() - heard >= self.silence:
+                if type != "BOOKMARK":
+                    self._sink.changed(head, text, type == "DELETED")
+        if time.monotonic() - heard >= self.silence * 0.99:  # Timers can fire a tick early.
             self.unbroken_since = None
+            return False
+        return abs(time.monotonic() - began - seconds) < SCHEDULE_SLACK_SECONDS
 
     def _opened(self) -> None:
+        self._opened_at = time.monotonic()
         if self.unbroken_since is None:
-            self.unbroken_since = time.monotonic()
+            self.unbroken_since = self._opened_at
+        self._on_watching()

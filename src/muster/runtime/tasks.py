@@ -38,7 +38,9 @@ async def first(*work: Coroutine[Any, Any, Result]) -> Result:
     tasks = [asyncio.create_task(one) for one in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().result()
+        ended = [task for task in tasks if task in done]
+        # Of several that end at once, a success must not hide a failure.
+        return next((task for task in ended if task.cancelled() or task.exception()), ended[0]).result()
     finally:
         for task in tasks:
             task.cancel()

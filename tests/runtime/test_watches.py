@@ -1,0 +1,212 @@
+"""Informers on real API servers, through every kind of trouble."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+
+from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.crd import Definition
+from muster.api.meta import Json, Object, Resource
+from muster.kube.client import Client
+from muster.kube.errors import Expired
+from muster.local.children import stop_all
+from muster.local.controlplane import ControlPlane, Etcd
+from muster.local.ports import free_port
+from muster.runtime import reflector
+from muster.runtime.informer import Informer
+from muster.runtime.manager import Manager
+from muster.runtime.tasks import each
+from tests.support.objects import CONFIG_MAPS, config_map
+from tests.support.planes import restart_api_server
+from tests.support.proxy import Gateway, TcpProxy
+from tests.support.waiting import Background, eventually, unique
+
+
+@asynccontextmanager
+async def watching(connection, namespace, resource=CONFIG_MAPS, silence=None, **view):
+    async with Client(connection) as client:
+        informer, tasks = Informer(client, resource, namespace, **view), Background()
+        informer.reflector.silence = silence or informer.reflector.silence
+        tasks.start(informer.run())
+        try:
+            await eventually(lambda: informer.unbroken_since, 20)
+            yield informer
+        finally:
+            await tasks.stop_all()
+
+
+async def holds(informer, *names):
+    await eventually(lambda: sorted(obj.name for obj in informer) == sorted(names))
+
+
+def lists(gateway):
+    return [query for _, query in gateway.passed if query.get("limit") == "500"]
+
+
+async def test_it_follows_changes_of_any_size(hub, hub_plane, hub_namespace):
+    await hub.create(CONFIG_MAPS, config_map("listed", hub_namespace))
+    async with watching(hub_plane.connection, hub_namespace) as informer:
+        large = await hub.create(CONFIG_MAPS, config_map("large", hub_namespace, key="é\n" * 300_000))
+        await holds(informer, "listed", "large")
+        assert informer.get("large", hub_namespace).json() == large.json()
+        await hub.delete(CONFIG_MAPS, large)
+        await holds(informer, "listed")
+    assert informer.unbroken_since is None
+
+
+async def test_its_own_writes_show_while_the_watch_hears_nothing(hub, hub_plane, hub_namespace):
+    async with (
+        TcpProxy(hub.server) as proxy,
+        watching(proxy.route(hub_plane.connection), hub_namespace) as informer,
+    ):
+        proxy.go_silent()
+        made = await informer.create(config_map("a", hub_namespace))
+        held = await informer.add_finalizers(made, "muster.test/hold")
+        assert informer.get(made.key) is held
+        leaving = await informer.delete(held)
+        assert informer.get(made.key).deleting
+        await informer.remove_finalizers(leaving, "muster.test/hold")
+        assert await informer.remove_finalizers(leaving, "muster.test/hold") is leaving
+        proxy.cut()
+        await holds(informer)
+
+
+async def test_unreadable_objects_hide_no_others(hub, hub_plane, hub_namespace):
+    class Open(Object):
+        spec: Json
+
+    class Counted(Object):
+        spec: dict[str, int]
+
+    things = Resource(f"{unique('g')}.test", "v1", "things", "Thing", Open)
+    await hub.create(CRDS, Definition([things]).manifest())
+
+    async def create(name, value):
+        body = f'{{"apiVersion":"{things.api_version}","kind":"Thing","metadata":{{"name":"{name}"}},'
+        body += f'"spec":{{"n":{value}}}}}'
+        path, headers = things.path(None, hub_namespace), [("Content-Type", "application/json")]
+        return await hub.transport.request("POST", path, {}, headers, body.encode())
+
+    async def create_all(prefix):
+        for name, value in [("deep", "[" * 3000 + "]" * 3000), ("text", '"one"'), ("usable", 1)]:
+            await create(f"{prefix}-{name}", value)
+
+    await eventually(lambda: hub.get_json(things.path()))
+    await create_all("listed")
+    async with watching(hub_plane.connection, hub_namespace, things.seen_as(Counted)) as informer:
+        since = informer.unbroken_since
+        await create_all("watched")
+        await holds(informer, "listed-usable", "watched-usable")
+        assert informer.unbroken_since == since
+    await hub.request("DELETE", things.path(None, hub_namespace))
+
+
+async def test_a_throttled_watch_resumes_without_a_list_and_is_ready_again(
+    hub, hub_plane, hub_namespace, background
+):
+    async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
+        gateway.throttles = lambda request: "watch" in request.query
+        manager = Manager(client)
+        informer = manager.informers.of(CONFIG_MAPS, hub_namespace)
+        assert manager.problems() == ["configmaps: not listed yet"]
+        task = background.start(manager.run())
+        await eventually(lambda: "429" in "".join(manager.problems()))
+        await hub.create(CONFIG_MAPS, config_map("a", hub_namespace))
+        gateway.throttles = lambda _: False
+        await holds(informer, "a")
+        assert manager.problems() == []
+        assert len(lists(gateway)) == 1
+        await background.stop(task)
+
+
+async def test_an_idle_watch_is_renewed_with_no_gap_and_no_other_request(
+    hub_plane, hub_namespace, monkeypatch
+):
+    assert max(reflector.WATCH_SECONDS) < reflector.SILENCE_SECONDS
+    monkeypatch.setattr(reflector, "WATCH_SECONDS", (1, 1))
+    async with Gateway(hub_plane) as gateway, watching(gateway.connection, hub_namespace) as informer:
+        since = informer.unbroken_since
+        await eventually(lambda: len(gateway.passed) >= 3)
+        assert ["watch" in query for _, query in gateway.passed[:3]] == [False, True, True]
+        assert informer.unbroken_since == since
+
+
+async def test_silent_connections_are_all_left_behind(hub, hub_plane, hub_namespace):
+    async with (
+        TcpProxy(hub.server) as proxy,
+        watching(proxy.route(hub_plane.connection), hub_namespace, silence=1) as informer,
+    ):
+        await each(lambda _: informer.client.get_json("/version"), range(8))  # Fills the pool.
+        since = informer.unbroken_since
+        proxy.go_silent()
+        await hub.create(CONFIG_MAPS, config_map("a", hub_namespace))
+        await holds(informer, "a")
+        assert informer.unbroken_since != since
+
+
+@pytest.fixture
+async def empty_twin(programs, hub_plane, tmp_path):
+    """An API server with the hub's CA and an etcd of its own, so that its versions start from nothing."""
+    port = free_port()
+    etcd = Etcd(programs, tmp_path, port, free_port([port]))
+    shutil.copytree(hub_plane.certificates.folder, tmp_path / "pki" / "planes" / "twin")
+    plane = ControlPlane(etcd, "twin", free_port())
+    try:
+        etcd.child.start()
+        plane.api_server.start()
+        await plane.wait_until_ready()
+        yield plane
+    finally:
+        stop_all([plane.api_server, etcd.child], patience=0)
+        shutil.rmtree(tmp_path / "etcd")
+
+
+async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane, hub_namespace, empty_twin):
+    """One story, because each start of a server takes seconds."""
+    async with Client(empty_twin.connection) as twin:
+        await twin.create(NAMESPACES, NAMESPACES.body(hub_namespace))
+        await twin.create(CONFIG_MAPS, config_map("both", hub_namespace, key="new"))
+        await hub.create(CONFIG_MAPS, config_map("both", hub_namespace, key="old"))
+        while int(await hub.version(CONFIG_MAPS)) < int(await twin.version(CONFIG_MAPS)) + 100:
+            await each(
+                lambda _: hub.apply(CONFIG_MAPS, config_map("former", hub_namespace, key=unique("v"))),
+                range(50),
+                1,
+            )
+
+        async with (
+            TcpProxy(hub.server) as breaking,
+            TcpProxy(hub.server) as quiet,
+            watching(breaking.route(hub_plane.connection), hub_namespace) as cut_off,
+            watching(quiet.route(hub_plane.connection), hub_namespace, silence=1) as unaware,
+        ):
+            breaking.target = quiet.target = twin.server
+            breaking.cut()
+            quiet.go_silent()
+            await twin.create(CONFIG_MAPS, config_map("rebuilt", hub_namespace))
+            for informer in (cut_off, unaware):
+                await holds(informer, "both", "rebuilt")
+                assert informer.get("both", hub_namespace).json()["data"] == {"key": "new"}
+
+        async with watching(empty_twin.connection, hub_namespace) as informer:
+            changes, since = [], informer.unbroken_since
+            informer.listen(lambda old, new: changes.append((old or new).name))
+            await restart_api_server(empty_twin)
+            await twin.create(CONFIG_MAPS, config_map("restarted", hub_namespace))
+            await holds(informer, "both", "rebuilt", "restarted")
+            assert changes == ["both", "rebuilt", "restarted"]
+            assert informer.unbroken_since != since
+
+        # The restarted server has no history from before its start.
+        async with (
+            TcpProxy(twin.server) as proxy,
+            watching(proxy.route(empty_twin.connection), hub_namespace, silence=1) as informer,
+        ):
+            errors = []
+            informer.failed = errors.append
+            proxy.go_silent()
+            informer.reflector.position = 1
+            await twin.delete(CONFIG_MAPS, informer.get("both", hub_namespace))
+            await holds(informer, "rebuilt", "restarted")
+            assert any(isinstance(error, Expired) for error in errors)
