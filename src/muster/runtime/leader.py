@@ -6,6 +6,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from muster.api.builtin import LEASES, Lease
 from muster.api.times import timestamp
 from muster.kube.client import Client
-from muster.kube.errors import Conflict, KubeError
+from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime import logs, metrics
 from muster.runtime.tasks import first
 
@@ -37,17 +38,22 @@ class Election:
         self._client, self._name, self._namespace = client, name, namespace
         self._timing = timing or Timing()
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(3)}_{_process_space()}_{os.getpid()}"
-        self._lease: Lease | None = None
+        self._lease: Lease | None = None  # As last read or written; None if it must be read again.
+        self._rival: Lease | None = None  # As last seen in other hands, unchanged since `_seen_at`.
         self._seen_at = 0.0
+        self._claimed = self._lost = False
         self._valid_until = 0.0
 
     def guard(self) -> None:
         """A client's write guard. It holds even if the process was frozen and has not noticed its loss."""
-        if time.monotonic() >= self._valid_until:
+        if _now() >= self._valid_until:
             raise NotLeader(f"this process no longer holds the lease {self._name}")
 
     async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs `work()` whenever this process holds the lease, and cancels it when the lease is lost."""
+        """Runs `work()` whenever this process holds the lease, and cancels it when the lease is lost.
+
+        If the work ends by itself, so does this.
+        """
         gauge = metrics.LEADER.labels(self._name)
         try:
             while True:
@@ -56,6 +62,8 @@ class Election:
                 logs.info("became leader", lease=self._name)
                 gauge.set(1)
                 await first(work(), self._renew())
+                if not self._lost:
+                    return
                 gauge.set(0)
                 logs.warning("lost leadership", lease=self._name)
         finally:
@@ -63,18 +71,24 @@ class Election:
             await self._release()
 
     async def _renew(self) -> None:
-        while (left := self._valid_until - time.monotonic()) > 0:
-            await asyncio.sleep(min(self._timing.period, left / 2))
-            await self._claim(self._valid_until - time.monotonic())
+        self._lost = False
+        while (left := self._valid_until - _now()) > 0:
+            await asyncio.sleep(min(left, self._timing.period / (1 if self._held() else 4)))
+            if (left := self._valid_until - _now()) > 0:
+                # One dead connection must leave time to try another.
+                await self._claim(min(left, self._timing.deadline / 2))
+        self._lost = True
 
     async def _claim(self, limit: float | None = None) -> bool:
-        began = time.monotonic()
+        began = _now()
         try:
             async with asyncio.timeout(self._timing.deadline if limit is None else limit):
-                if not self._held() and not await self._vacant():
-                    self._valid_until = 0
-                    return False
-                await self._write(self._identity)
+                if not await self._extend():
+                    if not await self._vacant():
+                        self._valid_until = 0
+                        return False
+                    self._claimed = True
+                    await self._write(self._identity)
         except Conflict:
             self._lease = None
             return False
@@ -82,24 +96,29 @@ class Election:
             self._lease = None
             logs.warning("cannot reach the lease", lease=self._name, error=str(error) or "no answer in time")
             return False
-        self._valid_until = began + self._timing.deadline
+        self._valid_until, self._rival = began + self._timing.deadline, None
         return True
+
+    async def _extend(self) -> bool:
+        """Renews in one request, if nobody else has touched the lease."""
+        if self._held():
+            with suppress(Conflict, NotFound):
+                await self._write(self._identity)
+                return True
+        return False
 
     def _held(self) -> bool:
         return self._lease is not None and self._lease.spec.holder_identity == self._identity
 
     async def _vacant(self) -> bool:
-        before, lease = self._lease, await self._client.find(LEASES, self._name, self._namespace)
-        self._lease = lease
-        if lease is None:
-            # A holder whose lease was deleted believes in it for a while yet.
-            if before is not None:
-                await asyncio.sleep(self._timing.period)
+        self._lease = await self._client.find(LEASES, self._name, self._namespace)
+        if self._lease is not None and self._lease != self._rival:
+            self._rival, self._seen_at = self._lease, time.monotonic()
+        # If the lease was deleted, its last holder still believes in it and gets its full time.
+        if self._rival is None:
             return True
-        if lease != before:
-            self._seen_at = time.monotonic()
-        holder = lease.spec.holder_identity
-        expired = time.monotonic() - self._seen_at >= lease.spec.lease_duration_seconds
+        holder = self._rival.spec.holder_identity
+        expired = time.monotonic() - self._seen_at >= self._rival.spec.lease_duration_seconds
         return expired or holder in ("", self._identity) or _is_dead(holder)
 
     async def _write(self, holder: str) -> None:
@@ -116,11 +135,22 @@ class Election:
 
     async def _release(self) -> None:
         self._valid_until = 0
-        if self._held():
-            try:
-                await asyncio.wait_for(self._write(""), 2)
-            except (KubeError, TimeoutError):
-                logs.info("the lease is left to expire", lease=self._name)
+        try:
+            async with asyncio.timeout(2):
+                # A renewal that was cut short may land at any moment, so read afresh and allow for a conflict.
+                while self._claimed:
+                    self._lease = await self._client.find(LEASES, self._name, self._namespace)
+                    with suppress(Conflict):
+                        if self._held():
+                            await self._write("")
+                        self._claimed = False
+        except (KubeError, TimeoutError):
+            logs.info("the lease is left to expire", lease=self._name)
+
+
+def _now() -> float:
+    """A monotonic time that goes on while the machine is suspended, as a rival's clock does."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def _process_space() -> str:
@@ -135,10 +165,13 @@ def _process_space() -> str:
 def _is_dead(holder: str) -> bool:
     """Whether the holder was a neighbouring process that has gone, so that a restart need not wait."""
     rest, _, pid = holder.rpartition("_")
-    if not pid.isdigit() or not rest.endswith(f"_{_process_space()}"):
+    # Machines cloned while running share a boot id, so the host name counts too.
+    neighbour = rest.startswith(f"{socket.gethostname()}_") and rest.endswith(f"_{_process_space()}")
+    if not neighbour or not pid.isdecimal():
         return False
     try:
         os.kill(int(pid), 0)
-    except OSError as error:
+        # A killed process keeps its id until its parent collects it.
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"Z"
+    except (OSError, OverflowError) as error:
         return isinstance(error, ProcessLookupError)
-    return False

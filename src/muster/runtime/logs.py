@@ -1,5 +1,6 @@
 """Structured logs: a constant message and named fields, one line each, as text or JSON."""
 
+import json
 import logging
 import sys
 from typing import Any
@@ -42,14 +43,18 @@ class _Formatter(logging.Formatter):
         time, level = timestamp(record.created, micro=True), record.levelname.lower()
         trace = self.formatException(record.exc_info) if record.exc_info else ""
         if self._as_json:
-            line = {"time": time, "level": level, "message": record.getMessage(), **fields}
+            line = {"time": time, "level": level, "message": record.getMessage()}
+            line |= {f"field_{name}" if name in line else name: value for name, value in fields.items()}
             return _quoted(line | ({"traceback": trace} if trace else {}))
         pairs = [f"{name}={_quoted(value)}" for name, value in fields.items()]
         return " ".join([time, level, record.getMessage(), *pairs]) + (f"\n{trace}" if trace else "")
 
 
 def _quoted(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=str).decode()
+    try:
+        return msgspec.json.encode(value, enc_hook=str).decode()
+    except UnicodeEncodeError:  # A file name that is not UTF-8, say.
+        return json.dumps(value, default=str)
 
 
 def configure(level: str = "info", format: str = "text") -> None:
