@@ -32,7 +32,7 @@ def merged(conditions: Sequence[Condition], *updates: Condition) -> list[Conditi
     by_type = {each.type: each for each in conditions}
     for update in updates:
         old = by_type.get(update.type)
-        same = old is not None and old.status == update.status
-        since = update.last_transition_time or (old.last_transition_time if old and same else timestamp())
+        kept = old.last_transition_time if old and old.status == update.status else ""
+        since = update.last_transition_time or kept or timestamp()
         by_type[update.type] = replace(update, last_transition_time=since)
     return list(by_type.values())

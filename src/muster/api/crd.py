@@ -56,7 +56,10 @@ class Definition:
 
     def _version(self, resource: Resource[Any]) -> Json:
         schema = schema_of(resource.model)
-        schema["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}
+        schema["properties"] |= {
+            "apiVersion": {"type": "string", "description": "The group and version of this object's schema."},
+            "kind": {"type": "string", "description": "The kind of this object."},
+        }
         columns = [*self.columns, Column("Age", ".metadata.creationTimestamp", "date")]
         return {
             "name": resource.version,

@@ -17,7 +17,8 @@ def timestamp(seconds: float | None = None, *, micro: bool = False) -> str:
 
 
 def unix_time(text: str) -> float:
-    return datetime.fromisoformat(text.upper()).timestamp()
+    moment = datetime.fromisoformat(text.upper())
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()  # Never this machine's time zone.
 
 
 def duration(text: str) -> float:

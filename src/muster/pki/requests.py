@@ -42,16 +42,26 @@ def is_for_cluster(request: SigningRequest) -> bool:
 
 def requested_user(request: SigningRequest) -> str:
     """The agent identity that a cluster's request asks for. Raises Ineligible if it asks for anything more."""
-    cluster = request.metadata.labels[CLUSTER_LABEL]
+    cluster = request.metadata.labels.get(CLUSTER_LABEL)
+    if not cluster:
+        raise Ineligible("it names no cluster")
     if request.spec.signer_name != SIGNER:
         raise Ineligible(f"its signer is not {SIGNER}")
     if "client auth" not in request.spec.usages or not set(request.spec.usages) <= set(USAGES):
         raise Ineligible("its usages are not those of a client certificate")
+    if request.spec.request.count(b"-----BEGIN") > 1:  # The signer might not pick the one that was checked.
+        raise Ineligible("it holds more than one PEM block")
     try:
         parsed = x509.load_pem_x509_csr(request.spec.request)
         users, groups = keys.identity(parsed)
         extended = len(parsed.extensions) > 0
-    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+    except (
+        ValueError,
+        TypeError,
+        x509.InvalidVersion,
+        x509.DuplicateExtension,
+        x509.UnsupportedGeneralNameType,
+    ):
         raise Ineligible("it is not a readable certificate request") from None
     if extended:
         raise Ineligible("it asks for extensions, such as alternative names")

@@ -1,0 +1,34 @@
+from cryptography import x509
+
+from muster.pki import keys
+from muster.pki.authority import issue, new_authority
+
+AUTHORITY = new_authority("tests")
+
+
+def test_a_certificate_names_its_holder_and_serves_only_if_it_has_hosts():
+    client, server = (
+        x509.load_pem_x509_certificate(issue(AUTHORITY, "u" * 100, ("a", "b"), hosts=hosts).certificate)
+        for hosts in ([], ["::1", "hub.test"])
+    )
+    client.verify_directly_issued_by(x509.load_pem_x509_certificate(AUTHORITY.certificate))
+    assert keys.identity(client) == (["u" * 100], ["a", "b"])
+    usages = client.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
+    assert list(usages) == [x509.ExtendedKeyUsageOID.CLIENT_AUTH]
+    names = server.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert [(type(name), str(name.value)) for name in names] == [
+        (x509.IPAddress, "::1"),
+        (x509.DNSName, "hub.test"),
+    ]
+
+
+def test_a_chain_lasts_as_long_as_its_shortest_link():
+    brief = issue(AUTHORITY, "u", seconds=60).certificate
+    assert keys.lifetime(AUTHORITY.certificate + brief) == keys.lifetime(brief)
+
+
+def test_pairs():
+    assert keys.is_pair(AUTHORITY.certificate, AUTHORITY.key)
+    assert not keys.is_pair(AUTHORITY.certificate, keys.new_key())
+    assert not keys.is_pair(b"", AUTHORITY.key)
+    assert "PRIVATE" not in repr(AUTHORITY)
