@@ -1,0 +1,85 @@
+"""A rollout strategy, checked and in the units that the engine works in."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+
+from muster.api.rollout import (
+    MandatoryGroup,
+    PerGroupLimits,
+    ProgressiveLimits,
+    RolloutLimits,
+    RolloutStrategy,
+)
+from muster.api.times import duration
+from muster.errors import MusterError
+
+
+class BadStrategy(MusterError):
+    """A strategy that the schema admits but that means nothing. The text names the field."""
+
+
+class Pace(Enum):
+    ALL = "All"
+    BY_CLUSTER = "Progressive"
+    BY_GROUP = "ProgressivePerGroup"
+
+
+@dataclass(frozen=True)
+class Share:
+    """A count, or a percentage that rounds up."""
+
+    amount: int = 0
+    percent: bool = False
+
+    @classmethod
+    def read(cls, value: int | str, field: str) -> "Share":
+        match = re.fullmatch(r"([0-9]{1,19})(%?)", str(value))
+        if not match:
+            raise BadStrategy(f"{field} is {value!r}; give a count or a percentage, neither below 0")
+        return cls(int(match[1]), bool(match[2]))
+
+    def of(self, total: int, otherwise: int) -> int:
+        """Zero, or more than there are, counts as not set."""
+        count = -(-self.amount * total // 100) if self.percent else self.amount
+        return count if 0 < count <= total else otherwise
+
+
+@dataclass(frozen=True)
+class Policy:
+    pace: Pace = Pace.ALL
+    soak: float = 0  # Seconds for which a success keeps its slot.
+    deadline: float | None = None  # Seconds after which a cluster that has not succeeded times out.
+    max_failures: Share = Share()
+    max_concurrency: Share = Share()
+    mandatory: tuple[MandatoryGroup, ...] = ()
+
+
+def read_policy(strategy: RolloutStrategy) -> Policy:
+    """Only the settings of the strategy's own type count. Raises BadStrategy."""
+    pace = Pace(strategy.type)
+    if pace is Pace.ALL:
+        return Policy(deadline=_deadline(strategy.all or RolloutLimits()))
+    limits = strategy.progressive if pace is Pace.BY_CLUSTER else strategy.progressive_per_group
+    limits = limits or PerGroupLimits()
+    concurrency = limits.max_concurrency if isinstance(limits, ProgressiveLimits) else None
+    return Policy(
+        pace,
+        _seconds(limits.min_success_time or "0", "minSuccessTime"),
+        _deadline(limits),
+        Share.read(limits.max_failures, "maxFailures"),
+        Share.read(concurrency or 0, "maxConcurrency"),
+        tuple(limits.mandatory_decision_groups),
+    )
+
+
+def _deadline(limits: RolloutLimits) -> float | None:
+    text = limits.progress_deadline
+    return None if text in ("None", "") else _seconds(text, "progressDeadline")
+
+
+def _seconds(text: str, field: str) -> float:
+    try:
+        return duration(text)
+    except MusterError as error:
+        raise BadStrategy(f"{field}: {error}") from None

@@ -1,0 +1,154 @@
+"""Whole rollouts on a virtual clock, over random fleets whose clusters succeed, fail or never answer."""
+
+import math
+from dataclasses import dataclass
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from muster.api.rollout import MandatoryGroup
+from muster.rollout.engine import Group, Progress, State, next_step
+from muster.rollout.policy import Pace, Policy, Share
+
+SHARES = st.builds(Share, st.integers(0, 5)) | st.builds(Share, st.integers(0, 100), st.just(True))
+POLICIES = st.builds(
+    Policy,
+    st.sampled_from(Pace),
+    st.sampled_from([0, 3, 20]),
+    st.sampled_from([None, 12, 40]),
+    SHARES,
+    SHARES,
+    st.lists(st.builds(MandatoryGroup, st.sampled_from(["", "canary"]), st.integers(0, 5)), max_size=2).map(
+        tuple
+    ),
+)
+
+
+@st.composite
+def fleets(draw, outcomes=(*[State.SUCCEEDED] * 5, State.FAILED, State.PROGRESSING)):
+    """Groups, and for each cluster how its change ends and after how long."""
+    sizes = draw(st.lists(st.integers(0, 6), min_size=1, max_size=5))
+    names = draw(st.permutations([f"c{number:02}" for number in range(sum(sizes))]))
+    rest = iter(names)
+    groups = [
+        Group(index, draw(st.sampled_from(["", "", "canary"])), [next(rest) for _ in range(size)])
+        for index, size in enumerate(sizes)
+    ]
+    return groups, {name: (draw(st.sampled_from(outcomes)), draw(st.integers(1, 10))) for name in names}
+
+
+@dataclass
+class Run:
+    """What is true of each cluster is worked out here from its fate, and not taken from the engine."""
+
+    policy: Policy
+    groups: list
+    fates: dict
+
+    def __post_init__(self):
+        self.now, self.started = 0, {}
+
+    def progress(self, name):
+        outcome, took = self.fates[name]
+        ended = self.started[name] + took
+        if outcome is State.PROGRESSING or self.now < ended:
+            return Progress(State.PROGRESSING, self.started[name])
+        return Progress(outcome, ended)
+
+    def done(self, name):
+        progress = name in self.started and self.progress(name)
+        return (
+            progress and progress.state is State.SUCCEEDED and self.now >= progress.since + self.policy.soak
+        )
+
+    def timed_out(self, name):
+        progress, deadline = self.progress(name), self.policy.deadline
+        return progress.state is not State.SUCCEEDED and deadline and self.now >= progress.since + deadline
+
+    def failed(self, name):
+        return name in self.started and bool(
+            self.progress(name).state is State.FAILED or self.timed_out(name)
+        )
+
+    def is_mandatory(self, group):
+        return any(
+            each.group_name == group.name if each.group_name else each.group_index == group.index
+            for each in self.policy.mandatory
+        )
+
+    def play(self, check=lambda start: None):
+        """Asks the engine only when a state changes or it asks to be, and returns its last step."""
+        for _ in range(4 * len(self.fates) + 1):
+            progress = {name: self.progress(name) for name in self.started}
+            step = next_step(self.policy, self.groups, progress, self.now)
+            if step.start:
+                assert not self.started.keys() & set(step.start)
+                check(step.start)
+                self.started |= dict.fromkeys(step.start, self.now)
+                continue
+            events = [at + self.fates[name][1] for name, at in self.started.items()]
+            events = [at for at in events if at > self.now] + (
+                [self.now + step.recheck] if step.recheck else []
+            )
+            if not events:
+                return step
+            self.now = min(events)
+        raise AssertionError("the rollout does not end")
+
+
+def size(share, total, otherwise):
+    count = math.ceil(share.amount * total / 100) if share.percent else share.amount
+    return count if 0 < count <= total else otherwise
+
+
+@settings(max_examples=400)
+@given(POLICIES.filter(lambda policy: policy.pace is not Pace.ALL), fleets())
+def test_budgets_are_never_exceeded(policy, fleet):
+    run = Run(policy, *fleet)
+    order = sorted(run.groups, key=lambda group: (not run.is_mandatory(group), group.index))
+
+    def check(start):
+        place = next(at for at, group in enumerate(order) if start[0] in group.clusters)
+        by_group = policy.pace is Pace.BY_GROUP or run.is_mandatory(order[place])
+        for group in order[:place]:
+            if run.is_mandatory(group):
+                assert all(map(run.done, group.clusters))
+            elif by_group:
+                assert all(run.done(name) or run.failed(name) for name in group.clusters)
+                assert sum(map(run.failed, group.clusters)) <= size(
+                    policy.max_failures, len(group.clusters), 0
+                )
+        if by_group:
+            assert sorted(start) == sorted(order[place].clusters)
+            return
+        optional = sum(len(group.clusters) for group in order if not run.is_mandatory(group))
+        busy = [name for name in run.started if not run.done(name) and not run.timed_out(name)]
+        assert len(busy) + len(start) <= size(policy.max_concurrency, optional, optional)
+        assert sum(map(run.failed, run.started)) <= size(policy.max_failures, len(run.fates), 0)
+
+    run.play(check)
+
+
+@settings(max_examples=200)
+@given(POLICIES, fleets([State.SUCCEEDED]))
+def test_a_healthy_fleet_always_gets_the_change(policy, fleet):
+    assert Run(policy, *fleet).play().complete
+
+
+@settings(max_examples=300)
+@given(POLICIES, fleets())
+def test_a_rollout_ends_with_every_cluster_started_or_a_reason(policy, fleet):
+    run = Run(policy, *fleet)
+    step = run.play()
+    silent = step.having(State.PROGRESSING)
+    assert run.started.keys() == run.fates.keys() or step.halt or silent
+    assert not (silent and policy.deadline)
+
+
+@given(POLICIES, fleets(), st.data())
+def test_the_order_of_the_input_does_not_matter(policy, fleet, data):
+    groups, fates = fleet
+    states = st.sampled_from([State.NEW, State.NEW, State.BLOCKED, State.SUCCEEDED, State.FAILED])
+    progress = {name: Progress(data.draw(states)) for name in fates}
+    backwards = [Group(each.index, each.name, each.clusters[::-1]) for each in reversed(groups)]
+    assert next_step(policy, groups, progress, 30) == next_step(policy, backwards, progress, 30)
