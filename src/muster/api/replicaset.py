@@ -1,5 +1,6 @@
 """ManifestWorkReplicaSet: one work, on every cluster that some placements choose."""
 
+import hashlib
 from typing import Annotated, Literal
 
 from msgspec import field
@@ -9,6 +10,14 @@ from muster.api.rollout import RolloutStrategy
 from muster.api.work import GROUP, WorkSpec
 
 REPLICA_SET_LABEL = f"{GROUP}/manifestworkreplicaset"
+PLACEMENT_NAME_LABEL = f"{GROUP}/placementname"
+REPLICA_SET_FINALIZER = f"{GROUP}/manifest-work-cleanup"
+
+VERIFIED = "PlacementVerified"
+ROLLED_OUT = "PlacementRolledOut"
+WORKS_APPLIED = "ManifestworkApplied"
+STALLED = "Stalled"
+DELETING = "Deleting"
 
 _ALL = {"type": "All", "all": {"progressDeadline": "None"}}
 
@@ -31,7 +40,7 @@ class ReplicaSetSpec(Model):
     ] = "Background"
 
 
-class Summary(Model):
+class Summary(Model, omit_defaults=False):
     """Counts of clusters."""
 
     total: Annotated[int, Doc("Those with a current work.")] = 0
@@ -64,6 +73,21 @@ class ManifestWorkReplicaSet(Object):
 
     spec: ReplicaSetSpec | None = None
     status: ReplicaSetStatus = field(default_factory=ReplicaSetStatus)
+
+    @property
+    def label(self) -> str:
+        """The value of REPLICA_SET_LABEL on its works. No name has a "_", so a shortened one is unique too."""
+        full = f"{self.metadata.namespace}.{self.name}"
+        return full if len(full) <= 63 else f"{full[:42]}_{self._digest[:20]}"
+
+    @property
+    def work_name(self) -> str:
+        """The name of every work that Muster makes for it, so that a second one cannot be made."""
+        return f"{self.name[:46].rstrip('.-')}-{self._digest[:16]}"
+
+    @property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.key.encode()).hexdigest()
 
 
 REPLICA_SETS = Resource(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from muster.api.cluster import HUB_NAMESPACE
 from muster.errors import UsageError
-from muster.hub import placement, registration
+from muster.hub import placement, registration, replicasets
 from muster.hub.settings import HubSettings
 from muster.install.setup import require_hub
 from muster.kube.client import Client
@@ -17,6 +17,7 @@ from muster.runtime.process import as_leader, patiently
 GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "registration": registration.controllers,
     "placement": placement.controllers,
+    "replicasets": replicasets.controllers,
 }
 
 

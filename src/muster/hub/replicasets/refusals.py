@@ -1,0 +1,58 @@
+"""Writes that the API server has refused, remembered so that status can say why and retries can back off."""
+
+import time
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
+
+from muster.hub.replicasets.writer import NameTaken
+from muster.kube.errors import ApiError, Conflict, NotFound
+from muster.runtime.backoff import backoff
+from muster.runtime.controller import MAX_RETRY_SECONDS
+
+
+@dataclass
+class Refusal:
+    since: float
+    cause: str = ""
+    attempts: int = 0
+    due: float = 0
+
+
+class Refusals:
+    """By cluster."""
+
+    def __init__(self) -> None:
+        self._all: dict[str, Refusal] = {}
+
+    def get(self, cluster: str) -> Refusal | None:
+        return self._all.get(cluster)
+
+    def keep_only(self, clusters: Container[str]) -> None:
+        self._all = {cluster: each for cluster, each in self._all.items() if cluster in clusters}
+
+    def recheck(self) -> float | None:
+        due = min((each.due for each in self._all.values()), default=None)
+        return None if due is None else max(due - time.time(), 0.1)
+
+    async def attempt(self, cluster: str, write: Callable[[], Awaitable[object]]) -> None:
+        """Writes, unless the last refusal is too recent. Lost races and outages are raised, not recorded."""
+        refusal = self._all.get(cluster)
+        if refusal and refusal.due > time.time():
+            return
+        try:
+            await write()
+        except (ApiError, NameTaken) as error:
+            if _is_passing(error):
+                raise
+            refusal = self._all.setdefault(cluster, Refusal(time.time()))
+            refusal.cause = f"the hub refused the write: {error}"
+            refusal.attempts += 1
+            refusal.due = time.time() + backoff(refusal.attempts, 0.5, MAX_RETRY_SECONDS)
+        else:
+            self._all.pop(cluster, None)
+
+
+def _is_passing(error: Exception) -> bool:
+    if isinstance(error, NotFound):  # A work that has just gone is a race. A missing namespace is not.
+        return error.details.get("kind") != "namespaces"
+    return isinstance(error, Conflict) or (isinstance(error, ApiError) and error.code == 429)
