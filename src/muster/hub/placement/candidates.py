@@ -54,7 +54,7 @@ class Candidate:
 def candidate(cluster: ManagedCluster, scores: Mapping[str, Scores]) -> Candidate:
     status = cluster.status
     claims = {claim.name: claim.value for claim in status.cluster_claims}
-    resources = {
+    resources: dict[str, float] = {
         name: amount
         for name in ("cpu", "memory")
         if name in status.capacity and (amount := _amount(status.allocatable.get(name))) is not None

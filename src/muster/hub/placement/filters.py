@@ -145,7 +145,10 @@ def _matches(toleration: Toleration, taint: Taint) -> bool:
     return (
         toleration.effect in (None, taint.effect)
         and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        and (
+            toleration.operator == "Exists"
+            or (toleration.operator in ("", "Equal") and toleration.value == taint.value)
+        )
     )
 
 

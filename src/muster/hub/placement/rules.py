@@ -83,6 +83,14 @@ def compile_rules(spec: PlacementSpec) -> Rules:
     return Rules(spec, predicates, prioritizers, groups, size, has_cel, reads)
 
 
+def idle_toleration(spec: PlacementSpec) -> str:
+    """Names a toleration whose operator is misspelt, if there is one. It is valid, but matches no taint."""
+    for index, each in enumerate(spec.tolerations):
+        if each.operator not in ("", "Equal", "Exists"):
+            return f"tolerations[{index}] matches nothing: its operator is {each.operator!r}, not Equal or Exists"
+    return ""
+
+
 def _predicates(selectors: list[ClusterSelector]) -> list[Selector]:
     sources = [each.cel_selector.cel_expressions if each.cel_selector else [] for each in selectors]
     lengths = [len(source) for each in sources for source in each]
@@ -117,10 +125,7 @@ def _selector(selector: GroupSelector, where: str, stage: str = "") -> Selector:
 
 
 def _check_toleration(toleration: Toleration, where: str) -> None:
-    # A misspelt operator would match nothing, and so evict the very clusters that it was meant to keep.
-    if toleration.operator not in ("", "Equal", "Exists"):
-        fault = f"{toleration.operator!r} is not an operator; use Equal or Exists"
-    elif not toleration.key and toleration.operator != "Exists":
+    if not toleration.key and toleration.operator != "Exists":
         fault = "an empty key needs the operator Exists"
     elif toleration.operator == "Exists" and toleration.value:
         fault = "the operator Exists takes no value"

@@ -10,7 +10,7 @@ from muster.hub.placement.candidates import NEVER, Candidate
 from muster.hub.placement.filters import Screen, Verdict
 from muster.hub.placement.fleet import Scope
 from muster.hub.placement.groups import Choice, divide
-from muster.hub.placement.rules import Misconfigured
+from muster.hub.placement.rules import Misconfigured, idle_toleration
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ def schedule(screen: Screen, facts: Facts) -> Schedule:
     if not is_accepted(facts.placement):
         _check_sets(facts, verdicts)
         _check_expressions(facts, verdicts)
+        _check_tolerations(facts, verdicts)
 
     passed = [each for each in facts.members if not verdicts[each.name].excluded_by]
     columns = [scores.score(each, passed, chosen, facts.usage, now) for each in rules.prioritizers]
@@ -94,6 +95,15 @@ def _check_sets(facts: Facts, verdicts: Mapping[str, Verdict]) -> None:
         raise Misconfigured(
             f"clusterSets names {unbound[0]}, which is not a ManagedClusterSet bound to this namespace"
         )
+    if facts.previous.scores and not facts.scope.any_bound:  # As when a backup is half restored.
+        raise Misconfigured("no ManagedClusterSet is bound to this namespace")
+
+
+def _check_tolerations(facts: Facts, verdicts: Mapping[str, Verdict]) -> None:
+    """A misspelt operator must not evict the very clusters that its toleration was meant to keep."""
+    evicts = any(name in verdicts and verdicts[name].excluded_by == "taint" for name in facts.previous.scores)
+    if evicts and (fault := idle_toleration(facts.placement.spec)):
+        raise Misconfigured(fault, "TaintToleration")
 
 
 def _check_expressions(facts: Facts, verdicts: Mapping[str, Verdict]) -> None:

@@ -9,7 +9,7 @@ from muster.api.conditions import condition, merged
 from muster.api.meta import Condition
 from muster.api.placement import MISCONFIGURED, SATISFIED, GroupStatus, Placement, PlacementStatus
 from muster.hub.placement.pages import Page
-from muster.hub.placement.rules import Misconfigured
+from muster.hub.placement.rules import Misconfigured, idle_toleration
 from muster.hub.placement.scheduler import Facts, Schedule
 
 UNSCHEDULED = "NotAllDecisionsScheduled"
@@ -27,7 +27,7 @@ def scheduled(facts: Facts, result: Schedule) -> list[Condition]:
         reason, message = UNSCHEDULED, f"{(wanted or 0) - count} cluster decisions unscheduled"
     else:
         reason, message = _nothing_eligible(facts) or NONE_MATCHED
-    notes = [*([] if satisfied or wanted == 0 else _obstacles(result)), *_warnings(result)]
+    notes = [*([] if satisfied or wanted == 0 else _obstacles(result)), *_warnings(facts, result)]
     return [
         condition(
             MISCONFIGURED, False, "Succeedconfigured", "Placement configurations check pass", generation
@@ -97,7 +97,9 @@ def _obstacles(result: Schedule) -> Iterable[str]:
         yield f"spreadPolicy keeps out {_clusters(left)}"
 
 
-def _warnings(result: Schedule) -> Iterable[str]:
+def _warnings(facts: Facts, result: Schedule) -> Iterable[str]:
+    if fault := idle_toleration(facts.placement.spec):
+        yield fault
     if failed := [name for name, verdict in result.verdicts.items() if verdict.errors]:
         index, error = result.verdicts[min(failed)].errors[0]
         yield f"CEL failed on {_clusters(len(failed))} ({min(failed)}, predicates[{index}]: {error})"

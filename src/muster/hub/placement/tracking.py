@@ -119,6 +119,6 @@ async def sliced(items: Iterable[Item]) -> AsyncIterator[Item]:
     began = time.monotonic()
     for item in items:
         yield item
-        if time.monotonic() - began > SLICE_SECONDS:
-            await asyncio.sleep(SLICE_SECONDS / 10)  # Long enough for a request to take several steps.
+        if (spent := time.monotonic() - began) > SLICE_SECONDS:
+            await asyncio.sleep(spent - SLICE_SECONDS)  # The others get back the time that it ran over.
             began = time.monotonic()
