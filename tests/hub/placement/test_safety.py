@@ -6,6 +6,8 @@ from muster.api.cluster import CLUSTERS, SET_BINDINGS, SET_LABEL, SETS
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
 from muster.api.placement import DECISIONS, MISCONFIGURED, PLACEMENT_LABEL, PLACEMENTS, SATISFIED, SCORES
+from muster.api.times import timestamp
+from muster.hub.placement import grace
 from muster.hub.placement.confirm import Stale
 from muster.hub.placement.controller import PlacementController
 from muster.hub.placement.pages import clusters_in
@@ -211,6 +213,33 @@ async def test_a_change_seen_before_what_was_prepared_for_it_removes_nothing(idl
         await stepped.step(lagging=lagging)
     assert await site.chosen() == ["a"]
     await stepped.step()
+    await site.settles_on("a")
+
+
+async def test_a_score_that_expired_while_the_hub_was_away_gets_time_to_be_renewed(
+    idle_site, stepped, hub_plane, background, monkeypatch
+):
+    site, predicates = idle_site, cel('managedCluster.scores("load")[0].value > 50')
+    await site.join("a", "b")
+    for name in "ab":
+        await site.score(name, 90)
+    await site.place(predicates=predicates)
+    await stepped.step()
+    for name in "ab":
+        await site.score(name, 90, until=timestamp(0))
+    await stepped.step()
+    assert await site.chosen() == ["a", "b"]
+
+    task = background.start(scheduler(hub_plane))
+    await site.place("witness", predicates=predicates)
+    await site.settles_on("", "witness")
+    await site.score("a", 90)
+    await site.settles_on("a", "witness")
+    assert await site.chosen() == ["a", "b"]
+    await background.stop(task)
+
+    monkeypatch.setattr(grace, "GRACE_SECONDS", 0.2)
+    background.start(scheduler(hub_plane))
     await site.settles_on("a")
 
 

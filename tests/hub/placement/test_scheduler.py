@@ -283,6 +283,7 @@ def test_mistakes_are_named_even_with_no_cluster(spec, cause):
         (["main"], {"clusterSets": ["mian"]}, ""),
         ([], {}, ""),
         (["main"], {"predicates": cel("managedCluster.metdata.name != ''")}, ""),
+        (["main"], {"predicates": cel("managedCluster.metadata.name == 'b' && managedCluster.sepc.x")}, ""),
         (["main"], {"tolerations": [{"key": "gpu", "operator": "exists"}]}, "b"),
     ],
 )

@@ -19,6 +19,8 @@ from muster.api.placement import (
 )
 from muster.hub.placement.candidates import Aspect
 from muster.hub.placement.fleet import Fleet, cache_of
+from muster.hub.placement.groups import Choice
+from muster.hub.placement.pages import Page, clusters_in
 from muster.hub.placement.scheduler import Facts
 from muster.hub.placement.tracking import Tracker, sliced
 from muster.kube.client import Client
@@ -33,6 +35,20 @@ class Stale(Conflict):
 
     def __init__(self, what: str) -> None:
         super().__init__(409, {"message": f"the cache is behind the API server on {what}"})
+
+
+def at_stake(facts: Facts, choice: Choice) -> set[str]:
+    """The clusters that the choice drops and, where places are limited, the newcomers that may be the cause."""
+    before, after = facts.previous.scores.keys(), choice.scores.keys()
+    dropped = before - after
+    limited = facts.placement.spec.number_of_clusters is not None
+    return before ^ after if dropped and limited else dropped
+
+
+def takes_out(stored: Sequence[PlacementDecision], pages: Sequence[Page]) -> bool:
+    """Whether any decision would lose a cluster, if only to another."""
+    wanted = {page.name: page.clusters for page in pages}
+    return any(not clusters_in([one]) <= wanted.get(one.name, set()) for one in stored)
 
 
 async def confirm_decisions(

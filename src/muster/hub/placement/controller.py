@@ -14,11 +14,12 @@ from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedClusterSet, 
 from muster.api.meta import object_key
 from muster.api.placement import DECISIONS, PLACEMENTS, SCORES, Placement, PlacementDecision
 from muster.hub.placement import status
-from muster.hub.placement.candidates import NEVER, Candidate, difference
-from muster.hub.placement.confirm import confirm_clusters, confirm_decisions
+from muster.hub.placement.candidates import NEVER, Aspect, Candidate, difference
+from muster.hub.placement.confirm import at_stake, confirm_clusters, confirm_decisions, takes_out
 from muster.hub.placement.fleet import Fleet
+from muster.hub.placement.grace import ScoreGrace
 from muster.hub.placement.outcome import Outcome, conclude
-from muster.hub.placement.pages import Page, clusters_in, is_page_name, paginate, read_choice
+from muster.hub.placement.pages import Page, is_page_name, paginate, read_choice
 from muster.hub.placement.scheduler import Facts
 from muster.hub.placement.tracking import Tracker
 from muster.hub.placement.usage import Usage, holder, holder_of
@@ -26,7 +27,6 @@ from muster.hub.placement.writer import Writer
 from muster.kube.errors import ApiError, Conflict, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import together
 
 MAX_SLEEP = 600  # Deadlines follow the wall clock, which timers do not.
 
@@ -47,9 +47,9 @@ class PlacementController(Controller):
         bindings = self.watch(informers.of(SET_BINDINGS), self._keys_of_binding, when=lambda _: None)
         self._bindings = bindings.index("name", lambda each: [each.name])
         sets = self.watch(informers.of(SETS), self._keys_of_set, when=lambda each: each.spec.cluster_selector)
-        self._fleet = Fleet(
-            self.needs(informers.of(CLUSTERS)), sets, bindings, self.needs(informers.of(SCORES))
-        )
+        clusters, scores = self.needs(informers.of(CLUSTERS)), self.needs(informers.of(SCORES))
+        self._grace = ScoreGrace(scores)
+        self._fleet = Fleet(clusters, sets, bindings, scores)
         self._fleet.on_change = self._cluster_changed
 
     def _keys_of_decision(self, decision: PlacementDecision) -> list[str]:
@@ -79,11 +79,16 @@ class PlacementController(Controller):
         if tracker is None or (tracker.uid, tracker.generation) != (meta.uid, meta.generation):
             tracker = self._trackers[key] = Tracker(placement, tracker)
         outcome = await tracker.standing_outcome(self._fleet, self._fleet.scope(placement), time.time())
-        tracker.outcome = facts = None
+        tracker.outcome = None
         if outcome is None:
             facts = self._facts(placement, tracker)
             outcome = conclude(facts, await tracker.schedule(facts), tracker.choice)
-        await self._publish(placement, tracker, outcome, facts)
+            if outcome.choice and (names := at_stake(facts, outcome.choice)):
+                if Aspect.SCORES in tracker.reads and (wait := self._grace.remaining(facts, names)):
+                    return wait
+                with self._usage.reserved(placement, outcome.choice.scores):
+                    await confirm_clusters(self._client, tracker, facts, names)
+        await self._publish(placement, tracker, outcome)
         return None if outcome.due == NEVER else min(outcome.due - time.time(), MAX_SLEEP)
 
     def _facts(self, placement: Placement, tracker: Tracker) -> Facts:
@@ -103,10 +108,7 @@ class PlacementController(Controller):
         named = filter(None, (self._decisions.get(name, placement.metadata.namespace) for name in own))
         return list({x.name: x for x in [*self._usage.decisions[holder(placement)], *named]}.values())
 
-    async def _publish(
-        self, placement: Placement, tracker: Tracker, outcome: Outcome, facts: Facts | None
-    ) -> None:
-        """`facts` are those that a new outcome rests on."""
+    async def _publish(self, placement: Placement, tracker: Tracker, outcome: Outcome) -> None:
         choice, pages = outcome.choice, None
         if choice is None:
             tracker.outcome = outcome
@@ -114,7 +116,8 @@ class PlacementController(Controller):
             pages = paginate(placement.name, choice)
             stored = self._stored(placement, pages)
             with self._usage.reserved(placement, choice.scores):
-                await self._confirm(placement, tracker, stored, pages, None if outcome.held else facts)
+                if takes_out(stored, pages):
+                    await confirm_decisions(self._client, placement, stored)
                 tracker.outcome, tracker.choice = outcome, choice
                 try:
                     await self._writer.decisions(
@@ -128,24 +131,3 @@ class PlacementController(Controller):
         wanted = status.updated(placement, outcome.conditions, pages)
         wanted.last_score_update_time = outcome.scored_at
         await self._writer.status(placement, wanted)
-
-    async def _confirm(
-        self,
-        placement: Placement,
-        tracker: Tracker,
-        stored: Sequence[PlacementDecision],
-        pages: Sequence[Page],
-        facts: Facts | None,
-    ) -> None:
-        wanted = {page.name: page.clusters for page in pages}
-        checks = []
-        if any(not clusters_in([each]) <= wanted.get(each.name, set()) for each in stored):
-            checks.append(confirm_decisions(self._client, placement, stored))
-        if facts:
-            chosen = set().union(*wanted.values())
-            if dropped := (clusters_in(stored) | facts.previous.scores.keys()) - chosen:
-                # Where places are limited, a cluster may be leaving only because a newcomer outranks it.
-                limited = placement.spec.number_of_clusters is not None
-                rivals = chosen - facts.previous.scores.keys() if limited else set()
-                checks.append(confirm_clusters(self._client, tracker, facts, dropped | rivals))
-        await together(*checks)

@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
     excluded_by: Literal["", "predicate", "taint"] = ""
     taint: str = ""  # The one that excludes the cluster or, if it passes, ranks it last.
     errors: tuple[tuple[int, str], ...] = ()  # The predicates whose CEL failed on it, by index.
-    answered: tuple[int, ...] = ()  # Those whose CEL gave true or false.
+    matched: int | None = None  # The predicate that it passed, where the placement uses CEL.
     overran: bool = False
     until: float = NEVER  # When time alone may change this.
 
@@ -108,20 +108,17 @@ class Evaluation:
 def _evaluate(predicates: Sequence[Selector], cluster: Candidate, now: float) -> Verdict:
     evaluation = Evaluation(cluster, now)
     errors: list[tuple[int, str]] = []
-    answered: list[int] = []
     overran = False
     for index, predicate in enumerate(predicates):
         if not predicate.admits(cluster):
             continue
         miss = evaluation.miss(predicate)
         if miss is None:
-            return Verdict(answered=(*answered, index), until=evaluation.until)
-        if not miss.error:
-            answered.append(index)
-        elif not overran:
+            return Verdict(matched=index, until=evaluation.until)
+        if miss.error and not overran:
             errors.append((index, str(miss.error)))
             overran = isinstance(miss.error, CostError)
-    return Verdict("predicate", "", tuple(errors), tuple(answered), overran, evaluation.until)
+    return Verdict("predicate", "", tuple(errors), None, overran, evaluation.until)
 
 
 def _bear(

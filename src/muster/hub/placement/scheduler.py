@@ -107,8 +107,10 @@ def _check_tolerations(facts: Facts, verdicts: Mapping[str, Verdict]) -> None:
 
 
 def _check_expressions(facts: Facts, verdicts: Mapping[str, Verdict]) -> None:
-    """A misspelt field compiles, and then fails on every cluster. Such an edit must evict none."""
+    """A misspelt field compiles, and then fails wherever it is reached. Such an edit must evict none."""
     losses = (verdicts[name].errors for name in sorted(facts.previous.scores) if name in verdicts)
     for index, error in dict(each for errors in losses for each in errors).items():
-        if not any(index in each.answered for each in verdicts.values()):
-            raise Misconfigured(f"predicates[{index}] fails on every cluster: {error}", "Predicate")
+        if not any(each.matched == index for each in verdicts.values()):
+            raise Misconfigured(
+                f"predicates[{index}] passes no cluster, and fails with: {error}", "Predicate"
+            )
