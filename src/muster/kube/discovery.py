@@ -37,6 +37,11 @@ class Discovery:
             f"the cluster does not serve the kind {kind} in {api_version}; is its CRD installed?"
         )
 
+    async def by_plural(self, group: str, version: str, plural: str) -> Resource[Document] | None:
+        """From the last list read, which may be old."""
+        served = await self._served(f"{group}/{version}" if group else version, 0.0)
+        return next((each.resource for each in served if each.resource.plural == plural), None)
+
     def forget(self, api_version: str) -> None:
         self._known.pop(api_version, None)
 
