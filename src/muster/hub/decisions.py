@@ -12,13 +12,15 @@ from enum import Enum
 from functools import cached_property
 
 from muster.api.conditions import find
-from muster.api.meta import Object
+from muster.api.meta import Condition, Object
 from muster.api.placement import (
     DECISIONS,
     GROUP_INDEX_LABEL,
     GROUP_NAME_LABEL,
+    MISCONFIGURED,
     PLACEMENT_LABEL,
     PLACEMENTS,
+    SATISFIED,
     Placement,
     PlacementDecision,
     placement_label,
@@ -30,7 +32,8 @@ from muster.runtime.manager import Manager
 # OCM's scheduler shifts names from page to page, and between two of its writes a chosen cluster is in none
 # although every count agrees. Its pages are believed only after they have stood still for this long.
 STILL_SECONDS = 2
-_SCHEDULED_ELSEWHERE = "cluster.open-cluster-management.io/experimental-scheduling-disable"
+# A mistyped set name or a missing binding empties a selection, and neither says that anything should go.
+_UNBOUND = "NoIntersection", "NoManagedClusterSetBindings"
 
 PlacementId = tuple[str, str]  # A namespace, and the value of the placement label.
 
@@ -39,7 +42,7 @@ class Doubt(Enum):
     MISSING = "does not exist"
     OUTDATED = "has not been scheduled since it was edited"
     INCOMPLETE = "has decisions that do not match its status yet"
-    UNCONFIRMED = "does not list its decisions in its status"
+    UNCONFIRMED = "has decisions that its status does not list"
     MISCONFIGURED = "is misconfigured"
 
 
@@ -80,16 +83,25 @@ class Selection:
 def read_selection(name: str, placement: Placement | None, pages: Sequence[PlacementDecision]) -> Selection:
     if placement is None or placement.deleting:
         return Selection(name, doubt=Doubt.MISSING)
-    groups, status = _groups(pages), placement.status
+    groups = _groups(pages)
+    doubt = _disagreement(placement, pages, groups)
+    if placement.frozen:  # Someone else writes the decisions, and need not keep the status up.
+        return Selection(name, groups, Doubt.UNCONFIRMED if doubt else None)
     if _judged_generation(placement) not in (0, placement.metadata.generation):
         return Selection(name, groups, Doubt.OUTDATED)
-    doubt = _disagreement(placement, pages, groups)
-    mistake = find(status.conditions, "PlacementMisconfigured")
-    if mistake and mistake.status == "True":
+    if mistake := _mistake(placement):
         # The last good decisions still stand, but only if all of them are there.
         whole = doubt is not Doubt.INCOMPLETE
-        return Selection(name, groups if whole else (), Doubt.MISCONFIGURED, mistake.message)
+        return Selection(name, groups if whole else (), Doubt.MISCONFIGURED, mistake.message.lstrip(":"))
     return Selection(name, groups, doubt)
+
+
+def _mistake(placement: Placement) -> Condition | None:
+    misconfigured = find(placement.status.conditions, MISCONFIGURED)
+    if misconfigured and misconfigured.status == "True":
+        return misconfigured
+    satisfied = find(placement.status.conditions, SATISFIED)
+    return satisfied if satisfied and satisfied.reason in _UNBOUND else None
 
 
 def _judged_generation(placement: Placement) -> int:
@@ -118,9 +130,8 @@ def _disagreement(
     if not pages or any(page.deleting for page in pages) or entries.total() != len(entries):
         return Doubt.INCOMPLETE
     counted = len(entries) == status.number_of_selected_clusters
-    if not status.decision_groups:  # Decisions that are written by hand, or by a scheduler of the user's own.
-        elsewhere = placement.metadata.annotations.get(_SCHEDULED_ELSEWHERE, "").lower() == "true"
-        return Doubt.UNCONFIRMED if elsewhere or (counted and entries) else Doubt.INCOMPLETE
+    if not status.decision_groups:  # A scheduler of the user's own may report the count alone.
+        return Doubt.UNCONFIRMED if counted and entries else Doubt.INCOMPLETE
     listed = status.decision_groups
     listed_pages = {name: each.decision_group_index or 0 for each in listed for name in each.decisions}
     listed_groups = {(x.decision_group_index or 0, x.decision_group_name): x.cluster_count for x in listed}

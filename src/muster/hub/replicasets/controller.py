@@ -23,6 +23,7 @@ from muster.hub.replicasets.plan import Plan, make_plan
 from muster.hub.replicasets.removal import Removal
 from muster.hub.replicasets.status import status_of, status_while_deleting, status_without_spec
 from muster.hub.replicasets.template import Template
+from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import together
@@ -104,15 +105,20 @@ class ReplicaSets(Controller):
         plan = plan_for(selections, works)
         writes, memory.size = delivery.writes(replica_set, plan, works), len(plan.targets)
         kept: dict[str, str] = {}
+        trouble = None
         try:
             await together(delivery.send(writes, still_wanted), remove())
-        finally:  # One cluster's trouble must not hide how the others are doing.
-            if writes:
-                plan = plan_for(selections, self._works_of(replica_set))
-                if set(plan.start) - writes.keys():  # A refusal can free a turn, and brings no event.
-                    self.queue.add_after(replica_set.key, 0.1)
-            if still_wanted():
-                await self._report(replica_set, status_of(replica_set, plan, kept))
+        except KubeError as error:  # One cluster's trouble must not hide how the others are doing.
+            trouble = error
+        if writes:
+            plan = plan_for(selections, self._works_of(replica_set))
+        if still_wanted():
+            cause = "" if trouble is None or isinstance(trouble, Conflict | NotFound) else str(trouble)
+            await self._report(replica_set, status_of(replica_set, plan, kept, cause))
+        if trouble:
+            raise trouble
+        if writes and set(plan.start) - writes.keys():  # A refusal can free a turn, and brings no event.
+            return 0.1
         timers = [track.step.recheck for track in plan.tracks]
         timers += [delivery.refusals.recheck(), memory.removal.recheck()]
         soonest = min((each for each in timers if each is not None), default=None)

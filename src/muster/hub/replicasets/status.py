@@ -28,11 +28,13 @@ CAUSE_CHARACTERS = 300
 _WORST_FIRST = State.FAILED, State.TIMED_OUT, State.BLOCKED, State.PROGRESSING
 
 
-def status_of(replica_set: ManifestWorkReplicaSet, plan: Plan, kept: Mapping[str, str]) -> ReplicaSetStatus:
-    """`kept` says, for each cluster that is no longer chosen but has a work, why."""
+def status_of(
+    replica_set: ManifestWorkReplicaSet, plan: Plan, kept: Mapping[str, str], trouble: str
+) -> ReplicaSetStatus:
+    """`kept` says, for each cluster that is no longer chosen but has a work, why. `trouble` is a failed request."""
     true = {name: holding(each.work) for name, each in plan.targets.items() if each.work and each.current}
     summary = _summary(plan.targets, true)
-    conditions = _verified(plan), _rolled_out(plan, kept), _applied(plan, summary), _stalled(plan)
+    conditions = _verified(plan), _rolled_out(plan, kept, trouble), _applied(plan, summary), _stalled(plan)
     placements = []
     for track in plan.tracks:
         selection = track.selection
@@ -90,7 +92,7 @@ def _verified(plan: Plan) -> Condition:
     return condition(VERIFIED, True, "AsExpected", message or f"{len(plan.targets)} chosen")
 
 
-def _rolled_out(plan: Plan, kept: Mapping[str, str]) -> Condition:
+def _rolled_out(plan: Plan, kept: Mapping[str, str], trouble: str) -> Condition:
     # The first placement's view of a shared cluster wins, since it is the one that starts it.
     states = {name: state for track in reversed(plan.tracks) for name, state in track.step.states.items()}
     count = Counter(states.values())
@@ -108,6 +110,8 @@ def _rolled_out(plan: Plan, kept: Mapping[str, str]) -> Condition:
         parts.append(f"{len(neglected)} cannot be kept up: {_some(neglected)}")
     if kept:
         parts.append(f"{len(kept)} no longer chosen: {_some(kept)}")
+    if trouble:
+        parts.append(f"retrying after: {trouble[:CAUSE_CHARACTERS]}")
     for track in plan.tracks:
         selection = track.selection
         if selection.whole and (unknown := unknown_groups(track.policy, selection.groups)):
