@@ -28,6 +28,8 @@ REGISTER_GROUP = "register.open-cluster-management.io"
 CLUSTER_LABEL = "open-cluster-management.io/cluster-name"
 SET_LABEL = f"{GROUP}/clusterset"
 AGENT_ANNOTATION_PREFIX = "agent.open-cluster-management.io"
+# On a ManagedCluster: the user whose request was approved. Another needs an explicit approval.
+AGENT_USER = "fleet.muster.dev/agent"
 ACCESS_FINALIZER = f"{GROUP}/api-resource-cleanup"
 RESOURCE_FINALIZER = f"{GROUP}/resource-cleanup"
 UNREACHABLE_TAINT = f"{GROUP}/unreachable"

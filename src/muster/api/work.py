@@ -1,5 +1,6 @@
 """ManifestWork on the hub, and AppliedManifestWork, its record on the managed cluster."""
 
+import hashlib
 from typing import Annotated, Literal
 
 from msgspec import Raw, field
@@ -37,6 +38,11 @@ CREATE_ONLY = "fleet.muster.dev/create-only"
 _SUBDOMAIN = Doc(
     pattern=r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$", minLength=1, maxLength=253
 )
+
+
+def hub_hash(server: str) -> str:
+    """Tells one hub's objects from another's on a managed cluster."""
+    return hashlib.sha256(server.encode()).hexdigest()
 
 
 class ResourceIdentifier(Model):

@@ -77,7 +77,7 @@ CLUSTER = [
         [work.RECORDS],
         columns=[
             Column("Work", ".spec.manifestWorkName"),
-            Column("Unclaimed", ".status.evictionStartTime", "date"),
+            Column("Evicting", ".status.evictionStartTime", "date"),
         ],
     ),
     Definition([cluster.CLAIMS], columns=_VALUE),

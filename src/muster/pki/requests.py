@@ -13,6 +13,7 @@ from muster.kube.client import Client
 from muster.pki import keys
 
 SIGNER = "kubernetes.io/kube-apiserver-client"
+NOT_APPROVED = "fleet.muster.dev/not-approved"  # On a request: why the hub does not approve it.
 USAGES = ["digital signature", "key encipherment", "client auth"]
 
 
