@@ -19,7 +19,10 @@ from muster.runtime.reflector import Reflector, version_of
 
 
 class Informer(Cache[T]):
-    """Follows a resource: all of it, or one namespace, one name, or the objects that have a label key."""
+    """Follows a resource: all of it, or one namespace, one name, or what a label selector picks.
+
+    Under a selector other than a bare key, writes show only when the watch reports them.
+    """
 
     def __init__(
         self, client: Client, resource: Resource[T], namespace: str = "", *, label: str = "", name: str = ""

@@ -109,7 +109,9 @@ def _keep(target: Any, live: Any, paths: list[Location]) -> None:
     for key in sorted(tails, reverse=True):
         value = live.get(key, _ABSENT) if isinstance(live, dict) else _ABSENT
         if () not in tails[key]:
-            _keep(target[key], value, tails[key])
+            # A list item that is new, such as an added container, is made whole, as a new object is.
+            if value is not _ABSENT or not isinstance(target, list):
+                _keep(target[key], value, tails[key])
         elif value is _ABSENT:
             del target[key]
         else:

@@ -1,6 +1,5 @@
 """Turns a manifest's condition rules into conditions, and lifts those of all manifests to the work."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +8,10 @@ from muster.api.meta import Condition
 from muster.api.work import ConditionRule
 from muster.kube.cel import Budget, CelError, Dialect, compile_expression
 from muster.manifests.health import finished
+from muster.runtime import logs
 
 Json = dict[str, Any]
 
-log = logging.getLogger(__name__)
 
 REASON_PREFIX = "ConditionRule"
 _EVALUATED = "ConditionRuleEvaluated"
@@ -30,7 +29,7 @@ def evaluate_rules(obj: Json, rules: Sequence[ConditionRule]) -> list[Condition]
             outcome = _evaluate(obj, rule, budget)
         except Exception as error:
             # A fault of ours in one rule must not cost the work the rest of its status.
-            log.exception("condition rule failed")
+            logs.failure("condition rule failed", error)
             outcome = condition(rule.condition, None, "ConditionRuleInternalError", repr(error))
         if outcome is not None:
             by_type[outcome.type] = outcome

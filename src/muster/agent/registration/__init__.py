@@ -1,0 +1,1 @@
+"""Joining the hub, staying known to it, and telling it about the cluster."""

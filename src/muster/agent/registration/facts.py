@@ -1,0 +1,37 @@
+"""Pure: a cluster's resources and claims, as its status shows them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from muster.api.cluster import Claim, ClusterClaim
+from muster.api.inventory import ClusterProperty
+from muster.kube import quantity
+
+SPOKE_ONLY = "open-cluster-management.io/spoke-only"
+RESERVED_CLAIMS = (
+    "id.k8s.io",
+    "kubeversion.open-cluster-management.io",
+    "platform.open-cluster-management.io",
+    "product.open-cluster-management.io",
+)
+MAX_CLAIM_LENGTH = 1024
+
+
+def totals(resources: Iterable[Mapping[str, str]]) -> dict[str, int | str]:
+    amounts = defaultdict(list)
+    for node in resources:
+        for name, amount in node.items():
+            amounts[name].append(amount)
+    return {name: quantity.total(values) for name, values in amounts.items()}
+
+
+def claims(
+    stated: Iterable[ClusterClaim | ClusterProperty], limit: int, reserved_suffixes: tuple[str, ...]
+) -> tuple[list[Claim], list[str]]:
+    """The claims to report, and the names that do not fit. Of two with one name, the later wins."""
+    values = {each.name: each.spec.value for each in stated if SPOKE_ONLY not in each.metadata.labels}
+    unfit = sorted(name for name, value in values.items() if not 0 < len(value) <= MAX_CLAIM_LENGTH)
+    names = sorted(values.keys() - set(unfit))
+    reserved = [name for name in names if name in RESERVED_CLAIMS or name.endswith(reserved_suffixes)]
+    custom = [name for name in names if name not in reserved]
+    return [Claim(name, values[name]) for name in reserved + custom[:limit]], unfit + custom[limit:]

@@ -1,0 +1,62 @@
+"""Notices that the hub has forgotten this cluster or its credential, and asks to join again.
+
+Both are also what a restarting API server says for a moment, so they count only once they have lasted.
+"""
+
+import asyncio
+import time
+
+from muster.agent.registration.bootstrap import BootstrapFile, ask_to_join
+from muster.agent.settings import AgentSettings
+from muster.api.cluster import ManagedCluster
+from muster.errors import MusterError
+from muster.kube.client import Client
+from muster.kube.errors import Forbidden, Unauthorized
+from muster.runtime import logs
+from muster.runtime.informer import Informer
+
+CHECK_SECONDS = 1
+FORGOTTEN_SECONDS = 60  # Also leaves an administrator the time to recreate the object themselves.
+REJECTED_SECONDS = 30
+
+
+class Membership:
+    def __init__(
+        self,
+        own: Informer[ManagedCluster],
+        bootstrap: BootstrapFile,
+        cluster: Client,
+        settings: AgentSettings,
+    ) -> None:
+        self._own, self._bootstrap, self._cluster, self._settings = own, bootstrap, cluster, settings
+        self.rejected = False
+
+    async def run(self) -> None:
+        """Ends when the hub no longer takes the credential."""
+        trusted_at = time.monotonic()
+        known_at = (
+            trusted_at - FORGOTTEN_SECONDS
+        )  # Starting an agent is a request to join, so it does not wait.
+        while not self.rejected:
+            await asyncio.sleep(CHECK_SECONDS)
+            now, own = time.monotonic(), self._own
+            if not isinstance(own.error, Unauthorized):
+                trusted_at = now
+            self.rejected = now - trusted_at >= REJECTED_SECONDS
+            if len(own) and not own.error:
+                known_at = now
+            elif self._seems_forgotten() and now - known_at >= FORGOTTEN_SECONDS:
+                known_at = now
+                await self._ask_again()
+        logs.warning("the hub does not accept the certificate; asking for a new one")
+
+    def _seems_forgotten(self) -> bool:
+        own = self._own
+        return isinstance(own.error, Forbidden) or (own.synced.is_set() and not own.error)
+
+    async def _ask_again(self) -> None:
+        try:
+            async with Client(self._bootstrap.connection) as hub:
+                await ask_to_join(hub, self._cluster, self._settings)
+        except MusterError as error:
+            logs.failure("cannot ask the hub to take this cluster again", error)

@@ -1,0 +1,42 @@
+"""Watches the health and version of the cluster's API server."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from muster.kube.client import Client
+from muster.kube.errors import Forbidden, KubeError, NotFound
+
+HEALTHY_SECONDS = 15
+RETRY_SECONDS = 5
+PATIENCE_SECONDS = 20
+
+
+class Probe:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.version = ""  # Empty until the first success.
+        self.problem = ""  # Set once failures have lasted, since a restart of the server is no outage.
+        self.on_change: Callable[[], None] = lambda: None
+
+    async def run(self) -> None:
+        failing_since = None
+        while True:
+            before, began = (self.version, self.problem), time.monotonic()
+            try:
+                self.version = await asyncio.wait_for(self._check(), 2 * RETRY_SECONDS)
+                self.problem, failing_since = "", None
+            except (KubeError, TimeoutError) as error:
+                failing_since = failing_since or began
+                if time.monotonic() - failing_since >= PATIENCE_SECONDS:
+                    self.problem = str(error) or "the API server does not answer in time"
+            if (self.version, self.problem) != before:
+                self.on_change()
+            await asyncio.sleep(RETRY_SECONDS if failing_since else HEALTHY_SECONDS)
+
+    async def _check(self) -> str:
+        try:
+            await self._client.request("GET", "/livez")
+        except (Forbidden, NotFound):
+            await self._client.request("GET", "/healthz")
+        return str((await self._client.get_json("/version")).get("gitVersion", "unknown"))

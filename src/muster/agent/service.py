@@ -1,0 +1,93 @@
+"""The agent process: gets a credential for the hub, then reports on its cluster and applies its work.
+
+Only applying work needs the lease. Reporting is safe from any replica, and has to go on while the cluster's API
+server, which holds the lease, is down: that is when there is something to report.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from muster.agent import work
+from muster.agent.registration.bootstrap import BootstrapFile, enrol
+from muster.agent.registration.heartbeat import Heartbeat
+from muster.agent.registration.identity import Identity, IdentityStore
+from muster.agent.registration.membership import Membership
+from muster.agent.registration.probe import Probe
+from muster.agent.registration.rotation import Rotation
+from muster.agent.registration.status import StatusReport
+from muster.agent.settings import AgentSettings
+from muster.api.cluster import CLUSTERS
+from muster.install.setup import install_cluster
+from muster.kube.client import Client
+from muster.kube.kubeconfig import Connection
+from muster.runtime import logs
+from muster.runtime.manager import Manager
+from muster.runtime.process import as_leader, patiently
+from muster.runtime.tasks import first
+
+LEASE = "muster-agent"
+
+
+class Agent:
+    def __init__(self, connection: Connection, settings: AgentSettings) -> None:
+        self._connection, self._settings = connection, settings
+        self._bootstrap = BootstrapFile(settings.bootstrap_kubeconfig)
+        self._problems: Callable[[], list[str]] = lambda: ["the cluster's API server has not answered yet"]
+
+    def problems(self) -> list[str]:
+        return self._problems()
+
+    async def run(self) -> None:
+        async with Client(self._connection) as cluster:
+            await patiently(lambda: install_cluster(cluster, self._settings.namespace))
+            await first(self._bootstrap.follow(), self._serve(IdentityStore(cluster, self._settings)))
+
+    async def _serve(self, store: IdentityStore) -> None:
+        rejected: Identity | None = None
+        while True:
+            identity = await patiently(store.load)
+            if identity == rejected or not identity.is_valid_for(self._bootstrap.connection):
+                await enrol(self._bootstrap, store, self._settings, self._waiting_for)
+                continue
+            rejected = await self._work_as(identity, store)
+            await asyncio.sleep(0.1)
+
+    def _waiting_for(self, cause: str) -> None:
+        self._problems = lambda: [cause]
+
+    async def _work_as(self, identity: Identity, store: IdentityStore) -> Identity | None:
+        """Runs until the credential has to be replaced. Returns it if the hub no longer takes it."""
+        name = self._settings.cluster_name
+        async with Client(identity.connection()) as hub_client, Client(identity.connection()) as work_client:
+            hub, cluster = Manager(hub_client), Manager(store.client)
+            own = hub.informers.of(CLUSTERS, name=name)
+            probe = Probe(store.client)
+            report = StatusReport(hub, cluster, own, probe, self._settings)
+            rotation = Rotation(
+                identity, store, cluster, [hub_client, work_client], report.certificate_rotated
+            )
+            membership = Membership(own, self._bootstrap, store.client, self._settings)
+            self._problems = lambda: hub.problems() + cluster.problems()
+            logs.info("agent is running", cluster=name, hub=hub_client.server)
+            await first(
+                hub.run([report]),
+                cluster.run(),
+                probe.run(),
+                Heartbeat(own, name, report.heartbeat).run(),
+                self._deliver(work_client, identity),
+                # Each of these ends when the credential is of no more use.
+                rotation.run(),
+                membership.run(),
+                self._bootstrap.names_another_hub(identity.connection()),
+            )
+            return rotation.identity if membership.rejected else None
+
+    async def _deliver(self, hub: Client, identity: Identity) -> None:
+        settings = self._settings
+        async with Client(self._connection) as cluster:
+
+            async def lead() -> None:
+                hub.transport.write_guard = cluster.transport.write_guard
+                await work.run(Manager(hub), Manager(cluster), identity.agent_name, settings)
+
+            await as_leader(lead, cluster, [LEASE] if settings.leader_election else [], settings.namespace)

@@ -1,0 +1,36 @@
+"""What the operator of an agent can choose."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from muster.api.cluster import AGENT_ANNOTATION_PREFIX, AGENT_NAMESPACE, check_cluster_name, check_label_name
+from muster.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings:
+    cluster_name: str
+    bootstrap_kubeconfig: Path
+    agent_id: str = ""  # Empty means the stored one, or a new one.
+    namespace: str = AGENT_NAMESPACE
+    leader_election: bool = True
+    external_urls: tuple[str, ...] = ()
+    annotations: dict[str, str] = field(default_factory=dict)  # For the ManagedCluster, when it is created.
+    certificate_seconds: int | None = None
+    max_custom_claims: int = 20
+    reserved_claim_suffixes: tuple[str, ...] = ()
+    eviction_seconds: float | None = None  # None means that objects stay when no work claims them.
+
+    def __post_init__(self) -> None:
+        check_cluster_name(self.cluster_name)
+        check_label_name(self.namespace, "namespace")
+        if ":" in self.agent_id:
+            raise UsageError("an agent id cannot contain a colon")
+        if not all(url.startswith("https://") for url in self.external_urls):
+            raise UsageError("an external URL must start with https://")
+        if not all(key.startswith(AGENT_ANNOTATION_PREFIX) for key in self.annotations):
+            raise UsageError(f"an agent may set only annotations that start with {AGENT_ANNOTATION_PREFIX}")
+        if self.certificate_seconds is not None and self.certificate_seconds < 3600:
+            raise UsageError("a certificate's lifetime must be at least 1h")
+        if self.eviction_seconds is not None and self.eviction_seconds <= 0:
+            raise UsageError("an eviction grace period must be above 0; leave it out to turn eviction off")

@@ -1,0 +1,26 @@
+"""Applying a hub's ManifestWorks to the cluster, keeping them so, and taking them back."""
+
+from muster.agent.settings import AgentSettings
+from muster.agent.work.controller import Works
+from muster.agent.work.plan import Planner
+from muster.agent.work.records import Records
+from muster.agent.work.release import Releaser
+from muster.agent.work.tracker import Tracker
+from muster.agent.work.unclaimed import Unclaimed
+from muster.api.work import WORKS, hub_hash
+from muster.kube.discovery import Discovery
+from muster.runtime.manager import Manager
+from muster.runtime.tasks import first
+
+
+async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSettings) -> None:
+    works = hub.informers.of(WORKS, settings.cluster_name)
+    discovery = Discovery(cluster.client)
+    planner, tracker = Planner(discovery), Tracker(cluster.client)
+    records = Records(cluster, hub_hash(hub.client.server), agent_id)
+    releaser = Releaser(tracker, discovery, planner, works)
+    controllers = [
+        Works(works, cluster, planner, tracker, records, releaser, settings.cluster_name),
+        Unclaimed(works, records, releaser, settings),
+    ]
+    await first(hub.run(), cluster.run(controllers), tracker.run())

@@ -1,0 +1,182 @@
+"""Maintains the objects, the record and the status of each ManifestWork in the cluster's namespace on the hub.
+
+Watches those works, their records, their objects and the cluster's nodeless claim. A pass over a work that is
+in order makes no request.
+"""
+
+import time
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from muster.agent.work import records
+from muster.agent.work.delivery import MAX_RETRY_SECONDS, Delivery
+from muster.agent.work.plan import Item, Planner, Ref, is_orphaned
+from muster.agent.work.records import Entries, Records
+from muster.agent.work.release import Releaser, Remaining
+from muster.agent.work.status import Outcome, with_condition, work_status
+from muster.agent.work.tracker import Tracker
+from muster.api.cluster import CLAIMS, NODELESS_CLAIM
+from muster.api.conditions import condition
+from muster.api.work import RECORD_FINALIZER, RECORDS, WORK_FINALIZER, AppliedManifestWork, ManifestWork
+from muster.errors import MusterError
+from muster.kube.absence import look_up
+from muster.kube.errors import Conflict, NotFound, Unreachable
+from muster.runtime.backoff import backoff
+from muster.runtime.controller import Controller
+from muster.runtime.informer import Informer
+from muster.runtime.manager import Manager
+from muster.runtime.tasks import together
+
+One = TypeVar("One")
+Other = TypeVar("Other")
+
+
+class Works(Controller):
+    name = "works"
+    workers = 16
+
+    def __init__(
+        self,
+        works: Informer[ManifestWork],
+        cluster: Manager,
+        planner: Planner,
+        tracker: Tracker,
+        recorder: Records,
+        releaser: Releaser,
+        cluster_name: str,
+    ) -> None:
+        super().__init__()
+        self._planner, self._tracker, self._records, self._releaser = planner, tracker, recorder, releaser
+        self._namespace = cluster_name
+        self._deliveries: dict[str, Delivery] = {}
+        self._works = self.watch(works, lambda work: [work.name])
+        self.watch(recorder.informer, recorder.work_names)
+        self._nodeless = self.watch(
+            cluster.informers.of(CLAIMS, name=NODELESS_CLAIM), lambda _: [work.name for work in works]
+        )
+        tracker.on_change = self.queue.add
+
+    async def reconcile(self, key: str) -> float | None:
+        work = self._works.get(key, self._namespace)
+        if work is None:
+            self._deliveries.pop(key, None)
+            self._tracker.keep_only(key)
+            return None
+        delivery = self._deliveries.get(key)
+        if delivery is None or delivery.uid != work.metadata.uid:
+            delivery = self._deliveries[key] = Delivery(work, self._planner, self._tracker)
+        delivery.begin(work)
+        try:
+            await (self._remove if work.deleting else self._deliver)(work, delivery)
+        except (Conflict, NotFound, Unreachable):
+            raise
+        except MusterError as error:
+            await self._report_failure(key, error)
+            raise
+        self._tracker.keep_only(key, delivery.slots)
+        return None if delivery.due is None else delivery.due - time.monotonic()
+
+    async def _deliver(self, work: ManifestWork, delivery: Delivery) -> None:
+        known = self._records.of(work.name)
+        if known and known.deleting:
+            return await self._start_over(work, known, delivery)
+        items = await self._planner.plan(work)
+        # Nothing is applied until the work cannot vanish unseen, and its objects are on record.
+        work, record = await _both(
+            self._works.add_finalizers(work, WORK_FINALIZER), self._records.announce(work, items)
+        )
+        outcomes = await delivery.apply(work, items, record, fresh=known is None)
+        held = records.entries(record)
+        gone = departed(held, items)
+        remaining = await self._release(work, record, gone, delivery) if gone else Remaining()
+        held = {ref: each for ref, each in held.items() if ref not in gone or ref in remaining.causes}
+        done = {str(each.item.ref): each.run for each in outcomes if each.run}
+        status = work_status(work, outcomes, nodeless=len(self._nodeless) > 0, pruning=remaining.describe())
+        await _both(
+            self._records.settle(record, held | _present(outcomes), done),
+            self._works.update_status(work, status),
+        )
+
+    async def _remove(self, work: ManifestWork, delivery: Delivery) -> None:
+        informer = self._records.informer
+        record = self._records.of(work.name)
+        if record is None and WORK_FINALIZER in work.metadata.finalizers:
+            record = await look_up(informer.client, RECORDS, self._records.name_for(work.name))
+        if record is not None:
+            held = records.entries(record)
+            # Orphans are freed first: the garbage collector deletes whatever a vanished record still owns.
+            orphans = {ref: each for ref, each in held.items() if is_orphaned(work, ref)}
+            remaining = await self._release(work, record, orphans, delivery)
+            if not remaining.causes:
+                record = record if record.deleting else await informer.delete(record)
+                remaining = await self._release(work, record, held, delivery) if record else remaining
+            if remaining.causes:
+                waiting = condition("Deleting", True, "WorkDeleting", remaining.describe())
+                await self._works.update_status(work, with_condition(work, waiting))
+                return
+            if record is not None:
+                await informer.remove_finalizers(record, RECORD_FINALIZER)
+        await self._works.remove_finalizers(work, WORK_FINALIZER)
+
+    async def _start_over(self, work: ManifestWork, record: AppliedManifestWork, delivery: Delivery) -> None:
+        """Someone deleted the record of a work that is still wanted. Its objects stay, for a new record to own."""
+        held = records.entries(record)
+        gone = departed(held, await self._planner.plan(work))
+        remaining = await self._releaser.release(
+            work.name,
+            record,
+            held,
+            spare=lambda ref: ref not in gone or is_orphaned(work, ref),
+            executor=delivery.executor,
+        )
+        self._await(remaining, delivery)
+        if not remaining.causes:
+            await self._records.informer.remove_finalizers(record, RECORD_FINALIZER)
+
+    async def _release(
+        self, work: ManifestWork, record: AppliedManifestWork, entries: Entries, delivery: Delivery
+    ) -> Remaining:
+        remaining = await self._releaser.release(
+            work.name, record, entries, spare=lambda ref: is_orphaned(work, ref), executor=delivery.executor
+        )
+        self._await(remaining, delivery)
+        return remaining
+
+    def _await(self, remaining: Remaining, delivery: Delivery) -> None:
+        delivery.slots += remaining.slots
+        if remaining.unwatched:
+            delivery.stalls += 1
+            delivery.again_in(backoff(delivery.stalls, 0.1, MAX_RETRY_SECONDS))
+
+    async def _report_failure(self, key: str, error: MusterError) -> None:
+        """For what stops a whole pass, such as a record that the cluster refuses."""
+        if work := self._works.get(key, self._namespace):
+            kind = (
+                ("Deleting", True, "WorkDeleting")
+                if work.deleting
+                else ("Applied", False, "AppliedManifestWorkFailed")
+            )
+            await self._works.update_status(work, with_condition(work, condition(*kind, str(error))))
+
+
+def departed(held: Entries, items: list[Item]) -> Entries:
+    """The objects that have left the work.
+
+    A manifest that names no object, through a mistyped kind or a missing namespace, may mean any of its name.
+    """
+    named: set[Ref] = {item.ref for item in items if item.resource}
+    unclear = {item.name for item in items if item.resource is None}
+    return {ref: each for ref, each in held.items() if ref not in named and ref.name not in unclear}
+
+
+def _present(outcomes: list[Outcome]) -> Entries:
+    return {
+        each.item.ref: records.entry(each.item.ref, each.item.resource.version, each.live["metadata"]["uid"])
+        for each in outcomes
+        if each.live and each.item.resource
+    }
+
+
+async def _both(one: Awaitable[One], other: Awaitable[Other]) -> tuple[One, Other]:
+    results: list[Any] = await together(one, other)
+    return results[0], results[1]

@@ -1,0 +1,87 @@
+"""Makes a manifest, as people write or export it, fit to send."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+from muster.api.meta import Json
+from muster.errors import MusterError
+from muster.manifests.compare import Location
+from muster.manifests.kinds import group_kind
+
+_SERVER_SET = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+)
+_NO_CERTIFICATE = (
+    "",
+    None,
+    "Cg==",
+)  # The last is a newline, which generators write where a value is required.
+
+
+class ManifestError(MusterError):
+    pass
+
+
+def cleaned(manifest: Json) -> Json:
+    """Without what only a server may set, and with a Secret's stringData folded into its data."""
+    result: Json = _without_null_timestamps(manifest)
+    result["metadata"] = {key: value for key, value in result["metadata"].items() if key not in _SERVER_SET}
+    if group_kind(result) == ("", "Secret") and (texts := result.pop("stringData", None)):
+        data = result.get("data") or {}
+        if not isinstance(texts, dict) or not isinstance(data, dict):
+            raise ManifestError("data and stringData must be maps")
+        for key, text in texts.items():
+            if not isinstance(text, str):
+                raise ManifestError(f"stringData.{key} must be text; put it in quotes")
+            encoded = base64.b64encode(text.encode()).decode()
+            if data.setdefault(key, encoded) != encoded:
+                raise ManifestError(f"data.{key} and stringData.{key} differ")
+        result["data"] = data
+    return result
+
+
+def placeholders(manifest: Json) -> Iterator[Location]:
+    """The values that are shipped empty for a controller to fill in."""
+    match group_kind(manifest), manifest:
+        case ("", "Secret"), {"data": dict(data)}:
+            yield from (("data", key) for key, value in data.items() if not value)
+        case _:
+            for location, holder in certificate_holders(manifest):
+                if "caBundle" in holder and holder["caBundle"] in _NO_CERTIFICATE:
+                    yield (*location, "caBundle")
+
+
+def certificate_holders(obj: Json) -> Iterator[tuple[Location, Json]]:
+    """The parts of an object that take a caBundle."""
+    match group_kind(obj), obj:
+        case ("admissionregistration.k8s.io", _), {"webhooks": list(webhooks)}:
+            for index, webhook in enumerate(webhooks):
+                if isinstance(webhook, dict) and isinstance(webhook.get("clientConfig"), dict):
+                    yield ("webhooks", index, "clientConfig"), webhook["clientConfig"]
+        case ("apiextensions.k8s.io", _), {
+            "spec": {"conversion": {"webhook": {"clientConfig": dict() as holder}}}
+        }:
+            yield ("spec", "conversion", "webhook", "clientConfig"), holder
+        case ("apiregistration.k8s.io", _), {"spec": dict() as holder}:
+            yield ("spec",), holder
+
+
+def _without_null_timestamps(value: Any) -> Any:
+    """Go programs write `creationTimestamp: null` into templates, which makes every apply look like a change."""
+    if isinstance(value, list):
+        return [_without_null_timestamps(each) for each in value]
+    if isinstance(value, dict):
+        return {
+            key: _without_null_timestamps(each)
+            for key, each in value.items()
+            if each is not None or key != "creationTimestamp"
+        }
+    return value

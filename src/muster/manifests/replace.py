@@ -1,0 +1,83 @@
+"""Pure: the Update strategy. The manifest replaces the live object, except for what others are meant to fill in."""
+
+import copy
+
+from muster.api.meta import Json
+from muster.manifests.compare import overlay, without_status
+from muster.manifests.kinds import group_kind
+from muster.manifests.managers import managers_of
+from muster.manifests.prepare import certificate_holders
+
+_METADATA_ONLY = {("", "Namespace"), ("", "ServiceAccount")}
+# The server fills in parts of these and then refuses to see them changed.
+_FILLED_IN = {("", "Pod"), ("", "PersistentVolumeClaim"), ("", "PersistentVolume"), ("batch", "Job")}
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_STORAGE_CLASS = "storage.k8s.io", "StorageClass"
+
+
+def creation(manifest: Json) -> Json:
+    metadata = {key: value for key, value in manifest["metadata"].items() if key != "ownerReferences"}
+    return manifest | {"metadata": _merged_metadata(metadata, manifest)}
+
+
+def replacement(manifest: Json, live: Json, manager: str) -> Json:
+    """The object to write in place of the live one. It keeps the live version, so a newer write is not lost."""
+    kind, metadata = group_kind(manifest), _merged_metadata(live["metadata"], manifest)
+    if kind in _METADATA_ONLY:
+        return live | {"metadata": metadata}
+    if kind in _FILLED_IN:
+        return live | {"metadata": metadata, "spec": overlay(live.get("spec"), manifest.get("spec") or {})}
+    result = copy.deepcopy(without_status(manifest)) | {"metadata": metadata}
+    if "status" in live:
+        result["status"] = live["status"]
+    if kind == ("", "Secret") and (kept := _others_data(manifest, live, manager)):
+        result["data"] = kept | (result.get("data") or {})
+    elif kind == ("rbac.authorization.k8s.io", "ClusterRole") and manifest.get("aggregationRule"):
+        result["rules"] = live.get("rules")
+    elif kind == _STORAGE_CLASS and _DEFAULT_CLASS in live["metadata"].get("annotations", {}):
+        metadata.setdefault("annotations", {})[_DEFAULT_CLASS] = live["metadata"]["annotations"][
+            _DEFAULT_CLASS
+        ]
+    _keep_certificates(result, live)
+    return result
+
+
+def must_recreate(manifest: Json, refusal: str) -> bool:
+    """Whether an update that the server refused is one for which the object is deleted and made again."""
+    kind = group_kind(manifest)
+    fixed = "immutable" in refusal or "updates to" in refusal
+    return fixed and kind in (("", "Secret"), _STORAGE_CLASS)
+
+
+def _merged_metadata(base: Json, manifest: Json) -> Json:
+    """A key that ends in a hyphen removes that key."""
+    metadata = dict(base)
+    for part in ("labels", "annotations"):
+        given = manifest["metadata"].get(part) or {}
+        merged = (metadata.pop(part, None) or {}) | given
+        if kept := {
+            key: value for key, value in merged.items() if not key.endswith("-") and f"{key}-" not in given
+        }:
+            metadata[part] = kept
+    return metadata
+
+
+def _others_data(manifest: Json, live: Json, manager: str) -> Json:
+    data: Json = live.get("data") or {}
+    if live.get("type") == "kubernetes.io/service-account-token":
+        return data
+    if any((manifest.get("data") or {}).values()):
+        return {}
+    return {key: value for key, value in data.items() if managers_of(live, ("data", key)) != [manager]}
+
+
+def _keep_certificates(result: Json, live: Json) -> None:
+    def identity(obj: Json, location: tuple[str | int, ...]) -> object:
+        return obj["webhooks"][location[1]].get("name") if location[0] == "webhooks" else None
+
+    bundles = {
+        identity(live, location): holder.get("caBundle") for location, holder in certificate_holders(live)
+    }
+    for location, holder in certificate_holders(result):
+        if not holder.get("caBundle") and (bundle := bundles.get(identity(result, location))):
+            holder["caBundle"] = bundle

@@ -1,0 +1,77 @@
+"""Pure: shares an application's objects among numbered works.
+
+An object stays in the work that it is in, because a move is where objects get deleted by mistake. One that no
+longer fits moves to a new work, so moves only ever go to a higher number.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+
+from muster.api.meta import Json
+from muster.api.work import MAX_WORK_BYTES
+from muster.errors import MusterError
+from muster.manifests import order
+from muster.manifests.kinds import group_kind
+
+PART_BYTES = 400 * 1024
+PART_OBJECTS = 500  # Each object also has an entry in the work's status.
+
+Identity = tuple[str, str, str, str]
+
+
+def identity(manifest: Json) -> Identity:
+    metadata = manifest["metadata"]
+    return *group_kind(manifest), metadata.get("namespace") or "", metadata["name"]
+
+
+def size(manifest: Json) -> int:
+    return len(msgspec.json.encode(manifest))
+
+
+def check_fits(manifest: Json, origin: str) -> None:
+    if size(manifest) > MAX_WORK_BYTES:
+        raise MusterError(
+            f"{origin}: {manifest['kind']} {manifest['metadata']['name']} is {size(manifest):,} bytes,"
+            f" and no work can hold more than {MAX_WORK_BYTES:,} (500 KiB)"
+        )
+
+
+def split(manifests: Sequence[Json], before: Mapping[int, Iterable[Identity]]) -> dict[int, list[Json]]:
+    """The manifests of each part, in their given order. Parts are numbered from 1, and empty ones are left out."""
+    # An interrupted move leaves an object in two works, and the higher is the one that it was going to.
+    home = {each: number for number in sorted(before) for each in before[number]}
+    parts: dict[int, list[int]] = {number: [] for number in sorted(before)}
+    used = dict.fromkeys(before, 0)
+    sizes = [size(manifest) for manifest in manifests]
+
+    def put(index: int, choices: Iterable[int]) -> bool:
+        for number in choices:
+            if not parts[number] or (
+                used[number] + sizes[index] <= PART_BYTES and len(parts[number]) < PART_OBJECTS
+            ):
+                parts[number].append(index)
+                used[number] += sizes[index]
+                return True
+        return False
+
+    # What others depend on gets the first places, and is the last to be moved.
+    ranked = sorted(range(len(manifests)), key=lambda index: order.rank(manifests[index]["kind"]))
+    homes = {index: home.get(identity(manifests[index])) for index in ranked}
+    unplaced = [index for index, number in homes.items() if number is None or not put(index, [number])]
+    # A work that loses an object is written last, so it must not be given what the others may need first.
+    losing = {homes[index] for index in unplaced}
+    for index in unplaced:
+        barred = losing if homes[index] is None else before
+        if not put(index, [number for number in parts if number not in barred]):
+            number = max(parts, default=0) + 1
+            parts[number], used[number] = [index], sizes[index]
+    return {number: [manifests[index] for index in sorted(part)] for number, part in parts.items() if part}
+
+
+def stages(parts: Mapping[int, Sequence[Json]], before: Mapping[int, Iterable[Identity]]) -> list[list[int]]:
+    """The order of writing. Each stage must be applied before the next, in which a work lets moved objects go."""
+    home = {identity(manifest): number for number, part in parts.items() for manifest in part}
+    losing = [n for n in parts if any(home.get(each, n) != n for each in before.get(n, ()))]
+    calm = [number for number in parts if number not in losing]
+    return [stage for stage in (calm, *([number] for number in sorted(losing, reverse=True))) if stage]
