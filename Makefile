@@ -10,6 +10,8 @@ setup: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# The demo is for the local fleet, whatever cluster this shell points at.
+demo: export KUBECONFIG =
 demo: setup
 	$(BIN)/muster up --detach
 	$(BIN)/muster apply hello -f examples/hello.yaml

@@ -1,0 +1,58 @@
+"""Finds the API server that a command means."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from muster.cli.options import Options
+from muster.errors import MusterError, UsageError
+from muster.install.setup import require_hub
+from muster.kube import kubeconfig
+from muster.kube.client import Client
+from muster.kube.discovery import UnknownKind
+from muster.kube.errors import KubeError, NotFound
+from muster.kube.kubeconfig import Connection
+from muster.local.folder import FleetFolder
+
+
+def find_hub(options: Options, *, in_cluster: bool = False) -> Connection:
+    """A fleet that was named but is not running is an error: the next choice could be production."""
+    if options.dir and not options.kubeconfig:
+        if options.context:
+            raise UsageError("--context is for a kubeconfig, and cannot go with --dir")
+        return _running(FleetFolder(options.dir))
+    if not options.kubeconfig and not options.context and not kubeconfig.environment_paths():
+        folder = FleetFolder()
+        if folder.supervisor() or os.environ.get("MUSTER_DIR"):
+            return _running(folder)
+    return find_server(options, in_cluster=in_cluster)
+
+
+def find_server(options: Options, *, in_cluster: bool = False) -> Connection:
+    paths = [options.kubeconfig] if options.kubeconfig else kubeconfig.environment_paths()
+    if not paths and in_cluster and not options.context and (pod := kubeconfig.in_cluster()):
+        return pod
+    default = Path.home() / ".kube" / "config"
+    if not paths and not default.exists():
+        raise MusterError("no cluster to talk to; start a local fleet with `muster up`, or pass --kubeconfig")
+    return kubeconfig.load(paths or [default], options.context)
+
+
+@asynccontextmanager
+async def hub_client(options: Options) -> AsyncIterator[Client]:
+    """A failure on a server that is no hub is reported as that."""
+    async with Client(find_hub(options)) as client:
+        try:
+            yield client
+        except MusterError as error:
+            if isinstance(error, NotFound | UnknownKind) or type(error) is MusterError:
+                with suppress(KubeError):
+                    await require_hub(client)
+            raise
+
+
+def _running(folder: FleetFolder) -> Connection:
+    if folder.supervisor() is None:
+        raise MusterError(f"no fleet is running in {folder.path}; start it with `muster up`")
+    return kubeconfig.load([folder.hub_kubeconfig])

@@ -1,0 +1,69 @@
+# PYTHON_ARGCOMPLETE_OK
+"""The entry point. Command modules import what they call only when they run, which keeps `--help` quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from muster import __version__
+from muster.cli import apps, completion, local, look, membership, services
+from muster.cli.options import Parser
+from muster.cli.output import plain
+from muster.errors import MusterError, UsageError
+
+MODULES = (local, apps, look, membership, services, completion)
+
+_EXAMPLES = """\
+examples:
+  muster up --detach                 start a hub and two clusters on this machine
+  muster apply shop -f shop.yaml     deliver manifests to every cluster
+  muster get clusters                see the fleet
+  muster COMMAND --help              options and examples of one command
+"""
+
+
+def parser() -> Parser:
+    root = Parser(
+        prog="muster", description="Manage a fleet of Kubernetes clusters from one hub.", epilog=_EXAMPLES
+    )
+    root.add_argument("--version", action="version", version=f"muster {__version__}")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in MODULES:
+        module.register(commands)
+    return root
+
+
+def run(arguments: Sequence[str]) -> int:
+    root = parser()
+    if "_ARGCOMPLETE" in os.environ:
+        import argcomplete
+
+        argcomplete.autocomplete(root)
+    if not arguments:
+        root.print_help(sys.stderr)
+        return 2
+    options = root.parse_args(arguments)
+    try:
+        result = options.run(options)
+        if result is not None:
+            import asyncio
+
+            asyncio.run(result)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except MusterError as error:
+        print(f"muster: {plain(str(error), lines=True)}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except OSError as error:
+        print(f"muster: {error.filename or 'the system'}: {error.strerror or error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,159 @@
+"""A fleet folder: its description, its lock, and the files that belong to it."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from muster.errors import MusterError
+from muster.kube.kubeconfig import https_url
+from muster.local.files import write_private
+
+FORMAT = 1
+_FOLDERS = ("etcd", "pki", "logs", "agents")
+
+
+class Member(msgspec.Struct, rename="camel"):
+    """An agent to run. Relative paths start at the fleet folder."""
+
+    kubeconfig: str
+    bootstrap_kubeconfig: str
+    context: str = ""
+    joined: int = 0  # The revision at which it last joined. A change restarts the agent.
+
+
+class Description(msgspec.Struct, rename="camel"):
+    """What fleet.json holds. Commands edit it, and the supervisor follows."""
+
+    format: int = FORMAT
+    revision: int = 0
+    listen: str = "127.0.0.1"
+    advertise: str = ""
+    ports: dict[str, int] = {}
+    clusters: list[str] = []
+    unaccepted: list[str] = []  # Local clusters that are yet to be accepted for the first time.
+    agents: dict[str, Member] = {}
+
+    def advertised_url(self) -> str:
+        """The hub's address for other machines, or nothing if it has none of its own."""
+        return https_url(self.advertise, self.ports["hub"]) if self.advertise else ""
+
+
+class Outcome(msgspec.Struct):
+    """What the running supervisor made of a revision."""
+
+    pid: int
+    revision: int
+    error: str = ""
+
+
+class FleetFolder:
+    def __init__(self, path: Path | None = None) -> None:
+        data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
+        self.path = (
+            (path or Path(os.environ.get("MUSTER_DIR") or data / "muster" / "fleet")).expanduser().absolute()
+        )
+        self.description_file = self.path / "fleet.json"
+        self.hub_kubeconfig = self.path / "hub.kubeconfig"
+        self.bootstrap_kubeconfig = self.path / "bootstrap.kubeconfig"
+        self._outcome_file, self._lock_file = self.path / "supervisor.json", self.path / "supervisor.lock"
+
+    def exists(self) -> bool:
+        return self.description_file.exists()
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
+    def read(self) -> Description:
+        try:
+            data = self.description_file.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            if (found := msgspec.json.decode(data, type=dict).get("format")) != FORMAT:
+                raise MusterError(
+                    f"{self.description_file} has format {found}, and this Muster reads {FORMAT}"
+                )
+            return msgspec.json.decode(data, type=Description)
+        except FileNotFoundError:
+            raise MusterError(f"there is no fleet in {self.path}; start one with `muster up`") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise MusterError(f"{self.description_file} is damaged: {error}") from None
+
+    @contextmanager
+    def edit(self) -> Iterator[Description]:
+        """Saves the changes, as the next revision, if the block ends well. Makes the folder a fleet if it is none."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if not self.exists():
+                self.require_free(*self._files(Description()))
+            description = self.read() if self.exists() else Description()
+            description.revision += 1
+            yield description
+            write_private(
+                self.description_file, msgspec.json.format(msgspec.json.encode(description)) + b"\n"
+            )
+            (self.path / "logs").mkdir(mode=0o700, exist_ok=True)
+        finally:
+            os.close(folder)
+
+    def require_free(self, *paths: Path) -> None:
+        """The fleet will overwrite these, and `purge` remove them, so they must not be someone else's."""
+        if taken := [path for path in paths if path.exists()]:
+            raise MusterError(
+                f"{taken[0]} is in the way and is not the fleet's; move it, or choose another --dir"
+            )
+
+    def lock(self) -> IO[str] | None:
+        """Makes this process the supervisor for as long as it keeps the file open. None if another is."""
+        file = self._lock_file.open("a")
+        for _ in range(20):  # Whoever asks for the supervisor holds the lock for an instant.
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                file.truncate(0)
+                print(os.getpid(), file=file, flush=True)
+                return file
+            time.sleep(0.01)
+        file.close()
+        return None
+
+    def supervisor(self) -> int | None:
+        """The supervisor's process id. The lock dies with it, so this is never a stale one."""
+        with suppress(FileNotFoundError, NotADirectoryError), self._lock_file.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.01)  # It writes its id just after taking the lock.
+                return int(file.read() or 0) or None
+        return None
+
+    def report(self, outcome: Outcome) -> None:
+        write_private(self._outcome_file, msgspec.json.encode(outcome))
+
+    def outcome(self) -> Outcome | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode(self._outcome_file.read_bytes(), type=Outcome)
+        return None
+
+    def forget_outcome(self) -> None:
+        self._outcome_file.unlink(missing_ok=True)
+
+    def purge(self) -> None:
+        """Removes the fleet's own files and no others."""
+        for path in [*self._files(self.read()), self.description_file]:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def _files(self, description: Description) -> list[Path]:
+        names = [*_FOLDERS, *(f"{Path(name).name}.kubeconfig" for name in description.clusters)]
+        own = [self.hub_kubeconfig, self.bootstrap_kubeconfig, self._outcome_file, self._lock_file]
+        return [*(self.path / name for name in names), *own]

@@ -1,0 +1,117 @@
+"""Starting, changing and stopping a local fleet from outside its supervisor."""
+
+import ipaddress
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from muster.errors import MusterError, UsageError
+from muster.local.children import last_line
+from muster.local.controlplane import reachable_at
+from muster.local.folder import Description, FleetFolder, Member
+from muster.local.ports import free_port, unavailable
+
+DEFAULT_CLUSTERS = 2
+MAX_CLUSTERS = 32  # Each is an API server and a controller manager, of some hundred megabytes.
+STOP_SECONDS = 40
+
+
+def describe(
+    folder: FleetFolder, clusters: int | None, listen: str | None, advertise: str | None
+) -> Description:
+    """Records what `up` asks for. What it leaves out stays as it is, and no cluster is ever taken away."""
+    if clusters is not None and not 0 <= clusters <= MAX_CLUSTERS:
+        raise UsageError(f"--clusters must be between 0 and {MAX_CLUSTERS}")
+    _check_addresses(listen, advertise)
+    with folder.edit() as fleet:
+        is_new = not fleet.ports
+        _set_addresses(
+            folder, fleet, listen or fleet.listen, fleet.advertise if advertise is None else advertise
+        )
+        count = clusters if clusters is not None else DEFAULT_CLUSTERS if is_new else 0
+        for name in (f"cluster{number}" for number in range(len(fleet.clusters) + 1, count + 1)):
+            if name in fleet.agents:
+                raise MusterError(f"a joined cluster has the name {name} already")
+            folder.require_free(folder.path / f"{name}.kubeconfig")
+            fleet.clusters.append(name)
+            fleet.unaccepted.append(name)
+            fleet.agents[name] = Member(f"{name}.kubeconfig", folder.bootstrap_kubeconfig.name)
+        for name in ("etcd", "etcd-peer", "hub", *fleet.clusters):
+            fleet.ports[name] = fleet.ports.get(name) or free_port(fleet.ports.values())
+    return fleet
+
+
+def start_detached(folder: FleetFolder) -> subprocess.Popen[bytes]:
+    with folder.log("supervisor").open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-m", "muster", "up", f"--dir={folder.path}"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder.log("supervisor").parent,
+            start_new_session=True,
+        )
+
+
+def await_revision(
+    folder: FleetFolder, revision: int, starting: subprocess.Popen[bytes] | None = None
+) -> None:
+    """Returns once the supervisor has brought that revision up. It has deadlines of its own for each step."""
+    while True:
+        alive = starting is not None and starting.poll() is None
+        pid, outcome = folder.supervisor(), folder.outcome()
+        if outcome and outcome.revision >= revision:
+            if outcome.error:
+                raise MusterError(outcome.error)
+            if outcome.pid == pid:
+                return
+        if pid is None and not alive:
+            log = folder.log("supervisor")
+            raise MusterError(f"the fleet has stopped: {last_line(log).removeprefix('muster: ')}\nSee {log}")
+        time.sleep(0.05)
+
+
+def stop(folder: FleetFolder) -> bool:
+    """Returns whether the fleet was running."""
+    pid = folder.supervisor()
+    if pid is None:
+        return False
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+        deadline = time.monotonic() + STOP_SECONDS
+        while time.monotonic() < deadline:
+            if folder.supervisor() != pid:
+                return True
+            time.sleep(0.05)
+    raise MusterError(f"the fleet's supervisor, process {pid}, does not stop")
+
+
+def _check_addresses(listen: str | None, advertise: str | None) -> None:
+    if advertise and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.-]*", advertise) and not _is_address(advertise):
+        raise UsageError(
+            f"--advertise takes a host name or an address, without scheme or port, not {advertise!r}"
+        )
+    if listen is not None and not _is_address(listen):
+        raise UsageError(f"--listen takes an IP address, such as 0.0.0.0, not {listen!r}")
+    if listen is not None and (problem := unavailable(listen, 0)):
+        raise MusterError(f"cannot listen on {listen}: {problem}")
+
+
+def _set_addresses(folder: FleetFolder, fleet: Description, listen: str, advertise: str) -> None:
+    if fleet.ports and (listen, advertise) != (fleet.listen, fleet.advertise):
+        if folder.supervisor():
+            raise MusterError("the addresses of a running fleet cannot change; run `muster down` first")
+        if reachable_at(listen) != reachable_at(fleet.listen):  # Agents know their hub by its address.
+            raise MusterError(f"this fleet's hub must stay at {reachable_at(fleet.listen)}")
+    fleet.listen, fleet.advertise = listen, advertise
+
+
+def _is_address(text: str) -> bool:
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(text))
+    return False
