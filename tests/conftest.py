@@ -7,18 +7,22 @@ a server is empty. A test that kills a server or needs an empty one starts its o
 import asyncio
 import os
 import shutil
+from functools import partial
 
 import pytest
 from hypothesis import settings
 
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
 from muster.install.setup import install_cluster, install_hub
 from muster.kube.client import Client
 from muster.local.binaries import programs_folder
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
+from tests.support.fleet import Member
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import Background, unique
 
@@ -117,3 +121,21 @@ async def hub_namespace(hub):
 async def namespace(cluster):
     """A new namespace on the managed cluster."""
     return (await cluster.create(NAMESPACES, NAMESPACES.body(unique("ns")))).name
+
+
+@pytest.fixture
+async def running_hub(hub_plane, background):
+    """Every hub controller, on the shared hub. Its value is the task."""
+    return background.start(Hub(hub_plane.connection, HubSettings(leader_election=False)).run())
+
+
+@pytest.fixture
+async def new_member(hub, cluster, background, tmp_path):
+    """`await new_member(**agent_settings).join()` adds a cluster to the shared hub, whose controllers must run."""
+    return partial(Member, hub, cluster, background, tmp_path)
+
+
+@pytest.fixture
+async def member(running_hub, new_member):
+    """A cluster that is accepted and Available."""
+    return await new_member().join()

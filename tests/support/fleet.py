@@ -1,0 +1,88 @@
+"""A hub and agents that run inside the test's process, against the real API servers."""
+
+from dataclasses import replace
+
+from muster.agent.service import Agent
+from muster.agent.settings import AgentSettings
+from muster.api.cluster import CLUSTERS
+from muster.api.work import RECORDS, WORKS, hub_hash
+from muster.fleet import membership, tokens
+from muster.runtime import metrics
+from tests.support.objects import config_map, work
+from tests.support.waiting import gone, reaches, unique
+
+
+class Member:
+    """One cluster's agent. Several can share a managed cluster, since each keeps its state in its own namespace."""
+
+    def __init__(self, hub, cluster, background, folder, **settings):
+        self.hub, self.cluster, self._background = hub, cluster, background
+        self.name = settings.pop("name", None) or unique("c")
+        self.bootstrap = folder / f"{unique('bootstrap')}.kubeconfig"
+        self.settings = AgentSettings(
+            cluster_name=self.name, bootstrap_kubeconfig=self.bootstrap, namespace=unique("agent"), **settings
+        )
+        self.agent = self._task = None
+
+    async def start(self, **settings):
+        if not self.bootstrap.exists():
+            self.bootstrap.write_bytes((await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
+        self.settings = replace(self.settings, **settings)
+        self.agent = Agent(self.cluster.transport.connection, self.settings)
+        self._task = self._background.start(self.agent.run())
+        return self
+
+    async def stop(self):
+        await self._background.stop(self._task)
+
+    async def join(self):
+        await self.start()
+        assert membership.is_ready(await membership.accept(self.hub, self.name))
+        return self
+
+    def reaches(self, type, status="True", reason=None, timeout=60):
+        return reaches(self.hub, CLUSTERS, self.name, "", type, status, reason, timeout)
+
+    async def send(self, name, manifests, annotations=None, **spec):
+        """Creates the work, or replaces its spec."""
+        body = work(name, self.name, manifests, **spec)
+        body["metadata"]["annotations"] = annotations or {}
+        if await self.hub.find(WORKS, name, self.name) is None:
+            return await self.hub.create(WORKS, body)
+        cleared = dict.fromkeys(["manifestConfigs", "deleteOption", "executor"])
+        return await self.hub.patch(WORKS, name, self.name, {"spec": cleared | body["spec"]})
+
+    def work_reaches(self, name, type="Applied", status="True", reason=None):
+        return reaches(self.hub, WORKS, name, self.name, type, status, reason)
+
+    async def deliver(self, name, manifests, annotations=None, **spec):
+        await self.send(name, manifests, annotations, **spec)
+        return await self.work_reaches(name)
+
+    async def withdraw(self, name, wait=True):
+        await self.hub.delete(WORKS, await self.hub.get(WORKS, name, self.name))
+        if wait:
+            await gone(self.hub, WORKS, name, self.name)
+
+    def record_name(self, work_name):
+        return f"{hub_hash(self.hub.server)}-{work_name}"
+
+    def record(self, work_name):
+        return self.cluster.find(RECORDS, self.record_name(work_name))
+
+    async def catch_up(self):
+        """Takes another work there and back, so that the agent has had its chance to do what it must not."""
+        name = unique("marker")
+        await self.deliver(name, [config_map(name, "default")])
+        await self.withdraw(name)
+
+
+def requests_to(client, *methods):
+    """How many such requests the controllers in this process have sent to the client's server."""
+    return sum(
+        sample.value
+        for sample in metrics.REQUESTS.collect()[0].samples
+        if sample.name.endswith("_total")
+        and sample.labels["server"] == client.server
+        and sample.labels["method"] in methods
+    )
