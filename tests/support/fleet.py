@@ -24,9 +24,12 @@ class Member:
         )
         self.agent = self._task = None
 
+    async def write_bootstrap(self):
+        self.bootstrap.write_bytes((await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
+
     async def start(self, **settings):
         if not self.bootstrap.exists():
-            self.bootstrap.write_bytes((await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
+            await self.write_bootstrap()
         self.settings = replace(self.settings, **settings)
         self.agent = Agent(self.cluster.transport.connection, self.settings)
         self._task = self._background.start(self.agent.run())

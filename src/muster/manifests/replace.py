@@ -17,7 +17,7 @@ _STORAGE_CLASS = "storage.k8s.io", "StorageClass"
 
 def creation(manifest: Json) -> Json:
     metadata = {key: value for key, value in manifest["metadata"].items() if key != "ownerReferences"}
-    return manifest | {"metadata": _merged_metadata(metadata, manifest)}
+    return manifest | {"metadata": metadata}
 
 
 def replacement(manifest: Json, live: Json, manager: str) -> Json:
@@ -50,15 +50,10 @@ def must_recreate(manifest: Json, refusal: str) -> bool:
 
 
 def _merged_metadata(base: Json, manifest: Json) -> Json:
-    """A key that ends in a hyphen removes that key."""
     metadata = dict(base)
     for part in ("labels", "annotations"):
-        given = manifest["metadata"].get(part) or {}
-        merged = (metadata.pop(part, None) or {}) | given
-        if kept := {
-            key: value for key, value in merged.items() if not key.endswith("-") and f"{key}-" not in given
-        }:
-            metadata[part] = kept
+        if merged := (base.get(part) or {}) | (manifest["metadata"].get(part) or {}):
+            metadata[part] = merged
     return metadata
 
 

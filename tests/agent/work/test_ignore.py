@@ -108,10 +108,10 @@ def test_what_the_live_object_lacks_is_removed():
     assert result["metadata"]["labels"] == {}
 
 
-def test_named_items_are_paired_by_name():
+def test_named_items_are_paired_by_name_and_a_new_one_is_made_whole():
     live = {"spec": {"containers": [{"name": "injected", "image": "x"}, {"name": "app", "image": "app:2"}]}}
     containers = keep_live(MANIFEST, live, IMAGES)["spec"]["containers"]
-    assert containers == [{"name": "app", "image": "app:2"}, {"name": "proxy"}]
+    assert containers == [{"name": "app", "image": "app:2"}, {"name": "proxy", "image": "proxy:1"}]
 
 
 def test_repeated_names_are_paired_in_order():

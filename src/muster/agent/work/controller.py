@@ -55,9 +55,14 @@ class Works(Controller):
             cluster.informers.of(CLAIMS, name=NODELESS_CLAIM), lambda _: [work.name for work in works]
         )
         tracker.on_change = self.queue.add
+        self._snatched: set[str] = set()
+        works.listen(self._notice_deletion)
 
     async def reconcile(self, key: str) -> float | None:
         work = self._works.get(key, self._namespace)
+        if work is None and key in self._snatched and (record := self._records.of(key)):
+            await self._records.informer.delete(record)
+        self._snatched.discard(key)
         if work is None:
             self._deliveries.pop(key, None)
             self._tracker.keep_only(key)
@@ -75,6 +80,16 @@ class Works(Controller):
             raise
         self._tracker.keep_only(key, delivery.slots)
         return None if delivery.due is None else delivery.due - time.monotonic()
+
+    def _notice_deletion(self, old: ManifestWork | None, new: ManifestWork | None) -> None:
+        """Kubernetes ignores a finalizer that is added while it is deleting the object.
+
+        The watch then reports the deletion of a work that still has ours, which is as firm as a deletion gets.
+        A work that is merely missing from a list is no such thing.
+        """
+        watched = self._works.unbroken_since is not None
+        if old and not new and watched and not old.deleting and WORK_FINALIZER in old.metadata.finalizers:
+            self._snatched.add(old.name)
 
     async def _deliver(self, work: ManifestWork, delivery: Delivery) -> None:
         known = self._records.of(work.name)

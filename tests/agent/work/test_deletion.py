@@ -1,0 +1,296 @@
+"""Pruning, deletion, sharing and eviction: what goes, and above all what stays."""
+
+import asyncio
+import random
+
+import pytest
+
+from muster.agent.work.records import INTENT
+from muster.api.builtin import CRDS
+from muster.api.conditions import find
+from muster.api.work import KEEP_ADOPTED, RECORD_FINALIZER, RECORDS, WORKS
+from tests.support.objects import (
+    BY_APPLY,
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    config,
+    config_map,
+    custom_kind,
+    deployment,
+    read,
+)
+from tests.support.waiting import eventually, gone, unique
+
+ORPHAN = {"propagationPolicy": "Orphan"}
+NO_FINALIZERS = {"metadata": {"finalizers": []}}
+
+
+async def present(cluster, namespace):
+    found = await cluster.list(CONFIG_MAPS, namespace)
+    return {each.name: each.metadata.uid for each in found if each.name != "kube-root-ca.crt"}
+
+
+async def lose(member, name):
+    """Takes the work off the hub behind the agent's back, as a restore from an old backup would."""
+    await member.stop()
+    await member.hub.patch(WORKS, name, member.name, NO_FINALIZERS)
+    await member.withdraw(name)
+
+
+async def test_objects_that_leave_the_work_go_and_the_rest_go_with_it(member, cluster, namespace, name):
+    await member.deliver(name, [config_map("a", namespace), config_map("b", namespace)])
+    before = await present(cluster, namespace)
+    await member.deliver(name, [config_map("b", namespace)])
+    assert await present(cluster, namespace) == {"b": before["b"]}
+    await member.withdraw(name)
+    assert await present(cluster, namespace) == {}
+    assert await member.record(name) is None
+
+
+async def test_a_manifest_removed_moments_after_creation_leaves_nothing(member, cluster, namespace):
+    chance = random.Random(7)
+
+    async def hasty(index):
+        name, kept = unique("w"), config_map(f"kept{index}", namespace)
+        await member.send(name, [kept, config_map(f"dropped{index}", namespace)])
+        await asyncio.sleep(chance.uniform(0, 0.04))  # To land at each point of the agent's first pass.
+        await member.deliver(name, [kept])
+
+    for index in range(20):
+        await hasty(index)
+    assert (await present(cluster, namespace)).keys() == {f"kept{index}" for index in range(20)}
+
+
+async def test_a_work_deleted_moments_after_creation_leaves_nothing(member, cluster, namespace):
+    chance, names = random.Random(7), [unique("w") for _ in range(20)]
+    for name in names:
+        work = await member.send(name, [config_map(name, namespace)])
+        await asyncio.sleep(chance.uniform(0, 0.02))
+        await member.hub.delete(WORKS, work)
+    await member.catch_up()
+    for name in names:
+        await gone(member.hub, WORKS, name, member.name)
+        await gone(cluster, RECORDS, member.record_name(name))
+    assert await present(cluster, namespace) == {}
+
+
+async def test_a_record_that_holds_only_its_intent_still_accounts_for_its_objects(
+    member, cluster, namespace, name
+):
+    """The state after a crash between applying and writing the record's status, in the stored format."""
+    await member.deliver(name, [config_map("a", namespace), config_map("b", namespace)])
+    await member.stop()
+    await cluster.patch(
+        RECORDS, member.record_name(name), "", {"status": {"appliedResources": None}}, "status"
+    )
+    objects = ",".join(f'["v1","","configmaps","{namespace}","{each}"]' for each in "ab")
+    assert (await member.record(name)).metadata.annotations[INTENT] == f'{{"format":1,"objects":[{objects}]}}'
+    await member.send(name, [config_map("b", namespace)])
+    await member.start()
+    await member.work_reaches(name)
+    assert (await present(cluster, namespace)).keys() == {"b"}
+
+
+async def test_a_record_of_a_newer_format_stops_its_work_and_deletes_nothing(
+    member, cluster, namespace, name
+):
+    await member.deliver(name, [config_map("a", namespace)])
+    await cluster.patch(
+        RECORDS, member.record_name(name), "", {"metadata": {"annotations": {INTENT: '{"format":2}'}}}
+    )
+    await member.send(name, [config_map("b", namespace)])
+    work = await member.work_reaches(name, "Applied", "False")
+    assert "newer Muster" in find(work.status.conditions, "Applied").message
+    assert "a" in await present(cluster, namespace)
+
+
+async def test_an_unrelated_owner_does_not_keep_an_object(member, cluster, namespace, name):
+    await member.deliver(name, [config_map("a", namespace)])
+    other = await cluster.create(CONFIG_MAPS, config_map("other", namespace))
+    owners = (await read(cluster, CONFIG_MAPS, "a", namespace))["metadata"]["ownerReferences"]
+    owners.append({"apiVersion": "v1", "kind": "ConfigMap", "name": "other", "uid": other.metadata.uid})
+    await cluster.patch(CONFIG_MAPS, "a", namespace, {"metadata": {"ownerReferences": owners}})
+    await member.withdraw(name)
+    assert (await present(cluster, namespace)).keys() == {"other"}
+
+
+async def test_someone_elses_object_of_the_same_name_is_left(member, cluster, namespace, name):
+    await member.deliver(name, [config_map("a", namespace)])
+    await member.stop()
+    await cluster.delete(CONFIG_MAPS, await cluster.get(CONFIG_MAPS, "a", namespace))
+    theirs = await cluster.create(CONFIG_MAPS, config_map("a", namespace))
+    await member.withdraw(name, wait=False)
+    await member.start()
+    await gone(member.hub, WORKS, name, member.name)
+    assert await present(cluster, namespace) == {"a": theirs.metadata.uid}
+
+
+@pytest.mark.parametrize("strategy", [{"type": "Update"}, BY_APPLY], ids=["update", "apply"])
+async def test_a_shared_object_goes_with_the_last_work(member, cluster, namespace, strategy):
+    names, configs = [unique("w") for _ in range(3)], [config(CONFIG_MAPS, updateStrategy=strategy)]
+    await asyncio.gather(
+        *(member.deliver(n, [config_map("a", namespace)], manifestConfigs=configs) for n in names)
+    )
+    before = await present(cluster, namespace)
+    assert len((await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references) == 3
+    await asyncio.gather(*map(member.withdraw, names[:2]))
+    assert await present(cluster, namespace) == before
+    await member.withdraw(names[2])
+    assert await present(cluster, namespace) == {}
+
+
+async def test_objects_that_move_between_works_while_the_agent_is_down_survive(member, cluster, namespace):
+    moved = [config_map(f"m{index}", namespace) for index in range(15)]
+    old, new = unique("a"), unique("z")
+    await member.deliver(old, moved)
+    before = await present(cluster, namespace)
+    await member.stop()
+    await member.send(new, [*(config_map(f"first{index}", namespace) for index in range(15)), *moved])
+    await member.withdraw(old, wait=False)
+    await member.start()
+    await member.work_reaches(new)
+    await gone(member.hub, WORKS, old, member.name)
+    assert before.items() <= (await present(cluster, namespace)).items()
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"apiVersion": "app/v1"}, {"kind": "Deploymnet"}, {"metadata": {"name": "web"}}]
+)
+async def test_a_mistyped_manifest_keeps_its_object_while_others_are_pruned(
+    member, cluster, namespace, name, mistake
+):
+    await member.deliver(name, [deployment("web", namespace), config_map("a", namespace)])
+    uid = (await cluster.get(DEPLOYMENTS, "web", namespace)).metadata.uid
+    await member.send(name, [deployment("web", namespace) | mistake])
+    await member.work_reaches(name, "Applied", "False")
+    assert (await cluster.get(DEPLOYMENTS, "web", namespace)).metadata.uid == uid
+    assert await present(cluster, namespace) == {}
+    await member.withdraw(name)
+    assert await cluster.find(DEPLOYMENTS, "web", namespace) is None
+
+
+async def test_a_new_version_is_no_removal_and_a_retired_one_is_no_leak(member, cluster, namespace, name):
+    crd, old = custom_kind(["v1", "v2"])
+    new = old.__class__(old.group, "v2", old.plural, old.kind, old.model)
+    await cluster.create(CRDS, crd)
+    await member.deliver(name, [old.body("a", namespace), old.body("b", namespace)])
+    uid = (await cluster.get(new, "a", namespace)).metadata.uid
+    await member.stop()
+    crd["spec"]["versions"][0]["served"] = False
+    await cluster.patch(CRDS, crd["metadata"]["name"], "", {"spec": crd["spec"]})
+    await gone(cluster, old, "b", namespace)
+    await member.start()
+    await member.deliver(name, [new.body("a", namespace)])
+    await gone(cluster, new, "b", namespace)
+    assert (await cluster.get(new, "a", namespace)).metadata.uid == uid
+
+
+async def test_orphaning_set_just_before_deletion_holds(member, cluster, namespace, name):
+    manifests = [config_map("a", namespace), config_map("b", namespace)]
+    await member.deliver(name, manifests)
+    await member.stop()
+    rules = [{"resource": "configmaps", "namespace": namespace, "name": "a"}]
+    option = {"propagationPolicy": "SelectivelyOrphan", "selectivelyOrphans": {"orphaningRules": rules}}
+    await member.send(name, manifests, deleteOption=option)
+    await member.withdraw(name, wait=False)
+    await member.start()
+    await gone(member.hub, WORKS, name, member.name)
+    assert (await present(cluster, namespace)).keys() == {"a"}
+    assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references == []
+
+
+async def test_orphaning_covers_the_same_edit_and_can_be_undone(member, cluster, namespace, name):
+    await member.deliver(name, [config_map("a", namespace), config_map("b", namespace)])
+    await member.deliver(name, [config_map("b", namespace)], deleteOption=ORPHAN)
+    assert not any(each.metadata.owner_references for each in await cluster.list(CONFIG_MAPS, namespace))
+    await member.deliver(name, [config_map("b", namespace)])
+    await member.withdraw(name)
+    assert (await present(cluster, namespace)).keys() == {"a"}
+
+
+async def test_a_work_can_keep_what_was_there_before_it(member, cluster, namespace, name):
+    await cluster.create(CONFIG_MAPS, config_map("theirs", namespace))
+    manifests = [config_map("theirs", namespace, new="1"), config_map("ours", namespace)]
+    await member.deliver(name, manifests, {KEEP_ADOPTED: "true"})
+    await member.stop()
+    await member.start()
+    await member.deliver(name, [*manifests, config_map("later", namespace)])
+    await member.withdraw(name)
+    assert (await present(cluster, namespace)).keys() == {"theirs"}
+    assert (await read(cluster, CONFIG_MAPS, "theirs", namespace))["data"] == {"new": "1"}
+
+
+async def test_custom_resources_go_before_their_controller_and_what_blocks_is_named(
+    member, cluster, namespace, name
+):
+    crd, widgets = custom_kind()
+    widget = widgets.body("w", namespace, {"finalizers": ["example.com/cleanup"]})
+    await member.deliver(name, [crd, deployment("controller", namespace), widget])
+    await member.withdraw(name, wait=False)
+    work = await member.work_reaches(name, "Deleting", reason="WorkDeleting")
+    assert "example.com/cleanup" in find(work.status.conditions, "Deleting").message
+    assert not (await cluster.get(DEPLOYMENTS, "controller", namespace)).deleting
+    await cluster.patch(widgets, "w", namespace, NO_FINALIZERS)
+    await gone(member.hub, WORKS, name, member.name)
+    assert await cluster.find(CRDS, crd["metadata"]["name"]) is None
+
+
+async def test_deleting_the_record_of_a_wanted_work_recreates_no_object(member, cluster, namespace, name):
+    await member.deliver(name, [config_map("a", namespace)], {KEEP_ADOPTED: "true"})
+    before, record = await present(cluster, namespace), await member.record(name)
+    await cluster.delete(RECORDS, record)
+
+    async def owned_anew():
+        owners = (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references
+        return owners and owners[0].uid != record.metadata.uid
+
+    await eventually(owned_anew)
+    assert await present(cluster, namespace) == before
+
+
+async def test_a_lost_work_keeps_its_objects_until_it_returns_or_its_record_is_deleted(
+    member, cluster, namespace, name
+):
+    await member.deliver(name, [config_map("a", namespace)])
+    before = await present(cluster, namespace)
+    await lose(member, name)
+    await member.start()
+    await member.catch_up()
+    assert (await member.record(name)).status.eviction_start_time is None
+    await member.deliver(name, [config_map("a", namespace)])
+    assert await present(cluster, namespace) == before
+
+    await lose(member, name)
+    await member.start()
+    await cluster.delete(RECORDS, await member.record(name))
+    await gone(cluster, RECORDS, member.record_name(name))
+    assert await present(cluster, namespace) == {}
+
+
+async def test_eviction_is_called_off_if_the_work_returns_and_happens_if_not(
+    member, cluster, namespace, name
+):
+    async def evicting():
+        return (await member.record(name)).status.eviction_start_time
+
+    async def spared():
+        return not await evicting()
+
+    stranger = RECORDS.body(
+        unique("stranger"),
+        metadata={"finalizers": [RECORD_FINALIZER]},
+        spec={"hubHash": "other", "manifestWorkName": name, "agentID": "another-agent"},
+    )
+    stranger = await cluster.create(RECORDS, stranger)
+    await member.deliver(name, [config_map("a", namespace)])
+    await lose(member, name)
+    await member.start(eviction_seconds=3600)
+    await eventually(evicting)
+    await member.deliver(name, [config_map("a", namespace)])
+    await eventually(spared)
+
+    await lose(member, name)
+    await member.start(eviction_seconds=0.5)
+    await gone(cluster, RECORDS, member.record_name(name))
+    assert await present(cluster, namespace) == {}
+    assert await cluster.get(RECORDS, stranger.name) == stranger

@@ -1,0 +1,93 @@
+"""Automatic approval, and certificate rotation."""
+
+import pytest
+
+from muster.agent.registration.identity import SECRET
+from muster.api import cluster as names
+from muster.api.builtin import SECRETS, SIGNING_REQUESTS
+from muster.api.cluster import CLUSTERS
+from muster.fleet import membership
+from muster.hub.registration.approval import AUTO_ACCEPTED, REASON
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
+from muster.install.setup import install_hub
+from muster.kube.client import Client
+from muster.pki import keys
+from muster.pki.requests import NOT_APPROVED, new_request
+from tests.support.fleet import Member
+from tests.support.waiting import eventually, unique
+
+BOOTSTRAP_USER = f"system:serviceaccount:{names.HUB_NAMESPACE}:{names.BOOTSTRAP_ACCOUNT}"
+
+
+@pytest.fixture
+async def trusting_hub(hub_plane, background):
+    settings = HubSettings(leader_election=False, auto_approve_users=(BOOTSTRAP_USER,))
+    background.start(Hub(hub_plane.connection, settings).run())
+
+
+async def refusal(hub, name):
+    async def explained():
+        return [
+            each.metadata.annotations.get(NOT_APPROVED) for each in await membership.open_requests(hub, name)
+        ]
+
+    async def check():
+        return next(filter(None, await explained()), None)
+
+    return await eventually(check)
+
+
+async def test_a_trusted_user_brings_in_a_new_cluster_but_takes_over_none(trusting_hub, new_member, hub):
+    bystander = await hub.create(CLUSTERS, CLUSTERS.body(unique("c"), spec={}))
+    member = await new_member().start()
+    assert AUTO_ACCEPTED in (await member.reaches(names.AVAILABLE)).metadata.annotations
+    await new_member(name=member.name).start()
+    assert "belongs to an agent already" in await refusal(hub, member.name)
+    assert not (await hub.get(CLUSTERS, bystander.name)).spec.hub_accepts_client
+
+
+async def test_automatic_approval_does_not_undo_a_denial(trusting_hub, new_member, hub):
+    member = new_member()
+    await hub.create(CLUSTERS, CLUSTERS.body(member.name, spec={"hubAcceptsClient": True}))
+    await member.reaches(names.ACCEPTED)
+    await membership.deny(hub, member.name)
+    await member.start()
+    assert await refusal(hub, member.name) == "the cluster has been denied"
+
+
+async def test_a_cluster_cannot_get_a_certificate_for_another(member, hub, hub_plane):
+    other = unique("c")
+    user = (await hub.get(CLUSTERS, member.name)).metadata.annotations[names.AGENT_USER]
+    mislabelled = new_request(other, "x", keys.new_key())
+    mislabelled["metadata"]["labels"][names.CLUSTER_LABEL] = member.name
+    async with Client(hub_plane.connection_as(user, f"{names.IDENTITY_PREFIX}{member.name}")) as agent:
+        foreign = await agent.create(SIGNING_REQUESTS, new_request(other, "x", keys.new_key()))
+        await agent.create(SIGNING_REQUESTS, mislabelled)
+    assert "groups are not those of the cluster" in await refusal(hub, member.name)
+    await hub.create(CLUSTERS, CLUSTERS.body(other, spec={}))
+    await membership.accept(hub, other, timeout=0)
+    assert (await hub.get(SIGNING_REQUESTS, foreign.name)).pending
+
+
+async def test_certificates_are_renewed_while_the_agent_runs(new_plane, cluster, background, tmp_path):
+    plane = await new_plane(install_hub, hub=True)
+    plane.controllers.kill()
+    plane.controllers.command.append("--cluster-signing-duration=8s")
+    plane.controllers.start()
+    background.start(Hub(plane.connection, HubSettings(leader_election=False)).run())
+    async with Client(plane.connection) as hub:
+        member = await Member(hub, cluster, background, tmp_path).join()
+        member.bootstrap.unlink()
+        certificates = set()
+
+        async def first_has_expired():
+            certificates.add((await cluster.get(SECRETS, SECRET, member.settings.namespace)).data["tls.crt"])
+            return len(certificates) >= 4
+
+        await eventually(first_has_expired)
+        await member.reaches(names.CERTIFICATE_ROTATED, reason="ClientCertificateUpdated")
+        await member.catch_up()
+        approvals = [c.reason for each in await hub.list(SIGNING_REQUESTS) for c in each.status.conditions]
+        assert approvals.count(REASON) == len(approvals) - 1
+        await background.stop_all()

@@ -1,0 +1,289 @@
+"""Joining, acceptance, denial and removal, with a real agent."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+from cryptography import x509
+
+from muster.agent.registration.identity import SECRET, IdentityStore
+from muster.api import builtin
+from muster.api import cluster as names
+from muster.api.addon import ADDONS
+from muster.api.cluster import CLUSTERS
+from muster.api.conditions import find
+from muster.api.meta import Object
+from muster.api.work import WORKS
+from muster.errors import MusterError
+from muster.fleet import membership
+from muster.hub.registration.removal import PRIORITY
+from muster.install import access
+from muster.kube import kubeconfig
+from muster.kube.client import Client
+from muster.kube.errors import Forbidden
+from muster.local.ports import free_port
+from muster.pki import keys
+from muster.runtime.informer import Informer
+from tests.support.objects import CONFIG_MAPS, config_map, read, work
+from tests.support.waiting import eventually, gone, reaches, unique
+
+HOLD = {"finalizers": ["example.com/hold"]}
+
+
+async def client_of(member):
+    return Client((await IdentityStore(member.cluster, member.settings).load()).connection())
+
+
+async def events(member):
+    return {each.json()["reason"] for each in await member.hub.list(builtin.EVENTS, member.name)}
+
+
+async def refused(request):
+    with pytest.raises(Forbidden):
+        await request
+
+
+async def test_a_cluster_asks_waits_and_is_accepted(running_hub, new_member, hub, cluster):
+    member = await new_member(
+        external_urls=("https://c.example",), annotations={"agent.open-cluster-management.io/site": "x"}
+    ).start()
+    (request,) = await eventually(lambda: membership.open_requests(hub, member.name))
+    users, groups = keys.identity(x509.load_pem_x509_csr(request.spec.request))
+    assert sorted(groups) == [
+        f"system:open-cluster-management:{each}" for each in (member.name, "managed-clusters")
+    ]
+    assert "muster accept" in await eventually(
+        lambda: next((x for x in member.agent.problems() if "accept" in x), "")
+    )
+
+    async def marked():
+        found = await hub.get(CLUSTERS, member.name)
+        return found if found.spec.taints else None
+
+    pending = await eventually(marked)
+    assert (pending.spec.hub_accepts_client, pending.status.conditions) == (False, [])
+    assert [each.key for each in pending.spec.taints] == [names.UNREACHABLE_TAINT]
+    assert pending.spec.managed_cluster_client_configs[0].url == "https://c.example"
+    assert pending.metadata.annotations == {"agent.open-cluster-management.io/site": "x"}
+    assert await hub.find(builtin.NAMESPACES, member.name) is None
+
+    await membership.accept(hub, member.name)
+    joined = await member.reaches(names.CLOCK_SYNCED)
+    assert {each.type: each.reason for each in joined.status.conditions} == {
+        names.ACCEPTED: "HubClusterAdminAccepted",
+        names.JOINED: "ManagedClusterJoined",
+        names.AVAILABLE: "ManagedClusterAvailable",
+        names.CLOCK_SYNCED: "ManagedClusterClockSynced",
+    }
+    assert joined.metadata.labels == {names.SET_LABEL: "default"}
+    assert set(joined.metadata.finalizers) == {names.ACCESS_FINALIZER, names.RESOURCE_FINALIZER}
+    secret = await cluster.get(builtin.SECRETS, SECRET, member.settings.namespace)
+    assert secret.data.keys() == {"tls.crt", "tls.key", "kubeconfig", "cluster-name", "agent-name"}
+    assert users == [f"system:open-cluster-management:{member.name}:{secret.data['agent-name'].decode()}"]
+
+    async def settled():
+        untainted = not (await hub.get(CLUSTERS, member.name)).spec.taints
+        return untainted and await events(member) == {"Accepted", "Joined", "Available"}
+
+    await eventually(settled)
+    await eventually(lambda: not member.agent.problems())
+
+
+async def test_an_agent_reaches_only_what_is_its_own(member, new_member, hub):
+    other = await new_member().join()
+    await hub.create(WORKS, work("theirs", other.name, [config_map("a", "absent")]))
+    await member.catch_up()
+    await hub.create(WORKS, work("own", member.name, [config_map("a", "absent")]))
+    async with await client_of(member) as agent:
+        assert [each.name for each in await agent.list(WORKS, member.name)] == ["own"]
+        await refused(agent.get(WORKS, "theirs", other.name))
+        await refused(agent.list(WORKS))
+        await refused(agent.get(CLUSTERS, other.name))
+        await refused(agent.list(builtin.SECRETS, member.name))
+        await refused(
+            agent.patch(
+                WORKS, "own", member.name, {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}}
+            )
+        )
+        await refused(agent.patch(WORKS, "own", member.name, {"metadata": {"labels": {"a": "b"}}}))
+
+        async def change(part, **fields):
+            body = await read(agent, CLUSTERS, member.name)
+            return await agent.replace(CLUSTERS, body | {part: body[part] | fields})
+
+        await refused(change("metadata", labels={names.SET_LABEL: "default", "env": "prod"}))
+        await refused(change("metadata", annotations={}))
+        await refused(change("spec", taints=[{"key": "a", "effect": "NoSelect"}]))
+        await change("spec", managedClusterClientConfigs=[{"url": "https://new.example"}])
+
+
+async def test_denial_bites_at_once_keeps_the_works_and_can_be_undone(member, hub, cluster, namespace):
+    name = unique("w")
+    await member.deliver(name, [config_map("a", namespace)])
+    uid = (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.uid
+    await membership.deny(hub, member.name)
+    await member.reaches(names.ACCEPTED, "False", "HubClusterAdminDenied")
+    assert await hub.list(builtin.ROLE_BINDINGS, member.name) == []
+    async with await client_of(member) as agent:
+        await refused(agent.list(WORKS, member.name))
+        await refused(agent.list(builtin.SIGNING_REQUESTS))
+        assert not (await agent.get(CLUSTERS, member.name)).takes_work
+
+    assert membership.is_ready(await membership.accept(hub, member.name))
+    await member.deliver(name, [config_map("a", namespace, new="1")])
+    assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.uid == uid
+    assert "Denied" in await events(member)
+
+
+async def test_tampered_access_is_repaired(member, hub):
+    role, binding = access.role_name(member.name), f"{access.role_name(member.name)}:work"
+    rules = (await hub.get(builtin.CLUSTER_ROLES, role)).rules
+    await hub.patch(builtin.CLUSTER_ROLES, role, "", {"rules": [], "metadata": {"labels": None}})
+    await hub.patch(builtin.CLUSTER_ROLE_BINDINGS, role, "", {"subjects": [{"kind": "User", "name": "eve"}]})
+    await hub.delete(builtin.ROLE_BINDINGS, await hub.get(builtin.ROLE_BINDINGS, binding, member.name))
+
+    async def repaired():
+        assert (await hub.get(builtin.CLUSTER_ROLES, role)).rules == rules
+        assert len((await hub.get(builtin.CLUSTER_ROLE_BINDINGS, role)).subjects) == 2
+        return not (await hub.get(builtin.ROLE_BINDINGS, binding, member.name)).deleting
+
+    await eventually(repaired)
+
+
+async def test_joining_again_and_again_makes_one_request_and_ends_available(running_hub, new_member, hub):
+    member = new_member()
+    for _ in range(3):
+        await member.start()
+        await eventually(lambda: any("accept" in each for each in member.agent.problems()))
+        assert len(await membership.open_requests(hub, member.name)) == 1
+        await member.stop()
+    await member.join()
+    await membership.remove(hub, member.name)
+    await member.stop()
+    await member.join()
+    assert await membership.open_requests(hub, member.name) == []
+    await member.catch_up()
+
+
+async def test_a_second_agent_for_a_name_is_approved_only_by_name(member, new_member, hub):
+    await new_member(name=member.name).start()
+    (request,) = await eventually(lambda: membership.open_requests(hub, member.name))
+    with pytest.raises(MusterError, match=f"a new agent asks to be {member.name}: {request.name}"):
+        await membership.accept(hub, member.name)
+    await membership.accept(hub, member.name, request=request.name)
+    assert (await hub.get(builtin.SIGNING_REQUESTS, request.name)).approved
+
+
+async def test_a_denied_request_is_replaced(running_hub, new_member, hub, monkeypatch):
+    monkeypatch.setattr("muster.agent.registration.bootstrap.backoff", lambda *_: 0.1)
+    member = await new_member().start()
+    (request,) = await eventually(lambda: membership.open_requests(hub, member.name))
+    denial = {"status": {"conditions": [{"type": "Denied", "status": "True"}]}}
+    await hub.update(builtin.SIGNING_REQUESTS, request, denial, "approval")
+    assert membership.is_ready(await membership.accept(hub, member.name))
+
+
+async def test_a_cluster_recreated_under_its_agent_resumes_without_flapping(member, hub, background):
+    await membership.remove(hub, member.name)
+    own, seen = Informer(hub, CLUSTERS, name=member.name), []
+    own.listen(lambda _, new: seen.append(new and find(new.status.conditions, names.AVAILABLE)))
+    background.start(own.run())
+    await own.synced.wait()
+    await hub.create(
+        CLUSTERS, CLUSTERS.body(member.name, spec={"hubAcceptsClient": True, "leaseDurationSeconds": 1})
+    )
+    await member.reaches(names.AVAILABLE)
+    renewals = set()
+
+    async def outlasted_the_grace_period():
+        renewals.add((await hub.get(builtin.LEASES, names.LEASE_NAME, member.name)).spec.renew_time)
+        return len(renewals) > 6
+
+    await eventually(outlasted_the_grace_period)
+    assert {each.status for each in seen if each} == {"True"}
+
+
+async def test_a_forgotten_cluster_asks_again_unaccepted(member, hub, monkeypatch):
+    await membership.remove(hub, member.name)
+    monkeypatch.setattr("muster.agent.registration.membership.FORGOTTEN_SECONDS", 0)
+    assert not (await eventually(lambda: hub.find(CLUSTERS, member.name))).spec.hub_accepts_client
+
+
+async def test_a_corrected_bootstrap_kubeconfig_needs_no_restart(running_hub, new_member, hub):
+    member = new_member()
+    closed = replace(hub.transport.connection, server=f"https://127.0.0.1:{free_port()}")
+    member.bootstrap.write_bytes(kubeconfig.render(closed, {"token": "t"}))
+    await member.start()
+    await eventually(lambda: "connection refused" in member.agent.problems()[0])
+    await member.write_bootstrap()
+    await eventually(lambda: hub.find(CLUSTERS, member.name))
+    assert membership.is_ready(await membership.accept(hub, member.name))
+
+
+async def test_deleting_the_credential_bootstraps_again_under_the_same_name(member, hub, cluster):
+    await cluster.delete(
+        builtin.SECRETS, await cluster.get(builtin.SECRETS, SECRET, member.settings.namespace)
+    )
+    await eventually(lambda: membership.open_requests(hub, member.name))
+    await membership.accept(hub, member.name)
+    await member.catch_up()
+
+
+async def test_removal_takes_addons_then_works_by_priority_then_access(member, hub, cluster, namespace):
+    early, late = unique("w"), unique("w")
+    await hub.create(ADDONS, ADDONS.body("monitor", member.name, HOLD, spec={}))
+    await member.deliver(late, [config_map("late", namespace)], {PRIORITY: "10"})
+    await member.deliver(early, [CONFIG_MAPS.body("early", namespace, HOLD)])
+    removal = asyncio.create_task(membership.remove(hub, member.name))
+
+    waiting = await member.reaches("Deleting", "False", "ResourceRemaining")
+    assert "add-ons to go: monitor" in find(waiting.status.conditions, "Deleting").message
+    assert not any(each.deleting for each in await hub.list(WORKS, member.name))
+    await hub.patch(ADDONS, "monitor", member.name, {"metadata": {"finalizers": []}})
+    await member.work_reaches(early, "Deleting")
+    assert not (await hub.get(WORKS, late, member.name)).deleting
+    await cluster.patch(CONFIG_MAPS, "early", namespace, {"metadata": {"finalizers": []}})
+    await removal
+
+    assert await cluster.find(CONFIG_MAPS, "late", namespace) is None
+    assert await hub.list(builtin.ROLE_BINDINGS, member.name) == []
+    for resource in (builtin.CLUSTER_ROLES, builtin.CLUSTER_ROLE_BINDINGS):
+        assert await hub.find(resource, access.role_name(member.name)) is None
+    assert not (await hub.get(builtin.NAMESPACES, member.name)).deleting
+
+
+async def test_a_cluster_whose_agent_is_gone_is_removed_by_force(member, hub, cluster, namespace):
+    await hub.create(ADDONS, ADDONS.body("monitor", member.name, HOLD, spec={}))
+    await member.deliver(unique("w"), [config_map("a", namespace)])
+    await member.stop()
+    with pytest.raises(MusterError, match=f"muster unjoin {member.name} --force"):
+        await membership.remove(hub, member.name, timeout=2)
+    await membership.remove(hub, member.name, force=True)
+    assert (await hub.list(WORKS, member.name), await hub.list(ADDONS, member.name)) == ([], [])
+    assert await cluster.find(CONFIG_MAPS, "a", namespace)
+
+
+async def test_a_cluster_can_leave_and_keep_its_objects(member, hub, cluster, namespace):
+    await member.deliver(unique("w"), [config_map("a", namespace)])
+    await membership.remove(hub, member.name, keep_objects=True)
+    assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references == []
+
+
+async def test_a_cluster_that_is_merely_absent_loses_its_access_but_not_its_works(running_hub, hub):
+    """As on a hub that is being restored, when the cluster's own object has not come back yet."""
+    name = unique("c")
+    await hub.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
+    await hub.create(WORKS, work("w", name, [config_map("a", "n")]))
+    await hub.create(builtin.CLUSTER_ROLES, access.cluster_role(name, {names.CLUSTER_LABEL: name}))
+    await gone(hub, builtin.CLUSTER_ROLES, access.role_name(name))
+    assert not (await hub.get(WORKS.seen_as(Object), "w", name)).deleting
+
+
+async def test_a_terminating_namespace_is_reported_and_made_anew(running_hub, hub):
+    name = unique("c")
+    namespace = await hub.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name, metadata=HOLD))
+    await hub.delete(builtin.NAMESPACES, namespace)
+    await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
+    await reaches(hub, CLUSTERS, name, "", names.ACCEPTED, "False", "Error")
+    await hub.patch(builtin.NAMESPACES, name, "", {"metadata": {"finalizers": []}})
+    await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
