@@ -1,0 +1,47 @@
+"""The benchmarks still run. No figure is judged."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.rows import LIMIT, MUSTER, OCM, ROWS, SUITES
+from benchmarks.table import render
+
+
+@pytest.mark.usefixtures("programs")
+def test_a_tiny_run_measures_every_row_of_muster(pytestconfig):
+    names = [name for name in ROWS if name != "up"]  # It has no size to scale down.
+    command = [sys.executable, "-m", "benchmarks", "--side", "muster", "--scale", "0.01", *names]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    cells = [line.split("|") for line in done.stdout.splitlines()[2:]]
+    assert [row[1].strip() for row in cells if row[2].strip()] == names
+
+
+@pytest.mark.parametrize(
+    ("asked", "side", "run"),
+    [
+        (["deliver"], MUSTER, ["deliver"]),
+        (["replace"], MUSTER, ["accept", "place", "replace"]),
+        (["fan-out"], LIMIT, ["accept", "place", "fan-out"]),
+        (["replace"], LIMIT, []),
+        (["help"], MUSTER, ["help"]),
+        (["help"], OCM, []),
+    ],
+)
+def test_a_row_brings_along_the_rows_that_it_stands_on(asked, side, run):
+    assert [row.name for suite in SUITES for row in suite.needed(asked, side)] == run
+
+
+@pytest.mark.parametrize(
+    ("name", "figures", "line"),
+    [
+        ("burst", {MUSTER: 10, LIMIT: 8, OCM: 20}, "10.0 s | 8.0 s | 20.0 s | 1.25 | 0.50 | 0.6 | yes"),
+        ("burst", {MUSTER: 14, LIMIT: 8, OCM: 20}, "14.0 s | 8.0 s | 20.0 s | 1.75 | 0.70 | 0.6 | no"),
+        ("burst", {MUSTER: 10, LIMIT: 8}, "10.0 s | 8.0 s |  | 1.25 |  | 0.6 | "),
+        ("help", {MUSTER: 0.4}, "400.0 ms |  |  |  |  | 0.3 s | no"),
+    ],
+)
+def test_the_table_judges_only_what_was_measured(name, figures, line):
+    assert render([ROWS[name]], {name: figures}, judge=True).splitlines()[2] == f"| {name} | {line} |"
