@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -171,7 +172,7 @@ async def test_a_mistyped_manifest_keeps_its_object_while_others_are_pruned(
 
 async def test_a_new_version_is_no_removal_and_a_retired_one_is_no_leak(member, cluster, namespace, name):
     crd, old = custom_kind(["v1", "v2"])
-    new = old.__class__(old.group, "v2", old.plural, old.kind, old.model)
+    new = replace(old, version="v2")
     await cluster.create(CRDS, crd)
     await member.deliver(name, [old.body("a", namespace), old.body("b", namespace)])
     uid = (await cluster.get(new, "a", namespace)).metadata.uid

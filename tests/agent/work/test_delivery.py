@@ -8,6 +8,7 @@ from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
 from muster.api.work import CREATE_ONLY, RECORD_FINALIZER, WORK_FINALIZER, WORKS
+from muster.runtime.informer import Informer
 from tests.support.fleet import requests_to
 from tests.support.objects import (
     BY_APPLY,
@@ -75,16 +76,19 @@ async def test_a_work_is_applied_recorded_and_reported(member, cluster, namespac
 
 
 async def test_a_new_work_takes_two_writes_on_the_hub_and_five_on_the_cluster(
-    running_hub, new_member, namespace, name
+    running_hub, new_member, background, namespace, name
 ):
     member = await new_member(leader_election=False).join()
-    await member.catch_up()
+    works, versions = Informer(member.hub, WORKS, member.name, name=name), []
+    works.listen(lambda _, new: versions.append(new))
+    background.start(works.run())
+    await works.synced.wait()
     before = requests_to(member.cluster, "POST", "PUT", "PATCH")
-    work = await member.deliver(name, [config_map(each, namespace) for each in "abc"])
-    await eventually(lambda: requests_to(member.cluster, "POST", "PUT", "PATCH") - before >= 5)
-    assert requests_to(member.cluster, "POST", "PUT", "PATCH") - before == 5
-    whole = await read(member.hub, WORKS.seen_as(Document), name, member.name)
-    assert whole["metadata"]["resourceVersion"] == work.metadata.resource_version
+    await member.deliver(name, [config_map(each, namespace) for each in "abc"])
+    await member.deliver(unique("next"), [config_map(each, namespace) for each in "def"])
+    await eventually(lambda: requests_to(member.cluster, "POST", "PUT", "PATCH") - before >= 10)
+    assert requests_to(member.cluster, "POST", "PUT", "PATCH") - before == 10
+    assert len(versions) == 1 + 2
 
 
 async def test_namespaces_and_crds_go_before_their_objects_in_one_pass(member, cluster, name):

@@ -1,0 +1,271 @@
+"""The everyday commands, on one fleet."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from muster.api.builtin import NAMESPACES
+from muster.api.cluster import CLUSTERS
+from muster.api.work import WORKS
+from muster.install import crds
+from muster.kube import yaml
+from muster.kube.client import Client
+from tests.support.objects import CONFIG_MAPS, config_map, custom_kind, deployment, work
+from tests.support.waiting import eventually, unique
+
+ROOT = Path(__file__).parents[2]
+
+
+def held(fleet, plane, namespace):
+    listed = json.loads(fleet.kubectl(plane, "get", "configmaps", "-n", namespace, "-o", "json"))["items"]
+    return {
+        x["metadata"]["name"]: x["metadata"]["uid"]
+        for x in listed
+        if x["metadata"]["name"] != "kube-root-ca.crt"
+    }
+
+
+def works(fleet, app):
+    listed = json.loads(fleet.run("get", "works", "-l", f"fleet.muster.dev/app={app}", "-o", "json").stdout)[
+        "items"
+    ]
+    return {(x["metadata"]["namespace"], x["metadata"]["name"]): x["metadata"]["generation"] for x in listed}
+
+
+def test_the_example_is_delivered_shown_and_taken_back(fleet):
+    done = fleet.run("apply", "hello", "-f", ROOT / "examples/hello.yaml")
+    assert "cluster1: applied" in done.stdout
+    assert "cluster2: applied" in done.stdout
+    for plane in ("cluster1", "cluster2"):
+        assert (
+            fleet.kubectl(plane, "get", "deployments", "-n", "hello", "-o", "name") == "deployment.apps/web\n"
+        )
+    fleet.run("apply", "hello", "-f", ROOT / "examples/hello.yaml")
+    assert set(works(fleet, "hello").values()) == {1}
+    assert "NodelessCluster" in fleet.run("describe", "work", "hello", "--cluster", "cluster1").stdout
+    assert "hello   True" in fleet.run("describe", "cluster", "cluster1").stdout
+    fleet.run("delete", "hello", "--clusters", "cluster1")
+    assert "hello" not in fleet.kubectl("cluster1", "get", "namespaces")
+    assert works(fleet, "hello").keys() == {("cluster2", "hello")}
+
+
+def test_get_prints_what_kubectl_would(fleet):
+    for ours, theirs in [
+        (["clusters"], ["managedclusters"]),
+        (["cluster", "cluster1"], ["managedcluster", "cluster1"]),
+        (["mclsets"], ["managedclustersets"]),
+    ]:
+        assert fleet.run("get", *ours, "-o", "json").stdout == fleet.kubectl(
+            "hub", "get", *theirs, "-o", "json"
+        )
+        printed = fleet.run("get", *ours, "-o", "yaml").stdout.encode()
+        assert yaml.load(printed, "ours") == json.loads(fleet.kubectl("hub", "get", *theirs, "-o", "json"))
+    header, first, _ = (line.split() for line in fleet.run("get", "clusters").stdout.splitlines())
+    assert header == ["NAME", "ACCEPTED", "JOINED", "AVAILABLE", "SET", "VERSION", "AGE"]
+    assert first[:5] == ["cluster1", "true", "True", "True", "default"]
+    assert "CPU" in fleet.run("get", "clusters", "-o", "wide").stdout
+    assert "no ManagedCluster 'c9'" in fleet.run("get", "cluster", "c9", status=1).stderr
+    assert "no kind 'nonsense'" in fleet.run("get", "nonsense", status=1).stderr
+
+
+def test_get_can_watch(fleet):
+    with fleet.start("get", "sets", "--watch") as watching:
+        try:
+            assert watching.stdout.readline().split() == ["NAME", "EMPTY", "AGE"]
+            fleet.kubectl("hub", "label", "managedclusterset", "global", "seen=yes")
+            assert [watching.stdout.readline().split()[0] for _ in range(3)] == [
+                "default",
+                "global",
+                "global",
+            ]
+        finally:
+            watching.kill()
+
+
+def test_all_18_crds_are_installed_and_explained(fleet):
+    names = {
+        name
+        for plane in ("hub", "cluster1")
+        for name in fleet.kubectl(plane, "get", "crd", "-o", "name").split()
+    }
+    ours = {
+        f"customresourcedefinition.apiextensions.k8s.io/{x.versions[0].full_name}"
+        for x in crds.HUB + crds.CLUSTER
+    }
+    assert len(ours & names) == 18
+    assert "may use this hub" in fleet.kubectl("hub", "explain", "managedcluster.spec.hubAcceptsClient")
+
+
+def test_objects_without_a_namespace_go_to_the_given_one(fleet):
+    app, namespace = unique("app"), unique("ns")
+    homeless = [CONFIG_MAPS.body(app), NAMESPACES.body(unique("other"))]
+    fleet.apply(app, homeless)
+    assert app in held(fleet, "cluster1", "default")
+    missing = fleet.apply(app, homeless, "-n", namespace, status=1)
+    assert f'namespaces "{namespace}" not found' in missing.stderr
+    assert "--create-namespace" in missing.stderr
+    fleet.apply(app, homeless, "-n", namespace, "--create-namespace")
+    assert held(fleet, "cluster2", namespace).keys() == {app}
+    fleet.apply(app, homeless[:1], "-n", namespace)
+    fleet.run("delete", app)
+    assert held(fleet, "cluster2", namespace) == {}
+    assert "Active" in fleet.kubectl("cluster2", "get", "namespace", namespace)
+
+
+def test_a_namespace_that_was_there_before_outlives_the_application(fleet):
+    app, namespace = unique("app"), unique("ns")
+    fleet.kubectl("cluster1", "create", "namespace", namespace)
+    fleet.kubectl("cluster1", "create", "configmap", "theirs", "-n", namespace)
+    fleet.apply(app, [NAMESPACES.body(namespace), config_map("ours", namespace)], "--clusters", "cluster1")
+    fleet.run("delete", app)
+    assert held(fleet, "cluster1", namespace).keys() == {"theirs"}
+
+
+def test_a_misspelt_field_fails_the_command_by_name(fleet):
+    app = unique("app")
+    assert "spec.replica" in fleet.apply(app, [deployment(app, "default", replica=7)], status=1).stderr
+
+
+async def test_nothing_is_sent_unless_every_target_and_file_is_good(fleet, tmp_path):
+    app, manifests = unique("app"), [config_map("a", "default")]
+    (tmp_path / "good.json").write_text(json.dumps(manifests[0]))
+    (tmp_path / "bad.yaml").write_text("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: [\n")
+    async with fleet.client("hub") as hub:
+        pending = await hub.create(CLUSTERS, CLUSTERS.body("pending", spec={}))
+        await hub.create(WORKS, work("taken", "cluster2", manifests))
+        for arguments, status, cause in [
+            (["--clusters", "cluster1,c9,cluster2"], 1, "no cluster c9"),
+            (["--clusters", "cluster1,pending"], 1, "pending is not accepted"),
+            (["-l", "env=none"], 1, "no cluster has the labels"),
+            (["--clusters", ""], 2, "empty"),
+            (["-l", ""], 2, "empty"),
+            (["-f", tmp_path], 1, "bad.yaml:4"),
+        ]:
+            assert cause in fleet.apply(app, manifests, *arguments, status=status).stderr
+        assert "no object" in fleet.apply(app, [], status=1).stderr
+        assert "512,000" in fleet.apply(app, [config_map("big", "default", a="x" * 600_000)], status=1).stderr
+        assert (
+            "differs from"
+            in fleet.apply(app, [*manifests, config_map("a", "default", b="c")], status=1).stderr
+        )
+        assert "not made by" in fleet.apply("taken", manifests, status=1).stderr
+        assert works(fleet, app) == works(fleet, "taken") == {}
+        assert "Skipping pending" in fleet.apply(app, [config_map(app, "default")]).stderr
+        await hub.delete(CLUSTERS, pending)
+
+
+def test_a_selector_chooses_clusters_and_leaves_the_others_alone(fleet):
+    app = unique("app")
+    fleet.kubectl("hub", "label", "managedcluster", "cluster2", "env=prod")
+    fleet.apply(app, [config_map(app, "default")])
+    assert (
+        "stays as it was on cluster1"
+        in fleet.apply(app, [config_map(app, "default", a="b")], "-l", "env=prod").stderr
+    )
+    assert works(fleet, app) == {("cluster1", app): 1, ("cluster2", app): 2}
+
+
+def test_a_large_application_is_split_and_its_objects_survive_every_reshuffle(fleet):
+    app, namespace, (crd, widgets) = unique("app"), unique("ns"), custom_kind()
+
+    def apply(**kilobytes):
+        manifests = [config_map(name, namespace, a="x" * size * 1000) for name, size in kilobytes.items()]
+        manifests += [widgets.body("w", spec={}), crd]
+        fleet.apply(app, manifests, "-n", namespace, "--create-namespace", "--clusters", "cluster1")
+        return held(fleet, "cluster1", namespace)
+
+    before = apply(a=150, b=150, c=300)
+    assert len(works(fleet, app)) == 2
+    assert apply(a=300, b=150, c=300) == before
+    assert len(works(fleet, app)) == 3
+    assert apply(a=1, b=1) == {name: before[name] for name in "ab"}
+    assert fleet.kubectl("cluster1", "get", widgets.full_name, "-n", namespace, "-o", "name").endswith("/w\n")
+    fleet.run("delete", app)
+    assert held(fleet, "cluster1", namespace) == {}
+
+
+async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
+    plane, app = await new_plane(), unique("app")
+    joining = ["--kubeconfig", plane.kubeconfig]
+    assert "not a valid cluster name" in fleet.run("join", "a.b.example", *joining, status=2).stderr
+    async with fleet.client("hub") as hub, Client(plane.connection) as cluster:
+        assert await cluster.find(NAMESPACES, "open-cluster-management-agent") is None
+        token = fleet.run("token").stdout
+        assert "damaged" in fleet.run("join", "edge", *joining, "--token", token[:-30], status=2).stderr
+        for _ in range(3):
+            fleet.run("join", "edge", *joining, "--token", "-", stdin=token)
+        assert fleet.kubectl("hub", "get", "csr").count("Pending") == 1
+        assert "joined as edge already" in fleet.run("join", "other", *joining, status=1).stderr
+        assert "edge is accepted and Available" in fleet.run("accept", "edge").stdout
+        fleet.apply(app, [config_map(app, "default")], "--clusters", "edge")
+
+        fleet.run("deny", "edge")
+        assert (
+            "not accepted"
+            in fleet.apply(app, [config_map(app, "default")], "--clusters", "edge", status=1).stderr
+        )
+        fleet.run("accept", "edge")
+        fleet.run("unjoin", "edge")
+        assert await cluster.find(CONFIG_MAPS, app, "default") is None
+        assert await hub.find(CLUSTERS, "edge") is None
+        assert "edge-agent" not in fleet.children()
+
+        fleet.run("join", "edge", *joining)
+        assert "Available" in fleet.run("accept", "edge").stdout
+        fleet.run("unjoin", "edge")
+
+
+async def test_init_hub_and_agent_work_on_existing_clusters(fleet, new_plane, tmp_path):
+    plane = await new_plane()
+    there = ["--kubeconfig", plane.kubeconfig]
+    for command in (["hub"], ["get", "clusters"], ["token"]):
+        assert "muster init" in fleet.run(*command, *there, status=1).stderr
+    for _ in range(2):
+        fleet.run("init", *there)
+    (tmp_path / "bootstrap").write_text(fleet.run("token", "-o", "kubeconfig", *there).stdout)
+    hub = fleet.start("hub", *there)
+    agent = fleet.start(
+        "agent", "--cluster-name", "self", "--bootstrap-kubeconfig", tmp_path / "bootstrap", *there
+    )
+    try:
+        await eventually(lambda: "self" in fleet.run("get", "clusters", *there).stdout)
+        fleet.run("accept", "self", *there)
+        fleet.apply("app", [config_map("a", "default")], *there)
+    finally:
+        for process in (hub, agent):
+            process.terminate()
+    assert [("stopped" in process.communicate()[0], process.returncode) for process in (hub, agent)] == [
+        (True, 0)
+    ] * 2
+
+
+def test_the_shell_completes_commands_and_options(fleet, installed):
+    script = """
+        eval "$(muster completion bash)"
+        COMP_LINE="$1" COMP_POINT=${#1} COMP_TYPE=9 _python_argcomplete muster 2>/dev/null
+        echo "${COMPREPLY[@]}"
+    """
+    environment = fleet.environment | {"PATH": f"{installed}:/usr/bin:/bin"}
+    for line, completed in (("muster unj", "unjoin"), ("muster apply --create", "--create-namespace")):
+        done = subprocess.run(
+            ["bash", "-c", script, "bash", line], capture_output=True, text=True, env=environment
+        )
+        assert done.stdout.split() == [completed]
+
+
+def test_it_installs_from_a_git_url(installed, tmp_path):
+    install = [
+        installed / "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--target",
+        tmp_path,
+        f"git+{ROOT.as_uri()}",
+    ]
+    subprocess.run(install, check=True)
+    code = "import muster.hub.service, muster.agent.service, muster.cli.main as m; print(m.__file__)"
+    done = subprocess.run(
+        [installed / "python", "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert Path(done.stdout.strip()).is_relative_to(tmp_path)

@@ -1,0 +1,154 @@
+"""The local fleet's lifecycle, and delivery while its processes are killed."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import ssl
+import stat
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from muster.api.builtin import NAMESPACES
+from muster.api.work import RECORDS, WORKS
+from muster.runtime.informer import Informer
+from muster.runtime.process import patiently
+from muster.runtime.tasks import each
+from tests.support.objects import BY_APPLY, CONFIG_MAPS, config, config_map, work
+from tests.support.waiting import eventually, reaches, unique
+
+
+def description(fleet):
+    return json.loads((fleet.folder / "fleet.json").read_text())
+
+
+def is_running(pid):
+    try:
+        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
+def test_secrets_are_private_and_etcd_wants_a_certificate(fleet):
+    files = [*fleet.folder.rglob("*.key"), *fleet.folder.glob("*.kubeconfig")]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
+    assert stat.S_IMODE((fleet.folder / "etcd").stat().st_mode) == 0o700
+    for name in ("etcd", "etcd-peer"):
+        tls = ssl.create_default_context(cafile=fleet.folder / "pki/etcd/ca.crt")
+        tls.maximum_version = ssl.TLSVersion.TLSv1_2  # In which the handshake itself is refused.
+        plain = socket.create_connection(("127.0.0.1", description(fleet)["ports"][name]))
+        with plain, pytest.raises(ssl.SSLError, match=r"(?i)bad.certificate|handshake.failure"):
+            tls.wrap_socket(plain, server_hostname="127.0.0.1")
+
+
+def test_everything_listens_on_loopback(fleet):
+    sockets = {
+        str(fd.readlink())
+        for pid in fleet.children().values()
+        for fd in Path(f"/proc/{pid}/fd").iterdir()
+        if fd.exists()
+    }
+    rows = [
+        line.split()
+        for table in ("tcp", "tcp6")
+        for line in Path("/proc/net", table).read_text().splitlines()[1:]
+    ]
+    listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    assert len(listening) >= 5
+    assert {address.partition(":")[0] for address in listening} == {"0100007F"}
+
+
+def test_a_second_up_is_harmless(fleet):
+    before = fleet.children()
+    fleet.run("up", "--detach")
+    assert "keeps its 2 clusters" in fleet.run("up", "--clusters", "1").stderr
+    assert fleet.children() == before
+
+
+@pytest.mark.parametrize("victim", ["hub", "cluster1-agent", "hub-apiserver", "cluster1-apiserver", "etcd"])
+async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, background, victim):
+    namespace, uids, kills = unique("ns"), defaultdict(set), []
+    names = [f"{namespace}-{index}" for index in range(30)]
+    async with fleet.client("hub") as hub, fleet.client("cluster1") as cluster:
+        await cluster.create(NAMESPACES, NAMESPACES.body(namespace))
+        maps, pid = Informer(cluster, CONFIG_MAPS, namespace), fleet.children()[victim]
+
+        def notice(_, new):
+            if new and new.name != "kube-root-ca.crt":
+                uids[new.name].add(new.metadata.uid)
+            if len(uids) >= 20 and not kills:
+                kills.append(os.kill(pid, signal.SIGKILL))
+
+        maps.listen(notice)
+        background.start(maps.run())
+        await maps.synced.wait()
+
+        async def send(name, suffixes):
+            configs = [config(CONFIG_MAPS, f"{name}-a", updateStrategy=BY_APPLY)]
+            body = work(
+                name,
+                "cluster1",
+                [config_map(f"{name}-{x}", namespace) for x in suffixes],
+                manifestConfigs=configs,
+            )
+            await patiently(lambda: hub.apply(WORKS, body))
+
+        await each(lambda name: send(name, "abc"), names)
+        await eventually(lambda: kills)
+        await each(lambda name: send(name, "abd"), names)
+        kept, dropped = names[:20], names[20:]
+        await each(
+            lambda name: patiently(lambda: hub.request("DELETE", WORKS.path(name, "cluster1"))), dropped
+        )
+        await asyncio.gather(
+            *(reaches(hub, WORKS, name, "cluster1", "Available", timeout=120) for name in kept)
+        )
+
+        async def converged():
+            live = {x.name for x in await cluster.list(CONFIG_MAPS, namespace)} - {"kube-root-ca.crt"}
+            assert live == {f"{name}-{suffix}" for name in kept for suffix in "abd"}
+            assert {x.spec.manifest_work_name for x in await cluster.list(RECORDS)} & set(names) == set(kept)
+            assert {x.name for x in await hub.list(WORKS, "cluster1")} & set(names) == set(kept)
+            return live <= {x.name for x in maps} and fleet.children().get(victim, pid) != pid
+
+        await eventually(converged, timeout=120)
+        assert {name: found for name, found in uids.items() if len(found) > 1} == {}
+        await background.stop_all()
+
+
+@pytest.mark.parametrize("how", ["down", "kill"])
+async def test_state_and_addresses_survive_a_stop(fleet, how):
+    app = unique("app")
+    fleet.apply(app, [config_map(app, "default")], "--clusters", "cluster1")
+    uid = ["get", "configmap", app, "-o", "jsonpath={.metadata.uid}"]
+    before, ports, children = fleet.kubectl("cluster1", *uid), description(fleet)["ports"], fleet.children()
+    old_kubeconfig = fleet.folder.parent / "copy"
+    old_kubeconfig.write_bytes(fleet.kubeconfig("hub").read_bytes())
+    fleet.run("deny", "cluster2")
+    if how == "down":
+        fleet.run("down")
+    else:
+        os.kill(fleet.supervisor, signal.SIGKILL)
+    await eventually(lambda: not any(map(is_running, children.values())))
+    assert "no fleet is running" in fleet.run("get", "clusters", status=1).stderr
+    fleet.run("up", "--detach")
+    assert (fleet.kubectl("cluster1", *uid), description(fleet)["ports"]) == (before, ports)
+    assert "cluster2   false" in fleet.run("get", "clusters", "--kubeconfig", old_kubeconfig).stdout
+    fleet.run("delete", app)
+
+
+def test_a_running_fleet_can_grow(fleet):
+    fleet.run("up", "--detach", "--clusters", "3")
+    fleet.apply("third", [config_map("a", "default")], "--clusters", "cluster3")
+
+
+def test_a_taken_port_is_named_and_purge_removes_only_the_fleet(fleet):
+    fleet.run("down")
+    with socket.create_server(("127.0.0.1", description(fleet)["ports"]["hub"])):
+        assert "hub cannot listen on 127.0.0.1" in fleet.run("up", "--detach", status=1).stderr
+    (fleet.folder / "notes.txt").write_text("mine")
+    fleet.run("down", "--purge")
+    assert [path.name for path in fleet.folder.iterdir()] == ["notes.txt"]

@@ -1,0 +1,67 @@
+import pytest
+
+from muster.errors import MusterError, UsageError
+from muster.local.binaries import programs_folder
+from muster.local.folder import FleetFolder, Member
+from muster.local.lifecycle import describe
+
+FORMAT_1 = """{
+  "format": 1, "revision": 4, "listen": "0.0.0.0", "advertise": "hub.example",
+  "ports": {"etcd": 20001, "etcd-peer": 20002, "hub": 20003, "cluster1": 20004},
+  "clusters": ["cluster1"], "unaccepted": [],
+  "agents": {"edge": {"kubeconfig": "/k", "bootstrapKubeconfig": "agents/edge.kubeconfig", "context": "c", "joined": 3}}
+}"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return FleetFolder(tmp_path)
+
+
+def test_format_1_opens_whole(folder):
+    folder.description_file.write_text(FORMAT_1)
+    fleet = describe(folder, None, None, None)
+    assert (fleet.clusters, fleet.advertised_url()) == (["cluster1"], "https://hub.example:20003")
+    assert fleet.agents == {"edge": Member("/k", "agents/edge.kubeconfig", "c", 3)}
+    assert folder.read() == fleet
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"format": 2}', "has format 2"), ('{"format": 1,', "damaged"), ("[]", "damaged")]
+)
+def test_a_description_that_cannot_be_read_is_left_as_it_is(folder, text, cause):
+    folder.description_file.write_text(text)
+    for action in (lambda: describe(folder, 3, None, None), folder.purge):
+        with pytest.raises(MusterError, match=cause):
+            action()
+    assert folder.description_file.read_text() == text
+
+
+@pytest.mark.parametrize("name", ["logs", "hub.kubeconfig", "cluster2.kubeconfig"])
+def test_someone_elses_files_are_never_taken_over(folder, name):
+    (folder.path / name).write_text("mine")
+    with pytest.raises(MusterError, match=f"{name} is in the way"):
+        describe(folder, None, None, None)
+    assert [path.name for path in folder.path.iterdir()] == [name]
+
+
+def test_clusters_are_only_added_and_ports_stay(folder):
+    first = describe(folder, None, None, None)
+    assert describe(folder, 1, None, None).clusters == ["cluster1", "cluster2"]
+    grown = describe(folder, 3, None, None)
+    assert first.ports.items() < grown.ports.items()
+    assert len(set(grown.ports.values())) == 6
+
+
+def test_the_hub_keeps_the_address_that_its_agents_know(folder):
+    describe(folder, 0, None, None)
+    with pytest.raises(MusterError, match=r"must stay at 127\.0\.0\.1"):
+        describe(folder, None, "127.0.0.2", None)
+    with pytest.raises(UsageError, match="without scheme or port"):
+        describe(folder, None, None, "https://hub.example")
+
+
+def test_a_folder_that_lacks_programs_says_which(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUSTER_KUBE_BIN", str(tmp_path))
+    with pytest.raises(MusterError, match="lacks etcd, kube-apiserver, kube-controller-manager"):
+        programs_folder()
