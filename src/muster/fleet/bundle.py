@@ -91,7 +91,10 @@ async def make_bundle(
             resources[kind] = await kinds.resolve(*kind)
     found: dict[split.Identity, Manifest] = {}
     for each in manifests:
-        metadata = {key: value for key, value in each.body["metadata"].items() if key != "namespace"}
+        # An exported owner's UID means nothing on another cluster, whose garbage collector would delete the object.
+        metadata = {
+            k: v for k, v in each.body["metadata"].items() if k not in ("namespace", "ownerReferences")
+        }
         if resources[each.body["apiVersion"], each.body["kind"]].namespaced:
             metadata["namespace"] = each.body["metadata"].get("namespace") or namespace
         body = each.body | {"metadata": metadata}

@@ -34,6 +34,11 @@ def cleaned(manifest: Json) -> Json:
     """Without what only a server may set, and with a Secret's stringData folded into its data."""
     result: Json = _without_null_timestamps(manifest)
     result["metadata"] = {key: value for key, value in result["metadata"].items() if key not in _SERVER_SET}
+    # Controllers keep these two, and would fight over them for ever.
+    if result["kind"] == "ClusterRole" and result.get("aggregationRule"):
+        result.pop("rules", None)
+    if result["kind"] == "Deployment":
+        (result["metadata"].get("annotations") or {}).pop("deployment.kubernetes.io/revision", None)
     if group_kind(result) == ("", "Secret") and (texts := result.pop("stringData", None)):
         data = result.get("data") or {}
         if not isinstance(texts, dict) or not isinstance(data, dict):

@@ -32,6 +32,11 @@ def replacement(manifest: Json, live: Json, manager: str) -> Json:
         result["status"] = live["status"]
     if kind == ("", "Secret") and (kept := _others_data(manifest, live, manager)):
         result["data"] = kept | (result.get("data") or {})
+    elif kind == ("", "Service"):
+        theirs = _written_by_others(live, "spec", manager).items()
+        result["spec"] = {k: v for k, v in theirs if k not in ("selector", "type")} | (
+            result.get("spec") or {}
+        )
     elif kind == ("rbac.authorization.k8s.io", "ClusterRole") and manifest.get("aggregationRule"):
         result["rules"] = live.get("rules")
     elif kind == _STORAGE_CLASS and _DEFAULT_CLASS in live["metadata"].get("annotations", {}):
@@ -63,7 +68,12 @@ def _others_data(manifest: Json, live: Json, manager: str) -> Json:
         return data
     if any((manifest.get("data") or {}).values()):
         return {}
-    return {key: value for key, value in data.items() if managers_of(live, ("data", key)) != [manager]}
+    return _written_by_others(live, "data", manager)
+
+
+def _written_by_others(live: Json, part: str, manager: str) -> Json:
+    fields: Json = live.get(part) or {}
+    return {key: value for key, value in fields.items() if set(managers_of(live, (part, key))) - {manager}}
 
 
 def _keep_certificates(result: Json, live: Json) -> None:

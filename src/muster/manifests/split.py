@@ -61,12 +61,20 @@ def split(manifests: Sequence[Json], before: Mapping[int, Iterable[Identity]]) -
     unplaced = [index for index, number in homes.items() if number is None or not put(index, [number])]
     # A work that loses an object is written last, so it must not be given what the others may need first.
     losing = {homes[index] for index in unplaced}
+    namesakes = {_anywhere(each): number for each, number in home.items()}
     for index in unplaced:
         barred = losing if homes[index] is None else before
-        if not put(index, [number for number in parts if number not in barred]):
+        # A namesake in another namespace may be what it replaces, and is kept if both are in one work and it fails.
+        beside = namesakes.get(_anywhere(identity(manifests[index])))
+        if not put(index, sorted((n for n in parts if n not in barred), key=lambda n: n != beside)):
             number = max(parts, default=0) + 1
             parts[number], used[number] = [index], sizes[index]
     return {number: [manifests[index] for index in sorted(part)] for number, part in parts.items() if part}
+
+
+def _anywhere(identity: Identity) -> tuple[str, str, str]:
+    group, kind, _, name = identity
+    return group, kind, name
 
 
 def stages(parts: Mapping[int, Sequence[Json]], before: Mapping[int, Iterable[Identity]]) -> list[list[int]]:

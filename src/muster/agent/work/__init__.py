@@ -15,10 +15,9 @@ from muster.runtime.tasks import first
 
 async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSettings) -> None:
     works = hub.informers.of(WORKS, settings.cluster_name)
-    discovery = Discovery(cluster.client)
-    planner, tracker = Planner(discovery), Tracker(cluster.client)
+    planner, tracker = Planner(Discovery(cluster.client)), Tracker(cluster.client)
     records = Records(cluster, hub_hash(hub.client.server), agent_id)
-    releaser = Releaser(tracker, discovery, planner, works)
+    releaser = Releaser(tracker, planner, works)
     controllers = [
         Works(works, cluster, planner, tracker, records, releaser, settings.cluster_name),
         Unclaimed(works, records, releaser, settings),

@@ -50,11 +50,12 @@ class Applier:
     async def apply(self, *, probably_absent: bool, finished: bool) -> None:
         """A finished object is neither changed nor made again."""
         async with self._slot.lock:
-            if self._item.strategy.type == "ReadOnly":
-                await self._slot.read()
-                return None
             # Creating first saves a read. Server-side apply cannot: it would change an object that is there.
-            if probably_absent and self._slot.known_at is None and not self._by_apply:
+            if (
+                probably_absent
+                and self._slot.known_at is None
+                and self._item.strategy.type in ("Update", "CreateOnly")
+            ):
                 try:
                     return await self._create()
                 except ApiError:
@@ -77,7 +78,8 @@ class Applier:
     async def _attempt(self, finished: bool) -> None:
         document, memo, now = await self._slot.read(), self._memo, time.monotonic()
         repairing = memo.written == self._version
-        may_write = not finished and not (repairing and now < memo.contest.next_repair_at)
+        hands_off = finished or self._item.strategy.type == "ReadOnly"
+        may_write = not hands_off and not (repairing and now < memo.contest.next_repair_at)
         if document is None:
             if may_write:
                 await self._create()
@@ -85,7 +87,9 @@ class Applier:
                     memo.contest.repaired(now, "the object keeps being deleted")
             return
         live = self._slot.json(document)
-        if document.deleting and not finished:
+        if not self._item.owned:  # First, so that the object is safe even if its manifest fails.
+            live = await self._set_owners(live)
+        if document.deleting and not hands_off:
             blockers = ", ".join(document.metadata.finalizers) or "its contents or its grace period"
             raise prepare.ManifestError(
                 f"it is being deleted, waiting for {blockers}; it is made anew after that"
@@ -103,10 +107,14 @@ class Applier:
             if repairing and not compare.same_content(before, live):
                 memo.contest.repaired(now, _blame(before, difference))
             memo.written, memo.baseline = self._version, self._fingerprint(live)
+        await self._set_owners(live)
+
+    async def _set_owners(self, live: Json) -> Json:
         references = self._references(live)
         if references != live["metadata"].get("ownerReferences", []):
-            await patch_metadata(self._slot, live, ownerReferences=references)
-        memo.owned = self._owner in references
+            live = self._answer(await patch_metadata(self._slot, live, ownerReferences=references))
+        self._memo.owned = self._owner in references
+        return live
 
     async def _create(self) -> None:
         item, memo = self._item, self._memo

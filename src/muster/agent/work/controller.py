@@ -5,27 +5,28 @@ in order makes no request.
 """
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from muster.agent.work import records
-from muster.agent.work.delivery import MAX_RETRY_SECONDS, Delivery
-from muster.agent.work.plan import Item, Planner, Ref, is_orphaned
+from muster.agent.work.delivery import Delivery, explain
+from muster.agent.work.plan import Planner, Ref, is_orphaned
+from muster.agent.work.pruning import departed, held_back
 from muster.agent.work.records import Entries, Records
-from muster.agent.work.release import Releaser, Remaining
+from muster.agent.work.release import Releaser, Remaining, Terms
 from muster.agent.work.status import Outcome, with_condition, work_status
 from muster.agent.work.tracker import Tracker
 from muster.api.cluster import CLAIMS, NODELESS_CLAIM
 from muster.api.conditions import condition
 from muster.api.work import RECORD_FINALIZER, RECORDS, WORK_FINALIZER, AppliedManifestWork, ManifestWork
-from muster.errors import MusterError
 from muster.kube.absence import look_up
 from muster.kube.errors import Conflict, NotFound, Unreachable
-from muster.runtime.backoff import backoff
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import together
+
+PATIENT_PASSES = 5  # With their backoff, about three seconds.
 
 One = TypeVar("One")
 Other = TypeVar("Other")
@@ -75,7 +76,7 @@ class Works(Controller):
             await (self._remove if work.deleting else self._deliver)(work, delivery)
         except (Conflict, NotFound, Unreachable):
             raise
-        except MusterError as error:
+        except Exception as error:
             await self._report_failure(key, error)
             raise
         self._tracker.keep_only(key, delivery.slots)
@@ -102,15 +103,17 @@ class Works(Controller):
         )
         outcomes = await delivery.apply(work, items, record, fresh=known is None)
         held = records.entries(record)
-        gone = departed(held, items)
-        remaining = await self._release(work, record, gone, delivery) if gone else Remaining()
-        held = {ref: each for ref, each in held.items() if ref not in gone or ref in remaining.causes}
+        gone = departed(held, outcomes)
+        waiting = held_back(gone, outcomes) if gone else {}
+        due = {ref: each for ref, each in gone.items() if ref not in waiting or is_orphaned(work, ref)}
+        remaining = await self._release(work, record, due, delivery, lambda ref: is_orphaned(work, ref))
+        remaining.causes |= {ref: cause for ref, cause in waiting.items() if ref not in due}
+        named = {item.ref for item in items}
+        held = {ref: each for ref, each in held.items() if ref in named or ref in remaining.causes}
         done = {str(each.item.ref): each.run for each in outcomes if each.run}
+        await self._records.settle(record, held | _present(outcomes), done)
         status = work_status(work, outcomes, nodeless=len(self._nodeless) > 0, pruning=remaining.describe())
-        await _both(
-            self._records.settle(record, held | _present(outcomes), done),
-            self._works.update_status(work, status),
-        )
+        await self._works.update_status(work, status)
 
     async def _remove(self, work: ManifestWork, delivery: Delivery) -> None:
         informer = self._records.informer
@@ -119,12 +122,17 @@ class Works(Controller):
             record = await look_up(informer.client, RECORDS, self._records.name_for(work.name))
         if record is not None:
             held = records.entries(record)
+            unowned = {item.ref for item in await self._planner.plan(work) if not item.owned}
+
+            def spare(ref: Ref) -> bool:
+                return ref in unowned or is_orphaned(work, ref)
+
             # Orphans are freed first: the garbage collector deletes whatever a vanished record still owns.
-            orphans = {ref: each for ref, each in held.items() if is_orphaned(work, ref)}
-            remaining = await self._release(work, record, orphans, delivery)
+            orphans = {ref: each for ref, each in held.items() if spare(ref)}
+            remaining = await self._release(work, record, orphans, delivery, spare)
             if not remaining.causes:
                 record = record if record.deleting else await informer.delete(record)
-                remaining = await self._release(work, record, held, delivery) if record else remaining
+                remaining = await self._release(work, record, held, delivery, spare) if record else remaining
             if remaining.causes:
                 waiting = condition("Deleting", True, "WorkDeleting", remaining.describe())
                 await self._works.update_status(work, with_condition(work, waiting))
@@ -135,35 +143,29 @@ class Works(Controller):
 
     async def _start_over(self, work: ManifestWork, record: AppliedManifestWork, delivery: Delivery) -> None:
         """Someone deleted the record of a work that is still wanted. Its objects stay, for a new record to own."""
-        held = records.entries(record)
-        gone = departed(held, await self._planner.plan(work))
-        remaining = await self._releaser.release(
-            work.name,
-            record,
-            held,
-            spare=lambda ref: ref not in gone or is_orphaned(work, ref),
-            executor=delivery.executor,
-        )
-        self._await(remaining, delivery)
+        remaining = await self._release(work, record, records.entries(record), delivery, lambda _: True)
+        delivery.inherit(remaining.freed, records.runs(record))
         if not remaining.causes:
             await self._records.informer.remove_finalizers(record, RECORD_FINALIZER)
 
     async def _release(
-        self, work: ManifestWork, record: AppliedManifestWork, entries: Entries, delivery: Delivery
+        self,
+        work: ManifestWork,
+        record: AppliedManifestWork,
+        entries: Entries,
+        delivery: Delivery,
+        spare: Callable[[Ref], bool],
     ) -> Remaining:
-        remaining = await self._releaser.release(
-            work.name, record, entries, spare=lambda ref: is_orphaned(work, ref), executor=delivery.executor
-        )
-        self._await(remaining, delivery)
-        return remaining
-
-    def _await(self, remaining: Remaining, delivery: Delivery) -> None:
+        if not entries:
+            return Remaining()
+        terms = Terms(work.name, record, spare, delivery.executor, patient=delivery.stalls < PATIENT_PASSES)
+        remaining = await self._releaser.release(entries, terms)
         delivery.slots += remaining.slots
         if remaining.unwatched:
-            delivery.stalls += 1
-            delivery.again_in(backoff(delivery.stalls, 0.1, MAX_RETRY_SECONDS))
+            delivery.stall()
+        return remaining
 
-    async def _report_failure(self, key: str, error: MusterError) -> None:
+    async def _report_failure(self, key: str, error: Exception) -> None:
         """For what stops a whole pass, such as a record that the cluster refuses."""
         if work := self._works.get(key, self._namespace):
             kind = (
@@ -171,17 +173,7 @@ class Works(Controller):
                 if work.deleting
                 else ("Applied", False, "AppliedManifestWorkFailed")
             )
-            await self._works.update_status(work, with_condition(work, condition(*kind, str(error))))
-
-
-def departed(held: Entries, items: list[Item]) -> Entries:
-    """The objects that have left the work.
-
-    A manifest that names no object, through a mistyped kind or a missing namespace, may mean any of its name.
-    """
-    named: set[Ref] = {item.ref for item in items if item.resource}
-    unclear = {item.name for item in items if item.resource is None}
-    return {ref: each for ref, each in held.items() if ref not in named and ref.name not in unclear}
+            await self._works.update_status(work, with_condition(work, condition(*kind, explain(error))))
 
 
 def _present(outcomes: list[Outcome]) -> Entries:

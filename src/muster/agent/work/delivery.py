@@ -1,6 +1,7 @@
 """One work's manifests on the cluster: applies each in order, and reports what it found."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from muster.agent.work import runs
@@ -19,6 +20,7 @@ from muster.errors import MusterError
 from muster.kube.absence import NotServed
 from muster.kube.errors import NotFound, Unreachable
 from muster.manifests import order
+from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.leader import NotLeader
 
@@ -27,7 +29,7 @@ MAX_RETRY_SECONDS = 30
 
 @dataclass(slots=True)
 class _Failure:
-    error: MusterError
+    error: Exception
     count: int
     retry_at: float
     version: int  # The object's version then. A change to it is a reason to try again at once.
@@ -47,6 +49,8 @@ class Delivery:
         self._failures: dict[int, _Failure] = {}
         self._awaited: set[object] = set()
         self._edition: object = None
+        self._inherited: dict[str, Run] = {}
+        self._stalled_until = 0.0
 
     def begin(self, work: ManifestWork) -> None:
         """Any edit, even of an annotation, has failed manifests tried again at once."""
@@ -60,12 +64,28 @@ class Delivery:
         at = time.monotonic() + seconds
         self.due = at if self.due is None else min(self.due, at)
 
+    def stall(self) -> None:
+        """Notes a pass that waits for something unwatched. Passes that other events cause do not count."""
+        now = time.monotonic()
+        if now >= self._stalled_until or not self.stalls:
+            self.stalls += 1
+            self._stalled_until = now + backoff(self.stalls, 0.2, MAX_RETRY_SECONDS)
+        self.again_in(self._stalled_until - now)
+
+    def inherit(self, owned: Iterable[Ref], finished: dict[str, Run]) -> None:
+        """Carries what a record knew over to the one that replaces it."""
+        for ref in owned:
+            self._memos.setdefault(ref, Memo()).owned = True
+        self._inherited = finished
+
     async def apply(
         self, work: ManifestWork, items: list[Item], record: AppliedManifestWork, *, fresh: bool
     ) -> list[Outcome]:
         """`fresh` says that the record was only just made. The outcomes are in the order of the items."""
         self._memos = {item.ref: self._memos.get(item.ref) or Memo() for item in items}
-        known = _inherited_runs(work, items) | recorded_runs(record)
+        known = _reported_runs(work, items) | self._inherited | recorded_runs(record)
+        if not fresh:
+            self._inherited = {}
         outcomes = [Outcome(item, run=known.get(str(item.ref))) for item in items]
         for outcome in sorted(outcomes, key=lambda each: order.rank(each.item.body["kind"])):
             await self._deliver(work, outcome, record, fresh)
@@ -91,13 +111,15 @@ class Delivery:
                 failure = None
             except (Unreachable, NotLeader):
                 raise
-            except MusterError as error:
+            except Exception as error:
+                if not isinstance(error, MusterError):
+                    logs.failure("cannot apply a manifest", error, work=work.name, manifest=item.title)
                 if isinstance(error, NotFound | NotServed):  # Perhaps its CRD has gone.
                     self._planner.discovery.forget(item.body["apiVersion"])
                 count = failure.count + 1 if failure else 1
                 failure = _Failure(error, count, time.monotonic() + backoff(count, 0.1, MAX_RETRY_SECONDS), 0)
         if failure:
-            outcome.error = str(failure.error)
+            outcome.error = explain(failure.error)
             if isinstance(failure.error, IgnoreFieldError):
                 outcome.reason = "AppliedManifestSSAIgnoreFieldError"
         if slot is not None:
@@ -127,7 +149,7 @@ class Delivery:
         )
         await applier.apply(probably_absent=fresh and outcome.run is None, finished=over)
 
-    async def _observe(self, outcome: Outcome, slot: Slot, error: MusterError | None) -> None:
+    async def _observe(self, outcome: Outcome, slot: Slot, error: Exception | None) -> None:
         item, memo = outcome.item, self._memos[outcome.item.ref]
         try:
             if isinstance(error, ExecutorRefused):
@@ -156,7 +178,12 @@ class Delivery:
             self.again_in((contest.next_repair_at if now < contest.next_repair_at else contest.ends_at) - now)
 
 
-def _inherited_runs(work: ManifestWork, items: list[Item]) -> dict[str, Run]:
+def explain(error: Exception) -> str:
+    """Anything but a known cause is a fault of ours, most likely met in a manifest of an unusual shape."""
+    return str(error) if isinstance(error, MusterError) else f"the agent could not handle it: {error!r}"
+
+
+def _reported_runs(work: ManifestWork, items: list[Item]) -> dict[str, Run]:
     """What the work's status calls Complete has run, even if another agent saw it and kept no record of runs."""
     complete = {
         each.resource_meta.ordinal

@@ -13,7 +13,8 @@ def is_over(item: Item, run: Run | None, live: Json | None, last: Json | None) -
     if run is None or run.digest != item.digest:
         return False
     # A Job with a TTL that vanished unseen has most likely finished, and running it twice is the worse mistake.
-    return run.state != "Started" or (live is None and (last is None or finished(last)))
+    seen = live or last
+    return run.state != "Started" or seen is None or finished(seen)
 
 
 def progress(item: Item, run: Run | None, seen: Json | None, ruled: list[Condition]) -> Run | None:

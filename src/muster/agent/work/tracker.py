@@ -142,7 +142,8 @@ class Watch:
                 self._tell(slot)
 
     def failed(self, error: KubeError) -> None:
-        refusal = str(error) if isinstance(error, ApiError) and error.code in (403, 404, 405) else ""
+        # After the others a list comes at once, or nothing could be polled either.
+        refusal = str(error) if isinstance(error, ApiError) and error.code not in (401, 410, 429) else ""
         if refusal and not self._refusal:
             for slot in self.slots.values():
                 self._tell(slot)

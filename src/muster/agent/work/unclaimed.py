@@ -8,7 +8,7 @@ import time
 
 from muster.agent.settings import AgentSettings
 from muster.agent.work.records import Records, entries, ref_of
-from muster.agent.work.release import Releaser
+from muster.agent.work.release import Releaser, Terms
 from muster.api.times import timestamp, unix_time
 from muster.api.work import RECORD_FINALIZER, WORKS, AppliedManifestWork, ManifestWork
 from muster.kube.absence import look_up
@@ -63,7 +63,7 @@ class Unclaimed(Controller):
         )
 
     async def _release(self, user: str, record: AppliedManifestWork) -> float | None:
-        remaining = await self._releaser.release(user, record, entries(record))
+        remaining = await self._releaser.release(entries(record), Terms(user, record))
         if remaining.causes:
             logs.debug("record waits for its objects", record=record.name, objects=remaining.describe())
             return RECHECK_SECONDS
