@@ -22,6 +22,19 @@ from muster.api.rollout import RolloutStrategy
 GROUP = "addon.open-cluster-management.io"
 ADDON_LABEL = "open-cluster-management.io/addon-name"
 DEFAULT_NAMESPACE = "open-cluster-management-agent-addon"
+HOSTING_CLUSTER = f"{GROUP}/hosting-cluster-name"
+HOOK_FINALIZER = f"{GROUP}/addon-pre-delete"
+# On a ManagedClusterAddOn: "true" lets it go without its pre-delete hooks.
+SKIP_HOOKS = "fleet.muster.dev/skip-pre-delete"
+
+AVAILABLE = "Available"
+CONFIGURED = "Configured"
+PROGRESSING = "Progressing"
+MANIFEST_APPLIED = "ManifestApplied"
+REGISTRATION_APPLIED = "RegistrationApplied"
+HOOK_COMPLETED = "HookManifestCompleted"
+TOKEN_READY = "TokenInfrastructureReady"
+STALLED = "Stalled"  # Ours, on an install progression.
 
 ConfigGroup = Annotated[Group, Doc(default="")]
 ConfigPlural = Annotated[Plural, Doc(minLength=1)]
@@ -151,6 +164,20 @@ class ClusterManagementAddOn(Object):
     spec: ManagementSpec
     status: ManagementStatus = field(default_factory=ManagementStatus)
 
+    @property
+    def manages_itself(self) -> bool:
+        return self.metadata.annotations.get(f"{GROUP}/lifecycle", "addon-manager") != "addon-manager"
+
+    @property
+    def has_template(self) -> bool:
+        return any((x.group, x.resource) == (GROUP, "addontemplates") for x in self.spec.supported_configs)
+
+    @property
+    def placements(self) -> list[InstallPlacement] | None:
+        """None if it is installed by hand."""
+        strategy = self.spec.install_strategy
+        return strategy.placements if strategy and strategy.type == "Placements" else None
+
 
 class BaseAddOnSpec(Model):
     """The add-on's settings on this cluster."""
@@ -238,6 +265,10 @@ class ManagedClusterAddOn(Object):
 
     spec: AddOnSpec
     status: AddOnStatus = field(default_factory=AddOnStatus)
+
+    @property
+    def agent_namespace(self) -> str:
+        return self.status.namespace or self.spec.install_namespace or DEFAULT_NAMESPACE
 
 
 MANAGEMENT_ADDONS = Resource(

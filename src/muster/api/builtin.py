@@ -102,6 +102,7 @@ SIGNING_REQUESTS = Resource(
 )
 CLUSTER_ROLES = Resource(RBAC, "v1", "clusterroles", "ClusterRole", Role, namespaced=False)
 CLUSTER_ROLE_BINDINGS = Resource(RBAC, "v1", "clusterrolebindings", "ClusterRoleBinding", Binding, False)
+ROLES = Resource(RBAC, "v1", "roles", "Role", Role)
 ROLE_BINDINGS = Resource(RBAC, "v1", "rolebindings", "RoleBinding", Binding)
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "subjectaccessreviews", "SubjectAccessReview", Document, namespaced=False

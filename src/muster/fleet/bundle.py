@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import check_label_name
-from muster.api.meta import Document, Json, Resource
+from muster.api.meta import Json
 from muster.api.work import CREATE_ONLY, DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS
 from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.manifests import split
-from muster.manifests.kinds import defined_by, group_kind
+from muster.manifests.kinds import defined_by, group_kind, guessed
 from muster.manifests.read import Manifest
 
 APP_LABEL = "fleet.muster.dev/app"
@@ -86,7 +86,7 @@ async def make_bundle(
     check_label_name(namespace, "namespace")
     resources = defined_by(each.body for each in manifests)
     for kind in {(each.body["apiVersion"], each.body["kind"]) for each in manifests} - resources.keys():
-        resources[kind] = _guessed(*kind)
+        resources[kind] = guessed(*kind)
         with suppress(UnknownKind):
             resources[kind] = await kinds.resolve(*kind)
     found: dict[split.Identity, Manifest] = {}
@@ -111,13 +111,3 @@ async def make_bundle(
     plurals = {(each.group, each.kind): each.plural for each in resources.values()}
     plurals["", NAMESPACES.kind] = NAMESPACES.plural
     return Bundle(name, bodies, plurals, made)
-
-
-def _guessed(api_version: str, kind: str) -> Resource[Document]:
-    word = kind.lower()
-    if word.endswith("y") and word[-2:-1] not in "aeiou":
-        word = f"{word[:-1]}ie"
-    elif word.endswith(("s", "x", "ch", "sh")):
-        word += "e"
-    group, _, version = api_version.rpartition("/")
-    return Resource(group, version, f"{word}s", kind, Document)

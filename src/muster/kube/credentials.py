@@ -124,7 +124,7 @@ def _tls_context(source: Connection, certificate: bytes, key: bytes) -> ssl.SSLC
         raise ConfigError(f"the certificate authority for {source.server} is not a PEM certificate") from None
     if certificate:
         try:
-            _load_identity(context, certificate + b"\n" + key)
+            load_identity(context, certificate + b"\n" + key)
         except ssl.SSLError:
             raise ConfigError(
                 f"the client certificate and key for {source.server} are not a PEM pair"
@@ -132,7 +132,7 @@ def _tls_context(source: Connection, certificate: bytes, key: bytes) -> ssl.SSLC
     return context
 
 
-def _load_identity(context: ssl.SSLContext, pem: bytes) -> None:
+def load_identity(context: ssl.SSLContext, pem: bytes) -> None:
     """OpenSSL takes keys only by path. On Linux that path can name memory, so the key never reaches a disk."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("identity"), "wb", buffering=0) as memory:

@@ -30,3 +30,14 @@ def defined_by(manifests: Iterable[Json]) -> Definitions:
                     )
                     defined[resource.api_version, kind] = resource
     return defined
+
+
+def guessed(api_version: str, kind: str) -> Resource[Document]:
+    """The resource that convention gives a kind, for when no server can be asked."""
+    word = "endpoint" if kind == "Endpoints" else kind.lower()
+    if word.endswith("y") and word[-2:-1] not in "aeiou":
+        word = f"{word[:-1]}ie"
+    elif word.endswith(("s", "x", "ch", "sh")):
+        word += "e"
+    group, _, version = api_version.rpartition("/")
+    return Resource(group, version, f"{word}s", kind, Document)

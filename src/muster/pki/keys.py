@@ -55,10 +55,14 @@ def subject(user: str, groups: tuple[str, ...] = ()) -> x509.Name:
     return x509.Name([*(x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups), common])
 
 
+def subject_of(signed: x509.Certificate | x509.CertificateSigningRequest) -> x509.Name:
+    with warnings.catch_warnings(action="ignore"):  # About the length of the common name; see `subject`.
+        return signed.subject
+
+
 def identity(signed: x509.Certificate | x509.CertificateSigningRequest) -> tuple[list[str], list[str]]:
     """The common names and the organizations, which Kubernetes reads as user and groups."""
-    with warnings.catch_warnings(action="ignore"):  # About the length of the common name; see `subject`.
-        name = signed.subject
+    name = subject_of(signed)
     users, groups = (
         [str(each.value) for each in name.get_attributes_for_oid(oid)]
         for oid in (NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME)

@@ -41,6 +41,23 @@ def is_for_cluster(request: SigningRequest) -> bool:
     return CLUSTER_LABEL in request.metadata.labels and ADDON_LABEL not in request.metadata.labels
 
 
+def read_request(request: SigningRequest) -> x509.CertificateSigningRequest:
+    if request.spec.request.count(b"-----BEGIN") > 1:  # The signer might not pick the one that was checked.
+        raise Ineligible("it holds more than one PEM block")
+    try:
+        parsed = x509.load_pem_x509_csr(request.spec.request)
+        _ = keys.identity(parsed), parsed.extensions  # These are decoded only when asked for.
+    except (
+        ValueError,
+        TypeError,
+        x509.InvalidVersion,
+        x509.DuplicateExtension,
+        x509.UnsupportedGeneralNameType,
+    ):
+        raise Ineligible("it is not a readable certificate request") from None
+    return parsed
+
+
 def requested_user(request: SigningRequest) -> str:
     """The agent identity that a cluster's request asks for. Raises Ineligible if it asks for anything more."""
     cluster = request.metadata.labels.get(CLUSTER_LABEL)
@@ -50,21 +67,9 @@ def requested_user(request: SigningRequest) -> str:
         raise Ineligible(f"its signer is not {SIGNER}")
     if "client auth" not in request.spec.usages or not set(request.spec.usages) <= set(USAGES):
         raise Ineligible("its usages are not those of a client certificate")
-    if request.spec.request.count(b"-----BEGIN") > 1:  # The signer might not pick the one that was checked.
-        raise Ineligible("it holds more than one PEM block")
-    try:
-        parsed = x509.load_pem_x509_csr(request.spec.request)
-        users, groups = keys.identity(parsed)
-        extended = len(parsed.extensions) > 0
-    except (
-        ValueError,
-        TypeError,
-        x509.InvalidVersion,
-        x509.DuplicateExtension,
-        x509.UnsupportedGeneralNameType,
-    ):
-        raise Ineligible("it is not a readable certificate request") from None
-    if extended:
+    parsed = read_request(request)
+    users, groups = keys.identity(parsed)
+    if len(parsed.extensions) > 0:
         raise Ineligible("it asks for extensions, such as alternative names")
     if set(groups) - {ALL_CLUSTERS_GROUP} != {f"{IDENTITY_PREFIX}{cluster}"}:
         raise Ineligible(f"its groups are not those of the cluster {cluster}")
