@@ -22,6 +22,7 @@ from muster.local.binaries import programs_folder
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
+from tests.support.addons import AddOn
 from tests.support.fleet import Member
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import Background, unique
@@ -139,3 +140,22 @@ async def new_member(hub, cluster, background, tmp_path):
 async def member(running_hub, new_member):
     """A cluster that is accepted and Available."""
     return await new_member().join()
+
+
+@pytest.fixture
+async def new_addon(hub, hub_namespace):
+    made = []
+
+    def make():
+        made.append(AddOn(hub, hub_namespace))
+        return made[-1]
+
+    yield make
+    for each in made:
+        await each.clean_up()
+
+
+@pytest.fixture
+def addon(new_addon):
+    """An add-on's name on the shared hub, with the means to define it."""
+    return new_addon()

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from muster.api.cluster import HUB_NAMESPACE
 from muster.errors import UsageError
-from muster.hub import placement, registration, replicasets
+from muster.hub import addons, placement, registration, replicasets
+from muster.hub.addons.webhook import Webhook
 from muster.hub.settings import HubSettings
 from muster.install.setup import require_hub
 from muster.kube.client import Client
@@ -13,11 +14,13 @@ from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, patiently
+from muster.runtime.tasks import first
 
 GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "registration": registration.controllers,
     "placement": placement.controllers,
     "replicasets": replicasets.controllers,
+    "addons": addons.controllers,
 }
 
 
@@ -27,6 +30,7 @@ class Hub:
         self._groups = sorted(set(self._settings.controllers or GROUPS))
         self._manager: Manager | None = None
         self._answered = False
+        self._webhook = Webhook(connection, self._settings)
         if unknown := [name for name in self._groups if name not in GROUPS]:
             raise UsageError(
                 f"there are no controllers named {unknown[0]!r}; choose from {', '.join(GROUPS)}"
@@ -46,7 +50,8 @@ class Hub:
             leases = (
                 [f"muster-hub-{group}" for group in self._groups] if self._settings.leader_election else []
             )
-            await as_leader(lambda: self._control(client), client, leases, HUB_NAMESPACE)
+            leading = as_leader(lambda: self._control(client), client, leases, HUB_NAMESPACE)
+            await first(self._webhook.run(), leading)
 
     async def _control(self, client: Client) -> None:
         manager = self._manager = Manager(client)

@@ -10,3 +10,10 @@ class HubSettings:
     auto_approve_users: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)  # For each cluster's namespace and RBAC.
     missed_heartbeats: float = 5
+    addon_grace_seconds: float = (
+        10  # For how long a cluster must be unchosen before its add-on is uninstalled.
+    )
+    # How the API server reaches the conversion webhook. With neither, on loopback if that is where it is itself.
+    webhook_url: str = ""
+    webhook_service: str = ""  # NAMESPACE/NAME, at port 9443.
+    webhook_address: tuple[str, int] | None = None  # Where to listen for either of them.

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from muster.api import cluster, work
+from muster.api import addon, cluster, work
 from muster.api.builtin import POLICIES, POLICY_BINDINGS
 from muster.api.meta import DNS_LABEL, Json, Resource
 from muster.api.replicaset import REPLICA_SETS
@@ -207,6 +207,13 @@ def _agent_policy() -> Policy:
     return Policy("muster-manifestworks-agents", work.WORKS, {}, validations, {}, only_if)
 
 
+def _conversion_policy() -> Policy:
+    """Until a hub first runs, v1beta1 is served unconverted. Its field shows here only then, and would be lost."""
+    message = "v1beta1 needs the conversion webhook of a running `muster hub`; start that, or use v1alpha1"
+    validations = [_valid("!has(dyn(object).spec.defaultConfigs)", message)]
+    return Policy("muster-clustermanagementaddons", addon.MANAGEMENT_ADDONS, {}, validations, {})
+
+
 def policies() -> list[Policy]:
     name, namespace = "admission.check", cluster.HUB_NAMESPACE
     replica_set = REPLICA_SETS.body(name, namespace, spec={"placementRefs": [{"name": name}]})
@@ -214,6 +221,7 @@ def policies() -> list[Policy]:
         _agent_policy(),
         _cluster_policy(),
         _binding_policy(),
+        _conversion_policy(),
         _work_policy(work.WORKS, "?spec", "request.namespace", work.WORKS.body(name, namespace)),
         # A replica set can reach any cluster's namespace, so its author needs execute-as in all of them.
         _work_policy(REPLICA_SETS, "?spec.?manifestWorkTemplate", "''", replica_set),

@@ -10,7 +10,7 @@ from muster.api import builtin
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.api.crd import Definition
 from muster.errors import MusterError
-from muster.install import access, admission, crds
+from muster.install import access, admission, conversion, crds
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, Conflict, NotFound
 from muster.runtime.tasks import each, together
@@ -31,6 +31,7 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
         each(partial(_install_policy, client), policies),
         each(partial(_install_crd, client, upgrade=True), crds.HUB),
     )
+    await conversion.withdraw_if_unanswered(client)
     await each(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
     # Access comes last: without the policies, a bootstrap identity could create its cluster already accepted.
     if joinable_sets is None:
@@ -82,7 +83,7 @@ async def _install_crd(client: Client, definition: Definition, upgrade: bool) ->
     resource = definition.versions[0]
     # Kinds from Kubernetes' own groups may have been installed, at a newer version, by another program.
     if upgrade and not resource.group.endswith("k8s.io"):
-        await client.apply(builtin.CRDS, definition.manifest())
+        await client.apply(builtin.CRDS, await conversion.as_served(client, definition.manifest()))
     elif await client.find(builtin.CRDS, resource.full_name) is None:
         with suppress(Conflict):
             await client.create(builtin.CRDS, definition.manifest())

@@ -1,0 +1,22 @@
+import pytest
+
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
+from tests.hub.replicasets.fleet import Fleet
+
+
+class AddOnFleet(Fleet):
+    """The test plays the scheduler and the agents, unless it starts the real ones."""
+
+    def start(self, *others, grace=0):
+        settings = HubSettings(
+            controllers=("addons", *others), leader_election=False, addon_grace_seconds=grace
+        )
+        self._hub = self.background.start(Hub(self.connection, settings).run())
+
+
+@pytest.fixture
+async def fleet(hub, hub_plane, hub_namespace, background, new_addon):
+    fleet = AddOnFleet(hub, hub_plane.connection, hub_namespace, background)
+    yield fleet
+    await fleet.clean_up()

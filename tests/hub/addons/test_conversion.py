@@ -1,0 +1,153 @@
+"""v1beta1 on a real API server, while hubs come and go."""
+
+import pytest
+
+from muster.api import addon_beta
+from muster.api.addon import ADDON_LABEL, ADDONS, GROUP, MANAGEMENT_ADDONS
+from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.meta import Document
+from muster.api.work import WORKS
+from muster.errors import UsageError
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
+from muster.install import conversion
+from muster.install.setup import install_hub
+from muster.kube.errors import NotFound
+from muster.kube.kubeconfig import Connection
+from muster.local.ports import free_port
+from tests.support.objects import CONFIG_MAPS, config_map, work
+from tests.support.waiting import eventually, gone
+
+BETA = addon_beta.ADDONS.seen_as(Document)
+
+
+def start(background, plane, **settings):
+    settings = HubSettings(controllers=("placement",), leader_election=False, **settings)
+    return background.start(Hub(plane.connection, settings).run())
+
+
+async def converts(hub, addon):
+    """Waits until the install namespace shows as v1beta1 has it."""
+
+    async def check():
+        annotations = (await hub.get(BETA, addon.name, addon.namespace)).metadata.annotations
+        return annotations.get(f"{GROUP}/v1alpha1-install-namespace") == "agents"
+
+    await eventually(check)
+
+
+async def switch(hub):
+    return await hub.get(conversion.SWITCHES, ADDONS.full_name)
+
+
+async def test_any_replica_converts_and_init_does_not_undo_it(hub, hub_plane, background, addon):
+    await addon.enable(addon.namespace, installNamespace="agents")
+    first = start(background, hub_plane)
+    await converts(hub, addon)
+    default = {"group": GROUP, "resource": "addontemplates", "name": "t"}
+    body = addon_beta.MANAGEMENT_ADDONS.body(addon.name, spec={"defaultConfigs": [default]})
+    await eventually(lambda: hub.create(addon_beta.MANAGEMENT_ADDONS, body))
+    assert (await hub.get(MANAGEMENT_ADDONS, addon.name)).spec.supported_configs[0].default_config.name == "t"
+
+    published = (await switch(hub)).spec
+    await install_hub(hub)
+    assert (await switch(hub)).spec == published
+
+    start(background, hub_plane)
+    await background.stop(first)
+    await converts(hub, addon)
+    assert (await switch(hub)).spec == published
+
+
+async def test_deletions_go_on_while_the_hub_is_stopped(hub, hub_plane, background, addon):
+    await addon.enable(addon.namespace, installNamespace="agents")
+    running = start(background, hub_plane)
+    await converts(hub, addon)
+    await background.stop(running)
+    await install_hub(hub)
+    assert not (await switch(hub)).served
+    with pytest.raises(NotFound):
+        await hub.get(BETA, addon.name, addon.namespace)
+
+    await hub.delete(NAMESPACES, await hub.get(NAMESPACES, addon.namespace))
+    await gone(hub, NAMESPACES, addon.namespace)
+
+
+async def test_it_stays_served_while_an_owner_reference_depends_on_it(hub, hub_plane, background, addon):
+    owner = await addon.enable(addon.namespace, installNamespace="agents")
+    running = start(background, hub_plane)
+    await converts(hub, addon)
+    reference = {
+        "apiVersion": BETA.api_version,
+        "kind": BETA.kind,
+        "name": addon.name,
+        "uid": owner.metadata.uid,
+    }
+    theirs = work("theirs", addon.namespace, [config_map("app", "default")])
+    theirs["metadata"] |= {"labels": {ADDON_LABEL: addon.name}, "ownerReferences": [reference]}
+    made = await hub.create(WORKS, theirs)
+
+    await background.stop(running)
+    assert (await switch(hub)).served
+    await hub.delete(WORKS, made)
+    await install_hub(hub)
+    assert not (await switch(hub)).served
+
+
+async def test_after_a_crash_the_collector_goes_on_and_init_frees_namespaces(hub, addon):
+    await addon.enable(addon.namespace)
+    for name in conversion.CONVERTED:  # What a killed hub leaves behind.
+        dead = {"url": f"https://127.0.0.1:{free_port()}/convert"}
+        await conversion.publish(hub, await hub.get(conversion.SWITCHES, name), dead)
+
+    async def unanswered():
+        return "connection refused" in await conversion.failure(hub)
+
+    await eventually(unanswered)
+
+    owner = await hub.create(CONFIG_MAPS, config_map("owner", addon.namespace))
+    owned = config_map("owned", addon.namespace)
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner.metadata.uid}
+    await hub.create(CONFIG_MAPS, owned | {"metadata": owned["metadata"] | {"ownerReferences": [reference]}})
+    await hub.delete(CONFIG_MAPS, owner)
+    await gone(hub, CONFIG_MAPS, "owned", addon.namespace)
+
+    await install_hub(hub)
+    await hub.delete(NAMESPACES, await hub.get(NAMESPACES, addon.namespace))
+    await gone(hub, NAMESPACES, addon.namespace)
+
+
+async def test_before_any_hub_has_run_a_write_that_would_lose_its_configs_is_refused(hub, addon):
+    for name in conversion.CONVERTED:  # As `muster init` first leaves them.
+        crd = (await hub.get(CRDS, name)).json()
+        crd["spec"]["conversion"] = {"strategy": "None"}
+        crd["spec"]["versions"][1]["served"] = True
+        await hub.replace(CRDS, crd)
+
+    async def refused():
+        return "needs the conversion webhook of a running `muster hub`" in await conversion.failure(hub)
+
+    await eventually(refused)
+    assert await addon.define()
+
+
+async def test_it_serves_at_a_given_url(hub, hub_plane, background, addon):
+    await addon.enable(addon.namespace, installNamespace="agents")
+    port = free_port()
+    start(background, hub_plane, webhook_url=f"https://localhost:{port}", webhook_address=("127.0.0.1", port))
+    await converts(hub, addon)
+    target = (await switch(hub)).spec.conversion["webhook"]["clientConfig"]
+    assert target["url"] == f"https://localhost:{port}/convert"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"webhook_url": "http://hub"}, "must be an https URL"),
+        ({"webhook_service": "name"}, "must be NAMESPACE/NAME"),
+        ({"webhook_service": "ns/name"}, "--webhook-address goes together"),
+    ],
+)
+def test_bad_settings_are_named(settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        Hub(Connection("https://127.0.0.1:1"), HubSettings(**settings))

@@ -1,0 +1,189 @@
+"""Configuration, its rollout, and the works of template add-ons. The test plays the agents."""
+
+import json
+
+from muster.api.addon import ADDON_LABEL, ADDONS, GROUP, MANAGEMENT_ADDONS
+from muster.api.addon_config import DEPLOYMENT_CONFIGS
+from muster.api.conditions import condition, merged
+from muster.api.placement import PLACEMENTS
+from muster.api.work import WORKS
+from muster.hub.addons.works import CONFIG_HASHES
+from tests.hub.replicasets.fleet import DEGRADED, progressive
+from tests.support.objects import config_map, work
+from tests.support.waiting import eventually, gone
+
+VECTOR = "ea4e6089e8b2f584c1cd8b86e16a15df3186b30744f433ede7436091c93a4cc7"
+
+
+async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
+    a, b, c = await fleet.join(3)
+    await fleet.place([a, b, c])
+    await fleet.place([b, c], name="edge")
+    await addon.template()
+    await addon.config(VALUE="default")
+    edge, own = await addon.config("edge", VALUE="edge"), await addon.config("own", VALUE='"own" {{x}}\n')
+    await addon.define("all", {"name": "edge", "configs": [edge]}, config="config")
+    await addon.enable(c, configs=[own])
+    fleet.start()
+    values = {a: "default", b: "edge", c: '"own" {{x}}\n'}
+    await addon.delivers("value", values)
+    await addon.reports("Progressing", "selected clusters 3. configured addons 1/1 progressing...")
+
+    # Without its Placement, a cluster keeps that one's settings, and the others go on taking changes.
+    await hub.delete(PLACEMENTS, await hub.get(PLACEMENTS, "edge", fleet.namespace))
+    await addon.says(b, "Configured", "False ConfigurationsNotConfigured: Placement edge does not exist")
+    await addon.config(VALUE="new")
+    await addon.config("own", VALUE="mine")
+    await addon.delivers("value", {a: "new", b: "edge", c: "mine"})
+
+
+async def test_a_staged_rollout_stops_at_a_failure_and_goes_on_when_it_mends(fleet, addon, hub):
+    a, b, c = clusters = await fleet.join(3)
+    await fleet.place(clusters)
+    await addon.template()
+    await addon.config(VALUE="1")
+    await addon.define("all", config="config")
+    fleet.start()
+    for each in (await addon.delivers("value", dict.fromkeys(clusters, "1"))).values():
+        await fleet.report(each)
+    done = await addon.reports("Progressing", "False Completed")
+    assert all(x.last_known_good_config == x.desired_config for x in done.config_references)
+
+    await addon.define(progressive(maxConcurrency=1), config="config")
+    await addon.config(VALUE="2")  # Edited in place, so the old contents are gone.
+    works = await addon.delivers("value", {a: "2", b: "1", c: "1"})
+    await addon.says(b, "Configured", "False ConfigurationsNotConfigured: Waiting for its turn")
+    await fleet.report(works[a], DEGRADED)
+    await addon.says(a, "Progressing", "False Failed")
+    await addon.reports("Stalled", "RolloutHalted: 1 failed")
+
+    await fleet.stop()
+    fleet.start()
+    await hub.patch(MANAGEMENT_ADDONS, addon.name, "", {"status": {"installProgressions": []}}, "status")
+    await addon.reports("Progressing", "configured addons 1/3 progressing..., 1 failed 0 timeout.")
+    assert await addon.values("value") == {a: "2", b: "1", c: "1"}
+
+    await fleet.report(works[a])
+    works = await addon.delivers("value", {a: "2", b: "2", c: "1"})
+    await fleet.report(works[b], {"Applied": False})
+    await addon.says(b, "Progressing", "False Failed")
+    await fleet.report(works[b])
+    await fleet.report((await addon.delivers("value", dict.fromkeys(clusters, "2")))[c])
+    await addon.reports("Progressing", "configured addons 3/3 completed with no errors, 0 failed 0 timeout.")
+
+
+async def test_a_broken_template_or_missing_config_shows_and_affects_no_other(fleet, addon, new_addon, hub):
+    (a,) = await fleet.join(1)
+    broken, lacking = new_addon(), new_addon()
+    await fleet.place([a])
+    await broken.template(config_map("app", "default", value="{{OPEN"))
+    await broken.define("all")
+    for each, config in (addon, "config"), (lacking, "absent"):
+        await each.template()
+        await each.define("all", config=config)
+    await addon.config(VALUE="1")
+    fleet.start()
+
+    await broken.says(a, "ManifestApplied", "ConfigMap app: '{{OPEN' has no closing }}")
+    await broken.says(a, "Progressing", "False Failed")
+    await lacking.says(a, "Configured", f"AddOnDeploymentConfig {fleet.namespace}/absent does not exist")
+    await lacking.reports("Stalled", "ConfigNotFound")
+    assert await broken.works() == await lacking.works() == []
+    sound = await addon.delivers("value", {a: "1"})
+
+    await hub.delete(DEPLOYMENT_CONFIGS, await hub.get(DEPLOYMENT_CONFIGS, "config", fleet.namespace))
+    await addon.says(a, "Configured", "does not exist")
+    assert await addon.works() == [sound[a]]
+
+    await broken.template()
+    await lacking.config("absent", VALUE="found")
+    await fleet.report((await broken.delivers("value", {a: ""}))[a])
+    await broken.says(a, "Progressing", "False Completed")
+    await lacking.delivers("value", {a: "found"})
+
+
+async def test_works_carry_ocms_names_and_hashes_and_hand_edits_are_undone(fleet, addon, hub):
+    (a,) = await fleet.join(1)
+    spec = {"customizedVariables": [{"name": "test", "value": "test"}], "proxyConfig": {}}
+    await hub.create(DEPLOYMENT_CONFIGS, DEPLOYMENT_CONFIGS.body("config", fleet.namespace, spec=spec))
+    await addon.template()
+    await addon.define(config="config")
+    enabled = await addon.enable(a)
+    fleet.start()
+    made = (await addon.delivers("version", {a: "1"}))[a]
+    assert made.name == f"addon-{addon.name}-deploy-0"
+    assert made.metadata.owner_references[0].uid == enabled.metadata.uid
+    hashes = json.loads(made.metadata.annotations[CONFIG_HASHES])
+    assert hashes[f"addondeploymentconfigs.{GROUP}/{fleet.namespace}/config"] == VECTOR
+
+    edit = {"workload": {"manifests": [config_map("app", "default", version="edited")]}}
+    await hub.patch(WORKS, made.name, a, {"spec": edit | {"deleteOption": {"propagationPolicy": "Orphan"}}})
+    repaired = (await addon.delivers("version", {a: "1"}))[a]
+    assert repaired.spec.delete_option.propagation_policy == "Orphan"
+
+    await addon.disable(a)
+    await gone(hub, WORKS, made.name, a)
+
+
+async def test_an_emptied_work_goes_only_once_the_others_are_applied(fleet, addon, hub):
+    (a,) = await fleet.join(1)
+    large = [config_map(name, "default", version="1", fill="x" * 250_000) for name in ("one", "two")]
+    await addon.template(*large)
+    await addon.define()
+    await addon.enable(a)
+    fleet.start()
+    second = f"addon-{addon.name}-deploy-1"
+    await eventually(lambda: hub.find(WORKS, second, a))
+
+    await addon.template(config_map("one", "default", version="2"), version="2")
+    await addon.define(version="2")
+
+    async def updated():
+        first = await hub.get(WORKS, f"addon-{addon.name}-deploy-0", a)
+        return first.metadata.generation == 2 and first
+
+    first = await eventually(updated)
+    assert await hub.find(WORKS, second, a)
+    await fleet.report(first)
+    await gone(hub, WORKS, second, a)
+
+
+async def test_no_work_is_written_for_a_denied_cluster(fleet, addon):
+    denied, accepted = await fleet.join(2)
+    await fleet.accept(denied, False)
+    await addon.template()
+    await addon.define()
+    fleet.start()
+    for cluster in denied, accepted:
+        await addon.enable(cluster)
+        await addon.says(cluster, "Configured", "True")
+    await addon.delivers("version", {accepted: "1"})
+    await fleet.accept(denied, True)
+    await addon.delivers("version", {accepted: "1", denied: "1"})
+
+
+async def test_an_add_on_with_its_own_manager_gets_that_ones_hashes_rolled_out(fleet, addon, hub):
+    (a,) = await fleet.join(1)
+    await fleet.place([a])
+    await addon.config()
+    await addon.define("all", version=None, config="config")
+    fleet.start()
+    unhashed = await addon.says(a, "Progressing", "WaitingForManifestApplied")
+    assert unhashed.status.config_references[0].desired_config.spec_hash == ""
+
+    desired = {"namespace": fleet.namespace, "name": "config", "specHash": "theirs"}
+    default = {"group": GROUP, "resource": DEPLOYMENT_CONFIGS.plural, "desiredConfig": desired}
+    await hub.patch(
+        MANAGEMENT_ADDONS, addon.name, "", {"status": {"defaultconfigReferences": [default]}}, "status"
+    )
+    theirs = work("theirs", a, [config_map("app", "default")])
+    hashes = json.dumps({f"addondeploymentconfigs.{GROUP}/{fleet.namespace}/config": "theirs"})
+    theirs["metadata"] |= {"labels": {ADDON_LABEL: addon.name}, "annotations": {CONFIG_HASHES: hashes}}
+    await fleet.report(await hub.create(WORKS, theirs))
+    applied = merged([], condition("ManifestApplied", True, "AddonManifestApplied", ""))
+    await hub.patch(ADDONS, addon.name, a, {"status": {"conditions": applied}}, "status")
+
+    done = await addon.says(a, "Progressing", "False Completed")
+    assert done.status.config_references[0].last_applied_config.spec_hash == "theirs"
+    assert (done.status.health_check, done.status.supported_configs) == (None, [])
+    await addon.reports("Progressing", "False Completed")
