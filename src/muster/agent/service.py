@@ -7,7 +7,7 @@ server, which holds the lease, is down: that is when there is something to repor
 import asyncio
 from collections.abc import Callable
 
-from muster.agent import work
+from muster.agent import addons, work
 from muster.agent.registration.bootstrap import BootstrapFile, enrol
 from muster.agent.registration.heartbeat import Heartbeat
 from muster.agent.registration.identity import Identity, IdentityStore
@@ -88,6 +88,9 @@ class Agent:
 
             async def lead() -> None:
                 hub.transport.write_guard = cluster.transport.write_guard
-                await work.run(Manager(hub), Manager(cluster), identity.agent_name, settings)
+                await first(
+                    work.run(Manager(hub), Manager(cluster), identity.agent_name, settings),
+                    addons.run(Manager(hub), Manager(cluster), settings),
+                )
 
             await as_leader(lead, cluster, [LEASE] if settings.leader_election else [], settings.namespace)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from muster.api.cluster import AGENT_ANNOTATION_PREFIX, AGENT_NAMESPACE, check_cluster_name, check_label_name
 from muster.errors import UsageError
@@ -20,6 +21,7 @@ class AgentSettings:
     max_custom_claims: int = 20
     reserved_claim_suffixes: tuple[str, ...] = ()
     eviction_seconds: float | None = None  # None means that objects stay when no work claims them.
+    addon_driver: Literal["csr", "token"] = "csr"  # The kind of hub credential that add-ons get.
 
     def __post_init__(self) -> None:
         check_cluster_name(self.cluster_name)

@@ -1,0 +1,143 @@
+"""Template add-ons from end to end, with the real agent."""
+
+from muster.api.addon import ADDONS, DEFAULT_NAMESPACE, GROUP, MANAGEMENT_ADDONS, SKIP_HOOKS
+from muster.api.addon_config import TEMPLATES
+from muster.api.builtin import NAMESPACES, SECRETS
+from muster.api.cluster import CLUSTERS
+from muster.api.meta import Document, Resource
+from muster.api.times import timestamp
+from muster.fleet import membership
+from tests.support.addons import annotated, hook, kube_client
+from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, JOBS, config_map, deployment
+from tests.support.waiting import eventually, gone, unique
+
+PODS = Resource("", "v1", "pods", "Pod", Document)
+
+
+async def end_pods(cluster, namespace, **status):
+    """As a kubelet would."""
+    for pod in await eventually(lambda: cluster.list(PODS, namespace)):
+        await cluster.patch(PODS, pod.name, namespace, {"status": status}, "status")
+
+
+async def install(addon, member, *manifests, **template):
+    await addon.template(*manifests, **template)
+    await addon.define()
+    await addon.enable(member.name)
+    await addon.says(member.name, "ManifestApplied", "True")
+
+
+async def test_another_install_namespace_leaves_the_default_one_untouched(addon, member, cluster, hub):
+    space, name = unique("agents"), addon.name
+    await addon.template(deployment(name, DEFAULT_NAMESPACE), registration=[kube_client()])
+    await addon.define(config="late")
+    await addon.enable(member.name)
+    await addon.says(member.name, "Configured", "late does not exist")
+    await addon.config("late", namespace=space)
+
+    await eventually(lambda: cluster.find(SECRETS, f"{name}-hub-kubeconfig", space))
+    await addon.says(member.name, "Available", "False ProbeUnavailable")
+    assert (await addon.says(member.name, "Progressing", "True Progressing")).status.namespace == space
+    assert await cluster.find(DEPLOYMENTS, name, DEFAULT_NAMESPACE) is None
+    assert await cluster.find(SECRETS, f"{name}-hub-kubeconfig", DEFAULT_NAMESPACE) is None
+
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": timestamp()}
+    await end_pods(cluster, space, phase="Running", conditions=[ready])
+    await addon.says(member.name, "Available", "True ProbeAvailable")
+    await addon.says(member.name, "Progressing", "False Completed")
+
+    async def labelled():
+        labels = (await hub.get(CLUSTERS, member.name)).metadata.labels
+        return labels.get(f"feature.open-cluster-management.io/addon-{name}") == "available"
+
+    await eventually(labelled)
+
+
+async def test_deleting_the_definition_runs_the_hook_and_then_everything_goes(
+    addon, member, cluster, hub, namespace
+):
+    spared = annotated(config_map("spared", namespace), **{f"{GROUP}/deletion-orphan": ""})
+    await install(addon, member, config_map("app", namespace), spared, hook("bye", namespace))
+    assert await cluster.list(JOBS, namespace) == []
+
+    await hub.delete(TEMPLATES, await hub.get(TEMPLATES, f"{addon.name}-1"))
+    await hub.delete(MANAGEMENT_ADDONS, await hub.get(MANAGEMENT_ADDONS, addon.name))
+    await addon.says(member.name, "HookManifestCompleted", "Waiting for Job bye")
+    assert await cluster.find(CONFIG_MAPS, "app", namespace)
+
+    await end_pods(cluster, namespace, phase="Succeeded")
+    await gone(hub, ADDONS, addon.name, member.name)
+    await gone(cluster, CONFIG_MAPS, "app", namespace)
+    await gone(cluster, JOBS, "bye", namespace)
+    await gone(hub, ADDONS, addon.name, member.name)
+    assert await cluster.find(CONFIG_MAPS, "spared", namespace)
+
+
+async def test_a_failed_hook_shows_and_can_be_skipped_or_time_out(
+    addon, new_addon, member, cluster, hub, namespace
+):
+    failing = hook("bye", namespace)
+    failing["spec"]["backoffLimit"] = 0
+    await install(addon, member, config_map("app", namespace), failing)
+    await addon.disable(member.name)
+    await end_pods(cluster, namespace, phase="Failed")
+    await addon.says(member.name, "HookManifestCompleted", "The hook Job bye has failed. To go on without")
+    assert await cluster.find(CONFIG_MAPS, "app", namespace)
+
+    await hub.patch(ADDONS, addon.name, member.name, {"metadata": {"annotations": {SKIP_HOOKS: "true"}}})
+    await gone(cluster, CONFIG_MAPS, "app", namespace)
+
+    hasty = new_addon()
+    await install(hasty, member, hook("slow", namespace, **{"fleet.muster.dev/pre-delete-timeout": "1s"}))
+    await hasty.disable(member.name)
+    await gone(hub, ADDONS, hasty.name, member.name)
+
+
+async def test_a_cluster_that_is_being_removed_still_runs_the_hook(addon, member, cluster, hub, namespace):
+    await install(addon, member, config_map("app", namespace), hook("bye", namespace))
+    await hub.delete(CLUSTERS, await hub.get(CLUSTERS, member.name))
+    await end_pods(cluster, namespace, phase="Succeeded")
+    await gone(hub, CLUSTERS, member.name)
+    assert await cluster.find(CONFIG_MAPS, "app", namespace) is None
+
+
+async def test_removal_that_keeps_objects_or_has_no_agent_runs_no_hook(
+    addon, member, new_member, cluster, hub, namespace
+):
+    lost = await new_member().join()
+    await install(addon, member, config_map("{{CLUSTER_NAME}}", namespace), hook("bye", namespace))
+    await addon.enable(lost.name)
+    await addon.says(lost.name, "ManifestApplied", "True")
+    await lost.stop()
+
+    await membership.remove(hub, member.name, keep_objects=True)
+    await membership.remove(hub, lost.name, force=True)
+    assert await addon.uids() == {}
+    assert await cluster.find(CONFIG_MAPS, member.name, namespace)
+    assert await cluster.list(JOBS, namespace) == []
+
+
+async def test_an_unknown_kind_is_named_and_a_borrowed_namespace_stays(
+    addon, new_addon, member, cluster, namespace
+):
+    odd = new_addon()
+    await odd.template({"apiVersion": "example.com/v1", "kind": "Gadget", "metadata": {"name": "g"}})
+    await odd.define()
+    await odd.enable(member.name)
+    await addon.template(NAMESPACES.body("own"), config_map("app", "own"))
+    await addon.config(namespace=namespace)
+    await addon.define(config="config")
+    await addon.enable(member.name)
+
+    await odd.says(member.name, "ManifestApplied", "Gadget g: ")
+    await odd.says(member.name, "Progressing", "False Failed")
+    await addon.says(member.name, "Progressing", "False Completed")
+
+    await addon.disable(member.name)
+
+    async def has_no_work():
+        return not await addon.works()
+
+    await eventually(has_no_work)
+    assert await cluster.find(CONFIG_MAPS, "app", namespace) is None
+    assert not (await cluster.get(NAMESPACES, namespace)).deleting
