@@ -2,7 +2,17 @@
 
 from collections.abc import Collection
 
-from muster.cli.options import Commands, Options, Parser, add_hub, add_timeout, command, names, text
+from muster.cli.options import (
+    Commands,
+    Options,
+    Parser,
+    add_hub,
+    add_manifests,
+    add_timeout,
+    command,
+    names,
+    text,
+)
 from muster.cli.output import counted, note, say
 from muster.errors import MusterError
 
@@ -15,17 +25,7 @@ def register(commands: Commands) -> None:
     """
     parser = command(commands, "apply", apply, examples)
     parser.add_argument("name", metavar="NAME", help="the application's name; applying it again replaces it")
-    parser.add_argument(
-        "-f",
-        "--filename",
-        dest="paths",
-        metavar="PATH",
-        type=text,
-        nargs="+",
-        action="extend",
-        required=True,
-        help="YAML or JSON files, folders, or - for standard input",
-    )
+    add_manifests(parser)
     parser.add_argument(
         "-n", "--namespace", type=text, metavar="NS", help="for objects that name none (default: default)"
     )
@@ -81,7 +81,7 @@ async def apply(options: Options) -> None:
         others = (await apps.holders(hub, bundle.name)).keys() - {cluster.name for cluster in clusters}
         objects = counted(len(bundle.manifests), "object")
         say(f"Applying {bundle.name} ({objects}) to {counted(len(clusters), 'cluster')}")
-        tally = _Tally(len(clusters), "applied" if options.wait else "sent")
+        tally = Tally(len(clusters), "applied" if options.wait else "sent")
         await apps.deliver(hub, bundle, clusters, tally.add, timeout=options.timeout, wait=options.wait)
     if others:
         note(
@@ -110,12 +110,12 @@ async def delete(options: Options) -> None:
                 f"no selected cluster has an application {options.name!r}; see `muster get works`"
             )
         say(f"Deleting {options.name} from {counted(len(works), 'cluster')}")
-        tally = _Tally(len(works), "deleted" if options.wait else "being deleted")
+        tally = Tally(len(works), "deleted" if options.wait else "being deleted")
         await apps.withdraw(hub, options.name, works, tally.add, timeout=options.timeout, wait=options.wait)
     tally.conclude(f"{options.name} has not gone from")
 
 
-class _Tally:
+class Tally:
     """Prints each cluster's result as it comes."""
 
     def __init__(self, total: int, success: str) -> None:
@@ -129,12 +129,12 @@ class _Tally:
             self._failures[cluster] = failure
         say(f"  [{self._done}/{self._total}] {cluster}: {f'failed: {failure}' if failure else self._success}")
 
-    def conclude(self, problem: str) -> None:
+    def conclude(self, problem: str, *, hints: bool = True) -> None:
         if self._failures:
             cause = str(self._failures[min(self._failures)])
             hint = (
                 "\nCreate the namespace, or pass -n with --create-namespace."
-                if 'namespaces "' in cause
+                if hints and 'namespaces "' in cause
                 else ""
             )
             raise MusterError(f"{problem} {_listed(self._failures.keys())}: {cause}{hint}")

@@ -60,6 +60,20 @@ def add_hub(parser: Parser) -> None:
     add_folder(parser)
 
 
+def add_manifests(parser: Parser) -> None:
+    parser.add_argument(
+        "-f",
+        "--filename",
+        dest="paths",
+        metavar="PATH",
+        type=text,
+        nargs="+",
+        action="extend",
+        required=True,
+        help="YAML or JSON files, folders, or - for standard input",
+    )
+
+
 def add_timeout(parser: Parser, default: str) -> None:
     parser.add_argument(
         "--timeout",

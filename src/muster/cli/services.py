@@ -47,6 +47,20 @@ def register(commands: Commands) -> None:
         metavar="N",
         help="lease periods of silence before a cluster is Unknown (default: 5)",
     )
+    parser.add_argument(
+        "--addon-grace-period",
+        type=seconds,
+        default="10s",
+        metavar="TIME",
+        help="how long a cluster must be unchosen before its add-on is uninstalled (default: %(default)s)",
+    )
+    reached = parser.add_mutually_exclusive_group()
+    for flag, metavar, where in (("url", "URL", "this https URL"), ("service", "NS/NAME", "port 9443 of it")):
+        help = f"the API server reaches the add-on conversion webhook at {where}"
+        reached.add_argument(f"--webhook-{flag}", type=text, metavar=metavar, help=help)
+    parser.add_argument(
+        "--webhook-address", type=_address, metavar="HOST:PORT", help="where to listen for either of those"
+    )
     _add_process(parser)
 
     examples = """
@@ -91,6 +105,12 @@ def register(commands: Commands) -> None:
         metavar="TIME",
         help="delete the objects of a work that the hub has lacked this long (default: never)",
     )
+    parser.add_argument(
+        "--addon-driver",
+        choices=["csr", "token"],
+        default="csr",
+        help="give add-ons a certificate for the hub, or a token (default: csr)",
+    )
     _add_process(parser)
 
 
@@ -102,16 +122,20 @@ def _add_repeated(parser: Parser, flag: str, metavar: str, type: Callable[[str],
 
 def _add_process(parser: Parser) -> None:
     parser.add_argument(
-        "--health-address",
-        type=_address,
-        metavar="HOST:PORT",
-        help="serve /healthz, /readyz and /metrics there",
-    )
-    parser.add_argument(
         "--no-leader-election",
         dest="leader_election",
         action="store_false",
         help="for when only one can be running",
+    )
+    add_observation(parser)
+
+
+def add_observation(parser: Parser) -> None:
+    parser.add_argument(
+        "--health-address",
+        type=_address,
+        metavar="HOST:PORT",
+        help="serve /healthz, /readyz and /metrics there",
     )
     parser.add_argument(
         "--log-level", choices=["debug", "info", "warning"], default="info", help="(default: info)"
@@ -164,6 +188,10 @@ def hub(options: Options) -> None:
         auto_approve_users=tuple(options.auto_approve_user),
         labels=dict(options.label),
         missed_heartbeats=options.missed_heartbeats,
+        addon_grace_seconds=options.addon_grace_period,
+        webhook_url=options.webhook_url or "",
+        webhook_service=options.webhook_service or "",
+        webhook_address=options.webhook_address,
     )
     logs.configure(options.log_level, options.log_format)
     run_service(lambda: Hub(find_hub(options, in_cluster=True), settings), options.health_address)
@@ -193,6 +221,7 @@ def agent(options: Options) -> None:
         max_custom_claims=options.max_custom_claims,
         reserved_claim_suffixes=tuple(options.reserved_claim_suffix),
         eviction_seconds=options.eviction_grace_period,
+        addon_driver=options.addon_driver,
     )
     logs.configure(options.log_level, options.log_format)
     run_service(lambda: Agent(find_server(options, in_cluster=True), settings), options.health_address)
