@@ -8,6 +8,7 @@ from benchmarks import bare
 from benchmarks.rig import Rig, require, resident_mebibytes
 from benchmarks.watching import watching
 from muster.api import builtin
+from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
 from muster.api.cluster import ACCEPTED, CLUSTER_LABEL, CLUSTERS, SET_BINDINGS, UNREACHABLE_TAINT
 from muster.api.conditions import is_true
 from muster.api.meta import Document, Json, Object, object_key
@@ -26,7 +27,7 @@ from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
 CHOSEN = 10
-PLACING, FANNING = "place", "fan-out"  # Namespaces.
+PLACING, FANNING, ADDING = "place", "fan-out", "add-on"  # Namespaces.
 # No agent renews these clusters' leases. With the default, all would expire in the middle of a later row.
 LEASE_SECONDS = 3600
 
@@ -115,6 +116,25 @@ async def fan_out(rig: Rig) -> float:
     require(
         all(each.json()["spec"]["workload"]["manifests"] == manifests for each in works), "a work is wrong"
     )
+    return elapsed
+
+
+async def add_on(rig: Rig) -> float:
+    clusters, placement = cluster_names(rig), await place_everywhere(rig, ADDING)
+    strategy = {"type": "Placements", "placements": [{"namespace": ADDING, "name": placement}]}
+    async with watching(rig.hub, ADDONS.seen_as(Object), lambda each: each.name == "everywhere") as made:
+        began = time.perf_counter()
+        await rig.hub.create(
+            MANAGEMENT_ADDONS, MANAGEMENT_ADDONS.body("everywhere", spec={"installStrategy": strategy})
+        )
+        if rig.bare:
+            await rig.load(
+                lambda name: rig.hub.create(ADDONS, ADDONS.body("everywhere", name, spec={})), clusters
+            )
+        await made.number(len(clusters))
+        elapsed = time.perf_counter() - began
+    installed = await rig.hub.list(ADDONS.seen_as(Object))
+    require(sorted(each.metadata.namespace for each in installed) == clusters, "some cluster has no add-on")
     return elapsed
 
 

@@ -53,6 +53,7 @@ SUITES = [
             Row("place", hub_rows.place, 0.25),
             Row("replace", hub_rows.replace, 0.05, sides=NO_LIMIT),
             Row("fan-out", hub_rows.fan_out, 0.5),
+            Row("add-on", hub_rows.add_on, 0.25),
             Row("hub-memory", hub_rows.memory, 0.25, "MiB", NO_LIMIT),
         ],
     ),
