@@ -10,7 +10,7 @@ from muster.cli.main import parser, run
 from muster.cli.output import plain
 
 (COMMANDS,) = (each.choices for each in parser()._actions if isinstance(each, argparse._SubParsersAction))
-REFERENCE = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+REFERENCE = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
