@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test unit lint bench
+.PHONY: setup demo test test-slow unit lint bench
 
 setup: .venv/.installed
 
@@ -31,10 +31,13 @@ lint: setup
 	$(BIN)/lint-imports
 
 unit: setup
-	$(BIN)/pytest -q -m 'not real'
+	$(BIN)/pytest -q -m 'not real and not slow'
 
 test: lint unit
-	$(BIN)/pytest -q -m real --durations=10
+	$(BIN)/pytest -q -m 'real and not slow' --durations=10
+
+test-slow: setup
+	$(BIN)/pytest -q -m slow --durations=10
 
 bench: setup
 	$(BIN)/python -m benchmarks
