@@ -1,0 +1,108 @@
+"""FleetNode: a machine that runs the node agent."""
+
+from typing import Annotated
+
+from msgspec import field
+
+from muster.api.conditions import is_true
+from muster.api.meta import Conditions, Doc, Int64, Model, Object, Resource
+
+GROUP = "fleet.muster.dev"
+NAMESPACE = "muster-nodes"  # Holds the nodes' leases, and every Secret that concerns nodes or operations.
+
+READY = "Ready"
+LEASE_SECONDS = 240
+NODE_FINALIZER = f"{GROUP}/revoke-credentials"
+
+REGION_LABEL = "topology.kubernetes.io/region"
+# Set by whatever builds a cluster on the node. `muster node remove` refuses a node that has it.
+CLUSTER_LABEL = f"{GROUP}/kubeadm-cluster"
+PROXY_ALIAS = "proxy.muster.internal"
+
+
+class FleetNodeSpec(Model):
+    """Which machine this is."""
+
+    public_key: Annotated[
+        str,
+        Doc(
+            "The key that the agent made as it enrolled. Empty until then.",
+            pattern="^U[A-Z2-7]{55}$",
+            maxLength=56,
+        ),
+    ] = ""
+
+
+class Address(Model):
+    """An address of a network interface."""
+
+    interface: Annotated[str, Doc("The interface's name.")]
+    address: Annotated[str, Doc("The address with its prefix length, such as 10.0.0.5/24.")]
+
+
+class Mount(Model):
+    """A mounted block device."""
+
+    device: Annotated[str, Doc("The device.")]
+    path: Annotated[str, Doc("Where it is mounted.")]
+    type: Annotated[str, Doc("The file system.")]
+    size: Annotated[Int64, Doc("Its size in bytes.")]
+
+
+class Host(Model):
+    """What the agent reports of its machine and of its own configuration."""
+
+    hostname: Annotated[str, Doc("The machine's host name.")] = ""
+    machine_id: Annotated[str, Doc("The content of /etc/machine-id.")] = field(default="", name="machineID")
+    boot_id: Annotated[str, Doc("Changes with each boot.")] = field(default="", name="bootID")
+    os: Annotated[str, Doc("The operating system, such as linux.")] = ""
+    architecture: Annotated[str, Doc("As Kubernetes names it, such as amd64.")] = ""
+    platform: Annotated[str, Doc("The distribution, such as ubuntu.")] = ""
+    platform_family: Annotated[str, Doc("The distribution that it derives from, such as debian.")] = ""
+    platform_version: Annotated[str, Doc("The distribution's version.")] = ""
+    kernel_version: Annotated[str, Doc("The kernel's release.")] = ""
+    kernel_architecture: Annotated[str, Doc("As the kernel names it, such as x86_64.")] = ""
+    cpus: Annotated[int, Doc("How many processors it has.")] = 0
+    memory: Annotated[Int64, Doc("Its memory in bytes.")] = 0
+    storage: Annotated[Int64, Doc("The size of its root file system in bytes.")] = 0
+    mounts: Annotated[list[Mount], Doc("Its mounted block devices.")] = []
+    addresses: Annotated[list[Address], Doc("All its IPv4 addresses.")] = []
+    ip: Annotated[str, Doc("The management address, which ipDetect chose.")] = ""
+    node_ip: Annotated[str, Doc("The address for Kubernetes, which nodeIPDetect chose.")] = field(
+        default="", name="nodeIP"
+    )
+    gateway: Annotated[str, Doc("The default gateway, if there is one.")] = ""
+    region: Annotated[str, Doc("The configured region.")] = ""
+    proxy_server: Annotated[str, Doc("The configured proxy server.")] = ""
+    image_mirror: Annotated[str, Doc("The configured image mirror.")] = ""
+    allow_exec: Annotated[bool, Doc("Whether it runs arbitrary commands.")] = False
+    agent_version: Annotated[str, Doc("The agent's version.")] = ""
+
+
+class FleetNodeStatus(Model):
+    """What is known of the machine."""
+
+    conditions: Conditions = []
+    host: Host = field(default_factory=Host)
+
+
+_KEY_STAYS = {
+    "!has(oldSelf.publicKey) || (has(self.publicKey) && self.publicKey == oldSelf.publicKey)": (
+        "a node keeps its key; remove the node and join it again"
+    )
+}
+
+
+class FleetNode(Object):
+    """A machine that runs Muster's node agent. Deleting it revokes the agent's credentials."""
+
+    spec: Annotated[FleetNodeSpec, Doc(rules=_KEY_STAYS, default={})] = field(default_factory=FleetNodeSpec)
+    status: FleetNodeStatus = field(default_factory=FleetNodeStatus)
+
+    @property
+    def ready(self) -> bool:
+        """It can stay true for a lease period after the machine has gone."""
+        return not self.deleting and is_true(self.status.conditions, READY)
+
+
+FLEET_NODES = Resource(GROUP, "v1alpha1", "fleetnodes", "FleetNode", FleetNode, namespaced=False)

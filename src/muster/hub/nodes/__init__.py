@@ -1,0 +1,1 @@
+"""Machines: their enrolment, their liveness, and the operations that run on them."""
