@@ -1,6 +1,6 @@
 """The CRDs of a hub and of a managed cluster."""
 
-from muster.api import addon, addon_beta, addon_config, cluster, inventory, placement, work
+from muster.api import addon, addon_beta, addon_config, cluster, inventory, node, operation, placement, work
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.klusterlet import KLUSTERLETS
@@ -70,6 +70,35 @@ HUB = [
     Definition([addon_config.TEMPLATES], columns=[Column("Add-on", ".spec.addonName")]),
     Definition([inventory.PROFILES]),
     Definition([CLUSTER_MANAGERS], columns=[condition_column("Applied", "Applied")]),
+    Definition(
+        [node.FLEET_NODES],
+        columns=[
+            condition_column("Ready", node.READY),
+            Column("IP", ".status.host.ip"),
+            Column("Region", ".status.host.region"),
+            Column("Cluster", ".metadata.labels." + node.CLUSTER_LABEL.replace(".", r"\.")),
+            Column("Agent", ".status.host.agentVersion", wide=True),
+        ],
+    ),
+    Definition(
+        [operation.OPERATIONS],
+        columns=[
+            Column("Target", ".spec.target"),
+            Column("Type", ".spec.type"),
+            Column("Phase", ".status.phase"),
+            Column("Message", ".status.message", wide=True),
+        ],
+    ),
+    Definition(
+        [operation.TASKS],
+        columns=[
+            Column("Step", ".spec.step"),
+            Column("Node", ".spec.node"),
+            Column("Attempt", ".spec.attempt", "integer"),
+            Column("Phase", ".status.phase"),
+            Column("Message", ".status.message", wide=True),
+        ],
+    ),
 ]
 
 CLUSTER = [

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from muster.api import builtin
+from muster.api import builtin, node
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.api.crd import Definition
 from muster.errors import MusterError
@@ -26,6 +26,7 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
     """
     await _check_version(client)
     await _ensure_namespace(client, HUB_NAMESPACE)
+    await _ensure_namespace(client, node.NAMESPACE)
     policies = admission.policies()
     await together(
         each(partial(_install_policy, client), policies),
