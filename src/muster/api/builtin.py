@@ -50,6 +50,7 @@ class RequestCondition(Model):
     status: str = "True"
     reason: str = ""
     message: str = ""
+    last_update_time: str | None = None
 
 
 class RequestStatus(Model):

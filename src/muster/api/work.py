@@ -32,6 +32,8 @@ MAX_WORK_BYTES = 512_000
 DEFAULT_STRATEGY = "fleet.muster.dev/default-strategy"
 # On a work: "true" leaves objects that were there before the work in place when it lets go of them.
 KEEP_ADOPTED = "fleet.muster.dev/keep-adopted"
+# On a work whose cluster is leaving with its objects: admission holds it to Orphan, whichever controller writes it.
+KEEP_OBJECTS = "fleet.muster.dev/keep-objects"
 # On a manifest: "true" creates the object if it is absent and never changes it.
 CREATE_ONLY = "fleet.muster.dev/create-only"
 

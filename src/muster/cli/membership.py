@@ -120,6 +120,8 @@ async def join(options: Options) -> None:
 
 async def accept(options: Options) -> None:
     """Accept clusters that have asked to join, or that were denied."""
+    from muster.api.cluster import ACCEPTED, SET_LABEL
+    from muster.api.conditions import find
     from muster.cli.connect import hub_client
     from muster.fleet import membership
     from muster.runtime.tasks import each
@@ -133,11 +135,19 @@ async def accept(options: Options) -> None:
             cluster = await membership.accept(
                 hub, name, request=options.request or "", timeout=options.timeout
             )
+            if not cluster.takes_work:
+                found = find(cluster.status.conditions, ACCEPTED)
+                cause = found.message if found and found.reason == "Error" else "is `muster hub` running?"
+                raise MusterError(f"{name} is marked as accepted, but has not been given its access: {cause}")
             ready = membership.is_ready(cluster)
             say(
                 f"{name} is accepted"
                 + (" and Available." if ready else ", but no agent has reported for it yet.")
             )
+            # Whoever created the cluster chose these, and they decide what placements send it.
+            labels = [f"{key}={value}" for key, value in cluster.metadata.labels.items() if key != SET_LABEL]
+            if labels:
+                note(f"Its labels: {', '.join(sorted(labels))}")
 
         await each(one, clusters)
 

@@ -10,8 +10,8 @@ from muster.api.addon import ADDONS
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.conditions import find, is_true
-from muster.api.meta import Json, Object
-from muster.api.work import WORKS
+from muster.api.meta import Json, Object, Resource
+from muster.api.work import KEEP_OBJECTS, WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, NotFound
@@ -20,6 +20,9 @@ from muster.runtime.tasks import each
 
 POLL_SECONDS = 0.1
 ARRIVAL_SECONDS = 5  # An agent that has only just started gets this long to make its request.
+AGENT_SECONDS = 15  # What a forced removal allows an agent that is Available.
+QUIET_SECONDS = 3  # A removal that takes less says nothing of what it waits for.
+_WORKS = WORKS.seen_as(Object)
 _BOOTSTRAP_USER = f"system:serviceaccount:{names.HUB_NAMESPACE}:{names.BOOTSTRAP_ACCOUNT}"
 
 
@@ -38,7 +41,7 @@ async def open_requests(hub: Client, name: str) -> list[SigningRequest]:
 
 
 def choose_requests(
-    cluster: ManagedCluster, pending: Sequence[SigningRequest], named: str = ""
+    cluster: ManagedCluster, pending: Sequence[SigningRequest], named: str = "", *, readmitting: bool = False
 ) -> list[SigningRequest]:
     """The requests to approve. Where they do not all come from the cluster's one agent, a person must choose."""
     users: dict[str, str] = {}
@@ -59,6 +62,8 @@ def choose_requests(
     known = cluster.metadata.annotations.get(names.AGENT_USER)
     if known in users.values():
         return [request for request in pending if users.get(request.name) == known]
+    if known and readmitting:
+        return []  # Undoing a denial readmits the agent that it had. A stranger's request must not block that.
     if users and (known or len(set(users.values())) > 1):
         listed = ", ".join(f"{request} (agent {user.rpartition(':')[2]})" for request, user in users.items())
         problem = "a new agent asks" if known else "several agents ask"
@@ -75,14 +80,14 @@ async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 
     cluster = await cluster_named(hub, name, min(timeout, ARRIVAL_SECONDS))
     if request and all(each.name != request for each in await open_requests(hub, name)):
         raise MusterError(f"{name} has no pending certificate request {request!r}")
-    expected = (
-        cluster.spec.hub_accepts_client is False and find(cluster.status.conditions, names.JOINED) is not None
-    )
+    joined = find(cluster.status.conditions, names.JOINED) is not None
+    expected = readmitting = joined and not cluster.spec.hub_accepts_client
     while True:
         if cluster.deleting:
             raise MusterError(f"{name} is being removed; accept it once it has gone and joined again")
         with suppress(Conflict):
-            chosen = choose_requests(cluster, await open_requests(hub, name), request)
+            pending = await open_requests(hub, name)
+            chosen = choose_requests(cluster, pending, request, readmitting=readmitting)
             cluster = await _admit(hub, cluster, chosen)
             expected |= bool(chosen) or names.AGENT_USER in cluster.metadata.annotations
             waited = time.monotonic() - began
@@ -109,6 +114,7 @@ async def _admit(hub: Client, cluster: ManagedCluster, requests: Sequence[Signin
 
 async def deny(hub: Client, name: str, *, timeout: float = 30) -> None:
     """Returns once the hub has taken the cluster's access away. Its works and their objects stay."""
+    names.check_label_name(name, "cluster")
     await cluster_named(hub, name)
     cluster = await hub.patch(CLUSTERS, name, "", {"spec": {"hubAcceptsClient": False}})
     deadline = time.monotonic() + timeout
@@ -137,30 +143,56 @@ async def remove(
     `keep_objects` leaves that in place. `force` does not wait for an agent to confirm anything.
     """
     cluster = await cluster_named(hub, name)
-    if keep_objects:
-        orphan = {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}}
-        await each(
-            lambda work: hub.patch(WORKS, work.name, name, orphan),
-            await hub.list(WORKS.seen_as(Object), name),
+    if not force and not cluster.spec.hub_accepts_client and await hub.list(_WORKS, name):
+        raise MusterError(
+            f"{name} is denied, so its agent cannot finish its works.\n"
+            f"Run `muster accept {name}` first, or pass --force to leave their objects on the cluster."
         )
+    if keep_objects:
+        await _orphan_works(hub, name)
     await hub.delete(CLUSTERS, cluster)
-    deadline, said = time.monotonic() + timeout, ""
+    # Letting go of works under a live agent would leave objects that it was about to remove.
+    patience = min(AGENT_SECONDS, timeout / 2) if is_ready(cluster) else 0
+    began, said, unconfirmed = time.monotonic(), "", set()
     while (live := await hub.find(CLUSTERS, name)) and live.metadata.uid == cluster.metadata.uid:
         waiting = find(live.status.conditions, "Deleting")
         cause = waiting.message if waiting else "the hub has not begun; is `muster hub` running?"
-        if time.monotonic() >= deadline:
+        waited = time.monotonic() - began
+        if waited >= timeout:
             raise MusterError(f"{name} is still being removed after {timeout:g} s.\n{cause}")
-        if force:
-            await _stop_waiting_for_agent(hub, name)
-        elif waiting and waiting.status == "False" and cause != said:
+        if force and waited >= patience:
+            await _let_go(hub, ADDONS.seen_as(Object), name)
+            unconfirmed |= await _let_go(hub, _WORKS, name)
+        elif waiting and waiting.status == "False" and cause != said and waited >= QUIET_SECONDS:
             progress(said := cause)
         await asyncio.sleep(2 * POLL_SECONDS)
+    if unconfirmed and not keep_objects:
+        progress(f"The objects of these works may still be on {name}: {', '.join(sorted(unconfirmed))}")
 
 
-async def _stop_waiting_for_agent(hub: Client, name: str) -> None:
-    """The hub still decides the order: only what it has begun to delete is let go."""
-    for resource in (ADDONS.seen_as(Object), WORKS.seen_as(Object)):
-        for obj in await hub.list(resource, name):
-            if obj.deleting:
-                with suppress(Conflict, NotFound):
-                    await hub.update(resource, obj, {"metadata": {"finalizers": []}})
+async def _orphan_works(hub: Client, name: str) -> None:
+    """Goes round until no work is new, since controllers may be adding some."""
+    patch = {
+        "metadata": {"annotations": {KEEP_OBJECTS: "true"}},
+        "spec": {"deleteOption": {"propagationPolicy": "Orphan"}},
+    }
+
+    async def orphan(work: Object) -> None:
+        with suppress(NotFound):
+            await hub.patch(_WORKS, work.name, name, patch)
+
+    done: set[str] = set()
+    while works := [work for work in await hub.list(_WORKS, name) if work.metadata.uid not in done]:
+        await each(orphan, works)
+        done |= {work.metadata.uid for work in works}
+
+
+async def _let_go(hub: Client, resource: Resource[Object], name: str) -> set[str]:
+    """The hub still decides the order: only what it has begun to delete loses its finalizers."""
+    released = set()
+    for obj in await hub.list(resource, name):
+        if obj.deleting:
+            with suppress(Conflict, NotFound):
+                await hub.update(resource, obj, {"metadata": {"finalizers": []}})
+                released.add(obj.name)
+    return released

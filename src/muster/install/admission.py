@@ -207,6 +207,20 @@ def _agent_policy() -> Policy:
     return Policy("muster-manifestworks-agents", work.WORKS, {}, validations, {}, only_if)
 
 
+def _leaving_policy() -> Policy:
+    """A controller that undid the change to Orphan would have the objects deleted after all."""
+    message = (
+        "its cluster is leaving with `muster unjoin --keep-objects`, so this work must orphan its objects;"
+        f" if the cluster stays after all, remove the annotation {work.KEEP_OBJECTS}"
+    )
+    validations = [_valid("object.?spec.?deleteOption.?propagationPolicy.orValue('') == 'Orphan'", message)]
+    only_if = (
+        f"oldObject != null && oldObject.metadata.?annotations[?'{work.KEEP_OBJECTS}'].hasValue()"
+        " && object.metadata.generation != oldObject.metadata.generation"
+    )
+    return Policy("muster-manifestworks-leaving", work.WORKS, {}, validations, {}, only_if)
+
+
 def _conversion_policy() -> Policy:
     """Until a hub first runs, v1beta1 is served unconverted. Its field shows here only then, and would be lost."""
     message = "v1beta1 needs the conversion webhook of a running `muster hub`; start that, or use v1alpha1"
@@ -222,6 +236,7 @@ def policies() -> list[Policy]:
         _cluster_policy(),
         _binding_policy(),
         _conversion_policy(),
+        _leaving_policy(),
         _work_policy(work.WORKS, "?spec", "request.namespace", work.WORKS.body(name, namespace)),
         # A replica set can reach any cluster's namespace, so its author needs execute-as in all of them.
         _work_policy(REPLICA_SETS, "?spec.?manifestWorkTemplate", "''", replica_set),

@@ -1,11 +1,14 @@
 """Automatic approval, and certificate rotation."""
 
+import time
+
 import pytest
 
 from muster.agent.registration.identity import SECRET
 from muster.api import cluster as names
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import CLUSTERS
+from muster.api.times import timestamp
 from muster.fleet import membership
 from muster.hub.registration.approval import AUTO_ACCEPTED, REASON
 from muster.hub.service import Hub
@@ -68,6 +71,27 @@ async def test_a_cluster_cannot_get_a_certificate_for_another(member, hub, hub_p
     await hub.create(CLUSTERS, CLUSTERS.body(other, spec={}))
     await membership.accept(hub, other, timeout=0)
     assert (await hub.get(SIGNING_REQUESTS, foreign.name)).pending
+
+
+async def test_an_agent_that_was_replaced_cannot_renew(member, hub, hub_plane):
+    async def agent_user():
+        return (await hub.get(CLUSTERS, member.name)).metadata.annotations[names.AGENT_USER]
+
+    old = await agent_user()
+    await member.stop()
+    request = await hub.create(SIGNING_REQUESTS, new_request(member.name, "new", keys.new_key()))
+    approved = {"type": "Approved", "status": "True", "lastUpdateTime": timestamp(time.time() + 1)}
+    await hub.update(
+        SIGNING_REQUESTS, request, {"status": {"conditions": [approved]}}, "approval"
+    )  # As kubectl does.
+
+    async def replaced():
+        return (await agent_user()).endswith(":new")
+
+    await eventually(replaced)
+    async with Client(hub_plane.connection_as(old, f"{names.IDENTITY_PREFIX}{member.name}")) as agent:
+        await agent.create(SIGNING_REQUESTS, new_request(member.name, old.rpartition(":")[2], keys.new_key()))
+    assert "another agent has taken its place" in await refusal(hub, member.name)
 
 
 async def test_certificates_are_renewed_while_the_agent_runs(new_plane, cluster, background, tmp_path):

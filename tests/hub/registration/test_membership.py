@@ -13,6 +13,8 @@ from muster.api.addon import ADDONS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import find
 from muster.api.meta import Object
+from muster.api.placement import PLACEMENTS
+from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.fleet import membership
@@ -267,6 +269,61 @@ async def test_a_cluster_can_leave_and_keep_its_objects(member, hub, cluster, na
     await member.deliver(unique("w"), [config_map("a", namespace)])
     await membership.remove(hub, member.name, keep_objects=True)
     assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references == []
+
+
+async def test_no_controller_can_undo_the_keeping_of_objects(member, hub, cluster, namespace, hub_namespace):
+    label = unique("only")
+    await hub.patch(CLUSTERS, member.name, "", {"metadata": {"labels": {label: "yes"}}})
+    await hub.create(
+        names.SET_BINDINGS, names.SET_BINDINGS.body("global", hub_namespace, spec={"clusterSet": "global"})
+    )
+    only = {"requiredClusterSelector": {"labelSelector": {"matchLabels": {label: "yes"}}}}
+    await hub.create(PLACEMENTS, PLACEMENTS.body("p", hub_namespace, spec={"predicates": [only]}))
+    template = {"workload": {"manifests": [config_map("a", namespace)]}}
+    spec = {"placementRefs": [{"name": "p"}], "manifestWorkTemplate": template}
+    await hub.create(REPLICA_SETS, REPLICA_SETS.body("r", hub_namespace, spec=spec))
+    before = await eventually(lambda: cluster.find(CONFIG_MAPS, "a", namespace))
+    (sent,) = await hub.list(WORKS, member.name)
+    held = {"finalizers": [*sent.metadata.finalizers, *HOLD["finalizers"]]}
+    await hub.patch(WORKS, sent.name, member.name, {"metadata": held})
+    removal = asyncio.create_task(membership.remove(hub, member.name, keep_objects=True))
+    await member.reaches("Deleting", "False")
+    with pytest.raises(MusterError, match="must orphan its objects"):
+        await hub.patch(WORKS, sent.name, member.name, {"spec": {"deleteOption": None}})
+
+    async def agent_has_finished():
+        return (await hub.get(WORKS, sent.name, member.name)).metadata.finalizers == HOLD["finalizers"]
+
+    await eventually(agent_has_finished)
+    await hub.patch(WORKS, sent.name, member.name, {"metadata": {"finalizers": []}})
+    await removal
+    assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.uid == before.metadata.uid
+
+
+async def test_a_denied_cluster_with_works_is_removed_only_by_force(member, hub, namespace):
+    name, said = unique("w"), []
+    await member.deliver(name, [config_map("a", namespace)])
+    await membership.deny(hub, member.name)
+    await member.stop()
+    with pytest.raises(MusterError, match="is denied, so its agent cannot finish"):
+        await membership.remove(hub, member.name)
+    assert not (await hub.get(CLUSTERS, member.name)).deleting
+    await membership.remove(hub, member.name, force=True, progress=said.append)
+    assert said == [f"The objects of these works may still be on {member.name}: {name}"]
+
+
+async def test_force_gives_a_live_agent_its_chance(member, hub, cluster, namespace):
+    await member.deliver(unique("w"), [config_map("a", namespace)])
+    await membership.remove(hub, member.name, force=True)
+    assert await cluster.find(CONFIG_MAPS, "a", namespace) is None
+
+
+async def test_a_strangers_request_does_not_block_undoing_a_denial(member, new_member, hub):
+    await membership.deny(hub, member.name)
+    await new_member(name=member.name).start()
+    await eventually(lambda: membership.open_requests(hub, member.name))
+    assert membership.is_ready(await membership.accept(hub, member.name))
+    assert len(await membership.open_requests(hub, member.name)) == 1
 
 
 async def test_a_cluster_that_is_merely_absent_loses_its_access_but_not_its_works(running_hub, hub):

@@ -4,10 +4,19 @@ Watches certificate requests and clusters. It never denies or signs. Where it wi
 expected, an annotation on the request says why.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
-from muster.api.cluster import ACCEPTED, AGENT_USER, CLUSTER_LABEL, CLUSTERS, JOINED, REGISTER_GROUP
+from muster.api.cluster import (
+    ACCEPTED,
+    AGENT_USER,
+    CLUSTER_LABEL,
+    CLUSTERS,
+    JOINED,
+    REGISTER_GROUP,
+    ManagedCluster,
+)
 from muster.api.conditions import find
 from muster.api.times import timestamp
 from muster.hub.registration.grants import owner_of
@@ -21,6 +30,19 @@ AUTO_ACCEPTED = "open-cluster-management.io/automatically-accepted-on"
 RECHECK_SECONDS = 10
 
 
+def latest_agents(cluster: ManagedCluster, requests: Iterable[SigningRequest]) -> set[str]:
+    """Who was last admitted as this cluster's agent, renewals aside. Several if it was in the same second."""
+    admitted: list[tuple[str, str]] = []
+    for request in filter(is_for_cluster, requests):
+        times = [each.last_update_time or "" for each in request.status.conditions if each.type == "Approved"]
+        with suppress(Ineligible):
+            if times and (user := requested_user(request)) != request.spec.username:
+                admitted.append((max(times), user))
+    # An approval from before the cluster was made was for an earlier one of its name.
+    latest = max([cluster.metadata.creation_timestamp or "", *(when for when, _ in admitted)])
+    return {user for when, user in admitted if when == latest}
+
+
 class Approval(Controller):
     name = "approval"
 
@@ -28,16 +50,22 @@ class Approval(Controller):
         super().__init__()
         self._client, self._trusted = hub.client, auto_approve_users
         self._requests = self.watch(hub.informers.of(SIGNING_REQUESTS, label=CLUSTER_LABEL))
-        by_cluster = self._requests.index("cluster", owner_of)
+        by_cluster = self._by_cluster = self._requests.index("cluster", owner_of)
         self._clusters = self.watch(
             hub.informers.of(CLUSTERS),
             lambda cluster: [request.name for request in by_cluster[cluster.name]],
-            when=lambda cluster: find(cluster.status.conditions, ACCEPTED),
+            when=lambda cluster: (
+                find(cluster.status.conditions, ACCEPTED),
+                cluster.metadata.annotations.get(AGENT_USER),
+            ),
         )
 
     async def reconcile(self, key: str) -> float | None:
         request = self._requests.get(key)
-        if request is None or not request.pending or not is_for_cluster(request):
+        if request is None or not is_for_cluster(request):
+            return None
+        if not request.pending:
+            await self._note_agent(request.metadata.labels[CLUSTER_LABEL])
             return None
         try:
             user = requested_user(request)
@@ -49,8 +77,21 @@ class Approval(Controller):
             await self._explain(request, str(error))
         return None
 
+    async def _note_agent(self, name: str) -> None:
+        """Follows approvals that were given with kubectl or clusteradm."""
+        cluster = self._clusters.get(name)
+        if cluster is None or cluster.deleting:
+            return
+        latest = latest_agents(cluster, self._by_cluster[name])
+        if latest and cluster.metadata.annotations.get(AGENT_USER) not in latest:
+            await self._clusters.update(cluster, {"metadata": {"annotations": {AGENT_USER: min(latest)}}})
+
     async def _renew(self, request: SigningRequest) -> float | None:
-        spec = request.spec
+        spec, cluster = request.spec, self._clusters.get(request.metadata.labels[CLUSTER_LABEL])
+        if cluster and cluster.metadata.annotations.get(AGENT_USER, spec.username) != spec.username:
+            raise Ineligible(
+                f"another agent has taken its place, as the cluster's annotation {AGENT_USER} says"
+            )
         subject = {"user": spec.username, "uid": spec.uid, "groups": spec.groups, "extra": spec.extra}
         renewal = {
             "group": REGISTER_GROUP,
@@ -61,7 +102,6 @@ class Approval(Controller):
             self._requests.observe(await approve(self._client, request, REASON, "Renewal by the same agent"))
             return None
         await self._explain(request, "its cluster is not accepted")
-        cluster = self._clusters.get(request.metadata.labels[CLUSTER_LABEL])
         return RECHECK_SECONDS if cluster and cluster.spec.hub_accepts_client else None  # RBAC may be behind.
 
     async def _admit(self, request: SigningRequest, user: str) -> None:
