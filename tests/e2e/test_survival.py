@@ -145,6 +145,15 @@ def test_a_running_fleet_can_grow(fleet):
     fleet.apply("third", [config_map("a", "default")], "--clusters", "cluster3")
 
 
+async def test_a_fleet_whose_folder_is_moved_stops(fleet):
+    running, elsewhere = [fleet.supervisor, *fleet.children().values()], fleet.folder.with_name("moved")
+    fleet.folder.rename(elsewhere)
+    try:
+        await eventually(lambda: not any(map(is_running, running)))
+    finally:
+        elsewhere.rename(fleet.folder)
+
+
 def test_a_taken_port_is_named_and_purge_removes_only_the_fleet(fleet):
     fleet.run("down")
     with socket.create_server(("127.0.0.1", description(fleet)["ports"]["hub"])):

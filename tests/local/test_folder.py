@@ -47,10 +47,22 @@ def test_someone_elses_files_are_never_taken_over(folder, name):
 
 def test_clusters_are_only_added_and_ports_stay(folder):
     first = describe(folder, None, None, None)
+    with folder.edit() as fleet:
+        fleet.unaccepted = []
     assert describe(folder, 1, None, None).clusters == ["cluster1", "cluster2"]
     grown = describe(folder, 3, None, None)
     assert first.ports.items() < grown.ports.items()
     assert len(set(grown.ports.values())) == 6
+
+
+def test_clusters_that_never_came_up_can_be_given_up(folder):
+    describe(folder, 30, None, None)
+    with folder.edit() as fleet:
+        fleet.unaccepted.remove("cluster2")
+    (folder.path / "cluster3.kubeconfig").write_text("written by the start that failed")
+    fleet = describe(folder, 1, None, None)
+    assert fleet.clusters == list(fleet.agents) == ["cluster1", "cluster2"]
+    assert describe(folder, 3, None, None).clusters[-1] == "cluster3"
 
 
 def test_the_hub_keeps_the_address_that_its_agents_know(folder):

@@ -56,7 +56,7 @@ def up(options: Options) -> None:
         programs = binaries.programs_folder()
         note(f"Starting the fleet in {folder.path}")
         if options.detach:
-            starting = lifecycle.start_detached(folder)
+            starting = lifecycle.start_detached(folder, programs)
         elif lock := folder.lock():
             logs.configure()
             with lock:
@@ -90,7 +90,11 @@ def _summarize(folder: "FleetFolder", stop: str) -> None:
     from muster.kube import kubeconfig
 
     say("The fleet is up.")
-    files = {name: folder.path / f"{name}.kubeconfig" for name in ("hub", *folder.read().clusters)}
-    Table("  ").print([name, kubeconfig.load([file]).server, file] for name, file in files.items())
+    fleet = folder.read()
+    files = {name: folder.path / f"{name}.kubeconfig" for name in ("hub", *fleet.clusters)}
+    Table("  ").print(
+        [name, kubeconfig.load([file]).server, file, "" if name in ("hub", *fleet.agents) else "(unjoined)"]
+        for name, file in files.items()
+    )
     say("Local clusters have real APIs but no nodes, so their pods stay Pending.")
     say(f"Stop it with: {stop}")

@@ -1,6 +1,7 @@
 """The parser, and the options and value types that commands share."""
 
 import argparse
+import os
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from textwrap import dedent, indent
@@ -92,7 +93,7 @@ def text(value: str) -> str:
 
 
 def path(value: str) -> Path:
-    return Path(text(value)).expanduser()
+    return Path(os.path.expanduser(text(value)))  # noqa: PTH111 - Path's own raises for an unknown user.
 
 
 def names(value: str) -> list[str]:

@@ -56,9 +56,8 @@ class Outcome(msgspec.Struct):
 class FleetFolder:
     def __init__(self, path: Path | None = None) -> None:
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-        self.path = (
-            (path or Path(os.environ.get("MUSTER_DIR") or data / "muster" / "fleet")).expanduser().absolute()
-        )
+        given = path or os.environ.get("MUSTER_DIR") or data / "muster" / "fleet"
+        self.path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 - as in the shell, `~nobody` stays.
         self.description_file = self.path / "fleet.json"
         self.hub_kubeconfig = self.path / "hub.kubeconfig"
         self.bootstrap_kubeconfig = self.path / "bootstrap.kubeconfig"

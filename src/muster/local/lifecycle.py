@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from muster.errors import MusterError, UsageError
 from muster.local.children import last_line
@@ -23,7 +24,7 @@ STOP_SECONDS = 40
 def describe(
     folder: FleetFolder, clusters: int | None, listen: str | None, advertise: str | None
 ) -> Description:
-    """Records what `up` asks for. What it leaves out stays as it is, and no cluster is ever taken away."""
+    """Records what `up` asks for. What it leaves out stays as it is, and no cluster that came up is taken away."""
     if clusters is not None and not 0 <= clusters <= MAX_CLUSTERS:
         raise UsageError(f"--clusters must be between 0 and {MAX_CLUSTERS}")
     _check_addresses(listen, advertise)
@@ -33,6 +34,8 @@ def describe(
             folder, fleet, listen or fleet.listen, fleet.advertise if advertise is None else advertise
         )
         count = clusters if clusters is not None else DEFAULT_CLUSTERS if is_new else 0
+        if clusters is not None and not folder.supervisor():
+            _drop_unstarted(folder, fleet, clusters)
         for name in (f"cluster{number}" for number in range(len(fleet.clusters) + 1, count + 1)):
             if name in fleet.agents:
                 raise MusterError(f"a joined cluster has the name {name} already")
@@ -45,7 +48,17 @@ def describe(
     return fleet
 
 
-def start_detached(folder: FleetFolder) -> subprocess.Popen[bytes]:
+def _drop_unstarted(folder: FleetFolder, fleet: Description, count: int) -> None:
+    """Lets someone who asked for more than the machine can run ask for fewer. No data is removed."""
+    while len(fleet.clusters) > count and fleet.clusters[-1] in fleet.unaccepted:
+        name = fleet.clusters.pop()
+        fleet.unaccepted.remove(name)
+        fleet.agents.pop(name, None)
+        fleet.ports.pop(name, None)
+        (folder.path / f"{Path(name).name}.kubeconfig").unlink(missing_ok=True)
+
+
+def start_detached(folder: FleetFolder, programs: Path) -> subprocess.Popen[bytes]:
     with folder.log("supervisor").open("ab") as log:
         return subprocess.Popen(
             [sys.executable, "-m", "muster", "up", f"--dir={folder.path}"],
@@ -53,6 +66,7 @@ def start_detached(folder: FleetFolder) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=log,
             cwd=folder.log("supervisor").parent,
+            env=os.environ | {"MUSTER_KUBE_BIN": str(programs)},  # It may have been a relative path.
             start_new_session=True,
         )
 
@@ -71,7 +85,8 @@ def await_revision(
                 return
         if pid is None and not alive:
             log = folder.log("supervisor")
-            raise MusterError(f"the fleet has stopped: {last_line(log).removeprefix('muster: ')}\nSee {log}")
+            cause = last_line(log).removeprefix("muster: ")
+            raise MusterError(f"the fleet stopped before it was ready: {cause}\nSee {log}")
         time.sleep(0.05)
 
 

@@ -37,14 +37,24 @@ def supervise(folder: FleetFolder, programs: Path, on_ready: Callable[[], None] 
     async def main() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
         try:
-            await first(_Fleet(folder, programs, keeper).follow(on_ready), keeper.run(), stop.wait())
+            fleet = _Fleet(folder, programs, keeper)
+            await first(fleet.follow(on_ready), keeper.run(), stop.wait(), _while_findable(folder))
+            logs.info("stopping, as asked")
         finally:
             keeper.stop_everything()
 
     folder.forget_outcome()
     asyncio.run(main())
+
+
+async def _while_findable(folder: FleetFolder) -> None:
+    """With its folder gone, `muster down` could not find this process, and `muster up` would start a second."""
+    while folder.supervisor() == os.getpid():
+        await asyncio.sleep(2)
+    raise MusterError(f"the fleet has stopped, because {folder.path} was removed or moved")
 
 
 class _Fleet:
