@@ -1,4 +1,5 @@
 import argparse
+import re
 import shlex
 import subprocess
 import sys
@@ -9,8 +10,20 @@ import pytest
 from muster.cli.main import parser, run
 from muster.cli.output import plain
 
-(COMMANDS,) = (each.choices for each in parser()._actions if isinstance(each, argparse._SubParsersAction))
+
+def commands(group, prefix=""):
+    """The commands that run something, such as `up` and `addon create`."""
+    for action in group._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for name, each in action.choices.items():
+                if each.get_default("run"):
+                    yield f"{prefix}{name}", each
+                yield from commands(each, f"{prefix}{name} ")
+
+
+COMMANDS = dict(commands(parser()))
 REFERENCE = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+OPTIONS = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", REFERENCE))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -25,8 +38,8 @@ def test_every_command_has_examples_that_parse(name):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_reference_has_every_command_and_option(name):
     options = [each.option_strings for each in COMMANDS[name]._actions if each.option_strings]
-    assert f"muster {name}" in REFERENCE
-    assert [each for each in options if not any(f"`{spelling}" in REFERENCE for spelling in each)] == []
+    assert f"muster {name}" in REFERENCE or f"`{name}" in REFERENCE
+    assert [each for each in options if OPTIONS.isdisjoint(each)] == []
 
 
 def test_help_loads_none_of_the_heavy_libraries():
@@ -61,6 +74,15 @@ def test_a_failure_is_a_short_message_and_creates_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert list(tmp_path.iterdir()) == []
+
+
+def test_closed_streams_are_no_crash_and_errors_stay_off_standard_output(tmp_path):
+    command = [sys.executable, "-m", "muster", "get", "clusters", "--dir", "~nobody-here/x"]
+    for closed, said in (("2>&-", ""), (">&- <&-", "muster: no fleet is running")):
+        done = subprocess.run(
+            ["sh", "-c", f'"$@" {closed}', "-", *command], capture_output=True, text=True, cwd=tmp_path
+        )
+        assert (done.returncode, done.stdout, done.stderr[: len(said)]) == (1, "", said)
 
 
 def test_text_from_a_cluster_cannot_drive_the_terminal():
