@@ -1,0 +1,136 @@
+"""Approves, pauses, resumes and rolls back a release. Each only records the wish, and the hub does the rest."""
+
+from collections.abc import Callable
+
+from muster.api.builtin import CRDS
+from muster.api.meta import Json
+from muster.api.release import (
+    APPROVED,
+    RELEASE_NAMESPACE,
+    RELEASES,
+    REMOVAL_CONFIRMED,
+    Release,
+    Revision,
+)
+from muster.errors import MusterError
+from muster.kube.absence import NotServed, look_up
+from muster.kube.client import Client
+from muster.kube.errors import Conflict
+
+ATTEMPTS = 10
+
+
+class NoReleases(MusterError):
+    """The hub does not serve the kind."""
+
+
+async def find(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release | None:
+    try:
+        return await look_up(hub, RELEASES, name, namespace)
+    except NotServed:
+        if await hub.find(CRDS, RELEASES.full_name):  # The server is still starting.
+            raise
+        raise NoReleases(
+            "this hub has no releases; add them with `muster init`, and run `muster hub`"
+        ) from None
+
+
+async def get(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release:
+    if release := await find(hub, name, namespace):
+        return release
+    raise MusterError(f"there is no release {name!r} in {namespace}; see `muster get releases`")
+
+
+async def change(hub: Client, name: str, namespace: str, patch_for: Callable[[Release], Json]) -> Release:
+    """Writes a patch that was worked out from the very state that it is written to."""
+    for _ in range(ATTEMPTS):
+        release = await get(hub, name, namespace)
+        try:
+            return await hub.update(RELEASES, release, patch_for(release))
+        except Conflict:  # Most often with the hub, which writes the status.
+            continue
+    raise MusterError(f"the release {name} keeps changing; try again")
+
+
+async def approve(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *, seen: str = "") -> Release:
+    """Starts the stage that waits. `seen` is the status.approval that the user was shown, if any."""
+
+    def patch(release: Release) -> Json:
+        if not release.status.approval:
+            raise MusterError(f"no stage of {name} waits for approval; see `muster status {name}`")
+        return _agreement(release, APPROVED, release.status.approval, seen)
+
+    return await change(hub, name, namespace, patch)
+
+
+async def confirm_removal(
+    hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *, seen: str = ""
+) -> Release:
+    """Lets the removal that waits go ahead. `seen` is the status.removal.token that the user was shown."""
+
+    def patch(release: Release) -> Json:
+        if not (release.status.removal and release.status.removal.token):
+            raise MusterError(f"no removal of {name} waits for confirmation; see `muster status {name}`")
+        return _agreement(release, REMOVAL_CONFIRMED, release.status.removal.token, seen)
+
+    return await change(hub, name, namespace, patch)
+
+
+async def pause(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release:
+    return await change(hub, name, namespace, lambda _: {"spec": {"paused": True}})
+
+
+async def resume(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release:
+    return await change(hub, name, namespace, lambda _: {"spec": {"paused": None}})
+
+
+async def rollback(
+    hub: Client,
+    name: str,
+    namespace: str = RELEASE_NAMESPACE,
+    *,
+    to: int | None = None,
+    replace: bool = False,
+) -> Release:
+    """Makes an earlier revision's content the newest revision, for all clusters at once, and ends a pause."""
+
+    def patch(release: Release) -> Json:
+        _require_current(release)
+        revision = rollback_target(release, to)
+        content = {"digest": revision.digest, "source": revision.source, "restores": revision.number}
+        cleared = dict.fromkeys(["manifests", "patches", "defaultNamespace", "createNamespace", "paused"])
+        settings = {"content": content, "attempt": release.spec.attempt + 1, "replace": replace or None}
+        return {"spec": cleared | settings}
+
+    return await change(hub, name, namespace, patch)
+
+
+def rollback_target(release: Release, to: int | None = None) -> Revision:
+    """The given revision, or else the last good one whose content differs from the newest."""
+    history, hint = release.status.history, f"see `muster history {release.name}`"
+    for each in reversed(history):
+        if each.number == to or (
+            to is None and each.state == "Succeeded" and each.digest != history[-1].digest
+        ):
+            return each
+    if to is None:
+        raise MusterError(
+            f"{release.name} has no earlier revision that succeeded; {hint}, and name one with --to"
+        )
+    raise MusterError(f"{release.name} has no revision {to}; {hint}")
+
+
+def _agreement(release: Release, annotation: str, subject: str, seen: str) -> Json:
+    _require_current(release)
+    if seen and seen != subject:
+        raise MusterError(f"{release.name} has changed since you looked, so nothing was approved")
+    return {"metadata": {"annotations": {annotation: subject}}}
+
+
+def _require_current(release: Release) -> None:
+    if release.deleting:
+        raise MusterError(f"{release.name} is being deleted")
+    if not release.observed:
+        raise MusterError(
+            f"the hub has not taken up the last change to {release.name}; is `muster hub` running?"
+        )
