@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from muster.errors import MusterError
@@ -27,11 +28,22 @@ def programs_folder() -> Path:
                 f"$MUSTER_KUBE_BIN ({folder}) lacks {', '.join(missing)}; unset it to have them fetched"
             )
         return folder
-    prefix = cache_folder() / f"kubernetes-{KUBERNETES}-etcd-{ETCD}"
+    return fetched(
+        f"kubernetes-{KUBERNETES}-etcd-{ETCD}",
+        [f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}"],
+        PROGRAMS,
+        title=f"Kubernetes {KUBERNETES} and etcd {ETCD} (150 MB)",
+        cure=f"set MUSTER_KUBE_BIN to a folder that holds {', '.join(PROGRAMS)}",
+    )
+
+
+def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: str, cure: str) -> Path:
+    """The folder in the cache that holds these packages' programs. Call it outside any event loop."""
+    prefix = cache_folder() / name
     marker = prefix / ".complete"  # Written last, so an interrupted download is never taken for a whole one.
 
     def complete() -> bool:
-        return marker.exists() and all((prefix / "bin" / name).exists() for name in PROGRAMS)
+        return marker.exists() and all((prefix / "bin" / program).exists() for program in programs)
 
     if not complete():
         prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -39,16 +51,15 @@ def programs_folder() -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete():
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_fetch(prefix))
+                asyncio.run(_fetch(prefix, specs, title, cure))
                 marker.touch()
     return prefix / "bin"
 
 
-async def _fetch(prefix: Path) -> None:
+async def _fetch(prefix: Path, specs: Sequence[str], title: str, cure: str) -> None:
     import rattler
 
-    print(f"Fetching Kubernetes {KUBERNETES} and etcd {ETCD} into {prefix} (150 MB, once)", file=sys.stderr)
-    specs = [f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}"]
+    print(f"Fetching {title} into {prefix}, once", file=sys.stderr)
     try:
         records = await rattler.solve(
             ["conda-forge"],
@@ -59,6 +70,6 @@ async def _fetch(prefix: Path) -> None:
         await rattler.install(records, prefix, cache_dir=cache_folder() / "packages", show_progress=True)
     except Exception as error:  # rattler's exceptions have no common base.
         raise MusterError(
-            f"cannot fetch Kubernetes from conda-forge: {' '.join(str(error).split())[:300]}\n"
-            f"Check the network, or set MUSTER_KUBE_BIN to a folder that holds {', '.join(PROGRAMS)}."
+            f"cannot fetch {title} from conda-forge: {' '.join(str(error).split())[:300]}\n"
+            f"Check the network, or {cure}."
         ) from None
