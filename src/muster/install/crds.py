@@ -4,6 +4,7 @@ from muster.api import addon, addon_beta, addon_config, cluster, inventory, node
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.klusterlet import KLUSTERLETS
+from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
 
 # The API server takes a CRD in a k8s.io group only with this annotation.
@@ -44,6 +45,17 @@ HUB = [
             Column("Updated", ".status.summary.updated", "integer"),
             Column("Available", ".status.summary.available", "integer"),
             condition_column("Rollout", "PlacementRolledOut", "reason"),
+        ],
+    ),
+    Definition(
+        [RELEASES],
+        columns=[
+            Column("Phase", ".status.phase"),
+            Column("Revision", ".status.targetRevision", "integer"),
+            Column("Clusters", ".status.counts.total", "integer"),
+            Column("Healthy", ".status.counts.healthy", "integer"),
+            Column("Failed", ".status.counts.failed", "integer"),
+            Column("Message", ".status.message", wide=True),
         ],
     ),
     Definition(

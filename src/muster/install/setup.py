@@ -7,8 +7,9 @@ from contextlib import suppress
 from functools import partial
 
 from muster.api import builtin, node
-from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
+from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
 from muster.api.crd import Definition
+from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
 from muster.install import access, admission, conversion, crds
 from muster.kube.client import Client
@@ -34,6 +35,10 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
     )
     await conversion.withdraw_if_unanswered(client)
     await each(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
+    await _ensure_namespace(client, RELEASE_NAMESPACE)
+    await client.apply(
+        SET_BINDINGS, SET_BINDINGS.body("global", RELEASE_NAMESPACE, spec={"clusterSet": "global"})
+    )
     # Access comes last: without the policies, a bootstrap identity could create its cluster already accepted.
     if joinable_sets is None:
         joinable_sets = await _joinable_sets(client)
