@@ -60,10 +60,8 @@ class Executor:
 
     async def _check_escalation(self, item: Item, path: str) -> None:
         """Only the server knows whether a role grants more than its author holds, so it is asked as the author."""
-        headers = [
-            ("Impersonate-User", self._user),
-            *(("Impersonate-Group", group) for group in self._groups),
-        ]
+        # The server adds an account's groups. Naming them would need the right to impersonate any group.
+        headers = [("Impersonate-User", self._user)]
         try:
             await self._client.request(
                 "POST", path, creation(item.body), params={"dryRun": "All"}, headers=headers
