@@ -15,6 +15,11 @@ from muster.api.operator import (
 )
 from muster.api.pods import NodePlacement
 
+NAME = "cluster-manager"
+NAMESPACE = "open-cluster-management-hub"
+JOINABLE_SETS = "fleet.muster.dev/joinable-sets"
+FORCE_REMOVAL = "fleet.muster.dev/force-removal"
+
 Port = Annotated[Int32, Doc("A TCP port.", maximum=65535)]
 _IMAGES = "quay.io/open-cluster-management"
 

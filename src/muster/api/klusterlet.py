@@ -18,6 +18,14 @@ from muster.api.operator import (
 )
 from muster.api.pods import NodePlacement
 
+NAME = "klusterlet"
+BOOTSTRAP_SECRET = "bootstrap-hub-kubeconfig"
+IDENTITY_SECRET = "hub-kubeconfig-secret"
+MANAGED_SECRET = "external-managed-kubeconfig"
+HUB_CONNECTION = "HubConnectionDegraded"
+ANY_KIND = "fleet.muster.dev/any-kind"
+ON_REMOVAL = "fleet.muster.dev/on-removal"
+
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|[01]?[0-9][0-9]?)"
 _DURATION = Doc(pattern="^([0-9]+(s|m|h))+$")
 Rate = Annotated[Int32, Doc("Requests per second.")]

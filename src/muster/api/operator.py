@@ -6,6 +6,13 @@ from muster.api.meta import Conditions, Doc, Group, InNamespace, Int64, Model, N
 from muster.api.pods import Resources
 
 GROUP = "operator.open-cluster-management.io"
+PULL_SECRET = "open-cluster-management-image-pull-credentials"
+APPLIED = "Applied"
+SUPPORTED = "SettingsSupported"
+REMOVING = "Deleting"
+# More options for `muster hub` or `muster agent`, for what OCM's schemas have no field for.
+ARGUMENTS = "fleet.muster.dev/arguments"
+
 HOSTNAME = (
     r"^(([a-zA-Z0-9]|[a-zA-Z0-9][a-zA-Z0-9\-]*[a-zA-Z0-9])\.)*"
     r"([A-Za-z0-9]|[A-Za-z0-9][A-Za-z0-9\-]*[A-Za-z0-9])$"

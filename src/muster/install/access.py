@@ -11,9 +11,9 @@ _PREFIX = "open-cluster-management:managedcluster"
 _REQUEST_CERTIFICATES = "certificates.k8s.io", "certificatesigningrequests", "create get list watch"
 
 
-def _rule(group: str, resource: str, verbs: str, *names: str) -> Json:
-    rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs.split()}
-    return rule | ({"resourceNames": list(names)} if names else {})
+def rule(group: str, resources: str, verbs: str, *names: str) -> Json:
+    body = {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+    return body | ({"resourceNames": list(names)} if names else {})
 
 
 def _role_ref(name: str) -> Json:
@@ -31,10 +31,10 @@ def bootstrap_account() -> Json:
 def bootstrap_role(sets: Sequence[str]) -> Json:
     """`sets` are the cluster sets, besides `default`, that a joining cluster may put itself in."""
     rules = [
-        _rule(*_REQUEST_CERTIFICATES),
-        _rule(cluster.GROUP, "managedclusters", "create get list watch"),
-        _rule(cluster.GROUP, "managedclustersets/join", "create", *sorted({"default", *sets})),
-        _rule("", "configmaps", "get", "cluster-info", "kube-root-ca.crt", "ca-bundle-configmap"),
+        rule(*_REQUEST_CERTIFICATES),
+        rule(cluster.GROUP, "managedclusters", "create get list watch"),
+        rule(cluster.GROUP, "managedclustersets/join", "create", *sorted({"default", *sets})),
+        rule("", "configmaps", "get", "cluster-info", "kube-root-ca.crt", "ca-bundle-configmap"),
     ]
     return CLUSTER_ROLES.body(BOOTSTRAP_ROLE, rules=rules)
 
@@ -52,16 +52,16 @@ def bootstrap_binding() -> Json:
 def shared_roles() -> list[Json]:
     """The two roles that every accepted cluster holds in its own namespace."""
     registration = [
-        _rule("coordination.k8s.io", "leases", "get list watch update"),
-        _rule(addon.GROUP, "managedclusteraddons", "get list watch"),
-        _rule(addon.GROUP, "managedclusteraddons/status", "patch update"),
-        _rule("events.k8s.io", "events", "create"),
+        rule("coordination.k8s.io", "leases", "get list watch update"),
+        rule(addon.GROUP, "managedclusteraddons", "get list watch"),
+        rule(addon.GROUP, "managedclusteraddons/status", "patch update"),
+        rule("events.k8s.io", "events", "create"),
     ]
     works = [
-        _rule("", "events", "create patch update"),
-        _rule("events.k8s.io", "events", "create patch update"),
-        _rule(work.GROUP, "manifestworks", "get list watch update patch"),
-        _rule(work.GROUP, "manifestworks/status", "patch update"),
+        rule("", "events", "create patch update"),
+        rule("events.k8s.io", "events", "create patch update"),
+        rule(work.GROUP, "manifestworks", "get list watch update patch"),
+        rule(work.GROUP, "manifestworks/status", "patch update"),
     ]
     return [
         CLUSTER_ROLES.body(f"{_PREFIX}:{name}", metadata={"labels": {cluster.CLUSTER_LABEL: ""}}, rules=rules)
@@ -76,13 +76,13 @@ def role_name(name: str) -> str:
 def cluster_role(name: str, labels: Json, *, denied: bool = False) -> Json:
     """A denied cluster may still read its own object, which is how it learns that it is accepted again."""
     rules = [
-        _rule(*_REQUEST_CERTIFICATES),
-        _rule(cluster.REGISTER_GROUP, "managedclusters/clientcertificates", "renew"),
-        _rule(cluster.GROUP, "managedclusters", "get list update watch", name),
-        _rule(cluster.GROUP, "managedclusters/status", "patch update", name),
+        rule(*_REQUEST_CERTIFICATES),
+        rule(cluster.REGISTER_GROUP, "managedclusters/clientcertificates", "renew"),
+        rule(cluster.GROUP, "managedclusters", "get list update watch", name),
+        rule(cluster.GROUP, "managedclusters/status", "patch update", name),
     ]
     if denied:
-        rules = [_rule(cluster.GROUP, "managedclusters", "get list watch", name)]
+        rules = [rule(cluster.GROUP, "managedclusters", "get list watch", name)]
     return CLUSTER_ROLES.body(role_name(name), metadata={"labels": labels}, rules=rules)
 
 

@@ -9,15 +9,18 @@ from functools import partial
 from muster.api import builtin, node
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
 from muster.api.crd import Definition
+from muster.api.meta import Json
 from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
-from muster.install import access, admission, conversion, crds
+from muster.install import access, admission, conversion, crds, versions
+from muster.install.objects import apply_all
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, Conflict, NotFound
-from muster.runtime.tasks import each, together
+from muster.runtime.tasks import each
 
 MIN_HUB_VERSION = (1, 30)
 WAIT_SECONDS = 90
+HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE]))
 
 
 async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
@@ -25,21 +28,25 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
 
     `joinable_sets` are the cluster sets that a joining cluster may put itself in; None keeps them as they are.
     """
-    await _check_version(client)
-    await _ensure_namespace(client, HUB_NAMESPACE)
-    await _ensure_namespace(client, node.NAMESPACE)
+    await install_hub_api(client)
+    await install_hub_access(client, joinable_sets)
+
+
+async def install_hub_api(client: Client) -> list[str]:
+    """The CRDs and admission rules. Returns the names of the CRDs that are newer than ours, and were left so."""
+    await check_hub_version(client)
+    await each(partial(_ensure_namespace, client), HUB_NAMESPACES)
     policies = admission.policies()
-    await together(
-        each(partial(_install_policy, client), policies),
-        each(partial(_install_crd, client, upgrade=True), crds.HUB),
-    )
+    await _install_policies(client, policies)
+    newer = await install_crds(client, crds.HUB)
     await conversion.withdraw_if_unanswered(client)
     await each(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
-    await _ensure_namespace(client, RELEASE_NAMESPACE)
-    await client.apply(
-        SET_BINDINGS, SET_BINDINGS.body("global", RELEASE_NAMESPACE, spec={"clusterSet": "global"})
-    )
-    # Access comes last: without the policies, a bootstrap identity could create its cluster already accepted.
+    await apply_all(client, [release_binding()])
+    return newer
+
+
+async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
+    """This comes last: without the policies, a bootstrap identity could create its cluster already accepted."""
     if joinable_sets is None:
         joinable_sets = await _joinable_sets(client)
     await client.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
@@ -50,7 +57,43 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
 async def install_cluster(client: Client, namespace: str) -> None:
     """Creates what an agent needs and the cluster lacks."""
     await _ensure_namespace(client, namespace)
-    await each(partial(_install_crd, client, upgrade=False), crds.CLUSTER)
+    await install_crds(client, crds.CLUSTER, upgrade=False)
+
+
+async def install_crds(
+    client: Client, definitions: Sequence[Definition], *, upgrade: bool = True
+) -> list[str]:
+    """Returns, once all are served, the names of those that are newer than ours. They are never written."""
+    newer = await each(partial(_install_crd, client, upgrade=upgrade), definitions)
+    return [name for name in newer if name]
+
+
+async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
+    """Applies a list from `operators`. A CRD in it is awaited, and never replaces a newer one."""
+    known = {each.versions[0].full_name: each for each in [*crds.HUB, *crds.CLUSTER]}
+    for manifest in manifests:
+        if manifest["kind"] == builtin.CRDS.kind:
+            await install_crds(client, [known[manifest["metadata"]["name"]]])
+        else:
+            await apply_all(client, [manifest])
+
+
+def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
+    """What `install_hub` writes, in the order to apply it in."""
+    return [
+        *map(builtin.NAMESPACES.body, HUB_NAMESPACES),
+        *(versions.stamped(definition) for definition in crds.HUB),
+        *(manifest for policy in admission.policies() for manifest in policy.manifests()),
+        release_binding(),
+        access.bootstrap_account(),
+        access.bootstrap_role(joinable_sets),
+        access.bootstrap_binding(),
+    ]
+
+
+def release_binding() -> Json:
+    """Lets releases reach every cluster."""
+    return SET_BINDINGS.body("global", RELEASE_NAMESPACE, spec={"clusterSet": "global"})
 
 
 async def require_hub(client: Client) -> None:
@@ -59,7 +102,7 @@ async def require_hub(client: Client) -> None:
         raise MusterError(f"{client.server} is not a hub; make it one with `muster init`, or run `muster up`")
 
 
-async def _check_version(client: Client) -> None:
+async def check_hub_version(client: Client) -> None:
     version = (await client.get_json("/version")).get("gitVersion", "")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_HUB_VERSION:
         raise MusterError(f"a hub needs Kubernetes 1.30 or later, and {client.server} runs {version}")
@@ -79,20 +122,25 @@ async def _joinable_sets(client: Client) -> list[str]:
     return [name for rule in rules for name in rule.get("resourceNames", [])]
 
 
-async def _install_policy(client: Client, policy: admission.Policy) -> None:
-    rules, binding = policy.manifests()
-    await client.apply(builtin.POLICIES, rules)
-    await client.apply(builtin.POLICY_BINDINGS, binding)
+async def _install_policies(client: Client, policies: Sequence[admission.Policy]) -> None:
+    async def install(policy: admission.Policy) -> None:
+        rules, binding = policy.manifests()
+        await client.apply(builtin.POLICIES, rules)
+        await client.apply(builtin.POLICY_BINDINGS, binding)
+
+    await each(install, policies)
 
 
-async def _install_crd(client: Client, definition: Definition, upgrade: bool) -> None:
+async def _install_crd(client: Client, definition: Definition, upgrade: bool) -> str:
     resource = definition.versions[0]
+    live = await client.find(builtin.CRDS, resource.full_name)
+    newer = live is not None and versions.is_newer(live.metadata.annotations)
     # Kinds from Kubernetes' own groups may have been installed, at a newer version, by another program.
-    if upgrade and not resource.group.endswith("k8s.io"):
-        await client.apply(builtin.CRDS, await conversion.as_served(client, definition.manifest()))
-    elif await client.find(builtin.CRDS, resource.full_name) is None:
+    if upgrade and not newer and not resource.group.endswith("k8s.io"):
+        await client.apply(builtin.CRDS, await conversion.as_served(client, versions.stamped(definition)))
+    elif live is None:
         with suppress(Conflict):
-            await client.create(builtin.CRDS, definition.manifest())
+            await client.create(builtin.CRDS, versions.stamped(definition))
 
     async def established() -> bool:
         status = (await client.get(builtin.CRDS, resource.full_name)).json().get("status", {})
@@ -100,7 +148,8 @@ async def _install_crd(client: Client, definition: Definition, upgrade: bool) ->
             x["type"] == "Established" and x["status"] == "True" for x in status.get("conditions") or []
         )
 
-    await _until(established, f"the CRD {resource.full_name} is not established")
+    await until(established, f"the CRD {resource.full_name} is not established")
+    return resource.full_name if newer else ""
 
 
 async def _await_refusal(client: Client, policy: admission.Policy) -> None:
@@ -113,10 +162,10 @@ async def _await_refusal(client: Client, policy: admission.Policy) -> None:
             return "denied request" in str(error) or "denied the request" in str(error)
         return False
 
-    await _until(refused, f"the admission policy {policy.name} is not in force")
+    await until(refused, f"the admission policy {policy.name} is not in force")
 
 
-async def _until(holds: Callable[[], Awaitable[bool]], failure: str) -> None:
+async def until(holds: Callable[[], Awaitable[bool]], failure: str) -> None:
     try:
         async with asyncio.timeout(WAIT_SECONDS):
             while not await holds():

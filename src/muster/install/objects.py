@@ -1,0 +1,54 @@
+"""The kinds that an installation is made of, and applying a list of them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from muster.api import builtin
+from muster.api.cluster import SET_BINDINGS, SETS
+from muster.api.cluster_manager import CLUSTER_MANAGERS
+from muster.api.klusterlet import KLUSTERLETS
+from muster.api.meta import Document, Json, Resource
+from muster.kube.client import Client
+
+CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", Document)
+SERVICES = Resource("", "v1", "services", "Service", Document)
+PODS = Resource("", "v1", "pods", "Pod", Document)
+DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment", Document)
+
+_RESOURCES: list[Resource[Any]] = [
+    builtin.NAMESPACES,
+    builtin.CRDS,
+    builtin.POLICIES,
+    builtin.POLICY_BINDINGS,
+    builtin.SERVICE_ACCOUNTS,
+    builtin.CLUSTER_ROLES,
+    builtin.CLUSTER_ROLE_BINDINGS,
+    builtin.ROLES,
+    builtin.ROLE_BINDINGS,
+    builtin.SECRETS,
+    CONFIG_MAPS,
+    SERVICES,
+    DEPLOYMENTS,
+    SETS,
+    SET_BINDINGS,
+    CLUSTER_MANAGERS,
+    KLUSTERLETS,
+]
+BY_KIND = {each.kind: each.seen_as(Document) for each in _RESOURCES}
+
+
+def location(manifest: Json) -> tuple[Resource[Document], str, str]:
+    """The resource, name and namespace, in the order that the client takes them."""
+    metadata = manifest["metadata"]
+    return BY_KIND[manifest["kind"]], metadata["name"], metadata.get("namespace", "")
+
+
+def labelled(manifest: Json, labels: dict[str, str]) -> Json:
+    metadata = manifest["metadata"]
+    return manifest | {"metadata": metadata | {"labels": labels | metadata.get("labels", {})}}
+
+
+async def apply_all(client: Client, manifests: Iterable[Json]) -> None:
+    """By server-side apply, one after another."""
+    for manifest in manifests:
+        await client.apply(BY_KIND[manifest["kind"]], manifest)

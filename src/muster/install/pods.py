@@ -1,0 +1,119 @@
+"""The Deployment of any of Muster's roles. Its pods meet the restricted Pod Security Standard."""
+
+import re
+from collections.abc import Sequence
+
+from muster import __version__
+from muster.api.meta import Json
+from muster.errors import UsageError
+from muster.install.objects import DEPLOYMENTS
+from muster.install.roles import Account
+
+LOCAL_IMAGE = f"localhost/muster:{__version__}"  # What `make image` names it.
+ROLE_LABEL = "fleet.muster.dev/role"
+HEALTH_PORT = 8000
+USER = 65532
+
+_HOST = r"(?:[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[a-fA-F0-9:]+\])(?::[0-9]+)?"
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_IMAGE = re.compile(
+    rf"(?:{_HOST}/)?{_PART}(?:/{_PART})*(?::\w[\w.-]{{0,127}})?(?:@\w+:[a-f0-9]{{32,}})?", re.ASCII
+)
+
+
+def check_image(image: str) -> None:
+    if len(image) > 512 or not _IMAGE.fullmatch(image):
+        raise UsageError(
+            f"{image!r} is not an image reference; write it like registry.example.com/muster:1.0"
+        )
+
+
+def deployment(
+    name: str,
+    account: Account,
+    role: str,
+    image: str,
+    arguments: Sequence[str],
+    *,
+    labels: dict[str, str],
+    selector: dict[str, str] | None = None,
+    container: Json | None = None,
+    pod: Json | None = None,
+    annotations: dict[str, str] | None = None,
+    replicas: int = 1,
+    health_port: int = HEALTH_PORT,
+    ready_path: str = "/readyz",
+) -> Json:
+    """`container` and `pod` hold further fields of each; empty ones are left out."""
+    selector = selector or {ROLE_LABEL: role}
+    labels = labels | selector | {"app.kubernetes.io/name": "muster", ROLE_LABEL: role}
+    container = container or {}
+
+    def probe(path: str, period: int, failures: int) -> Json:
+        target = {"path": path, "port": "health"}
+        return {"httpGet": target, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
+
+    main = {
+        "name": role,
+        "image": image,
+        # The kubelet would put variables' values in place of $(NAME), even in text that a user wrote.
+        "args": [
+            *(each.replace("$", "$$") for each in arguments),
+            f"--health-address=[$(POD_IP)]:{health_port}",
+        ],
+        **container,
+        "env": [
+            {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+            *container.get("env", []),
+        ],
+        "ports": [{"name": "health", "containerPort": health_port}, *container.get("ports", [])],
+        "livenessProbe": probe("/healthz", 10, 12),
+        "readinessProbe": probe(ready_path, 2, 5),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}, *container.get("volumeMounts", [])],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    apart = [
+        {
+            "weight": weight,
+            "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": selector}},
+        }
+        for weight, key in ((70, "topology.kubernetes.io/zone"), (30, "kubernetes.io/hostname"))
+    ]
+    spec = {
+        "serviceAccountName": account.name,
+        "enableServiceLinks": False,
+        # The image names its user, which leaves a cluster that assigns one free to.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}},
+        "containers": [_filled(main)],
+        **(pod or {}),
+        "volumes": [{"name": "tmp", "emptyDir": {}}, *(pod or {}).get("volumes", [])],
+    }
+    # A pod that cannot start must never replace one that runs. With the node's ports, though, it needs its place.
+    spare = 0 if spec.get("hostNetwork") else 1
+    return DEPLOYMENTS.body(
+        name,
+        account.namespace,
+        {"labels": labels},
+        spec={
+            "replicas": replicas,
+            "selector": {"matchLabels": selector},
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": spare, "maxUnavailable": 1 - spare},
+            },
+            "template": {
+                "metadata": _filled({"labels": labels, "annotations": annotations}),
+                "spec": _filled(spec),
+            },
+        },
+    )
+
+
+def _filled(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}

@@ -1,0 +1,220 @@
+"""What the hub process and the agent process may do. The operators grant exactly this."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from muster.api import addon, cluster, inventory, work
+from muster.api.builtin import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    RBAC,
+    ROLE_BINDINGS,
+    ROLES,
+    SERVICE_ACCOUNTS,
+)
+from muster.api.meta import Json
+from muster.api.release import RELEASE_NAMESPACE
+from muster.install import conversion, crds
+from muster.install.access import rule
+
+READ = "get list watch"
+WRITE = f"{READ} create update patch delete"
+AGGREGATE_TO_WORK = "open-cluster-management.io/aggregate-to-work"
+CRD_GROUP = "apiextensions.k8s.io"
+ADMISSION_GROUP = "admissionregistration.k8s.io"
+LEASE_GROUP = "coordination.k8s.io"
+_CERTIFICATES = "certificates.k8s.io"
+_OWN_GROUP = "fleet.muster.dev"
+
+
+class Account(NamedTuple):
+    name: str
+    namespace: str
+
+    @property
+    def user(self) -> str:
+        return f"system:serviceaccount:{self.namespace}:{self.name}"
+
+    def manifest(self) -> Json:
+        return SERVICE_ACCOUNTS.body(*self)
+
+    def binding(self, name: str, role: str, namespace: str = "") -> Json:
+        """To a Role in the namespace, or without one to a ClusterRole."""
+        resource, kind = (
+            (ROLE_BINDINGS, ROLES.kind) if namespace else (CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES.kind)
+        )
+        subject = {"kind": SERVICE_ACCOUNTS.kind, "name": self.name, "namespace": self.namespace}
+        role_ref = {"apiGroup": RBAC, "kind": kind, "name": role}
+        return resource.body(name, namespace, roleRef=role_ref, subjects=[subject])
+
+    def grant(self, name: str, rules: Sequence[Json], namespace: str = "") -> list[Json]:
+        role = (ROLES if namespace else CLUSTER_ROLES).body(name, namespace, rules=list(rules))
+        return [role, self.binding(name, name, namespace)]
+
+
+def hub_account(manager: str, namespace: str) -> Account:
+    return Account(f"{manager}-hub-sa", namespace)
+
+
+def agent_account(klusterlet: str, namespace: str) -> Account:
+    return Account(f"{klusterlet}-work-sa", namespace)  # OCM's name, which people bind more roles to.
+
+
+def hub_access(manager: str, account: Account) -> list[Json]:
+    own = [
+        rule("", "secrets", WRITE),
+        rule("", "serviceaccounts/token", "create", cluster.BOOTSTRAP_ACCOUNT),
+    ]
+    name = f"open-cluster-management:{manager}-hub"
+    return [
+        account.manifest(),
+        *account.grant(name, [*_registration(), *_delivery(), *_own_kinds()]),
+        *account.grant(name, own, cluster.HUB_NAMESPACE),
+        *account.grant(name, [rule("", "secrets", WRITE)], RELEASE_NAMESPACE),
+    ]
+
+
+def addon_access(manager: str, account: Account) -> list[Json]:
+    """Kept apart because it is wide: a template can have any role bound for its add-on, and name any CA."""
+    rules = [
+        rule(addon.GROUP, "clustermanagementaddons", f"{READ} patch"),
+        rule(addon.GROUP, "managedclusteraddons", "create patch"),
+        rule(addon.GROUP, "clustermanagementaddons/status", "patch"),
+        rule(addon.GROUP, "addontemplates addondeploymentconfigs", READ),
+        rule("", "serviceaccounts", f"{READ} create delete"),
+        rule("", "secrets", "get"),
+        rule(RBAC, "roles", f"{READ} create delete escalate bind"),
+        rule(RBAC, "clusterroles", "bind"),
+        rule(_CERTIFICATES, "certificatesigningrequests/status", "patch"),
+        rule(_CERTIFICATES, "signers", "approve sign"),
+    ]
+    return account.grant(f"open-cluster-management:{manager}-hub:addons", rules)
+
+
+def conversion_access(manager: str, account: Account) -> list[Json]:
+    """For a hub without an operator, which has to point the CRDs at its webhook itself."""
+    rules = [
+        rule(CRD_GROUP, "customresourcedefinitions", f"{READ} patch", *conversion.CONVERTED),
+        rule(addon.GROUP, "clustermanagementaddons", "create"),  # As a dry run, to see that it converts.
+    ]
+    return account.grant(f"open-cluster-management:{manager}-hub:conversion", rules)
+
+
+def _registration() -> list[Json]:
+    """Kubernetes lets nobody grant more than they hold, so this includes all that the hub gives to clusters."""
+    return [
+        rule(CRD_GROUP, "customresourcedefinitions", "get", cluster.CLUSTERS.full_name),
+        rule("", "namespaces", f"{READ} create patch"),
+        rule("", "events", "create update patch"),
+        rule("events.k8s.io", "events", "create update patch"),
+        rule(LEASE_GROUP, "leases", f"{READ} create update patch"),
+        rule(RBAC, "clusterroles clusterrolebindings rolebindings", f"{READ} create patch delete"),
+        rule("authorization.k8s.io", "subjectaccessreviews", "create"),
+        rule(_CERTIFICATES, "certificatesigningrequests", f"{READ} create patch"),
+        rule(_CERTIFICATES, "certificatesigningrequests/approval", "update patch"),
+        rule(_CERTIFICATES, "signers", "approve", "kubernetes.io/kube-apiserver-client"),
+        rule(cluster.GROUP, "managedclusters", WRITE),
+        rule(cluster.GROUP, "managedclusters/status", "update patch"),
+        rule(cluster.GROUP, "managedclustersets", f"{READ} create patch"),
+        rule(cluster.GROUP, "managedclustersets/join managedclustersets/bind", "create"),
+        rule(cluster.GROUP, "managedclustersets/status managedclustersetbindings/status", "patch"),
+        rule(cluster.REGISTER_GROUP, "managedclusters/accept", "update"),
+        rule(cluster.REGISTER_GROUP, "managedclusters/clientcertificates", "renew"),
+        rule(addon.GROUP, "managedclusteraddons", f"{READ} delete"),
+        rule(addon.GROUP, "managedclusteraddons/status", "update patch"),
+        rule(inventory.PROFILES.group, "clusterprofiles", f"{READ} create patch delete"),
+        rule(inventory.PROFILES.group, "clusterprofiles/status", "patch"),
+    ]
+
+
+def _delivery() -> list[Json]:
+    return [
+        rule(cluster.GROUP, "placements placementdecisions managedclustersetbindings", WRITE),
+        rule(cluster.GROUP, "placements/status placementdecisions/status", "update patch"),
+        rule(cluster.GROUP, "placements/finalizers", "update"),
+        rule(cluster.GROUP, "addonplacementscores", READ),
+        rule(work.GROUP, "manifestworks manifestworkreplicasets", WRITE),
+        rule(work.GROUP, "manifestworks", "execute-as"),
+        rule(work.GROUP, "manifestworks/status manifestworkreplicasets/status", "update patch"),
+    ]
+
+
+def _own_kinds() -> list[Json]:
+    plurals = [each.versions[0].plural for each in crds.HUB if each.versions[0].group == _OWN_GROUP]
+    parts = " ".join(f"{plural}/status {plural}/finalizers" for plural in plurals)
+    return (
+        [rule(_OWN_GROUP, " ".join(plurals), WRITE), rule(_OWN_GROUP, parts, "update patch")]
+        if plurals
+        else []
+    )
+
+
+def agent_access(klusterlet: str, account: Account) -> list[Json]:
+    """On the managed cluster. Works may hold what `admin` may write, and what roles with AGGREGATE_TO_WORK add."""
+    prefix = f"open-cluster-management:{klusterlet}"
+    registration = [
+        rule("", "nodes", READ),
+        rule("", "namespaces", f"{READ} create patch"),
+        rule(cluster.GROUP, "clusterclaims", READ),
+        rule(inventory.PROPERTIES.group, "clusterproperties", READ),
+    ]
+    addons = [rule("", "secrets", f"{READ} create patch delete"), rule(LEASE_GROUP, "leases", "get")]
+    records = [
+        rule(work.GROUP, "appliedmanifestworks", WRITE),
+        rule(work.GROUP, "appliedmanifestworks/status appliedmanifestworks/finalizers", "update patch"),
+        rule("authorization.k8s.io", "subjectaccessreviews", "create"),
+        rule("", "serviceaccounts", "impersonate"),  # To ask, as an executor, whether it may grant a role.
+    ]
+    aggregate, selector = f"{prefix}-work:aggregate", {"matchLabels": {AGGREGATE_TO_WORK: "true"}}
+    return [
+        account.manifest(),
+        *account.grant(f"{prefix}-registration:agent", registration),
+        *account.grant(f"{prefix}-registration:addon-management", addons),
+        *account.grant(f"{prefix}-work:agent", records),
+        CLUSTER_ROLES.body(
+            f"{prefix}-work:execution", "", {"labels": selector["matchLabels"]}, rules=_execution()
+        ),
+        account.binding(f"{prefix}-work:execution", f"{prefix}-work:execution"),
+        CLUSTER_ROLES.body(aggregate, aggregationRule={"clusterRoleSelectors": [selector]}),
+        account.binding(aggregate, aggregate),
+        account.binding(f"{prefix}-work:execution-admin", "admin"),
+    ]
+
+
+def agent_state_access(klusterlet: str, account: Account) -> list[Json]:
+    """Where the agent runs: its credential and its lease."""
+    rules = [
+        rule("", "secrets", f"{READ} create patch delete"),
+        rule(LEASE_GROUP, "leases", f"{READ} create patch"),
+    ]
+    name = f"open-cluster-management:management:{klusterlet}-registration:agent"
+    return account.grant(name, rules, account.namespace)
+
+
+def any_kind_access(klusterlet: str, account: Account) -> list[Json]:
+    """Lets works hold custom resources without a role for each."""
+    return account.grant(f"open-cluster-management:{klusterlet}-work:any-kind", [rule("*", "*", WRITE)])
+
+
+def _execution() -> list[Json]:
+    """Kubernetes' own kinds that applications ship and `admin` does not cover."""
+    admission = (
+        "mutatingwebhookconfigurations validatingwebhookconfigurations"
+        " validatingadmissionpolicies validatingadmissionpolicybindings"
+    )
+    return [
+        rule("", "namespaces persistentvolumes resourcequotas limitranges endpoints", WRITE),
+        rule(CRD_GROUP, "customresourcedefinitions", WRITE),
+        rule(RBAC, "clusterroles roles", f"{WRITE} escalate bind"),
+        rule(RBAC, "clusterrolebindings rolebindings", WRITE),
+        rule(ADMISSION_GROUP, admission, WRITE),
+        rule("apiregistration.k8s.io", "apiservices", WRITE),
+        rule("scheduling.k8s.io", "priorityclasses", WRITE),
+        rule("storage.k8s.io", "storageclasses csidrivers", WRITE),
+        rule("networking.k8s.io", "ingressclasses", WRITE),
+        rule("node.k8s.io", "runtimeclasses", WRITE),
+        rule("monitoring.coreos.com", "servicemonitors", WRITE),
+        rule("oauth.openshift.io", "oauthclients", WRITE),
+        rule(cluster.GROUP, "clusterclaims", WRITE),
+        rule(inventory.PROPERTIES.group, "clusterproperties", WRITE),
+    ]

@@ -1,0 +1,49 @@
+"""The hub and the agent with no more than the rights that the operators grant."""
+
+import pytest
+
+from muster.agent.service import Agent
+from muster.api.builtin import CLUSTER_ROLES, CRDS, NODES, SECRETS
+from muster.api.cluster import CLUSTERS
+from muster.fleet import membership
+from muster.hub.service import Hub
+from muster.install import accounts
+from muster.kube.client import Client
+from muster.kube.errors import Forbidden
+from tests.support.objects import DEPLOYMENTS, config_map, custom_kind, deployment
+from tests.support.waiting import gone, unique
+
+
+async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
+    hub, cluster, namespace, new_member, background
+):
+    as_hub = await accounts.connect_hub(hub)
+    background.start(Hub(as_hub).run())
+    member = new_member()
+    await member.write_bootstrap()
+    as_agent = await accounts.connect_agent(cluster, member.settings.namespace)
+    background.start(Agent(as_agent, member.settings).run())
+    assert membership.is_ready(await membership.accept(hub, member.name))
+
+    crd, widgets = custom_kind()
+    role = CLUSTER_ROLES.body(unique("reader"), rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])
+    await member.deliver("app", [crd, role, config_map("settings", namespace), deployment("web", namespace)])
+    await member.send("widget", [widgets.body("one", namespace)])
+    assert "forbidden" in str((await member.work_reaches("widget", status="False")).status)
+    await accounts.connect_agent(cluster, member.settings.namespace, any_kind=True)
+    await member.deliver("widget", [widgets.body("two", namespace)])
+
+    await member.withdraw("widget")
+    await membership.remove(hub, member.name)
+    await gone(cluster, DEPLOYMENTS, "web", namespace)
+
+    async with Client(as_hub) as client:
+        for refused in (
+            client.list(SECRETS),
+            client.list(NODES),
+            client.create(DEPLOYMENTS, deployment("web", "default")),
+            client.create(CLUSTER_ROLES, role),
+            client.patch(CRDS, CLUSTERS.full_name, "", {}),
+        ):
+            with pytest.raises(Forbidden):
+                await refused
