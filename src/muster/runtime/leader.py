@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,8 @@ from muster.api.times import timestamp
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime import logs, metrics
-from muster.runtime.tasks import first
+from muster.runtime.informer import Informer
+from muster.runtime.tasks import first, pause
 
 
 class NotLeader(KubeError):
@@ -43,22 +44,28 @@ class Election:
         self._seen_at = 0.0
         self._claimed = self._lost = False
         self._valid_until = 0.0
+        self._released = asyncio.Event()
 
     def guard(self) -> None:
         """A client's write guard. It holds even if the process was frozen and has not noticed its loss."""
         if _now() >= self._valid_until:
             raise NotLeader(f"this process no longer holds the lease {self._name}")
 
-    async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    async def lead(
+        self, work: Callable[[], Coroutine[Any, Any, None]], later: Sequence["Election"] = ()
+    ) -> None:
         """Runs `work()` whenever this process holds the lease, and cancels it when the lease is lost.
 
-        If the work ends by itself, so does this.
+        If the work ends by itself, so does this. `later` are the elections that the work goes on to enter. Their
+        leases are watched meanwhile, so that those of a dead holder all run out together, not one after another.
         """
         gauge = metrics.LEADER.labels(self._name)
         try:
             while True:
-                while not await self._claim():
-                    await asyncio.sleep(self._timing.period / 2)
+                if not await self._claim():
+                    if self._rival:
+                        logs.info("standing by", lease=self._name, holder=self._rival.spec.holder_identity)
+                    await first(self._wait_for_turn(), *(each._observe() for each in (self, *later)))
                 logs.info("became leader", lease=self._name)
                 gauge.set(1)
                 await first(work(), self._renew())
@@ -69,6 +76,28 @@ class Election:
         finally:
             gauge.set(0)
             await self._release()
+
+    async def _wait_for_turn(self) -> None:
+        while True:
+            await pause(self._released, self._timing.period / 2)
+            if await self._claim():
+                return
+
+    async def _observe(self) -> None:
+        """Only makes a takeover sooner. Whether the lease is free is always asked of the server."""
+
+        def changed(_old: Lease | None, lease: Lease | None) -> None:
+            self._note(lease)
+            if lease is not None and not lease.spec.holder_identity:
+                self._released.set()
+
+        leases = Informer(self._client, LEASES, self._namespace, name=self._name)
+        leases.listen(changed)
+        await leases.run()
+
+    def _note(self, lease: Lease | None) -> None:
+        if lease is not None and lease != self._rival:
+            self._rival, self._seen_at = lease, time.monotonic()
 
     async def _renew(self) -> None:
         self._lost = False
@@ -112,13 +141,15 @@ class Election:
 
     async def _vacant(self) -> bool:
         self._lease = await self._client.find(LEASES, self._name, self._namespace)
-        if self._lease is not None and self._lease != self._rival:
-            self._rival, self._seen_at = self._lease, time.monotonic()
+        self._note(self._lease)
         # If the lease was deleted, its last holder still believes in it and gets its full time.
         if self._rival is None:
             return True
         holder = self._rival.spec.holder_identity
-        expired = time.monotonic() - self._seen_at >= self._rival.spec.lease_duration_seconds
+        duration = self._rival.spec.lease_duration_seconds
+        if self._lease is None:  # A hold that never runs out is ended by deleting it.
+            duration = min(duration, self._timing.duration)
+        expired = time.monotonic() - self._seen_at >= duration
         return expired or holder in ("", self._identity) or _is_dead(holder)
 
     async def _write(self, holder: str) -> None:

@@ -52,8 +52,9 @@ async def as_leader(
                 election.guard()
 
         client.transport.write_guard = guard
-        for election in reversed(elections):  # Everyone takes them in one order, so none waits in a circle.
-            work = partial(election.lead, work)
+        # Everyone takes them in one order, so none waits in a circle.
+        for at in reversed(range(len(elections))):
+            work = partial(elections[at].lead, work, elections[at + 1 :])
         await work()
 
 
