@@ -8,9 +8,11 @@ import asyncio
 from collections.abc import Callable
 
 from muster.agent import addons, work
-from muster.agent.registration.bootstrap import BootstrapFile, enrol
+from muster.agent.registration.bootstrap import BootstrapFile
 from muster.agent.registration.heartbeat import Heartbeat
+from muster.agent.registration.hubs import Hubs
 from muster.agent.registration.identity import Identity, IdentityStore
+from muster.agent.registration.link import Link
 from muster.agent.registration.membership import Membership
 from muster.agent.registration.probe import Probe
 from muster.agent.registration.rotation import Rotation
@@ -31,7 +33,7 @@ LEASE = "muster-agent"
 class Agent:
     def __init__(self, connection: Connection, settings: AgentSettings) -> None:
         self._connection, self._settings = connection, settings
-        self._bootstrap = BootstrapFile(settings.bootstrap_kubeconfig)
+        self._hubs = Hubs(settings)
         self._problems: Callable[[], list[str]] = lambda: ["the cluster's API server has not answered yet"]
 
     def problems(self) -> list[str]:
@@ -40,22 +42,25 @@ class Agent:
     async def run(self) -> None:
         async with Client(self._connection) as cluster:
             await patiently(lambda: install_cluster(cluster, self._settings.namespace))
-            await first(self._bootstrap.follow(), self._serve(IdentityStore(cluster, self._settings)))
+            await first(self._hubs.follow(), self._serve(IdentityStore(cluster, self._settings)))
 
     async def _serve(self, store: IdentityStore) -> None:
         rejected: Identity | None = None
         while True:
             identity = await patiently(store.load)
-            if identity == rejected or not identity.is_valid_for(self._bootstrap.connection):
-                await enrol(self._bootstrap, store, self._settings, self._waiting_for)
+            bootstrap = None if identity == rejected else self._hubs.issuer_of(identity)
+            if bootstrap is None:
+                await self._hubs.join(store, identity, self._waiting_for, rejected)
                 continue
-            rejected = await self._work_as(identity, store)
+            rejected = await self._work_as(identity, store, bootstrap)
             await asyncio.sleep(0.1)
 
     def _waiting_for(self, cause: str) -> None:
         self._problems = lambda: [cause]
 
-    async def _work_as(self, identity: Identity, store: IdentityStore) -> Identity | None:
+    async def _work_as(
+        self, identity: Identity, store: IdentityStore, bootstrap: BootstrapFile
+    ) -> Identity | None:
         """Runs until the credential has to be replaced. Returns it if the hub no longer takes it."""
         name = self._settings.cluster_name
         async with Client(identity.connection()) as hub_client, Client(identity.connection()) as work_client:
@@ -66,31 +71,38 @@ class Agent:
             rotation = Rotation(
                 identity, store, cluster, [hub_client, work_client], report.certificate_rotated
             )
-            membership = Membership(own, self._bootstrap, store.client, self._settings)
-            self._problems = lambda: hub.problems() + cluster.problems()
+            membership = Membership(own, bootstrap, store.client, self._settings)
+            heartbeat = Heartbeat(own, name, report.heartbeat)
+            link = Link(own, heartbeat, name)
+            self._problems = lambda: link.problems() + hub.problems() + cluster.problems()
             logs.info("agent is running", cluster=name, hub=hub_client.server)
             await first(
                 hub.run([report]),
                 cluster.run(),
                 probe.run(),
-                Heartbeat(own, name, report.heartbeat).run(),
-                self._deliver(work_client, identity),
+                heartbeat.run(),
+                self._deliver(work_client, identity, link),
                 # Each of these ends when the credential is of no more use.
                 rotation.run(),
                 membership.run(),
-                self._bootstrap.names_another_hub(identity.connection()),
+                bootstrap.names_another_hub(identity.connection()),
+                self._hubs.fail_over(bootstrap, link, store),
             )
             return rotation.identity if membership.rejected else None
 
-    async def _deliver(self, hub: Client, identity: Identity) -> None:
+    async def _deliver(self, hub: Client, identity: Identity, link: Link) -> None:
         settings = self._settings
         async with Client(self._connection) as cluster:
 
             async def lead() -> None:
                 hub.transport.write_guard = cluster.transport.write_guard
-                await first(
-                    work.run(Manager(hub), Manager(cluster), identity.agent_name, settings),
-                    addons.run(Manager(hub), Manager(cluster), settings),
-                )
+                link.works = Manager(hub)
+                try:
+                    await first(
+                        work.run(link.works, Manager(cluster), identity.agent_name, settings),
+                        addons.run(Manager(hub), Manager(cluster), settings),
+                    )
+                finally:
+                    link.works = None
 
             await as_leader(lead, cluster, [LEASE] if settings.leader_election else [], settings.namespace)

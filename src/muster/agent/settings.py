@@ -12,6 +12,8 @@ from muster.errors import UsageError
 class AgentSettings:
     cluster_name: str
     bootstrap_kubeconfig: Path
+    standby_kubeconfigs: tuple[Path, ...] = ()  # The bootstrap kubeconfigs of further hubs, in order.
+    hub_timeout_seconds: float = 120  # For how long a hub must fail before the agent turns to another.
     agent_id: str = ""  # Empty means the stored one, or a new one.
     namespace: str = AGENT_NAMESPACE
     leader_election: bool = True
@@ -26,6 +28,8 @@ class AgentSettings:
     def __post_init__(self) -> None:
         check_cluster_name(self.cluster_name)
         check_label_name(self.namespace, "namespace")
+        if self.hub_timeout_seconds <= 0:
+            raise UsageError("the hub timeout must be above 0")
         if ":" in self.agent_id:
             raise UsageError("an agent id cannot contain a colon")
         if not all(url.startswith("https://") for url in self.external_urls):

@@ -1,19 +1,19 @@
 """The first contact with a hub, made with the bootstrap kubeconfig."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from muster.agent.registration.certificates import RequestRefused, obtain
-from muster.agent.registration.identity import IdentityStore, same_hub
+from muster.agent.registration.identity import Identity, IdentityStore, same_hub
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS, ClientConfig
-from muster.api.meta import Document
+from muster.api.meta import Document, api_root
 from muster.errors import MusterError
 from muster.kube import kubeconfig
 from muster.kube.client import Client
-from muster.kube.errors import Conflict, Forbidden
+from muster.kube.errors import Conflict, Forbidden, NotFound, Unauthorized
 from muster.kube.kubeconfig import Connection
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
@@ -60,13 +60,20 @@ class BootstrapFile:
 
 
 async def enrol(
-    bootstrap: BootstrapFile, store: IdentityStore, settings: AgentSettings, waiting: Callable[[str], None]
+    bootstrap: BootstrapFile,
+    store: IdentityStore,
+    settings: AgentSettings,
+    waiting: Callable[[str], None],
+    refused: Identity | None = None,
 ) -> None:
-    """Returns when a new credential is stored, or the bootstrap kubeconfig has changed."""
+    """Returns when any replica has stored a credential for that hub, or the bootstrap kubeconfig has changed.
+
+    `refused` is one that looks valid, but that the hub does not take.
+    """
     connection = bootstrap.connection
 
     def requested(name: str) -> None:
-        waiting(f"waiting for `muster accept {settings.cluster_name}` on the hub")
+        waiting(f"waiting for `muster accept {settings.cluster_name}` on the hub {connection.server}")
         logs.info("waiting for the hub to accept this cluster", cluster=settings.cluster_name, request=name)
 
     async def ask_until_issued() -> None:
@@ -74,17 +81,48 @@ async def enrol(
         async with Client(connection) as hub:
             while True:
                 try:
-                    await ask_to_join(hub, store.client, settings)
-                    await obtain(hub, store, await store.load(), requested)
+                    identity = await store.load()
+                    with explained(hub):
+                        await ask_to_join(hub, store.client, settings)
+                        await obtain(hub, store, identity, requested)
                     return
                 except MusterError as error:
                     waiting(str(error))
                     logs.failure("cannot join the hub; retrying", error)
-                    refused = isinstance(error, RequestRefused)
-                    failures, refusals = failures + 1, refusals + refused
-                    await asyncio.sleep(backoff(refusals, 5, 3600) if refused else backoff(failures, 0.2, 10))
+                    denied = isinstance(error, RequestRefused)
+                    failures, refusals = failures + 1, refusals + denied
+                    await asyncio.sleep(backoff(refusals, 5, 3600) if denied else backoff(failures, 0.2, 10))
 
-    await first(ask_until_issued(), bootstrap.differs_from(connection))
+    def serves(identity: Identity) -> bool:
+        return identity != refused and identity.is_valid_for(connection)
+
+    await first(ask_until_issued(), store.comes_to_hold(serves), bootstrap.differs_from(connection))
+    with suppress(MusterError):  # Storing the credential ends the wait, and with it the rest of `save`.
+        if serves(await store.load()):
+            await store.discard_pending_key()
+
+
+@contextmanager
+def explained(hub: Client) -> Iterator[None]:
+    """Puts a refusal of the bootstrap credential in those terms."""
+    try:
+        yield
+    except Unauthorized:
+        raise MusterError(
+            f"{hub.server} does not accept the bootstrap token: it has expired, or is for another hub. "
+            "Get a new one with `muster token`"
+        ) from None
+
+
+async def require_cluster_api(hub: Client) -> None:
+    try:
+        with suppress(Forbidden):
+            await hub.request("GET", api_root(CLUSTERS.api_version))
+    except NotFound:
+        raise MusterError(
+            f"{hub.server} is not a hub: it serves no ManagedClusters. Check the server in the bootstrap "
+            "kubeconfig, or make it one with `muster init`"
+        ) from None
 
 
 async def ask_to_join(hub: Client, cluster: Client, settings: AgentSettings) -> None:
@@ -95,8 +133,10 @@ async def ask_to_join(hub: Client, cluster: Client, settings: AgentSettings) -> 
     try:
         existing = await hub.find(whole, settings.cluster_name)
     except Forbidden:
+        await require_cluster_api(hub)
         return  # Some hubs create the object themselves, and let a joining cluster ask only for its certificate.
     if existing is None:
+        await require_cluster_api(hub)
         spec = {"hubAcceptsClient": False, "managedClusterClientConfigs": configs}
         with suppress(Conflict):
             await hub.create(

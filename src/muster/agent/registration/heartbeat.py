@@ -27,6 +27,7 @@ class Heartbeat:
     def __init__(self, own: Informer[ManagedCluster], name: str, report: Callable[[bool], None]) -> None:
         self._own, self._name, self._report = own, name, report
         self._lease: Document | None = None
+        self.error: KubeError | None = None  # Why the last one failed, if it did.
         self._restart = asyncio.Event()
         own.listen(lambda old, new: self._restart.set() if _terms(old) != _terms(new) else None)
 
@@ -50,9 +51,9 @@ class Heartbeat:
         try:
             body = (self._lease or await client.get(_WHOLE, LEASE_NAME, self._name)).json()
             body.setdefault("spec", {})["renewTime"] = timestamp(micro=True)
-            self._lease = await client.replace(_WHOLE, body)
+            self._lease, self.error = await client.replace(_WHOLE, body), None
         except KubeError as error:
-            self._lease = None
+            self._lease, self.error = None, error
             if not quietly:  # The first tries often come before the hub has made the lease.
                 logs.failure("heartbeat failed; retrying", error)
         return self._lease is not None

@@ -6,7 +6,7 @@ Both are also what a restarting API server says for a moment, so they count only
 import asyncio
 import time
 
-from muster.agent.registration.bootstrap import BootstrapFile, ask_to_join
+from muster.agent.registration.bootstrap import BootstrapFile, ask_to_join, explained
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import ManagedCluster
 from muster.errors import MusterError
@@ -57,6 +57,7 @@ class Membership:
     async def _ask_again(self) -> None:
         try:
             async with Client(self._bootstrap.connection) as hub:
-                await ask_to_join(hub, self._cluster, self._settings)
+                with explained(hub):
+                    await ask_to_join(hub, self._cluster, self._settings)
         except MusterError as error:
             logs.failure("cannot ask the hub to take this cluster again", error)

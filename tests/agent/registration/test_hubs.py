@@ -1,0 +1,153 @@
+"""An agent with several hubs. The first is reached through a proxy, so that it can be cut off."""
+
+import asyncio
+
+import pytest
+
+from muster.agent.registration.hubs import Hubs, Offer, best
+from muster.agent.registration.identity import IdentityStore
+from muster.agent.settings import AgentSettings
+from muster.api.cluster import CLUSTERS
+from muster.api.work import WORKS
+from muster.errors import UsageError
+from muster.fleet import membership, tokens
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
+from muster.install.setup import install_hub
+from muster.kube import kubeconfig
+from muster.kube.client import Client
+from muster.kube.kubeconfig import Connection
+from muster.local.ports import free_port
+from tests.support.objects import CONFIG_MAPS, config_map, work
+from tests.support.planes import start_plane, stop_plane
+from tests.support.proxy import TcpProxy
+from tests.support.waiting import eventually, reaches, unique
+
+
+@pytest.mark.parametrize(
+    ("offers", "chosen"),
+    [
+        ([Offer("a"), Offer("b")], "a"),
+        ([Offer("a", "down"), Offer("b"), Offer("c")], "b"),
+        ([Offer("a", held_back=True), Offer("b")], "b"),
+        ([Offer("a", held_back=True), Offer("b", "down")], "a"),
+        ([Offer("a", "denied", denied=True)], None),
+    ],
+)
+def test_the_first_willing_hub_is_chosen(offers, chosen):
+    assert getattr(best(offers), "hub", None) == chosen
+
+
+def test_one_hub_cannot_be_its_own_standby(tmp_path):
+    path = tmp_path / "hub"
+    path.write_bytes(kubeconfig.render(Connection("https://127.0.0.1:1"), {"token": "t"}))
+    with pytest.raises(UsageError, match="two bootstrap kubeconfigs name"):
+        Hubs(AgentSettings(cluster_name="c", bootstrap_kubeconfig=path, standby_kubeconfigs=(path,)))
+
+
+@pytest.fixture(scope="module")
+def standby_plane(etcd):
+    plane = asyncio.run(start_plane(etcd, unique("standby"), install_hub, hub=True))
+    yield plane
+    stop_plane(plane)
+
+
+class Pair:
+    def __init__(self, member, proxy, standby):
+        self.member, self.proxy, self.standby = member, proxy, standby
+
+    def cut_off(self):
+        self.proxy.target = f"https://127.0.0.1:{free_port()}"
+        self.proxy.cut()
+
+    def mend(self):
+        self.proxy.target = self.member.hub.server
+
+    async def server(self):
+        return (await IdentityStore(self.member.cluster, self.member.settings).load()).connection().server
+
+    async def uses(self, server):
+        async def check():
+            return await self.server() == server and not self.member.agent.problems()
+
+        await eventually(check)
+
+
+@pytest.fixture
+async def pair(hub, running_hub, standby_plane, new_member, background, tmp_path, monkeypatch):
+    monkeypatch.setattr("muster.agent.registration.hubs.RETRY_SECONDS", 0.3)
+    settings = HubSettings(controllers=("registration",), leader_election=False)
+    background.start(Hub(standby_plane.connection, settings).run())
+    async with TcpProxy(hub.server) as proxy, Client(standby_plane.connection) as standby:
+        second = tmp_path / "standby.kubeconfig"
+        second.write_bytes((await tokens.bootstrap_kubeconfig(standby, 3600))[0])
+        member = new_member(standby_kubeconfigs=(second,), hub_timeout_seconds=1)
+        member.bootstrap.write_bytes((await tokens.bootstrap_kubeconfig(hub, 3600, proxy.url))[0])
+        yield Pair(member, proxy, standby)
+        await background.stop_all()
+
+
+async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(pair, hub, cluster, namespace):
+    member, standby, name = await pair.member.join(), pair.standby, unique("w")
+    await member.deliver(name, [config_map("moved", namespace, hub="first")])
+    await member.deliver(unique("w"), [config_map("left", namespace)])
+    uids = {each.name: each.metadata.uid for each in await cluster.list(CONFIG_MAPS, namespace)}
+    assert await standby.find(CLUSTERS, member.name) is None
+
+    async def holds(value):
+        return (await cluster.get(CONFIG_MAPS, "moved", namespace)).json()["data"] == {"hub": value}
+
+    pair.cut_off()
+    await eventually(lambda: standby.find(CLUSTERS, member.name))
+    await membership.accept(standby, member.name)
+    await standby.create(WORKS, work(name, member.name, [config_map("moved", namespace, hub="second")]))
+    await reaches(standby, WORKS, name, member.name, "Applied")
+    assert await holds("second")
+
+    pair.mend()
+    await member.stop()
+    member.bootstrap.write_bytes(
+        kubeconfig.render(kubeconfig.load([member.bootstrap]).anonymous(), {"token": "expired"})
+    )
+    await member.start()
+    await pair.uses(standby.server)  # Neither the first hub's return nor a restart moves it back.
+
+    await membership.deny(standby, member.name)
+    await pair.uses(pair.proxy.url)
+    await eventually(lambda: holds("first"))
+    assert not await membership.open_requests(hub, member.name)
+    assert {
+        each.name: each.metadata.uid for each in await cluster.list(CONFIG_MAPS, namespace)
+    }.items() >= uids.items()
+
+
+async def test_it_stays_if_its_hub_returns_before_the_standby_has_accepted_it(pair):
+    member = await pair.member.join()
+    pair.cut_off()
+    await eventually(lambda: membership.open_requests(pair.standby, member.name))
+    pair.mend()
+    await member.catch_up()
+    await pair.uses(pair.proxy.url)
+
+
+async def test_a_newcomer_passes_over_a_hub_that_is_down_and_keeps_its_one_request(pair):
+    member = pair.member
+    pair.cut_off()
+    await member.start()
+    (request,) = await eventually(lambda: membership.open_requests(pair.standby, member.name))
+    await member.stop()
+    await member.start()
+    await eventually(lambda: any("muster accept" in each for each in member.agent.problems()))
+    assert await membership.open_requests(pair.standby, member.name) == [request]
+    await membership.accept(pair.standby, member.name)
+    await pair.uses(pair.standby.server)
+
+
+async def test_with_no_hub_to_use_it_says_what_is_wrong_with_each(pair):
+    member, second = pair.member, pair.member.settings.standby_kubeconfigs[0]
+    pair.cut_off()
+    second.write_bytes(kubeconfig.render(kubeconfig.load([second]).anonymous(), {"token": "expired"}))
+    await member.start()
+    (problem,) = await eventually(lambda: [x for x in member.agent.problems() if "no hub can be used" in x])
+    assert f"cannot reach {pair.proxy.url}" in problem
+    assert f"{pair.standby.server} does not accept the bootstrap token" in problem
