@@ -54,6 +54,11 @@ def register(commands: Commands) -> None:
         metavar="TIME",
         help="how long a cluster must be unchosen before its add-on is uninstalled (default: %(default)s)",
     )
+    parser.add_argument(
+        "--cluster-profiles",
+        action="store_true",
+        help="keep a ClusterProfile wherever a cluster's set is bound",
+    )
     reached = parser.add_mutually_exclusive_group()
     for flag, metavar, where in (("url", "URL", "this https URL"), ("service", "NS/NAME", "port 9443 of it")):
         help = f"the API server reaches the add-on conversion webhook at {where}"
@@ -73,9 +78,17 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--bootstrap-kubeconfig",
         type=path,
+        action="append",
         required=True,
         metavar="FILE",
-        help="from `muster token -o kubeconfig`; changes to it take effect at once",
+        help="from `muster token -o kubeconfig`; changes to it take effect at once; repeat it for standby hubs",
+    )
+    parser.add_argument(
+        "--hub-timeout",
+        type=seconds,
+        default="2m",
+        metavar="TIME",
+        help="how long a hub must fail before the agent turns to a standby (default: %(default)s)",
     )
     parser.add_argument(
         "--agent-id", default="", metavar="ID", help="its name in its certificate (default: generated)"
@@ -189,6 +202,7 @@ def hub(options: Options) -> None:
         labels=dict(options.label),
         missed_heartbeats=options.missed_heartbeats,
         addon_grace_seconds=options.addon_grace_period,
+        cluster_profiles=options.cluster_profiles,
         webhook_url=options.webhook_url or "",
         webhook_service=options.webhook_service or "",
         webhook_address=options.webhook_address,
@@ -211,7 +225,9 @@ def agent(options: Options) -> None:
     lifetime = options.certificate_lifetime
     settings = AgentSettings(
         cluster_name=options.cluster_name,
-        bootstrap_kubeconfig=options.bootstrap_kubeconfig,
+        bootstrap_kubeconfig=options.bootstrap_kubeconfig[0],
+        standby_kubeconfigs=tuple(options.bootstrap_kubeconfig[1:]),
+        hub_timeout_seconds=options.hub_timeout,
         agent_id=options.agent_id,
         namespace=options.namespace,
         leader_election=options.leader_election,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from muster.api.cluster import HUB_NAMESPACE
 from muster.errors import UsageError
-from muster.hub import addons, placement, registration, replicasets
+from muster.hub import addons, placement, profiles, registration, replicasets
 from muster.hub.addons.webhook import Webhook
 from muster.hub.settings import HubSettings
 from muster.install.setup import require_hub
@@ -19,6 +19,7 @@ from muster.runtime.tasks import first
 GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "registration": registration.controllers,
     "placement": placement.controllers,
+    "profiles": profiles.controllers,
     "replicasets": replicasets.controllers,
     "addons": addons.controllers,
 }
@@ -27,7 +28,8 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
 class Hub:
     def __init__(self, connection: Connection, settings: HubSettings | None = None) -> None:
         self._connection, self._settings = connection, settings or HubSettings()
-        self._groups = sorted(set(self._settings.controllers or GROUPS))
+        chosen = set(self._settings.controllers or GROUPS.keys() - {"profiles"})
+        self._groups = sorted(chosen | {"profiles"} if self._settings.cluster_profiles else chosen)
         self._manager: Manager | None = None
         self._answered = False
         self._webhook = Webhook(connection, self._settings)

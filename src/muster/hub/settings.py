@@ -13,6 +13,7 @@ class HubSettings:
     addon_grace_seconds: float = (
         10  # For how long a cluster must be unchosen before its add-on is uninstalled.
     )
+    cluster_profiles: bool = False  # Adds the group `profiles`, which is otherwise left out.
     # How the API server reaches the conversion webhook. With neither, on loopback if that is where it is itself.
     webhook_url: str = ""
     webhook_service: str = ""  # NAMESPACE/NAME, at port 9443.
