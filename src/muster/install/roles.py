@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from muster.api import addon, cluster, inventory, work
+from muster.api import addon, cluster, inventory, node, work
 from muster.api.builtin import (
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
@@ -71,6 +71,7 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         *account.grant(name, [*_registration(), *_delivery(), *_own_kinds()]),
         *account.grant(name, own, cluster.HUB_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], RELEASE_NAMESPACE),
+        *account.grant(name, [rule("", "secrets", WRITE)], node.NAMESPACE),
     ]
 
 

@@ -54,9 +54,9 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, access.bootstrap_binding())
 
 
-async def install_cluster(client: Client, namespace: str) -> None:
-    """Creates what an agent needs and the cluster lacks."""
-    await _ensure_namespace(client, namespace)
+async def install_cluster(client: Client, namespace: str, home: Client | None = None) -> None:
+    """Creates what an agent needs and the cluster lacks. The namespace is on `home`, if that is given."""
+    await _ensure_namespace(home or client, namespace)
     await install_crds(client, crds.CLUSTER, upgrade=False)
 
 
