@@ -31,8 +31,11 @@ LEASE = "muster-agent"
 
 
 class Agent:
-    def __init__(self, connection: Connection, settings: AgentSettings) -> None:
-        self._connection, self._settings = connection, settings
+    def __init__(
+        self, connection: Connection, settings: AgentSettings, host: Connection | None = None
+    ) -> None:
+        """A hosted agent keeps its credential and lease on `host`, the cluster that it runs on."""
+        self._connection, self._settings, self._host = connection, settings, host
         self._hubs = Hubs(settings)
         self._problems: Callable[[], list[str]] = lambda: ["the cluster's API server has not answered yet"]
 
@@ -40,9 +43,10 @@ class Agent:
         return self._problems()
 
     async def run(self) -> None:
-        async with Client(self._connection) as cluster:
-            await patiently(lambda: install_cluster(cluster, self._settings.namespace))
-            await first(self._hubs.follow(), self._serve(IdentityStore(cluster, self._settings)))
+        async with Client(self._connection) as cluster, Client(self._host or self._connection) as home:
+            await patiently(lambda: install_cluster(cluster, self._settings.namespace, home))
+            store = IdentityStore(home if self._host else cluster, self._settings, cluster)
+            await first(self._hubs.follow(), self._serve(store))
 
     async def _serve(self, store: IdentityStore) -> None:
         rejected: Identity | None = None
@@ -64,21 +68,20 @@ class Agent:
         """Runs until the credential has to be replaced. Returns it if the hub no longer takes it."""
         name = self._settings.cluster_name
         async with Client(identity.connection()) as hub_client, Client(identity.connection()) as work_client:
-            hub, cluster = Manager(hub_client), Manager(store.client)
+            hub, cluster = Manager(hub_client), Manager(store.cluster)
+            home = Manager(store.client) if self._host else cluster
             own = hub.informers.of(CLUSTERS, name=name)
-            probe = Probe(store.client)
+            probe = Probe(store.cluster)
             report = StatusReport(hub, cluster, own, probe, self._settings)
-            rotation = Rotation(
-                identity, store, cluster, [hub_client, work_client], report.certificate_rotated
-            )
-            membership = Membership(own, bootstrap, store.client, self._settings)
+            rotation = Rotation(identity, store, home, [hub_client, work_client], report.certificate_rotated)
+            membership = Membership(own, bootstrap, store.cluster, self._settings)
             heartbeat = Heartbeat(own, name, report.heartbeat)
             link = Link(own, heartbeat, name)
             self._problems = lambda: link.problems() + hub.problems() + cluster.problems()
             logs.info("agent is running", cluster=name, hub=hub_client.server)
             await first(
                 hub.run([report]),
-                cluster.run(),
+                *(each.run() for each in {cluster, home}),
                 probe.run(),
                 heartbeat.run(),
                 self._deliver(work_client, identity, link),
@@ -92,10 +95,10 @@ class Agent:
 
     async def _deliver(self, hub: Client, identity: Identity, link: Link) -> None:
         settings = self._settings
-        async with Client(self._connection) as cluster:
+        async with Client(self._connection) as cluster, Client(self._host or self._connection) as home:
 
             async def lead() -> None:
-                hub.transport.write_guard = cluster.transport.write_guard
+                hub.transport.write_guard = cluster.transport.write_guard = home.transport.write_guard
                 link.works = Manager(hub)
                 try:
                     await first(
@@ -105,4 +108,4 @@ class Agent:
                 finally:
                     link.works = None
 
-            await as_leader(lead, cluster, [LEASE] if settings.leader_election else [], settings.namespace)
+            await as_leader(lead, home, [LEASE] if settings.leader_election else [], settings.namespace)

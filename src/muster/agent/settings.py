@@ -19,6 +19,7 @@ class AgentSettings:
     leader_election: bool = True
     external_urls: tuple[str, ...] = ()
     annotations: dict[str, str] = field(default_factory=dict)  # For the ManagedCluster, when it is created.
+    labels: dict[str, str] = field(default_factory=dict)  # Likewise.
     certificate_seconds: int | None = None
     max_custom_claims: int = 20
     reserved_claim_suffixes: tuple[str, ...] = ()

@@ -38,6 +38,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "hub", hub, examples)
     add_hub(parser)
     parser.add_argument("--controllers", type=names, default=[], metavar="A,B", help="run only these groups")
+    parser.add_argument("--skip-controllers", type=names, default=[], metavar="A,B", help="and not these")
     _add_repeated(parser, "--auto-approve-user", "USER", text, "accept new clusters that this user asks for")
     _add_repeated(parser, "--label", "KEY=VALUE", pair, "a label for each cluster's namespace and RBAC")
     parser.add_argument(
@@ -63,8 +64,14 @@ def register(commands: Commands) -> None:
     for flag, metavar, where in (("url", "URL", "this https URL"), ("service", "NS/NAME", "port 9443 of it")):
         help = f"the API server reaches the add-on conversion webhook at {where}"
         reached.add_argument(f"--webhook-{flag}", type=text, metavar=metavar, help=help)
+    reached.add_argument(
+        "--webhook-certificates",
+        type=path,
+        metavar="FOLDER",
+        help="serve it with the tls.crt and tls.key there, and leave the CRDs to an operator",
+    )
     parser.add_argument(
-        "--webhook-address", type=_address, metavar="HOST:PORT", help="where to listen for either of those"
+        "--webhook-address", type=_address, metavar="HOST:PORT", help="where to listen for any of those"
     )
     _add_process(parser)
 
@@ -103,6 +110,12 @@ def register(commands: Commands) -> None:
         parser, "--external-url", "URL", text, "an address of the cluster's API server, for the hub"
     )
     _add_repeated(parser, "--annotation", "KEY=VALUE", pair, "an agent.open-cluster-management.io annotation")
+    _add_repeated(parser, "--label", "KEY=VALUE", pair, "a label for the new ManagedCluster")
+    parser.add_argument(
+        "--hosted",
+        action="store_true",
+        help="keep its state where it runs ($KUBECONFIG, else the pod's account), not on the managed cluster",
+    )
     parser.add_argument(
         "--certificate-lifetime", type=seconds, metavar="TIME", help="what to ask for; at least 1h"
     )
@@ -197,6 +210,7 @@ def hub(options: Options) -> None:
         raise UsageError(f"--label: {error}") from None
     settings = HubSettings(
         controllers=tuple(options.controllers),
+        skipped=tuple(options.skip_controllers),
         leader_election=options.leader_election,
         auto_approve_users=tuple(options.auto_approve_user),
         labels=dict(options.label),
@@ -206,6 +220,7 @@ def hub(options: Options) -> None:
         webhook_url=options.webhook_url or "",
         webhook_service=options.webhook_service or "",
         webhook_address=options.webhook_address,
+        webhook_certificates=options.webhook_certificates,
     )
     logs.configure(options.log_level, options.log_format)
     run_service(lambda: Hub(find_hub(options, in_cluster=True), settings), options.health_address)
@@ -233,6 +248,7 @@ def agent(options: Options) -> None:
         leader_election=options.leader_election,
         external_urls=tuple(options.external_url),
         annotations=dict(options.annotation),
+        labels=dict(options.label),
         certificate_seconds=None if lifetime is None else int(lifetime),
         max_custom_claims=options.max_custom_claims,
         reserved_claim_suffixes=tuple(options.reserved_claim_suffix),
@@ -240,4 +256,5 @@ def agent(options: Options) -> None:
         addon_driver=options.addon_driver,
     )
     logs.configure(options.log_level, options.log_format)
-    run_service(lambda: Agent(find_server(options, in_cluster=True), settings), options.health_address)
+    host = find_server(Options(kubeconfig=None, context=None), in_cluster=True) if options.hosted else None
+    run_service(lambda: Agent(find_server(options, in_cluster=True), settings, host), options.health_address)

@@ -28,12 +28,12 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
 class Hub:
     def __init__(self, connection: Connection, settings: HubSettings | None = None) -> None:
         self._connection, self._settings = connection, settings or HubSettings()
-        chosen = set(self._settings.controllers or GROUPS.keys() - {"profiles"})
+        chosen = set(self._settings.controllers or GROUPS.keys() - {"profiles"}) - set(self._settings.skipped)
         self._groups = sorted(chosen | {"profiles"} if self._settings.cluster_profiles else chosen)
         self._manager: Manager | None = None
         self._answered = False
         self._webhook = Webhook(connection, self._settings)
-        if unknown := [name for name in self._groups if name not in GROUPS]:
+        if unknown := [name for name in (*self._groups, *self._settings.skipped) if name not in GROUPS]:
             raise UsageError(
                 f"there are no controllers named {unknown[0]!r}; choose from {', '.join(GROUPS)}"
             )

@@ -1,11 +1,13 @@
 """What the operator of a hub can choose."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
 class HubSettings:
     controllers: tuple[str, ...] = ()  # Empty means every group.
+    skipped: tuple[str, ...] = ()
     leader_election: bool = True
     auto_approve_users: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)  # For each cluster's namespace and RBAC.
@@ -18,3 +20,4 @@ class HubSettings:
     webhook_url: str = ""
     webhook_service: str = ""  # NAMESPACE/NAME, at port 9443.
     webhook_address: tuple[str, int] | None = None  # Where to listen for either of them.
+    webhook_certificates: Path | None = None  # Instead of either: an operator points the CRDs at the webhook.

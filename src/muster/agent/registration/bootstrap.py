@@ -83,7 +83,7 @@ async def enrol(
                 try:
                     identity = await store.load()
                     with explained(hub):
-                        await ask_to_join(hub, store.client, settings)
+                        await ask_to_join(hub, store.cluster, settings)
                         await obtain(hub, store, identity, requested)
                     return
                 except MusterError as error:
@@ -138,10 +138,9 @@ async def ask_to_join(hub: Client, cluster: Client, settings: AgentSettings) -> 
     if existing is None:
         await require_cluster_api(hub)
         spec = {"hubAcceptsClient": False, "managedClusterClientConfigs": configs}
+        metadata = {"annotations": settings.annotations, "labels": settings.labels}
         with suppress(Conflict):
-            await hub.create(
-                whole, whole.body(settings.cluster_name, "", {"annotations": settings.annotations}, spec=spec)
-            )
+            await hub.create(whole, whole.body(settings.cluster_name, "", metadata, spec=spec))
         return
     body = existing.json()
     listed = body.setdefault("spec", {}).setdefault("managedClusterClientConfigs", [])

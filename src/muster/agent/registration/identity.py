@@ -74,8 +74,9 @@ def same_hub(one: Connection, other: Connection) -> bool:
 
 
 class IdentityStore:
-    def __init__(self, client: Client, settings: AgentSettings) -> None:
-        self.client, self.settings = client, settings
+    def __init__(self, client: Client, settings: AgentSettings, cluster: Client | None = None) -> None:
+        """`cluster` is the managed one, if the Secrets are kept elsewhere."""
+        self.client, self.settings, self.cluster = client, settings, cluster or client
         self._agent_name = ""
 
     async def load(self) -> Identity:

@@ -10,6 +10,7 @@ import re
 import socket
 import ssl
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -25,7 +26,7 @@ from muster.install import conversion
 from muster.kube.client import Client
 from muster.kube.credentials import load_identity
 from muster.kube.errors import Conflict, KubeError
-from muster.kube.kubeconfig import Connection, encode, https_url, is_http_url
+from muster.kube.kubeconfig import Connection, encode, https_url, is_http_url, read_file
 from muster.pki import keys
 from muster.pki.authority import Pair, issue, new_authority
 from muster.runtime import logs
@@ -40,6 +41,7 @@ PATH = "/convert"
 SERVICE_PORT = 9443
 LOOPBACK = "127.0.0.1"
 PARTING_SECONDS = 5
+RELOAD_SECONDS = 5
 _MAX_REVIEW_BYTES = 256 << 20  # A review can hold a whole list.
 
 
@@ -47,14 +49,17 @@ class Webhook:
     def __init__(self, connection: Connection, settings: HubSettings) -> None:
         self._connection, self._address = connection, settings.webhook_address
         self._url, self._service = settings.webhook_url, settings.webhook_service
+        self._certificates = settings.webhook_certificates
         if self._url and not (self._url.startswith("https://") and is_http_url(self._url)):
             raise UsageError(f"--webhook-url must be an https URL, not {self._url!r}")
         if self._service and not re.fullmatch("[a-z0-9-]+/[a-z0-9-]+", self._service):
             raise UsageError(f"--webhook-service must be NAMESPACE/NAME, not {self._service!r}")
-        if bool(self._url or self._service) != bool(self._address):
-            raise UsageError("--webhook-address goes together with --webhook-url or --webhook-service")
+        if bool(self._url or self._service or self._certificates) != bool(self._address):
+            raise UsageError("--webhook-address goes together with --webhook-url, -service or -certificates")
 
     async def run(self) -> None:
+        if self._address and self._certificates:
+            await _serve_from(self._certificates, self._address)
         async with Client(self._connection) as client:  # Its own, which may write without the leases.
             if not self._address and not _is_loopback(client.server):
                 await patiently(lambda: _do_without(client))
@@ -62,7 +67,8 @@ class Webhook:
             authority, listener = await patiently(lambda: self._claim(client))
             with listener:
                 host, target = self._target(listener.getsockname()[1])
-                runner = await _serve(listener, issue(authority, "muster-webhook", hosts=[host]))
+                identity = issue(authority, "muster-webhook", hosts=[host])
+                runner = await _serve(listener, _context(identity))
                 try:
                     crds = [Informer(client, conversion.SWITCHES, name=name) for name in conversion.CONVERTED]
                     target["caBundle"] = encode(authority.certificate)
@@ -143,9 +149,36 @@ def _listen(host: str, port: int) -> socket.socket:
         raise kind(f"the conversion webhook cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def _serve(listener: socket.socket, identity: Pair) -> web.AppRunner:
+def _context(identity: Pair) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     load_identity(context, identity.certificate + identity.key)
+    return context
+
+
+async def _serve_from(folder: Path, address: tuple[str, int]) -> None:
+    """With a certificate that someone else renews. New connections get the new one."""
+
+    def read() -> Pair:
+        pair = Pair(*(read_file(folder / name, "webhook's file") for name in ("tls.crt", "tls.key")))
+        if not keys.is_pair(pair.certificate, pair.key):
+            raise MusterError(f"tls.crt and tls.key in {folder} are not a certificate and its key")
+        return pair
+
+    context = _context(served := read())
+    with _listen(*address) as listener:
+        runner = await _serve(listener, context)
+        try:
+            while True:
+                await asyncio.sleep(RELOAD_SECONDS)
+                with suppress(MusterError):  # They may have been read half way through their replacement.
+                    if (found := read()) != served:
+                        load_identity(context, found.certificate + found.key)
+                        served = found
+        finally:
+            await runner.cleanup()
+
+
+async def _serve(listener: socket.socket, context: ssl.SSLContext) -> web.AppRunner:
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
     app.add_routes([web.post("/{path:.*}", _answer)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
