@@ -48,7 +48,7 @@ async def install_hub_api(client: Client) -> list[str]:
 async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
     """This comes last: without the policies, a bootstrap identity could create its cluster already accepted."""
     if joinable_sets is None:
-        joinable_sets = await _joinable_sets(client)
+        joinable_sets = await joinable_sets_of(client)
     await client.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
     await client.apply(builtin.CLUSTER_ROLES, access.bootstrap_role(joinable_sets))
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, access.bootstrap_binding())
@@ -114,7 +114,7 @@ async def _ensure_namespace(client: Client, name: str) -> None:
             await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
 
 
-async def _joinable_sets(client: Client) -> list[str]:
+async def joinable_sets_of(client: Client) -> list[str]:
     role = await client.find(builtin.CLUSTER_ROLES, access.BOOTSTRAP_ROLE)
     rules = [
         rule for rule in (role and role.rules) or [] if "managedclustersets/join" in rule.get("resources", [])
