@@ -39,6 +39,7 @@ class Description(msgspec.Struct, rename="camel"):
     clusters: list[str] = []
     unaccepted: list[str] = []  # Local clusters that are yet to be accepted for the first time.
     agents: dict[str, Member] = {}
+    dashboard: bool = False
 
     def advertised_url(self) -> str:
         """The hub's address for other machines, or nothing if it has none of its own."""
@@ -61,6 +62,7 @@ class FleetFolder:
         self.description_file = self.path / "fleet.json"
         self.hub_kubeconfig = self.path / "hub.kubeconfig"
         self.bootstrap_kubeconfig = self.path / "bootstrap.kubeconfig"
+        self.dashboard_address = self.path / "pki" / "dashboard.url"  # It holds a token.
         self._outcome_file, self._lock_file = self.path / "supervisor.json", self.path / "supervisor.lock"
 
     def exists(self) -> bool:

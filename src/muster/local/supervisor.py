@@ -76,6 +76,12 @@ class _Fleet:
         joiner = self._hub.connection_as("muster-bootstrap", BOOTSTRAP_GROUP)
         write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(joiner))
         self._hub_process = self._muster("hub", "hub", f"--kubeconfig={self._hub.kubeconfig}")
+        self._dashboard = self._muster(
+            "dashboard",
+            "dashboard",
+            f"--kubeconfig={self._hub.kubeconfig}",
+            f"--address-file={folder.dashboard_address}",
+        )
         self._planes: dict[str, ControlPlane] = {}
         self._prepared: set[str] = set()
         self._agents: dict[str, tuple[Member, Child]] = {}
@@ -119,6 +125,10 @@ class _Fleet:
         planes = [plane for plane in (self._hub, *self._planes.values()) if plane.name not in self._prepared]
         await together(*(self._start(plane, description) for plane in planes))
         self._run_agents(description.agents)
+        if description.dashboard:
+            self._keeper.start(self._dashboard, CONTROLLERS)
+        else:
+            self._keeper.stop(self._dashboard)
         async with Client(self._hub.connection) as hub:
             local = [name for name in description.clusters if name in description.agents]
             await together(
