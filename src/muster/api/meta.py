@@ -5,6 +5,7 @@ A model may leave fields out, so an existing object is patched and never written
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from urllib.parse import quote
 
@@ -44,12 +45,20 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
+# Caches hold the same few strings thousands of times. This keeps one copy of each, and unlike `sys.intern` it lets
+# them go again on every Python.
+shared: Callable[[str], str] = lru_cache(maxsize=2048)(str)
+
+
 class OwnerReference(Model):
     api_version: str
     kind: str
     name: str
     uid: str
     controller: bool = False
+
+    def __post_init__(self) -> None:
+        self.api_version, self.kind = shared(self.api_version), shared(self.kind)
 
 
 class ObjectMeta(Model):
@@ -64,6 +73,11 @@ class ObjectMeta(Model):
     annotations: dict[str, str] = {}
     finalizers: list[str] = []
     owner_references: list[OwnerReference] = []
+
+    def __post_init__(self) -> None:
+        self.namespace = shared(self.namespace)
+        if self.finalizers:
+            self.finalizers = [*map(shared, self.finalizers)]
 
 
 class Object(Model):
@@ -117,6 +131,10 @@ class Condition(Model):
     message: Annotated[str, Doc("The cause, for people.", maxLength=32768)]
     last_transition_time: Annotated[Time, Doc("When the status last changed.", required=True)] = ""
     observed_generation: Annotated[Int64, Doc("The generation that was judged.", minimum=0)] = 0
+
+    def __post_init__(self) -> None:
+        self.type, self.reason, self.message = shared(self.type), shared(self.reason), shared(self.message)
+        self.last_transition_time = shared(self.last_transition_time)
 
 
 Conditions = Annotated[list[Condition], Doc("The latest observations.", keys=["type"])]

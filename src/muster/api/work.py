@@ -19,6 +19,7 @@ from muster.api.meta import (
     Resource,
     Time,
     Version,
+    shared,
 )
 
 GROUP = "work.open-cluster-management.io"
@@ -173,6 +174,10 @@ class Workload(Model):
 
     manifests: Annotated[list[Annotated[Raw, Doc(embedded=True)]], Doc("Whole Kubernetes objects.")] = []
 
+    def __post_init__(self) -> None:
+        # As decoded, each would keep the text of the whole work alive, with its status and managed fields.
+        self.manifests = [each.copy() for each in self.manifests]
+
 
 class WorkSpec(Model):
     """The objects to deliver, and how."""
@@ -193,6 +198,10 @@ class ResourceMeta(Model):
     resource: Plural = ""
     name: Name = ""
     namespace: InNamespace = ""
+
+    def __post_init__(self) -> None:
+        texts = self.version, self.kind, self.resource, self.namespace
+        self.version, self.kind, self.resource, self.namespace = map(shared, texts)
 
 
 class FieldValue(Model):
