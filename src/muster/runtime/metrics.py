@@ -1,5 +1,7 @@
 """The Prometheus metrics of every Muster process."""
 
+import asyncio
+
 from prometheus_client import Counter, Gauge, Histogram
 
 PASSES = Counter("muster_reconciles", "Reconcile passes.", ["controller", "result"])
@@ -9,3 +11,5 @@ REQUESTS = Counter("muster_api_requests", "Answers from an API server.", ["serve
 LISTS = Counter("muster_watch_lists", "Full lists made to start or repair a watch.", ["resource"])
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])
+TASKS = Gauge("muster_tasks", "Running asyncio tasks.")
+TASKS.set_function(lambda: len(asyncio.all_tasks()))

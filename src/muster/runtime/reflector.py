@@ -28,6 +28,8 @@ SILENCE_SECONDS = 150
 SCHEDULE_SLACK_SECONDS = 5
 STEADY_SECONDS = 10  # A watch that lasts this long shows that earlier failures are over.
 MAX_RETRY_SECONDS = 8
+# After about a minute of failures the wait grows, so that a fleet does not come back at its server all at once.
+LONG_OUTAGE_FAILURES, LONG_OUTAGE_RETRY_SECONDS = 14, 30
 
 
 class Sink(Protocol):
@@ -71,6 +73,11 @@ def _number(version: str) -> int:
 def version_of(obj: Object) -> int:
     """Within one resource of one server, a later write has a larger version."""
     return _number(obj.metadata.resource_version)
+
+
+def retry_seconds(failures: int) -> float:
+    cap = LONG_OUTAGE_RETRY_SECONDS if failures > LONG_OUTAGE_FAILURES else MAX_RETRY_SECONDS
+    return backoff(failures, 0.1, cap)
 
 
 class Reflector:
@@ -117,7 +124,7 @@ class Reflector:
                 self._failures += 1
                 must_list = must_list or not (isinstance(error, ApiError) and error.code == 429)
                 self._report(error)
-                await asyncio.sleep(backoff(self._failures, 0.1, MAX_RETRY_SECONDS))
+                await asyncio.sleep(retry_seconds(self._failures))
             else:
                 self._failures = 0
                 # A server that ends every watch at once must not make us spin.
