@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow unit lint bench
+.PHONY: setup demo test test-slow unit lint bench bench-scale
 
 setup: .venv/.installed
 
@@ -40,4 +40,7 @@ test-slow: setup
 	$(BIN)/pytest -q -m slow --durations=10
 
 bench: setup
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --chart bench.svg
+
+bench-scale: setup
+	$(BIN)/python -m benchmarks.scale

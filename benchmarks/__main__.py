@@ -3,18 +3,17 @@
 import argparse
 import asyncio
 import math
-import shutil
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 import uvloop
 
+from benchmarks.chart import draw
 from benchmarks.programs import Muster, Ocm, Programs
-from benchmarks.rig import NotDone, Rig
+from benchmarks.rig import Rig, temporary_rig
 from benchmarks.rows import LIMIT, MUSTER, OCM, ROWS, SIDES, SUITES, Row, Suite
-from benchmarks.table import render, spell
+from benchmarks.table import render, requests, spell
 from muster.errors import MusterError, UsageError
 
 ROW_SECONDS = 900
@@ -26,6 +25,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--side", action="append", choices=SIDES, help="measure only this; repeatable")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     parser.add_argument("--runs", type=int, default=1, help="report the mean of so many (default: 1)")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the results there, as SVG")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
@@ -47,23 +47,31 @@ def choose_sides(named: list[str] | None) -> dict[str, Programs | None]:
 
 async def measure(
     suite: Suite, rows: list[Row], side: str, programs: Programs | None, scale: float
-) -> dict[str, float]:
-    rig = Rig(Path(tempfile.mkdtemp(prefix="muster-bench-")), programs, scale)
-    figures, step = {}, "start"
-    try:
+) -> dict[tuple[str, str], float]:
+    """The figures, by row and by side or by its `requests` key."""
+    figures = {}
+    with temporary_rig(programs, scale) as rig:
         async with suite.servers(rig):
+            await rig.settle()
             for row in rows:
-                step = row.name
-                async with asyncio.timeout(ROW_SECONDS * max(1, scale)):
-                    await rig.settle()
-                    before = rig.cpu_seconds()
-                    figures[step] = await row.measure(rig)
-                used = [f"{part} CPU {now - before[part]:.1f} s" for part, now in rig.cpu_seconds().items()]
-                print(f"{step}, {side}: {spell(row, figures[step])}", *used, sep="; ", file=sys.stderr)
-    except (MusterError, TimeoutError, AssertionError) as error:
-        cause = str(error) or "not done in time"
-        raise NotDone(f"{step}, {side}: {cause}\nThe logs are in {rig.folder}") from None
-    shutil.rmtree(rig.folder)
+                try:
+                    async with asyncio.timeout(ROW_SECONDS * max(1, scale)):
+                        figures |= await measure_row(rig, row, side)
+                except Exception as error:
+                    error.add_note(f"{row.name}, {side}")
+                    raise
+    return figures
+
+
+async def measure_row(rig: Rig, row: Row, side: str) -> dict[tuple[str, str], float]:
+    served = await rig.requests() if row.objects else 0
+    before = rig.cpu_seconds()
+    figures = {(row.name, side): await row.measure(rig)}
+    used = [f"{part} CPU {now - before[part]:.1f} s" for part, now in rig.cpu_seconds().items()]
+    print(f"{row.name}, {side}: {spell(row, figures[row.name, side])}", *used, sep="; ", file=sys.stderr)
+    await rig.settle()  # Requests that follow the end of the timing count too.
+    if row.objects:
+        figures[row.name, requests(side)] = (await rig.requests() - served) / rig.sized(row.objects)
     return figures
 
 
@@ -73,13 +81,15 @@ async def run(options: argparse.Namespace) -> str:
     for suite in SUITES * options.runs:
         for side, programs in sides.items():
             if rows := suite.needed(names, side):
-                for name, figure in (await measure(suite, rows, side, programs, options.scale)).items():
-                    samples[name].setdefault(side, []).append(figure)
-    means = {
-        name: {side: statistics.mean(each) for side, each in row.items()} for name, row in samples.items()
-    }
-    # The targets are for the full sizes.
-    return render([row for row in ROWS.values() if row.name in names], means, judge=options.scale == 1)
+                for (name, key), figure in (
+                    await measure(suite, rows, side, programs, options.scale)
+                ).items():
+                    samples[name].setdefault(key, []).append(figure)
+    means = {name: {key: statistics.mean(each) for key, each in row.items()} for name, row in samples.items()}
+    asked = [row for row in ROWS.values() if row.name in names]
+    if options.chart:
+        options.chart.write_text(draw(asked, means))
+    return render(asked, means, judge=options.scale == 1)  # The targets are for the full sizes.
 
 
 if __name__ == "__main__":

@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import shutil
+import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from benchmarks.metrics import requests_served
 from benchmarks.programs import Programs, install_api
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE, SETS
@@ -53,6 +56,7 @@ class Rig:
     scale: float
     hub: Client = field(init=False)
     cluster: Client = field(init=False)
+    clients: list[Client] = field(default_factory=list)  # One for each API server.
     servers: list[Child] = field(default_factory=list)
     hub_processes: list[Child] = field(default_factory=list)
     agent_processes: list[Child] = field(default_factory=list)
@@ -70,7 +74,11 @@ class Rig:
     def cpu_seconds(self) -> dict[str, float]:
         """Used so far. It shows whether a slow row is slow in the controllers or in the servers."""
         parts = {"servers": self.servers, "hub": self.hub_processes, "agent": self.agent_processes}
-        return {part: sum(map(_cpu_seconds, children)) for part, children in parts.items() if children}
+        return {part: sum(map(cpu_seconds, children)) for part, children in parts.items() if children}
+
+    async def requests(self) -> float:
+        """What its API servers have served so far, the load included."""
+        return sum(await each(requests_served, self.clients))
 
     async def settle(self) -> None:
         """Waits until what came before has died down, so that no row pays for another."""
@@ -81,6 +89,18 @@ class Rig:
                 return
 
 
+@contextmanager
+def temporary_rig(programs: Programs | None, scale: float = 1) -> Iterator[Rig]:
+    """Its folder stays after a failure, for the logs."""
+    rig = Rig(Path(tempfile.mkdtemp(prefix="muster-bench-")), programs, scale)
+    try:
+        yield rig
+    except (MusterError, TimeoutError, AssertionError) as error:
+        cause = ": ".join([*getattr(error, "__notes__", []), str(error) or "not done in time"])
+        raise NotDone(f"{cause}\nThe logs are in {rig.folder}") from None
+    shutil.rmtree(rig.folder)
+
+
 @asynccontextmanager
 async def no_servers(rig: Rig) -> AsyncIterator[None]:
     yield
@@ -89,20 +109,20 @@ async def no_servers(rig: Rig) -> AsyncIterator[None]:
 @asynccontextmanager
 async def hub_alone(rig: Rig) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        await _start_hub(rig, stack, _start_etcd(rig, stack))
+        await start_hub(rig, stack, start_etcd(rig, stack))
         yield
 
 
 @asynccontextmanager
 async def hub_and_cluster(rig: Rig) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        etcd = _start_etcd(rig, stack)
-        _, plane = await together(_start_hub(rig, stack, etcd), _start_cluster(rig, stack, etcd))
+        etcd = start_etcd(rig, stack)
+        _, plane = await together(start_hub(rig, stack, etcd), start_cluster(rig, stack, etcd))
         if rig.programs:
             config, _ = await bootstrap_kubeconfig(rig.hub, 3600)
             bootstrap = write_private(rig.folder / "bootstrap.kubeconfig", config)
             agent = rig.programs.agent(rig.folder, CLUSTER, plane.kubeconfig, bootstrap)
-            rig.agent_processes.append(_start(agent, stack))
+            rig.agent_processes.append(start(agent, stack))
             await cluster_named(rig.hub, CLUSTER, JOIN_SECONDS)
             require(is_ready(await accept(rig.hub, CLUSTER, timeout=JOIN_SECONDS)), "the agent did not join")
         else:
@@ -110,31 +130,31 @@ async def hub_and_cluster(rig: Rig) -> AsyncIterator[None]:
         yield
 
 
-def _start(child: Child, stack: AsyncExitStack) -> Child:
+def start(child: Child, stack: AsyncExitStack) -> Child:
     stack.callback(child.kill)
     child.start()
     return child
 
 
-def _start_etcd(rig: Rig, stack: AsyncExitStack) -> Etcd:
+def start_etcd(rig: Rig, stack: AsyncExitStack) -> Etcd:
     port = free_port()
     etcd = Etcd(programs_folder(), rig.folder, port, free_port([port]))
-    rig.servers.append(_start(etcd.child, stack))
+    rig.servers.append(start(etcd.child, stack))
     return etcd
 
 
-async def _start_hub(rig: Rig, stack: AsyncExitStack, etcd: Etcd) -> ControlPlane:
-    plane = await start_plane(etcd, "hub", rig.programs.install if rig.programs else install_api, hub=True)
+async def start_hub(
+    rig: Rig, stack: AsyncExitStack, etcd: Etcd, install: Callable[[Client], Awaitable[None]] = install_api
+) -> ControlPlane:
+    plane = await start_plane(etcd, "hub", rig.programs.install if rig.programs else install, hub=True)
     rig.hub = await _adopt(rig, stack, plane)
     if rig.programs:
-        rig.hub_processes += [
-            _start(child, stack) for child in rig.programs.hub(rig.folder, plane.kubeconfig)
-        ]
+        rig.hub_processes += [start(child, stack) for child in rig.programs.hub(rig.folder, plane.kubeconfig)]
         await eventually(lambda: rig.hub.find(SETS, "global"))  # Either hub makes it once it is running.
     return plane
 
 
-async def _start_cluster(rig: Rig, stack: AsyncExitStack, etcd: Etcd) -> ControlPlane:
+async def start_cluster(rig: Rig, stack: AsyncExitStack, etcd: Etcd) -> ControlPlane:
     # A hub's controllers leave out the Deployment controller, which would undo the Feedback row's changes.
     plane = await start_plane(etcd, "cluster", lambda api: install_cluster(api, AGENT_NAMESPACE), hub=True)
     rig.cluster = await _adopt(rig, stack, plane)
@@ -144,14 +164,15 @@ async def _start_cluster(rig: Rig, stack: AsyncExitStack, etcd: Etcd) -> Control
 async def _adopt(rig: Rig, stack: AsyncExitStack, plane: ControlPlane) -> Client:
     stack.callback(stop_plane, plane)
     rig.servers += [plane.api_server, plane.controllers]
-    return await stack.enter_async_context(Client(plane.connection))
+    rig.clients.append(client := await stack.enter_async_context(Client(plane.connection)))
+    return client
 
 
 async def cores_used(children: Sequence[Child], seconds: float) -> float:
     """Their CPU time over the next `seconds`, as a share of one core."""
-    used, began = sum(map(_cpu_seconds, children)), time.perf_counter()
+    used, began = sum(map(cpu_seconds, children)), time.perf_counter()
     await asyncio.sleep(seconds)
-    return (sum(map(_cpu_seconds, children)) - used) / (time.perf_counter() - began)
+    return (sum(map(cpu_seconds, children)) - used) / (time.perf_counter() - began)
 
 
 def resident_mebibytes(children: Sequence[Child]) -> float:
@@ -159,7 +180,11 @@ def resident_mebibytes(children: Sequence[Child]) -> float:
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def _cpu_seconds(child: Child) -> float:
+def peak_mebibytes(child: Child) -> float:
+    return int(_proc(child, "status").partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def cpu_seconds(child: Child) -> float:
     user, system = _proc(child, "stat").rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 

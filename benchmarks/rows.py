@@ -20,6 +20,7 @@ class Row:
     unit: Literal["seconds", "cores", "MiB"] = "seconds"
     sides: tuple[str, ...] = SIDES
     alone: bool = False  # It needs nothing that the rows before it leave behind.
+    objects: int = 0  # How many it makes, where requests for each are counted.
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ SUITES = [
     Suite(
         hub_and_cluster,
         [
-            Row("deliver", agent_rows.deliver, 0.8),
-            Row("burst", agent_rows.burst, 0.6),
+            Row("deliver", agent_rows.deliver, 0.8, objects=60),
+            Row("burst", agent_rows.burst, 0.6, objects=500),
             Row("feedback", agent_rows.feedback, 0.05, sides=NO_LIMIT),
             Row("agent-cpu", agent_rows.cpu_at_rest, 0.1, "cores", NO_LIMIT),
             Row("agent-memory", agent_rows.memory, 0.7, "MiB", NO_LIMIT),
@@ -49,11 +50,11 @@ SUITES = [
     Suite(
         hub_alone,
         [
-            Row("accept", hub_rows.accept, 0.4),
-            Row("place", hub_rows.place, 0.25),
+            Row("accept", hub_rows.accept, 0.4, objects=1000),
+            Row("place", hub_rows.place, 0.25, objects=300),
             Row("replace", hub_rows.replace, 0.05, sides=NO_LIMIT),
-            Row("fan-out", hub_rows.fan_out, 0.5),
-            Row("add-on", hub_rows.add_on, 0.25),
+            Row("fan-out", hub_rows.fan_out, 0.5, objects=1000),
+            Row("add-on", hub_rows.add_on, 0.25, objects=1000),
             Row("hub-memory", hub_rows.memory, 0.25, "MiB", NO_LIMIT),
         ],
     ),

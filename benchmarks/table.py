@@ -2,15 +2,32 @@
 
 from collections.abc import Iterable, Mapping
 
-from benchmarks.rows import LIMIT, MUSTER, OCM, Row
+from benchmarks.rows import LIMIT, MUSTER, OCM, SIDES, Row
 
-HEADINGS = ["Row", "Muster", "Limit", "OCM", "Muster / limit", "Muster / OCM", "Target", "Met"]
+HEADINGS = [
+    "Row",
+    "Muster",
+    "Limit",
+    "OCM",
+    "Muster / limit",
+    "Muster / OCM",
+    "Target",
+    "Met",
+    "Requests each",
+]
 
 
 def render(rows: Iterable[Row], figures: Mapping[str, Mapping[str, float]], *, judge: bool) -> str:
-    """`figures` are by row, then side."""
-    lines = [HEADINGS, ["---"] * len(HEADINGS), *(_cells(row, figures[row.name], judge) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    """`figures` are by row, then by side or its `requests` key."""
+    return markdown(HEADINGS, [_cells(row, figures[row.name], judge) for row in rows])
+
+
+def markdown(headings: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in [headings, ["---"] * len(headings), *lines])
+
+
+def requests(side: str) -> str:
+    return f"{side} requests"
 
 
 def spell(row: Row, figure: float | None) -> str:
@@ -26,6 +43,7 @@ def spell(row: Row, figure: float | None) -> str:
 def _cells(row: Row, figures: Mapping[str, float], judge: bool) -> list[str]:
     ours, limit, theirs = (figures.get(side) for side in (MUSTER, LIMIT, OCM))
     to_limit, to_ocm = (ours / other if ours is not None and other else None for other in (limit, theirs))
+    counts = [figures.get(requests(side)) for side in SIDES]
     judged, target = (to_ocm, f"{row.target:g}") if OCM in row.sides else (ours, f"{row.target:g} s")
     return [
         row.name,
@@ -33,4 +51,5 @@ def _cells(row: Row, figures: Mapping[str, float], judge: bool) -> list[str]:
         *("" if ratio is None else f"{ratio:.{2 if ratio >= 0.1 else 3}f}" for ratio in (to_limit, to_ocm)),
         target,
         "" if judged is None or not judge else "yes" if judged <= row.target else "no",
+        " / ".join("-" if each is None else f"{each:.1f}" for each in counts) if any(counts) else "",
     ]

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks.chart import draw
 from benchmarks.rows import LIMIT, MUSTER, OCM, ROWS, SUITES
-from benchmarks.table import render
+from benchmarks.table import render, requests
 
 
 @pytest.mark.usefixtures("programs")
@@ -44,4 +46,14 @@ def test_a_row_brings_along_the_rows_that_it_stands_on(asked, side, run):
     ],
 )
 def test_the_table_judges_only_what_was_measured(name, figures, line):
-    assert render([ROWS[name]], {name: figures}, judge=True).splitlines()[2] == f"| {name} | {line} |"
+    assert render([ROWS[name]], {name: figures}, judge=True).splitlines()[2] == f"| {name} | {line} |  |"
+
+
+def test_requests_are_shown_by_side_and_the_chart_is_to_scale():
+    figures = {"burst": {MUSTER: 5, OCM: 20, requests(MUSTER): 8, requests(OCM): 12.5}, "help": {MUSTER: 0.1}}
+    rows = [ROWS["burst"], ROWS["help"]]
+    assert render(rows, figures, judge=True).splitlines()[2].endswith("| 8.0 / - / 12.5 |")
+    _, theirs, ours, _ = (
+        float(x.get("width")) for x in ElementTree.fromstring(draw(rows, figures)).findall("{*}rect")
+    )
+    assert ours == theirs / 4

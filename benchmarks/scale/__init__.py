@@ -1,0 +1,1 @@
+"""One hub with thousands of simulated clusters, and one agent with thousands of works."""

@@ -1,0 +1,201 @@
+"""Loads one hub with a fleet, and measures it at rest, after its own restart and after its API server's."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+
+from benchmarks import hub_rows
+from benchmarks.metrics import HealthPort
+from benchmarks.programs import MUSTER
+from benchmarks.rig import Rig, cpu_seconds, peak_mebibytes, require, start, start_etcd, start_hub
+from benchmarks.scale.clusters import WORKS_EACH, SimulatedCluster
+from benchmarks.watching import watching
+from muster.api import cluster as names
+from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
+from muster.api.builtin import LEASES
+from muster.api.cluster import CLUSTERS
+from muster.api.conditions import find, is_true
+from muster.api.meta import Object
+from muster.api.placement import PLACEMENTS, SATISFIED
+from muster.api.replicaset import REPLICA_SETS
+from muster.api.work import WORKS
+from muster.install.setup import install_hub
+from muster.kube.client import Client
+from muster.kube.errors import KubeError
+from muster.local.children import Child
+from muster.runtime.process import patiently
+from muster.runtime.tasks import each, together
+from tests.support.objects import config_map
+from tests.support.waiting import Background, eventually
+
+ADD_ONS = 3
+CLUSTERS_PER_PLACEMENT = 10
+REST_SECONDS = 120  # Long enough for every cluster to heartbeat.
+PATIENCE_SECONDS = 1800
+NAMESPACE = "scale"
+
+
+@dataclass
+class Figures:
+    peak_mebibytes: float
+    rest_writes: float
+    rest_cores: float
+    start_cpu_seconds: float
+    clusters_handled: float
+    all_handled: float
+    converged: float
+
+
+class Fleet:
+    def __init__(self, rig: Rig, size: int, tasks: Background) -> None:
+        self._rig, self._hub, self._size, self._tasks = rig, rig.hub, size, tasks
+        self._health, self._began = HealthPort(), time.monotonic()
+        self.clusters: list[SimulatedCluster] = []
+        self.process = Child(
+            "muster-hub",
+            [MUSTER, "hub", f"--kubeconfig={rig.folder / 'hub.kubeconfig'}", self._health.flag],
+            rig.folder / "muster-hub.log",
+        )
+
+    async def load(self, agents: Client) -> None:
+        async def join(number: int) -> None:
+            name, labels = f"cluster-{number:04}", {"region": f"r{number % 10}"}
+            await self._hub.create(
+                CLUSTERS, CLUSTERS.body(name, "", {"labels": labels}, spec={"hubAcceptsClient": True})
+            )
+            await eventually(lambda: name in accepted.keys, PATIENCE_SECONDS)
+            self.clusters.append(cluster := SimulatedCluster(agents, name))
+            await cluster.report_in()
+            self._tasks.start(cluster.heartbeat())
+            await cluster.take_works()
+            if len(self.clusters) % 500 == 0 and cluster is self.clusters[-1]:
+                self._say(f"{len(self.clusters)} clusters have joined")
+
+        await eventually(lambda: self._hub.find(names.SETS, "global"))
+        async with watching(self._hub, CLUSTERS, lambda cluster: cluster.takes_work) as accepted:
+            await each(join, range(self._size), 16)
+        await hub_rows.bind_global_set(self._rig, NAMESPACE)
+        await self._hub.create(PLACEMENTS, PLACEMENTS.body("everywhere", NAMESPACE, spec={}))
+        await self._rig.load(self._place, map(str, range(self._size // CLUSTERS_PER_PLACEMENT - 1)))
+        strategy = {"type": "Placements", "placements": [{"namespace": NAMESPACE, "name": "everywhere"}]}
+        async with watching(self._hub, ADDONS.seen_as(Object)) as installed:
+            for number in range(ADD_ONS):
+                body = MANAGEMENT_ADDONS.body(f"add-on-{number}", spec={"installStrategy": strategy})
+                await self._hub.create(MANAGEMENT_ADDONS, body)
+            await installed.number(ADD_ONS * self._size)
+        await self._quiet()
+        works = [len(page.items or []) async for page in self._hub.pages(WORKS.seen_as(Object))]
+        require(sum(works) == WORKS_EACH * self._size, f"there are {sum(works)} works")
+        self._say("loaded")
+
+    async def rest(self, seconds: float) -> tuple[float, float]:
+        """The hub's writes, and its share of a core."""
+        writes, used = await self._health.writes(), cpu_seconds(self.process)
+        await asyncio.sleep(seconds)
+        await self._require_alive()
+        return await self._health.writes() - writes, (cpu_seconds(self.process) - used) / seconds
+
+    async def restart_hub(self) -> tuple[float, float, float]:
+        """The seconds until clusters and leases are handled, and everything, and the CPU seconds for all of it."""
+        self.process.kill()
+        clusters_done, rest_done = await self._disturb("restart", self.clusters[-1].name)
+        began = time.monotonic()
+        self.process.start()
+        await _until(clusters_done, lambda: self._health.is_idle("acceptance", "heartbeats"))
+        clusters = time.monotonic() - began
+        await _until(rest_done, self._health.is_idle)
+        return clusters, time.monotonic() - began, cpu_seconds(self.process)
+
+    async def kill_api_server(self, server: Child) -> float:
+        """The seconds from the kill until changes are handled and every cluster has sent a heartbeat again."""
+        await self._quiet()
+        began = time.monotonic()
+        server.kill()
+        server.start()
+        await patiently(lambda: self._hub.request("GET", "/readyz"))
+        self._say("the API server is back")
+        await _until(*await self._disturb("kill", self.clusters[-2].name), self._health.is_idle)
+        self._say("the hub has caught up")
+        await eventually(lambda: all(x.renewed_at > began for x in self.clusters), PATIENCE_SECONDS)
+        elapsed = time.monotonic() - began
+        await self._require_alive()
+        return elapsed
+
+    async def _disturb(self, name: str, victim: str) -> list[Callable[[], Awaitable[bool]]]:
+        """Leaves work for every kind of controller. The checks are for clusters and leases, and for the rest."""
+        hub, addon = self._hub, "add-on-0"
+        await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
+        await hub.delete(LEASES, await hub.get(LEASES, names.LEASE_NAME, victim))
+        await hub.delete(ADDONS, await hub.get(ADDONS, addon, victim))
+        await self._place(name)
+        template = {"workload": {"manifests": [config_map(name, "default")]}}
+        spec = {"placementRefs": [{"name": f"placement-{name}"}], "manifestWorkTemplate": template}
+        await hub.create(REPLICA_SETS, REPLICA_SETS.body(name, NAMESPACE, spec=spec))
+
+        async def clusters_done() -> bool:
+            lease = await hub.find(LEASES, names.LEASE_NAME, victim)
+            return lease is not None and (await hub.get(CLUSTERS, name)).takes_work
+
+        async def rest_done() -> bool:
+            summary = (await hub.get(REPLICA_SETS, name, NAMESPACE)).status.summary
+            return summary.total == hub_rows.CHOSEN and await hub.find(ADDONS, addon, victim) is not None
+
+        return [clusters_done, rest_done]
+
+    async def _place(self, suffix: str) -> None:
+        region = {"labelSelector": {"matchLabels": {"region": f"r{sum(suffix.encode()) % 10}"}}}
+        spec = {"numberOfClusters": hub_rows.CHOSEN, "predicates": [{"requiredClusterSelector": region}]}
+        await self._hub.create(PLACEMENTS, PLACEMENTS.body(f"placement-{suffix}", NAMESPACE, spec=spec))
+
+    async def _quiet(self) -> None:
+        """Waits until the hub has gone 5 s without a write."""
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            before = -1.0
+            while before != (before := await self._health.writes()) or not await self._health.is_idle():
+                await asyncio.sleep(5)
+        placements = await self._hub.list(PLACEMENTS, NAMESPACE)
+        require(
+            all(is_true(x.status.conditions, SATISFIED) for x in placements), "a placement is unsatisfied"
+        )
+
+    async def _require_alive(self) -> None:
+        """A cluster that the hub had declared dead would stay so, since these report their status only once."""
+        simulated = {cluster.name for cluster in self.clusters}
+        for cluster in await self._hub.list(CLUSTERS):
+            available = find(cluster.status.conditions, names.AVAILABLE)
+            require(
+                cluster.name not in simulated or (available and available.status == "True"),
+                f"{cluster.name} was declared dead",
+            )
+
+    def _say(self, what: str) -> None:
+        print(f"{self._size} clusters, {time.monotonic() - self._began:.0f} s: {what}", file=sys.stderr)
+
+
+async def measure(rig: Rig, size: int, rest_seconds: float = REST_SECONDS) -> Figures:
+    tasks = Background()
+    async with AsyncExitStack() as stack:
+        plane = await start_hub(rig, stack, start_etcd(rig, stack), install_hub)
+        agents = await stack.enter_async_context(Client(plane.connection))
+        stack.push_async_callback(tasks.stop_all)
+        fleet = Fleet(rig, size, tasks)
+        start(fleet.process, stack)
+        await fleet.load(agents)
+        writes, cores = await fleet.rest(rest_seconds)
+        peak = peak_mebibytes(fleet.process)
+        clusters, everything, used = await fleet.restart_hub()
+        converged = await fleet.kill_api_server(plane.api_server)
+        peak = max(peak, peak_mebibytes(fleet.process))
+        return Figures(peak, writes, cores, used, clusters, everything, converged)
+
+
+async def _until(*checks: Callable[[], Awaitable[bool]]) -> None:
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while True:
+            with suppress(KubeError):
+                if all(await together(*(check() for check in checks))):
+                    return
+            await asyncio.sleep(0.25)
