@@ -1,16 +1,18 @@
 """FleetNode: a machine that runs the node agent."""
 
+import re
 from typing import Annotated
 
 from msgspec import field
 
 from muster.api.conditions import is_true
-from muster.api.meta import Conditions, Doc, Int64, Model, Object, Resource
+from muster.api.meta import DNS_LABEL, Conditions, Doc, Int64, Model, Object, Resource
 
 GROUP = "fleet.muster.dev"
 NAMESPACE = "muster-nodes"  # Holds the nodes' leases, and every Secret that concerns nodes or operations.
 
 READY = "Ready"
+ADDRESSES_FOUND = "AddressesFound"
 LEASE_SECONDS = 240
 NODE_FINALIZER = f"{GROUP}/revoke-credentials"
 
@@ -106,3 +108,16 @@ class FleetNode(Object):
 
 
 FLEET_NODES = Resource(GROUP, "v1alpha1", "fleetnodes", "FleetNode", FleetNode, namespaced=False)
+
+
+def name_problem(name: str) -> str:
+    """Why a node cannot have the name, if it cannot. It also names the Kubernetes node."""
+    if len(name) <= 63 and re.fullmatch(DNS_LABEL, name):
+        return ""
+    return (
+        f"{name[:80]!r} is not a valid node name; use up to 63 lower-case letters, digits and inner hyphens"
+    )
+
+
+def is_label_value(text: str) -> bool:
+    return len(text) <= 63 and bool(re.fullmatch(r"[A-Za-z0-9]([-._A-Za-z0-9]*[A-Za-z0-9])?", text))

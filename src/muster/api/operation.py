@@ -1,6 +1,6 @@
 """Operation, a plan of steps to run on nodes, and NodeTask, one attempt at one step on one node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import field
@@ -122,6 +122,16 @@ class Operation(Object):
     @property
     def ended(self) -> bool:
         return self.phase in ENDED
+
+    def superseded_by(self, others: Iterable["Operation"]) -> "Operation | None":
+        """One of its target that began after it. Then its remaining steps may no longer be right."""
+        began = self.status.start_time or self.status.end_time
+        later = (
+            other
+            for other in others
+            if began and other.spec.target == self.spec.target and (other.status.start_time or "") > began
+        )
+        return next(later, None)
 
 
 class TaskSpec(Model):

@@ -56,6 +56,15 @@ def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: 
     return prefix / "bin"
 
 
+def nats_program() -> Path | None:
+    """nats-server, which only nodes need, from $MUSTER_KUBE_BIN or PATH."""
+    given = os.environ.get("MUSTER_KUBE_BIN")
+    found = (given and shutil.which("nats-server", path=Path(given).expanduser())) or shutil.which(
+        "nats-server"
+    )
+    return Path(found).absolute() if found else None
+
+
 async def _fetch(prefix: Path, specs: Sequence[str], title: str, cure: str) -> None:
     import rattler
 

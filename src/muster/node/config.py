@@ -1,9 +1,7 @@
-"""The node agent's configuration."""
+"""The node agent's configuration. `config_file` reads it."""
 
 from dataclasses import dataclass
 from pathlib import Path
-
-from muster.api.node import PROXY_ALIAS
 
 DEFAULT_CONFIG = Path("/etc/muster/node.yaml")
 
@@ -25,13 +23,6 @@ class NodeConfig:
     state_dir: Path = Path("/var/lib/muster-node")
     hosts_file: Path = Path("/etc/hosts")
     log_dir: Path = Path("/var/log/muster-node/operations")
-    log_read_bytes: int = 512 * 1024
+    log_read_bytes: int = 1024 * 1024
     log_step_bytes: int = 8 * 1024 * 1024
     log_total_bytes: int = 256 * 1024 * 1024
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        """Where to reach NATS. A proxy server stands in for every host, at the same ports."""
-        if not self.proxy_server:
-            return self.servers
-        return tuple(dict.fromkeys(f"{PROXY_ALIAS}:{each.rpartition(':')[2]}" for each in self.servers))

@@ -1,0 +1,1 @@
+"""How the hub and the nodes talk over NATS: subjects, messages, credentials and the connection."""

@@ -1,0 +1,32 @@
+"""The addresses of NATS servers."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from muster.errors import UsageError
+
+DEFAULT_PORT = 4222
+
+
+def address(text: str) -> str:
+    """HOST:PORT, from that, a bare host, or a nats:// or tls:// URL. TLS is used whatever the scheme."""
+    try:
+        url = urlsplit(text.strip() if "://" in text else f"tls://{text.strip()}")
+        host, port = url.hostname or "", DEFAULT_PORT if url.port is None else url.port
+        named = re.fullmatch(r"\w[-\w]{0,62}(\.\w[-\w]{0,62})*\.?", host, re.ASCII) or ipaddress.ip_address(
+            host
+        )
+        if named and port and url.scheme in ("nats", "tls") and url.path in ("", "/") and not url.username:
+            return joined(host, port)
+    except ValueError:
+        pass
+    raise UsageError(f"{text.rpartition('@')[2]!r} is not a NATS address; write HOST:PORT, with no user")
+
+
+def joined(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def host_of(address: str) -> str:
+    return address.rpartition(":")[0].strip("[]")

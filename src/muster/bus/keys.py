@@ -1,0 +1,92 @@
+"""NATS' keys and JWTs. A key is Ed25519, written in base 32 with its role in front and a checksum behind."""
+
+import base64
+import binascii
+import hashlib
+import os
+from enum import IntEnum
+from typing import Self
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from muster.api.meta import Json
+
+_SEED = 18 << 3
+_HEADER = {"typ": "JWT", "alg": "ed25519-nkey"}
+
+
+class Role(IntEnum):
+    """The values make a public key begin with A, O or U."""
+
+    ACCOUNT = 0
+    OPERATOR = 14 << 3
+    USER = 20 << 3
+
+
+class Key:
+    def __init__(self, seed: str) -> None:
+        """Raises ValueError for a damaged seed."""
+        raw = _decode(seed)
+        if len(raw) != 34 or raw[0] & 0xF8 != _SEED:
+            raise ValueError("not a seed")
+        role = Role((raw[0] & 7) << 5 | raw[1] >> 3)
+        self._private = Ed25519PrivateKey.from_private_bytes(raw[2:])
+        self.seed = seed
+        self.public = _encode(bytes([role]) + self._private.public_key().public_bytes_raw())
+
+    @classmethod
+    def new(cls, role: Role = Role.USER) -> Self:
+        return cls(_encode(bytes([_SEED | role >> 5, (role & 31) << 3]) + os.urandom(32)))
+
+    def sign(self, data: bytes) -> bytes:
+        return self._private.sign(data)
+
+    def issue(self, subject: str, name: str, nats: Json, issued: int, expires: int = 0) -> str:
+        """A JWT about another key. The same arguments give the same text."""
+        claims = {
+            "iat": issued,
+            "iss": self.public,
+            "sub": subject,
+            "name": name,
+            "nats": nats | {"version": 2},
+        }
+        claims |= {"exp": expires} if expires else {}
+        claims["jti"] = hashlib.sha256(msgspec.json.encode(claims)).hexdigest()[:32]
+        signed = b".".join(_base64(msgspec.json.encode(part)) for part in (_HEADER, claims))
+        return (signed + b"." + _base64(self.sign(signed))).decode()
+
+
+def verifies(public: str, data: bytes, signature: bytes) -> bool:
+    try:
+        raw = _decode(public)
+        Ed25519PublicKey.from_public_bytes(raw[1:]).verify(signature, data)
+    except (ValueError, InvalidSignature):
+        return False
+    return raw[0] == Role.USER
+
+
+def expiry_of(jwt: str) -> int:
+    """As the JWT claims it; nothing is verified."""
+    claims = msgspec.json.decode(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
+    return int(claims.get("exp", 0))
+
+
+def _base64(data: bytes) -> bytes:
+    return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+
+def _checksum(raw: bytes) -> bytes:
+    return binascii.crc_hqx(raw, 0).to_bytes(2, "little")
+
+
+def _encode(raw: bytes) -> str:
+    return base64.b32encode(raw + _checksum(raw)).decode().rstrip("=")
+
+
+def _decode(text: str) -> bytes:
+    data = base64.b32decode(text + "=" * (-len(text) % 8))
+    if data[-2:] != _checksum(data[:-2]):
+        raise ValueError("wrong checksum")
+    return data[:-2]

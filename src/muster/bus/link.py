@@ -1,0 +1,244 @@
+"""One TLS connection to any of several NATS servers, made again for as long as it is wanted.
+
+The library's own reconnection gives up for good on some errors and hides others, so it is not used.
+"""
+
+import asyncio
+import base64
+import logging
+import random
+import ssl
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn, Self, TypeVar
+
+import msgspec
+
+from muster.api.meta import Model
+from muster.bus import subjects
+from muster.bus.keys import Key
+from muster.bus.messages import TRY_AGAIN, Refusal, Reply
+from muster.errors import MusterError
+from muster.runtime import logs
+from muster.runtime.backoff import backoff
+from muster.runtime.tasks import first
+
+if TYPE_CHECKING:
+    from nats.aio.client import Client
+    from nats.aio.msg import Msg
+
+Answer = TypeVar("Answer")
+Handler = Callable[["Msg"], Awaitable[None]]
+
+CONNECT_SECONDS = 5
+PING_SECONDS = 10  # A server that has silently gone is given up after three.
+MAX_RETRY_SECONDS = 7
+REQUEST_SECONDS = 10
+
+
+class NoAnswer(MusterError):
+    """A request may or may not have been acted on."""
+
+
+class NotAdmitted(NoAnswer):
+    """NATS does not accept the credentials."""
+
+
+@dataclass(frozen=True)
+class Route:
+    addresses: Sequence[str]
+    ca: str
+    tls_name: str = ""  # What the certificate must cover, if not the host that is dialled.
+
+
+@dataclass
+class Login:
+    key: Key
+    jwt: str
+
+
+class Link:
+    def __init__(
+        self,
+        route: Route,
+        login: Login,
+        handlers: Mapping[str, Handler] | None = None,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.login = login
+        self.connected = asyncio.Event()
+        self.up_since: float | None = None  # Monotonic.
+        self.address = ""
+        self._route, self._handlers, self._on_change = route, handlers or {}, on_change
+        self._client: Client | None = None
+        self._closed = asyncio.Event()
+        self._tls = ssl.create_default_context(cadata=route.ca)
+
+    async def run(self) -> NoReturn:
+        failures, said = 0, ""
+        while True:
+            try:
+                async with self.once():
+                    logs.info("connected to NATS", server=self.address)
+                    began, said = time.monotonic(), ""
+                    await self._closed.wait()
+                logs.warning("lost NATS", server=self.address)
+                failures = 0 if time.monotonic() - began > MAX_RETRY_SECONDS else failures
+            except NoAnswer as error:
+                if said != (said := str(error)):
+                    logs.failure("cannot connect to NATS; retrying", error)
+            failures += 1
+            await asyncio.sleep(backoff(failures, 0.1, MAX_RETRY_SECONDS))
+
+    @asynccontextmanager
+    async def once(self) -> AsyncIterator[Self]:
+        """Tries each address once, in an order that spreads a fleet over the servers."""
+        problems: dict[str, NoAnswer] = {}
+        for address in random.sample(self._route.addresses, len(self._route.addresses)):
+            client, closed = _new_client(), asyncio.Event()
+            try:
+                try:
+                    await first(self._connect(client, address, closed))
+                except NoAnswer as error:
+                    problems[address] = error
+                    continue
+                self._client, self._closed, self.address = client, closed, address
+                self._set(time.monotonic())
+                yield self
+                return
+            finally:
+                if self._client is client:
+                    self._client = None
+                    self._set(None)
+                closed.set()
+                await first(_close(client))
+        kind = NotAdmitted if any(isinstance(each, NotAdmitted) for each in problems.values()) else NoAnswer
+        raise kind("; ".join(f"NATS at {each}: {problems[each]}" for each in sorted(problems)))
+
+    async def request(self, subject: str, data: bytes, timeout: float = REQUEST_SECONDS) -> bytes:
+        from nats import errors
+
+        async def lost() -> NoReturn:
+            await closed.wait()
+            raise NoAnswer("the connection to NATS was lost")
+
+        client, closed = self._client, self._closed
+        if client is None:
+            raise NoAnswer("there is no connection to NATS")
+        try:
+            return (await first(client.request(subject, data, timeout), lost())).data
+        except errors.NoRespondersError:
+            raise NoAnswer("it is not connected to NATS") from None
+        except TimeoutError:
+            raise NoAnswer(f"no answer came in {timeout:g} s") from None
+        except (errors.Error, OSError) as error:
+            raise NoAnswer(_cause(error)) from None
+
+    async def ask(
+        self, subject: str, message: Model, answer: type[Answer], timeout: float = REQUEST_SECONDS
+    ) -> Answer:
+        """Raises Refusal, or NoAnswer if asking again may help."""
+        data = await self.request(subject, msgspec.json.encode(message), timeout)
+        try:
+            reply = msgspec.json.decode(data, type=Reply)
+            if reply.refusal:
+                raise (
+                    NoAnswer(reply.refusal) if reply.code == TRY_AGAIN else Refusal(reply.refusal, reply.code)
+                )
+            return msgspec.json.decode(reply.body, type=answer)
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise NoAnswer(f"the answer cannot be read: {error}") from None
+
+    async def answer(self, subject: str, answer: Model | Refusal) -> None:
+        if isinstance(answer, Refusal):
+            reply = Reply(refusal=str(answer), code=answer.code)
+        else:
+            reply = Reply(msgspec.Raw(msgspec.json.encode(answer)))
+        await self.send(subject, msgspec.json.encode(reply))
+
+    async def send(self, subject: str, data: bytes = b"") -> None:
+        """It may be lost, so whoever waits for it must have another way to find out."""
+        from nats import errors
+
+        if self._client and subject:
+            with suppress(errors.Error, OSError):
+                await self._client.publish(subject, data)
+
+    def _set(self, up_since: float | None) -> None:
+        self.up_since = up_since
+        (self.connected.clear if up_since is None else self.connected.set)()
+        self._on_change()
+
+    async def _connect(self, client: "Client", address: str, closed: asyncio.Event) -> None:
+        seen: list[Exception] = []
+
+        async def on_error(error: Exception) -> None:
+            seen[:] = [error]
+            if "permissions violation" in str(error):
+                logs.failure("NATS refused a subject", MusterError(_cause(error)))
+
+        async def on_closed() -> None:
+            closed.set()
+
+        try:
+            await client.connect(
+                [f"tls://{address}"],
+                tls=self._tls,
+                tls_hostname=self._route.tls_name or None,
+                user_jwt_cb=lambda: self.login.jwt.encode(),
+                signature_cb=lambda nonce: base64.b64encode(self.login.key.sign(nonce.encode())),
+                inbox_prefix=subjects.inbox(self.login.key.public),
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                connect_timeout=CONNECT_SECONDS,
+                ping_interval=PING_SECONDS,
+                error_cb=on_error,
+                disconnected_cb=on_closed,
+            )
+            for subject, handler in self._handlers.items():
+                await client.subscribe(subject, cb=handler)
+            await client.flush(CONNECT_SECONDS)
+        except Exception as error:  # What is not a NATS server makes the library fail in many ways.
+            cause = _cause(seen[0] if seen else error)
+            if "authorization violation" in cause.lower():
+                raise NotAdmitted("these credentials are revoked, expired or unknown") from None
+            raise NoAnswer(cause) from None
+
+
+def _new_client() -> "Client":
+    """The library loads aiohttp if it can, for WebSockets. That would be a quarter of a node agent's memory."""
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
+    hidden = "aiohttp" not in sys.modules
+    if hidden:
+        sys.modules["aiohttp"] = None  # type: ignore[assignment]
+    try:
+        from nats.aio.client import Client
+    finally:
+        if hidden:
+            del sys.modules["aiohttp"]
+    return Client()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """The way that the library starts TLS makes asyncio warn whenever a connection ends."""
+    return "eof_received() has no effect" not in str(record.msg)
+
+
+async def _close(client: "Client") -> None:
+    with suppress(Exception):  # It may be half made, or its peer gone.
+        async with asyncio.timeout(1):
+            await client.close()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not accepted: {error.verify_message}"
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    if isinstance(error, TimeoutError):
+        return "no answer"
+    return str(getattr(error, "strerror", "") or error).removeprefix("nats: ") or type(error).__name__

@@ -1,0 +1,80 @@
+"""Setting NATS up for a hub: its keys, and the files that its servers need."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from msgspec.structs import replace
+
+from muster.api.builtin import NAMESPACES, SECRETS
+from muster.api.meta import Json
+from muster.api.node import NAMESPACE, PROXY_ALIAS
+from muster.bus.authority import AUTHORITY_SECRET, Authority
+from muster.bus.messages import MAX_PAYLOAD
+from muster.errors import MusterError, UsageError
+from muster.kube.client import Client
+from muster.pki.authority import Pair, issue, new_authority
+from muster.pki.keys import PEM
+
+NO_NATS = (
+    "this hub has no NATS server, which nodes need.\n"
+    "For a local fleet, put nats-server 2.9 or later on PATH (`apt install nats-server`, which uses /usr/sbin) "
+    "and restart it with `muster down` and `muster up`; otherwise see `muster node nats-setup --help`."
+)
+
+
+async def find_authority(hub: Client) -> Authority | None:
+    secret = await hub.find(SECRETS, AUTHORITY_SECRET, NAMESPACE)
+    return Authority.read(secret) if secret else None
+
+
+async def require_authority(hub: Client) -> Authority:
+    authority = await find_authority(hub)
+    if authority is None or not authority.servers:
+        raise MusterError(NO_NATS)
+    return authority
+
+
+async def record_servers(
+    hub: Client, servers: Sequence[str], local_server: str = "", ca: str = ""
+) -> Authority:
+    """The keys are made the first time, and never change."""
+    where: dict[str, Any] = {"servers": list(servers), "local_server": local_server, "server_ca": ca}
+    if secret := await hub.find(SECRETS, AUTHORITY_SECRET, NAMESPACE):
+        old = Authority.read(secret)
+        if (authority := replace(old, **where)) != old:
+            await hub.update(SECRETS, secret, {"data": authority.secret_data()})
+        return authority
+    if await hub.find(NAMESPACES, NAMESPACE) is None:
+        raise MusterError(f"{hub.server} is not ready for nodes; run `muster init`")
+    pair = new_authority("muster-nats")
+    authority = replace(Authority.new(pair.certificate.decode(), pair.key.decode()), **where)
+    await hub.create(SECRETS, SECRETS.body(AUTHORITY_SECRET, NAMESPACE, data=authority.secret_data()))
+    return authority
+
+
+def server_files(authority: Authority, hosts: Sequence[str]) -> dict[str, bytes]:
+    """By name. With a CA of the user's own, the certificate is theirs to provide."""
+    files = {"muster.conf": config_text(authority.server_settings() | {"max_payload": MAX_PAYLOAD})}
+    if not authority.server_ca:
+        ca = Pair(authority.ca.encode(), authority.ca_key.encode())
+        pair = issue(ca, "nats", hosts=list(dict.fromkeys([*hosts, PROXY_ALIAS])))
+        files |= {"ca.crt": ca.certificate, "tls.crt": pair.certificate, "tls.key": pair.key}
+    return files
+
+
+def config_text(settings: Json) -> bytes:
+    """NATS reads values as JSON, but for its Unicode escapes."""
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False, indent=2)}\n" for key, value in settings.items())
+    return "".join(lines).encode(errors="surrogateescape")
+
+
+def certificates_in(file: Path) -> str:
+    """As PEM, without whatever else the file holds: it goes into every token."""
+    try:
+        found = x509.load_pem_x509_certificates(file.read_bytes())
+    except ValueError:
+        raise UsageError(f"{file} holds no PEM certificate") from None
+    return b"".join(each.public_bytes(PEM) for each in found).decode()

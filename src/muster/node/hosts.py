@@ -1,0 +1,107 @@
+"""The proxy's alias in the hosts file. No other byte of the file changes."""
+
+import errno
+import os
+import re
+from pathlib import Path
+
+from muster.api.meta import Model
+from muster.api.node import PROXY_ALIAS
+from muster.errors import MusterError
+from muster.node.files import read_record, replace_file, write_record
+
+_ALIAS = re.compile(rb"[ \t]+" + re.escape(PROXY_ALIAS.encode()) + rb"(?=\s|\Z)", re.IGNORECASE)
+_MARK = b"# muster node agent"
+# How a file that is a mount point, or one in a folder that is not ours to change, refuses to be replaced.
+_IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EROFS, errno.EACCES, errno.EPERM)
+
+
+class _Rewrite(Model):
+    """Stored before a file is overwritten in place, so that the next start can finish the job."""
+
+    path: str
+    old: bytes
+    new: bytes
+
+
+def with_alias(content: bytes, address: str) -> bytes:
+    """With no address, the alias is taken out. Adding it and taking it out gives back the same bytes."""
+    entry = f"{address} {PROXY_ALIAS} ".encode() + _MARK if address else b""
+    lines: list[bytes] = []
+    for line in re.findall(rb"[^\n]*\n|[^\n]+", content):
+        text = line.rstrip(b"\r\n")
+        ending = line[len(text) :]
+        names, hash, comment = text.partition(b"#")
+        others = _ALIAS.sub(b"", names)
+        if others == names:
+            lines.append(line)
+        elif len(others.split()) > 1:  # Someone has put it on a line with names of their own.
+            lines.append(others + hash + comment + ending)
+        elif entry:
+            lines.append(entry + ending)
+            entry = b""
+        elif lines and not ending:
+            lines[-1] = lines[-1].removesuffix(b"\n").removesuffix(b"\r" if b"\r\n" in content else b"")
+    kept, newline = b"".join(lines), b"\r\n" if b"\r\n" in content else b"\n"
+    if not entry:
+        return kept
+    return kept + entry + newline if kept.endswith(b"\n") or not kept else kept + newline + entry
+
+
+def point_alias(path: Path, address: str, state_dir: Path) -> None:
+    """A file that is right already is not written, so it may be read-only."""
+    journal = state_dir / "hosts-rewrite.json"
+    try:
+        _recover(journal)
+        old = path.read_bytes() if path.exists() else b""
+        if (new := with_alias(old, address)) == old:
+            return
+        if b"\0" in old:
+            raise MusterError(f"the hosts file {path} is not plain text; save it as UTF-8")
+        if not _replaced(path, new):
+            write_record(journal, _Rewrite(str(path.absolute()), old, new))
+            _overwrite(path, new)
+            journal.unlink()
+    except OSError as error:
+        raise MusterError(
+            f"cannot update the hosts file {path}: {error.strerror}; run as root, or set hostsFile"
+        ) from None
+
+
+def _replaced(path: Path, content: bytes) -> bool:
+    if path.exists() and path.stat().st_nlink > 1:
+        return False
+    try:
+        replace_file(path, content, 0o644)
+    except OSError as error:
+        if error.errno in _IRREPLACEABLE and path.exists():
+            return False
+        raise
+    return True
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """One write, padded with blank lines, so the file is valid before it is cut to size too."""
+    with path.open("r+b") as file:
+        file.write(content.ljust(os.fstat(file.fileno()).st_size, b"\n"))
+        file.flush()
+        os.fsync(file.fileno())
+        file.truncate(len(content))
+        os.fsync(file.fileno())
+
+
+def _recover(journal: Path) -> None:
+    rewrite = read_record(journal, _Rewrite, "check the hosts file, then delete this one")
+    if rewrite is None:
+        return
+    path = Path(rewrite.path)
+    found = path.read_bytes() if path.exists() else b""
+    padded = rewrite.new.ljust(len(rewrite.old), b"\n")
+    before = rewrite.old.ljust(len(padded), b"\0")
+    # Anything but a blend of the two means that someone has edited the file since, and their version stands.
+    blend = len(rewrite.old) <= len(found) <= len(padded) and all(
+        byte in (old, new) for byte, old, new in zip(found, before, padded, strict=False)
+    )
+    if blend and found != rewrite.old:
+        _overwrite(path, rewrite.new)
+    journal.unlink()
