@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 
+from muster.cli.nodes import nats_addresses
 from muster.cli.options import (
     Commands,
     Options,
@@ -59,6 +60,14 @@ def register(commands: Commands) -> None:
         "--cluster-profiles",
         action="store_true",
         help="keep a ClusterProfile wherever a cluster's set is bound",
+    )
+    parser.add_argument(
+        "--nats",
+        type=nats_addresses,
+        action="extend",
+        default=[],
+        metavar="URL",
+        help="the NATS servers, for nodes (default: those given to `muster node nats-setup`)",
     )
     reached = parser.add_mutually_exclusive_group()
     for flag, metavar, where in (("url", "URL", "this https URL"), ("service", "NS/NAME", "port 9443 of it")):
@@ -217,6 +226,7 @@ def hub(options: Options) -> None:
         missed_heartbeats=options.missed_heartbeats,
         addon_grace_seconds=options.addon_grace_period,
         cluster_profiles=options.cluster_profiles,
+        nats=tuple(options.nats),
         webhook_url=options.webhook_url or "",
         webhook_service=options.webhook_service or "",
         webhook_address=options.webhook_address,

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from muster.api.node import LEASE_SECONDS
+
 
 @dataclass(frozen=True, kw_only=True)
 class HubSettings:
@@ -16,6 +18,8 @@ class HubSettings:
         10  # For how long a cluster must be unchosen before its add-on is uninstalled.
     )
     cluster_profiles: bool = False  # Adds the group `profiles`, which is otherwise left out.
+    nats: tuple[str, ...] = ()  # Each HOST:PORT. Empty means the servers that the hub has on record.
+    node_lease_seconds: float = LEASE_SECONDS
     # How the API server reaches the conversion webhook. With neither, on loopback if that is where it is itself.
     webhook_url: str = ""
     webhook_service: str = ""  # NAMESPACE/NAME, at port 9443.

@@ -43,7 +43,7 @@ def describe(
             fleet.clusters.append(name)
             fleet.unaccepted.append(name)
             fleet.agents[name] = Member(f"{name}.kubeconfig", folder.bootstrap_kubeconfig.name)
-        for name in ("etcd", "etcd-peer", "hub", *fleet.clusters):
+        for name in ("etcd", "etcd-peer", "hub", "nats", *fleet.clusters):
             fleet.ports[name] = fleet.ports.get(name) or free_port(fleet.ports.values())
     return fleet
 

@@ -23,6 +23,7 @@ from muster.local.controlplane import LOOPBACK, START_SECONDS, ControlPlane, Etc
 from muster.local.files import write_private
 from muster.local.folder import Description, FleetFolder, Member, Outcome
 from muster.local.keeper import TICK_SECONDS, Keeper
+from muster.local.nats import Nats
 from muster.runtime import logs
 from muster.runtime.process import patiently
 from muster.runtime.tasks import first, together
@@ -73,6 +74,7 @@ class _Fleet:
             listen=description.listen,
             advertise=description.advertise,
         )
+        self._nats = Nats(folder.path, own["nats"], description.listen, description.advertise)
         joiner = self._hub.connection_as("muster-bootstrap", BOOTSTRAP_GROUP)
         write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(joiner))
         self._hub_process = self._muster("hub", "hub", f"--kubeconfig={self._hub.kubeconfig}")
@@ -130,6 +132,7 @@ class _Fleet:
         else:
             self._keeper.stop(self._dashboard)
         async with Client(self._hub.connection) as hub:
+            await self._nats.start(hub, lambda child: self._keeper.start(child, API_SERVERS))
             local = [name for name in description.clusters if name in description.agents]
             await together(
                 *(self._await_cluster(hub, name, name in description.unaccepted) for name in local)
