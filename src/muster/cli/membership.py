@@ -191,7 +191,7 @@ async def unjoin(options: Options) -> None:
             await membership.cluster_named(hub, name)
             works = await hub.list(WORKS.seen_as(Object), name)
             if works and not options.keep_objects and not options.yes and sys.stdin.isatty():
-                _confirm(f"This deletes the objects of {counted(len(works), 'work')} from {name}.")
+                confirm(f"This deletes the objects of {counted(len(works), 'work')} from {name}.")
             await membership.remove(
                 hub,
                 name,
@@ -211,7 +211,7 @@ async def unjoin(options: Options) -> None:
     )
 
 
-def _confirm(warning: str) -> None:
+def confirm(warning: str) -> None:
     print(f"{warning} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise MusterError("nothing was done")
