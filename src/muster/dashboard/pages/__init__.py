@@ -1,0 +1,54 @@
+"""Finds the page for an address, and draws it with what surrounds every page."""
+
+from collections.abc import Awaitable, Callable
+
+from muster.api.meta import Json
+from muster.dashboard.markup import Page, h, heading, link, notice
+from muster.dashboard.pages import addons, clusters, nodes, operations, overview, placements, releases, works
+from muster.dashboard.visit import Visit
+from muster.errors import MusterError
+from muster.runtime import logs
+
+# By the first part of the path, and the number of parts that follow it and are passed on.
+_PAGES: dict[tuple[str, int], Callable[..., Awaitable[Page]]] = {
+    ("", 0): overview.show,
+    ("clusters", 0): clusters.show_all,
+    ("clusters", 1): clusters.show,
+    ("releases", 0): releases.show_all,
+    ("releases", 2): releases.show,
+    ("works", 0): works.show_all,
+    ("works", 2): works.show,
+    ("addons", 0): addons.show_all,
+    ("addons", 1): addons.show,
+    ("placements", 0): placements.show_all,
+    ("placements", 2): placements.show,
+    ("nodes", 0): nodes.show_all,
+    ("nodes", 1): nodes.show,
+    ("operations", 0): operations.show_all,
+    ("operations", 1): operations.show,
+}
+
+
+async def draw(visit: Visit) -> Json:
+    store, (section, *names) = visit.store, visit.path or [""]
+    try:
+        page = await _PAGES.get((section, len(names)), _nowhere)(visit, *names)
+    except Exception as error:  # The stream goes on, and the next change may mend the page.
+        logs.failure("cannot draw a page", error, path=visit.path)
+        cause = str(error) if isinstance(error, MusterError) else "Muster has a fault here; its log has more."
+        page = Page("Error", [heading("This page cannot be shown"), notice(cause, "bad")])
+    return {
+        "title": page.title,
+        "section": section,
+        "body": h("main", page.body).children,
+        "troubled": {
+            name: sum(row.troubled for row in rows) for name, rows in overview.sections(store).items()
+        },
+        "hub": store.client.server,
+        "user": store.user,
+        "outage": store.outage(),
+    }
+
+
+async def _nowhere(*_: object) -> Page:
+    return Page("Not found", [heading("There is no such page"), h("p", link("Go to the overview"))])

@@ -1,0 +1,203 @@
+"""Pure: what a list shows of each object. A row is all that is kept of the kinds that a fleet has many of."""
+
+from sys import intern
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from muster.api import addon as addon_api
+from muster.api import cluster as cluster_api
+from muster.api.addon import ManagedClusterAddOn
+from muster.api.builtin import SigningRequest
+from muster.api.cluster import ManagedCluster
+from muster.api.conditions import find, is_true
+from muster.api.meta import Object, object_key
+from muster.api.node import CLUSTER_LABEL, READY, FleetNode
+from muster.api.operation import NodeTask, Operation
+from muster.api.placement import MISCONFIGURED, SATISFIED, Placement
+from muster.api.release import RELEASE_LABEL, Release
+from muster.api.work import WorkSummary
+from muster.fleet.addons import has_failed, trouble
+from muster.pki.requests import is_for_cluster
+
+Tone = Literal["bad", "warn", "busy", "idle", "good"]
+MAX_NOTE = 300
+
+# Every state of every kind, those that most need attention first.
+_STATES: dict[Tone, str] = {
+    "bad": "Failed, Degraded, Unavailable, Unreachable, Misconfigured, Not ready, Blocked, Rolling back",
+    "warn": "Rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused",
+    "busy": "Progressing, Running, Soaking, Rolling out, Joining, Would join, Would leave, Removing, Deleting",
+    "idle": "Pending, Unknown, Denied, Cancelled, Kept, Superseded, Passed over, Excluded, Not installed",
+    "good": "Available, Healthy, Applied, Ready, Satisfied, Succeeded, Chosen",
+}
+TONES: dict[str, Tone] = {state: tone for tone, states in _STATES.items() for state in states.split(", ")}
+URGENCY = {state: at for at, state in enumerate(TONES)}
+_SPELLED = {state.title().replace(" ", ""): state for state in TONES}
+
+
+class Row(msgspec.Struct, gc=False):
+    name: str
+    state: str = "Unknown"
+    note: str = ""
+    facts: tuple[str, ...] = ()  # The kind's own columns, which a search also looks in.
+    labels: dict[str, str] | None = None
+    kept: Any = None  # The object, for the kinds whose pages need all of them at once.
+    namespace: str = ""
+    created: str = ""
+    version: str = ""
+
+    @property
+    def key(self) -> str:
+        return object_key(self.name, self.namespace)
+
+    @property
+    def troubled(self) -> bool:
+        return TONES[self.state] in ("bad", "warn")
+
+
+def spelled(phase: str | None) -> str:
+    """An API's CamelCase phase as a state."""
+    return _SPELLED.get(phase or "Pending", "Unknown")
+
+
+def row_of(obj: Object, state: str = "Unknown", note: str = "", *facts: str, **more: Any) -> Row:
+    meta, short = obj.metadata, note if len(note) <= MAX_NOTE else f"{note[: MAX_NOTE - 1]}…"
+    # Names, times and causes repeat from cluster to cluster, so each is stored once.
+    return Row(
+        intern(meta.name),
+        state,
+        intern(short),
+        tuple(map(intern, facts)),
+        namespace=intern(meta.namespace),
+        created=intern(meta.creation_timestamp or ""),
+        version=meta.resource_version,
+        **more,
+    )
+
+
+def whole(obj: Object) -> Row:
+    return row_of(obj, kept=obj)
+
+
+def cluster_row(cluster: ManagedCluster) -> Row:
+    labels = cluster.metadata.labels
+    facts = cluster.status.version.kubernetes, labels.get(cluster_api.SET_LABEL, "")
+    return row_of(cluster, *_cluster_state(cluster), *facts, labels=labels, kept=cluster)
+
+
+def _cluster_state(cluster: ManagedCluster) -> tuple[str, str]:
+    conditions = cluster.status.conditions
+    if cluster.deleting:
+        return "Deleting", found.message if (found := find(conditions, "Deleting")) else ""
+    if not cluster.spec.hub_accepts_client:
+        if find(conditions, cluster_api.JOINED):
+            return "Denied", "Its access to the hub has been taken away"
+        return "Awaiting acceptance", "It asks to join the fleet"
+    accepted, available = find(conditions, cluster_api.ACCEPTED), find(conditions, cluster_api.AVAILABLE)
+    if accepted and accepted.reason == "Error":
+        return "Failed", accepted.message
+    if available is None:
+        return "Joining", "Its agent has not reported yet"
+    if available.status == "True":
+        return "Available", ""
+    return "Unavailable" if available.status == "False" else "Unreachable", available.message
+
+
+def work_row(work: WorkSummary) -> Row:
+    labels = work.metadata.labels
+    release, addon = labels.get(RELEASE_LABEL), labels.get(addon_api.ADDON_LABEL)
+    owner = f"release {release}" if release else f"add-on {addon}" if addon else ""
+    return row_of(work, *_work_state(work), owner)
+
+
+def _work_state(work: WorkSummary) -> tuple[str, str]:
+    conditions = work.status.conditions
+    if work.deleting:
+        return "Deleting", found.message if (found := find(conditions, "Deleting")) else ""
+    applied = find(conditions, "Applied")
+    if applied is None:
+        return "Pending", "Its agent has not answered"
+    if 0 < applied.observed_generation < work.metadata.generation:
+        return "Pending", "Its agent has not answered the last change"
+    if applied.status != "True":
+        return "Failed", applied.message
+    for type, status, state in (
+        ("Degraded", "True", "Degraded"),
+        ("Contested", "True", "Degraded"),
+        ("Progressing", "True", "Progressing"),
+        ("Available", "False", "Degraded"),
+    ):
+        if (found := find(conditions, type)) and found.status == status:
+            return state, found.message
+    # OCM's agent, and ours on a cluster without nodes, do not judge health.
+    judged = find(conditions, "Degraded")
+    return "Healthy" if judged and judged.reason != "NodelessCluster" else "Applied", ""
+
+
+def addon_row(addon: ManagedClusterAddOn) -> Row:
+    conditions = addon.status.conditions
+    available = find(conditions, addon_api.AVAILABLE)
+    if has_failed(addon):
+        state = "Failed"
+    elif addon.deleting:
+        state = "Deleting"
+    elif available and available.status == "False":
+        state = "Unavailable"
+    elif is_true(conditions, addon_api.PROGRESSING):
+        state = "Progressing"
+    else:
+        state = "Available" if available and available.status == "True" else "Unknown"
+    template = next((x.name for x in addon.status.config_references if x.resource == "addontemplates"), "")
+    return row_of(addon, state, trouble(addon), template)
+
+
+def placement_row(placement: Placement) -> Row:
+    conditions = placement.status.conditions
+    wrong, satisfied = find(conditions, MISCONFIGURED), find(conditions, SATISFIED)
+    if wrong and wrong.status == "True":
+        state, note = "Misconfigured", wrong.message
+    elif satisfied is None:
+        state, note = "Pending", "The hub has not scheduled it"
+    else:
+        state, note = ("Satisfied", "") if satisfied.status == "True" else ("Unsatisfied", satisfied.message)
+    chosen, wanted = placement.status.number_of_selected_clusters, placement.spec.number_of_clusters
+    size = str(chosen) if wanted is None else f"{chosen} of {wanted}"
+    return row_of(placement, state, note, size, labels=placement.metadata.labels, kept=placement)
+
+
+def release_row(release: Release) -> Row:
+    # No page shows its manifests, which can be large and secret.
+    spec = replace(release.spec, manifests=[], patches=[])
+    kept = replace(release, metadata=replace(release.metadata, annotations={}), spec=spec)
+    state, note = spelled(release.status.phase), release.status.message
+    if not release.observed and not release.deleting:
+        state, note = "Pending", "The hub has not taken up the last change yet"
+    return row_of(release, state, note, labels=release.metadata.labels, kept=kept)
+
+
+def request_row(request: SigningRequest) -> Row | None:
+    return whole(request) if request.pending and is_for_cluster(request) else None
+
+
+def node_row(node: FleetNode) -> Row:
+    ready, host, labels = find(node.status.conditions, READY), node.status.host, node.metadata.labels
+    if node.deleting or node.ready:
+        state, note = "Deleting" if node.deleting else "Ready", ""
+    else:
+        state, note = ("Not ready", ready.message) if ready else ("Joining", "Its agent has not reported yet")
+    system = f"{host.platform} {host.platform_version} {host.architecture}".strip()
+    return row_of(node, state, note, host.ip, system, labels.get(CLUSTER_LABEL, ""), labels=labels)
+
+
+def operation_row(operation: Operation) -> Row:
+    spec, status = operation.spec, operation.status
+    done = sum(step.phase == "Succeeded" for step in status.steps)
+    nodes = frozenset(intern(node) for step in spec.steps for node in step.nodes)
+    facts = spec.type, spec.target, f"{done} of {len(spec.steps)}"
+    return row_of(operation, operation.phase, status.message, *facts, kept=nodes)
+
+
+def task_row(task: NodeTask) -> Row:
+    return row_of(task, task.phase, task.status.message, task.spec.step, task.spec.node, kept=task)

@@ -1,0 +1,59 @@
+"""The end of one task's log, read from its node for as long as a page shows it."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+from muster.api.operation import NodeTask
+from muster.errors import MusterError
+from muster.fleet.operation_logs import Cursor, LogReader, log_reader
+from muster.kube.client import Client
+
+MAX_BYTES = 128 << 10
+POLL_SECONDS = 0.5  # Nodes answer requests for their logs, and push none.
+RETRY_SECONDS = 3
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Tail:
+    """Keep `task` current: once it has ended, the log is read one last time."""
+
+    def __init__(self, hub: Client, task: NodeTask, notify: Callable[[], None]) -> None:
+        self.task, self._hub, self._notify = task, hub, notify
+        self.problem, self.cut = "Reading the log…", False
+        self._data, self._cursor = b"", Cursor(task)
+
+    @property
+    def text(self) -> str:
+        return _TERMINAL_CODES.sub("", self._data.decode(errors="replace"))
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with log_reader(self._hub) as reader:
+                    return await self._read(reader)
+            except MusterError as error:
+                self._say(f"The log is not to be had at the moment: {error}")
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _read(self, reader: LogReader) -> None:
+        while True:
+            ended = self.task.ended
+            async for dropped, data in reader.news(self._cursor):
+                self._add(b"\n[the node has dropped part of this log]\n" + data if dropped else data)
+            self._say("The node has no log of this task." if ended and not self._cursor.found else "")
+            if ended:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _add(self, data: bytes) -> None:
+        self._data += data
+        if len(self._data) > MAX_BYTES:  # Cutting off much at a time lets the text mostly just grow.
+            kept = self._data[-MAX_BYTES // 2 :]
+            self._data, self.cut = kept.partition(b"\n")[2] or kept, True
+        self._notify()
+
+    def _say(self, problem: str) -> None:
+        if problem != self.problem:
+            self.problem = problem
+            self._notify()

@@ -1,0 +1,51 @@
+"""The dashboard that a local fleet runs, so that it outlives the command that asked for it and ends with the fleet."""
+
+import http.client
+import time
+from contextlib import closing
+from urllib.parse import urlsplit
+
+from muster.errors import MusterError
+from muster.local.children import last_line
+from muster.local.folder import FleetFolder
+
+WAIT_SECONDS = 60
+
+
+def start(folder: FleetFolder) -> str:
+    """Returns its address. Harmless if it is running."""
+    _want(folder, True)
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not (address := _answering(folder)):
+        if folder.supervisor() is None or time.monotonic() > deadline:
+            log = folder.log("dashboard")
+            raise MusterError(f"the dashboard has not started: {last_line(log)}\nSee {log}")
+        time.sleep(0.1)
+    return address
+
+
+def stop(folder: FleetFolder) -> None:
+    _want(folder, False)
+    deadline = time.monotonic() + WAIT_SECONDS
+    while _answering(folder):
+        if time.monotonic() > deadline:
+            raise MusterError(f"the dashboard does not stop; see {folder.log('supervisor')}")
+        time.sleep(0.1)
+
+
+def _want(folder: FleetFolder, running: bool) -> None:
+    if folder.read().dashboard != running:
+        with folder.edit() as fleet:
+            fleet.dashboard = running
+
+
+def _answering(folder: FleetFolder) -> str:
+    """The file may be left from an earlier run, whose token is of no use."""
+    try:
+        address = folder.dashboard_address.read_text().strip()
+        url = urlsplit(address)
+        with closing(http.client.HTTPConnection("127.0.0.1", url.port or 0, timeout=5)) as connection:
+            connection.request("HEAD", f"/?{url.query}")
+            return address if connection.getresponse().status == 200 else ""
+    except (OSError, ValueError, http.client.HTTPException):
+        return ""

@@ -1,0 +1,67 @@
+"""Reading what the dashboard draws, without a browser."""
+
+import json
+from contextlib import asynccontextmanager
+
+import aiohttp
+from yarl import URL
+
+from tests.support.waiting import eventually
+
+
+def text_of(content):
+    """All the text in a page's body, with a space between its parts."""
+    return " ".join(filter(None, (x if isinstance(x, str) else text_of(x[2]) for x in content)))
+
+
+def elements(content, tag):
+    for each in content:
+        if not isinstance(each, str):
+            if each[0] == tag:
+                yield each
+            yield from elements(each[2], tag)
+
+
+def table_rows(page):
+    return [text_of(row[2]) for body in elements(page["body"], "tbody") for row in body[2]]
+
+
+def orders(page):
+    return {text_of(x[2]): json.loads(x[1]["data-order"]) for x in elements(page["body"], "button")}
+
+
+class Reader:
+    """Talks to a dashboard as its page does."""
+
+    def __init__(self, address):
+        self.address = address
+        self.origin, self.token = str(URL(address).origin()), URL(address).query["token"]
+        self.headers = {"Authorization": f"Bearer {self.token}", "Origin": self.origin}
+
+    @asynccontextmanager
+    async def request(self, method, path, **options):
+        async with (
+            aiohttp.ClientSession(read_bufsize=1 << 22) as session,
+            session.request(method, self.origin + path, **{"headers": self.headers} | options) as response,
+        ):
+            yield response
+
+    def stream(self, at):
+        return self.request("GET", "/api/page", params={"at": at})
+
+    async def page(self, at):
+        async with self.stream(at) as response:
+            return json.loads(await response.content.readline())
+
+    async def sees(self, at, *texts):
+        async def check():
+            page = await self.page(at)
+            shown = text_of(page["body"])
+            assert all(each in shown for each in texts), shown
+            return page
+
+        return await eventually(check)
+
+    async def order(self, order):
+        async with self.request("POST", "/api/orders", json=order) as response:
+            return response.status, await response.text()

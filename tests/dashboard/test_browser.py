@@ -1,0 +1,170 @@
+"""The page in real Chromium, on a real hub."""
+
+import re
+
+from playwright.async_api import expect
+from yarl import URL
+
+from muster.api.cluster import AVAILABLE, CLUSTERS
+from muster.api.conditions import condition, merged
+from muster.api.work import WORKS
+from muster.fleet.membership import open_requests
+from tests.hub.placement.sites import scheduler
+from tests.support.objects import config_map, work
+from tests.support.waiting import eventually
+
+MARKUP = '<img src="/static/icon.svg" onload="document.title=1"><b id=made>&amp;</b>'
+
+# The lowest contrast between any visible text and what is behind it, as WCAG reckons it.
+CONTRAST = """() => {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+  const light = (colours) => {
+    for (const each of colours) { pen.fillStyle = each; pen.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((x) => ((x / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (node) => node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : [];
+  const written = [...document.querySelectorAll("body *")].filter((node) =>
+    node.checkVisibility() && [...node.childNodes].some((x) => x.nodeType === 3 && x.data.trim()));
+  const ratios = written.map((node) => light([getComputedStyle(node).color]) / light(behind(node)));
+  return [Math.min(...ratios.map((x) => Math.max(x, 1 / x))), light(behind(document.body))];
+}"""
+
+
+def row(page, text):
+    return page.get_by_role("row").filter(has=page.get_by_role("link", name=text, exact=True))
+
+
+async def confirm(page, text):
+    await page.get_by_role("main").get_by_role("button", name=text, exact=True).click()
+    await page.get_by_role("dialog").get_by_role("button", name=text).click()
+
+
+async def test_a_cluster_is_accepted_and_its_works_and_add_ons_appear(
+    page, running_hub, new_member, hub, namespace, addon
+):
+    member = new_member()
+    await page.visit(f"clusters?q={member.name}")
+    await expect(page.get_by_role("heading", name="Clusters")).to_be_visible()
+    await member.start()
+    await expect(row(page, member.name)).to_contain_text("Awaiting acceptance")
+    await eventually(lambda: open_requests(hub, member.name))
+
+    await page.get_by_role("button", name="Accept").click()
+    await page.get_by_role("button", name="Cancel").click()
+    assert not (await hub.get(CLUSTERS, member.name)).spec.hub_accepts_client
+    await confirm(page, "Accept")
+    await expect(row(page, member.name)).to_contain_text("Available")
+
+    await page.get_by_role("link", name=member.name).click()
+    await expect(page.get_by_role("region", name="Details")).to_contain_text("v1.")
+    await member.send("good", [config_map("good", namespace, greeting="hello")])
+    await member.send("bad", [config_map("bad", "no-such-namespace")])
+    await expect(row(page, "good")).to_contain_text("Healthy")
+    await expect(row(page, "bad")).to_contain_text(re.compile("Failed.*no-such-namespace"))
+    await addon.enable(member.name)
+    await expect(page.get_by_role("region", name="Add-ons")).to_contain_text(addon.name)
+
+    await page.get_by_role("link", name="good").click()
+    await page.get_by_role("region", name="Objects").get_by_role("link", name="good").click()
+    await expect(page.get_by_role("region", name="YAML")).to_contain_text("greeting: hello")
+    await member.withdraw("good")
+    await expect(page.get_by_role("main")).to_contain_text("There is no ManifestWork")
+    await member.withdraw("bad")
+    await page.visit(f"addons/{addon.name}")
+    await expect(row(page, member.name)).to_be_visible()
+
+
+async def test_a_placement_says_why_and_follows_the_labels(page, site, hub_plane, background):
+    task = background.start(scheduler(hub_plane))
+    await site.join("a", "b", env="prod")
+    await site.join("c", env="test")
+    selector = {"requiredClusterSelector": {"labelSelector": {"matchLabels": {"env": "prod"}}}}
+    await site.place(numberOfClusters=1, predicates=[selector])
+    await page.visit(f"placements?q={site.namespace}")
+    await page.get_by_role("link", name="p", exact=True).click()
+    await page.get_by_role("searchbox", name="Search clusters").fill(site.namespace)
+    await expect(row(page, site.full("a"))).to_contain_text("Chosen")
+    await expect(row(page, site.full("b"))).to_contain_text(re.compile("Passed over.*numberOfClusters is 1"))
+    await expect(row(page, site.full("c"))).to_contain_text("label env is 'test', but must be 'prod'")
+    await site.label("a", env="test")
+    await expect(row(page, site.full("b"))).to_contain_text("Chosen")
+    await background.stop(task)
+
+
+async def test_text_stays_text_and_is_legible_in_light_and_dark(page, site, hub):
+    (cluster,) = await site.join("a")
+    await site.change("a", {"spec": {"hubAcceptsClient": True}})
+    status = {
+        "conditions": merged([], condition(AVAILABLE, False, "Down", MARKUP)),
+        "clusterClaims": [{"name": MARKUP, "value": MARKUP}],
+        "version": {"kubernetes": MARKUP},
+    }
+    await site.change("a", {"status": status}, "status")
+    sent = await hub.create(
+        WORKS, work("w", site.namespace, [config_map("<img id=made>", "default", key=MARKUP)])
+    )
+    encoded = URL.build(query={"q": "</b>"}).raw_query_string
+    for at, title in (
+        (f"works/{site.namespace}/w?manifest=0", "w"),
+        (f"clusters?{encoded}", "Clusters"),
+        (f"clusters/{cluster.name}", cluster.name),
+    ):
+        await page.visit(at)
+        await expect(page.locator("h1")).to_have_text(title)
+        await expect(page.get_by_role("main")).to_contain_text(MARKUP)
+        await expect(page.locator("main img, #made")).to_have_count(0)
+    await hub.delete(WORKS, sent)
+
+    for system, chosen, dark in (("light", "", False), ("dark", "", True), ("light", "dark", True)):
+        await page.emulate_media(color_scheme=system)
+        await page.get_by_label("Theme").select_option(chosen)
+        for at, title in ((f"clusters/{cluster.name}", cluster.name), ("", "Overview")):
+            await page.visit(at)
+            await expect(page.locator("h1")).to_have_text(title)
+            contrast, background = await page.evaluate(CONTRAST)
+            assert (contrast >= 4.5, background < 0.2) == (True, dark), (system, chosen, at, contrast)
+    await page.reload()
+    await expect(page.get_by_label("Theme")).to_have_value("dark")
+
+
+async def test_the_keyboard_alone_will_do_and_updates_keep_the_focus(
+    page, dashboard, new_dashboard, site, hub
+):
+    async def tab_to(target):
+        for _ in range(40):
+            await page.keyboard.press("Tab")
+            if await target.evaluate("node => node === document.activeElement"):
+                return
+        raise AssertionError(f"Tab never reaches {target}")
+
+    await site.join("b", "c")
+    await page.visit("")
+    await tab_to(page.get_by_role("navigation", name="Sections").get_by_role("link", name="Clusters"))
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("heading", name="Clusters", level=1)).to_be_focused()
+    await page.keyboard.type(f"/{site.namespace}")
+    await expect(page).to_have_url(re.compile(f"q={site.namespace}$"))
+    await expect(page.locator("tbody tr")).to_have_count(2)
+    await expect(page.get_by_role("searchbox")).to_be_focused()
+
+    button = row(page, site.full("c")).get_by_role("button")
+    await tab_to(button)
+    await site.join("a")
+    await expect(page.locator("tbody tr")).to_have_count(3)
+    await expect(button).to_be_focused()
+    await page.keyboard.press("Enter")
+    await page.keyboard.press("Escape")
+    await expect(button).to_be_focused()
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("dialog")).to_contain_text(f"Accept {site.full('c')}?")
+    await page.keyboard.press("Tab")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text(f"{site.full('c')} is accepted.")).to_be_visible()
+    accepted = [(await hub.get(CLUSTERS, site.full(x))).spec.hub_accepts_client for x in "abc"]
+    assert accepted == [False, False, True]
+
+    await dashboard.stop()
+    await expect(page.get_by_role("alert")).to_contain_text("this page is out of date")
+    await new_dashboard(port=URL(dashboard.origin).port)
+    await expect(page.get_by_role("alert")).to_contain_text("Its token is new at each start")
