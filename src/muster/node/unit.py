@@ -29,7 +29,7 @@ After=network-online.target
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart={" ".join(map(_quoted, command))}
+ExecStart={" ".join(map(quoted, command))}
 Environment=HOME=/root
 Restart=always
 RestartSec=3
@@ -49,7 +49,7 @@ def install_service(file: Path, config: NodeConfig) -> None:
             raise MusterError(f"`systemctl {' '.join(arguments)}` failed: {' '.join(done.stderr.split())}")
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%"), ("$", "$$")):
         word = word.replace(special, escaped)
     return f'"{word}"'
