@@ -17,12 +17,14 @@ demo: setup
 	$(BIN)/muster apply hello -f examples/hello.yaml
 	$(BIN)/muster get clusters
 	@echo
+	@address=$$($(BIN)/muster dashboard --detach) && echo "The dashboard is at $$address"
+	@echo
 	@echo "Try next, after '. $(BIN)/activate':"
 	@echo "  muster get works                     what each cluster holds"
 	@echo "  muster describe cluster cluster1     one cluster in detail"
 	@echo "  muster apply myapp -f FILE           deliver your own manifests"
 	@echo "  muster delete hello                  take the example back"
-	@echo "  muster down                          stop the fleet"
+	@echo "  muster down                          stop the fleet and its dashboard"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -7,12 +7,24 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from muster import __version__
-from muster.cli import addons, apps, completion, local, look, membership, nodes, operations, services, why
+from muster.cli import (
+    addons,
+    apps,
+    completion,
+    dashboard,
+    local,
+    look,
+    membership,
+    nodes,
+    operations,
+    services,
+    why,
+)
 from muster.cli.options import Parser
 from muster.cli.output import plain
 from muster.errors import MusterError, UsageError
 
-MODULES = (local, apps, look, why, membership, addons, nodes, operations, services, completion)
+MODULES = (local, apps, look, why, membership, addons, nodes, operations, dashboard, services, completion)
 
 _EXAMPLES = """\
 examples:
