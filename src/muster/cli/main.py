@@ -10,8 +10,10 @@ from muster import __version__
 from muster.cli import (
     addons,
     apps,
+    backup,
     completion,
     dashboard,
+    doctor,
     local,
     look,
     membership,
@@ -24,7 +26,21 @@ from muster.cli.options import Parser
 from muster.cli.output import plain
 from muster.errors import MusterError, UsageError
 
-MODULES = (local, apps, look, why, membership, addons, nodes, operations, dashboard, services, completion)
+MODULES = (
+    local,
+    apps,
+    look,
+    why,
+    membership,
+    addons,
+    nodes,
+    operations,
+    dashboard,
+    backup,
+    doctor,
+    services,
+    completion,
+)
 
 _EXAMPLES = """\
 examples:
