@@ -20,12 +20,12 @@ class Pair:
     key: bytes = field(repr=False)
 
 
-def new_authority(name: str) -> Pair:
+def new_authority(name: str, seconds: float = DECADE) -> Pair:
     key, subject = keys.new_key(), keys.subject(name)
     usage = x509.KeyUsage(
         True, False, False, False, False, True, True, False, False
     )  # Sign data, certificates, CRLs.
-    builder = _builder(subject, subject, key, DECADE)
+    builder = _builder(subject, subject, key, seconds)
     builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
     return Pair(_sign(builder.add_extension(usage, critical=True), key), key)
 
