@@ -82,7 +82,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--webhook-address", type=_address, metavar="HOST:PORT", help="where to listen for any of those"
     )
-    _add_process(parser)
+    add_process(parser)
 
     examples = """
         muster token -o kubeconfig > bootstrap.kubeconfig
@@ -146,7 +146,7 @@ def register(commands: Commands) -> None:
         default="csr",
         help="give add-ons a certificate for the hub, or a token (default: csr)",
     )
-    _add_process(parser)
+    add_process(parser)
 
 
 def _add_repeated(parser: Parser, flag: str, metavar: str, type: Callable[[str], object], help: str) -> None:
@@ -155,7 +155,7 @@ def _add_repeated(parser: Parser, flag: str, metavar: str, type: Callable[[str],
     )
 
 
-def _add_process(parser: Parser) -> None:
+def add_process(parser: Parser) -> None:
     parser.add_argument(
         "--no-leader-election",
         dest="leader_election",
