@@ -20,7 +20,7 @@ NAMESPACE_VARIABLE = "POD_NAMESPACE"
 INSTALLED_BY = {"app.kubernetes.io/name": "muster"}
 # A namespace that holds any of these, besides what an operator put there, is never deleted by it.
 TENANTS = [
-    ("", "pods persistentvolumeclaims services secrets configmaps"),
+    ("", "pods persistentvolumeclaims services secrets configmaps serviceaccounts"),
     ("apps", "deployments statefulsets daemonsets"),
     ("batch", "jobs cronjobs"),
 ]
@@ -54,7 +54,6 @@ HUB = Side(
     "registrationImagePullSpec",
     "open-cluster-management.io/created-by-clustermanager",
     [
-        rule("", "services", WRITE),
         rule(ADMISSION_GROUP, "validatingadmissionpolicies validatingadmissionpolicybindings", WRITE),
         # It creates these only as dry runs, to see that admission and conversion are in force.
         rule(cluster.GROUP, "managedclusters managedclustersetbindings", f"{READ} create"),
@@ -149,7 +148,7 @@ def join_manifests(
     `spec` holds further fields of the Klusterlet.
     """
     check_cluster_name(cluster_name)
-    name, namespace, mode = AGENT.name, AGENT_NAMESPACE, "Singleton"
+    name, namespace, mode = AGENT.name, (spec or {}).get("namespace") or AGENT_NAMESPACE, "Singleton"
     secrets = {klusterlet.BOOTSTRAP_SECRET: bootstrap}
     if managed:
         name = namespace = f"{AGENT.name}-{cluster_name}"
@@ -175,7 +174,7 @@ def _rules(side: Side) -> list[Json]:
         rule(GROUP, plural, f"{READ} patch delete"),
         rule(GROUP, f"{plural}/status", "patch"),
         rule(CRD_GROUP, "customresourcedefinitions", f"{READ} create patch"),
-        rule("", "namespaces serviceaccounts secrets configmaps", WRITE),
+        rule("", "namespaces serviceaccounts secrets configmaps services", WRITE),
         rule("", "nodes", "list watch"),
         rule("events.k8s.io", "events", "create"),
         rule("apps", "deployments", WRITE),

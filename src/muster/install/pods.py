@@ -41,10 +41,14 @@ def deployment(
     pod: Json | None = None,
     annotations: dict[str, str] | None = None,
     replicas: int = 1,
-    health_port: int = HEALTH_PORT,
+    ports: dict[str, int] | None = None,
     ready_path: str = "/readyz",
 ) -> Json:
-    """`container` and `pod` hold further fields of each; empty ones are left out."""
+    """`container` and `pod` hold further fields of each; empty ones are left out.
+
+    For each of `ports`, the process gets the option --NAME-address.
+    """
+    ports = {"health": HEALTH_PORT} | (ports or {})
     selector = selector or {ROLE_LABEL: role}
     labels = labels | selector | {"app.kubernetes.io/name": "muster", ROLE_LABEL: role}
     container = container or {}
@@ -59,14 +63,14 @@ def deployment(
         # The kubelet would put variables' values in place of $(NAME), even in text that a user wrote.
         "args": [
             *(each.replace("$", "$$") for each in arguments),
-            f"--health-address=[$(POD_IP)]:{health_port}",
+            *(f"--{key}-address=[$(POD_IP)]:{port}" for key, port in ports.items()),
         ],
         **container,
         "env": [
             {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
             *container.get("env", []),
         ],
-        "ports": [{"name": "health", "containerPort": health_port}, *container.get("ports", [])],
+        "ports": [{"name": key, "containerPort": port} for key, port in ports.items()],
         "livenessProbe": probe("/healthz", 10, 12),
         "readinessProbe": probe(ready_path, 2, 5),
         "terminationMessagePolicy": "FallbackToLogsOnError",

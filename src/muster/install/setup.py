@@ -9,7 +9,7 @@ from functools import partial
 from muster.api import builtin, node
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
 from muster.api.crd import Definition
-from muster.api.meta import Json
+from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
 from muster.install import access, admission, conversion, crds, versions
@@ -35,7 +35,7 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
 async def install_hub_api(client: Client) -> list[str]:
     """The CRDs and admission rules. Returns the names of the CRDs that are newer than ours, and were left so."""
     await check_hub_version(client)
-    await each(partial(_ensure_namespace, client), HUB_NAMESPACES)
+    await each(partial(ensure_namespace, client), HUB_NAMESPACES)
     policies = admission.policies()
     await _install_policies(client, policies)
     newer = await install_crds(client, crds.HUB)
@@ -56,7 +56,7 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
 
 async def install_cluster(client: Client, namespace: str, home: Client | None = None) -> None:
     """Creates what an agent needs and the cluster lacks. The namespace is on `home`, if that is given."""
-    await _ensure_namespace(home or client, namespace)
+    await ensure_namespace(home or client, namespace)
     await install_crds(client, crds.CLUSTER, upgrade=False)
 
 
@@ -96,6 +96,17 @@ def release_binding() -> Json:
     return SET_BINDINGS.body("global", RELEASE_NAMESPACE, spec={"clusterSet": "global"})
 
 
+async def some_clusters(client: Client) -> str:
+    """The first few names of a hub's clusters, for a message. It is empty if there are none."""
+    try:
+        names = [each.name for each in await client.list(CLUSTERS.seen_as(Object))]
+    except NotFound:
+        if await client.find(builtin.CRDS, CLUSTERS.full_name):
+            raise
+        return ""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
 async def require_hub(client: Client) -> None:
     """Raises a clear error if the server has not been made a hub."""
     if await client.find(builtin.CRDS, CLUSTERS.full_name) is None:
@@ -108,7 +119,7 @@ async def check_hub_version(client: Client) -> None:
         raise MusterError(f"a hub needs Kubernetes 1.30 or later, and {client.server} runs {version}")
 
 
-async def _ensure_namespace(client: Client, name: str) -> None:
+async def ensure_namespace(client: Client, name: str) -> None:
     if await client.find(builtin.NAMESPACES, name) is None:
         with suppress(Conflict):
             await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))

@@ -1,0 +1,1 @@
+"""The operators, which install a hub from a ClusterManager and an agent from a Klusterlet."""

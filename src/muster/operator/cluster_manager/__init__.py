@@ -1,0 +1,1 @@
+"""Installs, repairs and removes the hub that a ClusterManager describes."""

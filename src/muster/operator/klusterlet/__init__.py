@@ -1,0 +1,1 @@
+"""Installs, repairs and removes the agent that a Klusterlet describes."""

@@ -1,0 +1,45 @@
+"""The operator process, for either side."""
+
+from muster.install.operators import HUB, Side
+from muster.install.setup import ensure_namespace, install_crds
+from muster.kube.client import Client
+from muster.kube.kubeconfig import Connection
+from muster.operator.cluster_manager.controller import ClusterManagers
+from muster.operator.klusterlet.addon_namespaces import AddOnNamespaces
+from muster.operator.klusterlet.controller import Klusterlets
+from muster.operator.settings import OperatorSettings
+from muster.runtime import logs
+from muster.runtime.controller import Controller
+from muster.runtime.manager import Manager
+from muster.runtime.process import as_leader, patiently
+
+
+class Operator:
+    def __init__(self, connection: Connection, side: Side, settings: OperatorSettings | None = None) -> None:
+        self._connection, self._side, self._settings = connection, side, settings or OperatorSettings()
+        self._problems = ["the API server has not answered yet"]
+
+    def problems(self) -> list[str]:
+        """What goes wrong later shows in its objects' status."""
+        return self._problems
+
+    async def run(self) -> None:
+        side, settings = self._side, self._settings
+        async with Client(self._connection) as client:
+            await patiently(lambda: ensure_namespace(client, settings.namespace))
+            await patiently(lambda: install_crds(client, [side.definition]))
+            self._problems = []
+            leases = [side.operator] if settings.leader_election else []
+            await as_leader(lambda: self._control(client), client, leases, settings.namespace)
+
+    async def _control(self, client: Client) -> None:
+        manager, settings = Manager(client), self._settings
+        controllers: list[Controller] = (
+            [ClusterManagers(manager, settings)]
+            if self._side is HUB
+            else [Klusterlets(manager, settings), AddOnNamespaces(manager, settings)]
+        )
+        logs.info(
+            "operator is running", server=client.server, kind=self._side.resource.kind, image=settings.image
+        )
+        await manager.run(controllers)
