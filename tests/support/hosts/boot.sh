@@ -38,6 +38,9 @@ read_only "$root/proc/sys" "$root/proc/sys"
 mount --bind "$root/proc/sys/net" "$root/proc/sys/net"
 mount -o remount,bind,rw "$root/proc/sys/net"
 [ ! -e "$root/proc/sysrq-trigger" ] || read_only /dev/null "$root/proc/sysrq-trigger"
+for name in acpi bus driver fs irq; do
+    [ ! -e "$root/proc/$name" ] || read_only "$root/proc/$name" "$root/proc/$name"
+done
 # The kubelet writes these unless they have its values already.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do

@@ -9,6 +9,7 @@ with Lab(tmp_path) as lab:
 
 import json
 import shutil
+from pathlib import Path
 
 from muster.local.binaries import KUBERNETES
 from tests.support.hosts import images, packages
@@ -41,7 +42,7 @@ def binaries(version=KUBERNETES):
     programs = packages.debian() / "programs/usr"
     found = [packages.kubernetes(version) / name for name in ("kubeadm", "kubelet", "kubectl")]
     found += [programs / "bin" / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
-    return [*found, programs / "sbin/runc"]
+    return [*found, Path(__file__).with_name("runc")]
 
 
 def cni_plugins():
@@ -49,13 +50,17 @@ def cni_plugins():
     return [folder / name for name in ("bridge", "host-local", "loopback", "portmap")]
 
 
-def start_cluster(lab, name="node"):
-    """Returns its host once the node is Ready. Pods may run on it, and reach `lab.hub.address`."""
-    host = lab.host(name)
+def install_programs(host):
     for folder, files in (("/usr/local/bin", binaries()), ("/opt/cni/bin", cni_plugins())):
         host.path(folder).mkdir(parents=True, exist_ok=True)
         for file in files:
             shutil.copy(file, host.path(folder))
+
+
+def start_cluster(lab, name="node"):
+    """Returns its host once the node is Ready. Pods may run on it, and reach `lab.hub.address`."""
+    host = lab.host(name)
+    install_programs(host)
     cri = 'plugins."io.containerd.grpc.v1.cri"'
     runc = f"{cri}.containerd.runtimes.runc"
     host.write(

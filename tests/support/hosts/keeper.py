@@ -26,6 +26,8 @@ def make(folder):
     for name in ("cpuset.cpus", "cpuset.mems"):  # No process can enter until they are set.
         if (folder / name).exists() and (folder.parent / name).exists():
             (folder / name).write_text((folder.parent / name).read_text())
+    if (folder / "cpu.shares").exists():  # By default a whole control plane would weigh as one process.
+        (folder / "cpu.shares").write_text("4096")
 
 
 def remove(folder):

@@ -74,7 +74,7 @@ class Host:
         self.folder = lab.folder / name
         self.root = self.folder / "root"
         self.pid = self._keeper = None
-        for path in ("upper", "work", "empty", "local/bin"):
+        for path in ("upper/lib", "work", "empty", "local/bin"):
             (self.folder / path).mkdir(parents=True)
         for path in (
             "usr",
@@ -92,6 +92,7 @@ class Host:
             (self.root / path).mkdir(parents=True)
         for path in ("bin", "sbin", "lib", "lib64"):
             (self.root / path).symlink_to(f"usr/{path}")
+        shutil.copy(packages.debian() / "programs/usr/sbin/runc", self.folder / "upper/lib/runc.real")
         (self.root / "var/run").symlink_to("../run")
         for path, content in self._etc().items():
             self.write(f"/etc/{path}", content)
@@ -199,7 +200,7 @@ def _child_of(parent, children):
 
 
 class Lab:
-    """Use with `with`, which ends every process and deletes the disks.
+    """Use with `with`, which ends every process and deletes the disks. A machine runs one at a time, so it may wait.
 
     `shared` are the machine's folders that hosts see, read-only, at the same paths. `hub` is a network namespace on
     the bridge, for programs that run with the machine's files.
@@ -213,6 +214,7 @@ class Lab:
 
     def __enter__(self):
         with ExitStack() as stack:
+            stack.enter_context(packages.locked("lab"))
             self.folder.mkdir(parents=True)
             stack.callback(shutil.rmtree, self.folder)  # Their mounts were never visible here.
             self._switch = Namespace()

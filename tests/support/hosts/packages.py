@@ -5,6 +5,7 @@ import fcntl
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from muster.local.binaries import KUBERNETES, cache_folder
 
@@ -16,12 +17,19 @@ _PROGRAMS = ["containerd", "runc", "containernetworking-plugins", "busybox-stati
 _PROGRAMS += ["etcd-server", "etcd-client", "docker-registry"]
 
 
+@contextmanager
+def locked(name):
+    folder = cache_folder() / "test-hosts"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name, build):
     """A folder that `build(folder)` has filled, in this run or an earlier one. A new recipe needs a new name."""
     folder = cache_folder() / "test-hosts" / name
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(name):
         if not (folder / ".complete").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
