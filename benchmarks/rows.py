@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal
 
-from benchmarks import agent_rows, command_rows, hub_rows
+from benchmarks import agent_rows, command_rows, hub_rows, takeover_rows
 from benchmarks.rig import Rig, hub_alone, hub_and_cluster, no_servers
 
 MUSTER, LIMIT, OCM = SIDES = ("muster", "limit", "ocm")
@@ -56,6 +56,15 @@ SUITES = [
             Row("fan-out", hub_rows.fan_out, 0.5, objects=1000),
             Row("add-on", hub_rows.add_on, 0.25, objects=1000),
             Row("hub-memory", hub_rows.memory, 0.25, "MiB", NO_LIMIT),
+        ],
+    ),
+    Suite(
+        hub_and_cluster,
+        [
+            Row("hub-stop", takeover_rows.hub_after_stop, 2, sides=(MUSTER,), alone=True),
+            Row("hub-kill", takeover_rows.hub_after_kill, 20, sides=(MUSTER,), alone=True),
+            Row("agent-stop", takeover_rows.agent_after_stop, 2, sides=(MUSTER,), alone=True),
+            Row("agent-kill", takeover_rows.agent_after_kill, 20, sides=(MUSTER,), alone=True),
         ],
     ),
     Suite(

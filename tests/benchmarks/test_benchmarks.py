@@ -13,7 +13,8 @@ from benchmarks.table import render, requests
 
 @pytest.mark.usefixtures("programs")
 def test_a_tiny_run_measures_every_row_of_muster(pytestconfig):
-    names = [name for name in ROWS if name != "up"]  # It has no size to scale down.
+    unscaled = "up", "hub-kill", "agent-kill"
+    names = [name for name in ROWS if name not in unscaled]
     command = [sys.executable, "-m", "benchmarks", "--side", "muster", "--scale", "0.01", *names]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
