@@ -4,10 +4,15 @@ import time
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
+from muster.errors import MusterError
 from muster.hub.replicasets.writer import NameTaken
 from muster.kube.errors import ApiError, Conflict, NotFound
 from muster.runtime.backoff import backoff
 from muster.runtime.controller import MAX_RETRY_SECONDS
+
+
+class Refused(MusterError):
+    """A write that the controller itself will not make. The text is the whole cause."""
 
 
 @dataclass
@@ -41,11 +46,13 @@ class Refusals:
             return
         try:
             await write()
-        except (ApiError, NameTaken) as error:
+        except (ApiError, NameTaken, Refused) as error:
             if _is_passing(error):
                 raise
             refusal = self._all.setdefault(cluster, Refusal(time.time()))
-            refusal.cause = f"the hub refused the write: {error}"
+            refusal.cause = (
+                str(error) if isinstance(error, Refused) else f"the hub refused the write: {error}"
+            )
             refusal.attempts += 1
             refusal.due = time.time() + backoff(refusal.attempts, 0.5, MAX_RETRY_SECONDS)
         else:
