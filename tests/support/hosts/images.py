@@ -90,7 +90,7 @@ def _libraries(*programs):
     return {path.removeprefix(f"{system}/usr"): Path(path) for path in sorted(set(found))}
 
 
-def _base():
+def base():
     busybox = packages.debian() / "programs/bin/busybox"
     names = subprocess.run([busybox, "--list"], capture_output=True, text=True, check=True).stdout.split()
     links = {f"/bin/{name}": "busybox" for name in names}
@@ -98,22 +98,24 @@ def _base():
 
 
 def _common(folder):
-    base, programs = _base(), packages.debian() / "programs/usr/bin"
+    bottom, programs = base(), packages.debian() / "programs/usr/bin"
     etcd = {f"/usr/local/bin/{name}": programs / name for name in ("etcd", "etcdctl")}
     dns = {"/coredns": packages.coredns(), "/Corefile": _COREFILE, "/start": _COREDNS}
-    write_image(folder / "busybox.tar", BUSYBOX, [base])
+    write_image(folder / "busybox.tar", BUSYBOX, [bottom])
     for tag in PAUSE_TAGS:
-        pause = [base, layer({"/pause": _PAUSE})]
+        pause = [bottom, layer({"/pause": _PAUSE})]
         write_image(folder / f"pause-{tag}.tar", f"{REPOSITORY}/pause:{tag}", pause, ["/pause"])
     etcd |= _libraries(*etcd.values())
-    write_image(folder / "etcd.tar", f"{REPOSITORY}/etcd:{ETCD_TAG}", [base, layer(etcd)])
+    write_image(folder / "etcd.tar", f"{REPOSITORY}/etcd:{ETCD_TAG}", [bottom, layer(etcd)])
     dns |= _libraries(packages.coredns())
-    write_image(folder / "coredns.tar", f"{REPOSITORY}/coredns:{COREDNS_TAG}", [base, layer(dns)], ["/start"])
+    write_image(
+        folder / "coredns.tar", f"{REPOSITORY}/coredns:{COREDNS_TAG}", [bottom, layer(dns)], ["/start"]
+    )
 
 
 def _of(version):
     def build(folder):
-        base, programs = _base(), packages.kubernetes(version)
+        bottom, programs = base(), packages.kubernetes(version)
         for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"):
             files = {f"/usr/local/bin/{name}": programs / name} | _libraries(programs / name)
             if name == "kube-proxy":
@@ -122,7 +124,7 @@ def _of(version):
                     f"/usr/local/bin/{name}.real": programs / name,
                 }
                 files |= _iptables()
-            write_image(folder / f"{name}.tar", f"{REPOSITORY}/{name}:v{version}", [base, layer(files)])
+            write_image(folder / f"{name}.tar", f"{REPOSITORY}/{name}:v{version}", [bottom, layer(files)])
 
     return build
 

@@ -20,6 +20,8 @@ NETWORK = "10.200.0"
 SERVICES = "10.96.0.0/12"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 DROPPED = "-sys_time,-sys_module,-sys_rawio,-sys_boot,-syslog,-audit_control,-audit_read,-wake_alarm"
+_FOLDERS = ["usr", "run", "dev", "proc", "sys", "tmp", "opt", "root", "etc/ssl/certs"]
+_FOLDERS += ["var/log", "var/lib", "var/tmp"]
 _CLONE_NEWNET = 0x40000000
 
 
@@ -74,21 +76,9 @@ class Host:
         self.folder = lab.folder / name
         self.root = self.folder / "root"
         self.pid = self._keeper = None
-        for path in ("upper/lib", "work", "empty", "local/bin"):
+        for path in ("upper/lib/modules", "upper/libexec", "work", "empty", "local/bin"):
             (self.folder / path).mkdir(parents=True)
-        for path in (
-            "usr",
-            "run",
-            "dev",
-            "proc",
-            "sys",
-            "tmp",
-            "opt",
-            "root",
-            "var/log",
-            "var/lib",
-            "var/tmp",
-        ):
+        for path in _FOLDERS:
             (self.root / path).mkdir(parents=True)
         for path in ("bin", "sbin", "lib", "lib64"):
             (self.root / path).symlink_to(f"usr/{path}")
@@ -180,7 +170,8 @@ class Host:
         return _run([*enter, "setpriv", "--bounding-set", DROPPED, *command], env=environment, **options)
 
     def kubectl(self, *arguments, **options):
-        return self.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", *arguments, **options)
+        way = ["--kubeconfig=/etc/kubernetes/admin.conf", "--cache-dir=/tmp/kubectl"]
+        return self.run("kubectl", *way, *arguments, **options)
 
     def import_image(self, archive):
         """Loads an OCI archive from anywhere on the machine into containerd."""

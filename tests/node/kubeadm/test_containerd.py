@@ -1,0 +1,65 @@
+import tomllib
+
+import pytest
+
+from muster.node.actions import Refused
+from muster.node.kubeadm.containerd import configured, hosts_files, mirror_url, users_own
+
+CRI = 'plugins."io.containerd.grpc.v1.cri"'
+OWN = f"""\
+# Set up by hand.
+version = 2
+root   =   '/data/containerd'  # A larger disk.
+
+[{CRI}.containerd.runtimes.nvidia]
+  runtime_type = "io.containerd.runc.v2"
+
+[{CRI}.registry.configs."private.test".auth]
+  username = "Zoë"
+"""
+FILES = {
+    "none": "",
+    "own": OWN,
+    "crlf": OWN.replace("\n", "\r\n"),
+    "bom": f"\ufeff{OWN}",
+    "no last newline": OWN.rstrip(),
+    "mirrors": f'{OWN}[{CRI}.registry.mirrors."docker.io"]\n  endpoint = ["https://own.test"]\n',
+    "docker's": 'disabled_plugins = ["cri"]\n\n#root = "/var/lib/containerd"\n',
+    "debian's": f'version = 2\n[plugins]\n  [{CRI}]\n    [{CRI}.cni]\n      bin_dir = "/usr/lib/cni"\n',
+    "version 3": "version = 3\n[plugins.'io.containerd.cri.v1.images']\n  snapshotter = 'zfs'\n",
+}
+
+
+@pytest.mark.parametrize("own", FILES.values(), ids=FILES)
+def test_when_the_mirror_changes_only_our_part_does(own):
+    first = configured(own, "one.test/pause:1", "https://one.test")
+    edited = f"{first}\n[debug]  # Since then.\nlevel = 'warn'\n"
+    second = configured(users_own(edited, first, own), "two.test/pause:1", "https://two.test")
+
+    expected = tomllib.loads(edited.replace("one.test", "two.test"))
+    assert tomllib.loads(second) == expected
+    assert "SystemdCgroup = true" in second
+    assert "cri" not in expected.get("disabled_plugins", [])
+    changed = set(own.removeprefix("\ufeff").splitlines()) - set(second.splitlines())
+    assert changed <= {'disabled_plugins = ["cri"]', '      bin_dir = "/usr/lib/cni"'}
+    assert "[debug]  # Since then." in second
+    assert configured(second, "two.test/pause:1", "https://two.test") == second
+
+
+@pytest.mark.parametrize("own", FILES.values(), ids=FILES)
+def test_taking_our_part_out_gives_the_very_file_back(own):
+    written = configured(own, "pause:1", "https://one.test")
+    assert users_own(written, written, own) == own
+
+
+@pytest.mark.parametrize(("text", "cause"), [("[plugins", "not valid TOML"), ("[plugins.cri]\n", "migrate")])
+def test_a_file_that_cannot_be_edited_is_named(text, cause):
+    with pytest.raises(Refused, match=cause):
+        configured(text, "pause:1", "")
+
+
+def test_a_mirror_with_a_path_stands_in_for_the_whole_registry():
+    url = mirror_url("mirror.test:5000/k8s", plain_http=False)
+    hosts = tomllib.loads(hosts_files("mirror.test:5000/k8s", plain_http=False)["registry.k8s.io"])["host"]
+    assert url == "https://mirror.test:5000/v2/k8s"
+    assert hosts[url]["override_path"]
