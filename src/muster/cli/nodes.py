@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from muster.cli import node_agent
+from muster.cli import cluster_nodes, node_agent
 from muster.cli.options import (
     Commands,
     Options,
@@ -65,6 +65,7 @@ def register(commands: Commands) -> None:
     add_hub(parser)
 
     node_agent.register(verbs)
+    cluster_nodes.register(verbs)
 
     parser = command(
         verbs, "list", list_, "muster node list\nmuster node list -l kubernetes.io/arch=arm64 -o wide"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from muster.api.cluster import HUB_NAMESPACE
 from muster.errors import UsageError
-from muster.hub import addons, nodes, placement, profiles, registration, replicasets
+from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, replicasets
 from muster.hub.addons.webhook import Webhook
 from muster.hub.settings import HubSettings
 from muster.install.setup import require_hub
@@ -23,6 +23,7 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "replicasets": replicasets.controllers,
     "addons": addons.controllers,
     "nodes": nodes.controllers,
+    "kubeadm": kubeadm.controllers,
 }
 
 

@@ -1,6 +1,17 @@
 """The CRDs of a hub and of a managed cluster."""
 
-from muster.api import addon, addon_beta, addon_config, cluster, inventory, node, operation, placement, work
+from muster.api import (
+    addon,
+    addon_beta,
+    addon_config,
+    cluster,
+    inventory,
+    kubeadm,
+    node,
+    operation,
+    placement,
+    work,
+)
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.klusterlet import KLUSTERLETS
@@ -90,6 +101,15 @@ HUB = [
             Column("Region", ".status.host.region"),
             Column("Cluster", ".metadata.labels." + node.CLUSTER_LABEL.replace(".", r"\.")),
             Column("Agent", ".status.host.agentVersion", wide=True),
+        ],
+    ),
+    Definition(
+        [kubeadm.KUBEADM_CLUSTERS],
+        columns=[
+            Column("Version", ".status.built.version"),
+            condition_column("Status", kubeadm.READY, "reason"),
+            Column("Operation", ".status.operation"),
+            condition_column("Message", kubeadm.READY, "message", wide=True),
         ],
     ),
     Definition(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from muster.api import addon, cluster, inventory, node, work
+from muster.api import addon, cluster, inventory, kubeadm, node, work
 from muster.api.builtin import (
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
@@ -105,6 +105,7 @@ def _registration() -> list[Json]:
     """Kubernetes lets nobody grant more than they hold, so this includes all that the hub gives to clusters."""
     return [
         rule(CRD_GROUP, "customresourcedefinitions", "get", cluster.CLUSTERS.full_name),
+        rule(CRD_GROUP, "customresourcedefinitions", "get", kubeadm.KUBEADM_CLUSTERS.full_name),
         rule("", "namespaces", f"{READ} create patch"),
         rule("", "events", "create update patch"),
         rule("events.k8s.io", "events", "create update patch"),
