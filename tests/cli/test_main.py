@@ -23,7 +23,7 @@ def commands(group, prefix=""):
 
 COMMANDS = dict(commands(parser()))
 REFERENCE = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-OPTIONS = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", REFERENCE))
+OPTIONS = set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", REFERENCE))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
