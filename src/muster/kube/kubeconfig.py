@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -107,9 +107,9 @@ def load(paths: Sequence[Path], context: str | None = None) -> Connection:
     return _connection([(read_file(path, "kubeconfig"), path) for path in paths], context)
 
 
-def parse(data: bytes, source: str) -> Connection:
-    """A kubeconfig that came from somewhere other than a file."""
-    return _connection([(data, Path(source))], None)
+def parse(data: bytes, source: str, read_ca: Callable[[Path], bytes] | None = None) -> Connection:
+    """A kubeconfig that came from somewhere other than a file. `read_ca` finds a CA file that it names."""
+    return _connection([(data, Path(source))], None, read_ca)
 
 
 def environment_paths() -> list[Path]:
@@ -169,7 +169,11 @@ def read_file(path: Path, what: str) -> bytes:
         raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from None
 
 
-def _connection(files: Sequence[tuple[bytes, Path]], context_name: str | None) -> Connection:
+def _connection(
+    files: Sequence[tuple[bytes, Path]],
+    context_name: str | None,
+    read_ca: Callable[[Path], bytes] | None = None,
+) -> Connection:
     source = ", ".join(str(path) for _, path in files)
     entries: dict[tuple[str, str], tuple[Any, Path]] = {}
     for data, path in files:
@@ -203,9 +207,11 @@ def _connection(files: Sequence[tuple[bytes, Path]], context_name: str | None) -
     user, user_folder = entry("user", context.user, _User) if context.user else (_User(), Path())
     try:
         ca = _material(cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder)
+        if isinstance(ca, Path):
+            ca = read_ca(ca) if read_ca else read_file(ca, "certificate authority")
         return Connection(
             _server(cluster),
-            read_file(ca, "certificate authority") if isinstance(ca, Path) else ca,
+            ca,
             certificate=_material(user.client_certificate_data, user.client_certificate, user_folder),
             key=_material(user.client_key_data, user.client_key, user_folder),
             token=user_folder / user.token_file if user.token_file else _token(user),
