@@ -40,6 +40,7 @@ class Definition:
     annotations: Json = field(default_factory=dict)
 
     def manifest(self) -> Json:
+        """It has no empty values. The server drops those, and Helm and GitOps tools would see a difference."""
         stored = self.versions[0]
         names = {"plural": stored.plural, "singular": stored.kind.lower(), "kind": stored.kind}
         return {
@@ -49,7 +50,7 @@ class Definition:
             "spec": {
                 "group": stored.group,
                 "scope": "Namespaced" if stored.namespaced else "Cluster",
-                "names": names | {"shortNames": list(self.short_names)},
+                "names": names | ({"shortNames": list(self.short_names)} if self.short_names else {}),
                 "versions": [self._version(each) for each in self.versions],
             },
         }
@@ -68,7 +69,8 @@ class Definition:
             "schema": {"openAPIV3Schema": schema},
             "subresources": {"status": {}} if "status" in schema["properties"] else {},
             "additionalPrinterColumns": [
-                {"name": each.name, "type": each.type, "jsonPath": each.path, "priority": int(each.wide)}
+                {"name": each.name, "type": each.type, "jsonPath": each.path}
+                | ({"priority": 1} if each.wide else {})
                 for each in columns
             ],
         }
