@@ -188,6 +188,7 @@ def agent_state_access(klusterlet: str, account: Account) -> list[Json]:
     rules = [
         rule("", "secrets", f"{READ} create patch delete"),
         rule(LEASE_GROUP, "leases", f"{READ} create patch"),
+        rule("", "namespaces", "get"),  # In a Role, this covers its own namespace alone.
     ]
     name = f"open-cluster-management:management:{klusterlet}-registration:agent"
     return account.grant(name, rules, account.namespace)
