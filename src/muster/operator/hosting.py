@@ -30,12 +30,10 @@ def connection_in(secret: Secret) -> Connection:
 
     def content(value: bytes | Path) -> bytes:
         if isinstance(value, Path) and value.name not in secret.data:
-            raise ConfigError(
-                f"the kubeconfig in {where} names the file {value.name}, and there is no such key"
-            )
+            raise ConfigError(f"the kubeconfig names the file {value.name}, and {where} has no such key")
         return secret.data[value.name] if isinstance(value, Path) else value
 
-    found = kubeconfig.parse(secret.data["kubeconfig"], where)
+    found = kubeconfig.parse(secret.data["kubeconfig"], where, content)
     if found.plugin:
         raise ConfigError(f"the kubeconfig in {where} runs a plugin; give it a token or a certificate")
     token = (

@@ -240,9 +240,8 @@ class Installer(Controller, Generic[Owner]):
         run.again(REMOTE_SECONDS)
         async with Client(connection_in(secret)) as client:
             client.transport.write_guard = self.manager.client.transport.write_guard
-            await client.get_json(
-                "/apis/rbac.authorization.k8s.io"
-            )  # Unlike /version, it needs a credential.
+            # Unlike /version, this needs a credential.
+            await client.get_json("/apis/rbac.authorization.k8s.io")
             yield Site(client, run.home.ledger)
 
     async def copy_pull_secret(self, home: Site, namespace: str) -> list[Json]:

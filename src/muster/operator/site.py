@@ -87,6 +87,8 @@ class Site:
         live = await self.find(resource, name, namespace)
         if live and live.deleting:
             raise MusterError(f"the {key} is being deleted; it is made anew once it has gone")
+        if live and resource is NAMESPACES and self._is_anothers(live):
+            return live  # Agents that are hosted elsewhere can share it, each for its account.
         if live is None or self.ledger.memory.get((self.client.server, key)) != _state(manifest, live):
             written = await self._write(resource, manifest, live)
             if live is None or live.metadata.resource_version != written.metadata.resource_version:
@@ -149,6 +151,10 @@ class Site:
     async def remove(self, resource: Resource[Any], name: str, namespace: str = "") -> None:
         if live := await self.client.find(resource.seen_as(Object), name, namespace):
             await self.client.delete(resource.seen_as(Object), live)
+
+    def _is_anothers(self, namespace: Object) -> bool:
+        owner = namespace.metadata.labels.get(self.ledger.label, self.ledger.owner)
+        return owner != self.ledger.owner and is_ours(NAMESPACES.kind, namespace)
 
     def _cache(self, resource: Resource[Document]) -> Informer[Document] | None:
         return self._informers.of(resource, label=self.ledger.label) if self._informers else None

@@ -50,9 +50,8 @@ class Klusterlets(Installer[Klusterlet]):
         self._external = self.secrets_named(api.MANAGED_SECRET)
         self._identities = self.secrets_named(api.IDENTITY_SECRET)
         self._bootstraps = self.secrets_named(api.BOOTSTRAP_SECRET)
-        self._claiming = (
-            asyncio.Lock()
-        )  # Of two that ask for one namespace, one must see that the other has it.
+        # Of two that ask for one namespace, one must see that the other has it.
+        self._claiming = asyncio.Lock()
         if settings.addon_namespace:
             self.guard(builtin.NAMESPACES, [ADDON_NAMESPACE])
 
@@ -146,7 +145,7 @@ class Klusterlets(Installer[Klusterlet]):
             await site.prune()
         if former and Progress.of(live).done:
             await removal.clear_namespaces(
-                managed, await removal.records_on(managed), wanted.bootstrap_secrets
+                managed, place.agent, await removal.records_on(managed), wanted.bootstrap_secrets
             )
 
     async def _carry_over(self, former: Collection[Object], wanted: Plan) -> None:
@@ -219,7 +218,7 @@ class Klusterlets(Installer[Klusterlet]):
             if not await run.stop(plan.ROLE):
                 return
             await run.home.prune(fresh=True)
-            await removal.clear_namespaces(run.home, [], given)
+            await removal.clear_namespaces(run.home, place.agent, [], given)
         run.removed = True
 
     async def _clear_managed(
@@ -243,7 +242,7 @@ class Klusterlets(Installer[Klusterlet]):
             self.manager.events.record(self.name, AGENT.resource, here, "WorkloadsKept", note, warning=True)
         await removal.unstamp_crds(managed)
         await managed.prune(fresh=True)
-        await removal.clear_namespaces(managed, records, given)
+        await removal.clear_namespaces(managed, place.agent, records, given)
         await removal.clear_addon_namespace(managed, records)
         return True
 

@@ -69,9 +69,8 @@ class Plan:
             self.workload.image,
             self.workload.arguments,
             labels=labels,
-            selector={
-                "app": "klusterlet-agent"
-            },  # That of OCM's Deployment of this name, which cannot change.
+            # That of OCM's Deployment of this name, which cannot change.
+            selector={"app": "klusterlet-agent"},
             container=self.workload.container_fields(),
             pod=self.workload.pod_fields(pull_secrets),
             annotations=server_annotation(server),

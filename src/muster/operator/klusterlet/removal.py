@@ -48,17 +48,20 @@ async def unstamp_crds(managed: Site) -> None:
             )
 
 
-async def clear_namespaces(site: Site, records: Records, given_secrets: Collection[str]) -> None:
+async def clear_namespaces(site: Site, agent: str, records: Records, given_secrets: Collection[str]) -> None:
     """Those of this Klusterlet that are not wanted now. The agent's key goes even from one that has to stay."""
 
     def ours(plural: str, obj: Object) -> bool:
         return plural == "secrets" and obj.name in (BOOTSTRAP_SECRET, MANAGED_SECRET, *given_secrets)
 
     for namespace in await site.unwanted(NAMESPACES, fresh=True):
-        for secret in await site.client.list(builtin.SECRETS, namespace.name):
-            if secret.name.startswith(STATE_PREFIX) and "agent-name" in secret.data:
-                await site.client.delete(builtin.SECRETS, secret)
-        await site.remove(builtin.LEASES, "muster-agent", namespace.name)
+        secrets = await site.client.list(builtin.SECRETS, namespace.name)
+        state = [each for each in secrets if each.name.startswith(STATE_PREFIX)]
+        own = [each for each in state if each.data.get("agent-name") == agent.encode()]
+        for secret in own:
+            await site.client.delete(builtin.SECRETS, secret)
+        if own == state:
+            await site.remove(builtin.LEASES, "muster-agent", namespace.name)
         await site.vacate(namespace, ours, _delivered_to(namespace.name, records), KLUSTERLET_LABEL)
 
 
