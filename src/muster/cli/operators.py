@@ -175,7 +175,7 @@ async def join(options: Options, bootstrap: bytes | None) -> None:
     from muster.api.conditions import find
     from muster.api.klusterlet import HUB_CONNECTION
     from muster.cli.connect import find_server
-    from muster.fleet.operators import Operation, joined_spec
+    from muster.fleet.operators import Operation, earlier_choices
     from muster.install.operators import AGENT, join_manifests
     from muster.kube.client import Client
 
@@ -188,8 +188,9 @@ async def join(options: Options, bootstrap: bytes | None) -> None:
         note("These manifests hold a credential for the hub. Encrypt the Secrets before you commit them.")
         return _print(manifests)
     async with Client(find_server(options)) as client:
-        if not managed and (spec := await joined_spec(client, options.name)):
-            manifests = join_manifests(options.image, options.name, bootstrap, spec=spec, **choices)
+        if not managed:
+            choices |= await earlier_choices(client, options.name)
+            manifests = join_manifests(options.image, options.name, bootstrap, **choices)
         obj = await Operation(client, AGENT, options.timeout, note).install(
             manifests, wait=not options.no_wait
         )
@@ -252,11 +253,12 @@ def _pull_secret(options: Options) -> bytes:
         return b""
     config = yaml.load(kubeconfig.read_file(options.pull_secret, "pull secret"), str(options.pull_secret))
     auths = config.get("auths") if isinstance(config, dict) else None
-    if not isinstance(auths, dict) or not any(isinstance(each, dict) and each for each in auths.values()):
+    logins = {k: v for k, v in auths.items() if isinstance(v, dict) and v} if isinstance(auths, dict) else {}
+    if not logins:
         raise MusterError(
             f"{options.pull_secret} has no login under `auths`; a cluster cannot use a credential helper's"
         )
-    return json.dumps({"auths": auths}).encode()
+    return json.dumps({"auths": logins}).encode()
 
 
 def _self_contained(file: Path) -> bytes:

@@ -167,9 +167,8 @@ class Operation:
             for request in await client.list(builtin.SIGNING_REQUESTS, labels=CLUSTER_LABEL):
                 await client.delete(builtin.SIGNING_REQUESTS, request)
         await self._remove_namespaces(spaces)
-        await self._delete(
-            *location(role)
-        )  # Last: it shows a repeated command that there is something to finish.
+        # Last: it shows a repeated command that there is something to finish.
+        await self._delete(*location(role))
 
     async def _remove_namespaces(self, names: Sequence[str]) -> None:
         def ours(plural: str, obj: Object) -> bool:
@@ -264,8 +263,8 @@ class Operation:
         )
 
 
-async def joined_spec(client: Client, cluster_name: str) -> Json:
-    """The fields of a Klusterlet that `join` has to keep. It raises if the cluster is there under another name."""
+async def earlier_choices(client: Client, cluster_name: str) -> Json:
+    """Arguments of `join_manifests` that a repeated join keeps. It raises if the cluster has another name."""
     present = await client.find(AGENT.resource, AGENT.name)
     spec = present.spec if present and present.spec else klusterlet.KlusterletSpec()
     secret = await client.find(builtin.SECRETS, klusterlet.IDENTITY_SECRET, spec.namespace or AGENT_NAMESPACE)
@@ -275,7 +274,9 @@ async def joined_spec(client: Client, cluster_name: str) -> Json:
         raise MusterError(
             f"{client.server} has joined as {known} already; run `muster unjoin {known}` and `muster uninstall agent`"
         )
-    return {"namespace": spec.namespace} if spec.namespace else {}
+    any_kind = present is not None and present.metadata.annotations.get(klusterlet.ANY_KIND) == "true"
+    kept = {"spec": spec.namespace and {"namespace": spec.namespace}, "any_kind": any_kind}
+    return {key: value for key, value in kept.items() if value}
 
 
 def _is_hosted(obj: Any) -> bool:
