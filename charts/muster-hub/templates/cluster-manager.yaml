@@ -1,0 +1,8 @@
+{{- /* Written by `make charts`, from deploy/charts.py. */ -}}
+---
+apiVersion: operator.open-cluster-management.io/v1
+kind: ClusterManager
+metadata:
+  annotations: {{ .Values.clusterManager.annotations | toJson }}
+  name: cluster-manager
+spec: {{ mergeOverwrite (dict "registrationImagePullSpec" .Values.image) .Values.clusterManager.spec | toJson }}

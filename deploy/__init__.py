@@ -1,0 +1,1 @@
+"""Builds what Muster is deployed with: its image and its Helm charts."""

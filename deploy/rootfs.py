@@ -1,0 +1,123 @@
+"""The image's files: conda-forge's Python and glibc, Muster and its libraries. There is no shell."""
+
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from muster.errors import MusterError
+from muster.install.pods import USER
+from muster.local.binaries import fetched
+
+CHECKOUT = Path(__file__).parents[1]
+PYTHON, GLIBC = "3.12", 34
+MACHINE = platform.machine()
+LIBRARY = f"usr/local/lib/python{PYTHON}"
+PACKAGE = f"{LIBRARY}/site-packages/muster"
+ENVIRONMENT = ["PATH=/usr/local/bin", "HOME=/tmp", "SSL_CERT_FILE=/etc/ssl/cert.pem"]
+
+_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_FOR_PEOPLE = ("py-rattler", "argcomplete")  # They fetch a local fleet's programs, and complete in a shell.
+_UNUSED = (
+    "__pycache__ site-packages test idlelib tkinter turtle* lib2to3 ensurepip venv pydoc_data config-* "
+    "curses sqlite3 _test* _xx* xx* *_test.* _tkinter* _curses* _sqlite3* readline* nis.* _crypt* _codecs_*"
+)
+_CEL_EXTENSION = "ext_optional"  # The others weigh 40 MB, and Muster evaluates CEL itself.
+_COMMAND = f"#!/usr/local/bin/python{PYTHON} -I\nfrom muster.cli.main import main\n\nmain()\n"
+
+
+def assemble(root: Path) -> None:
+    if sys.platform != "linux" or MACHINE not in _PLATFORMS:
+        raise MusterError("this builds on Linux for x86-64 or Arm; elsewhere, build the Containerfile")
+    target = _PLATFORMS[MACHINE]
+    specs = [f"python={PYTHON}", "libstdcxx", f"sysroot_{target}=2.{GLIBC}", f"binutils_impl_{target}"]
+    name, python = f"image-python-{PYTHON}-glibc-2.{GLIBC}", f"python{PYTHON}"
+    tools = fetched(name, specs, [python], title=f"Python {PYTHON} and glibc", cure="try again")
+    prefix, triple = tools.parent, f"{MACHINE}-conda-linux-gnu"
+
+    shutil.copytree(prefix / "lib" / python, root / LIBRARY, ignore=shutil.ignore_patterns(*_UNUSED.split()))
+    _copy(tools / python, root / "usr/local/bin" / python)
+    _install_libraries(root / LIBRARY / "site-packages")
+    shutil.copytree(CHECKOUT / "src/muster", root / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
+    _add_shared_objects(
+        root, [prefix / "lib", prefix / triple / "sysroot/lib64"], tools / f"{triple}-readelf"
+    )
+    for path in _binaries(root):
+        # A wheel that bundles libraries has had its files rewritten in a way that strip can break.
+        if b".libs" not in path.read_bytes() and not path.parent.name.endswith(".libs"):
+            _run(tools / f"{triple}-strip", "--strip-unneeded", path)
+    # The root is read-only in a pod, so nothing compiled there would be kept.
+    compiler: list[str | Path] = [
+        tools / python,
+        "-I",
+        "-m",
+        "compileall",
+        "-q",
+        "--invalidation-mode=unchecked-hash",
+    ]
+    _run(*compiler, "-s", root, "-p", "/", root / LIBRARY)
+
+    _copy(prefix / "ssl/cacert.pem", root / "etc/ssl/cert.pem")
+    (root / "etc/passwd").write_text(f"muster:x:{USER}:{USER}::/tmp:/sbin/nologin\n")
+    (root / "etc/group").write_text(f"muster:x:{USER}:\n")
+    (root / "etc/nsswitch.conf").write_text("hosts: files dns\n")
+    (root / "usr/local/bin/muster").write_text(_COMMAND)
+    (root / "usr/local/bin/muster").chmod(0o755)
+    (root / "lib").symlink_to("lib64")
+    (root / "tmp").mkdir()
+    (root / "tmp").chmod(0o1777)
+
+
+def _install_libraries(folder: Path) -> None:
+    wanted = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    tags = [f"manylinux2014_{MACHINE}", *(f"manylinux_2_{minor}_{MACHINE}" for minor in range(17, GLIBC + 1))]
+    _run(
+        *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
+        *(f"--target={folder}", f"--python-version={PYTHON}", f"--constraint={CHECKOUT / 'constraints.txt'}"),
+        *(f"--platform={tag}" for tag in tags),
+        *(each for each in wanted if not each.startswith(_FOR_PEOPLE)),
+    )
+    shutil.rmtree(folder / "bin", ignore_errors=True)
+    for path in folder.glob("cel_expr_python/ext/*.so"):
+        if not path.name.startswith(_CEL_EXTENSION):
+            path.unlink()
+
+
+def _add_shared_objects(root: Path, sources: list[Path], readelf: Path) -> None:
+    """Copies what the binaries ask the loader for, and what that asks for in turn."""
+    pending = _binaries(root)
+    present = {path.name for path in pending}
+    while pending:
+        user = pending.pop()
+        for name in set(re.findall(r"\(NEEDED\).*\[(.+)\]", _run(readelf, "--dynamic", user))) - present:
+            source = next((folder / name for folder in sources if (folder / name).exists()), None)
+            if source is None:
+                raise MusterError(f"{user.name} needs {name}, which none of the image's packages has")
+            pending.append(_copy(source, root / "lib64" / name))
+            present.add(name)
+
+
+def _binaries(root: Path) -> list[Path]:
+    return [path for path in sorted(root.rglob("*")) if path.is_file() and _is_elf(path)]
+
+
+def _is_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def _copy(source: Path, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target)
+    return target
+
+
+def _run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        last = (done.stderr or done.stdout).strip().rpartition("\n")[2]
+        raise MusterError(f"{Path(command[0]).name} {' '.join(map(str, command[1:3]))} failed: {last}")
+    return done.stdout
