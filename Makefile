@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow unit lint bench bench-scale
+.PHONY: setup demo test test-slow unit lint bench image charts bench-scale
 
 setup: .venv/.installed
 
@@ -40,6 +40,12 @@ test: lint unit
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow --durations=10
+
+image: setup
+	$(BIN)/python -m deploy.image $(if $(IMAGE),--name '$(IMAGE)')
+
+charts: setup
+	$(BIN)/python -m deploy.charts
 
 bench: setup
 	$(BIN)/python -m benchmarks --chart bench.svg

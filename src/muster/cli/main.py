@@ -20,6 +20,7 @@ from muster.cli import (
     membership,
     nodes,
     operations,
+    operators,
     services,
     why,
 )
@@ -41,6 +42,7 @@ MODULES = (
     backup,
     doctor,
     services,
+    operators,
     completion,
 )
 

@@ -2,6 +2,7 @@
 
 import sys
 
+from muster.cli import operators
 from muster.cli.options import (
     Commands,
     Options,
@@ -40,10 +41,12 @@ def register(commands: Commands) -> None:
     examples = """
         muster join edge1 --kubeconfig ~/.kube/edge1
         muster join edge1 --kubeconfig ~/.kube/config --context edge1 --token "$TOKEN"
+        muster join edge1 --kubeconfig ~/.kube/edge1 --token "$TOKEN" --image registry.example.com/muster:1.0
     """
     parser = command(commands, "join", join, examples)
     parser.add_argument("name", metavar="NAME", help="the cluster's name on the hub")
-    add_kubeconfig(parser, "the cluster that joins", required=True)
+    add_kubeconfig(parser, "the cluster that joins")
+    operators.add_image(parser, "agent")
     parser.add_argument(
         "--token", type=text, help="from `muster token`, or - for standard input (default: the local hub)"
     )
@@ -106,14 +109,22 @@ async def token(options: Options) -> None:
 async def join(options: Options) -> None:
     """Have a cluster ask to join a hub.
 
-    Its agent runs beside the local fleet, which must be up, and is restarted with it.
+    With --image, its agent runs in the cluster. Otherwise it runs beside the local fleet, which must be up.
     """
     from muster.fleet import tokens
     from muster.local import joining
     from muster.local.folder import FleetFolder
 
+    if not options.image:
+        operators.refuse_without_image(options)
+    if options.output and not options.image:
+        raise UsageError("-o goes with --image")
+    if not options.output and not options.kubeconfig:
+        raise UsageError("--kubeconfig is required: that of the cluster that joins")
     given = sys.stdin.read() if options.token == "-" else options.token
     bootstrap = None if given is None else tokens.unpack(given)
+    if options.image:
+        return await operators.join(options, bootstrap)
     await joining.join(FleetFolder(options.dir), options.name, options.kubeconfig, options.context, bootstrap)
     say(f"{options.name} has asked to join. On the hub, run: muster accept {options.name}")
 

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 
+from muster.cli import operators
 from muster.cli.nodes import nats_addresses
 from muster.cli.options import (
     Commands,
@@ -23,8 +24,13 @@ from muster.errors import UsageError
 
 
 def register(commands: Commands) -> None:
-    parser = command(commands, "init", init, "muster init --kubeconfig hub.kubeconfig")
+    examples = """
+        muster init --kubeconfig hub.kubeconfig
+        muster init --kubeconfig hub.kubeconfig --image registry.example.com/muster:1.0
+    """
+    parser = command(commands, "init", init, examples)
     add_hub(parser)
+    operators.add_image(parser, "hub")
     parser.add_argument(
         "--joinable-sets",
         type=names,
@@ -188,12 +194,17 @@ def _address(value: str) -> tuple[str, int]:
 async def init(options: Options) -> None:
     """Make an existing cluster a hub: install its CRDs, RBAC and admission rules.
 
-    It needs Kubernetes 1.30 or later, and can be repeated. Then run `muster hub` against it.
+    It needs Kubernetes 1.30 or later, and can be repeated. Then run `muster hub` against it, or pass --image
+    to have it run in the cluster.
     """
     from muster.cli.connect import find_hub
     from muster.install.setup import install_hub
     from muster.kube.client import Client
 
+    if not options.image:
+        operators.refuse_without_image(options)
+    if options.image or options.output:
+        return await operators.init(options)
     async with Client(find_hub(options)) as client:
         await install_hub(client, options.joinable_sets)
         say(f"{client.server} is ready to be a hub. Run `muster hub` against it.")
