@@ -1,5 +1,6 @@
 """The proxy's alias in the hosts file. No other byte of the file changes."""
 
+import codecs
 import errno
 import os
 import re
@@ -26,26 +27,38 @@ class _Rewrite(Model):
 
 def with_alias(content: bytes, address: str) -> bytes:
     """With no address, the alias is taken out. Adding it and taking it out gives back the same bytes."""
-    entry = f"{address} {PROXY_ALIAS} ".encode() + _MARK if address else b""
+    wanted = address.encode()  # Until a line has it.
+    bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
     lines: list[bytes] = []
-    for line in re.findall(rb"[^\n]*\n|[^\n]+", content):
+    for line in re.findall(rb"[^\n]*\n|[^\n]+", content.removeprefix(bom)):
         text = line.rstrip(b"\r\n")
         ending = line[len(text) :]
         names, hash, comment = text.partition(b"#")
-        others = _ALIAS.sub(b"", names)
+        start = len(names) - len(names.lstrip())  # The first word is an address, whatever it says.
+        others, comment = names[:start] + _ALIAS.sub(b"", names[start:]), hash + comment
         if others == names:
             lines.append(line)
+        elif others.split()[0] == wanted:
+            lines.append(line)
+            wanted = b""
         elif len(others.split()) > 1:  # Someone has put it on a line with names of their own.
-            lines.append(others + hash + comment + ending)
-        elif entry:
-            lines.append(entry + ending)
-            entry = b""
-        elif lines and not ending:
-            lines[-1] = lines[-1].removesuffix(b"\n").removesuffix(b"\r" if b"\r\n" in content else b"")
-    kept, newline = b"".join(lines), b"\r\n" if b"\r\n" in content else b"\n"
-    if not entry:
-        return kept
-    return kept + entry + newline if kept.endswith(b"\n") or not kept else kept + newline + entry
+            lines.append(others + comment + ending)
+        elif wanted:
+            lines.append(text.replace(others.split()[0], wanted, 1) + ending)
+            wanted = b""
+        elif comment not in (b"", _MARK):
+            lines.append(comment + ending)
+        elif comment and lines and not ending:  # The line break before it was added with it.
+            lines[-1] = lines[-1].removesuffix(b"\n").removesuffix(b"\r")
+    return bom + _with_entry(b"".join(lines), wanted)
+
+
+def _with_entry(content: bytes, address: bytes) -> bytes:
+    if not address:
+        return content
+    entry = b" ".join([address, PROXY_ALIAS.encode(), _MARK])
+    newline = b"\r\n" if b"\r\n" in content or content.endswith(b"\r") else b"\n"
+    return content + entry + newline if content.endswith(b"\n") or not content else content + newline + entry
 
 
 def point_alias(path: Path, address: str, state_dir: Path) -> None:
