@@ -9,13 +9,14 @@ _LONGEST_LINE = 64 * 1024
 _KEY_BEGINS, _KEY_ENDS = (re.compile(rf"-----{edge} [A-Z ]*PRIVATE KEY-----") for edge in ("BEGIN", "END"))
 _KNOWN_SHAPES = re.compile(
     r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b"  # A Kubernetes bootstrap token.
-    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}"  # A JWT.
+    r"|(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}"  # A JWT.
     r"|\bmuster(?:node)?\d\.[\w-]{16,}"
     r"|\bS[OAU][A-Z2-7]{56}\b"  # A NATS seed.
 )
 _LABELLED = re.compile(
-    r"(--(?:token|password|certificate-key)[= ]|client-key-data: |://[^/\s:@]{1,256}:(?=[^/\s@]+@))[^\s@]+"
+    r"""(--(?:token|password|certificate-key)(?:=| +)|client-key-data: )(?:'[^'\n]*'|"[^"\n]*"|\S)+"""
 )
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,256}:)[^/\s]+(?=@)")
 
 
 class Redactor:
@@ -37,7 +38,9 @@ class Redactor:
     def clean_line(self, line: str) -> str:
         for value in self._values:
             line = line.replace(value, HIDDEN)
-        return _LABELLED.sub(rf"\1{HIDDEN}", _KNOWN_SHAPES.sub(HIDDEN, line))
+        for labelled in (_LABELLED, _URL_PASSWORD):
+            line = labelled.sub(rf"\1{HIDDEN}", line)
+        return _KNOWN_SHAPES.sub(HIDDEN, line)
 
     @property
     def longest(self) -> int:
