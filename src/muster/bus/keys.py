@@ -25,6 +25,10 @@ class Role(IntEnum):
     USER = 20 << 3
 
 
+class _Claims(msgspec.Struct):
+    exp: int = 0
+
+
 class Key:
     def __init__(self, seed: str) -> None:
         """Raises ValueError for a damaged seed."""
@@ -68,9 +72,12 @@ def verifies(public: str, data: bytes, signature: bytes) -> bool:
 
 
 def expiry_of(jwt: str) -> int:
-    """As the JWT claims it; nothing is verified."""
-    claims = msgspec.json.decode(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
-    return int(claims.get("exp", 0))
+    """As the JWT claims it; nothing is verified. Raises ValueError for what is no JWT."""
+    _, claims, _ = jwt.split(".")
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims).exp
+    except msgspec.DecodeError as error:
+        raise ValueError(error) from None
 
 
 def _base64(data: bytes) -> bytes:

@@ -39,7 +39,7 @@ def load_identity(state_dir: Path) -> Identity | None:
             and identity.jwt
         ):
             expiry_of(identity.jwt)
-    except (ValueError, IndexError, ssl.SSLError):
+    except (ValueError, ssl.SSLError):
         raise MusterError(f"{identity_file(state_dir)} is damaged; {_CURE}") from None
     return identity
 

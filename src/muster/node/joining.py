@@ -27,12 +27,9 @@ async def join(token: Token, file: Path, given: Json, *, timeout: float, force: 
     """`given` are settings that override the file's. Nothing but a key is written until the hub has agreed."""
     old = config_file.read_settings(file) if file.exists() else {}
     settings = {"format": config_file.FORMAT, **old, "servers": token.servers, **given}
-    if (
-        "dir" not in (old.get("oplog") or {})
-        and "stateDir" in given
-        and isinstance(old.get("oplog", {}), dict)
-    ):
-        settings["oplog"] = {**old.get("oplog", {}), "dir": f"{given['stateDir']}/operations"}
+    oplog = settings.get("oplog") or {}
+    if "stateDir" in given and isinstance(oplog, dict) and not oplog.get("dir"):
+        settings["oplog"] = {**oplog, "dir": f"{given['stateDir']}/operations"}
     config = config_file.parse(settings, str(file))
     identity = load_identity(config.state_dir)
     if identity and identity.ca != token.ca:

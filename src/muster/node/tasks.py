@@ -25,7 +25,9 @@ from muster.runtime.tasks import first, pause
 
 Ask = Callable[[str, Model, type[Any]], Awaitable[Any]]  # It asks until it is answered.
 
-CHECK_SECONDS = 60  # A task that is deleted from the hub is stopped within this time.
+# The hub calls when there is news. Asking anyway finds a task that has been deleted, or was given in answer to
+# a request that the agent had stopped waiting for.
+CHECK_SECONDS = 60
 
 
 class Begun(Model):
@@ -59,7 +61,7 @@ class TaskService:
             if orders.task:
                 await self._carry_out(orders.task, orders.cancel)
             else:
-                await self.wake.wait()
+                await pause(self.wake, CHECK_SECONDS)
 
     async def deliver(self) -> None:
         if result := self._journal.result:
