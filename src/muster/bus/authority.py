@@ -33,6 +33,7 @@ class Authority(Model, omit_defaults=False):
     ca_key: str
     server_ca: str = ""  # If the servers have certificates from another CA than ours.
     servers: list[str] = []  # As nodes reach them.
+    hub_servers: list[str] = []  # As the hub reaches them, if that differs.
     local_server: str = ""  # Set if `muster up` runs NATS: its address on that machine.
     format: int = FORMAT
 
@@ -65,7 +66,7 @@ class Authority(Model, omit_defaults=False):
         return self.server_ca or self.ca
 
     def route(self, addresses: Sequence[str] = ()) -> Route:
-        """The hub's own."""
+        """For a command, or the hub, beside the local server if there is one."""
         return Route(
             addresses or ([self.local_server] if self.local_server else self.servers), self.trusted_ca
         )
@@ -84,10 +85,10 @@ class Authority(Model, omit_defaults=False):
         """`revoked` maps a key to the time up to which JWTs issued for it are void."""
         return self._account(Key(self.account_seed).public, "nodes", revoked, issued)
 
-    def node_jwt(self, key: str, name: str) -> str:
+    def node_jwt(self, key: str, name: str, seconds: int = NODE_SECONDS) -> str:
         rights = _rights(key, [subjects.to_hub(key, "*")], [subjects.to_node(key, "*")])
         # It may answer what it was sent, once, and send nothing else outside its own subjects.
-        return self._user(key, name, rights | {"resp": {"max": 1, "ttl": 60 * 10**9}}, NODE_SECONDS)
+        return self._user(key, name, rights | {"resp": {"max": 1, "ttl": 60 * 10**9}}, seconds)
 
     def token_login(self, seconds: float) -> Login:
         key = Key.new()

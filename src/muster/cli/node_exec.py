@@ -67,7 +67,14 @@ async def _follow(hub: Client, operation: Operation, reader: LogReader) -> NodeT
         task = view.tasks[0]
         outputs = [(Cursor(task, "stdout"), copier(sys.stdout)), (Cursor(task, "stderr"), copier(sys.stderr))]
         try:
-            return await follow_logs(reader, view, outputs)
+            task = await follow_logs(reader, view, outputs)
         except NoAnswer as error:
             outcome = view.current(task).status.message or "the command has succeeded"
             raise MusterError(f"{task.spec.node}: {outcome}\nIts output may be incomplete: {error}") from None
+        # A script that saves the output must not take a part for the whole.
+        if task.phase == "Succeeded" and outputs[0][0].dropped:
+            raise MusterError(
+                f"{task.spec.node}: the command has succeeded, but part of its output is missing; "
+                "raise oplog.stepLimit there, or write it to a file"
+            )
+        return task

@@ -102,6 +102,7 @@ def register(commands: Commands) -> None:
     )
     parser = command(verbs, "nats-setup", nats_setup, examples)
     _add_servers(parser, "the servers, as nodes see them", required=True)
+    _add_servers(parser, "the servers as the hub sees them, if that differs", "--hub-server")
     parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER", help="for the files")
     parser.add_argument("--ca", type=path, metavar="FILE", help="the CA of the servers' own certificates")
     parser.add_argument(
@@ -124,9 +125,9 @@ def nats_addresses(value: str) -> list[str]:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _add_servers(parser: Parser, help: str, required: bool = False) -> None:
+def _add_servers(parser: Parser, help: str, flag: str = "--server", required: bool = False) -> None:
     parser.add_argument(
-        "--server", type=nats_addresses, action="extend", required=required, metavar="HOST:PORT", help=help
+        flag, type=nats_addresses, action="extend", required=required, metavar="HOST:PORT", help=help
     )
 
 
@@ -302,9 +303,11 @@ async def nats_setup(options: Options) -> None:
     options.output.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(options.output.iterdir()):  # It could be a server's folder, with a key that exists nowhere else.
         raise MusterError(f"{options.output} is not empty; name a new folder")
-    hosts = [host_of(address) for address in (*options.server, *options.host)]
+    own = options.hub_server or ()
+    hosts = [host_of(address) for address in (*options.server, *own, *options.host)]
     async with hub_client(options) as hub:
-        files = nats.server_files(await nats.record_servers(hub, options.server, ca=ca), hosts)
+        authority = await nats.record_servers(hub, options.server, ca=ca, hub_servers=own)
+    files = nats.server_files(authority, hosts)
     for name, content in files.items():
         write_private(options.output / name, content)
     say(f"Wrote {', '.join(files)} to {options.output}. Copy them to each server.")

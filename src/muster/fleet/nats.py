@@ -38,10 +38,11 @@ async def require_authority(hub: Client) -> Authority:
 
 
 async def record_servers(
-    hub: Client, servers: Sequence[str], local_server: str = "", ca: str = ""
+    hub: Client, servers: Sequence[str], local_server: str = "", ca: str = "", hub_servers: Sequence[str] = ()
 ) -> Authority:
     """The keys are made the first time, and never change."""
     where: dict[str, Any] = {"servers": list(servers), "local_server": local_server, "server_ca": ca}
+    where["hub_servers"] = list(hub_servers)
     if secret := await hub.find(SECRETS, AUTHORITY_SECRET, NAMESPACE):
         old = Authority.read(secret)
         if (authority := replace(old, **where)) != old:

@@ -23,6 +23,7 @@ class Cursor:
     stream: LogStream = "log"
     offset: int = 0
     found: bool = True
+    dropped: int = 0
 
 
 class LogReader:
@@ -46,6 +47,7 @@ class LogReader:
             if not chunk.data:
                 return
             dropped, cursor.offset = chunk.offset - cursor.offset, chunk.offset + len(chunk.data)
+            cursor.dropped += dropped
             end = chunk.size if end is None else end
             yield dropped, chunk.data
 

@@ -108,7 +108,7 @@ class Bus(Controller):
         secret = self._keys.get(AUTHORITY_SECRET, NAMESPACE)
         try:
             authority = self.authority = Authority.read(secret) if secret else None
-            if authority and (route := authority.route(self._addresses)).addresses:
+            if authority and (route := authority.route(self._addresses or authority.hub_servers)).addresses:
                 self._told.clear()
                 self._system = Link(
                     route, authority.system_login(), on_change=lambda: self.queue.add(_ACCOUNT)
