@@ -1,6 +1,9 @@
 import pytest
 
-from muster.manifests.health import Health, finished, judge
+from muster.agent.work.rules import evaluate_rules
+from muster.api.release import HEALTH
+from muster.manifests.health import Health, finished, health_rules, judge
+from muster.manifests.kinds import group_kind
 
 VERSIONS = {"Job": "batch/v1", "Pod": "v1", "PersistentVolumeClaim": "v1", "Widget": "example.com/v1"}
 VERSIONS["CustomResourceDefinition"] = "apiextensions.k8s.io/v1"
@@ -112,19 +115,31 @@ def test_judge(obj, expected):
     assert judge(obj) == Health(*expected.split(": ", 1))
 
 
+UNJUDGED = [
+    {**scaled("Deployment"), "apiVersion": "example.com/v1"},
+    {**make("Job", active=1), "metadata": {"annotations": {HEALTH: "ignore"}}},
+    has("Widget", condition("Synced"), observedGeneration=1),
+    has("Widget", "Ready", None),
+    make("Widget", conditions={"Ready": True}),
+]
+
+
 @pytest.mark.parametrize(
-    "obj",
-    [
-        {"apiVersion": "v1", "kind": "ConfigMap"},
-        {**scaled("Deployment"), "apiVersion": "example.com/v1"},
-        has("Widget", condition("Synced"), observedGeneration=1),
-        has("Widget", "Ready", None),
-        make("Widget", conditions={"Ready": True}),
-        {**make("Widget"), "status": "fine"},
-    ],
+    "obj", [*UNJUDGED, {"apiVersion": "v1", "kind": "ConfigMap"}, {**make("Widget"), "status": "fine"}]
 )
 def test_other_objects_have_nothing_to_judge(obj):
     assert judge(obj) is None
+
+
+@pytest.mark.parametrize("obj", [obj for obj, _ in CASES] + UNJUDGED)
+def test_the_cel_rules_say_what_the_agent_does(obj):
+    status = {key: value for key, value in obj["status"].items() if value is not None or key == "conditions"}
+    served = obj | {"spec": obj["spec"] or {}, "status": status}
+    progressing, degraded = evaluate_rules(served, health_rules(*group_kind(obj)))
+    health = judge(obj) or Health("Healthy", progressing.message)
+    assert progressing.reason == degraded.reason == "ConditionRuleEvaluated", (progressing, degraded)
+    assert (progressing.status, progressing.message) == (str(health.state != "Healthy"), health.message)
+    assert degraded.status == str(health.state == "Degraded")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,15 @@ RELEASE_NAMESPACE_LABEL = f"{GROUP}/release-namespace"
 APPROVED = f"{GROUP}/approved"
 REMOVAL_CONFIRMED = f"{GROUP}/removal-confirmed"
 
+# On a work: "true" leaves a Namespace or CRD in place if it holds objects that are not the work's.
+KEEP_OCCUPIED = f"{GROUP}/keep-occupied"
+# On such a work: its orphaning rules, as RESOURCE/NAME, that are only for agents which cannot check that.
+FALLBACK_ORPHANS = f"{GROUP}/fallback-orphans"
+# On a work or a manifest: "true" deletes and recreates an object to change an immutable field.
+REPLACE = f"{GROUP}/replace"
+# On a manifest: "ignore" leaves the object's health unjudged.
+HEALTH = f"{GROUP}/health"
+
 READY = "Ready"
 
 # These keep a status under about 200 KiB, however large the fleet.

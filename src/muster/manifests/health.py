@@ -3,13 +3,22 @@
 Degraded is kept for failures that the object's own controller reports; whatever may still come right is
 Progressing. Messages use counts and reasons, never a condition's free text, which often holds times and
 would cause a status write on every change.
+
+There is one table. Muster's agent runs it directly, and `health_rules` spells it as CEL for any other agent.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cache
+from itertools import dropwhile
+from typing import Literal, NamedTuple
 
-Json = dict[str, Any]
+from muster.api.meta import Json
+from muster.api.release import HEALTH
+from muster.api.work import ConditionRule
+from muster.manifests.kinds import is_custom
+from muster.manifests.terms import OBJECT, Term, Value, annotation, choice, term
+
+State = Literal["Healthy", "Progressing", "Degraded"]
 
 # Reasons that alternate while one fault lasts share a message.
 _CONTAINER_FAULTS = {
@@ -26,199 +35,236 @@ _CONTAINER_FAULTS = {
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    state: Literal["Healthy", "Progressing", "Degraded"]
+    state: State
     message: str
 
 
-_UNOBSERVED = Health("Progressing", "the latest change has not been observed yet")
+class _Row(NamedTuple):
+    """The first row whose test holds decides. A state of None means that there is nothing to judge."""
+
+    test: Term
+    state: State | None
+    message: Value
 
 
 def judge(obj: Json) -> Health | None:
     """The object's health at its current generation, or None if it has nothing to judge."""
-    rule = _RULES.get(_group_kind(obj))
-    if rule is None and not _condition(obj, "Ready"):
-        return None
-    if _map(obj, "metadata").get("deletionTimestamp"):
-        return Health("Progressing", "being deleted")
-    if _is_stale(obj, _map(obj, "status")):
-        return _UNOBSERVED
-    return (rule or _by_ready_condition)(obj)
+    row = next(row for row in _TABLE.get(_group_kind(obj), _ANY_KIND) if row.test.of(obj))
+    return Health(row.state, term(row.message).of(obj)) if row.state else None
 
 
 def finished(obj: Json) -> bool:
     """Whether this is a Job or Pod that has ended, well or badly."""
-    match _group_kind(obj):
-        case ("batch", "Job"):
-            return _holds(obj, "Complete") or _holds(obj, "Failed")
-        case ("", "Pod"):
-            return _map(obj, "status").get("phase") in ("Succeeded", "Failed")
-    return False
+    test = _FINISHED.get(_group_kind(obj))
+    return bool(test and test.of(obj))
 
 
-def _deployment(obj: Json) -> Health:
-    spec, status = _map(obj, "spec"), _map(obj, "status")
-    if "observedGeneration" not in status:
-        return _UNOBSERVED
-    if _condition(obj, "Progressing").get("reason") == "ProgressDeadlineExceeded":
-        return Health("Degraded", "the rollout passed its progress deadline")
-    wanted = _count(spec, "replicas", 1)
-    health = _rollout(
-        "replicas",
-        wanted=wanted,
-        to_update=wanted,
-        updated=_count(status, "updatedReplicas"),
-        existing=_count(status, "replicas"),
-        available=_count(status, "availableReplicas"),
-    )
-    if health.state == "Healthy":
-        return health
-    if spec.get("paused"):
-        return Health("Progressing", f"paused: {health.message}")
-    if _holds(obj, "ReplicaFailure"):
-        return Health("Progressing", _because(health.message, _condition(obj, "ReplicaFailure")))
-    return health
+def health_rules(group: str, kind: str) -> list[ConditionRule]:
+    """Rules that report as Progressing and Degraded what `judge` finds. None for a kind with no health."""
+    if (group, kind) in _TABLE:
+        return _rules((group, kind))
+    return _rules(None) if is_custom(group) else []
 
 
-def _stateful_set(obj: Json) -> Health:
-    spec, status = _map(obj, "spec"), _map(obj, "status")
-    if "observedGeneration" not in status:
-        return _UNOBSERVED
-    wanted, strategy = _count(spec, "replicas", 1), _map(spec, "updateStrategy")
-    held_back = _count(_map(strategy, "rollingUpdate"), "partition")
-    return _rollout(
-        "replicas",
-        wanted=wanted,
-        to_update=0 if strategy.get("type") == "OnDelete" else wanted - held_back,
-        updated=_count(status, "updatedReplicas"),
-        existing=_count(status, "replicas"),
-        # Older clusters do not report availableReplicas.
-        available=_count(status, "availableReplicas", _count(status, "readyReplicas")),
-    )
+@cache
+def _rules(kind: tuple[str, str] | None) -> list[ConditionRule]:
+    rows = _TABLE[kind] if kind else _ANY_KIND
 
+    def among(*states: State) -> list[str]:
+        deciding = list(dropwhile(lambda row: row.state not in states, reversed(rows)))[::-1]
+        return [choice(*((row.test, row.state in states) for row in deciding), otherwise=False).cel]
 
-def _daemon_set(obj: Json) -> Health:
-    status = _map(obj, "status")
-    if "observedGeneration" not in status:
-        return _UNOBSERVED
-    wanted = _count(status, "desiredNumberScheduled")
-    return _rollout(
-        "pods",
-        wanted=wanted,
-        to_update=0 if _map(_map(obj, "spec"), "updateStrategy").get("type") == "OnDelete" else wanted,
-        updated=_count(status, "updatedNumberScheduled"),
-        existing=_count(status, "currentNumberScheduled"),
-        available=_count(status, "numberAvailable"),
-    )
-
-
-def _rollout(
-    noun: str, *, wanted: int, to_update: int, updated: int, existing: int, available: int
-) -> Health:
-    if updated < to_update:
-        return Health("Progressing", f"{updated} of {to_update} {noun} updated")
-    if existing > wanted:
-        return Health("Progressing", f"{existing - wanted} of {existing} {noun} still to stop")
-    return Health(
-        "Progressing" if available < wanted else "Healthy", f"{available} of {wanted} {noun} available"
-    )
-
-
-def _job(obj: Json) -> Health:
-    # FailureTarget comes first, while the pods are still stopping.
-    for failure in ("Failed", "FailureTarget"):
-        if _holds(obj, failure):
-            return Health("Degraded", _because("failed", _condition(obj, failure)))
-    if _holds(obj, "Complete"):
-        return Health("Healthy", "complete")
-    return Health("Progressing", "suspended" if _map(obj, "spec").get("suspend") else "not complete yet")
-
-
-def _pod(obj: Json) -> Health:
-    status = _map(obj, "status")
-    if status.get("phase") == "Succeeded":
-        return Health("Healthy", "complete")
-    if status.get("phase") == "Failed":
-        return Health("Degraded", _because("failed", status))
-    for container in _maps(status, "initContainerStatuses") + _maps(status, "containerStatuses"):
-        if fault := _CONTAINER_FAULTS.get(str(_map(_map(container, "state"), "waiting").get("reason"))):
-            return Health("Degraded", f"container {container.get('name')} {fault}")
-    if _condition(obj, "PodScheduled").get("status") == "False":
-        return Health("Progressing", _because("not scheduled", _condition(obj, "PodScheduled")))
-    return _by_ready_condition(obj)
-
-
-def _claim(obj: Json) -> Health:
-    match _map(obj, "status").get("phase"):
-        case "Bound":
-            return Health("Healthy", "bound")
-        case "Lost":
-            return Health("Degraded", "its volume is lost")
-    return Health("Progressing", "not bound yet")
-
-
-def _definition(obj: Json) -> Health:
-    names = _condition(obj, "NamesAccepted")
-    if names.get("status") == "False":
-        return Health("Degraded", _because("its names are not accepted", names))
-    if _holds(obj, "Established"):
-        return Health("Healthy", "established")
-    return Health("Progressing", "not established yet")
-
-
-def _by_ready_condition(obj: Json) -> Health:
-    ready, stalled = _condition(obj, "Ready"), _condition(obj, "Stalled")
-    if stalled.get("status") == "True" and not _is_stale(obj, stalled):
-        return Health("Degraded", _because("stalled", stalled))
-    if _is_stale(obj, ready):
-        return _UNOBSERVED
-    if ready.get("status") == "True":
-        return Health("Healthy", "ready")
-    return Health("Progressing", _because("not ready", ready))
-
-
-_RULES: dict[tuple[str, str], Callable[[Json], Health]] = {
-    ("apps", "Deployment"): _deployment,
-    ("apps", "StatefulSet"): _stateful_set,
-    ("apps", "DaemonSet"): _daemon_set,
-    ("batch", "Job"): _job,
-    ("", "Pod"): _pod,
-    ("", "PersistentVolumeClaim"): _claim,
-    ("apiextensions.k8s.io", "CustomResourceDefinition"): _definition,
-}
+    message = choice(*((row.test, row.message) for row in rows[:-1]), otherwise=rows[-1].message)
+    return [
+        ConditionRule("Progressing", "CEL", among("Progressing", "Degraded"), message_expression=message.cel),
+        ConditionRule("Degraded", "CEL", among("Degraded")),
+    ]
 
 
 def _group_kind(obj: Json) -> tuple[str, str]:
     return str(obj.get("apiVersion")).rpartition("/")[0], str(obj.get("kind"))
 
 
-def _is_stale(obj: Json, report: Json) -> bool:
+_field = OBJECT.field
+_ALWAYS = term(True)
+_UNOBSERVED = "the latest change has not been observed yet"
+_GENERATION = _field("metadata.generation", 0)
+_CONDITIONS = _field("status.conditions", [], checked=list)
+_PHASE = _field("status.phase", "")
+_ON_DELETE = _field("spec.updateStrategy.type", "").equals("OnDelete")
+_IGNORED = _Row(annotation(HEALTH).equals("ignore"), None, "not judged")
+_DELETED = _Row(~_field("metadata.deletionTimestamp", "").equals(""), "Progressing", "being deleted")
+
+
+def _condition(name: str) -> Term:
+    return _CONDITIONS.first(lambda x: x.field("type", "").equals(name))
+
+
+def _is(name: str, status: str = "True") -> Term:
+    return _CONDITIONS.any(lambda x: x.field("type", "").equals(name) & x.field("status", "").equals(status))
+
+
+def _why(name: str) -> Term:
+    return _condition(name).field("reason", "").bracketed()
+
+
+def _stale(report: Term, path: str = "observedGeneration") -> Term:
     """Whether a status or condition says that it describes an earlier generation."""
-    generation = _count(_map(obj, "metadata"), "generation")
-    return _count(report, "observedGeneration", generation) < generation
+    return report.field(path, _GENERATION, checked=int) < _GENERATION
 
 
-def _because(message: str, report: Json) -> str:
-    reason = report.get("reason")
-    return f"{message} ({reason[:80]})" if reason and isinstance(reason, str) else message
+_STALE = _Row(_stale(OBJECT, "status.observedGeneration"), "Progressing", _UNOBSERVED)
+_NOT_YET_SEEN = _Row(_field("status.observedGeneration", -1) < _GENERATION, "Progressing", _UNOBSERVED)
 
 
-def _holds(obj: Json, condition: str) -> bool:
-    return _condition(obj, condition).get("status") == "True"
+def _rollout(
+    noun: str,
+    *,
+    wanted: Term,
+    to_update: Term,
+    updated: Term,
+    existing: Term,
+    available: Term,
+    around: tuple[Term, Term] | None = None,
+) -> list[_Row]:
+    def share(part: Term, whole: Term, what: str) -> Term:
+        return part.text() + " of " + whole.text() + f" {noun} {what}"
+
+    behind, surplus, ready = updated < to_update, wanted < existing, share(available, wanted, "available")
+    message = choice(
+        (behind, share(updated, to_update, "updated")),
+        (surplus, share(existing - wanted, existing, "still to stop")),
+        otherwise=ready,
+    )
+    if around:
+        message = around[0] + message + around[1]
+    return [
+        _Row(behind | surplus | (available < wanted), "Progressing", message),
+        _Row(_ALWAYS, "Healthy", ready),
+    ]
 
 
-def _condition(obj: Json, name: str) -> Json:
-    return next((each for each in _maps(_map(obj, "status"), "conditions") if each.get("type") == name), {})
+def _deployment() -> list[_Row]:
+    wanted = _field("spec.replicas", 1)
+    late = _condition("Progressing").field("reason", "").equals("ProgressDeadlineExceeded")
+    return [
+        _NOT_YET_SEEN,
+        _Row(late, "Degraded", "the rollout passed its progress deadline"),
+        *_rollout(
+            "replicas",
+            wanted=wanted,
+            to_update=wanted,
+            updated=_field("status.updatedReplicas", 0),
+            existing=_field("status.replicas", 0),
+            available=_field("status.availableReplicas", 0),
+            around=(choice((_field("spec.paused", False), "paused: "), otherwise=""), _why("ReplicaFailure")),
+        ),
+    ]
 
 
-# A custom resource's status can have any shape, so these treat the wrong type as absent.
-def _map(parent: Json, key: str) -> Json:
-    return value if isinstance(value := parent.get(key), dict) else {}
+def _stateful_set() -> list[_Row]:
+    wanted, held_back = _field("spec.replicas", 1), _field("spec.updateStrategy.rollingUpdate.partition", 0)
+    return [
+        _NOT_YET_SEEN,
+        *_rollout(
+            "replicas",
+            wanted=wanted,
+            to_update=choice((_ON_DELETE, 0), otherwise=wanted - held_back),
+            updated=_field("status.updatedReplicas", 0),
+            existing=_field("status.replicas", 0),
+            # Older clusters do not report availableReplicas.
+            available=_field("status.availableReplicas", _field("status.readyReplicas", 0)),
+        ),
+    ]
 
 
-def _maps(parent: Json, key: str) -> list[Json]:
-    items = parent.get(key)
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+def _daemon_set() -> list[_Row]:
+    wanted = _field("status.desiredNumberScheduled", 0)
+    return [
+        _NOT_YET_SEEN,
+        *_rollout(
+            "pods",
+            wanted=wanted,
+            to_update=choice((_ON_DELETE, 0), otherwise=wanted),
+            updated=_field("status.updatedNumberScheduled", 0),
+            existing=_field("status.currentNumberScheduled", 0),
+            available=_field("status.numberAvailable", 0),
+        ),
+    ]
 
 
-def _count(parent: Json, key: str, default: int = 0) -> int:
-    return value if isinstance(value := parent.get(key), int) else default
+def _job() -> list[_Row]:
+    waiting = choice((_field("spec.suspend", False), "suspended"), otherwise="not complete yet")
+    return [
+        # FailureTarget comes first, while the pods are still stopping.
+        *(_Row(_is(name), "Degraded", "failed" + _why(name)) for name in ("Failed", "FailureTarget")),
+        _Row(_is("Complete"), "Healthy", "complete"),
+        _Row(_ALWAYS, "Progressing", waiting),
+    ]
+
+
+def _pod() -> list[_Row]:
+    def fault(container: Term) -> Term:
+        return container.field("state.waiting.reason", "").looked_up(_CONTAINER_FAULTS)
+
+    def is_faulty(container: Term) -> Term:
+        return ~fault(container).equals("")
+
+    containers = _field("status.initContainerStatuses", []) + _field("status.containerStatuses", [])
+    faulty = containers.first(is_faulty)
+    return [
+        _STALE,
+        _Row(_PHASE.equals("Succeeded"), "Healthy", "complete"),
+        _Row(_PHASE.equals("Failed"), "Degraded", "failed" + _field("status.reason", "").bracketed()),
+        _Row(
+            containers.any(is_faulty),
+            "Degraded",
+            "container " + faulty.field("name", "") + " " + fault(faulty),
+        ),
+        _Row(_is("PodScheduled", "False"), "Progressing", "not scheduled" + _why("PodScheduled")),
+        *_readiness(),
+    ]
+
+
+def _readiness() -> list[_Row]:
+    return [
+        _Row(_stale(_condition("Ready")), "Progressing", _UNOBSERVED),
+        _Row(_is("Ready"), "Healthy", "ready"),
+        _Row(_ALWAYS, "Progressing", "not ready" + _why("Ready")),
+    ]
+
+
+_CLAIM = [
+    _Row(_PHASE.equals("Bound"), "Healthy", "bound"),
+    _Row(_PHASE.equals("Lost"), "Degraded", "its volume is lost"),
+    _Row(_ALWAYS, "Progressing", "not bound yet"),
+]
+_DEFINITION = [
+    _Row(_is("NamesAccepted", "False"), "Degraded", "its names are not accepted" + _why("NamesAccepted")),
+    _Row(_is("Established"), "Healthy", "established"),
+    _Row(_ALWAYS, "Progressing", "not established yet"),
+]
+_TABLE = {
+    kind: [_IGNORED, _DELETED, *rows]
+    for kind, rows in {
+        ("apps", "Deployment"): _deployment(),
+        ("apps", "StatefulSet"): _stateful_set(),
+        ("apps", "DaemonSet"): _daemon_set(),
+        ("batch", "Job"): _job(),
+        ("", "Pod"): _pod(),
+        ("", "PersistentVolumeClaim"): _CLAIM,
+        ("apiextensions.k8s.io", "CustomResourceDefinition"): _DEFINITION,
+    }.items()
+}
+_ANY_KIND = [
+    _IGNORED,
+    _Row(_condition("Ready").field("type", "").equals(""), None, "nothing to judge"),
+    _DELETED,
+    _STALE,
+    _Row(_is("Stalled") & ~_stale(_condition("Stalled")), "Degraded", "stalled" + _why("Stalled")),
+    *_readiness(),
+]
+_FINISHED = {
+    ("batch", "Job"): _is("Complete") | _is("Failed"),
+    ("", "Pod"): _PHASE.equals("Succeeded") | _PHASE.equals("Failed"),
+}

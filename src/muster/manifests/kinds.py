@@ -8,6 +8,21 @@ from muster.api.meta import Document, Json, Resource
 Definitions = dict[tuple[str, str], Resource[Document]]
 
 
+# Kubernetes' own groups that have a dot, as every CRD's group must.
+_BUILT_IN = frozenset(
+    f"{name}.k8s.io"
+    for name in (
+        "admissionregistration apiextensions apiregistration certificates coordination discovery events"
+        " flowcontrol.apiserver networking node rbac.authorization resource scheduling storage"
+    ).split()
+)
+
+
+def is_custom(group: str) -> bool:
+    """Whether objects of this group may need a CRD, a webhook or a controller that someone has installed."""
+    return "." in group and group not in _BUILT_IN
+
+
 def group_kind(manifest: Json) -> tuple[str, str]:
     return manifest["apiVersion"].rpartition("/")[0], manifest["kind"]
 
