@@ -124,7 +124,7 @@ class Rollout(Model):
 
 
 class ReleaseSpec(Model):
-    """What to deliver, where, and how. Give either manifests or content."""
+    """What to deliver, where, and how. Where there are manifests, content is ignored."""
 
     manifests: Annotated[list[Annotated[Raw, Doc(embedded=True)]], Doc("Whole Kubernetes objects.")] = []
     patches: Annotated[list[Patch], Doc("Differences by cluster, applied in order to manifests.")] = []

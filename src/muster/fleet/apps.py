@@ -1,4 +1,4 @@
-"""Delivers an application to clusters as ManifestWorks, and takes it back."""
+"""Delivers an application straight as ManifestWorks, and takes it back: for a hub with no release controller."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,11 +10,12 @@ from muster.api.meta import Document, Json, Object
 from muster.api.times import timestamp
 from muster.api.work import WORKS
 from muster.errors import MusterError
-from muster.fleet.bundle import APP_LABEL, Bundle, part_number, work_name
+from muster.fleet.bundle import Bundle
 from muster.fleet.progress import Progress
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.manifests import split
+from muster.manifests.works import APP_LABEL, part_number, work_name
 from muster.runtime.tasks import first, together
 
 RETRY = "fleet.muster.dev/retried-at"
@@ -107,12 +108,16 @@ async def _on_each(jobs: dict[str, Awaitable[None]], progress: Progress, report:
     await first(all_clusters(), progress.works.run())
 
 
+async def require_free_name(hub: Client, app: str, clusters: Sequence[ManagedCluster]) -> None:
+    names = {cluster.name for cluster in clusters}
+    for work in await hub.list(_HEADS, fields=f"metadata.name={app}"):
+        if work.metadata.namespace in names and work.metadata.labels.get(APP_LABEL) != app:
+            raise MusterError(f"the work {work.key} was not made by `muster apply`; choose another name")
+
+
 async def _rehearse(hub: Client, bundle: Bundle, clusters: Sequence[ManagedCluster]) -> None:
     """Finds what the hub would refuse, before any part is sent to any cluster."""
-    names = {cluster.name for cluster in clusters}
-    for work in await hub.list(_HEADS, fields=f"metadata.name={bundle.name}"):
-        if work.metadata.namespace in names and work.metadata.labels.get(APP_LABEL) != bundle.name:
-            raise MusterError(f"the work {work.key} was not made by `muster apply`; choose another name")
+    await require_free_name(hub, bundle.name, clusters)
     for number, part in split.split(bundle.manifests, {}).items():
         with suppress(Conflict):  # The name is checked after everything else.
             await hub.create(_HEADS, bundle.work(clusters[0].name, number, part), dryRun="All")

@@ -9,8 +9,8 @@ from muster.api.conditions import find
 from muster.api.meta import Object
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
-from muster.fleet.bundle import APP_LABEL
 from muster.kube.client import Client
+from muster.manifests.works import APP_LABEL
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import pause
 

@@ -1,5 +1,6 @@
 """What a manifest says about kinds: its own, and those that it defines."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,18 +10,15 @@ Definitions = dict[tuple[str, str], Resource[Document]]
 
 
 # Kubernetes' own groups that have a dot, as every CRD's group must.
-_BUILT_IN = frozenset(
-    f"{name}.k8s.io"
-    for name in (
-        "admissionregistration apiextensions apiregistration certificates coordination discovery events"
-        " flowcontrol.apiserver networking node rbac.authorization resource scheduling storage"
-    ).split()
+_BUILT_IN = re.compile(
+    r"(admissionregistration|apiextensions|apiregistration|certificates|coordination|discovery|events"
+    r"|flowcontrol\.apiserver|networking|node|rbac\.authorization|resource|scheduling|storage)\.k8s\.io"
 )
 
 
 def is_custom(group: str) -> bool:
     """Whether objects of this group may need a CRD, a webhook or a controller that someone has installed."""
-    return "." in group and group not in _BUILT_IN
+    return "." in group and not _BUILT_IN.fullmatch(group)
 
 
 def group_kind(manifest: Json) -> tuple[str, str]:

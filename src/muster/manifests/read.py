@@ -41,10 +41,7 @@ def read_manifests(paths: Sequence[str], stdin: BinaryIO | None = None) -> list[
 
     Raises ManifestError or YamlError at the first fault, so that a caller sends everything or nothing.
     """
-    manifests: list[Manifest] = []
-    for source, data in _inputs(paths, stdin):
-        for line, value, item_lines in load_documents(data, source):
-            manifests.extend(_flatten(value, source, line, item_lines))
+    manifests = [each for source, data in read_inputs(paths, stdin) for each in parse_manifests(data, source)]
     if not manifests:
         names = ", ".join(dict.fromkeys(_STDIN if path == "-" else path for path in paths)) or "the input"
         folders = any(path != "-" and Path(path).is_dir() for path in paths)
@@ -53,7 +50,18 @@ def read_manifests(paths: Sequence[str], stdin: BinaryIO | None = None) -> list[
     return manifests
 
 
-def _inputs(paths: Sequence[str], stdin: BinaryIO | None) -> Iterator[tuple[str, bytes]]:
+def parse_manifests(data: bytes, source: str) -> list[Manifest]:
+    documents = load_documents(data, source)
+    return [each for line, value, lines in documents for each in _flatten(value, source, line, lines)]
+
+
+def checked(body: Json, origin: str) -> Manifest:
+    if fault := next(_faults(body), None):
+        raise ManifestError(f"{origin}: {fault}")
+    return Manifest(body, origin)
+
+
+def read_inputs(paths: Sequence[str], stdin: BinaryIO | None = None) -> Iterator[tuple[str, bytes]]:
     """Each distinct input with its content. One byte past the limit is enough to have it refused."""
     seen: set[tuple[int, int]] = set()
     for name in dict.fromkeys(paths):
@@ -103,9 +111,7 @@ def _flatten(value: Any, source: str, line: int, item_lines: Sequence[int] = ())
         raise ManifestError(f"{origin}: expected a Kubernetes object, found {_TYPE_NAMES[type(value)]}{hint}")
     kind = value.get("kind")
     if not (kind == "List" or (isinstance(kind, str) and kind.endswith("List") and "items" in value)):
-        if fault := next(_faults(value), None):
-            raise ManifestError(f"{origin}: {fault}")
-        yield Manifest(value, origin)
+        yield checked(value, origin)
         return
     items = value.get("items")
     if not isinstance(items, list | None):
@@ -126,7 +132,7 @@ def _faults(body: Json) -> Iterator[str]:
         yield f"metadata must be a mapping, not {_TYPE_NAMES[type(metadata)]}"
     if metadata.get("name") in (None, ""):
         if body["kind"] == "Kustomization" and body["apiVersion"].startswith("kustomize.config.k8s.io/"):
-            yield "this is a kustomization; render it with `kubectl kustomize` and pipe the result in"
+            yield "this is a kustomization; name its folder with -k, or pipe in `kubectl kustomize`"
         if metadata.get("generateName"):
             yield "metadata.generateName is not supported, as objects are tracked by name; set metadata.name"
     yield from _required(metadata, "name", "metadata.name")

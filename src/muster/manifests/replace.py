@@ -1,10 +1,12 @@
 """Pure: the Update strategy. The manifest replaces the live object, except for what others are meant to fill in."""
 
 import copy
+import re
 
 from muster.api.meta import Json
+from muster.api.release import REPLACE
 from muster.manifests.compare import overlay, without_status
-from muster.manifests.kinds import group_kind
+from muster.manifests.kinds import group_kind, is_custom
 from muster.manifests.managers import managers_of
 from muster.manifests.prepare import certificate_holders
 
@@ -13,6 +15,10 @@ _METADATA_ONLY = {("", "Namespace"), ("", "ServiceAccount")}
 _FILLED_IN = {("", "Pod"), ("", "PersistentVolumeClaim"), ("", "PersistentVolume"), ("batch", "Job")}
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _STORAGE_CLASS = "storage.k8s.io", "StorageClass"
+_HOLDS_DATA = {("", "PersistentVolumeClaim"), ("", "PersistentVolume")}
+_HOLDS_OBJECTS = {("", "Namespace"), ("apiextensions.k8s.io", "CustomResourceDefinition")}
+_FIELD_FAULT = re.compile(r"(?:is invalid: \[?|, )([\w.\[\]]+): (?:Invalid value|Forbidden): ")
+_FIXED = re.compile(r"immutable|updates to .* forbidden|may not change|cannot change")
 
 
 def creation(manifest: Json) -> Json:
@@ -52,6 +58,27 @@ def must_recreate(manifest: Json, refusal: str) -> bool:
     kind = group_kind(manifest)
     fixed = "immutable" in refusal or "updates to" in refusal
     return fixed and kind in (("", "Secret"), _STORAGE_CLASS)
+
+
+def immutable_fields(refusal: str) -> list[str]:
+    """The fields that an API server's refusal says cannot change. It quotes each value whole, in kilobytes."""
+    _, *parts = _FIELD_FAULT.split(refusal)
+    return list(
+        dict.fromkeys(field for field, why in zip(parts[::2], parts[1::2], strict=True) if _FIXED.search(why))
+    )
+
+
+def briefly(refusal: str) -> str:
+    fields = immutable_fields(refusal)
+    return f"{', '.join(fields)} cannot be changed unless the object is replaced" if fields else refusal
+
+
+def may_replace(manifest: Json, *, generally: bool) -> bool:
+    """What may hold data is replaced only if its own manifest says so, and what holds objects never is."""
+    kind = group_kind(manifest)
+    if (manifest["metadata"].get("annotations") or {}).get(REPLACE) == "true":
+        return kind not in _HOLDS_OBJECTS
+    return generally and not is_custom(kind[0]) and kind not in _HOLDS_DATA | _HOLDS_OBJECTS
 
 
 def _merged_metadata(base: Json, manifest: Json) -> Json:

@@ -12,7 +12,7 @@ from muster.api.meta import Json
 from muster.api.work import MAX_WORK_BYTES
 from muster.errors import MusterError
 from muster.manifests import order
-from muster.manifests.kinds import group_kind
+from muster.manifests.kinds import group_kind, is_custom
 
 PART_BYTES = 400 * 1024
 PART_OBJECTS = 500  # Each object also has an entry in the work's status.
@@ -23,6 +23,11 @@ Identity = tuple[str, str, str, str]
 def identity(manifest: Json) -> Identity:
     metadata = manifest["metadata"]
     return *group_kind(manifest), metadata.get("namespace") or "", metadata["name"]
+
+
+def title(which: Identity) -> str:
+    _, kind, namespace, name = which
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
 
 
 def size(manifest: Json) -> int:
@@ -37,8 +42,17 @@ def check_fits(manifest: Json, origin: str) -> None:
         )
 
 
-def split(manifests: Sequence[Json], before: Mapping[int, Iterable[Identity]]) -> dict[int, list[Json]]:
-    """The manifests of each part, in their given order. Parts are numbered from 1, and empty ones are left out."""
+def split(
+    manifests: Sequence[Json],
+    before: Mapping[int, Iterable[Identity]],
+    *,
+    apart: bool = False,
+    above: int = 0,
+) -> dict[int, list[Json]]:
+    """The manifests of each part, in their given order. Parts are numbered from 1, and empty ones are left out.
+
+    With `apart`, custom resources get parts of their own, which can be deleted first. New parts are numbered `above`.
+    """
     # An interrupted move leaves an object in two works, and the higher is the one that it was going to.
     home = {each: number for number in sorted(before) for each in before[number]}
     parts: dict[int, list[int]] = {number: [] for number in sorted(before)}
@@ -62,13 +76,24 @@ def split(manifests: Sequence[Json], before: Mapping[int, Iterable[Identity]]) -
     # A work that loses an object is written last, so it must not be given what the others may need first.
     losing = {homes[index] for index in unplaced}
     namesakes = {_anywhere(each): number for each, number in home.items()}
+    departed = home.keys() - map(identity, manifests)
+    # By kind and name, for an object whose group is mistyped.
+    replaced = {each[1::2]: home[each] for each in sorted(departed)}
+    custom = {number for number in before if all(is_custom(each[0]) for each in before[number])}
     for index in unplaced:
-        barred = losing if homes[index] is None else before
-        # A namesake in another namespace may be what it replaces, and is kept if both are in one work and it fails.
-        beside = namesakes.get(_anywhere(identity(manifests[index])))
-        if not put(index, sorted((n for n in parts if n not in barred), key=lambda n: n != beside)):
-            number = max(parts, default=0) + 1
+        which, barred = identity(manifests[index]), losing if homes[index] is None else before
+        # A namesake may be what it replaces, and is kept if both are in one work and it fails.
+        beside = namesakes.get(_anywhere(which), replaced.get(which[1::2]))
+        fitting = [
+            n
+            for n in parts
+            if n not in barred
+            and (not apart or n == replaced.get(which[1::2]) or (n in custom) == is_custom(which[0]))
+        ]
+        if not put(index, sorted(fitting, key=lambda n: n != beside)):
+            number = max([above, *parts]) + 1
             parts[number], used[number] = [index], sizes[index]
+            custom.update([number] if is_custom(which[0]) else [])
     return {number: [manifests[index] for index in sorted(part)] for number, part in parts.items() if part}
 
 
