@@ -5,6 +5,7 @@ admission changed. That answer is the baseline, and only a departure from the ba
 """
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -103,11 +104,31 @@ class Applier:
             before = live
             if not (repairing and kept and difference is None):
                 write = self._server_side if self._by_apply else self._update
-                live = await write(manifest, live, references)
+                try:
+                    live = await write(manifest, live, references)
+                except Invalid as error:
+                    return await self._replace(document, live, error)
             if repairing and not compare.same_content(before, live):
                 memo.contest.repaired(now, _blame(before, difference))
             memo.written, memo.baseline = self._version, self._fingerprint(live)
         await self._set_owners(live)
+
+    async def _replace(self, document: Document, live: Json, refusal: Invalid) -> None:
+        """Makes the object anew if only that can change it, that is allowed, and it is this work's alone."""
+        if not replace.immutable_fields(str(refusal)):
+            raise refusal
+        cause = replace.briefly(str(refusal))
+        if not self._item.replaceable:
+            raise prepare.ManifestError(cause)
+        if list(filter(is_record_reference, live["metadata"].get("ownerReferences", []))) != [self._owner]:
+            raise prepare.ManifestError(f"{cause}, and it is not this work's alone to delete")
+        with suppress(Conflict):  # The name is checked after everything else.
+            await self._client.create(
+                self._resource, replace.creation(self._item.body), dryRun="All", **_STRICT
+            )
+        if await self._slot.write(self._client.delete(self._resource, document, unchanged=True)):
+            raise prepare.ManifestError("it is being deleted; it is made anew after that")
+        await self._create()
 
     async def _set_owners(self, live: Json) -> Json:
         references = self._references(live)

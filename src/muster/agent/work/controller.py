@@ -18,6 +18,7 @@ from muster.agent.work.status import Outcome, with_condition, work_status
 from muster.agent.work.tracker import Tracker
 from muster.api.cluster import CLAIMS, NODELESS_CLAIM
 from muster.api.conditions import condition
+from muster.api.release import KEEP_OCCUPIED
 from muster.api.work import RECORD_FINALIZER, RECORDS, WORK_FINALIZER, AppliedManifestWork, ManifestWork
 from muster.kube.absence import look_up
 from muster.kube.errors import Conflict, NotFound, Unreachable
@@ -158,7 +159,9 @@ class Works(Controller):
     ) -> Remaining:
         if not entries:
             return Remaining()
-        terms = Terms(work.name, record, spare, delivery.executor, patient=delivery.stalls < PATIENT_PASSES)
+        patient = delivery.stalls < PATIENT_PASSES
+        keep_occupied = work.metadata.annotations.get(KEEP_OCCUPIED) == "true"
+        terms = Terms(work.name, record, spare, delivery.executor, patient, keep_occupied)
         remaining = await self._releaser.release(entries, terms)
         delivery.slots += remaining.slots
         if remaining.unwatched:

@@ -9,6 +9,7 @@ import msgspec
 
 from muster.api import work as api
 from muster.api.meta import Document, Json, Resource
+from muster.api.release import FALLBACK_ORPHANS, KEEP_OCCUPIED, REPLACE
 from muster.api.work import (
     ConditionRule,
     FeedbackRule,
@@ -21,8 +22,10 @@ from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.kube.errors import Unreachable
 from muster.manifests.compare import digest
+from muster.manifests.health import health_rules
 from muster.manifests.kinds import Definitions, defined_by, group_kind
 from muster.manifests.prepare import ManifestError, cleaned
+from muster.manifests.replace import may_replace
 
 NEW_KIND_SECONDS = 5
 
@@ -50,6 +53,8 @@ class Item:
     strategy: UpdateStrategy = field(default_factory=UpdateStrategy)
     feedback_rules: list[FeedbackRule] = field(default_factory=list)
     condition_rules: list[ConditionRule] = field(default_factory=list)
+    judged: bool = False  # Its rules only spell out the built-in health table, which is run instead.
+    replaceable: bool = False  # It may be deleted and made again, to change an immutable field.
     owned: bool = False  # Whether the object goes when the work lets go of it.
     digest: str = ""
 
@@ -139,6 +144,9 @@ def configure(item: Item, work: ManifestWork) -> None:
     configs = [each for each in work.spec.manifest_configs if _covers(each, ref)]
     item.feedback_rules = next((each.feedback_rules for each in configs if each.feedback_rules), [])
     item.condition_rules = next((each.condition_rules for each in configs if each.condition_rules), [])
+    if item.condition_rules and item.condition_rules == health_rules(*group_kind(item.body)):
+        item.judged, item.condition_rules = True, []
+    item.replaceable = may_replace(item.body, generally=work.metadata.annotations.get(REPLACE) == "true")
     item.strategy = next(
         (each.update_strategy for each in configs if each.update_strategy), None
     ) or _default(work)
@@ -152,6 +160,10 @@ def is_orphaned(work: ManifestWork, ref: Ref) -> bool:
     option = work.spec.delete_option
     if option is None or option.propagation_policy != "SelectivelyOrphan":
         return option is not None and option.propagation_policy == "Orphan"
+    notes = work.metadata.annotations
+    checked = notes.get(FALLBACK_ORPHANS, "").split(",") if notes.get(KEEP_OCCUPIED) == "true" else []
+    if not ref.namespace and f"{ref.resource}/{ref.name}" in checked:
+        return False
     rules = option.selectively_orphans.orphaning_rules if option.selectively_orphans else []
     return any(Ref(rule.group, rule.resource, rule.namespace, rule.name) == ref for rule in rules)
 

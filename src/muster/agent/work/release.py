@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from muster.agent.work.applier import ATTEMPTS, patch_metadata
 from muster.agent.work.executor import Executor
+from muster.agent.work.occupants import stranger_in
 from muster.agent.work.plan import Planner, Ref
 from muster.agent.work.records import Entries, is_record_reference
 from muster.agent.work.stakes import Stakes, containers_of, index_works, is_container
@@ -49,15 +50,20 @@ class Terms:
     # Works that are deleted together are seen one by one. So at first a Namespace or CRD that another work
     # occupies waits for that one, and only then is left in place.
     patient: bool = False
+    keep_occupied: bool = False  # A Namespace or CRD also stays for objects that no work put there.
 
 
 class Releaser:
     def __init__(self, tracker: Tracker, planner: Planner, works: Informer[ManifestWork]) -> None:
         self.tracker, self._planner = tracker, planner
-        self._works = index_works(works)
+        self._all, self._works = works, index_works(works)
 
     async def release(self, entries: Entries, terms: Terms) -> Remaining:
         return await _Release(self, Stakes(self._works, self._planner), entries, terms).run()
+
+    async def stranger_in(self, container: Ref, record: AppliedManifestWork) -> str:
+        records = {record.name, *(f"{record.spec.hub_hash}-{work.name}" for work in self._all)}
+        return await stranger_in(self.tracker.client, self._planner.discovery, container, records)
 
     async def slot(self, user: str, ref: Ref, version: str) -> Slot | None:
         """The object's slot, read, at any version that is served. None if its resource is gone."""
@@ -172,9 +178,12 @@ class _Release:
             return True
         if not is_container(ref):
             return False
-        occupant = await self._stakes.occupant(ref)
+        work = await self._stakes.occupant(ref)
+        occupant = work and f"objects of the work {work}"
+        if not occupant and self._terms.keep_occupied and ref not in self._sheltering:
+            occupant = await self._releaser.stranger_in(ref, self._terms.record)
         if occupant and self._terms.patient:
-            raise MusterError(f"it holds objects of the work {occupant}")
+            raise MusterError(f"it holds {occupant}")
         if occupant or ref in self._sheltering:
-            logs.info("left in place, because it holds objects that stay", object=str(ref))
+            logs.info("left in place, because it holds objects that stay", object=str(ref), holds=occupant)
         return bool(occupant) or ref in self._sheltering

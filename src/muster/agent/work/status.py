@@ -45,7 +45,12 @@ def work_status(
 ) -> WorkStatus:
     generation = work.metadata.generation
     before = {_identity(each.resource_meta): each for each in work.status.resource_status.manifests}
-    manifests = [_manifest(each, before.get(_identity(each.item.meta())), generation) for each in outcomes]
+    manifests = [
+        _manifest(each, before.get(_identity(each.item.meta())), generation, nodeless) for each in outcomes
+    ]
+    ruled = [
+        each.conditions for each, outcome in zip(manifests, outcomes, strict=True) if not outcome.item.judged
+    ]
     contests = [f"{each.item.title}: {each.contest}" for each in outcomes if each.contest]
     conditions = [
         _applied(outcomes),
@@ -53,7 +58,7 @@ def work_status(
         *_health(outcomes, nodeless),
         *([condition("Contested", True, "RepairsKeepBeingUndone", _some(contests))] if contests else []),
         *([condition("Pruning", True, "ResourcesRemaining", pruning)] if pruning else []),
-        *aggregate([each.conditions for each in manifests]),  # Last, so that a user's rule wins.
+        *aggregate(ruled),  # Last, so that a user's rule wins.
     ]
     conditions = [replace(each, observed_generation=generation) for each in conditions]
     if len(manifests) > MAX_LISTED_MANIFESTS:
@@ -66,7 +71,9 @@ def with_condition(work: ManifestWork, update: Condition) -> WorkStatus:
     return replace(work.status, conditions=merged(work.status.conditions, update))
 
 
-def _manifest(outcome: Outcome, before: ManifestStatus | None, generation: int) -> ManifestStatus:
+def _manifest(
+    outcome: Outcome, before: ManifestStatus | None, generation: int, nodeless: bool
+) -> ManifestStatus:
     item, old = outcome.item, before.conditions if before else []
     feedback, synced = _feedback(outcome, before)
     if before and feedback != before.status_feedback:
@@ -74,7 +81,8 @@ def _manifest(outcome: Outcome, before: ManifestStatus | None, generation: int) 
     conditions = [_manifest_applied(outcome, old, generation), _manifest_available(outcome), synced]
     if outcome.contest:
         conditions.append(condition("Contested", True, "RepairsKeepBeingUndone", outcome.contest, generation))
-    conditions += [replace(each, observed_generation=generation) for each in _ruled(outcome, old, generation)]
+    ruled = _judged(outcome, nodeless) if item.judged else _ruled(outcome, old, generation)
+    conditions += [replace(each, observed_generation=generation) for each in ruled]
     return ManifestStatus(item.meta(), _stamped(old, conditions), feedback)
 
 
@@ -116,6 +124,14 @@ def _feedback(outcome: Outcome, before: ManifestStatus | None) -> tuple[Feedback
     values, errors = read_feedback(seen, rules)
     reason = "StatusFeedbackSyncFailed" if errors else "StatusFeedbackSynced"
     return Feedback(values), condition(type, not errors, reason, "; ".join(errors))
+
+
+def _judged(outcome: Outcome, nodeless: bool) -> list[Condition]:
+    health = _unwell(outcome, nodeless) or Health("Healthy", "")
+    return [
+        condition("Progressing", health.state != "Healthy", "ConditionRuleEvaluated", health.message),
+        condition("Degraded", health.state == "Degraded", "ConditionRuleEvaluated", health.message),
+    ]
 
 
 def _ruled(outcome: Outcome, old: list[Condition], generation: int) -> list[Condition]:
