@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import msgspec
+
 from muster.api.builtin import CRDS
 from muster.api.meta import Json
 from muster.api.release import (
@@ -108,6 +110,9 @@ async def rollback(
 def rollback_target(release: Release, to: int | None = None) -> Revision:
     """The given revision, or else the last good one whose content differs from the newest."""
     history, hint = release.status.history, f"see `muster history {release.name}`"
+    # Trying a rollback again must not bring back the revision that it fled from.
+    if to is None and history and history[-1].restores and history[-1].state != "Succeeded":
+        return msgspec.structs.replace(history[-1], number=history[-1].restores)
     for each in reversed(history):
         if each.number == to or (
             to is None and each.state == "Succeeded" and each.digest != history[-1].digest

@@ -1,10 +1,52 @@
 """Which clusters a command means. All are checked before anything is sent to any."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from muster.api.cluster import CLUSTERS, ManagedCluster
-from muster.errors import MusterError
+from muster.api.meta import LabelSelector, Requirement
+from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
+from muster.kube.selectors import SelectorError, matcher
+from muster.runtime.tasks import each
+
+_TERM = re.compile(
+    r"!\s*(?P<absent>[^\s!=()]+)|(?P<key>[^\s!=()]+)"
+    r"(?:\s*(?P<sign>==?|!=)\s*(?P<value>\S*)|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?"
+)
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """From kubectl's notation."""
+    requirements = []
+    for part in re.split(r",(?![^()]*\))", text):
+        if not (term := _TERM.fullmatch(part.strip())):
+            raise UsageError(f"{text!r} is not a label selector; write it like env=prod,region in (eu,us)")
+        if term["sign"] or term["word"]:
+            operator = "NotIn" if term["sign"] == "!=" or term["word"] == "notin" else "In"
+            values = [term["value"]] if term["sign"] else [x.strip() for x in term["values"].split(",")]
+            requirements.append(Requirement(term["key"], operator, values))
+        else:
+            requirements.append(
+                Requirement(term["absent"] or term["key"], "DoesNotExist" if term["absent"] else "Exists")
+            )
+    return _checked(LabelSelector(match_expressions=requirements))
+
+
+async def label(hub: Client, clusters: Sequence[ManagedCluster], changes: Mapping[str, str | None]) -> None:
+    """None removes a label."""
+    _checked(LabelSelector({key: value or "" for key, value in changes.items()}))
+    await each(
+        lambda cluster: hub.patch(CLUSTERS, cluster.name, "", {"metadata": {"labels": changes}}), clusters
+    )
+
+
+def _checked(selector: LabelSelector) -> LabelSelector:
+    try:
+        matcher(selector)
+    except SelectorError as error:
+        raise UsageError(str(error)) from None
+    return selector
 
 
 async def select(hub: Client, names: Sequence[str] | None = None, selector: str = "") -> list[ManagedCluster]:
