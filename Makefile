@@ -16,10 +16,12 @@ demo: setup
 	$(BIN)/muster up --detach
 	$(BIN)/muster apply hello -f examples/hello.yaml
 	$(BIN)/muster get clusters
+	$(BIN)/muster get releases
 	@echo
 	@address=$$($(BIN)/muster dashboard --detach) && echo "The dashboard is at $$address"
 	@echo
 	@echo "Try next, after '. $(BIN)/activate':"
+	@echo "  muster status hello                  how the release stands"
 	@echo "  muster get works                     what each cluster holds"
 	@echo "  muster describe cluster cluster1     one cluster in detail"
 	@echo "  muster apply myapp -f FILE           deliver your own manifests"

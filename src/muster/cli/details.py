@@ -66,7 +66,7 @@ def _without_contents(value: Any) -> Any:
         return value
     return {
         key: f"({len(each)}; `muster get -o yaml` shows them)"
-        if key in ("manifests", "manifestConfigs") and isinstance(each, list)
+        if key in ("manifests", "manifestConfigs", "patches") and isinstance(each, list)
         else _without_contents(each)
         for key, each in value.items()
     }
@@ -80,7 +80,8 @@ def _manifests(work: Json) -> None:
         remarks = [
             each["message"]
             for type, each in conditions.items()
-            if (each["status"] == "True") == (type == "Contested")
+            if (each["status"] == "True") == (type in ("Contested", "Progressing", "Degraded"))
+            if each["message"]
         ]
         for each in manifest.get("statusFeedback", {}).get("values", []):
             remarks += [

@@ -4,7 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass, replace
 
-from muster.api import addon, cluster, placement, replicaset, work
+from muster.api import addon, cluster, placement, release, replicaset, work
 from muster.api.meta import Document, Json, Object, Resource
 from muster.cli.output import Table, note
 from muster.errors import MusterError
@@ -12,6 +12,7 @@ from muster.kube import yaml
 from muster.kube.client import PAGE_SIZE, Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import KubeError
+from muster.manifests.secrets import masked
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import first
 
@@ -21,6 +22,7 @@ _SHORT_NAMES = {
     "set": cluster.SETS.full_name,
     "clusterset": cluster.SETS.full_name,
     "binding": cluster.SET_BINDINGS.full_name,
+    "release": release.RELEASES.full_name,
     "work": work.WORKS.full_name,
     "replicaset": replicaset.REPLICA_SETS.full_name,
     "decision": placement.DECISIONS.full_name,
@@ -35,6 +37,7 @@ class Query:
     name: str = ""
     namespace: str = ""
     labels: str = ""
+    show_secrets: bool = False
 
     @property
     def fields(self) -> str:
@@ -47,7 +50,7 @@ class Query:
     def whole(self, document: Document) -> Json:
         body: Json = {"apiVersion": self.resource.api_version, "kind": self.resource.kind} | document.json()
         body["metadata"].pop("managedFields", None)
-        return body
+        return body if self.show_secrets else masked(body)
 
     def nothing_found(self) -> None:
         where = f" in {self.namespace}" if self.namespace else ""

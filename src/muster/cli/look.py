@@ -14,6 +14,7 @@ def register(commands: Commands) -> None:
     _add_subject(parser)
     parser.add_argument("-o", "--output", choices=["wide", "json", "yaml", "name"], help="(default: a table)")
     parser.add_argument("-w", "--watch", action="store_true", help="then print each change")
+    parser.add_argument("--show-secrets", action="store_true", help="do not mask the values of Secrets")
 
     examples = "muster describe cluster edge1\nmuster describe work shop --cluster edge1"
     _add_subject(command(commands, "describe", describe, examples))
@@ -24,7 +25,7 @@ def _add_subject(parser: Parser) -> None:
         "kind",
         metavar="KIND",
         type=text,
-        help="clusters, works, sets, bindings, placements, decisions, replicasets, addons, or any kind on the hub",
+        help="clusters, releases, works, sets, placements, decisions, replicasets, addons, or any kind on the hub",
     )
     parser.add_argument("name", metavar="NAME", type=text, nargs="?", help="only objects of this name")
     where = parser.add_mutually_exclusive_group()
@@ -42,12 +43,16 @@ def _add_subject(parser: Parser) -> None:
 
 async def get(options: Options) -> None:
     """List objects on the hub."""
+    from dataclasses import replace
+
     from muster.cli import listing
     from muster.cli.connect import hub_client
 
     async with hub_client(options) as hub:
         query = await listing.query(hub, options.kind, options.name, options.namespace, options.selector)
-        await listing.show(query, options.output or "table", watch=options.watch)
+        await listing.show(
+            replace(query, show_secrets=options.show_secrets), options.output or "table", watch=options.watch
+        )
 
 
 async def describe(options: Options) -> None:

@@ -21,6 +21,7 @@ from muster.cli import (
     nodes,
     operations,
     operators,
+    releases,
     services,
     why,
 )
@@ -31,6 +32,7 @@ from muster.errors import MusterError, UsageError
 MODULES = (
     local,
     apps,
+    releases,
     look,
     why,
     membership,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from muster.api.cluster import HUB_NAMESPACE
 from muster.errors import UsageError
-from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, replicasets
+from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, releases, replicasets
 from muster.hub.addons.webhook import Webhook
 from muster.hub.settings import HubSettings
 from muster.install.setup import require_hub
@@ -21,6 +21,7 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "placement": placement.controllers,
     "profiles": profiles.controllers,
     "replicasets": replicasets.controllers,
+    "releases": releases.controllers,
     "addons": addons.controllers,
     "nodes": nodes.controllers,
     "kubeadm": kubeadm.controllers,
