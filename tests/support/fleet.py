@@ -40,6 +40,7 @@ class Member:
 
     async def join(self):
         await self.start()
+        await membership.cluster_named(self.hub, self.name, 60)
         assert membership.is_ready(await membership.accept(self.hub, self.name))
         return self
 

@@ -49,7 +49,7 @@ def layer(files):
     return data.getvalue()
 
 
-def write_image(path, name, layers, entrypoint=()):
+def write_image(path, name, layers, entrypoint=(), user=""):
     blobs = {}
 
     def blob(kind, content):
@@ -62,7 +62,8 @@ def write_image(path, name, layers, entrypoint=()):
     config = {
         "architecture": ARCHITECTURE,
         "os": "linux",
-        "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], "Entrypoint": list(entrypoint)},
+        "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], "Entrypoint": list(entrypoint)}
+        | ({"User": user} if user else {}),
         "rootfs": {"type": "layers", "diff_ids": [each["digest"] for each in parts]},
     }
     manifest = {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json", "layers": parts}
