@@ -103,7 +103,9 @@ class Members(Controller):
 
     async def renew(self, node: FleetNode, renewal: Renewal) -> Grant:
         self._heard[node.metadata.uid] = time.monotonic()
-        if node.status.host.agent_version:  # A Ready node is one whose addresses and the like are known.
+        ready = find(node.status.conditions, READY)
+        # After a start it takes a report to be Ready, since addresses and settings may have changed.
+        if ready and ready.reason == _SILENT.reason:
             await self._write(node, node.status.host, _ALIVE)
         await self._write_lease(node)
         authority = self._bus.authority
