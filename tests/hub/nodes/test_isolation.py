@@ -1,0 +1,100 @@
+"""A node's credentials, and a token's, reach nothing of another node's."""
+
+import msgspec
+import pytest
+
+from muster.api.node import FLEET_NODES
+from muster.bus import subjects
+from muster.bus.keys import Key
+from muster.bus.link import Link, Login, NotAdmitted, Route
+from muster.bus.messages import Empty, Enrolment, Grant, Orders, Poll, Refusal, Result, enrolment_text
+from muster.fleet import operations
+from muster.fleet.nats import require_authority
+from muster.runtime.tasks import together
+from tests.support.nodes import noop, shell
+from tests.support.waiting import eventually
+
+
+def token_link(token, handlers=None):
+    return Link(Route(token.servers, token.ca), Login(Key(token.seed), token.jwt), handlers)
+
+
+@pytest.mark.parametrize("holder", ["node", "token"])
+async def test_nats_refuses_every_subject_of_another_node(site, caplog, holder):
+    other, own = await together(site.node(), site.machine().join())
+    key, heard = other.key.public, []
+
+    async def hear(message):
+        heard.append(message.subject)
+
+    listens = [
+        ">",
+        "muster.v1.>",
+        subjects.to_node(key, "*"),
+        subjects.to_hub(key, "*"),
+        f"{subjects.inbox(key)}.>",
+    ]
+    listens += [subjects.to_node("*", subjects.LOG), subjects.to_hub("*", "*"), subjects.enrol("*")]
+    sends = [subjects.to_hub(key, verb) for verb in (subjects.POLL, subjects.RESULT, subjects.LEAVE)]
+    sends += [subjects.to_node(key, subjects.LOG), f"{subjects.inbox(key)}.x", subjects.ACCOUNT_UPDATE]
+    link = own.link() if holder == "node" else token_link(await site.token())
+    async with link.once():
+        for subject in listens:
+            await link._client.subscribe(subject, cb=hear)
+        for subject in sends:
+            await link.send(subject, b"{}")
+        refusals = lambda: [each for each in caplog.records if each.message == "NATS refused a subject"]  # noqa: E731
+        await eventually(lambda: len(refusals()) == len(listens) + len(sends))
+        await site.run(noop("unheard", [other]))
+        await link._client.flush()
+    assert heard == []
+
+
+async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gate):
+    other, own = await together(site.node(), site.machine().join())
+    running = await site.begin(shell("work", [other], gate.script))
+    await gate.reached()
+    pending = await site.begin(noop("next", [other]))
+    await eventually(lambda: site.attempts(pending))
+    (task,) = await operations.tasks_of(hub, running)
+    poll, result = (subjects.to_hub(own.key.public, verb) for verb in (subjects.POLL, subjects.RESULT))
+    answers = []
+
+    async def hear(message):
+        answers.append(message.subject)
+
+    inbox = f"{subjects.inbox(other.key.public)}.watched"
+    async with own.link().once() as link, other.link({inbox: hear}).once() as others_link:
+        # The hub may publish there, so it must not let a sender direct an answer there.
+        await link._client.publish(poll, msgspec.json.encode(Poll("x")), reply=inbox)
+        assert (await link.ask(poll, Poll(task.status.executor), Orders)).task is None
+        await link.ask(result, Result(task.name, task.metadata.uid, "Succeeded"), Empty)
+        with pytest.raises(Refusal, match="cannot read the request"):
+            await link.ask(result, Empty(), Empty)
+        await others_link._client.flush()
+    assert answers == []
+    assert await site.attempts(running) == [("work", other.name, "Running")]
+    assert await site.attempts(pending) == [("next", other.name, "Pending")]
+    gate.open()
+    await together(site.ends(running), site.ends(pending))
+
+
+async def test_another_nodes_key_or_jwt_is_of_no_use_without_its_seed(site, hub):
+    other, token, own = await site.machine().join(), await site.token(), Key.new()
+    token_key = Key(token.seed).public
+    request = Enrolment("twin", other.key.public, own.sign(enrolment_text(token_key, "twin")))
+    async with token_link(token).once() as link:
+        with pytest.raises(Refusal, match="not signed with the key"):
+            await link.ask(subjects.enrol(token_key), request, Grant)
+    assert await hub.find(FLEET_NODES, "twin") is None
+
+    route = Route(token.servers, token.ca)
+    with pytest.raises(NotAdmitted):
+        async with Link(route, Login(own, other.link().login.jwt)).once():
+            pass
+    # Were NATS to admit a key that is no node's, the hub would still not serve it.
+    async with Link(
+        route, Login(own, (await require_authority(hub)).node_jwt(own.public, other.name))
+    ).once() as link:
+        with pytest.raises(Refusal, match="not a member"):
+            await link.ask(subjects.to_hub(own.public, subjects.POLL), Poll("x"), Orders)

@@ -1,0 +1,106 @@
+"""Three NATS servers, set up as the manual says."""
+
+import signal
+from contextlib import suppress
+
+import pytest
+
+from muster.bus.link import Link, NoAnswer, NotAdmitted, Route
+from muster.fleet import nodes
+from muster.fleet.nats import require_authority
+from muster.local.children import Child
+from muster.local.ports import free_port
+from muster.runtime.tasks import together
+from tests.support.commands import muster
+from tests.support.nats import require_nats
+from tests.support.nodes import noop, shell
+from tests.support.waiting import eventually
+
+
+class Trio:
+    def __init__(self, site, page):
+        self.site, self._ports, self.servers = site, [], []
+        while len(self._ports) < 6:
+            self._ports.append(free_port(self._ports))
+        self.addresses = [f"127.0.0.1:{port}" for port in self._ports[:3]]
+        self._template = next(block for block in page.split("```") if "server_name" in block)
+
+    async def start(self, *arguments):
+        folder = self.site.folder / "nats"
+        await muster(
+            "node", "nats-setup", *arguments, "-o", folder, "--kubeconfig", self.site.plane.kubeconfig
+        )
+        routes = [f"127.0.0.1:{port}" for port in self._ports[3:]]
+        for n in range(3):
+            changes = {f"nats{other + 1}.example.com:6222": routes[other] for other in range(3)}
+            changes |= {"0.0.0.0:4222": self.addresses[n], "0.0.0.0:6222": routes[n], "10s": "1s"}
+            changes |= {"nats1": f"nats{n}", "/etc/nats": str(folder), "/var/lib/nats": f"{folder}/{n}"}
+            text = self._template
+            for old, new in changes.items():
+                text = text.replace(old, new)
+            assert "0.0.0.0" not in text
+            assert "example.com" not in text
+            (folder / f"{n}.conf").write_text(text)
+            self.servers.append(Child("nats", [require_nats(), "-c", f"{n}.conf"], folder / f"{n}.log"))
+            self.servers[-1].start()
+        self.site.children += self.servers
+
+
+@pytest.fixture
+def trio(bare_site, pytestconfig):
+    return Trio(bare_site, (pytestconfig.rootpath / "docs/nats.md").read_text())
+
+
+async def test_work_goes_on_as_each_server_is_lost_in_turn(trio, gate):
+    site = trio.site
+    await trio.start("--server", ",".join(trio.addresses))
+    site.hub_process("--nats", ",".join(f"tls://{address}" for address in trio.addresses))
+    busy, idle = await together(site.node(), site.node())
+    held = await site.begin(shell("across", [busy], gate.script))
+    await gate.reached()
+    for server in trio.servers:  # Wherever the hub and the nodes began, each loses its server at least once.
+        server.kill()
+        await site.run(noop("with-two", [idle]))
+        server.start()
+    gate.open()
+    await site.ends(held)
+    assert len(gate.visitors) == 1
+
+
+async def test_a_hub_with_no_flag_finds_its_own_addresses_and_every_server_learns_of_a_removal(trio, hub):
+    site, unreachable = trio.site, f"127.0.0.1:{free_port()}"
+    await site.start_hub()  # As in a pod, it runs before NATS is set up.
+    await trio.start("--server", unreachable, "--hub-server", ",".join(trio.addresses))
+    assert (await site.token()).servers == [unreachable]
+    machine = await site.machine().join(await site.token(servers=trio.addresses))
+    route = Route(trio.addresses[:1], (await require_authority(hub)).ca)
+
+    async def admits():
+        with suppress(NoAnswer):
+            try:
+                async with Link(route, machine.link().login).once():
+                    return "yes"
+            except NotAdmitted:
+                return "no"
+
+    async def answer_is(wanted):
+        return await admits() == wanted
+
+    await eventually(lambda: answer_is("yes"))
+    trio.servers[0].kill()
+    await nodes.remove_nodes(hub, [machine.name], force=False, timeout=60)
+    trio.servers[0].start()
+    await eventually(lambda: answer_is("no"))
+
+
+@pytest.mark.slow
+async def test_a_server_that_freezes_is_left(trio):
+    site = trio.site
+    await trio.start("--server", ",".join(trio.addresses))
+    await site.start_hub()
+    node = await site.node(process=True)
+    used = next(n for n, address in enumerate(trio.addresses) if address in node.process.log.read_text())
+    trio.servers[used].send(signal.SIGSTOP)
+    operation = await site.begin(noop("elsewhere", [node]))
+    await eventually(lambda: "lost NATS" in node.process.log.read_text())
+    await site.ends(operation)
