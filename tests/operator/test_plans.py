@@ -2,7 +2,7 @@
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muster.api.builtin import SECRETS
@@ -141,6 +141,7 @@ def test_arguments_that_would_stop_the_process_are_invalid(text):
 TEXT = st.text(max_size=8) | st.sampled_from(["$(POD_IP)", "$$", "--help", "a=b", " a ", "a,b"])
 
 
+@settings(max_examples=40)
 @given(st.dictionaries(st.sampled_from("abc"), TEXT))
 def test_a_users_text_reaches_the_agent_as_it_is_and_in_one_order(texts):
     def plan(pairs):

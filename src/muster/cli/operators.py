@@ -253,7 +253,11 @@ def _pull_secret(options: Options) -> bytes:
         return b""
     config = yaml.load(kubeconfig.read_file(options.pull_secret, "pull secret"), str(options.pull_secret))
     auths = config.get("auths") if isinstance(config, dict) else None
-    logins = {k: v for k, v in auths.items() if isinstance(v, dict) and v} if isinstance(auths, dict) else {}
+    logins = {
+        registry: entry
+        for registry, entry in (auths.items() if isinstance(auths, dict) else ())
+        if isinstance(entry, dict) and (entry.get("auth") or entry.get("password"))
+    }
     if not logins:
         raise MusterError(
             f"{options.pull_secret} has no login under `auths`; a cluster cannot use a credential helper's"
