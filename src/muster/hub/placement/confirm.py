@@ -4,9 +4,17 @@ Each cache lags on its own. A placement's edit can be seen before the binding, s
 ready for it, and acting on that would uninstall workloads. Additions need no such care.
 """
 
+import asyncio
 from collections.abc import Collection, Sequence
 
-from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedCluster
+from muster.api.cluster import (
+    CLUSTERS,
+    SET_BINDINGS,
+    SETS,
+    ManagedCluster,
+    ManagedClusterSet,
+    ManagedClusterSetBinding,
+)
 from muster.api.placement import (
     DECISIONS,
     PLACEMENT_LABEL,
@@ -25,6 +33,7 @@ from muster.hub.placement.scheduler import Facts
 from muster.hub.placement.tracking import Tracker, sliced
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
+from muster.runtime.cache import Cache
 from muster.runtime.tasks import each, together
 
 MAX_SINGLE_READS = 50  # Beyond this, one list is cheaper.
@@ -99,9 +108,12 @@ async def read_fleet(
         namespaces = [] if not with_scores else [""] if few is None else few
         return [x for found in await each(lambda name: client.list(SCORES, name), namespaces) for x in found]
 
-    bindings = await client.list(SET_BINDINGS, placement.metadata.namespace)
-    sets = await each(lambda binding: client.find(SETS, binding.name), bindings)
-    return Fleet(cache_of(await clusters()), cache_of(sets), cache_of(bindings), cache_of(await scores()))
+    async def bound() -> tuple[Cache[ManagedClusterSet], Cache[ManagedClusterSetBinding]]:
+        bindings = await client.list(SET_BINDINGS, placement.metadata.namespace)
+        return cache_of(await each(lambda x: client.find(SETS, x.name), bindings)), cache_of(bindings)
+
+    members, (sets, bindings), scored = await asyncio.gather(clusters(), bound(), scores())
+    return Fleet(cache_of(members), sets, bindings, cache_of(scored))
 
 
 def _is_name(text: str) -> bool:

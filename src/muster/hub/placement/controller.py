@@ -65,10 +65,12 @@ class PlacementController(Controller):
 
     def _cluster_changed(self, name: str, old: Candidate | None, new: Candidate | None) -> None:
         aspects = difference(old, new)
-        for key, tracker in self._trackers.items():
-            if aspects & tracker.reads:
-                tracker.changed.setdefault(name, old)
-                self.queue.add(key)
+        concerned = [(key, tracker) for key, tracker in self._trackers.items() if aspects & tracker.reads]
+        # Those that chose it are the likeliest to have work to do, so they go first.
+        concerned.sort(key=lambda each: not (each[1].choice and name in each[1].choice.scores))
+        for key, tracker in concerned:
+            tracker.changed.setdefault(name, old)
+            self.queue.add(key)
 
     async def reconcile(self, key: str) -> float | None:
         placement = self._placements.get(key)
