@@ -6,6 +6,7 @@ generation, which voids the stamp.
 
 import hashlib
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
@@ -15,13 +16,14 @@ from muster.api.work import WorkSpec
 STAMP = "fleet.muster.dev/template"
 
 
-class Stamp(Model):
+class Stamp(Model, omit_defaults=False):
     """Times are the hub's own, in Unix seconds: a cluster's clock may be off."""
 
     hash: str
     generation: int
     written: float
     healthy: float | None = None  # Since when it has succeeded. Kept only where there is a soak time.
+    format: Literal[1] = 1
 
     def annotation(self) -> dict[str, str]:
         return {STAMP: msgspec.json.encode(self).decode()}
