@@ -164,9 +164,13 @@ def encode(data: bytes) -> str:
 
 def read_file(path: Path, what: str) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(yaml.MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from None
+    if len(data) > yaml.MAX_BYTES:
+        raise ConfigError(f"the {what} {path} is larger than the limit of {yaml.MAX_BYTES >> 20} MiB")
+    return data
 
 
 def _connection(
