@@ -11,5 +11,9 @@ REQUESTS = Counter("muster_api_requests", "Answers from an API server.", ["serve
 LISTS = Counter("muster_watch_lists", "Full lists made to start or repair a watch.", ["resource"])
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])
+CLUSTERS = Gauge("muster_clusters", "Accepted clusters, by their Available condition.", ["available"])
+CERTIFICATE_LIFE = Gauge(
+    "muster_certificate_life_ratio", "How much of a certificate's life is left.", ["cluster"]
+)
 TASKS = Gauge("muster_tasks", "Running asyncio tasks.")
 TASKS.set_function(lambda: len(asyncio.all_tasks()))

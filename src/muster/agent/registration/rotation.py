@@ -11,7 +11,7 @@ from muster.api.builtin import SECRETS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.pki import keys
-from muster.runtime import logs
+from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.manager import Manager
 from muster.runtime.process import patiently
@@ -56,6 +56,8 @@ class Rotation:
 
     async def _renew(self) -> Identity:
         valid_from, valid_until = keys.lifetime(self.identity.certificate)
+        life = metrics.CERTIFICATE_LIFE.labels(self._store.settings.cluster_name)
+        life.set_function(lambda: max(0, valid_until - time.time()) / max(1, valid_until - valid_from))
         due = renewal_time(valid_from, valid_until, time.time(), random.uniform(0.2, 0.25))
         while (wait := due - time.time()) > 0:
             await asyncio.sleep(min(wait, CLOCK_CHECK_SECONDS))

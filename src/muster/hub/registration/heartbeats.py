@@ -6,6 +6,7 @@ while it could have seen one. So neither a wrong clock on a cluster nor an outag
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from muster.api.meta import Condition
 from muster.api.times import timestamp, unix_time
 from muster.hub.registration.acceptance import SOURCE
 from muster.hub.registration.grants import Grants, ensure
+from muster.runtime import metrics
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
@@ -39,6 +41,11 @@ _SKEWED = condition(
 CLOCK_TOLERANCE_LEASES = 5
 
 
+def _availability(cluster: ManagedCluster) -> list[str]:
+    available = find(cluster.status.conditions, AVAILABLE)
+    return [available.status if available else "Unknown"] if cluster.spec.hub_accepts_client else []
+
+
 class Heartbeats(Controller):
     name = "heartbeats"
 
@@ -52,6 +59,9 @@ class Heartbeats(Controller):
         self._leases = self.needs(hub.informers.of(LEASES, label=CLUSTER_LABEL))
         self._leases.listen(self._lease_changed)
         self._clusters.listen(self._cluster_changed)
+        by_state = self._clusters.index("availability", _availability)
+        for state in ("True", "False", "Unknown"):
+            metrics.CLUSTERS.labels(state).set_function(partial(lambda key: len(by_state[key]), state))
 
     async def reconcile(self, key: str) -> float | None:
         cluster = self._clusters.get(key)

@@ -1,0 +1,64 @@
+# Prometheus alert rules for hubs and agents that run with --health-address.
+# MusterDown expects their scrape jobs to have names that start with "muster".
+groups:
+  - name: muster
+    rules:
+      - alert: MusterDown
+        expr: up{job=~"muster.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: MusterNoLeader
+        expr: max without (instance, pod) (muster_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica holds {{ $labels.lease }}, so nothing is delivered. Check its API server."
+      - alert: MusterLeaderFlapping
+        expr: changes(muster_leader[30m]) > 6
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing {{ $labels.lease }}. It or its API server is short of CPU."
+      - alert: MusterReconcilesFailing
+        expr: |
+          sum without (result) (rate(muster_reconciles_total{result="error"}[10m]))
+            / sum without (result) (rate(muster_reconciles_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most passes of {{ $labels.controller }} fail. The log names the objects and the cause."
+      - alert: MusterQueueBehind
+        expr: min_over_time(muster_queue_depth[10m]) > 100
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.controller }} does not catch up."
+      - alert: MusterWatchFailing
+        expr: rate(muster_watch_failures_total[5m]) > 0.02
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch {{ $labels.resource }}. Its /readyz or its log says why."
+      - alert: MusterApiErrors
+        expr: |
+          sum without (method, code) (rate(muster_api_requests_total{code=~"401|429|5.."}[10m]))
+            / sum without (method, code) (rate(muster_api_requests_total[10m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} fails, throttles or does not know {{ $labels.instance }}."
+      - alert: MusterClustersUnavailable
+        expr: |
+          sum without (available) (muster_clusters{available!="True"})
+            / sum without (available) (muster_clusters) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than a tenth of the accepted clusters are not Available. See `muster get clusters`."
+      - alert: MusterCertificateExpiring
+        expr: muster_certificate_life_ratio < 0.1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not renewed its hub certificate. See ClusterCertificateRotated."

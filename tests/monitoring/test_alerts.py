@@ -1,0 +1,28 @@
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from prometheus_client import REGISTRY, generate_latest
+
+from tests.support.debian import unpacked
+from tests.support.waiting import eventually
+
+CASES = Path(__file__).with_name("alerts_test.yaml")
+RULES = (Path(__file__).parents[2] / "monitoring" / "alerts.yaml").read_text()
+
+
+@pytest.mark.real
+def test_each_alert_fires_on_its_fault_alone():
+    promtool = shutil.which("promtool") or unpacked("prometheus", "promtool")
+    done = subprocess.run([promtool, "test", "rules", CASES], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert set(re.findall(r"alert: (\w+)", RULES)) == set(re.findall(r'alertname="(\w+)', CASES.read_text()))
+
+
+async def test_a_hub_and_an_agent_have_the_metrics_that_the_alerts_read(member):
+    served = set(re.findall(r"# TYPE (\w+)", generate_latest().decode()))
+    assert set(re.findall(r"muster_\w+", RULES)) <= served
+    await eventually(lambda: REGISTRY.get_sample_value("muster_clusters", {"available": "True"}) >= 1)
+    assert 0.9 < REGISTRY.get_sample_value("muster_certificate_life_ratio", {"cluster": member.name}) <= 1
