@@ -13,6 +13,8 @@ from aiohttp import web
 from muster.kube.credentials import Credentials
 from muster.local.ports import free_port
 
+EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expired","message":"too old"}}\n'
+
 
 class TcpProxy:
     """Relays bytes to `target`, a server's URL. Use with `async with`, and connect to `url`."""
@@ -20,6 +22,8 @@ class TcpProxy:
     def __init__(self, target):
         self.target = target
         self.connections = 0
+        self.delay = 0  # Seconds, for each chunk.
+        self.black_hole = False  # While set, new connections are silent too.
         self._links = {}
         self._silent = set()
 
@@ -51,6 +55,8 @@ class TcpProxy:
     async def _serve(self, reader, writer):
         self.connections += 1
         self._links[writer] = asyncio.current_task()
+        if self.black_hole:
+            self._silent.add(writer)
         try:
             with suppress(OSError, asyncio.IncompleteReadError):
                 if await self.admit(reader, writer):
@@ -58,12 +64,15 @@ class TcpProxy:
         finally:
             writer.close()
             del self._links[writer]
+            self._silent.discard(writer)
 
     async def _relay(self, reader, writer):
         async def copy(source, sink):
             with suppress(OSError):
                 while data := await source.read(65536):
-                    if writer not in self._silent:
+                    if self.delay:
+                        await asyncio.sleep(self.delay)
+                    if writer not in self._silent and not sink.is_closing():
                         sink.write(data)
             if sink is not writer or writer not in self._silent:
                 sink.close()
@@ -97,6 +106,7 @@ class Gateway:
         self.throttles = lambda request: False
         self.throttled = 0
         self.passed = []
+        self._watches = set()
         self.port = free_port()
         self.connection = replace(plane.connection, server=f"https://127.0.0.1:{self.port}")
 
@@ -104,7 +114,7 @@ class Gateway:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(*self._plane.certificates.issue("gateway", ["127.0.0.1"]))
         upstream = (await Credentials(self._plane.connection).current()).tls
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=upstream))
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=upstream, limit=0))
         self._runner = web.ServerRunner(
             web.Server(self._forward, handler_cancellation=True), shutdown_timeout=0.1
         )
@@ -116,7 +126,20 @@ class Gateway:
         await self._runner.cleanup()
         await self._session.close()
 
+    def expire_watches(self):
+        """Ends each open watch as a server does that has compacted its position away."""
+        while self._watches:
+            self._watches.pop().close()
+
     async def _forward(self, request):
+        try:
+            return await self._relay(request)
+        except (aiohttp.ClientError, OSError):  # The server is down, which the client must see as that.
+            if request.transport:
+                request.transport.abort()
+            return web.Response(status=502)
+
+    async def _relay(self, request):
         if self.throttles(request):
             self.throttled += 1
             return web.Response(status=429, text="Too many requests", headers={"Retry-After": "0"})
@@ -130,6 +153,22 @@ class Gateway:
         ) as answer:
             response = web.StreamResponse(status=answer.status)
             await response.prepare(request)
-            async for chunk in answer.content.iter_any():
-                await response.write(chunk)
+            if "watch" in request.query and answer.status == 200:
+                await self._relay_watch(answer, response)
+            else:
+                await response.write(await answer.read())
             return response
+
+    async def _relay_watch(self, answer, response):
+        self._watches.add(answer)
+        unfinished = b""
+        try:
+            async for chunk in answer.content.iter_any():
+                lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
+                await response.write(lines + newline)
+        except aiohttp.ClientError:
+            if answer in self._watches:
+                raise
+            await response.write(EXPIRED)
+        finally:
+            self._watches.discard(answer)

@@ -13,7 +13,7 @@ def unique(prefix):
     return f"{prefix}-{secrets.token_hex(4)}"
 
 
-async def eventually(check, timeout=60):
+async def eventually(check, timeout=60, pause=0.05):
     """Calls `check`, plain or async, until it returns something true, and returns that.
 
     A failed assertion or API error counts as "not yet", and is raised if the time runs out.
@@ -28,7 +28,7 @@ async def eventually(check, timeout=60):
         except (AssertionError, KubeError):
             if time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
 
 
 async def gone(client, resource, name, namespace="", timeout=60):
