@@ -1,0 +1,310 @@
+"""The hub's operator, on real API servers."""
+
+import ssl
+import time
+
+import pytest
+
+from muster.api import addon_beta, builtin
+from muster.api.builtin import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    CRDS,
+    NAMESPACES,
+    NODES,
+    POLICIES,
+    SECRETS,
+)
+from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SETS
+from muster.api.cluster_manager import FORCE_REMOVAL, JOINABLE_SETS, NAMESPACE
+from muster.api.operator import ARGUMENTS, PULL_SECRET
+from muster.api.work import WORKS
+from muster.install import access, admission
+from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS, SERVICES
+from muster.install.operators import HUB
+from muster.install.setup import joinable_sets_of
+from muster.kube.errors import ApiError
+from muster.operator.cluster_manager import certificates, plan
+from muster.operator.place import INSTALLED
+from tests.operator.support import IMAGE, Installation, pod_spec
+from tests.support.objects import config_map, deployment, read
+from tests.support.waiting import eventually, gone, reaches
+
+DEPLOYMENT, ROLE = "cluster-manager-hub", "open-cluster-management:cluster-manager-hub"
+
+
+@pytest.fixture
+async def operator(home, kubelet, background, monkeypatch):
+    monkeypatch.setattr("muster.operator.cluster_manager.webhook.PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr("muster.operator.cluster_manager.controller.HELD_SECONDS", 0.2)
+    operator = await Installation(home, HUB, background).start()
+    yield operator
+    await operator.stop()
+
+
+@pytest.fixture
+async def manager(operator, home):
+    """The usual ClusterManager. It stays from test to test, so each also shows that a restart carries on."""
+    if await home.find(HUB.resource, HUB.name) is None:
+        await operator.create()
+    await operator.reaches("Applied", reason="ClusterManagerApplied")
+    await operator.reaches("Progressing", "False", "ClusterManagerUpToDate")
+    return operator
+
+
+async def test_an_empty_spec_gives_a_hub_with_admission_and_says_what_it_made(manager, home):
+    await manager.reaches("HubRegistrationDegraded", "False", "RegistrationFunctional")
+    await manager.reaches("HubPlacementDegraded", "False", "PlacementFunctional")
+    await manager.reaches("ValidFeatureGates", reason="FeatureGatesAllValid")
+    assert (await pod_spec(home, DEPLOYMENT, NAMESPACE))["containers"][0]["image"] == IMAGE
+    with pytest.raises(ApiError, match="denied request"):
+        await home.create(CLUSTERS, CLUSTERS.body("a.b", spec={}))
+    status = (await home.get(HUB.resource, HUB.name)).status
+    assert [(each.name, each.last_generation) for each in status.generations] == [(DEPLOYMENT, 1)]
+    assert {WORKS.full_name, ROLE, plan.SERVICE} <= {each.name for each in status.related_resources}
+
+
+async def test_a_webhook_that_cannot_be_reached_is_reported_and_switched_off(manager, home):
+    async def reported():
+        return "cannot reach the webhook" in await manager.reaches("AddOnConversionDegraded")
+
+    await eventually(reported)
+    versions = (await read(home, CRDS, addon_beta.ADDONS.full_name))["spec"]["versions"]
+    assert [each["name"] for each in versions if each["served"]] == ["v1alpha1"]
+
+
+async def test_drift_is_repaired(manager, home):
+    policy = admission.policies()[0].name
+    pod, rules = await pod_spec(home, DEPLOYMENT, NAMESPACE), (await home.get(CLUSTER_ROLES, ROLE)).rules
+    edit = {"spec": {"template": {"spec": {"hostPID": True, "nodeSelector": {"a": "b"}}}}}
+    await home.patch(DEPLOYMENTS, DEPLOYMENT, NAMESPACE, edit)
+    await home.patch(CLUSTER_ROLES, ROLE, "", {"rules": [access.rule("*", "*", "*")]})
+    deleted = [
+        (SERVICES, plan.SERVICE, NAMESPACE),
+        (SECRETS, plan.SERVING_SECRET, NAMESPACE),
+        (POLICIES, policy, ""),
+        (CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE, ""),
+    ]
+    for place in deleted:
+        await home.delete(place[0], await home.get(*place))
+
+    async def repaired():
+        assert await pod_spec(home, DEPLOYMENT, NAMESPACE) == pod
+        assert (await home.get(CLUSTER_ROLES, ROLE)).rules == rules
+        return [await home.get(*place) for place in deleted]
+
+    await eventually(repaired)
+
+
+async def test_a_certificate_that_is_due_is_replaced_unprompted_and_stays_trusted(manager, home, monkeypatch):
+    async def serving():
+        return (await home.get(SECRETS, plan.SERVING_SECRET, NAMESPACE)).data["tls.crt"]
+
+    first, seen = await serving(), set()
+    monkeypatch.setattr(certificates, "_due", due_after(2, certificates._due))
+    await manager.edit({"note": "1"})
+
+    async def replaced_twice():
+        seen.add(await serving())
+        return len(seen - {first}) >= 2
+
+    await eventually(replaced_twice)
+    bundle = (await read(home, CONFIG_MAPS, certificates.BUNDLE, NAMESPACE))["data"][certificates.BUNDLE_KEY]
+    assert ssl.create_default_context(cadata=bundle).cert_store_stats()["x509_ca"] == 1
+
+
+def due_after(seconds, usual):
+    first_seen = {}
+
+    def due(pair):
+        if certificates.hosts_of(pair):
+            return first_seen.setdefault(pair.certificate, time.time()) + seconds
+        return usual(pair)
+
+    return due
+
+
+async def test_an_older_crd_is_upgraded_and_a_newer_one_left(manager, home):
+    async def mark(name, version):
+        patch = {"metadata": {"annotations": {"fleet.muster.dev/version": version}}}
+        await home.patch(CRDS, name, "", patch | {"spec": {"names": {"singular": f"marked{version[0]}"}}})
+
+    async def singular(name):
+        return (await read(home, CRDS, name))["spec"]["names"]["singular"]
+
+    await mark(WORKS.full_name, "99.0.0")
+    await mark(SETS.full_name, "0.0.1")
+
+    async def settled():
+        assert await singular(SETS.full_name) == "managedclusterset"
+        return WORKS.full_name in await manager.reaches("Applied")
+
+    await eventually(settled)
+    assert await singular(WORKS.full_name) == "marked9"
+    await mark(WORKS.full_name, "0.0.1")
+
+
+async def test_settings_reach_the_pod_and_go_again(manager, home):
+    login = {"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": b"{}"}}
+    source = await home.create(SECRETS, SECRETS.body(PULL_SECRET, HUB_NAMESPACE, **login))
+    labels = {"labels": {"node-role.kubernetes.io/control-plane": ""}}
+    nodes = [await home.create(NODES, NODES.body(name, "", labels)) for name in "ab"]
+    resources = {"limits": {"memory": "1Gi"}}
+    settings = {
+        "registrationImagePullSpec": "images.test/muster:2",
+        "nodePlacement": {"nodeSelector": {"pool": "infra"}, "tolerations": [{"operator": "Exists"}]},
+        "resourceRequirement": {"type": "ResourceRequirement", "resourceRequirements": resources},
+        "addOnManagerConfiguration": {"featureGates": [{"feature": "AddonManagement"}, {"feature": "Nope"}]},
+        "registrationConfiguration": {"registrationDrivers": [{"authType": "csr"}, {"authType": "grpc"}]},
+    }
+    annotations = {ARGUMENTS: "--nats tls://nats.test:4222", JOINABLE_SETS: "edge"}
+    await manager.edit(annotations, **settings)
+    await manager.reaches("Applied")
+    assert "Nope" in await manager.reaches("ValidFeatureGates", "False", "InvalidFeatureGatesExisting")
+    assert "no grpc driver" in await manager.reaches("SettingsSupported", "False")
+    pod = await pod_spec(home, DEPLOYMENT, NAMESPACE)
+    (container,) = pod["containers"]
+    assert (pod["nodeSelector"], pod["tolerations"]) == ({"pool": "infra"}, [{"operator": "Exists"}])
+    assert (container["image"], container["resources"]) == ("images.test/muster:2", resources)
+    assert {"--skip-controllers=addons", "--nats", "tls://nats.test:4222"} <= set(container["args"])
+    assert await home.find(CLUSTER_ROLES, f"{ROLE}:addons") is None
+    assert await joinable_sets_of(home) == ["default", "edge"]
+
+    async def has(replicas, pull_secrets):
+        spec = (await read(home, DEPLOYMENTS, DEPLOYMENT, NAMESPACE))["spec"]
+        return (spec["replicas"], spec["template"]["spec"].get("imagePullSecrets")) == (
+            replicas,
+            pull_secrets,
+        )
+
+    await eventually(lambda: has(3, [{"name": PULL_SECRET}]))
+    assert (await home.get(SECRETS, PULL_SECRET, NAMESPACE)).data == source.data
+    await home.delete(SECRETS, source)
+    for node in nodes:
+        await home.delete(NODES, node)
+    await manager.edit(dict.fromkeys(annotations), **dict.fromkeys(settings))
+    await eventually(lambda: has(1, None))
+    await gone(home, SECRETS, PULL_SECRET, NAMESPACE)
+    await manager.reaches("SettingsSupported")
+    assert await home.find(CLUSTER_ROLES, f"{ROLE}:addons")
+
+
+async def test_an_invalid_object_names_the_field_and_leaves_the_hub_alone(manager, home):
+    before = await manager.versions()
+    too_much = {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}
+    for field, annotations, spec in [
+        ("spec.registrationImagePullSpec", {}, {"registrationImagePullSpec": "not an image"}),
+        ("spec.nodePlacement.nodeSelector", {}, {"nodePlacement": {"nodeSelector": {"a b": "c"}}}),
+        ("spec.nodePlacement.tolerations[0]", {}, {"nodePlacement": {"tolerations": [{"operator": "Is"}]}}),
+        (
+            "resourceRequirements[cpu]",
+            {},
+            {"resourceRequirement": {"type": "ResourceRequirement", "resourceRequirements": too_much}},
+        ),
+        ("spec.deployOption.mode", {}, {"deployOption": {"mode": "Hosted"}}),
+        ("spec.workConfiguration.workDriver", {}, {"workConfiguration": {"workDriver": "grpc"}}),
+        (ARGUMENTS, {ARGUMENTS: "--no-such-option"}, {"placementConfiguration": {}}),
+    ]:
+        # Were the rest applied, this would show.
+        await manager.edit(
+            annotations, addOnManagerConfiguration={"featureGates": [{"feature": "AddonManagement"}]}, **spec
+        )
+        assert field in await manager.reaches("Applied", "False")
+        await manager.reaches("HubRegistrationDegraded", "False")
+        assert await manager.versions() == before
+        await manager.edit(dict.fromkeys(annotations), addOnManagerConfiguration=None, **dict.fromkeys(spec))
+        await manager.reaches("Applied")
+    assert await manager.versions() == before
+
+
+async def test_a_record_from_a_newer_release_is_refused_and_kept(manager, home):
+    known = (await home.get(HUB.resource, HUB.name)).metadata.annotations[INSTALLED]
+    before, newer = await manager.versions(), known.replace('"format":1', '"format":2')
+    await manager.edit({INSTALLED: newer})
+    assert "newer Muster" in await manager.reaches("Applied", "False")
+    assert (await home.get(HUB.resource, HUB.name)).metadata.annotations[INSTALLED] == newer
+    assert await manager.versions() == before
+    await manager.edit({INSTALLED: known})
+
+
+async def test_a_second_object_gets_nothing_and_its_deletion_takes_nothing(manager, home, background):
+    before, second = await manager.versions(), Installation(home, HUB, background)
+    second.name = "second"
+    await second.create()
+    assert "in use by cluster-manager" in await second.reaches("Applied", "False", "InvalidSpec")
+    await second.delete()
+    await gone(home, HUB.resource, "second")
+    assert await manager.versions() == before
+
+
+async def test_it_waits_for_ocms_deployments_to_stop_and_never_deletes_them(manager, home):
+    theirs = deployment("cluster-manager-registration-controller", NAMESPACE)
+    theirs["metadata"]["labels"] = {HUB.label: HUB.name}
+    made = await home.create(DEPLOYMENTS, theirs)
+    assert made.name in await manager.reaches("Applied", "False", "OcmIsRunning")
+    await home.patch(DEPLOYMENTS, made.name, NAMESPACE, {"spec": {"replicas": 0}})
+    await manager.reaches("Applied")
+    await home.delete(DEPLOYMENTS, await home.get(DEPLOYMENTS, made.name, NAMESPACE))
+
+
+async def test_deletion_is_held_by_clusters_and_then_leaves_the_crds_and_what_users_made(manager, home):
+    cluster = await home.create(CLUSTERS, CLUSTERS.body("edge1", spec={"hubAcceptsClient": False}))
+    await home.create(CONFIG_MAPS, config_map("mine", NAMESPACE))
+    await manager.delete()
+    assert "edge1" in await manager.reaches("Deleting", "False", "ClustersRemain")
+    await home.delete(DEPLOYMENTS, await home.get(DEPLOYMENTS, DEPLOYMENT, NAMESPACE))
+    await eventually(lambda: home.get(DEPLOYMENTS, DEPLOYMENT, NAMESPACE))  # It is still looked after.
+
+    await home.delete(CLUSTERS, cluster)
+    await gone(home, HUB.resource, HUB.name)
+    assert await manager.versions() == {}
+    assert await home.list(POLICIES) == []
+    assert await home.find(CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE) is None
+    assert await home.find(CRDS, CLUSTERS.full_name)
+    assert not (await home.get(NAMESPACES, NAMESPACE)).deleting
+    assert await home.find(CONFIG_MAPS, "mine", NAMESPACE)
+
+
+async def test_a_forced_deletion_stops_the_hub_and_leaves_its_clusters_guarded(manager, home):
+    cluster = await home.create(CLUSTERS, CLUSTERS.body("edge1", spec={"hubAcceptsClient": False}))
+    await manager.edit({FORCE_REMOVAL: "true"})
+    await manager.delete()
+    await gone(home, HUB.resource, HUB.name)
+    assert await manager.versions() == {}
+    assert len(await home.list(POLICIES)) == len(admission.policies())
+    assert not (await home.get(CLUSTERS, "edge1")).deleting
+    await home.delete(CLUSTERS, cluster)
+
+
+async def test_a_hosted_hub_serves_another_cluster(
+    operator, home, remote, remote_plane, kubelet, monkeypatch
+):
+    monkeypatch.setattr("muster.operator.cluster_manager.webhook.PATIENCE_SECONDS", 60)
+    operator.name, kubelet.real = "tenant", {plan.ROLE}
+    webhook = {"address": kubelet.next_address, "port": 9443}
+    await operator.create(
+        deployOption={"mode": "Hosted", "hosted": {"registrationWebhookConfiguration": webhook}}
+    )
+    assert "tenant/external-hub-kubeconfig" in await operator.reaches("Applied", "False")
+    await home.apply(NAMESPACES, NAMESPACES.body("tenant"))
+    data = {"kubeconfig": remote_plane.kubeconfig.read_bytes()}
+    given = SECRETS.body("external-hub-kubeconfig", "tenant", data=data)
+    await home.create(SECRETS, given)
+    await operator.reaches("Applied")
+    await operator.reaches("AddOnConversionDegraded", "False", "ConversionFunctional")
+    assert await remote.list(addon_beta.ADDONS) == []
+    cluster = await remote.create(CLUSTERS, CLUSTERS.body("edge1", spec={"hubAcceptsClient": True}))
+    await reaches(remote, CLUSTERS, "edge1", "", "HubAcceptedManagedCluster")
+    assert await remote.list(DEPLOYMENTS) == []
+    assert await home.find(CLUSTER_ROLES, "open-cluster-management:tenant-hub") is None
+    assert "forbidden" not in kubelet.logs()
+
+    await home.delete(SECRETS, await home.get(SECRETS, "external-hub-kubeconfig", "tenant"))
+    await operator.delete()
+    await operator.reaches("Deleting", "False", "HubUnreachable")
+    await home.create(SECRETS, given)
+    await operator.reaches("Deleting", "False", "ClustersRemain")
+    await remote.delete(CLUSTERS, cluster)
+    await gone(home, HUB.resource, "tenant")
+    assert (await operator.versions(), await operator.versions(remote)) == ({}, {})
+    assert await remote.list(builtin.POLICY_BINDINGS) == []
