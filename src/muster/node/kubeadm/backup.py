@@ -134,7 +134,8 @@ async def refresh(machine: Machine, step: Nodes) -> None:
 
 
 def _offline_tool() -> str:
-    return "etcdutl" if etcd.version() >= (3, 5, 10) else "etcdctl"
+    """Kubernetes' images of etcd 3.5 have no etcdutl, and from 3.6 on etcdctl cannot do its work."""
+    return "etcdutl" if etcd.version() >= (3, 6) else "etcdctl"
 
 
 def _aside(step: Restore) -> Path:
