@@ -200,8 +200,15 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
     assert_clean(one, blank)
 
 
-def test_with_an_image_the_agent_runs_in_the_cluster_under_its_operator(site, tmp_path, pytestconfig):
+def test_with_an_image_the_agent_runs_under_its_operator_on_a_containerd_that_stays(
+    site, tmp_path, pytestconfig
+):
     (one,) = site.nodes("one")
+    cluster.install_programs(one)
+    unit = "[Service]\nExecStart=/usr/local/bin/containerd\nType=notify\nDelegate=yes\nKillMode=process\n"
+    one.write("/etc/systemd/system/containerd.service", unit)
+    one.run("systemctl", "start", "containerd")
+    blank = state_of(one)
     build = [sys.executable, "-m", "deploy.image", "--output", tmp_path / "muster.tar"]
     subprocess.run(build, check=True, cwd=pytestconfig.rootpath)
     settings = [*site.bundle(KUBERNETES, tmp_path / "muster.tar"), *site.described("edge")]
@@ -212,3 +219,7 @@ def test_with_an_image_the_agent_runs_in_the_cluster_under_its_operator(site, tm
     assert not one.path("/etc/systemd/system/muster-agent.service").exists()
     deliver(site, one)
     assert wait_for(lambda: answers(one), "the pod") == "one"
+
+    site.muster("cluster", "delete", "edge")
+    assert_clean(one, blank, but="var/lib/containerd")
+    assert one.path("/etc/systemd/system/containerd.service").read_text() == unit

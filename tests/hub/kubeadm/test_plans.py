@@ -112,6 +112,7 @@ def steps(plan):
         ({"packages": {"bundle": "https://me:secret@files.test/b.tar"}}, "holds a password"),
         ({"packages": {"downloads": {"runc": "https://me:secret@files.test/runc"}}}, "holds a password"),
         ({"packages": {"downloads": {"runc": "files.test/runc"}}}, "no http or https URL"),
+        ({"kubeadm": {"clusterConfiguration": {"etcd": {"local": {"dataDir": "/d"}}}}}, "etcd.local.dataDir"),
         ({"backup": {"every": "soon"}}, "soon"),
         ({"hub": {"agentImage": "not an image"}}, "not an image"),
     ],

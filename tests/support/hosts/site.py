@@ -139,7 +139,9 @@ def running_site(installed, folder):
 
 def assert_clean(host, blank, but="\0"):
     now = state_of(host)
-    now["files"] = [each for each in now["files"] if but not in each]
+    now["files"] = sorted(
+        {*(x for x in now["files"] if but not in x), *(x for x in blank["files"] if but in x)}
+    )
     for part in blank:
         assert now[part] == blank[part], f"{host.name}'s {part}: {sorted({*now[part]} ^ {*blank[part]})[:30]}"
 

@@ -21,6 +21,7 @@ from muster.kube.selectors import matcher
 OLDEST = (1, 31)  # The first whose kubeadm reads v1beta4.
 MIN_BACKUP_SECONDS = 60
 NODE_PREFIX = 24
+_OURS = ("etcd.external", "etcd.local.dataDir", "certificatesDir")
 
 FindNode = Callable[[str], FleetNode | None]
 
@@ -83,6 +84,12 @@ def spec_problems(cluster: KubeadmCluster) -> Iterator[str]:
             yield f"the URL of {name} holds a password, which every reader of operations would see"
         elif name in downloads and not re.match("https?://", url):
             yield f"the download address of {name} is no http or https URL"
+    for path in _OURS:
+        found: object = spec.kubeadm.cluster_configuration
+        for key in path.split("."):
+            found = found.get(key) if isinstance(found, dict) else None
+        if found:
+            yield f"kubeadm.clusterConfiguration cannot set {path}: backups, restores and resets rely on it"
     yield from _network_problems(spec)
 
 
