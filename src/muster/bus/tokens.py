@@ -2,9 +2,11 @@
 
 import base64
 import zlib
+from contextlib import suppress
 
 import msgspec
 
+from muster.api.builtin import Secret
 from muster.api.meta import Model
 from muster.api.node import GROUP
 from muster.bus.keys import Key
@@ -32,6 +34,14 @@ class Terms(Model, omit_defaults=False):
     expires: int
     node: str = ""  # The only name that it can enrol, if any.
     format: int = 1
+
+
+def terms_in(secret: Secret) -> Terms | None:
+    """None if they are damaged, or of a newer format, which may have limits that this Muster would miss."""
+    with suppress(KeyError, ValueError, msgspec.DecodeError):
+        if (terms := msgspec.json.decode(secret.data["terms.json"], type=Terms)).format == 1:
+            return terms
+    return None
 
 
 def token_id(key: str) -> str:

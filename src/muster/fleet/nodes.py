@@ -10,7 +10,7 @@ from muster.api.builtin import SECRETS, Secret
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, NAMESPACE, FleetNode, name_problem
 from muster.api.operation import TASKS
 from muster.bus.keys import expiry_of
-from muster.bus.tokens import TOKEN_LABEL, Terms, Token, secret_name, token_id
+from muster.bus.tokens import TOKEN_LABEL, Terms, Token, secret_name, terms_in, token_id
 from muster.errors import MusterError, UsageError
 from muster.fleet.nats import require_authority
 from muster.kube.client import Client
@@ -51,13 +51,8 @@ async def revoke_token(hub: Client, id: str) -> None:
 
 
 async def _records(hub: Client) -> list[tuple[Secret, Terms]]:
-    records = []
-    for secret in await hub.list(SECRETS, NAMESPACE, labels=TOKEN_LABEL):
-        try:
-            records.append((secret, msgspec.json.decode(secret.data["terms.json"], type=Terms)))
-        except (KeyError, msgspec.DecodeError):
-            continue
-    return records
+    secrets = await hub.list(SECRETS, NAMESPACE, labels=TOKEN_LABEL)
+    return [(secret, terms) for secret in secrets if (terms := terms_in(secret))]
 
 
 async def get_node(hub: Client, name: str) -> FleetNode:

@@ -1,17 +1,18 @@
 import asyncio
 import time
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
-from muster.api.builtin import LEASES
+from muster.api.builtin import LEASES, SECRETS
 from muster.api.conditions import find
 from muster.api.node import ADDRESSES_FOUND, CLUSTER_LABEL, FLEET_NODES, NAMESPACE, READY, REGION_LABEL
 from muster.bus import subjects
 from muster.bus.keys import Key, expiry_of
 from muster.bus.link import NotAdmitted
 from muster.bus.messages import Grant, Renewal
-from muster.bus.tokens import token_id
+from muster.bus.tokens import secret_name, token_id
 from muster.errors import MusterError
 from muster.fleet import nodes
 from muster.fleet.nats import require_authority
@@ -55,7 +56,11 @@ async def test_what_a_token_cannot_do(site, hub):
     first = await site.machine().join()
     revoked = await site.token()
     await nodes.revoke_token(hub, token_id(Key(revoked.seed).public))
+    newer, terms = await nodes.new_token(hub, 600)
+    data = {"terms.json": msgspec.json.encode(replace(terms, format=2))}
+    await hub.patch(SECRETS, secret_name(token_id(terms.key)), NAMESPACE, {"data": data})
     for machine, token, settings, cause in [
+        (site.machine(), newer, {}, "from a newer Muster"),
         (site.machine(first.name), None, {}, "another machine is the node"),
         (first, None, {"agentID": "renamed"}, f"is the node {first.name} already"),
         (site.machine(), revoked, {}, "expired or been revoked"),

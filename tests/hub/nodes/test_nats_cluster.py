@@ -10,6 +10,7 @@ from muster.fleet import nodes
 from muster.fleet.nats import require_authority
 from muster.local.children import Child
 from muster.local.ports import free_port
+from muster.pki.authority import issue, new_authority
 from muster.runtime.tasks import together
 from tests.support.commands import muster
 from tests.support.nats import require_nats
@@ -25,11 +26,14 @@ class Trio:
         self.addresses = [f"127.0.0.1:{port}" for port in self._ports[:3]]
         self._template = next(block for block in page.split("```") if "server_name" in block)
 
-    async def start(self, *arguments):
+    async def start(self, *arguments, files=()):
         folder = self.site.folder / "nats"
         await muster(
             "node", "nats-setup", *arguments, "-o", folder, "--kubeconfig", self.site.plane.kubeconfig
         )
+        for name, content in files:
+            assert not (folder / name).exists()
+            (folder / name).write_bytes(content)
         routes = [f"127.0.0.1:{port}" for port in self._ports[3:]]
         for n in range(3):
             changes = {f"nats{other + 1}.example.com:6222": routes[other] for other in range(3)}
@@ -94,9 +98,13 @@ async def test_a_hub_with_no_flag_finds_its_own_addresses_and_every_server_learn
 
 
 @pytest.mark.slow
-async def test_a_server_that_freezes_is_left(trio):
-    site = trio.site
-    await trio.start("--server", ",".join(trio.addresses))
+async def test_servers_with_a_ca_of_their_own_serve_and_one_that_freezes_is_left(trio, tmp_path):
+    site, ca = trio.site, new_authority("theirs")
+    pair = issue(ca, "nats", hosts=["127.0.0.1"])
+    (tmp_path / "ca.pem").write_bytes(ca.key + ca.certificate.replace(b"\n", b"\r\n"))
+    files = [("ca.crt", ca.certificate), ("tls.crt", pair.certificate), ("tls.key", pair.key)]
+    await trio.start("--server", ",".join(trio.addresses), "--ca", tmp_path / "ca.pem", files=files)
+    assert (await site.token()).ca == ca.certificate.decode()
     await site.start_hub()
     node = await site.node(process=True)
     used = next(n for n, address in enumerate(trio.addresses) if address in node.process.log.read_text())

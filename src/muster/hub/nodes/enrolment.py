@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-import msgspec
-
 from muster.api.builtin import SECRETS
 from muster.api.node import FLEET_NODES, NAMESPACE, NODE_FINALIZER, name_problem
 from muster.bus import tokens
@@ -37,7 +35,9 @@ class Enrolments:
 
     async def _check_token(self, key: str, name: str) -> None:
         secret = await self._client.find(SECRETS, tokens.secret_name(tokens.token_id(key)), NAMESPACE)
-        terms = secret and msgspec.json.decode(secret.data["terms.json"], type=tokens.Terms)
+        terms = secret and tokens.terms_in(secret)
+        if secret and not terms:
+            raise Refusal("the token's record on the hub is damaged, or from a newer Muster; get a new one")
         if not terms or terms.key != key or terms.expires < time.time():
             raise Refusal("the token has expired or been revoked; get a new one from `muster node token`")
         if terms.node not in ("", name):
