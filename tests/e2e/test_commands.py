@@ -142,7 +142,7 @@ async def test_nothing_is_sent_unless_every_target_and_file_is_good(fleet, tmp_p
             (["-f", tmp_path], 1, "bad.yaml:4"),
         ]:
             assert cause in fleet.apply(app, manifests, *arguments, status=status).stderr
-        assert "no object" in fleet.apply(app, [], status=1).stderr
+        assert "no Kubernetes objects" in fleet.apply(app, [], status=1).stderr
         assert "512,000" in fleet.apply(app, [config_map("big", "default", a="x" * 600_000)], status=1).stderr
         assert (
             "differs from"
