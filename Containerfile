@@ -1,5 +1,5 @@
 # The image of `make image`, for those who build with a container engine.
-FROM docker.io/library/python:3.12-slim AS build
+FROM python:3.12-slim AS build
 WORKDIR /checkout
 COPY pyproject.toml constraints.txt README.md ./
 COPY src src

@@ -139,10 +139,11 @@ class Kubelet:
 
     async def _execute(self, pod, spec, container):
         root, namespace = self._folder / pod.name, pod.metadata.namespace
+        root.mkdir(parents=True, exist_ok=True)
         mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
         for volume in (each for each in spec["volumes"] if "secret" in each):
             folder = root / Path(mounts[volume["name"]]).relative_to(FOLDER)
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
             for key, value in (
                 await self.client.get(SECRETS, volume["secret"]["secretName"], namespace)
             ).data.items():

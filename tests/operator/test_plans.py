@@ -50,7 +50,7 @@ def gates(*enabled):
     ("given", "run"),
     [
         ("", SETTINGS.image),
-        ("quay.io/open-cluster-management/registration:v1.3.1", SETTINGS.image),
+        ("images.test/open-cluster-management/registration:v1.3.1", SETTINGS.image),
         (f"mirror.test:5000/ocm/registration-operator@sha256:{'a' * 64}", SETTINGS.image),
         ("mirror.test:5000/registration/muster:2", "mirror.test:5000/registration/muster:2"),
     ],

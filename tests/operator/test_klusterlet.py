@@ -1,0 +1,308 @@
+"""The agent's operator, on real API servers, with real agents."""
+
+import pytest
+
+from muster.api import klusterlet as api
+from muster.api.builtin import CLUSTER_ROLES, CRDS, EVENTS, NAMESPACES, SECRETS
+from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
+from muster.api.meta import Document
+from muster.api.operator import ARGUMENTS, PULL_SECRET
+from muster.api.work import RECORDS, WORKS
+from muster.fleet import membership, tokens
+from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
+from muster.install.operators import AGENT
+from muster.kube import kubeconfig
+from muster.operator.klusterlet import plan
+from muster.operator.klusterlet.controller import UNREACHABLE_SINCE
+from muster.operator.place import ADDON_NAMESPACE
+from tests.operator.support import IMAGE, Installation, pod_spec
+from tests.support.fleet import requests_to
+from tests.support.objects import config_map, read, work
+from tests.support.waiting import eventually, gone, reaches, unique
+
+CONNECTION = "HubConnectionDegraded"
+
+
+class Klusterlet(Installation):
+    def __init__(self, home, hub, background):
+        super().__init__(home, AGENT, background)
+        self.hub, self.name, self.cluster_name = hub, unique("k"), unique("c")
+        self.namespace = self.managed_namespace = f"open-cluster-management-{self.name}"
+
+    async def install(self, mode="Singleton", **spec):
+        self.namespace = self.name if "Hosted" in mode else self.namespace
+        spec |= {"clusterName": self.cluster_name, "namespace": self.managed_namespace}
+        await self.create(deployOption={"mode": mode}, **spec)
+
+    async def give(self, name, config):
+        await self.client.apply(NAMESPACES, NAMESPACES.body(self.namespace))
+        await self.client.apply(SECRETS, SECRETS.body(name, self.namespace, data={"kubeconfig": config}))
+
+    async def join(self):
+        await self.give(api.BOOTSTRAP_SECRET, (await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
+        await eventually(lambda: membership.open_requests(self.hub, self.cluster_name))
+        assert membership.is_ready(await membership.accept(self.hub, self.cluster_name))
+        await self.reaches(CONNECTION, "False", "HubConnectionFunctional")
+
+    async def deliver(self, name):
+        await self.hub.create(WORKS, work(name, self.cluster_name, [config_map(name, "default")]))
+        await reaches(self.hub, WORKS, name, self.cluster_name, "Applied")
+
+    def pod(self):
+        return pod_spec(self.client, f"{self.name}-agent", self.namespace)
+
+    async def remove(self):
+        await self.delete()
+        await gone(self.client, AGENT.resource, self.name)
+
+
+@pytest.fixture
+async def klusterlet(home, hub, kubelet, background, monkeypatch):
+    monkeypatch.setattr("muster.operator.klusterlet.controller.HELD_SECONDS", 0.2)
+    klusterlet = await Klusterlet(home, hub, background).start()
+    yield klusterlet
+    await klusterlet.stop()
+
+
+# Each of the slow two installs the same as one of the others.
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "Default",
+        "SingletonHosted",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("Singleton", "Hosted")),
+    ],
+)
+async def test_each_mode_joins_delivers_and_is_removed_without_its_workloads(
+    mode, klusterlet, running_hub, kubelet, home, remote, remote_plane
+):
+    kubelet.real, name, managed = {plan.ROLE}, unique("app"), home
+    await klusterlet.install(mode)
+    if "Hosted" in mode:
+        managed = remote
+        assert api.MANAGED_SECRET in await klusterlet.reaches(
+            "ReadyToApply", "False", "KlusterletPrepareFailed"
+        )
+        await klusterlet.give(api.MANAGED_SECRET, remote_plane.kubeconfig.read_bytes())
+        await klusterlet.reaches("ReadyToApply", reason="KlusterletPrepared")
+    await klusterlet.reaches("Applied", reason="KlusterletApplied")
+    await klusterlet.reaches(CONNECTION, reason="BootstrapSecretMissing,HubKubeConfigSecretMissing")
+    await klusterlet.join()
+    await klusterlet.reaches("Available", reason="KlusterletAvailable")
+    await klusterlet.reaches("WorkDesiredDegraded", "False", "DeploymentsFunctional")
+    await klusterlet.deliver(name)
+    assert await home.find(SECRETS, api.IDENTITY_SECRET, klusterlet.namespace)
+    assert "forbidden" not in kubelet.logs()
+    if managed is not home:
+        assert await home.find(CONFIG_MAPS, name, "default") is None
+        assert await managed.list(DEPLOYMENTS) == []
+
+    await klusterlet.remove()
+    assert (await klusterlet.versions(), await klusterlet.versions(managed)) == ({}, {})
+    (record,) = [each for each in await managed.list(RECORDS) if each.spec.manifest_work_name == name]
+    assert (record.metadata.finalizers, record.deleting) == ([], False)
+    assert await managed.find(CONFIG_MAPS, name, "default")
+    left = await home.find(NAMESPACES, klusterlet.namespace)
+    assert left is None or left.deleting
+
+    async def said():
+        return any(
+            name in each.json()["note"] for each in await home.list(EVENTS.seen_as(Document), HUB_NAMESPACE)
+        )
+
+    await eventually(said)
+
+
+@pytest.mark.slow
+async def test_an_agent_moves_to_another_namespace_and_can_be_held_for_its_works(
+    klusterlet, running_hub, kubelet, home, hub
+):
+    kubelet.real, name = {plan.ROLE}, unique("app")
+    await klusterlet.install()
+    await klusterlet.join()
+    await klusterlet.deliver(name)
+    former, uid = klusterlet.namespace, (await home.get(CONFIG_MAPS, name, "default")).metadata.uid
+    identity = (await home.get(SECRETS, api.IDENTITY_SECRET, former)).data
+
+    await klusterlet.edit(clusterName="another")
+    assert "spec.clusterName: the cluster has joined as" in await klusterlet.reaches("Applied", "False")
+    klusterlet.namespace = f"{former}-2"
+    await klusterlet.edit(
+        {api.ON_REMOVAL: "Hold"}, clusterName=klusterlet.cluster_name, namespace=klusterlet.namespace
+    )
+    await gone(home, SECRETS, api.IDENTITY_SECRET, former)
+    await klusterlet.deliver(f"{name}-2")
+    assert (await home.get(SECRETS, api.IDENTITY_SECRET, klusterlet.namespace)).data == identity
+    assert (await home.get(CONFIG_MAPS, name, "default")).metadata.uid == uid
+
+    await klusterlet.delete()
+    assert name in await klusterlet.reaches("Deleting", "False", "WorksRemain")
+    await membership.remove(hub, klusterlet.cluster_name)
+    await gone(home, AGENT.resource, klusterlet.name)
+    await gone(home, CONFIG_MAPS, name, "default")
+    assert await hub.find(CLUSTERS, klusterlet.cluster_name) is None
+
+
+async def test_settings_and_the_pull_secret_reach_the_pod_and_drift_is_repaired(klusterlet, home):
+    login = {"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": b"{}"}}
+    source = await home.create(SECRETS, SECRETS.body(PULL_SECRET, HUB_NAMESPACE, **login))
+    await klusterlet.install(
+        imagePullSpec="images.test/open-cluster-management/registration-operator:v1.3.1",
+        priorityClassName="system-cluster-critical",
+        nodePlacement={"nodeSelector": {"pool": "infra"}},
+        resourceRequirement={"type": "BestEffort"},
+        registrationConfiguration={"clusterLabels": {"env": "prod"}},
+        workConfiguration={"statusSyncInterval": "10s"},
+    )
+    await klusterlet.reaches("Applied")
+    assert "statusSyncInterval" in await klusterlet.reaches("SettingsSupported", "False")
+    pod = await klusterlet.pod()
+    (container,) = pod["containers"]
+    assert (container["image"], container["resources"], pod["nodeSelector"]) == (IMAGE, {}, {"pool": "infra"})
+    assert (pod["priorityClassName"], pod["imagePullSecrets"]) == (
+        "system-cluster-critical",
+        [{"name": PULL_SECRET}],
+    )
+    assert "--label=env=prod" in container["args"]
+    await eventually(lambda: home.get(SECRETS, PULL_SECRET, ADDON_NAMESPACE))
+
+    any_kind = f"open-cluster-management:{klusterlet.name}-work:any-kind"
+    await klusterlet.edit({api.ANY_KIND: "true"})
+    await eventually(lambda: home.get(CLUSTER_ROLES, any_kind))
+    await klusterlet.edit({api.ANY_KIND: None})
+    await gone(home, CLUSTER_ROLES, any_kind)
+
+    await home.patch(DEPLOYMENTS, f"{klusterlet.name}-agent", klusterlet.namespace, {"spec": {"replicas": 0}})
+    await home.delete(SECRETS, source)
+
+    async def repaired():
+        spec = (await read(home, DEPLOYMENTS, f"{klusterlet.name}-agent", klusterlet.namespace))["spec"]
+        return spec["replicas"] == 1 and "imagePullSecrets" not in spec["template"]["spec"]
+
+    await eventually(repaired)
+    for namespace in (klusterlet.namespace, ADDON_NAMESPACE):
+        await gone(home, SECRETS, PULL_SECRET, namespace)
+    await klusterlet.remove()
+    assert await home.find(CRDS, RECORDS.full_name)
+
+
+async def test_an_invalid_object_names_the_field_and_leaves_the_agent_alone(klusterlet, home):
+    await klusterlet.install()
+    await klusterlet.reaches("Applied")
+    await klusterlet.reaches("Progressing", "False")
+    before, singleton = await klusterlet.versions(), {"mode": "Singleton"}
+    registration = "registrationConfiguration"
+    for field, spec in [
+        ("spec.deployOption.mode", {"deployOption": {"mode": "Singelton"}}),
+        ("spec.deployOption.mode", {"deployOption": {"mode": "Hosted"}}),
+        ("spec.imagePullSpec", {"imagePullSpec": "Not An Image"}),
+        ("spec.priorityClassName", {"priorityClassName": "absent"}),
+        ("spec.externalServerURLs[0].url", {"externalServerURLs": [{"url": "edge.test"}]}),
+        ("registrationDriver.authType", {registration: {"registrationDriver": {"authType": "grpc"}}}),
+        ("clientCertExpirationSeconds", {registration: {"clientCertExpirationSeconds": 5}}),
+        (
+            "bootstrapKubeConfigs",
+            {registration: {"featureGates": [{"feature": "MultipleHubs", "mode": "Enable"}]}},
+        ),
+    ]:
+        await klusterlet.edit({api.ANY_KIND: "true"}, **spec)  # Were the rest applied, this would show.
+        assert field in await klusterlet.reaches("Applied", "False")
+        await klusterlet.reaches("Available")
+        await klusterlet.edit({api.ANY_KIND: None}, **dict.fromkeys(spec) | {"deployOption": singleton})
+        await klusterlet.reaches("Applied")
+        assert await klusterlet.versions() == before
+    await klusterlet.edit({ARGUMENTS: "--max-custom-claims many"}, namespace=ADDON_NAMESPACE)
+    assert "spec.namespace" in await klusterlet.reaches("Applied", "False")
+    await klusterlet.remove()  # From where it is installed, not from where its spec points.
+    assert await klusterlet.versions() == {}
+
+
+async def test_a_restarted_operator_changes_nothing_and_later_passes_write_only_the_status(klusterlet, home):
+    await klusterlet.install()
+    await klusterlet.reaches("Progressing", "False")
+    before = await klusterlet.versions()
+    await klusterlet.stop()
+    await klusterlet.edit(workConfiguration={})
+    await klusterlet.start()
+    await klusterlet.reaches("Applied")
+    assert await klusterlet.versions() == before
+    for pass_number in range(2):
+        writes = requests_to(home, "POST", "PUT", "PATCH", "DELETE")
+        await klusterlet.edit(deployOption={"mode": plan.MODES[pass_number]})
+        await klusterlet.reaches("Applied")
+    assert requests_to(home, "POST", "PUT", "PATCH", "DELETE") - writes == 1  # The status.
+    await klusterlet.remove()
+
+
+async def test_a_hosted_agent_takes_nothing_of_the_one_that_runs_on_its_cluster(
+    klusterlet, home, home_plane, hub, background
+):
+    await klusterlet.install()
+    await klusterlet.reaches("Applied")
+    hosted = Klusterlet(home, hub, background)
+    hosted.managed_namespace = klusterlet.namespace
+    await hosted.install("SingletonHosted")
+    await hosted.give(api.MANAGED_SECRET, home_plane.kubeconfig.read_bytes())
+    await hosted.reaches("Applied")
+    assert (await home.get(NAMESPACES, klusterlet.namespace)).metadata.labels[AGENT.label] == klusterlet.name
+
+    await klusterlet.remove()
+    await hosted.edit(workConfiguration={})
+    await hosted.reaches("Applied")
+    assert (await home.get(NAMESPACES, klusterlet.namespace)).metadata.labels[AGENT.label] == hosted.name
+    await home.create(
+        SECRETS, SECRETS.body(api.IDENTITY_SECRET, klusterlet.namespace, data={"agent-name": b"other"})
+    )
+    await hosted.remove()
+    assert await home.find(SECRETS, api.IDENTITY_SECRET, klusterlet.namespace)
+    assert not (await home.get(NAMESPACES, klusterlet.namespace)).deleting
+
+
+async def test_labels_are_copied_if_asked_for(klusterlet, home):
+    await klusterlet.stop()
+    await klusterlet.start(sync_labels=True, replicas=2)
+    await klusterlet.install()
+    await home.patch(AGENT.resource, klusterlet.name, "", {"metadata": {"labels": {"team": "a", "app": "b"}}})
+
+    async def copied():
+        live = await home.get(DEPLOYMENTS, f"{klusterlet.name}-agent", klusterlet.namespace)
+        labels = live.metadata.labels
+        return (labels.get("team"), labels["app"], live.json()["spec"]["replicas"]) == (
+            "a",
+            "klusterlet-agent",
+            2,
+        )
+
+    await eventually(copied)
+    await klusterlet.remove()
+
+
+async def test_a_refused_token_is_reported(klusterlet, hub):
+    await klusterlet.install()
+    config = kubeconfig.render(hub.transport.connection, {"token": "expired"})
+    await klusterlet.give(api.BOOTSTRAP_SECRET, config)
+    reason = "BootstrapSecretUnauthorized,HubKubeConfigSecretMissing"
+    assert "muster token" in await klusterlet.reaches(CONNECTION, reason=reason)
+    await klusterlet.remove()
+
+
+async def test_a_hosted_agent_whose_cluster_is_lost_says_so_and_goes_in_the_end(
+    klusterlet, home, remote_plane
+):
+    await klusterlet.install("Hosted")
+    await klusterlet.give(api.MANAGED_SECRET, remote_plane.kubeconfig.read_bytes())
+    await klusterlet.reaches("Applied")
+    credential = await home.get(SECRETS, plan.CREDENTIAL, klusterlet.namespace)
+    assert set(credential.data) == {"kubeconfig", "token", "expiration"}
+    await home.patch(SECRETS, plan.CREDENTIAL, klusterlet.namespace, {"data": {"token": b"damaged"}})
+
+    async def replaced():
+        return (await home.get(SECRETS, plan.CREDENTIAL, klusterlet.namespace)).data["token"] != b"damaged"
+
+    await eventually(replaced)
+    await home.delete(SECRETS, await home.get(SECRETS, api.MANAGED_SECRET, klusterlet.namespace))
+    await klusterlet.delete()
+    assert api.MANAGED_SECRET in await klusterlet.reaches("Deleting", "False", "ManagedClusterUnreachable")
+    await klusterlet.edit({UNREACHABLE_SINCE: "2020-01-01T00:00:00Z"})
+    await gone(home, AGENT.resource, klusterlet.name)
+    assert await klusterlet.versions() == {}
