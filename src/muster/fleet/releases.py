@@ -95,7 +95,12 @@ def spec_for(request: Request, old: Release | None, reach: Reach) -> ReleaseSpec
     content = StoredContent(request.content.packed.digest, request.source[:200])
     head = old and old.status.history[-1:]
     repeated = bool(head and head[0].digest == content.digest)
-    retried = bool(repeated and old and old.status.phase in _FAILING)
+    rollout = replace(spec.rollout, **request.rollout)
+    # A revision that has succeeded is past its stages, so wider targets need a new one to go through them.
+    widened = _scope(spec.targets) != _scope(targets) and eligible - (
+        reach.works.keys() - {*spec.targets.keep}
+    )
+    retried = bool(repeated and old and (old.status.phase in _FAILING or (widened and rollout.stages)))
     spec = replace(
         spec,
         manifests=[],
@@ -104,7 +109,7 @@ def spec_for(request: Request, old: Release | None, reach: Reach) -> ReleaseSpec
         create_namespace=False,
         content=spec.content if repeated and not retried and not spec.manifests else content,
         targets=replace(targets, keep=sorted(keep), exclude=sorted(exclude), max_removal=max_removal),
-        rollout=replace(spec.rollout, **request.rollout),
+        rollout=rollout,
         attempt=spec.attempt + retried,
         replace=request.replace,
         deletion=request.deletion or spec.deletion,

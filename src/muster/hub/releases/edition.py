@@ -38,6 +38,9 @@ class Standing:
     absence: str = ""
     lost: bool = False  # It went out of reach after it was sent this revision.
     first: bool = False  # It has had no earlier revision.
+    unchanged: bool = (
+        False  # An earlier revision gave it the very same, so it would prove nothing as a canary.
+    )
 
 
 @dataclass(slots=True)
@@ -86,6 +89,7 @@ class Edition:
         stamps = [(work, stamp) for work in works if (stamp := last_stamp(work))]
         ours = [stamp for _, stamp in stamps if stamp.revision == self.number]
         written, away = min((each.written for each in ours), default=0), absence(cluster)
+        digest = ""
 
         def standing(verdict: Verdict, *, due: bool, since: float = written) -> Standing:
             return Standing(
@@ -99,6 +103,7 @@ class Edition:
                 away,
                 bool(away and ours and cluster.takes_work and availability_changed(cluster) > written),
                 all(work.metadata.generation == 1 for work in works),
+                bool(stamps) and all(stamp.digest == digest for _, stamp in stamps),
             )
 
         try:

@@ -67,7 +67,7 @@ class Pass:
                     failure += f". It cannot be rolled back: {error}"
         state = "Failed" if failure else "Succeeded" if outcome.complete else "RollingOut"
         decision.history = [*revisions[:-1], replace(head, state=state, failure=failure)]
-        if good and not outcome.complete:
+        if good and good.digest != head.digest and not outcome.complete:
             await self._keep_up(good, decision)
         return decision
 

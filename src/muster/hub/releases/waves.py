@@ -11,6 +11,7 @@ from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.releases.edition import Standing
 from muster.kube.selectors import matcher
+from muster.rollout.engine import State
 from muster.rollout.policy import Share
 
 
@@ -40,12 +41,13 @@ def check(rollout: Rollout) -> None:
 def make_waves(
     rollout: Rollout, clusters: Sequence[ManagedCluster], standings: Mapping[str, Standing]
 ) -> list[Wave]:
-    """Clusters that have the revision keep their places, and those out of reach come last. A stage may be empty."""
+    """Clusters that have the revision keep their places. Those that it would not change come late, and those out of
+    reach last. A stage may be empty."""
 
-    def turn(cluster: ManagedCluster) -> tuple[float, bool, str]:
-        standing = standings.get(cluster.name)
-        sent = standing.wave if standing and standing.wave is not None else math.inf
-        return sent, bool(standing and standing.absence), cluster.name
+    def turn(cluster: ManagedCluster) -> tuple[float, bool, bool, str]:
+        standing = standings.get(cluster.name) or Standing(State.NEW)
+        sent = math.inf if standing.wave is None else standing.wave
+        return sent, bool(standing.absence), standing.wave is None and standing.unchanged, cluster.name
 
     left, waves = sorted(clusters, key=turn), []
     for index, stage in enumerate([*rollout.stages, Stage("rest" if rollout.stages else "all")]):
