@@ -1,0 +1,20 @@
+import pytest
+
+from muster.agent.work import controller
+from muster.hub.releases import verdicts
+from tests.hub.releases.shipping import App
+
+
+@pytest.fixture
+async def new_app(hub, hub_plane, tmp_path, monkeypatch):
+    monkeypatch.setattr(verdicts, "SETTLE_SECONDS", 0.5)
+    monkeypatch.setattr(controller, "PATIENT_PASSES", 1)
+    made = []
+
+    def make(**options):
+        made.append(App(hub, hub_plane.kubeconfig, tmp_path, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        await each.forget()

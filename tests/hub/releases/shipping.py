@@ -1,0 +1,82 @@
+"""Runs the release commands inside the test's process, on the shared hub."""
+
+import json
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from io import StringIO
+
+import pytest
+
+from muster.api.placement import PLACEMENTS
+from muster.api.release import RELEASES
+from muster.api.work import WORKS
+from muster.cli.main import parser
+from muster.errors import MusterError
+from muster.fleet import releases
+from muster.kube.errors import NotFound
+from tests.support.waiting import eventually, unique
+
+
+class App:
+    """One release, under a name of its own."""
+
+    def __init__(self, hub, kubeconfig, folder, namespace="muster", targets=()):
+        self.hub, self.name, self.namespace = hub, unique("app"), namespace
+        self._kubeconfig, self._folder, self._targets = kubeconfig, folder, list(targets)
+
+    async def muster(self, *arguments):
+        """What the command prints."""
+        options = parser().parse_args([*map(str, arguments), f"--kubeconfig={self._kubeconfig}"])
+        with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
+            await options.run(options)
+        return printed.getvalue()
+
+    def run(self, command, *arguments):
+        return self.muster(command, self.name, f"--release-namespace={self.namespace}", *arguments)
+
+    def file(self, documents):
+        path = self._folder / f"{unique('input')}.json"
+        path.write_text("\n".join(map(json.dumps, documents)))
+        return path
+
+    def apply(self, manifests, *arguments):
+        return self.run("apply", "-f", self.file(manifests), *self._targets, *arguments)
+
+    def diff(self, manifests, *arguments):
+        return self.run("diff", "-f", self.file(manifests), *self._targets, *arguments)
+
+    def get(self):
+        return self.hub.get(RELEASES, self.name, self.namespace)
+
+    async def says(self, phase, text=""):
+        """Waits for a status that is about the present spec, and returns it."""
+
+        async def check():
+            release = await self.get()
+            said = " ".join([release.status.message, *(each.cause for each in release.status.clusters)])
+            assert (release.observed, release.status.phase) == (True, phase), release.status
+            assert text in said
+            return release.status
+
+        return await eventually(check)
+
+    async def works(self):
+        """By cluster, in the order of their names."""
+        found = await releases.works_of(self.hub, self.name, self.namespace)
+        return {
+            cluster: [work for x in heads if (work := await self.hub.find(WORKS, x.name, cluster))]
+            for cluster, heads in found.items()
+        }
+
+    async def forget(self):
+        """Leaves no release or Placement for another test's hub to act on."""
+        with suppress(NotFound):
+            await self.hub.patch(RELEASES, self.name, self.namespace, {"metadata": {"finalizers": []}})
+            await self.hub.request("DELETE", RELEASES.path(self.name, self.namespace))
+        with suppress(NotFound):
+            await self.hub.request("DELETE", PLACEMENTS.path(f"release.{self.name}", self.namespace))
+
+
+async def refusal(command):
+    with pytest.raises(MusterError) as caught:
+        await command
+    return str(caught.value)

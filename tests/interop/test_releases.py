@@ -1,0 +1,116 @@
+"""Releases through OCM's agent, which judges health only by the rules that a release writes."""
+
+import pytest
+
+from benchmarks.programs import Muster
+from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.release import RELEASES
+from tests.hub.releases.shipping import App, refusal
+from tests.interop.fleet import running
+from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config_map, custom_kind, deployment, job, read
+from tests.support.waiting import eventually, gone, unique
+
+
+@pytest.fixture(scope="module")
+def fleet(ocm, etcd, tmp_path_factory):
+    with running(etcd, tmp_path_factory.mktemp("ocm-releases"), ocm, Muster(), ocm, ["east"]) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def app(fleet, hub, tmp_path):
+    return App(hub, fleet.hub.kubeconfig, tmp_path, targets=["--clusters", "east"])
+
+
+async def test_its_reports_gate_a_release_and_roll_it_back(app, cluster, namespace):
+    """The cluster has no nodes, so only a Deployment of no replicas becomes healthy."""
+    other = deployment("other", namespace, replicas=0)
+    await app.apply([deployment("web", namespace, replicas=0), other], "--wait-healthy")
+    await app.apply([deployment("web", namespace, replicas=1), other])
+    await app.says("Progressing", f"Deployment {namespace}/web: 0 of 1 replicas available")
+
+    stuck = deployment("web", namespace, "app:2", replicas=1, progressDeadlineSeconds=1)
+    cause = await refusal(app.apply([stuck, other], "--wait-healthy"))
+    assert f"east: Deployment {namespace}/web: the rollout passed its progress deadline" in cause
+    assert "Rolled back to revision 1" in cause
+    assert (await read(cluster, DEPLOYMENTS, "web", namespace))["spec"]["replicas"] == 0
+
+
+async def test_it_can_run_the_rules_for_every_kind(app, namespace):
+    (crd, widgets), pod = custom_kind(), deployment("x", namespace)["spec"]
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    specs = {
+        ("apps/v1", "StatefulSet"): pod,
+        ("apps/v1", "DaemonSet"): pod,
+        ("v1", "Pod"): pod["template"]["spec"],
+        ("v1", "PersistentVolumeClaim"): claim,
+    }
+    manifests = [
+        {"apiVersion": version, "kind": kind, "metadata": {"name": kind.lower()}, "spec": spec}
+        for (version, kind), spec in specs.items()
+    ]
+    ready = {"conditions": [{"type": "Ready", "status": "False", "reason": "Warming"}]}
+    manifests += [crd, job("once", namespace), widgets.body("w", namespace, status=ready)]
+    await app.apply(manifests, "-n", namespace)
+
+    async def judged():
+        found = {
+            (each.resource_meta.kind, said.reason, said.status, said.message)
+            for work in (await app.works())["east"]
+            for each in work.status.resource_status.manifests
+            for said in each.conditions
+            if said.type == "Progressing"
+        }
+        assert found == {
+            (kind, "ConditionRuleEvaluated", *verdict)
+            for kind, *verdict in [
+                ("CustomResourceDefinition", "False", "established"),
+                ("DaemonSet", "False", "0 of 0 pods available"),
+                ("StatefulSet", "True", "0 of 1 replicas available"),
+                ("Pod", "True", "not ready"),
+                ("PersistentVolumeClaim", "True", "not bound yet"),
+                ("Job", "True", "not complete yet"),
+                ("Widget", "True", "not ready (Warming)"),
+            ]
+        }
+        return True
+
+    await eventually(judged)
+
+
+async def test_objects_keep_their_uids_as_they_move_between_its_works(app, fleet, cluster, namespace):
+    def edition(kilobytes):
+        return [config_map(f"m{index}", namespace, a="x" * kilobytes * 1000) for index in range(3)]
+
+    async def uids():
+        return [(await cluster.get(CONFIG_MAPS, f"m{index}", namespace)).metadata.uid for index in range(3)]
+
+    await app.apply(edition(1))
+    before = await uids()
+    fleet.agents["east"].kill()
+    for kilobytes in 150, 300:
+        await app.apply(edition(kilobytes), "--no-wait")
+        await app.says("Progressing", "is moving to another work")
+    fleet.agents["east"].start()
+    await app.says("Healthy")
+    assert (len((await app.works())["east"]), await uids()) == (3, before)
+    assert len((await read(cluster, CONFIG_MAPS, "m2", namespace))["data"]["a"]) == 300_000
+
+
+async def test_it_deletes_custom_resources_first_and_no_namespace_or_crd(app, cluster):
+    (crd, widgets), namespace = custom_kind(), unique("ns")
+    held = widgets.body("held", namespace, {"finalizers": ["example.com/cleanup"]})
+    await app.apply([NAMESPACES.body(namespace), crd, deployment("operator", namespace, replicas=0), held])
+    await app.run("delete", "--no-wait")
+
+    async def is_going():
+        return (await cluster.get(widgets, "held", namespace)).deleting
+
+    await eventually(is_going)
+    await app.says("Deleting", f"Widget {namespace}/held")
+    assert not (await cluster.get(DEPLOYMENTS, "operator", namespace)).deleting
+    await cluster.patch(widgets, "held", namespace, {"metadata": {"finalizers": []}})
+    await gone(cluster, DEPLOYMENTS, "operator", namespace)
+    await gone(app.hub, RELEASES, app.name, app.namespace)
+    assert not (await cluster.get(NAMESPACES, namespace)).deleting
+    assert not (await cluster.get(CRDS, crd["metadata"]["name"])).deleting
