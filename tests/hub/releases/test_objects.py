@@ -235,7 +235,7 @@ async def test_works_that_were_written_directly_are_adopted(app, hub, member, cl
 async def test_health_gates_need_no_rules(app, cluster, namespace):
     """The cluster has no nodes, so only a Deployment of no replicas becomes healthy."""
     await app.apply([deployment("web", namespace, replicas=0)], "--wait-healthy")
-    stuck = deployment("web", namespace, replicas=1, progressDeadlineSeconds=1)
+    stuck = deployment("web", namespace, "app:2", replicas=1, progressDeadlineSeconds=1)
     cause = await refusal(app.apply([stuck], "--wait-healthy"))
     assert f"Deployment {namespace}/web: the rollout passed its progress deadline" in cause
     assert "Rolled back to revision 1" in cause
