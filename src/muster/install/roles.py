@@ -166,6 +166,7 @@ def agent_access(klusterlet: str, account: Account) -> list[Json]:
         rule(work.GROUP, "appliedmanifestworks/status appliedmanifestworks/finalizers", "update patch"),
         rule("authorization.k8s.io", "subjectaccessreviews", "create"),
         rule("", "serviceaccounts", "impersonate"),  # To ask, as an executor, whether it may grant a role.
+        rule("*", "*", "list"),  # To see that nobody else has anything in a Namespace or CRD that is to go.
     ]
     aggregate, selector = f"{prefix}-work:aggregate", {"matchLabels": {AGGREGATE_TO_WORK: "true"}}
     return [
