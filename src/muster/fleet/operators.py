@@ -19,7 +19,7 @@ from muster.install import namespaces, setup
 from muster.install.objects import DEPLOYMENTS, PODS, location
 from muster.install.operators import AGENT, HUB, INSTALLED_BY, Side, operator_manifests
 from muster.install.pods import ROLE_LABEL
-from muster.install.progress import Progress, pod_trouble
+from muster.install.progress import Progress, pod_trouble, working_image
 from muster.kube.client import Client
 from muster.kube.errors import KubeError, NotFound, Unreachable
 
@@ -71,7 +71,7 @@ class Operation:
         side, present = self.side, await self._operator("helm upgrade")
         if present is None:
             raise self._no_operator()
-        namespace, before = present.metadata.namespace, Progress.of(present).image
+        namespace, before = present.metadata.namespace, await working_image(self.client, present)
         await setup.install_manifests(
             self.client, _keeping_choices(operator_manifests(side, image, namespace), present)
         )
@@ -79,7 +79,9 @@ class Operation:
             await self._until(partial(self._rollout, side.operator, namespace, image))
         except MusterError as error:
             back = (
-                f"; to go back, run `muster upgrade {side.runs} --image {before}`" if before != image else ""
+                f"; to go back, run `muster upgrade {side.runs} --image {before}`"
+                if before not in ("", image)
+                else ""
             )
             raise MusterError(f"{error}\nThe {side.runs} runs as it did{back}.") from None
         names = [each.name for each in await self.client.list(side.resource) if not each.deleting]

@@ -40,11 +40,30 @@ class Progress:
 
 
 async def pod_trouble(client: Client, deployment: Document) -> str:
+    """A pod of another image is left from an earlier attempt, and says nothing about this one."""
+    image, pods = Progress.of(deployment).image, await _pods(client, deployment)
+    return next(filter(None, (trouble(pod.get("status", {})) for pod in pods if _image(pod) == image)), "")
+
+
+async def working_image(client: Client, deployment: Document) -> str:
+    """That of a ready pod, if there is one. After a failed rollout it is not the Deployment's."""
+    for pod in await _pods(client, deployment):
+        if any((x["type"], x["status"]) == ("Ready", "True") for x in pod["status"].get("conditions", [])):
+            return _image(pod)
+    return ""
+
+
+async def _pods(client: Client, deployment: Document) -> list[Json]:
+    """The newest first."""
     selector = deployment.json()["spec"]["selector"].get("matchLabels", {})
     labels = ",".join(f"{key}={value}" for key, value in selector.items())
     pods = await client.list(PODS, deployment.metadata.namespace, labels=labels)
     pods = sorted(pods, key=lambda pod: pod.metadata.creation_timestamp or "", reverse=True)
-    return next(filter(None, (trouble(pod.json().get("status", {})) for pod in pods if not pod.deleting)), "")
+    return [pod.json() for pod in pods if not pod.deleting]
+
+
+def _image(pod: Json) -> str:
+    return str(pod["spec"]["containers"][0]["image"])
 
 
 def trouble(status: Json) -> str:
