@@ -56,6 +56,7 @@ def test_a_bundle_gives_back_what_was_packed_and_the_same_files_give_the_same_ch
     assert {each.name for each in (out / "bin").iterdir()} == {*bundle.KUBERNETES, *bundle.RUNTIME}
     assert (out / "cni/bridge").read_bytes() == (files / "bridge").read_bytes()
     assert [bundle.image_names(each) for each in (out / "images").iterdir()] == [["images.test/pause:1"]]
+    (files / "kubeadm").chmod(0o644)
     assert packed(files)[1] == sha256
 
 

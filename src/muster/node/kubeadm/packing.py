@@ -1,6 +1,8 @@
 """Makes a bundle from local files and from downloads."""
 
+import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -42,6 +44,9 @@ def pack(path: Path, contents: Contents, progress: Callable[[str], None]) -> str
             files = {str(each.relative_to(scratch)): each for each in scratch.glob("*/*")} | files
         if missing := [name for name in bundle.KUBERNETES if f"bin/{name}" not in files]:
             raise UsageError(f"a bundle needs {', '.join(missing)}; name them with --binary")
+        if not os.access(files["bin/kubeadm"], os.X_OK):  # As a download leaves it.
+            files["bin/kubeadm"] = Path(shutil.copyfile(files["bin/kubeadm"], scratch / "kubeadm"))
+            files["bin/kubeadm"].chmod(0o700)
         native = contents.architecture == bundle.own_architecture()
         if native and (found := _ask(files["bin/kubeadm"], "version", "-oshort")) != [f"v{contents.version}"]:
             raise UsageError(
