@@ -161,7 +161,7 @@ async def init(options: Options) -> None:
     if not options.image:
         return _print(hub_manifests(options.joinable_sets or ()))
     manifests = init_manifests(
-        options.image, joinable_sets=options.joinable_sets, pull_secret=_pull_secret(options)
+        options.image, joinable_sets=options.joinable_sets, pull_secret=pull_secret_of(options)
     )
     if options.output:
         return _print(manifests)
@@ -182,7 +182,7 @@ async def join(options: Options, bootstrap: bytes | None) -> None:
     bootstrap = bootstrap or await _local_bootstrap(options)
     _require_reachable(bootstrap, "the token", "get one with `muster token --server URL`")
     managed = _self_contained(options.managed_kubeconfig) if options.managed_kubeconfig else b""
-    choices = {"managed": managed, "any_kind": options.any_kind, "pull_secret": _pull_secret(options)}
+    choices = {"managed": managed, "any_kind": options.any_kind, "pull_secret": pull_secret_of(options)}
     manifests = join_manifests(options.image, options.name, bootstrap, **choices)
     if options.output:
         note("These manifests hold a credential for the hub. Encrypt the Secrets before you commit them.")
@@ -243,7 +243,7 @@ def _print(manifests: Sequence[dict[str, Any]]) -> None:
     sys.stdout.write("".join(f"---\n{yaml.dump(each)}" for each in manifests))
 
 
-def _pull_secret(options: Options) -> bytes:
+def pull_secret_of(options: Options) -> bytes:
     """Only the logins: the rest of such a file is of no use in a cluster."""
     import json
 
