@@ -267,7 +267,7 @@ async def test_a_change_that_a_pod_cannot_take_is_not_reported_as_applied(member
 
     await member.deliver(name, [pod("one")])
     await member.send(name, [pod("two")])
-    assert "may not change" in message(await member.work_reaches(name, "Applied", "False"))
+    assert "spec cannot be changed" in message(await member.work_reaches(name, "Applied", "False"))
 
 
 @both_strategies
