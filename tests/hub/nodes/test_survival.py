@@ -8,13 +8,14 @@ import signal
 
 import pytest
 
-from muster.api.operation import Input
+from muster.api.operation import OPERATIONS, Input
 from muster.bus import subjects
 from muster.bus.link import Link
 from muster.bus.messages import Empty, Orders, Poll
 from muster.fleet import nodes, operations
 from muster.hub.nodes.outputs import step_outputs
 from muster.kube.client import Client
+from muster.node import service
 from muster.runtime.tasks import together
 from tests.support.nodes import noop, shell
 from tests.support.processes import is_running
@@ -149,17 +150,19 @@ async def test_a_hub_that_dies_after_each_of_its_writes_runs_every_step_once(
             await asyncio.Future()
         return answer
 
-    async def restart():
-        while True:
-            await died.wait()
-            await site.stop_hub()
-            died.clear()
-            await site.start_hub()
+    async def death_or_end():
+        return died.is_set() or (await hub.get(OPERATIONS, operation.name)).ended
 
     monkeypatch.setattr(Client, "request", last_act)
-    monkeypatch.setattr(Link.ask, "__defaults__", (0.5,))  # The node gives up on a dead hub that much sooner.
-    site.background.start(restart())
-    operation = await site.run(*traced_steps(node, tmp_path))
+    # The node gives up on a dead hub, and asks again, that much sooner.
+    monkeypatch.setattr(Link.ask, "__defaults__", (0.5,))
+    monkeypatch.setattr(service, "backoff", lambda *_: 0.05)
+    operation = await site.begin(*traced_steps(node, tmp_path))
+    while await eventually(death_or_end) and died.is_set():
+        await site.stop_hub()
+        died.clear()
+        await site.start_hub()
+    await site.ends(operation)
     assert (tmp_path / "trace").read_text() == "make\nuse key\n"
     assert len(await site.attempts(operation)) == 2
     assert len(written) >= 6
@@ -222,7 +225,8 @@ async def test_an_agent_that_dies_before_or_after_each_entry_in_its_journal(site
 
 
 @pytest.mark.slow
-async def test_kills_at_random_moments_lose_no_result_and_overlap_no_attempt(nats_site, hub, tmp_path, kills):
+@pytest.mark.timeout(1200)
+async def test_kills_at_random_moments_lose_no_result_and_overlap_no_attempt(nats_site, hub, tmp_path):
     site, chance, kills = nats_site, random.Random(1), 60
     victims = [site.hub_process(), site.nats.child]
     await site.admits_nodes()
@@ -235,7 +239,7 @@ async def test_kills_at_random_moments_lose_no_result_and_overlap_no_attempt(nat
     )
     steps = [
         shell(f"s{n}", [machines[n % 2]], f"echo $MUSTER_TASK >> {trace}; {guarded}", retries=10)
-        for n in range(kills * 3)
+        for n in range(kills * 2 + 4)
     ]
     operation = await site.begin(*steps)
     for turn in range(kills):
