@@ -29,8 +29,12 @@ def listed(host, kinds, field=".metadata.name", *arguments):
 
 def test_an_upgrade_moves_every_node_on_and_keeps_the_workload(site):
     one, two = site.nodes("one", "two")
-    old = ["--version", packages.PREVIOUS, *site.bundle(packages.PREVIOUS), *site.described("edge")]
+    old = ["--version", packages.PREVIOUS, *site.bundle(packages.PREVIOUS)]
+    old += site.described("edge", ignored=["CreateJob"])  # That check allows its Job only 15 s.
     site.muster("cluster", "create", "edge", "--control-plane=one", "--workers=two", *old)
+    # kubeadm cannot migrate its own Corefile from this old CoreDNS.
+    corefile = json.dumps({"data": {"Corefile": images.COREFILE.decode()}})
+    one.kubectl("patch", "configmap", "coredns", "-n", "kube-system", "-p", corefile)
     deliver(site, one)
     first = listed(one, "pods")
     upgrade = ["cluster", "upgrade", "edge", *site.bundle(), "--version"]

@@ -29,7 +29,7 @@ echo "test hosts need conntrack.maxPerCore: 0" >&2
 exit 1
 """
 # kubeadm's Corefile is too new for this CoreDNS, and needs an upstream server.
-_COREFILE = b".:53 {\n errors\n health\n ready\n kubernetes cluster.local in-addr.arpa ip6.arpa\n}\n"
+COREFILE = b".:53 {\n errors\n health\n ready\n kubernetes cluster.local in-addr.arpa ip6.arpa\n}\n"
 _COREDNS = b"#!/bin/sh\nexec /coredns -conf /Corefile\n"
 
 
@@ -101,7 +101,7 @@ def base():
 def _common(folder):
     bottom, programs = base(), packages.debian() / "programs/usr/bin"
     etcd = {f"/usr/local/bin/{name}": programs / name for name in ("etcd", "etcdctl")}
-    dns = {"/coredns": packages.coredns(), "/Corefile": _COREFILE, "/start": _COREDNS}
+    dns = {"/coredns": packages.coredns(), "/Corefile": COREFILE, "/start": _COREDNS}
     write_image(folder / "busybox.tar", BUSYBOX, [bottom])
     for tag in PAUSE_TAGS:
         pause = [bottom, layer({"/pause": _PAUSE})]

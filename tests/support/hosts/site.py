@@ -72,13 +72,14 @@ class Site:
         printed = self.muster("node", "bundle", "--offline", "--version", version, "-o", path, *contents)
         return ["--bundle", path, "--sha256", printed.split()[0]]
 
-    def described(self, name, **spec):
+    def described(self, name, ignored=(), **spec):
         """The option that gives a cluster the settings that test hosts need."""
         kubeadm = {
             "clusterConfiguration": cluster.CLUSTER,
             "kubeletConfiguration": cluster.KUBELET,
             "kubeProxyConfiguration": cluster.KUBE_PROXY,
             "patches": cluster.PATCHES,
+            "ignorePreflightErrors": ignored,
         }
         spec = {"kubeadm": kubeadm, "imageRepository": images.REPOSITORY} | spec
         body = {
