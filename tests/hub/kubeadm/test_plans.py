@@ -189,6 +189,7 @@ def test_a_restore_that_leaves_the_cluster_unhealthy_is_a_failure_and_no_backup_
     ground = Ground(backup={"every": "1h", "keep": 1}).build()
     name = ground.run(ground.due()).cluster.status.backups[0].name
     assert ground.run(ground.ask("restore", name), fail="check").cluster.status.failure
+    assert [step.parameters["fresh"] for step in ground.plan().steps] == [True]  # What a retry does.
     ground.now += DAY
     assert ground.due() > 300 * DAY
     assert ground.run(ground.ask("restore", name)).cluster.status.failure == ""

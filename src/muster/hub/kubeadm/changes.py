@@ -131,7 +131,7 @@ def _update(plan: Plan, hub_server: str) -> Plan | None:
     plan.drain("drain", control_plane(members), late)
     plan.forget("forget", control_plane(members), late)
     if cluster.status.failure and not (joining or leaving or upgrading):
-        plan.check("check", servers, plan.present(staying), whole=True)
+        plan.check("check", servers, plan.present(staying), whole=True, fresh=cluster.status.restoring)
     gone = [*(replace(each, phase="Left") for each in leaving), *left]
     # These two may fail, so only their tasks' outcomes show who has the settings and who is clean.
     joined = [replace(each, phase="Joined") for each in members]
