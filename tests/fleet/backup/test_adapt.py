@@ -18,6 +18,7 @@ from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.fleet.backup import adapt, archive, scope
 from muster.hub.addons import delivery
+from muster.hub.releases import stamps
 from muster.hub.replicasets import template
 from tests.support.objects import CONFIG_MAPS
 
@@ -141,13 +142,16 @@ def test_uids_follow_except_in_lasting_ids_and_what_is_delivered():
 
 @pytest.mark.parametrize(("noted", "now"), [(3, 1), (1, 0)], ids=["current", "outdated"])
 def test_what_was_current_stays_so_and_what_was_outdated_does_not_become_current(noted, now):
-    annotations = template.Stamp("hash", noted, 5).annotation() | {delivery.STAMP: f"v1:hash:{noted}"}
+    def notes(generation):
+        release = stamps.Stamp(1, 2, "digest", generation, 5.0).annotation()
+        addon = {delivery.STAMP: f"v1:hash:{generation}"}
+        return template.Stamp("hash", generation, 5.0).annotation() | release | addon
+
+    annotations = notes(noted)
     applied = {"type": "Applied", "status": "True", "observedGeneration": noted}
     status = {"observedGeneration": noted, "conditions": [applied]}
     work = saved(WORKS, 1, metadata={"generation": 3, "annotations": annotations}, status=status)
-    assert adapt.stamps(work, 1) == template.Stamp("hash", now, 5.0).annotation() | {
-        delivery.STAMP: f"v1:hash:{now}"
-    }
+    assert adapt.stamps(work, 1) == notes(now)
     conditions = [applied | {"observedGeneration": 1}] if now else []
     assert adapt.status(work, {}, 1) == {"observedGeneration": now, "conditions": conditions}
 

@@ -10,6 +10,7 @@ from muster.api.addon import ADDONS
 from muster.api.cluster import AVAILABLE, CLUSTERS, SET_BINDINGS, SETS
 from muster.api.meta import Document
 from muster.api.placement import DECISIONS, PLACEMENTS
+from muster.api.release import READY, RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS, ROLLED_OUT
 from muster.api.work import WORKS
 from muster.errors import MusterError
@@ -18,6 +19,7 @@ from muster.fleet.backup import archive, collect, hold
 from muster.fleet.backup.restore import restore
 from muster.fleet.kinds import hub_definitions, stored_resource
 from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
 from muster.install.setup import install_hub, joinable_sets_of
 from muster.kube.client import Client
 from tests.support.addons import AddOn
@@ -28,10 +30,11 @@ from tests.support.planes import stop_plane
 from tests.support.waiting import eventually, gone, reaches, unique
 
 TEAM = "team"
+ALONE = HubSettings(leader_election=False)
 
 
-async def populate(hub, member, namespace):
-    """A work, a replica set and an add-on, each past its first generation. Returns the add-on."""
+async def populate(hub, member, namespace, run):
+    """A work, a replica set, a release and an add-on, each past its first generation. Returns the add-on."""
     await hub.create(builtin.NAMESPACES, builtin.NAMESPACES.body(TEAM))
     await hub.create(SET_BINDINGS, SET_BINDINGS.body("global", TEAM, spec={"clusterSet": "global"}))
     await hub.create(PLACEMENTS, PLACEMENTS.body("all", TEAM, spec={}))
@@ -43,6 +46,10 @@ async def populate(hub, member, namespace):
         spec = {"placementRefs": [{"name": "all"}], "manifestWorkTemplate": {"workload": workload}}
         await hub.apply(REPLICA_SETS, REPLICA_SETS.body("app", TEAM, spec=spec), fieldManager="gitops")
         await reaches(hub, REPLICA_SETS, "app", TEAM, ROLLED_OUT)
+        file = member.bootstrap.with_name("shop.json")
+        file.write_bytes(msgspec.json.encode(config_map("shop", namespace, version=version)))
+        await run("apply", "shop", "-f", file, "--no-wait")
+        await reaches(hub, RELEASES, "shop", RELEASE_NAMESPACE, READY)
         await addon.template(config_map("addon", namespace, version=version))
         await addon.define("all")
         await addon.delivers("version", {member.name: version})
@@ -60,6 +67,7 @@ async def hub_objects(hub):
     return {(kind.kind, obj.key): obj for kind in kinds for obj in await hub.list(kind)}
 
 
+@pytest.mark.timeout(900)
 async def test_a_hub_is_restored_in_place_and_then_elsewhere(
     new_plane, cluster, namespace, background, tmp_path, monkeypatch
 ):
@@ -67,26 +75,29 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
     plane, elsewhere = await asyncio.gather(
         new_plane(lambda client: install_hub(client, ["edge"]), hub=True), new_plane(hub=True)
     )
-    controllers, path = background.start(Hub(plane.connection).run()), tmp_path / "hub.backup"
+    controllers, path = background.start(Hub(plane.connection, ALONE).run()), tmp_path / "hub.backup"
     async with Client(plane.connection) as hub:
-        member = await Member(hub, cluster, background, tmp_path).join()
-        addon = await populate(hub, member, namespace)
+        member = await Member(hub, cluster, background, tmp_path, leader_election=False).join()
+
+        def run(*arguments, **options):
+            return muster(*arguments, "--kubeconfig", plane.kubeconfig, **options)
+
+        addon = await populate(hub, member, namespace, run)
+        history = (await hub.get(RELEASES, "shop", RELEASE_NAMESPACE)).status.history
         running, before = await workloads(cluster, namespace), await hub_objects(hub)
-        assert "ManifestWork" in await muster("backup", path, "--kubeconfig", plane.kubeconfig)
-        assert "is in use" in await muster("restore", path, "--kubeconfig", plane.kubeconfig, status=1)
+        assert "ManifestWork" in await run("backup", path)
+        assert "is in use" in await run("restore", path, status=1)
 
         await background.stop(controllers)
         stop_plane(plane)
         plane.api_server.command.append(f"--etcd-prefix=/{unique('empty')}")
         plane.api_server.start()
         await plane.wait_until_ready()
-        assert "Nothing was changed" in await muster(
-            "restore", path, "--kubeconfig", plane.kubeconfig, "--dry-run"
-        )
+        assert "Nothing was changed" in await run("restore", path, "--dry-run")
         assert not await hub.list(builtin.CRDS)
         await install_hub(hub)
         plane.controllers.start()  # Its garbage collector knows every kind from the start.
-        assert "reconnect by themselves" in await muster("restore", path, "--kubeconfig", plane.kubeconfig)
+        assert "reconnect by themselves" in await run("restore", path)
 
         restored = await hub_objects(hub)
         assert restored.keys() == before.keys()
@@ -103,9 +114,11 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
         managers = (await read(hub, REPLICA_SETS, "app", TEAM))["metadata"]["managedFields"]
         assert ("gitops", "Apply") in {(each["manager"], each["operation"]) for each in managers}
 
-        controllers = background.start(Hub(plane.connection).run())
+        controllers = background.start(Hub(plane.connection, ALONE).run())
         await reaches(hub, CLUSTERS, member.name, "", AVAILABLE)
         await member.catch_up()
+        release = await reaches(hub, RELEASES, "shop", RELEASE_NAMESPACE, READY)
+        assert (len(history), release.status.history) == (2, history)
         assert not await hub.list(builtin.SIGNING_REQUESTS)
         for key, obj in (await hub_objects(hub)).items():
             if key[0] in (WORKS.kind, ADDONS.kind):
@@ -120,7 +133,7 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
             lambda: member.hub.find(CLUSTERS, member.name)
         )  # The agent is there before the backup.
         assert "CA differs" in await muster("restore", path, "--kubeconfig", elsewhere.kubeconfig)
-        background.start(Hub(elsewhere.connection).run())
+        background.start(Hub(elsewhere.connection, ALONE).run())
         await membership.accept(member.hub, member.name)
         await member.catch_up()
         for work in await member.hub.list(WORKS, member.name):
@@ -133,6 +146,9 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
             return (await read(cluster, CONFIG_MAPS, "addon", namespace))["data"] == {"version": "3"}
 
         await eventually(follows_the_new_hub)
+        await muster("rollback", "shop", "--no-wait", "--kubeconfig", elsewhere.kubeconfig)
+        await reaches(member.hub, RELEASES, "shop", RELEASE_NAMESPACE, READY)
+        assert (await read(cluster, CONFIG_MAPS, "shop", namespace))["data"] == {"version": "1"}
         await background.stop_all()
 
 

@@ -6,16 +6,19 @@ collector deletes dependents, and controllers take finished work for unfinished.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.kubeadm import ID_LABEL, KUBEADM_CLUSTERS, REQUEST_PREFIX, RequestType
 from muster.api.meta import Json, Resource
 from muster.api.operation import OPERATIONS, TASKS, NodeTask, Operation
 from muster.fleet.backup.archive import Saved
 from muster.hub.addons import delivery
+from muster.hub.kubeadm.controller import INTENT
+from muster.hub.releases import stamps as releases
 from muster.hub.replicasets import template
 
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -66,6 +69,8 @@ def body(saved: Saved, uids: Mapping[str, str], owners: list[Json]) -> Json:
     for key in ("labels", "annotations"):
         metadata[key] = _translated(metadata.get(key, {}), uids)
     metadata["annotations"] |= stamps(saved, 1)
+    for type in open_requests(saved):
+        del metadata["annotations"][REQUEST_PREFIX + type]
     new |= _translated(new, uids) | {"metadata": metadata | {"ownerReferences": owners}}
     if saved.resource.kind == "ServiceAccount":
         new.pop("secrets", None)
@@ -79,14 +84,43 @@ def is_unfinished(saved: Saved, kind: Resource[Operation] | Resource[NodeTask]) 
     return saved.resource.full_name == kind.full_name and not kind.decode(saved.object.text).ended
 
 
+def open_requests(saved: Saved) -> list[str]:
+    """One-off requests that had no answer yet. They have probably had one since, and one of them restores etcd."""
+    if saved.resource.full_name != KUBEADM_CLUSTERS.full_name:
+        return []
+    cluster = KUBEADM_CLUSTERS.decode(saved.object.text)
+    return [type for type in get_args(RequestType) if cluster.request(type)]
+
+
+def with_intents_rebased(objects: Sequence[Saved]) -> list[Saved]:
+    """An operation notes which generation of its cluster it is for. By that, a failed one is not made again."""
+    kind = KUBEADM_CLUSTERS
+    clusters = [kind.decode(x.object.text) for x in objects if x.resource.full_name == kind.full_name]
+    generations = {each.id: each.metadata.generation for each in clusters}
+
+    def rebased(saved: Saved) -> Saved:
+        meta = saved.object.metadata
+        if saved.resource.full_name != OPERATIONS.full_name or meta.labels.get(ID_LABEL) not in generations:
+            return saved
+        try:
+            intent = msgspec.json.decode(meta.annotations.get(INTENT, ""), type=Json)
+        except msgspec.DecodeError:
+            return saved
+        intent["generation"] = int(intent.get("generation") == generations[meta.labels[ID_LABEL]])
+        whole = saved.object.json()
+        whole["metadata"]["annotations"][INTENT] = msgspec.json.encode(intent).decode()
+        return Saved(saved.resource, saved.resource.decode(msgspec.json.encode(whole)))
+
+    return [rebased(each) for each in objects]
+
+
 def stamps(saved: Saved, generation: int) -> dict[str, str]:
     """The annotations in which the hub notes the generation that it wrote. One that was void stays void."""
     meta = saved.object.metadata
     result: dict[str, str] = {}
-    if stamp := template.last_stamp(saved.object):
-        result |= replace(
-            stamp, generation=generation if stamp.generation == meta.generation else 0
-        ).annotation()
+    for stamp in filter(None, [template.last_stamp(saved.object), releases.last_stamp(saved.object)]):
+        now = generation if stamp.generation == meta.generation else 0
+        result |= replace(stamp, generation=now).annotation()
     if text := meta.annotations.get(delivery.STAMP):
         rest, _, noted = text.rpartition(":")
         result[delivery.STAMP] = f"{rest}:{generation if noted == str(meta.generation) else 0}"

@@ -134,8 +134,6 @@ def _header(line: bytes, path: Path) -> Header:
         fields = {}
     if fields.get("kind") != KIND:
         raise MusterError(f"{path} is not a backup; make one with `muster backup`")
-    if fields.get("format") != FORMAT:
-        raise MusterError(
-            f"{path} has format {fields.get('format')}, and this Muster reads {FORMAT}; use a newer Muster"
-        )
+    if isinstance(format := fields.get("format"), int) and format != FORMAT:
+        raise MusterError(f"{path} has format {format}, and this Muster reads {FORMAT}; use a newer Muster")
     return msgspec.convert(fields, Header)

@@ -63,7 +63,7 @@ async def restore(
     await install_hub(hub, [*header.joinable_sets, *await joinable_sets_of(hub)])
     resumed = bool(await hold.unfinished(hub))
     await hold.take(hub, _mark(header, merge), progress)
-    wanted = adapt.without_leaving(objects)
+    wanted = adapt.with_intents_rebased(adapt.without_leaving(objects))
     writer = _Writer(hub, wanted, merge, resumed)
     progress(f"Restoring {len(wanted)} objects")
     for wave in adapt.waves(wanted):
@@ -127,6 +127,10 @@ class _Writer:
             if adapt.is_unfinished(saved, OPERATIONS):
                 self.outcome.notes.append(
                     f"{saved} had not ended, and is cancelled; look before you retry it"
+                )
+            for type in adapt.open_requests(saved):
+                self.outcome.notes.append(
+                    f"{saved} had an open request, {type}; ask again if it is still needed"
                 )
         else:
             self.outcome.kept += 1
