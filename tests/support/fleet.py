@@ -4,18 +4,24 @@ from dataclasses import replace
 
 from muster.agent.service import Agent
 from muster.agent.settings import AgentSettings
-from muster.api.cluster import CLUSTERS
+from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS
 from muster.api.work import RECORDS, WORKS, hub_hash
 from muster.fleet import membership, tokens
+from muster.install import accounts, roles
+from muster.install.access import rule
+from muster.install.objects import apply_all
+from muster.kube.client import Client
 from muster.runtime import metrics
 from tests.support.objects import config_map, work
-from tests.support.waiting import gone, reaches, unique
+from tests.support.waiting import eventually, gone, reaches, unique
 
 
 class Member:
     """One cluster's agent. Several can share a managed cluster, since each keeps its state in its own namespace."""
 
-    def __init__(self, hub, cluster, background, folder, **settings):
+    def __init__(self, hub, cluster, background, folder, connection=None, **settings):
+        """The agent reaches its cluster by `connection`, or else as `cluster` does."""
+        self._connection = connection
         self.hub, self.cluster, self._background = hub, cluster, background
         self.name = settings.pop("name", None) or unique("c")
         self.bootstrap = folder / f"{unique('bootstrap')}.kubeconfig"
@@ -31,7 +37,7 @@ class Member:
         if not self.bootstrap.exists():
             await self.write_bootstrap()
         self.settings = replace(self.settings, **settings)
-        self.agent = Agent(self.cluster.transport.connection, self.settings)
+        self.agent = Agent(self._connection or self.cluster.transport.connection, self.settings)
         self._task = self._background.start(self.agent.run())
         return self
 
@@ -41,7 +47,11 @@ class Member:
     async def join(self):
         await self.start()
         await membership.cluster_named(self.hub, self.name, 60)
-        assert membership.is_ready(await membership.accept(self.hub, self.name))
+
+        async def accepted():  # The command does not wait long for a request.
+            return membership.is_ready(await membership.accept(self.hub, self.name))
+
+        await eventually(accepted)
         return self
 
     def reaches(self, type, status="True", reason=None, timeout=60):
@@ -79,6 +89,21 @@ class Member:
         name = unique("marker")
         await self.deliver(name, [config_map(name, "default")])
         await self.withdraw(name)
+
+
+async def connect_hub(plane):
+    """A connection with the rights that the operator gives a hub."""
+    async with Client(plane.connection) as admin:
+        return await accounts.connect_hub(admin)
+
+
+async def connect_agent(plane):
+    """The same for an agent. As on a real cluster, other kinds need a role: `custom_kind`, and Events."""
+    account = roles.agent_account(accounts.NAME, AGENT_NAMESPACE)
+    async with Client(plane.connection) as admin:
+        await apply_all(admin, account.grant("widgets", [rule("*", "widgets events", roles.WRITE)]))
+        # Without a controller manager, the role `admin` stays empty.
+        return await accounts.connect_agent(admin, any_kind=not plane.controllers.alive)
 
 
 def requests_to(client, *methods):
