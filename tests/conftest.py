@@ -23,7 +23,7 @@ from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
 from tests.support.addons import AddOn
-from tests.support.fleet import Member
+from tests.support.fleet import Member, connect_agent, connect_hub
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import Background, unique
 
@@ -77,6 +77,18 @@ def cluster_plane(etcd):
     stop_plane(plane)
 
 
+@pytest.fixture(scope="module")
+def as_hub(hub_plane):
+    """What hub controllers reach the shared hub with: the operator's RBAC, and no more."""
+    return asyncio.run(connect_hub(hub_plane))
+
+
+@pytest.fixture(scope="module")
+def as_agent(cluster_plane):
+    """Likewise for agents and the shared managed cluster."""
+    return asyncio.run(connect_agent(cluster_plane))
+
+
 @pytest.fixture
 def new_plane(etcd):
     """`await new_plane(install_hub, hub=True)` starts an API server for this test alone."""
@@ -125,15 +137,15 @@ async def namespace(cluster):
 
 
 @pytest.fixture
-async def running_hub(hub_plane, background):
+async def running_hub(as_hub, background):
     """Every hub controller, on the shared hub. Its value is the task."""
-    return background.start(Hub(hub_plane.connection, HubSettings(leader_election=False)).run())
+    return background.start(Hub(as_hub, HubSettings(leader_election=False)).run())
 
 
 @pytest.fixture
-async def new_member(hub, cluster, background, tmp_path):
+async def new_member(hub, cluster, as_agent, background, tmp_path):
     """`await new_member(**agent_settings).join()` adds a cluster to the shared hub, whose controllers must run."""
-    return partial(Member, hub, cluster, background, tmp_path)
+    return partial(Member, hub, cluster, background, tmp_path, as_agent)
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from muster.install.access import rule
+from muster.install.roles import WRITE
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 
@@ -47,6 +49,13 @@ class Fleet:
         return subprocess.run(
             command, capture_output=True, text=True, check=True, env=self.environment
         ).stdout
+
+    def limit_agent(self, plane):
+        """A local agent may write any kind. This leaves it an operator's usual rights, and `custom_kind`."""
+        patch = json.dumps({"rules": [rule("*", "widgets", WRITE)]})
+        self.kubectl(
+            plane, "patch", "clusterrole", "open-cluster-management:muster-work:any-kind", "-p", patch
+        )
 
     def kubeconfig(self, plane):
         return self.folder / f"{plane}.kubeconfig"
@@ -89,6 +98,8 @@ def fleet(installed, kubectl_path, tmp_path_factory):
     fleet = Fleet(installed / "muster", kubectl_path, tmp_path_factory.mktemp("e2e") / "my fleet")
     try:
         assert "pods stay Pending" in fleet.run("up", "--detach").stdout
+        for plane in ("cluster1", "cluster2"):
+            fleet.limit_agent(plane)
         yield fleet
     finally:
         fleet.run("down", "--purge")

@@ -12,8 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from muster.api.builtin import NAMESPACES
+from muster.api.builtin import NAMESPACES, NODES, SIGNING_REQUESTS
 from muster.api.work import RECORDS, WORKS
+from muster.kube import kubeconfig
+from muster.kube.client import Client
+from muster.kube.errors import Forbidden
 from muster.runtime.informer import Informer
 from muster.runtime.process import patiently
 from muster.runtime.tasks import each
@@ -42,6 +45,16 @@ def test_secrets_are_private_and_etcd_wants_a_certificate(fleet):
         plain = socket.create_connection(("127.0.0.1", description(fleet)["ports"][name]))
         with plain, pytest.raises(ssl.SSLError, match=r"(?i)bad.certificate|handshake.failure"):
             tls.wrap_socket(plain, server_hostname="127.0.0.1")
+
+
+@pytest.mark.parametrize(("process", "refused"), [("hub", NODES), ("cluster1-agent", SIGNING_REQUESTS)])
+async def test_the_hub_and_the_agents_are_not_administrators(fleet, process, refused):
+    words = Path(f"/proc/{fleet.children()[process]}/cmdline").read_text().split("\0")
+    (config,) = [Path(each.partition("=")[2]) for each in words if each.startswith("--kubeconfig=")]
+    assert stat.S_IMODE(config.stat().st_mode) == 0o600
+    async with Client(kubeconfig.load([config])) as client:
+        with pytest.raises(Forbidden):
+            await client.get(refused, "any")
 
 
 def test_everything_listens_on_loopback(fleet):

@@ -10,13 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from muster.api.builtin import LEASES
-from muster.api.cluster import AGENT_NAMESPACE, BOOTSTRAP_GROUP, CLAIMS, CLUSTERS, LEASE_NAME, NODELESS_CLAIM
+from muster.api.cluster import BOOTSTRAP_GROUP, CLAIMS, CLUSTERS, LEASE_NAME, NODELESS_CLAIM
 from muster.api.times import unix_time
 from muster.errors import MusterError
 from muster.fleet import membership
-from muster.install.setup import install_cluster, install_hub
+from muster.install import accounts
+from muster.install.setup import install_hub
+from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
+from muster.kube.kubeconfig import Connection
 from muster.local import ports
 from muster.local.children import Child
 from muster.local.controlplane import LOOPBACK, START_SECONDS, ControlPlane, Etcd, certificate_kubeconfig
@@ -77,7 +80,7 @@ class _Fleet:
         self._nats = Nats(folder.path, own["nats"], description.listen, description.advertise)
         joiner = self._hub.connection_as("muster-bootstrap", BOOTSTRAP_GROUP)
         write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(joiner))
-        self._hub_process = self._muster("hub", "hub", f"--kubeconfig={self._hub.kubeconfig}")
+        self._hub_process = self._muster("hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}")
         self._dashboard = self._muster(
             "dashboard",
             "dashboard",
@@ -149,9 +152,10 @@ class _Fleet:
         async with Client(plane.connection) as client:
             if plane is self._hub:
                 await install_hub(client)
+                _write_process_kubeconfig(plane, await accounts.connect_hub(client))
                 self._keeper.start(self._hub_process, CONTROLLERS)
             else:
-                await install_cluster(client, AGENT_NAMESPACE)
+                _write_process_kubeconfig(plane, await accounts.connect_agent(client, any_kind=True))
                 if plane.name in description.unaccepted:
                     with suppress(Conflict):
                         await client.create(CLAIMS, CLAIMS.body(NODELESS_CLAIM, spec={"value": "true"}))
@@ -167,13 +171,16 @@ class _Fleet:
                 del self._agents[name]
         for name in wanted.keys() - self._agents.keys():
             member, root = wanted[name], self._folder.path
+            config, context = root / member.kubeconfig, member.context
+            if (plane := self._planes.get(name)) and config == plane.kubeconfig:
+                config, context = _process_kubeconfig(plane), ""
             child = self._muster(
                 f"{name}-agent",
                 "agent",
                 f"--cluster-name={name}",
-                f"--kubeconfig={root / member.kubeconfig}",
+                f"--kubeconfig={config}",
                 f"--bootstrap-kubeconfig={root / member.bootstrap_kubeconfig}",
-                *([f"--context={member.context}"] if member.context else []),
+                *([f"--context={context}"] if context else []),
             )
             self._agents[name], self._agents_started[name] = (member, child), time.time()
             self._keeper.start(child, CONTROLLERS)
@@ -208,6 +215,15 @@ class _Fleet:
 
     def _muster(self, name: str, *arguments: str) -> Child:
         return Child(name, [sys.executable, "-m", "muster", *arguments], self._folder.log(name))
+
+
+def _process_kubeconfig(plane: ControlPlane) -> Path:
+    """For the hub or agent process, which has only the rights that an operator would give it."""
+    return plane.certificates.folder / "muster.kubeconfig"
+
+
+def _write_process_kubeconfig(plane: ControlPlane, connection: Connection) -> None:
+    write_private(_process_kubeconfig(plane), kubeconfig.render(connection, {"token": connection.token}))
 
 
 def _require_port(name: str, host: str, port: int) -> None:

@@ -16,7 +16,7 @@ class AddOnFleet(Fleet):
 
 
 @pytest.fixture
-async def fleet(hub, hub_plane, hub_namespace, background, new_addon):
-    fleet = AddOnFleet(hub, hub_plane.connection, hub_namespace, background)
+async def fleet(hub, as_hub, hub_namespace, background, new_addon):
+    fleet = AddOnFleet(hub, as_hub, hub_namespace, background)
     yield fleet
     await fleet.clean_up()
