@@ -7,7 +7,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 
 import uvloop
@@ -61,7 +61,7 @@ class Bench:
         await self._join("single")
         command = [MUSTER, "node", "agent", "--config", self._rig.folder / "single" / "node.yaml"]
         agent = start(Child("node-agent", command, self._rig.folder / "node-agent.log"), self._stack)
-        await self._until_ready(["single"])
+        await self._until(lambda: self._is_ready("single"))
         await self._rig.settle()
         times = []
         for _ in range(trips):
@@ -74,24 +74,28 @@ class Bench:
             ("The slowest of those", f"{max(times) * 1000:.0f} ms", ""),
         ]
 
-    async def many_nodes(self, count: int, rest_seconds: float) -> list[Line]:
+    async def many_nodes(self, count: int, rest_seconds: float) -> AsyncIterator[Line]:
         names, began = [f"n{number}" for number in range(count)], time.perf_counter()
-        for config in await each(self._join, names):
-            self._background.start(NodeAgent(config).run())
-        await self._until_ready(names)
-        joined = time.perf_counter() - began
+        await each(self._add, names)
+        yield f"{count:,} nodes: from joining until all are Ready", f"{time.perf_counter() - began:.1f} s", ""
         cores = await self._rest(names, rest_seconds)
-        on_all = await self._run(names[:MAX_STEP_NODES])
+        yield f"Hub's CPU over {rest_seconds:g} s of their reports, with all Ready", f"{cores:.1%}", ""
+        names = names[:MAX_STEP_NODES]
+        yield f"One no-op on {len(names):,} of them", f"{await self._run(names):.1f} s", ""
         self._nats.kill()
         self._nats.start()
-        after_restart = await self._run(names[:MAX_STEP_NODES])
-        return [
-            (f"{count:,} nodes: from joining until all are Ready", f"{joined:.1f} s", ""),
-            (f"Hub's CPU over {rest_seconds:g} s of their reports, with all Ready", f"{cores:.1%}", ""),
-            (f"One no-op on {min(count, MAX_STEP_NODES):,} of them", f"{on_all:.1f} s", ""),
-            ("The same, begun as NATS is killed and restarted", f"{after_restart:.1f} s", ""),
-            ("Hub's peak resident memory", f"{peak_mebibytes(self._rig.hub_processes[0]):.0f} MiB", ""),
-        ]
+        yield "The same, begun as NATS is killed and restarted", f"{await self._run(names):.1f} s", ""
+        yield "Hub's peak resident memory", f"{peak_mebibytes(self._rig.hub_processes[0]):.0f} MiB", ""
+
+    async def _add(self, name: str) -> None:
+        """A few at a time: this one process could not finish a thousand handshakes that began together."""
+        self._background.start(NodeAgent(await self._join(name)).run())
+        async with asyncio.timeout(WAIT_SECONDS):
+            while not self._is_ready(name):
+                await asyncio.sleep(0.05)
+
+    def _is_ready(self, name: str) -> bool:
+        return bool((node := self._nodes.get(name)) and node.ready)
 
     async def _rest(self, names: list[str], seconds: float) -> float:
         lapsed = []
@@ -124,9 +128,6 @@ class Bench:
         require((status.phase, status.steps[0].succeeded) == ("Succeeded", len(nodes)), status.message)
         return elapsed
 
-    async def _until_ready(self, names: list[str]) -> None:
-        await self._until(lambda: all((node := self._nodes.get(name)) and node.ready for name in names))
-
     async def _until(self, holds: Callable[[], object]) -> None:
         async with asyncio.timeout(WAIT_SECONDS):
             while not holds():
@@ -155,7 +156,11 @@ async def run() -> str:
             await nats.start(rig.hub, lambda child: start(child, stack))
             bench = Bench(rig, stack, nats.child, (await new_token(rig.hub, 86400))[0])
             lines = await bench.one_node(options.trips)
-            lines += await bench.many_nodes(options.nodes, options.rest) if options.nodes else []
+            print(*(": ".join(line[:2]) for line in lines), sep="\n", file=sys.stderr)
+            if options.nodes:
+                async for line in bench.many_nodes(options.nodes, options.rest):
+                    print(": ".join(line[:2]), file=sys.stderr)
+                    lines.append(line)
     return markdown(["Nodes", "Muster", "Target"], [list(line) for line in lines])
 
 
