@@ -82,7 +82,7 @@ def test_get_can_watch(fleet):
             watching.kill()
 
 
-def test_all_18_crds_are_installed_and_explained(fleet):
+def test_all_crds_are_installed_and_explained(fleet):
     names = {
         name
         for plane in ("hub", "cluster1")
@@ -92,7 +92,7 @@ def test_all_18_crds_are_installed_and_explained(fleet):
         f"customresourcedefinition.apiextensions.k8s.io/{x.versions[0].full_name}"
         for x in crds.HUB + crds.CLUSTER
     }
-    assert len(ours & names) == 18
+    assert ours <= names
     assert "may use this hub" in fleet.kubectl("hub", "explain", "managedcluster.spec.hubAcceptsClient")
 
 
