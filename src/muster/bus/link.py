@@ -84,7 +84,7 @@ class Link:
                 async with self.once():
                     logs.info("connected to NATS", server=self.address)
                     began, said = time.monotonic(), ""
-                    await self._closed.wait()
+                    await first(self._closed.wait(), self._until_broken())
                 logs.warning("lost NATS", server=self.address)
                 failures = 0 if time.monotonic() - began > MAX_RETRY_SECONDS else failures
             except NoAnswer as error:
@@ -166,6 +166,11 @@ class Link:
         if self._client and subject:
             with suppress(errors.Error, OSError):
                 await self._client.publish(subject, data)
+
+    async def _until_broken(self) -> None:
+        """The library never reports a connection that breaks while it holds unsent data."""
+        while self._client and self._client.is_connected:
+            await asyncio.sleep(1)
 
     def _set(self, up_since: float | None) -> None:
         self.up_since = up_since

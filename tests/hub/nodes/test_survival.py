@@ -189,6 +189,23 @@ async def test_nats_that_dies_with_each_order_and_receipt_in_it_costs_nothing(si
     assert len(await site.attempts(operation)) == 2
 
 
+async def test_a_connection_that_breaks_with_data_unsent_is_made_again(site):
+    link = (await site.machine().join()).link()
+    site.background.start(link.run())
+    await link.connected.wait()
+    broken = link._client
+    broken._flusher_task.cancel()  # So that the data is still waiting when the break is seen.
+    await link.send(subjects.to_hub(link.login.key.public, subjects.LEASE), b"{}")
+
+    async def reset():
+        raise ConnectionResetError
+
+    broken._transport.drain = reset
+    site.nats.child.kill()
+    site.nats.child.start()
+    await eventually(lambda: link._client not in (None, broken))
+
+
 DYING_AGENT = """
 import os, sys
 from muster.cli.main import main
