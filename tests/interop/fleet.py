@@ -28,17 +28,19 @@ class Fleet:
 
     async def start_hub(self, programs):
         self.hub = await self._plane(programs.install, hub=True)
-        for child in programs.hub(self.folder, self.hub.kubeconfig):
-            self._start(child)
+        self.run_hub(programs)
         token = self.muster("token", "-o", "kubeconfig")
-        self._bootstrap = write_private(self.folder / "bootstrap.kubeconfig", token.encode())
+        self.bootstrap = write_private(self.folder / "bootstrap.kubeconfig", token.encode())
+
+    def run_hub(self, programs):
+        self.hub_programs = [self.start(child) for child in programs.hub(self.folder, self.hub.kubeconfig)]
 
     async def add_cluster(self, name):
         self.clusters[name] = await self._plane(lambda client: install_cluster(client, AGENT_NAMESPACE))
 
     def start_agent(self, programs, name):
-        agent = programs.agent(self.folder / name, name, self.clusters[name].kubeconfig, self._bootstrap)
-        self.agents[name] = self._start(agent)
+        agent = programs.agent(self.folder / name, name, self.clusters[name].kubeconfig, self.bootstrap)
+        self.agents[name] = self.start(agent)
 
     async def join(self, programs, name):
         """Starts an agent and accepts it with clusteradm. Returns once its cluster is Available."""
@@ -68,7 +70,7 @@ class Fleet:
         self._planes.append(plane)
         return plane
 
-    def _start(self, child):
+    def start(self, child):
         self._children.append(child)
         child.start()
         return child

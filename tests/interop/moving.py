@@ -4,6 +4,7 @@ from functools import partial
 
 from muster.agent.registration.identity import SECRET
 from muster.api.addon import ADDONS
+from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTER_LABEL, CLUSTERS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS
@@ -27,7 +28,7 @@ class Delivered:
         await hub.create(WORKS, work("plain", self.name, [config_map("plain", NAMESPACE), *more]))
         self.replicas = await replica_set(hub, self._template("1"), {"type": "All"})
         self.addon = AddOn(hub, self.replicas.metadata.namespace)
-        await self.addon.template(*self._agent("1"), registration=None)
+        await self._write_addon("1")
         await self.addon.define("everywhere")
 
         async def all_applied():
@@ -73,7 +74,7 @@ class Delivered:
         """Through the works that OCM made."""
         before = {each.metadata.uid for each in await self.hub.list(WORKS, self.name)}
         await change_template(self.hub, self.replicas, self._template("2"))
-        await self.addon.template(*self._agent("2"), registration=None)
+        await self._write_addon("2")
         for name in "replicated", "addon":
             await eventually(partial(holds, self.cluster, name, NAMESPACE, version="2"), 300)
         assert {each.metadata.uid for each in await self.hub.list(WORKS, self.name)} == before
@@ -86,5 +87,11 @@ class Delivered:
             deployment("app", NAMESPACE, replicas=0),
         ]
 
-    def _agent(self, version):
-        return [config_map("addon", NAMESPACE, version=version), deployment("addon", NAMESPACE, replicas=0)]
+    async def _write_addon(self, version):
+        """With no `registration`: for an empty list of them, OCM sets HUB_KUBECONFIG and Muster does not."""
+        manifests = [
+            config_map("addon", NAMESPACE, version=version),
+            deployment("addon", NAMESPACE, replicas=0),
+        ]
+        spec = {"addonName": self.addon.name, "agentSpec": {"workload": {"manifests": manifests}}}
+        await self.hub.apply(TEMPLATES, TEMPLATES.body(f"{self.addon.name}-1", spec=spec))
