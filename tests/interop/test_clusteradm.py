@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -33,11 +34,11 @@ def fleet(ocm, etcd, tmp_path_factory):
 
 @pytest.fixture
 def on(ocm, tmp_path):
-    async def run(plane, line, *more, status=0):
+    async def run(plane, line, *more, status=0, timeout=None):
         command = [ocm.programs / "clusteradm", *line.split(), *more]
         environment = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "HOME": str(tmp_path)}
         options = {"env": environment, "capture_output": True, "text": True, "cwd": tmp_path}
-        done = await asyncio.to_thread(subprocess.run, command, **options)
+        done = await asyncio.to_thread(subprocess.run, command, timeout=timeout, **options)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
 
@@ -77,7 +78,8 @@ async def test_sets_placements_and_works(adm, hub, cluster, namespace, manifest)
     await gone(cluster, CONFIG_MAPS, "app", namespace)
 
     await adm("clusterset unbind edge --namespace default")
-    await adm("delete clusterset edge")
+    with suppress(subprocess.TimeoutExpired):  # It can miss the deletion that it then waits for.
+        await adm("delete clusterset edge", timeout=30)
     await gone(hub, SETS, "edge")
 
 

@@ -129,8 +129,9 @@ async def go_back(client):
         await scale(f"{side.name}-{side.runs}", namespace, 0)
     for each in await client.list(builtin.POLICY_BINDINGS):
         await client.delete(builtin.POLICY_BINDINGS, each)
-    for side in HUB, AGENT:
-        await scale(side.name, HUB_NAMESPACE, 1)
+    for each in await client.list(DEPLOYMENTS):
+        if replicas := each.metadata.annotations.get(REPLICAS_BEFORE):
+            await scale(each.name, each.metadata.namespace, int(replicas))
     await guarded(client)
 
 
