@@ -64,11 +64,11 @@ class Delivered:
         name = unique("marker")
         made = await replica_set(self.hub, [config_map(name, NAMESPACE)], {"type": "All"})
         await eventually(lambda: self.cluster.find(CONFIG_MAPS, name, NAMESPACE), 300)
-        for each in await self.hub.list(WORKS, labels=f"{REPLICA_SET_LABEL}={made.label}"):
-            await reaches(self.hub, WORKS, each.name, self.name, "Available", timeout=300)
+        (marker,) = await self.hub.list(WORKS, labels=f"{REPLICA_SET_LABEL}={made.label}")
+        await reaches(self.hub, WORKS, marker.name, self.name, "Available", timeout=300)
         await self.hub.delete(REPLICA_SETS, made)
         await gone(self.hub, REPLICA_SETS, made.name, made.metadata.namespace, 300)
-        await gone(self.cluster, CONFIG_MAPS, name, NAMESPACE)
+        await gone(self.hub, WORKS, marker.name, self.name, 300)
 
     async def follows_edits(self):
         """Through the works that OCM made."""
