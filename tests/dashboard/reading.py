@@ -1,4 +1,4 @@
-"""Reading what the dashboard draws, without a browser."""
+"""Reading what the dashboard draws, with a browser or without."""
 
 import json
 from contextlib import asynccontextmanager
@@ -23,11 +23,20 @@ def elements(content, tag):
 
 
 def table_rows(page):
-    return [text_of(row[2]) for body in elements(page["body"], "tbody") for row in body[2]]
+    return [text_of(line[2]) for body in elements(page["body"], "tbody") for line in body[2]]
 
 
 def orders(page):
     return {text_of(x[2]): json.loads(x[1]["data-order"]) for x in elements(page["body"], "button")}
+
+
+def row(tab, link):
+    return tab.get_by_role("row").filter(has=tab.get_by_role("link", name=link, exact=True))
+
+
+async def confirm(tab, button):
+    await tab.get_by_role("main").get_by_role("button", name=button, exact=True).click()
+    await tab.get_by_role("dialog").get_by_role("button", name=button).click()
 
 
 class Reader:

@@ -9,6 +9,7 @@ from muster.api.cluster import AVAILABLE, CLUSTERS
 from muster.api.conditions import condition, merged
 from muster.api.work import WORKS
 from muster.fleet.membership import open_requests
+from tests.dashboard.reading import confirm, row
 from tests.hub.placement.sites import scheduler
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
@@ -29,15 +30,6 @@ CONTRAST = """() => {
   const ratios = written.map((node) => light([getComputedStyle(node).color]) / light(behind(node)));
   return [Math.min(...ratios.map((x) => Math.max(x, 1 / x))), light(behind(document.body))];
 }"""
-
-
-def row(page, text):
-    return page.get_by_role("row").filter(has=page.get_by_role("link", name=text, exact=True))
-
-
-async def confirm(page, text):
-    await page.get_by_role("main").get_by_role("button", name=text, exact=True).click()
-    await page.get_by_role("dialog").get_by_role("button", name=text).click()
 
 
 async def test_a_cluster_is_accepted_and_its_works_and_add_ons_appear(

@@ -88,6 +88,7 @@ async def test_a_clusters_state(store, body, state):
         ([APPLIED, condition("Degraded", True, "Ill", "")], {}, "Degraded"),
         ([APPLIED, condition("Degraded", False, "ResourcesHealthy", "")], {}, "Healthy"),
         ([APPLIED, condition("Degraded", False, "NodelessCluster", "")], {}, "Applied"),
+        ([APPLIED, condition("Degraded", False, "ConditionRulesAggregated", "")], {}, "Applied"),
     ],
 )
 async def test_a_works_state(store, conditions, metadata, state):

@@ -182,6 +182,8 @@ def squares(clusters: Iterable[tuple[str, str]]) -> Element:
             tabindex=-1,
             key=name,
         )
+        if name
+        else h(f"span.{TONES[state]}")
         for name, state in clusters
     )
     return h("div.squares", marks, aria_hidden="true")

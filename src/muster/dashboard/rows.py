@@ -131,9 +131,9 @@ def _work_state(work: WorkSummary) -> tuple[str, str]:
     ):
         if (found := find(conditions, type)) and found.status == status:
             return state, found.message
-    # OCM's agent, and ours on a cluster without nodes, do not judge health.
+    # Our agent does not judge health on a cluster without nodes, and OCM's takes a broken rule for success.
     judged = find(conditions, "Degraded")
-    return "Healthy" if judged and judged.reason != "NodelessCluster" else "Applied", ""
+    return "Healthy" if judged and judged.reason == "ResourcesHealthy" else "Applied", ""
 
 
 def addon_row(addon: ManagedClusterAddOn) -> Row:

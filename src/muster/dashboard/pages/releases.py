@@ -99,7 +99,9 @@ def _removal(release: Release) -> Element | None:
         return None
     extent = f"{removal.waiting:,} of its {m.counted(removal.of, 'cluster')}"
     order = orders.Confirm(*_identity(release), removal.token)
-    detail = "Its objects are deleted there. If that is not meant, mend its targets or the clusters' labels."
+    names = [each.name for each in release.status.clusters if each.state == "Removing"][:MAX_NAMED]
+    among = f" Among them: {', '.join(names)}." if names else ""
+    detail = f"Its objects are deleted there.{among} If that is not meant, mend its targets or the clusters' labels."
     confirm = m.button("Confirm removal", f"Remove {release.name} from {extent}?", detail, order, "danger")
     return m.notice(f"A change would remove it from {extent}, and waits for confirmation.", "warn", confirm)
 
@@ -122,8 +124,13 @@ def _picture(release: Release) -> Element:
 def _stage(release: Release, stage: StageStatus, members: list[ClusterStatus]) -> Element:
     state, counts = spelled(stage.state), _by_state(stage.counts)
     picture: Content = m.bar(counts)
-    if len(members) == stage.counts.total <= MAX_SQUARES:
-        picture = m.squares(sorted((each.name, each.state) for each in members))
+    if stage.counts.total <= MAX_SQUARES:
+        # After a rollback the stages stay as they were at the failure, while the clusters have moved on.
+        named = (
+            len(members) == stage.counts.total and release.status.revision == release.status.target_revision
+        )
+        unnamed = [("", state) for state, number in counts.items() for _ in range(number)]
+        picture = m.squares(sorted((each.name, each.state) for each in members) if named else unnamed)
     approve = None
     if stage.state == "AwaitingApproval" and (subject := release.status.approval):
         number, _, title = subject.partition("/")

@@ -100,7 +100,9 @@ def _judged(status: ManifestStatus | None) -> tuple[str, str]:
         ("Available", "False", "Unavailable"),
     ):
         if (found := find(status.conditions, type)) and found.status == bad:
-            return state, found.message
+            # A release's rules put the cause of either in Progressing.
+            told = find(status.conditions, "Progressing") if type == "Degraded" else None
+            return state, (told or found).message
     feedback = masked(msgspec.to_builtins(status)).get("statusFeedback", {}).get("values", [])
     values = [f"{x['name']}={v}" for x in feedback for key, v in x["fieldValue"].items() if key != "type"]
     return "Applied", ", ".join(values)
