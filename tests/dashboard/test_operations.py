@@ -24,9 +24,7 @@ async def test_a_log_grows_as_it_is_written_and_moves_on_to_the_step_that_fails(
     await expect(row(page, node.name)).to_contain_text("Ready")
     await page.get_by_role("link", name=node.name).click()
     # Quotes keep each word of the output out of the command, which the log also shows.
-    first = shell(
-        "first", [node], f"printf '\\033[1m<b>be''fore</b>\\n'; {gate.script}; echo af''ter"
-    )
+    first = shell("first", [node], f"printf '\\033[1m<b>be''fore</b>\\n'; {gate.script}; echo af''ter")
     second = shell("second", [node], "seq 60000; echo the e''nd >&2; exit 3")
     operation = await machines.begin(first, second)
     await page.get_by_role("region", name="Operations").get_by_role("link", name=operation.name).click()

@@ -2,7 +2,9 @@ import pytest
 
 from muster.agent.work import controller
 from muster.hub.releases import verdicts
+from tests.hub.releases.rig import Rig
 from tests.hub.releases.shipping import App
+from tests.hub.replicasets.fleet import Fleet
 
 
 @pytest.fixture
@@ -18,3 +20,13 @@ async def new_app(hub, hub_plane, tmp_path, monkeypatch):
     yield make
     for each in made:
         await each.forget()
+
+
+@pytest.fixture
+async def rig(hub, hub_plane, hub_namespace, background, new_app):
+    fleet = Fleet(hub, hub_plane.connection, hub_namespace, background)
+    rig = Rig(fleet, new_app(namespace=hub_namespace))
+    await fleet.bind()
+    await rig.restart()
+    yield rig
+    await fleet.clean_up()

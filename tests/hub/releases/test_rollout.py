@@ -3,95 +3,20 @@
 import base64
 import json
 import random
-import time
 from pathlib import Path
 
 import pytest
 
 from muster.api.builtin import SECRETS
-from muster.api.cluster import AVAILABLE, CLUSTERS, UNREACHABLE_TAINT
-from muster.api.conditions import condition, merged
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_LABEL, RELEASES
-from muster.api.times import timestamp
 from muster.api.work import WORKS
 from muster.hub.releases.stamps import STAMP
 from muster.kube import yaml
-from muster.runtime.tasks import together
 from tests.hub.releases.shipping import refusal
-from tests.hub.replicasets.fleet import Fleet, conditions, version_of
 from tests.support.fleet import requests_to
 from tests.support.objects import config_map
 from tests.support.waiting import eventually, gone
-
-
-class Rig:
-    def __init__(self, fleet, app):
-        self.fleet, self.app, self.hub = fleet, app, fleet.client
-
-    async def join(self, count, **labels):
-        return await self.fleet.join(count, labels | {"fleet": self.fleet.prefix})
-
-    def apply(self, version, *arguments, where=None):
-        where = ["-l", f"fleet={self.fleet.prefix}"] if where is None else where
-        return self.app.apply(
-            [config_map("app", "default", version=version)], *where, "--no-wait", *arguments
-        )
-
-    async def has(self, versions):
-        """Waits until exactly these clusters have works, at these versions."""
-
-        async def check():
-            works = await self.app.works()
-            found = {cluster: version_of(each[0]) for cluster, each in works.items() if each}
-            assert found == versions
-            return True
-
-        await eventually(check)
-
-    async def report(self, *clusters, reason="ResourcesHealthy", message="", lag=0):
-        """As Muster's agent would."""
-
-        async def report(cluster):
-            work = await self.hub.get(WORKS, (await self.app.works())[cluster][0].name, cluster)
-            said = conditions(
-                work.metadata.generation - lag, Applied=True, Progressing=reason != "ResourcesHealthy"
-            )
-            said[1] |= {"reason": reason, "message": message}
-            await self.hub.patch(WORKS, work.name, cluster, {"status": {"conditions": said}}, "status")
-
-        await together(*map(report, clusters))
-
-    def fail(self, cluster):
-        return self.report(cluster, reason="ResourcesDegraded", message="Deployment shop/web: it crashed")
-
-    async def ship(self, clusters, *arguments, **options):
-        """A first revision that has succeeded."""
-        await self.apply("1", *arguments, **options)
-        await self.has(dict.fromkeys(clusters, "1"))
-        await self.report(*clusters)
-        await self.app.says("Healthy")
-
-    async def cut_off(self, cluster):
-        live = await self.hub.get(CLUSTERS, cluster)
-        lost = merged(live.status.conditions, condition(AVAILABLE, None, "Silent", "its agent is silent"))
-        await self.hub.patch(CLUSTERS, cluster, "", {"status": {"conditions": lost}}, "status")
-        taint = {"key": UNREACHABLE_TAINT, "effect": "NoSelect", "timeAdded": timestamp(time.time() - 60)}
-        await self.hub.patch(CLUSTERS, cluster, "", {"spec": {"taints": [taint]}})
-
-    async def restart(self):
-        await self.fleet.stop()
-        self.fleet.start("placement", "releases")
-
-
-@pytest.fixture
-async def rig(hub, hub_plane, hub_namespace, background, new_app):
-    fleet = Fleet(hub, hub_plane.connection, hub_namespace, background)
-    rig = Rig(fleet, new_app(namespace=hub_namespace))
-    await fleet.bind()
-    await rig.restart()
-    yield rig
-    await fleet.clean_up()
 
 
 async def test_each_stage_waits_for_health_approval_and_resumption(rig):

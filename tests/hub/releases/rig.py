@@ -1,0 +1,71 @@
+"""A release on clusters whose agents the test plays."""
+
+import time
+
+from muster.api.cluster import AVAILABLE, CLUSTERS, UNREACHABLE_TAINT
+from muster.api.conditions import condition, merged
+from muster.api.times import timestamp
+from muster.api.work import WORKS
+from muster.runtime.tasks import together
+from tests.hub.replicasets.fleet import conditions, version_of
+from tests.support.objects import config_map
+from tests.support.waiting import eventually
+
+
+class Rig:
+    def __init__(self, fleet, app):
+        self.fleet, self.app, self.hub = fleet, app, fleet.client
+
+    async def join(self, count, **labels):
+        return await self.fleet.join(count, labels | {"fleet": self.fleet.prefix})
+
+    def apply(self, version, *arguments, where=None):
+        where = ["-l", f"fleet={self.fleet.prefix}"] if where is None else where
+        return self.app.apply(
+            [config_map("app", "default", version=version)], *where, "--no-wait", *arguments
+        )
+
+    async def has(self, versions):
+        """Waits until exactly these clusters have works, at these versions."""
+
+        async def check():
+            works = await self.app.works()
+            found = {cluster: version_of(each[0]) for cluster, each in works.items() if each}
+            assert found == versions
+            return True
+
+        await eventually(check)
+
+    async def report(self, *clusters, reason="ResourcesHealthy", message="", lag=0):
+        """As Muster's agent would."""
+
+        async def report(cluster):
+            work = await self.hub.get(WORKS, (await self.app.works())[cluster][0].name, cluster)
+            said = conditions(
+                work.metadata.generation - lag, Applied=True, Progressing=reason != "ResourcesHealthy"
+            )
+            said[1] |= {"reason": reason, "message": message}
+            await self.hub.patch(WORKS, work.name, cluster, {"status": {"conditions": said}}, "status")
+
+        await together(*map(report, clusters))
+
+    def fail(self, cluster):
+        return self.report(cluster, reason="ResourcesDegraded", message="Deployment shop/web: it crashed")
+
+    async def ship(self, clusters, *arguments, **options):
+        """A first revision that has succeeded."""
+        await self.apply("1", *arguments, **options)
+        await self.has(dict.fromkeys(clusters, "1"))
+        await self.report(*clusters)
+        await self.app.says("Healthy")
+
+    async def cut_off(self, cluster):
+        live = await self.hub.get(CLUSTERS, cluster)
+        lost = merged(live.status.conditions, condition(AVAILABLE, None, "Silent", "its agent is silent"))
+        await self.hub.patch(CLUSTERS, cluster, "", {"status": {"conditions": lost}}, "status")
+        taint = {"key": UNREACHABLE_TAINT, "effect": "NoSelect", "timeAdded": timestamp(time.time() - 60)}
+        await self.hub.patch(CLUSTERS, cluster, "", {"spec": {"taints": [taint]}})
+
+    async def restart(self):
+        await self.fleet.stop()
+        self.fleet.start("placement", "releases")
