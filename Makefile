@@ -38,7 +38,7 @@ unit: setup
 	$(BIN)/pytest -q -m 'not real and not slow'
 
 test: lint unit
-	$(BIN)/pytest -q -m 'real and not slow' --durations=10
+	$(BIN)/pytest -q -m 'real and not slow' --numprocesses=3 --dist=loadfile --durations=10
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow --durations=10
