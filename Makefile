@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start Python hundreds of times, and each start would compile Muster anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow unit lint bench image charts bench-scale
 
@@ -38,7 +40,7 @@ unit: setup
 	$(BIN)/pytest -q -m 'not real and not slow'
 
 test: lint unit
-	$(BIN)/pytest -q -m 'real and not slow' --numprocesses=3 --dist=loadfile --durations=10
+	$(BIN)/pytest -q -m 'real and not slow' --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow --durations=10

@@ -35,13 +35,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "programs" in item.fixturenames:
             item.add_marker(pytest.mark.real)
+    # The longest go first, so that no process is left with one when the others are done.
+    items.sort(key=lambda item: item.path.parent.name not in ("e2e", "faults"))
 
 
 @pytest.fixture(scope="session")
 def programs():
     """Missing programs fail the tests that need them; they never skip."""
     folder = programs_folder()
-    os.environ["MUSTER_KUBE_BIN"] = str(folder)
+    # Go's servers spend much of their time collecting garbage, and CPU is what the tests wait for.
+    os.environ |= {"MUSTER_KUBE_BIN": str(folder), "GOGC": "400", "GOMEMLIMIT": "600MiB"}
     return folder
 
 

@@ -1,5 +1,6 @@
 """These tests drive the command as installed from a wheel, outside the checkout."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -80,15 +81,19 @@ class Fleet:
 
 
 @pytest.fixture(scope="session")
-def installed(programs, tmp_path_factory):
-    """A new environment's bin folder."""
-    folder = tmp_path_factory.mktemp("installed")
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, ROOT], check=True
-    )
-    subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
-    install = [folder / "env/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"]
-    subprocess.run([*install, *folder.glob("*.whl")], check=True)
+def installed(programs, tmp_path_factory, worker_id):
+    """A new environment's bin folder, which the processes of one run share."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "installed"
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "env/bin/muster").exists():
+            build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, ROOT]
+            subprocess.run(build, check=True)
+            subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
+            install = [folder / "env/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"]
+            subprocess.run([*install, *folder.glob("*.whl")], check=True)
     return folder / "env" / "bin"
 
 

@@ -18,27 +18,29 @@ NAMESPACE = "default"
 
 
 class Delivered:
-    """A work, a replica set and an add-on on the cluster `name`."""
+    """A work, a replica set and an add-on on the cluster `name`. OCM's add-ons need its conversion webhook."""
 
-    def __init__(self, hub, cluster, name):
-        self.hub, self.cluster, self.name = hub, cluster, name
+    def __init__(self, hub, cluster, name, *, with_addon=True):
+        self.hub, self.cluster, self.name, self._with_addon = hub, cluster, name, with_addon
 
     async def make(self, *more):
         hub = self.hub
         await hub.create(WORKS, work("plain", self.name, [config_map("plain", NAMESPACE), *more]))
         self.replicas = await replica_set(hub, self._template("1"), {"type": "All"})
-        self.addon = AddOn(hub, self.replicas.metadata.namespace)
-        await self._write_addon("1")
-        await self.addon.define("everywhere")
+        if self._with_addon:
+            self.addon = AddOn(hub, self.replicas.metadata.namespace)
+            await self._write_addon("1")
+            await self.addon.define("everywhere")
 
         async def all_applied():
             works = await hub.list(WORKS, self.name)
-            return len(works) == 3 and [
+            return len(works) == 2 + self._with_addon and [
                 await reaches(hub, WORKS, each.name, self.name, "Available", timeout=0) for each in works
             ]
 
         await eventually(all_applied, 300)
-        await self.addon.says(self.name, "Progressing", "False")
+        if self._with_addon:
+            await self.addon.says(self.name, "Progressing", "False")
         return self
 
     async def state(self):
@@ -74,8 +76,9 @@ class Delivered:
         """Through the works that OCM made."""
         before = {each.metadata.uid for each in await self.hub.list(WORKS, self.name)}
         await change_template(self.hub, self.replicas, self._template("2"))
-        await self._write_addon("2")
-        for name in "replicated", "addon":
+        if self._with_addon:
+            await self._write_addon("2")
+        for name in ["replicated", *["addon"] * self._with_addon]:
             await eventually(partial(holds, self.cluster, name, NAMESPACE, version="2"), 300)
         assert {each.metadata.uid for each in await self.hub.list(WORKS, self.name)} == before
         await self.hub.delete(WORKS, await self.hub.get(WORKS, "plain", self.name))

@@ -17,9 +17,10 @@ from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS, ROLLED_OUT
 from muster.install.objects import DEPLOYMENTS
-from muster.install.setup import install_cluster
+from muster.install.operators import AGENT
 from muster.kube.client import Client
 from muster.local.children import stop_all
+from muster.operator.service import Operator
 from tests.interop.fleet import holds, running
 from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.waiting import eventually, gone, reaches
@@ -101,14 +102,18 @@ async def test_what_needs_other_projects(adm, hub):
     await adm("proxy kubectl --cluster east --sa any --args version", status=1)
 
 
-async def test_joining_and_leaving(adm, on, ocm, fleet, hub, new_plane, tmp_path):
+async def test_joining_and_leaving(adm, on, ocm, fleet, hub, new_plane, background, tmp_path):
     """These clusters run no pods, so the agent is started here with the kubeconfig that `join` has stored."""
-    west = await new_plane(lambda client: install_cluster(client, AGENT_NAMESPACE))
+    west = await new_plane()
     await adm("get token --use-bootstrap-token", status=1)
     token = (await adm("get token")).partition("token=")[2].split()[0]
     joining = f"join --cluster-name west --hub-token {token} --hub-apiserver {hub.server}"
     await on(west, joining, "--ca-file", fleet.hub.certificates.ca_file)
     async with Client(west.connection) as cluster:
+        # As after `muster migrate agent`, Muster's operator takes the Klusterlet that clusteradm has written.
+        operator = background.start(Operator(west.connection, AGENT).run())
+        await reaches(cluster, AGENT.resource, AGENT.name, "", "Applied")
+        await background.stop(operator)
         secret = await cluster.get(builtin.SECRETS, BOOTSTRAP_SECRET, AGENT_NAMESPACE)
         (bootstrap := tmp_path / "bootstrap").write_bytes(secret.data["kubeconfig"])
         agent = fleet.start(ocm.agent(tmp_path / "west", "west", west.kubeconfig, bootstrap))

@@ -42,7 +42,7 @@ async def guided(side, kubeconfig, start, *options):
 
 
 async def test_the_hub_and_then_the_agent_move_over_and_nothing_is_touched(fleet, hub, cluster):
-    delivered = await Delivered(hub, cluster, "east").make()
+    delivered = await Delivered(hub, cluster, "east", with_addon=False).make()
     before, team = await delivered.state(), delivered.replicas.metadata.namespace
     on_hub = "migrate", "hub", "--kubeconfig", fleet.hub.kubeconfig
     assert "Changes to workloads:\n  none" in await muster(*on_hub, "--dry-run")
@@ -81,7 +81,7 @@ async def test_the_hub_and_then_the_agent_move_over_and_nothing_is_touched(fleet
     await cluster.patch(
         builtin.SECRETS, BOOTSTRAP_SECRET, AGENT_NAMESPACE, {"data": {"kubeconfig": bootstrap}}
     )
-    assert "the records of 3 works" in await muster("migrate", "agent", "--kubeconfig", config, "--dry-run")
+    assert "the records of 2 works" in await muster("migrate", "agent", "--kubeconfig", config, "--dry-run")
 
     def start_as_told(said):
         (fleet.folder / BOOTSTRAP_SECRET).write_bytes(bootstrap)

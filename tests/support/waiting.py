@@ -45,7 +45,7 @@ async def reaches(client, resource, name, namespace, type, status="True", reason
 
     async def check():
         obj = await client.get(resource, name, namespace)
-        found = find(obj.status.conditions, type)
+        found = find(obj.status.conditions if obj.status else [], type)
         assert found, f"no {type} in {obj.status}"
         assert (found.status, found.reason) == (status, reason or found.reason), obj.status
         assert found.observed_generation in (0, obj.metadata.generation), found
