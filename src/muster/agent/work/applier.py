@@ -109,7 +109,9 @@ class Applier:
                 except Invalid as error:
                     return await self._replace(document, live, error)
             if repairing and not compare.same_content(before, live):
-                memo.contest.repaired(now, _blame(before, difference))
+                memo.contest.repaired(
+                    now, _blame({FIELD_MANAGER, self._settings.field_manager}, before, difference)
+                )
             memo.written, memo.baseline = self._version, self._fingerprint(live)
         await self._set_owners(live)
 
@@ -243,12 +245,13 @@ def _with_metadata(body: Json, **fields: object) -> Json:
     return body | {"metadata": {key: value for key, value in metadata.items() if value or key not in fields}}
 
 
-def _blame(live: Json, location: Location | None) -> str:
+def _blame(ours: set[str], live: Json, location: Location | None) -> str:
     if location is None:
         entries = [each for each in live["metadata"].get("managedFields", []) if not each.get("subresource")]
         latest: Json = max(
-            entries, key=lambda each: (each.get("manager") != FIELD_MANAGER, each.get("time", "")), default={}
+            entries, key=lambda each: (each.get("manager") not in ours, each.get("time", "")), default={}
         )
         return f"fields that the manifest lacks keep being added, last by {latest.get('manager', 'an unknown manager')}"
-    others = ", ".join(managers.managers_of(live, location))
+    # We can still own a map whose only field another has taken.
+    others = ", ".join(each for each in managers.managers_of(live, location) if each not in ours)
     return f"{compare.spell(location)} keeps being changed" + (f" by {others}" if others else " or removed")
