@@ -7,6 +7,7 @@ a server is empty. A test that kills a server or needs an empty one starts its o
 import asyncio
 import os
 import shutil
+import signal
 from functools import partial
 
 import pytest
@@ -29,6 +30,8 @@ from tests.support.waiting import Background, unique
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A run in the background inherits an ignored Ctrl-C, and would pass that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -11,6 +11,7 @@ from benchmarks.rows import LIMIT, MUSTER, OCM, ROWS, SUITES
 from benchmarks.table import render, requests
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("programs")
 def test_a_tiny_run_measures_every_row_of_muster(pytestconfig):
     unscaled = "up", "hub-kill", "agent-kill"

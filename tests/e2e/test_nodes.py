@@ -9,6 +9,7 @@ from tests.support.nats import require_nats
 from tests.support.waiting import eventually
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_a_machine_joins_a_local_fleet_and_outlasts_its_restart(installed, kubectl_path, tmp_path):
     require_nats()
