@@ -3,7 +3,7 @@
 from functools import partial
 
 from muster.agent.registration.identity import SECRET
-from muster.api.addon import ADDONS
+from muster.api.addon import ADDON_LABEL, ADDONS
 from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTER_LABEL, CLUSTERS
@@ -51,6 +51,9 @@ class Delivered:
             *await self.cluster.list(DEPLOYMENTS, NAMESPACE),
         ]
         state = {(type(x).__name__, x.name): (x.metadata.uid, x.metadata.generation) for x in found}
+        # The hub writes an add-on's work once more, without the empty fields that Go spells out.
+        for each in await self.hub.list(WORKS, self.name, labels=ADDON_LABEL):
+            state["ManifestWork", each.name] = each.metadata.uid
         for each in await self.cluster.list(CONFIG_MAPS, NAMESPACE):
             state["ConfigMap", each.name] = each.metadata.uid, each.json().get("data")
         secret = await self.cluster.get(SECRETS, SECRET, AGENT_NAMESPACE)
