@@ -88,7 +88,7 @@ def test_the_agents_settings_become_its_options():
     }
     plan = agent_plan(
         clusterName="edge1",
-        externalServerURLs=[{"url": "https://edge1.test"}],
+        externalServerURLs=[{"url": ""}, {"url": "https://edge1.test"}],
         registrationConfiguration={"bootstrapKubeConfigs": hubs, "clientCertExpirationSeconds": 7200}
         | gates("MultipleHubs"),
         workConfiguration={"appliedManifestWorkEvictionGracePeriod": "1h30m"},

@@ -183,14 +183,16 @@ def _hubs(registration: Registration, review: Review) -> tuple[list[str], list[s
 
 
 def _urls(spec: KlusterletSpec, review: Review) -> list[str]:
-    for index, each in enumerate(spec.external_server_urls):
+    # clusteradm writes an empty one when it cannot find the cluster's address.
+    given = {index: each for index, each in enumerate(spec.external_server_urls) if each.url}
+    for index, each in given.items():
         if not each.url.startswith("https://") or not is_http_url(each.url):
             review.invalid.append(f"spec.externalServerURLs[{index}].url: {each.url!r} is not an https URL")
         if each.ca_bundle:
             review.skipped.append(
                 f"spec.externalServerURLs[{index}].caBundle: the cluster's own CA is reported"
             )
-    return [f"--external-url={each.url}" for each in spec.external_server_urls]
+    return [f"--external-url={each.url}" for each in given.values()]
 
 
 def _registration(registration: Registration, review: Review) -> list[str]:
