@@ -13,6 +13,7 @@ from muster.install.pods import ROLE_LABEL
 from muster.kube.client import Client
 
 REPLICAS_BEFORE = "fleet.muster.dev/replicas-before"
+_LOCKS = {"hub": "clustermanager-lock", "klusterlet": "klusterlet-lock"}
 # Marks of programs that would scale a Deployment up again.
 _KEEPERS = {
     "olm.owner": "OLM",
@@ -103,6 +104,12 @@ async def _await_end(client: Client, terms: Terms, found: Sequence[Document]) ->
             )
             if pods or live.json().get("status", {}).get("replicas"):
                 return f"the pods of {live.key} have not ended"
+            # An operator can outlive its Pod object, and would start again what is stopped next.
+            locks = {
+                f"{live.metadata.namespace}/{x}" for role, x in _LOCKS.items() if is_operator(live, role)
+            }
+            if locks and locks & set(await live_locks(client, live.metadata.namespace, time.time())):
+                return f"{live.key} still holds its Lease"
         return ""
 
     await terms.wait(obstacle)
