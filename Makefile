@@ -37,7 +37,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 unit: setup
-	$(BIN)/pytest -q -m 'not real and not slow'
+	$(BIN)/pytest -q -m 'not real and not slow' --numprocesses=2
 
 test: lint unit
 	$(BIN)/pytest -q -m 'real and not slow' --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10

@@ -52,7 +52,7 @@ def test_clusters_are_only_added_and_ports_stay(folder):
     assert describe(folder, 1, None, None).clusters == ["cluster1", "cluster2"]
     grown = describe(folder, 3, None, None)
     assert first.ports.items() < grown.ports.items()
-    assert len(set(grown.ports.values())) == 6
+    assert len(set(grown.ports.values())) == len(first.ports) + 1
 
 
 def test_clusters_that_never_came_up_can_be_given_up(folder):

@@ -15,6 +15,8 @@ from muster.runtime.leader import Election, Timing
 from tests.support.objects import CONFIG_MAPS, config_map, read
 from tests.support.waiting import eventually, reaches, unique
 
+pytestmark = pytest.mark.real  # Also those that ask for their servers by name.
+
 
 class Replicas:
     def __init__(self, client, namespace, prefix, arguments, folder):
