@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
 from muster.api.addon import DEFAULT_NAMESPACE
 from muster.api.builtin import NODES, SECRETS
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, SCORES
 from tests.support.objects import CONFIG_MAPS, JOBS
 from tests.support.waiting import eventually, gone
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "addons"
 

@@ -8,6 +8,8 @@ import pytest
 from tests.dashboard.reading import Reader
 from tests.e2e.conftest import ROOT, Fleet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hub_only(installed, kubectl_path, tmp_path):

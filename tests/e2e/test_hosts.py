@@ -8,6 +8,8 @@ from tests.support.hosts import cluster, images
 from tests.support.hosts.keeper import own_cgroups
 from tests.support.hosts.lab import Lab, wait_for
 
+pytestmark = pytest.mark.slow
+
 SHARED = ["/proc/sys/kernel/pid_max", "/proc/sys/vm/swappiness", "/proc/sys/fs/file-max", "/proc/irq"]
 SHARED += ["/sys/module", "/sys/kernel/mm"]
 MODULE, RAW_IO, BOOT, TIME = 16, 17, 22, 25

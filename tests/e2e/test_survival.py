@@ -132,7 +132,7 @@ async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, b
         await background.stop_all()
 
 
-@pytest.mark.parametrize("how", ["down", "kill"])
+@pytest.mark.parametrize("how", [pytest.param("down", marks=pytest.mark.slow), "kill"])
 async def test_state_and_addresses_survive_a_stop(fleet, how):
     app = unique("app")
     fleet.apply(app, [config_map(app, "default")], "--clusters", "cluster1")

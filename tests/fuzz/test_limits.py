@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.objects import config_map
 
+pytestmark = pytest.mark.slow
+
 MEMORY = 1536 << 20
 CPU_SECONDS = 60
 HEAD = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"

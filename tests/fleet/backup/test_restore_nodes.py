@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from muster.api.kubeadm import ID_LABEL, KUBEADM_CLUSTERS, READY, REQUEST_PREFIX
 from muster.api.operation import OPERATIONS, new_operation
 from muster.fleet.backup import archive, collect
@@ -16,6 +18,8 @@ from muster.local.ports import free_port
 from tests.support.nats import require_nats
 from tests.support.nodes import Gate, Site, noop, shell
 from tests.support.waiting import reaches
+
+pytestmark = pytest.mark.slow
 
 
 async def being_built(site, node, gate):
