@@ -17,7 +17,8 @@ from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS, ROLLED_OUT
 from muster.install.objects import DEPLOYMENTS
-from muster.install.operators import AGENT
+from muster.install.operators import AGENT, HUB, init_manifests, join_manifests
+from muster.install.setup import install_manifests
 from muster.kube.client import Client
 from muster.local.children import stop_all
 from muster.operator.service import Operator
@@ -132,3 +133,25 @@ async def test_what_needs_an_operator(adm, on, fleet, hub):
     assert "not installed" in await adm("upgrade clustermanager", status=1)
     await adm("delete token")
     await gone(hub, builtin.SERVICE_ACCOUNTS, BOOTSTRAP_ACCOUNT, HUB_NAMESPACE)
+
+
+async def test_on_what_musters_operators_run(on, fleet, new_plane, background):
+    plane = await new_plane()
+    async with Client(plane.connection) as client:
+        joining = join_manifests("muster:1", "north", fleet.bootstrap.read_bytes())
+        await install_manifests(client, init_manifests("muster:1") + joining)
+        for side in HUB, AGENT:
+            background.start(Operator(plane.connection, side).run())
+            await reaches(client, side.resource, side.name, "", "Applied", timeout=180)
+        assert "(installed) placements" in await on(plane, "get hub-info")
+        assert "KlusterletApplied" in await on(plane, "get klusterlet-info")
+        await on(plane, "unjoin --cluster-name north --purge-operator=false")
+        await gone(client, AGENT.resource, AGENT.name)
+        await on(plane, "clean --purge-operator=false")
+        await gone(client, HUB.resource, HUB.name)
+        await background.stop_all()
+
+        await install_manifests(client, joining)
+        for line, side in ("upgrade klusterlet", AGENT), ("init", HUB):
+            await on(plane, line)
+            assert await client.find(DEPLOYMENTS, side.name, HUB_NAMESPACE), "OCM's operator is not there"
