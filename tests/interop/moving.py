@@ -4,7 +4,6 @@ from functools import partial
 
 from muster.agent.registration.identity import SECRET
 from muster.api.addon import ADDON_LABEL, ADDONS
-from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTER_LABEL, CLUSTERS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS
@@ -94,10 +93,8 @@ class Delivered:
         ]
 
     async def _write_addon(self, version):
-        """With no `registration`: for an empty list of them, OCM sets HUB_KUBECONFIG and Muster does not."""
         manifests = [
             config_map("addon", NAMESPACE, version=version),
             deployment("addon", NAMESPACE, replicas=0),
         ]
-        spec = {"addonName": self.addon.name, "agentSpec": {"workload": {"manifests": manifests}}}
-        await self.hub.apply(TEMPLATES, TEMPLATES.body(f"{self.addon.name}-1", spec=spec))
+        await self.addon.template(*manifests, registration=[])

@@ -128,7 +128,9 @@ class TemplateSpec(Model):
 
     addon_name: Annotated[str, Doc("The add-on that this is for.")]
     agent_spec: WorkSpec
-    registration: Annotated[list[TemplateRegistration], Doc("The credentials that the agent needs.")] = []
+    registration: Annotated[
+        list[TemplateRegistration] | None, Doc("The credentials that the agent needs.")
+    ] = None
 
 
 class AddOnTemplate(Object):

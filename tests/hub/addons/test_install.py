@@ -69,8 +69,11 @@ async def test_doubtful_placements_uninstall_nothing(fleet, addon, hub):
 
     await fleet.place([a])
     assert await addon.is_on([a]) == {a: installed[a]}
-    settled = await addon.reports("Progressing", "selected clusters 1.")
-    assert [each.type for each in settled.conditions] == ["Progressing"]
+
+    async def no_longer_stalled():
+        return len((await addon.reports("Progressing", "selected clusters 1.")).conditions) == 1
+
+    await eventually(no_longer_stalled)
 
 
 async def test_a_grace_period_a_denial_and_an_empty_list_keep_it(fleet, addon, new_addon, hub):

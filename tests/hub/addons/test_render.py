@@ -27,7 +27,7 @@ def typed(value, model):
     return msgspec.json.decode(msgspec.json.encode(value), type=model)
 
 
-def rendered(*manifests, config=None, registration=(), registries="", **agent):
+def rendered(*manifests, config=None, registration=None, registries="", **agent):
     spec = {
         "addonName": "a",
         "agentSpec": {"workload": {"manifests": manifests}, **agent},
@@ -84,6 +84,12 @@ def test_the_clusters_name_cannot_be_overridden_but_the_kubeconfig_can():
         ("INSTALL_NAMESPACE", DEFAULT_NAMESPACE),
     ]
     assert environment(pod()) == [("CLUSTER_NAME", "east")]
+
+
+def test_an_empty_registration_sets_the_kubeconfig_and_mounts_nothing():
+    spec = pod(registration=[])
+    assert [name for name, _ in environment(spec)] == ["HUB_KUBECONFIG", "CLUSTER_NAME"]
+    assert not spec.get("volumes")
 
 
 def test_credentials_are_mounted():

@@ -90,7 +90,7 @@ class AddOnApproval(Controller):
         check_request(
             request, name, addon.name, template_subject(name, addon.name) if signer == SIGNER else subject
         )
-        customs = (each.custom_signer for each in template.registration if each.type == "CustomSigner")
+        customs = (each.custom_signer for each in template.registration or [] if each.type == "CustomSigner")
         return next((x.signing_ca for x in customs if x and x.signer_name == signer != SIGNER), None)
 
     async def _authority(self, place: SigningCA) -> Pair:

@@ -51,7 +51,7 @@ def bindings(
     addon: ManagedClusterAddOn, template: TemplateSpec, clusters: Cache[ManagedCluster]
 ) -> dict[str, Json]:
     """By key, without their subjects."""
-    clients = [x.kube_client for x in template.registration if x.type == "KubeClient" and x.kube_client]
+    clients = [x.kube_client for x in template.registration or [] if x.type == "KubeClient" and x.kube_client]
     bodies = [_binding(addon, each, clusters) for client in clients for each in client.hub_permissions]
     return {object_key(each["metadata"]["name"], each["metadata"]["namespace"]): each for each in bodies}
 

@@ -63,7 +63,7 @@ def fill(value: Any, values: dict[str, str]) -> Any:
 
 def signers(template: TemplateSpec) -> list[str]:
     found = []
-    for each in template.registration:
+    for each in template.registration or []:
         if each.type == "KubeClient":
             found.append(SIGNER)
         elif each.custom_signer is None:
@@ -130,7 +130,8 @@ class _Renderer:
         fixed = {"CLUSTER_NAME": cluster} | (
             {"INSTALL_NAMESPACE": self._namespace} if self._namespace else {}
         )
-        self._values = {"HUB_KUBECONFIG": pods.HUB_KUBECONFIG} if self._signers else {}
+        # An empty list counts, as it does for OCM, so that a move from there restarts no pod.
+        self._values = {} if template.registration is None else {"HUB_KUBECONFIG": pods.HUB_KUBECONFIG}
         self._values |= {each.name: each.value for each in self._config.customized_variables} | fixed
         names = "HUB_KUBECONFIG", "CLUSTER_NAME", "INSTALL_NAMESPACE"
         self._environment = {name: self._values[name] for name in names if name in self._values}

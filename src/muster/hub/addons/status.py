@@ -51,7 +51,7 @@ def with_progress(status: AddOnStatus, verdict: Condition, *, restarted: bool = 
 def registrations(addon: ManagedClusterAddOn, template: TemplateSpec) -> list[Registration]:
     cluster, found = addon.metadata.namespace, {}
     default = template_subject(cluster, addon.name)
-    for each in template.registration:
+    for each in template.registration or []:
         if each.type == "KubeClient":
             by_token = addon.status.kube_client_driver == "token"
             found[SIGNER] = token_subject(cluster, addon.name) if by_token else default
