@@ -1,10 +1,13 @@
 """Copies the pull secret and the TLS profile to the namespaces that are labelled for add-ons, while an agent runs."""
 
+from collections.abc import Iterable
+
 from muster.api import builtin
 from muster.api.klusterlet import KLUSTERLETS
-from muster.api.meta import Object
+from muster.api.meta import Document, Object, Resource
 from muster.api.operator import PULL_SECRET
 from muster.install.objects import BY_KIND, CONFIG_MAPS
+from muster.kube.absence import look_up
 from muster.operator.installer import copy_of
 from muster.operator.settings import OperatorSettings
 from muster.operator.site import Ledger, Site, is_ours
@@ -41,12 +44,23 @@ class AddOnNamespaces(Controller):
         namespace = self._namespaces.get(key)
         if key == self._source or (namespace and namespace.deleting):
             return
-        labelled = namespace is not None and namespace.metadata.labels[LABEL] == "true"
-        wanted = labelled and any(not each.deleting for each in self._klusterlets)
+        wanted = _wants_copies(namespace, self._klusterlets)
         site = Site(self._client, Ledger(COPY_LABEL, self._source, {}, {}))
         for (resource, name), cache in zip(_COPIED, self._named, strict=True):
             source, live = cache.get(name, self._source), cache.get(name, key)
             if wanted and source:
                 await site.ensure(copy_of(source, resource, key))
             elif live and COPY_LABEL in live.metadata.labels and is_ours(resource.kind, live):
-                await self._client.delete(resource, live, unchanged=True)
+                await self._withdraw(resource, live)
+
+    async def _withdraw(self, resource: Resource[Document], copy: Document) -> None:
+        """Pods cannot pull without the secret, so the caches' word is not enough. If they lag, they wake us."""
+        namespace = await look_up(self._client, builtin.NAMESPACES, copy.metadata.namespace)
+        wanted = _wants_copies(namespace, await self._client.list(KLUSTERLETS))
+        if not wanted or await look_up(self._client, resource, copy.name, self._source) is None:
+            await self._client.delete(resource, copy, unchanged=True)
+
+
+def _wants_copies(namespace: Object | None, klusterlets: Iterable[Object]) -> bool:
+    labelled = namespace is not None and namespace.metadata.labels.get(LABEL) == "true"
+    return labelled and any(not each.deleting for each in klusterlets)
