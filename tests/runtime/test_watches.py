@@ -14,6 +14,7 @@ from muster.local.children import stop_all
 from muster.local.controlplane import ControlPlane, Etcd
 from muster.local.ports import free_port
 from muster.runtime import reflector
+from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import each
@@ -210,3 +211,28 @@ async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane,
             await twin.delete(CONFIG_MAPS, informer.get("both", hub_namespace))
             await holds(informer, "rebuilt", "restarted")
             assert any(isinstance(error, Expired) for error in errors)
+
+
+@pytest.mark.parametrize("head_start", [3600, 0.01])
+async def test_urgent_caches_are_filled_first_but_hold_up_no_other_for_long(
+    head_start, hub_plane, hub_namespace, background, monkeypatch
+):
+    class Urgent(Controller):
+        name, urgent = "urgent", True
+
+        async def reconcile(self, key):
+            pass
+
+    monkeypatch.setattr("muster.runtime.manager.HEAD_START_SECONDS", head_start)
+    async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
+        gateway.throttles = lambda request: request.path.endswith("configmaps")
+        manager, controller = Manager(client), Urgent()
+        other = manager.informers.of(NAMESPACES, name=hub_namespace)
+        controller.needs(manager.informers.of(CONFIG_MAPS, hub_namespace))
+        task = background.start(manager.run([controller]))
+        if head_start > 1:
+            await eventually(lambda: gateway.throttled > 20)
+            assert gateway.passed == []
+            gateway.throttles = lambda request: False
+        await holds(other, hub_namespace)
+        await background.stop(task)

@@ -24,10 +24,11 @@ class Controller(ABC):
 
     name: str
     workers = 8
+    urgent = False  # Its caches are filled before any others.
 
     def __init__(self) -> None:
         self.queue = KeyQueue()
-        self._needs: list[Informer[Any]] = []
+        self.caches: list[Informer[Any]] = []
         self._failures: dict[str, int] = {}
 
     @abstractmethod
@@ -36,7 +37,7 @@ class Controller(ABC):
 
     def needs(self, informer: Informer[T]) -> Informer[T]:
         """No pass runs until this cache is filled."""
-        self._needs.append(informer)
+        self.caches.append(informer)
         return informer
 
     def watch(
@@ -76,7 +77,7 @@ class Controller(ABC):
         cache.listen(changed)
 
     async def wait_until_synced(self) -> None:
-        for informer in self._needs:
+        for informer in self.caches:
             await informer.synced.wait()
 
     async def run(self) -> None:

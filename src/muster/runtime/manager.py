@@ -1,13 +1,18 @@
 """Runs a set of controllers with the caches and the event recorder that they share."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from muster.kube.client import Client
 from muster.runtime import metrics
 from muster.runtime.controller import Controller
 from muster.runtime.events import Recorder
-from muster.runtime.informer import Informers
+from muster.runtime.informer import Informer, Informers
 from muster.runtime.tasks import first
+
+HEAD_START_SECONDS = 20
 
 
 class Manager:
@@ -31,5 +36,15 @@ class Manager:
         ]
 
     async def run(self, controllers: Sequence[Controller] = ()) -> None:
-        watches = [informer.run() for informer in self.informers.all()]
+        urgent = {cache for each in controllers if each.urgent for cache in each.caches}
+
+        async def follow(informer: Informer[Any]) -> None:
+            # A large fleet's works keep the server busy for longer than its clusters should have to wait.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEAD_START_SECONDS):
+                    for cache in () if informer in urgent else urgent:
+                        await cache.synced.wait()
+            await informer.run()
+
+        watches = map(follow, self.informers.all())
         await first(*watches, self.events.run(), *(controller.run() for controller in controllers))

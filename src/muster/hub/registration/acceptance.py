@@ -26,6 +26,7 @@ _DENIED = condition(ACCEPTED, False, "HubClusterAdminDenied", "Denied by the hub
 class Acceptance(Controller):
     name = "acceptance"
     workers = 16
+    urgent = True
 
     def __init__(self, hub: Manager, grants: Grants, removal: Removal) -> None:
         super().__init__()

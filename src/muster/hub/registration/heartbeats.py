@@ -48,6 +48,7 @@ def _availability(cluster: ManagedCluster) -> list[str]:
 
 class Heartbeats(Controller):
     name = "heartbeats"
+    urgent = True
 
     def __init__(self, hub: Manager, grants: Grants, missed_heartbeats: float) -> None:
         super().__init__()
