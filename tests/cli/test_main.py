@@ -1,4 +1,5 @@
 import argparse
+import os
 import re
 import shlex
 import subprocess
@@ -87,3 +88,12 @@ def test_closed_streams_are_no_crash_and_errors_stay_off_standard_output(tmp_pat
 
 def test_text_from_a_cluster_cannot_drive_the_terminal():
     assert plain("a\x1b[2Jb\nc\u202e") == "a\\x1b[2Jb c\\u202e"
+
+
+@pytest.mark.parametrize("chosen", [None, "/my/authorities.pem"])
+def test_an_agent_keeps_the_users_choice_of_authorities(chosen, monkeypatch, tmp_path):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if chosen:
+        monkeypatch.setenv("SSL_CERT_FILE", chosen)
+    assert run(["agent", "--cluster-name=Not valid", f"--bootstrap-kubeconfig={tmp_path}"]) == 2
+    assert os.environ.get("SSL_CERT_FILE") == chosen

@@ -19,7 +19,7 @@ from muster.agent.registration.rotation import Rotation
 from muster.agent.registration.status import StatusReport
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS
-from muster.install.setup import install_cluster
+from muster.install.managed import install_cluster
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 from muster.runtime import logs

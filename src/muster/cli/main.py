@@ -26,7 +26,7 @@ from muster.cli import (
     services,
     why,
 )
-from muster.cli.options import Parser
+from muster.cli.options import Options, Parser
 from muster.cli.output import plain
 from muster.errors import MusterError, UsageError
 
@@ -70,7 +70,7 @@ def parser() -> Parser:
     return root
 
 
-def run(arguments: Sequence[str]) -> int:
+def _parse(arguments: Sequence[str]) -> Options | None:
     root = parser()
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
@@ -78,8 +78,13 @@ def run(arguments: Sequence[str]) -> int:
         argcomplete.autocomplete(root)
     if not arguments:
         root.print_help(sys.stderr)
+        return None
+    return root.parse_args(arguments)
+
+
+def run(arguments: Sequence[str]) -> int:
+    if (options := _parse(arguments)) is None:
         return 2
-    options = root.parse_args(arguments)
     try:
         result = options.run(options)
         if result is not None:

@@ -1,6 +1,8 @@
 """init, and the long-running hub and agent."""
 
 import argparse
+import importlib
+import os
 from collections.abc import Callable
 
 from muster.cli import operators
@@ -210,8 +212,19 @@ async def init(options: Options) -> None:
         say(f"{client.server} is ready to be a hub. Run `muster hub` against it.")
 
 
+def _load_aiohttp() -> None:
+    """On import it reads the system's CA certificates twice, 2 MiB in all, for defaults that Muster never uses."""
+    before, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    try:
+        importlib.import_module("aiohttp")
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
+
+
 def hub(options: Options) -> None:
     """Run the hub's controllers."""
+    _load_aiohttp()
     from muster.api.meta import LabelSelector
     from muster.cli.connect import find_hub
     from muster.hub.service import Hub
@@ -252,6 +265,7 @@ def agent(options: Options) -> None:
 
     It only makes outgoing connections, and keeps all its state in the cluster.
     """
+    _load_aiohttp()
     from muster.agent.service import Agent
     from muster.agent.settings import AgentSettings
     from muster.cli.connect import find_server

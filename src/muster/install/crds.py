@@ -14,13 +14,9 @@ from muster.api import (
 )
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
-from muster.api.klusterlet import KLUSTERLETS
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
-
-# The API server takes a CRD in a k8s.io group only with this annotation.
-_UNAPPROVED = {"api-approved.kubernetes.io": "unapproved, a compatible schema maintained by Muster"}
-_VALUE = [Column("Value", ".spec.value")]
+from muster.install import managed
 
 HUB = [
     Definition(
@@ -133,15 +129,4 @@ HUB = [
     ),
 ]
 
-CLUSTER = [
-    Definition(
-        [work.RECORDS],
-        columns=[
-            Column("Work", ".spec.manifestWorkName"),
-            Column("Evicting", ".status.evictionStartTime", "date"),
-        ],
-    ),
-    Definition([cluster.CLAIMS], columns=_VALUE),
-    Definition([inventory.PROPERTIES], columns=_VALUE, annotations=_UNAPPROVED),
-    Definition([KLUSTERLETS], columns=[Column("Cluster", ".spec.clusterName")]),
-]
+CLUSTER = managed.CRDS

@@ -1,25 +1,25 @@
-"""Prepares an API server to be a hub, or a managed cluster. Both can be repeated."""
+"""Prepares an API server to be a hub, which can be repeated."""
 
-import asyncio
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
 
 from muster.api import builtin, node
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
-from muster.api.crd import Definition
 from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
 from muster.install import access, admission, conversion, crds, versions
+from muster.install.ensure import ensure_namespace as ensure_namespace
+from muster.install.ensure import install_crds as install_crds
+from muster.install.ensure import until as until
+from muster.install.managed import install_cluster as install_cluster
 from muster.install.objects import apply_all
 from muster.kube.client import Client
-from muster.kube.errors import ApiError, Conflict, NotFound
+from muster.kube.errors import ApiError, NotFound
 from muster.runtime.tasks import each
 
 MIN_HUB_VERSION = (1, 30)
-WAIT_SECONDS = 90
 HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE]))
 
 
@@ -52,20 +52,6 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
     await client.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
     await client.apply(builtin.CLUSTER_ROLES, access.bootstrap_role(joinable_sets))
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, access.bootstrap_binding())
-
-
-async def install_cluster(client: Client, namespace: str, home: Client | None = None) -> None:
-    """Creates what an agent needs and the cluster lacks. The namespace is on `home`, if that is given."""
-    await ensure_namespace(home or client, namespace)
-    await install_crds(client, crds.CLUSTER, upgrade=False)
-
-
-async def install_crds(
-    client: Client, definitions: Sequence[Definition], *, upgrade: bool = True
-) -> list[str]:
-    """Returns, once all are served, the names of those that are newer than ours. They are never written."""
-    newer = await each(partial(_install_crd, client, upgrade=upgrade), definitions)
-    return [name for name in newer if name]
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
@@ -119,12 +105,6 @@ async def check_hub_version(client: Client) -> None:
         raise MusterError(f"a hub needs Kubernetes 1.30 or later, and {client.server} runs {version}")
 
 
-async def ensure_namespace(client: Client, name: str) -> None:
-    if await client.find(builtin.NAMESPACES, name) is None:
-        with suppress(Conflict):
-            await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
-
-
 async def joinable_sets_of(client: Client) -> list[str]:
     role = await client.find(builtin.CLUSTER_ROLES, access.BOOTSTRAP_ROLE)
     rules = [
@@ -142,27 +122,6 @@ async def _install_policies(client: Client, policies: Sequence[admission.Policy]
     await each(install, policies)
 
 
-async def _install_crd(client: Client, definition: Definition, upgrade: bool) -> str:
-    resource = definition.versions[0]
-    live = await client.find(builtin.CRDS, resource.full_name)
-    newer = live is not None and versions.is_newer(live.metadata.annotations)
-    # Kinds from Kubernetes' own groups may have been installed, at a newer version, by another program.
-    if upgrade and not newer and not resource.group.endswith("k8s.io"):
-        await client.apply(builtin.CRDS, await conversion.as_served(client, versions.stamped(definition)))
-    elif live is None:
-        with suppress(Conflict):
-            await client.create(builtin.CRDS, versions.stamped(definition))
-
-    async def established() -> bool:
-        status = (await client.get(builtin.CRDS, resource.full_name)).json().get("status", {})
-        return any(
-            x["type"] == "Established" and x["status"] == "True" for x in status.get("conditions") or []
-        )
-
-    await until(established, f"the CRD {resource.full_name} is not established")
-    return resource.full_name if newer else ""
-
-
 async def _await_refusal(client: Client, policy: admission.Policy) -> None:
     async def refused() -> bool:
         try:
@@ -174,12 +133,3 @@ async def _await_refusal(client: Client, policy: admission.Policy) -> None:
         return False
 
     await until(refused, f"the admission policy {policy.name} is not in force")
-
-
-async def until(holds: Callable[[], Awaitable[bool]], failure: str) -> None:
-    try:
-        async with asyncio.timeout(WAIT_SECONDS):
-            while not await holds():
-                await asyncio.sleep(0.15)
-    except TimeoutError:
-        raise MusterError(f"{failure} after {WAIT_SECONDS} s") from None
