@@ -65,9 +65,10 @@ async def measure(
 
 async def measure_row(rig: Rig, row: Row, side: str) -> dict[tuple[str, str], float]:
     served = await rig.requests() if row.objects else 0
-    before = rig.cpu_seconds()
+    before, processes = rig.cpu_seconds(), rig.process_ids()
     figures = {(row.name, side): await row.measure(rig)}
     used = [f"{part} CPU {now - before[part]:.1f} s" for part, now in rig.cpu_seconds().items()]
+    used = used if processes == rig.process_ids() else []  # A restarted process counts from nothing.
     print(f"{row.name}, {side}: {spell(row, figures[row.name, side])}", *used, sep="; ", file=sys.stderr)
     await rig.settle()  # Requests that follow the end of the timing count too.
     if row.objects:

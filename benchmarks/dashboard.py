@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import itertools
-import shutil
 import sys
 import time
 from contextlib import AsyncExitStack
@@ -13,7 +12,6 @@ from playwright.async_api import Page, async_playwright, expect
 from benchmarks.rig import (
     Rig,
     cores_used,
-    require,
     resident_mebibytes,
     start,
     start_etcd,
@@ -30,6 +28,7 @@ from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.local.children import Child
 from muster.runtime.tasks import first
+from tests.support.browser import chromium
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
@@ -130,10 +129,9 @@ async def run() -> None:
     options = parser.parse_args()
     if options.clusters <= 10 or not 0 < options.works <= options.clusters * WORKS_EACH:
         parser.error(f"it needs over 10 clusters, and from 1 to {WORKS_EACH} times as many works")
-    require(program := shutil.which("chromium"), "chromium is not on PATH")
     with temporary_rig(None) as rig:
         async with async_playwright() as playwright, AsyncExitStack() as stack:
-            page = await (await playwright.chromium.launch(executable_path=program)).new_page()
+            page = await (await playwright.chromium.launch(**chromium())).new_page()
             page.set_default_timeout(PATIENCE_MS)
             lines = await measure(rig, stack, page, options.clusters, options.works)
     print(markdown([f"{options.clusters:,} clusters, {options.works:,} works", "Dashboard"], lines))

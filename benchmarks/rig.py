@@ -76,6 +76,9 @@ class Rig:
         parts = {"servers": self.servers, "hub": self.hub_processes, "agent": self.agent_processes}
         return {part: sum(map(cpu_seconds, children)) for part, children in parts.items() if children}
 
+    def process_ids(self) -> list[int | None]:
+        return [child.pid for child in (*self.hub_processes, *self.agent_processes)]
+
     async def requests(self) -> float:
         """What its API servers have served so far, the load included."""
         return sum(await each(requests_served, self.clients))

@@ -23,6 +23,7 @@ from muster.local.binaries import programs_folder
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
+from tests.hub.placement.sites import Site
 from tests.support.addons import AddOn
 from tests.support.fleet import Member, connect_agent, connect_hub
 from tests.support.planes import start_plane, stop_plane
@@ -158,6 +159,15 @@ async def new_member(hub, cluster, as_agent, background, tmp_path):
 async def member(running_hub, new_member):
     """A cluster that is accepted and Available."""
     return await new_member().join()
+
+
+@pytest.fixture
+async def idle_site(hub, hub_namespace):
+    """A namespace that is bound to a set of its name, with no scheduler running."""
+    site = Site(hub, hub_namespace)
+    await site.bind(hub_namespace)
+    yield site
+    await site.clean_up()
 
 
 @pytest.fixture

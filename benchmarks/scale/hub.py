@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks import hub_rows
 from benchmarks.metrics import HealthPort
@@ -28,6 +29,7 @@ from muster.kube.errors import KubeError
 from muster.local.children import Child
 from muster.runtime.process import patiently
 from muster.runtime.tasks import each, together
+from tests.support.fleet import connect_hub, write_kubeconfig
 from tests.support.objects import config_map
 from tests.support.waiting import Background, eventually
 
@@ -50,13 +52,13 @@ class Figures:
 
 
 class Fleet:
-    def __init__(self, rig: Rig, size: int, tasks: Background) -> None:
+    def __init__(self, rig: Rig, size: int, tasks: Background, kubeconfig: Path) -> None:
         self._rig, self._hub, self._size, self._tasks = rig, rig.hub, size, tasks
         self._health, self._began = HealthPort(), time.monotonic()
         self.clusters: list[SimulatedCluster] = []
         self.process = Child(
             "muster-hub",
-            [MUSTER, "hub", f"--kubeconfig={rig.folder / 'hub.kubeconfig'}", self._health.flag],
+            [MUSTER, "hub", f"--kubeconfig={kubeconfig}", self._health.flag],
             rig.folder / "muster-hub.log",
         )
 
@@ -181,7 +183,8 @@ async def measure(rig: Rig, size: int, rest_seconds: float = REST_SECONDS) -> Fi
         plane = await start_hub(rig, stack, start_etcd(rig, stack), install_hub)
         agents = await stack.enter_async_context(Client(plane.connection))
         stack.push_async_callback(tasks.stop_all)
-        fleet = Fleet(rig, size, tasks)
+        limited = write_kubeconfig(rig.folder / "muster-hub.kubeconfig", await connect_hub(plane))
+        fleet = Fleet(rig, size, tasks, limited)
         start(fleet.process, stack)
         await fleet.load(agents)
         writes, cores = await fleet.rest(rest_seconds)

@@ -1,5 +1,4 @@
 import asyncio
-import shutil
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -7,7 +6,7 @@ from playwright.async_api import async_playwright, expect
 from muster.dashboard.server import Dashboard
 from muster.kube.client import Client
 from tests.dashboard.reading import Reader
-from tests.hub.placement.sites import Site
+from tests.support.browser import chromium
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -41,21 +40,21 @@ async def dashboard(new_dashboard):
 
 
 @pytest.fixture
-async def site(hub, hub_namespace):
-    site = Site(hub, hub_namespace)
-    await site.bind(hub_namespace)
-    yield site
-    await site.clean_up()
+def site(idle_site):
+    return idle_site
+
+
+@pytest.fixture(scope="session")
+def browser_options():
+    return chromium()
 
 
 @pytest.fixture
-async def page(dashboard):
+async def page(browser_options, dashboard):
     """A tab in Chromium. A script error, a breach of the policy or a request to elsewhere fails the test."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert program, "these tests need chromium on PATH"
     faults, requests = [], []
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program)
+        browser = await playwright.chromium.launch(**browser_options)
         tab = await browser.new_page()
         tab.set_default_timeout(PATIENCE_MS)
         tab.on("pageerror", faults.append)

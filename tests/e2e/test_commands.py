@@ -1,6 +1,7 @@
 """The everyday commands, on one fleet."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from muster.api.work import WORKS
 from muster.install import crds
 from muster.kube import yaml
 from muster.kube.client import Client
+from tests.support.fleet import connect_agent, connect_hub, write_kubeconfig
+from tests.support.needs import need
 from tests.support.objects import CONFIG_MAPS, config_map, custom_kind, deployment, work
 from tests.support.waiting import eventually, unique
 
@@ -223,20 +226,23 @@ async def test_init_hub_and_agent_work_on_existing_clusters(fleet, new_plane, tm
     for _ in range(2):
         fleet.run("init", *there)
     (tmp_path / "bootstrap").write_text(fleet.run("token", "-o", "kubeconfig", *there).stdout)
-    hub = fleet.start("hub", *there)
-    agent = fleet.start(
-        "agent", "--cluster-name", "self", "--bootstrap-kubeconfig", tmp_path / "bootstrap", *there
-    )
+    agent = ["agent", "--cluster-name", "self", "--bootstrap-kubeconfig", tmp_path / "bootstrap"]
+    started = [
+        fleet.start("hub", "--kubeconfig", write_kubeconfig(tmp_path / "hub", await connect_hub(plane))),
+        fleet.start(*agent, *there),  # Only an administrator can create its namespace and CRDs.
+    ]
     try:
         await eventually(lambda: "self" in fleet.run("get", "clusters", *there).stdout)
+        started[-1].terminate()
+        started[-1].wait()
+        limited = write_kubeconfig(tmp_path / "agent", await connect_agent(plane))
+        started.append(fleet.start(*agent, "--kubeconfig", limited))
         fleet.run("accept", "self", *there)
         fleet.apply("app", [config_map("a", "default")], *there)
     finally:
-        for process in (hub, agent):
+        for process in started:
             process.terminate()
-    assert [("stopped" in process.communicate()[0], process.returncode) for process in (hub, agent)] == [
-        (True, 0)
-    ] * 2
+    assert [("stopped" in each.communicate()[0], each.returncode) for each in started] == [(True, 0)] * 3
 
 
 def test_the_shell_completes_commands_and_options(fleet, installed):
@@ -254,6 +260,7 @@ def test_the_shell_completes_commands_and_options(fleet, installed):
 
 
 def test_it_installs_from_a_git_url(installed, tmp_path):
+    need(shutil.which("git") and (ROOT / ".git").exists(), "git, and a checkout")
     install = [
         installed / "pip",
         "install",

@@ -19,6 +19,7 @@ from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, NotFound
 from muster.local.children import Child, stop_all
+from tests.support.needs import need_root
 
 IMAGE = "images.test/muster:1"
 NETWORK = "10.244.0"
@@ -28,10 +29,11 @@ _CLONE_NEWNET = 0x40000000
 
 @contextmanager
 def own_network():
-    """For this thread and what it starts. OCM's webhook servers listen on every address. It needs root."""
+    """For this thread and what it starts. OCM's webhook servers listen on every address."""
+    need_root()
     libc = ctypes.CDLL(None)
     with Path("/proc/thread-self/ns/net").open() as before:
-        assert libc.unshare(_CLONE_NEWNET) == 0, "a network namespace needs root"
+        assert libc.unshare(_CLONE_NEWNET) == 0
         try:
             steps = f"link set lo up\naddress add {NETWORK}.1/24 dev lo\n"
             subprocess.run(["ip", "-batch", "-"], input=steps, text=True, check=True)

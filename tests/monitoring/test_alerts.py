@@ -1,12 +1,11 @@
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from prometheus_client import REGISTRY, generate_latest
 
-from tests.support.debian import unpacked
+from tests.support import debian
 from tests.support.waiting import eventually
 
 CASES = Path(__file__).with_name("alerts_test.yaml")
@@ -15,7 +14,7 @@ RULES = (Path(__file__).parents[2] / "monitoring" / "alerts.yaml").read_text()
 
 @pytest.mark.real
 def test_each_alert_fires_on_its_fault_alone():
-    promtool = shutil.which("promtool") or unpacked("prometheus", "promtool")
+    promtool = debian.program("prometheus", "promtool")
     done = subprocess.run([promtool, "test", "rules", CASES], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert set(re.findall(r"alert: (\w+)", RULES)) == set(re.findall(r'alertname="(\w+)', CASES.read_text()))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from muster.errors import MusterError
 from muster.node import hosts
 from muster.node.hosts import point_alias, with_alias
+from tests.support.needs import need
 
 ALIAS = b"proxy.muster.internal"
 ENTRY = b"10.0.0.9 proxy.muster.internal # muster node agent"
@@ -116,6 +117,7 @@ def test_a_file_that_is_a_mount_point_is_changed_in_place(tmp_path):
     code = "import sys, muster.node.hosts as h; h.point_alias(h.Path('hosts'), sys.argv[1], h.Path())"
     script = 'mount --bind source hosts && "$0" -c "$1" 10.0.0.9 && cat hosts && "$0" -c "$1" ""'
     private = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    need(subprocess.run([*private, "true"]).returncode == 0, "root or user namespaces, to mount a file")
     done = subprocess.run(
         [*private, "sh", "-c", script, sys.executable, code], cwd=tmp_path, capture_output=True
     )

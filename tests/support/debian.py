@@ -1,34 +1,55 @@
-"""Programs from Debian's packages, unpacked into Muster's cache: installing them would start them as services."""
+"""Debian's packages, unpacked and never installed: that would need root, and would start them as services."""
 
-import fcntl
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from muster.local.binaries import cache_folder
+from tests.support.cache import cached
+from tests.support.needs import need
 
 
-def unpacked(package, program):
-    """The program's path. If it cannot be had, the test fails."""
-    folder = cache_folder() / f"debian-{package}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / program).exists():
-            _unpack(package, program, folder)
-    return folder / program
+def program(package, name):
+    """The path of a program that needs no libraries but the machine's: the one on PATH, or else Debian's."""
+
+    def build(folder):
+        with archive(f"{name} on PATH") as unpack:
+            unpack(folder / "tree", [package])
+        next(folder.glob(f"tree/usr/*bin/{name}")).rename(folder / name)
+        shutil.rmtree(folder / "tree")
+
+    return Path(shutil.which(name) or cached(name, build) / name)
 
 
-def _unpack(package, program, folder):
-    assert shutil.which("apt-get"), f"these tests need {program} on PATH"
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+@contextmanager
+def archive(otherwise):
+    """Gives `unpack(tree, packages, if_missing=False)`. `otherwise` is what the test needs if apt lacks them.
+
+    With `if_missing`, it takes just what the machine lacks, of those packages and of all that they depend on.
+    """
+    need(shutil.which("apt-get"), otherwise)
+    with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        (work / "lists" / "partial").mkdir(parents=True)
-        # With lists of its own, it needs no root, and works on a machine that has never fetched any.
-        apt = ["apt-get", "-qq", f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}"]
-        for command in ([*apt, "update"], [*apt, "download", package]):
-            done = subprocess.run(command, cwd=work, capture_output=True, text=True)
-        assert done.returncode == 0, f"cannot download Debian's {package}: {done.stderr}"
-        subprocess.run(["dpkg", "-x", *work.glob("*.deb"), work / "root"], check=True)
-        next(work.glob(f"root/usr/*bin/{program}")).rename(folder / program)
+        (work / "lists/partial").mkdir(parents=True)
+        # With lists of its own, apt needs no root, and works on a machine that has never fetched any.
+        settings = [f"Dir::State::lists={work}/lists", f"Dir::Cache={work}", "Debug::NoLocking=1"]
+        apt = ["apt-get", "-qq", "-oAPT::Sandbox::User=root", *(f"-o{each}" for each in settings)]
+        subprocess.run([*apt, "update"], check=False)  # A source that fails may not be one that is needed.
+        yield partial(_unpack, apt, work / "archives", otherwise)
+
+
+def _unpack(apt, downloads, otherwise, tree, packages, if_missing=False):
+    (downloads / "partial").mkdir(parents=True)
+    missing = ["install", "--download-only", "--no-install-recommends", "--no-upgrade"]
+    command = [*apt, *(missing if if_missing else ["download"]), *packages]
+    done = subprocess.run(command, cwd=downloads, capture_output=True, text=True)
+    need(done.returncode == 0, f"{otherwise}, since apt says: {done.stderr.strip()}")
+    for name in ("bin", "sbin", "lib"):
+        (tree / "usr" / name).mkdir(parents=True)
+        (tree / name).symlink_to(f"usr/{name}")
+    for package in downloads.glob("*.deb"):
+        files = subprocess.run(["dpkg-deb", "--fsys-tarfile", package], check=True, stdout=subprocess.PIPE)
+        subprocess.run(["tar", "-x", "--keep-directory-symlink", "-C", tree], check=True, input=files.stdout)
+    shutil.rmtree(downloads)

@@ -10,7 +10,9 @@ from muster.fleet import membership, tokens
 from muster.install import accounts, roles
 from muster.install.access import rule
 from muster.install.objects import apply_all
+from muster.kube import kubeconfig
 from muster.kube.client import Client
+from muster.local.files import write_private
 from muster.runtime import metrics
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually, gone, reaches, unique
@@ -104,6 +106,11 @@ async def connect_agent(plane):
         await apply_all(admin, account.grant("widgets", [rule("*", "widgets events", roles.WRITE)]))
         # Without a controller manager, the role `admin` stays empty.
         return await accounts.connect_agent(admin, any_kind=not plane.controllers.alive)
+
+
+def write_kubeconfig(path, connection):
+    """For a process that is to use a connection from either of those."""
+    return write_private(path, kubeconfig.render(connection, {"token": connection.token}))
 
 
 def requests_to(client, *methods):

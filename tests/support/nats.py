@@ -3,13 +3,13 @@
 import os
 
 from muster.local.binaries import nats_program
-from tests.support.debian import unpacked
+from tests.support import debian
 
 
 def require_nats():
-    """Returns its path, and puts it on PATH for `muster up`. If it cannot be had, the test fails."""
+    """Returns its path, and puts it on PATH for `muster up`."""
     if found := nats_program():
         return found
-    program = unpacked("nats-server", "nats-server")
+    program = debian.program("nats-server", "nats-server")
     os.environ["PATH"] += f"{os.pathsep}{program.parent}"
     return program

@@ -10,11 +10,12 @@ from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.kube.errors import Conflict
 from muster.runtime.tasks import each
+from tests.support.fleet import connect_hub
 from tests.support.waiting import eventually, reaches
 
 
-def scheduler(plane):
-    return Hub(plane.connection, HubSettings(controllers=("placement",), leader_election=False)).run()
+async def scheduler(plane):
+    await Hub(await connect_hub(plane), HubSettings(controllers=("placement",), leader_election=False)).run()
 
 
 class Site:

@@ -43,10 +43,10 @@ def test_they_are_kept_only_when_asked_for(switch):
 
 
 @pytest.fixture
-async def team(hub, hub_plane, hub_namespace, background):
+async def team(hub, as_hub, hub_namespace, background):
     """A set of that name, which selects by a label of that name, bound to `hub_namespace`."""
     settings = HubSettings(controllers=("profiles",), leader_election=False)
-    background.start(Hub(hub_plane.connection, settings).run())
+    background.start(Hub(as_hub, settings).run())
     name = unique("team")
     selector = {"selectorType": "LabelSelector", "labelSelector": {"matchLabels": {name: "yes"}}}
     made = await hub.create(SETS, SETS.body(name, spec={"clusterSelector": selector}))

@@ -24,9 +24,9 @@ BOOTSTRAP_USER = f"system:serviceaccount:{names.HUB_NAMESPACE}:{names.BOOTSTRAP_
 
 
 @pytest.fixture
-async def trusting_hub(hub_plane, background):
+async def trusting_hub(as_hub, background):
     settings = HubSettings(leader_election=False, auto_approve_users=(BOOTSTRAP_USER,))
-    background.start(Hub(hub_plane.connection, settings).run())
+    background.start(Hub(as_hub, settings).run())
 
 
 async def refusal(hub, name):

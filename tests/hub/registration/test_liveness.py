@@ -90,13 +90,13 @@ async def test_a_wrong_clock_is_reported_and_costs_no_availability(member, hub, 
 
 
 async def test_a_hub_that_starts_gives_every_lease_a_fresh_grace_period(
-    member, running_hub, hub, hub_plane, background
+    member, running_hub, hub, as_hub, background
 ):
     await member.stop()
     await background.stop(running_hub)
     ancient = {"spec": {"renewTime": timestamp(time.time() - 86400, micro=True)}}
     await hub.patch(LEASES, names.LEASE_NAME, member.name, ancient)
-    background.start(Hub(hub_plane.connection, HubSettings(leader_election=False)).run())
+    background.start(Hub(as_hub, HubSettings(leader_election=False)).run())
     newcomer = unique("c")
     await hub.create(CLUSTERS, CLUSTERS.body(newcomer, spec={"hubAcceptsClient": True, **QUICK["spec"]}))
     await reaches(hub, CLUSTERS, newcomer, "", names.AVAILABLE, "Unknown")

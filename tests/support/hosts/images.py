@@ -9,6 +9,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+from tests.support.cache import cached
 from tests.support.hosts import packages
 
 REPOSITORY = "images.test/kubernetes"
@@ -76,7 +77,7 @@ def write_image(path, name, layers, entrypoint=(), user=""):
 
 def archives(version):
     """Every image that a cluster of that version needs, and busybox."""
-    folders = packages.cached("images-1", _common), packages.cached(f"images-{version}-1", _of(version))
+    folders = cached("images-1", _common), cached(f"images-{version}-1", _of(version))
     return [path for folder in folders for path in sorted(folder.glob("*.tar"))]
 
 

@@ -1,7 +1,6 @@
 """Hosts on a bridge that has no way out, and the means to reach them."""
 
 import ctypes
-import os
 import secrets
 import shutil
 import socket
@@ -13,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from tests.support.cache import locked
 from tests.support.hosts import packages
+from tests.support.needs import need_root
 
 HERE = Path(__file__).parent
 NETWORK = "10.200.0"
@@ -198,14 +199,14 @@ class Lab:
     """
 
     def __init__(self, folder, shared=()):
-        assert os.geteuid() == 0, "test hosts need root"
+        need_root()
         self.folder, self.hosts = Path(folder) / "hosts", []
         self.shared = sorted({str(path) for path in shared} - {"/usr"})
         self._stack = ExitStack()
 
     def __enter__(self):
         with ExitStack() as stack:
-            stack.enter_context(packages.locked("lab"))
+            stack.enter_context(locked("lab"))
             self.folder.mkdir(parents=True)
             stack.callback(shutil.rmtree, self.folder)  # Their mounts were never visible here.
             self._switch = Namespace()

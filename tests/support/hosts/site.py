@@ -10,6 +10,7 @@ from muster.local.binaries import KUBERNETES
 from tests.support.hosts import cluster, images, packages
 from tests.support.hosts.lab import Lab, wait_for
 from tests.support.nats import require_nats
+from tests.support.needs import need_root
 
 # What the agent, systemd and Python leave by themselves.
 _NOT_THE_CLUSTERS = ("var/log/journal", "var/log/muster-node", "var/lib/systemd", "var/lib/muster-node/tasks")
@@ -119,6 +120,7 @@ class Site:
 @contextmanager
 def running_site(installed, folder):
     """`installed` is the bin folder of an environment, which the hosts get read-only with its Python."""
+    need_root()
     require_nats()
     (folder / "shared").mkdir()
     with Lab(folder, [installed.parent, sys.base_prefix, folder / "shared"]) as lab:

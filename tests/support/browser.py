@@ -1,0 +1,33 @@
+"""Finds Chromium for the tests, or gets Debian's."""
+
+import os
+import shutil
+
+from tests.support.cache import cached
+from tests.support.debian import archive
+
+_INSTALLED = "chromium", "chromium-headless-shell", "chromium-browser", "google-chrome"
+_FONTS = """<fontconfig><dir>/usr/share/fonts</dir><dir prefix="relative">usr/share/fonts</dir>
+<cachedir prefix="relative">font-cache</cachedir></fontconfig>"""
+
+
+def chromium():
+    """The arguments for Playwright's `launch`."""
+    if found := next(filter(None, map(shutil.which, _INSTALLED)), None):
+        return {"executable_path": found}
+    tree = cached("chromium-1", _fetch)
+    libraries = [*tree.glob("usr/lib/*-linux-gnu"), *tree.glob("usr/lib/*-linux-gnu/pulseaudio")]
+    found_in = {
+        "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
+        "FONTCONFIG_FILE": str(tree / "fonts.conf"),
+    }
+    return {
+        "executable_path": tree / "usr/lib/chromium/chromium-headless-shell",
+        "env": os.environ | found_in,
+    }
+
+
+def _fetch(tree):
+    with archive("chromium on PATH") as unpack:
+        unpack(tree, ["chromium-headless-shell", "fonts-dejavu-core"], if_missing=True)
+    (tree / "fonts.conf").write_text(_FONTS)
