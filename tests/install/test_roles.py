@@ -4,14 +4,16 @@ import pytest
 
 from muster.agent.service import Agent
 from muster.api.builtin import CLUSTER_ROLES, CRDS, NODES, SECRETS
-from muster.api.cluster import CLUSTERS
+from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.fleet import membership
 from muster.hub.service import Hub
-from muster.install import accounts
+from muster.install import accounts, roles
+from muster.install.objects import apply_all
+from muster.kube.access import allowed
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from tests.support.objects import DEPLOYMENTS, config_map, custom_kind, deployment
-from tests.support.waiting import gone, unique
+from tests.support.waiting import eventually, gone, unique
 
 
 async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
@@ -42,8 +44,23 @@ async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
             client.list(SECRETS),
             client.list(NODES),
             client.create(DEPLOYMENTS, deployment("web", "default")),
-            client.create(CLUSTER_ROLES, role),
             client.patch(CRDS, CLUSTERS.full_name, "", {}),
         ):
             with pytest.raises(Forbidden):
                 await refused
+
+
+async def test_only_the_rights_for_addons_let_a_hub_grant_what_it_lacks(hub):
+    name = unique("hub")
+    account = roles.hub_account(name, HUB_NAMESPACE)
+
+    def may(verb):
+        return allowed(
+            hub, {"user": account.user}, verb=verb, group=CLUSTER_ROLES.group, resource="clusterroles"
+        )
+
+    await apply_all(hub, roles.hub_access(name, account))
+    await eventually(lambda: may("create"))
+    assert (await may("bind"), await may("escalate")) == (False, False)
+    await apply_all(hub, roles.addon_access(name, account))
+    await eventually(lambda: may("escalate"))

@@ -85,7 +85,9 @@ def addon_access(manager: str, account: Account) -> list[Json]:
         rule("", "serviceaccounts", f"{READ} create delete"),
         rule("", "secrets", "get"),
         rule(RBAC, "roles", f"{READ} create delete escalate bind"),
-        rule(RBAC, "clusterroles", "bind"),
+        # Whoever may bind any role gains nothing by `escalate`. Without it, the server takes longer over each
+        # cluster's role the more clusters there are, as it works out what the hub itself holds.
+        rule(RBAC, "clusterroles", "bind escalate"),
         rule(_CERTIFICATES, "certificatesigningrequests/status", "patch"),
         rule(_CERTIFICATES, "signers", "approve sign"),
     ]
