@@ -23,8 +23,8 @@ async def new_app(hub, hub_plane, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def rig(hub, hub_plane, hub_namespace, background, new_app):
-    fleet = Fleet(hub, hub_plane.connection, hub_namespace, background)
+async def rig(hub, as_hub, hub_namespace, background, new_app):
+    fleet = Fleet(hub, as_hub, hub_namespace, background)
     rig = Rig(fleet, new_app(namespace=hub_namespace))
     await fleet.bind()
     await rig.restart()

@@ -121,7 +121,7 @@ async def test_a_second_release_cannot_overwrite_an_object(app, new_app, member,
     assert await cluster.find(SERVICES, "web", namespace)
 
 
-async def test_an_immutable_field_is_named_and_replacement_is_asked_for(app, cluster, namespace):
+async def test_an_immutable_field_is_named_and_replacement_is_asked_for(app, member, cluster, namespace):
     async def image():
         live = await read(cluster, JOBS, "once", namespace)
         return live["spec"]["template"]["spec"]["containers"][0]["image"]
@@ -143,7 +143,12 @@ async def test_an_immutable_field_is_named_and_replacement_is_asked_for(app, clu
     assert await image() == "app:2"
     assert "spec.template cannot be changed" in await refusal(app.run("rollback"))
     assert await image() == "app:2"
-    assert "back to revision 1" in await app.run("rollback", "--replace")
+
+    await member.stop()  # However late it is, the failure before is not taken for this attempt's.
+    assert "back to revision 1" in await app.run("rollback", "--replace", "--no-wait")
+    await app.says("Progressing", "its agent has not reported on this revision")
+    await member.start()
+    await app.says("Healthy")
     assert await image() == "app:1"
 
 

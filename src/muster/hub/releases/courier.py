@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from muster.hub.releases.parts import Part
 from muster.hub.releases.rivals import refuse_rivalry
 from muster.hub.releases.stamps import LEAVING, Stamp
 from muster.hub.releases.terms import deletion_terms
+from muster.hub.releases.verdicts import is_musters
 from muster.hub.replicasets.health import reported
 from muster.hub.replicasets.refusals import Refused
 from muster.hub.replicasets.writer import stamp_time
@@ -162,8 +164,8 @@ class Courier:
     async def _update(self, old: Part, spec: Json, notes: Json, stamp: Stamp) -> None:
         patch = difference(old.spec, _set(old.spec | spec))
         stamp = replace(stamp, generation=old.document.metadata.generation + bool(patch))
-        labels, applied = stamps.labels_for(*self._identity), reported(old.work).get("Applied")
-        if not patch and applied and applied.status != "True":
+        labels, fresh = stamps.labels_for(*self._identity), reported(old.work)
+        if retried := not patch and "Applied" in fresh and fresh["Applied"].status != "True":
             labels[RETRIED] = str(stamp.revision)
         metadata = {"labels": labels, "annotations": notes | stamp.annotation()}
         written = await self._works.update(
@@ -172,6 +174,13 @@ class Courier:
         if written.metadata.generation != stamp.generation:  # The server made it what it already was.
             stamp = replace(stamp, generation=written.metadata.generation)
             await self._works.update(written, {"metadata": {"annotations": stamp.annotation()}})
+        elif retried and is_musters(fresh.get("Progressing")):
+            # The generation stays, so the last failure would pass for this attempt's. Our agent reports anew.
+            others = [
+                each for each in old.document.json()["status"]["conditions"] if each["type"] != "Applied"
+            ]
+            with suppress(Conflict):  # It has done so already.
+                await self._works.update(written, {"status": {"conditions": others}}, "status")
 
     async def _freeze(self, old: Part, leaving: Sequence[Identity], plurals: layout.Plurals) -> None:
         configs = old.spec.get("manifestConfigs") or []

@@ -42,6 +42,11 @@ UNREPORTED = Verdict(State.PROGRESSING, "its agent has not reported on this revi
 _HEALTHY = Verdict(State.SUCCEEDED, applied=True)
 
 
+def is_musters(progressing: Condition | None) -> bool:
+    """Whether Muster's own agent has judged the work."""
+    return progressing is not None and progressing.reason in _MUSTERS_REASONS
+
+
 def from_summary(work: WorkSummary, *, nodeless: bool) -> Verdict | None:
     """None if only the conditions of its manifests can tell."""
     fresh = reported(work)
@@ -51,7 +56,7 @@ def from_summary(work: WorkSummary, *, nodeless: bool) -> Verdict | None:
         return None
     progressing, pruning = fresh.get("Progressing"), fresh.get("Pruning")
     if not nodeless:
-        if progressing is None or progressing.reason not in _MUSTERS_REASONS:
+        if progressing is None or not is_musters(progressing):
             return None
         if progressing.status != "False":
             state = State.FAILED if progressing.reason == "ResourcesDegraded" else State.PROGRESSING
