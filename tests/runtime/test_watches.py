@@ -236,3 +236,39 @@ async def test_urgent_caches_are_filled_first_but_hold_up_no_other_for_long(
             gateway.throttles = lambda request: False
         await holds(other, hub_namespace)
         await background.stop(task)
+
+
+async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
+    hub, hub_plane, hub_namespace, background, monkeypatch
+):
+    monkeypatch.setattr(reflector, "LARGE", 2)
+    monkeypatch.setattr("muster.kube.client.PAGE_SIZE", 2)
+
+    def starts():
+        first_pages = [x for _, x in gateway.passed if x.get("limit") == "2" and "continue" not in x]
+        return [int(each.get("resourceVersion", 0)) for each in first_pages]
+
+    async def lists_again(*names):
+        count = len(starts())
+        await eventually(lambda: gateway.expire_watches() or len(starts()) > count)
+        await eventually(lambda: informer.unbroken_since)
+        await holds(informer, *names)
+
+    async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
+        informer = Informer(client, CONFIG_MAPS, hub_namespace)
+        informer.reflector.quick_lists = True
+        task = background.start(informer.run())
+        await eventually(lambda: informer.unbroken_since)
+        assert starts() == [0]
+
+        made = [await informer.create(config_map(name, hub_namespace)) for name in "abcde"]
+        await lists_again(*"abcde")
+        assert starts()[1] >= reflector.version_of(made[-1])
+        assert any("continue" in query for _, query in gateway.passed)
+
+        # A version that the server's cache has not reached, since it is another resource's.
+        other = await hub.patch(NAMESPACES, hub_namespace, "", {"metadata": {"labels": {"a": "b"}}})
+        informer.reflector.written = reflector.version_of(other)
+        await lists_again(*"abcde")
+        assert informer.reflector.position >= reflector.version_of(other)
+        await background.stop(task)

@@ -59,7 +59,7 @@ class Hub:
             await first(self._webhook.run(), leading)
 
     async def _control(self, client: Client) -> None:
-        manager = self._manager = Manager(client)
+        manager = self._manager = Manager(client, quick_lists=True)
         controllers = [each for group in self._groups for each in GROUPS[group](manager, self._settings)]
         logs.info("hub is running", server=client.server, controllers=self._groups)
         try:

@@ -28,6 +28,7 @@ Decoded = TypeVar("Decoded")
 class ListMeta(Model):
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int = 0
 
 
 class Page(Model):
@@ -93,17 +94,28 @@ class Client:
             return None
 
     async def pages(
-        self, resource: Resource[Any], namespace: str = "", *, labels: str = "", fields: str = ""
+        self,
+        resource: Resource[Any],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        since: int = 0,
     ) -> AsyncIterator[Page]:
-        """A current, consistent list. It raises Expired if the pages are read too slowly."""
+        """A current, consistent list. It raises Expired if the pages are read too slowly.
+
+        With `since`, it need only be as new as that version, and comes from the cache that serves watches.
+        """
         path = resource.path(None, namespace)
         params: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
+        start: Params = {"resourceVersion": since, "resourceVersionMatch": "NotOlderThan"} if since else {}
         while True:
-            page = self._page(await self.request("GET", path, params=params, accept=accept(resource, "List")))
+            query = {**params, **start}
+            page = self._page(await self.request("GET", path, params=query, accept=accept(resource, "List")))
             yield page
             if not page.metadata.next_page:
                 return
-            params["continue"] = page.metadata.next_page
+            start = {"continue": page.metadata.next_page}
 
     async def list(
         self, resource: Resource[T], namespace: str = "", *, labels: str = "", fields: str = ""
@@ -112,12 +124,14 @@ class Client:
         return [_read(resource, text) async for page in pages for text in page.texts()]
 
     async def version(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> str:
-        """The resourceVersion that a list would have now, for the price of one item."""
+        """The resourceVersion that a list would have now."""
+        return (await self.peek(resource, namespace, fields=fields)).resource_version
+
+    async def peek(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> ListMeta:
+        """A list's metadata, for the price of one item. Without `fields` it counts the others."""
         params: Params = {"fieldSelector": fields, "limit": 1}
         path, metadata = resource.path(None, namespace), accept(resource.seen_as(Object), "List")
-        return self._page(
-            await self.request("GET", path, params=params, accept=metadata)
-        ).metadata.resource_version
+        return self._page(await self.request("GET", path, params=params, accept=metadata)).metadata
 
     async def create(self, resource: Resource[T], body: Json, **params: str) -> T:
         path = resource.path(None, body.get("metadata", {}).get("namespace", ""))

@@ -78,6 +78,7 @@ class Informer(Cache[T]):
         """Takes in an object that the server has just returned, unless the watch has already passed it."""
         if self._selects(obj) and version_of(obj) > self.reflector.position and self._is_news(obj):
             self._written.add(obj.key)
+            self.reflector.written = max(self.reflector.written, version_of(obj))
             self.store(obj.key, obj)
         return obj
 
@@ -151,8 +152,8 @@ class Informer(Cache[T]):
 class Informers:
     """One informer for each view of a resource, shared by the controllers that ask for it."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, *, quick_lists: bool = False) -> None:
+        self.client, self._quick_lists = client, quick_lists
         self._all: dict[tuple[Resource[Any], str, str, str], Informer[Any]] = {}
 
     def of(
@@ -161,6 +162,7 @@ class Informers:
         view = resource, namespace, label, name
         if view not in self._all:
             self._all[view] = Informer(self.client, resource, namespace, label=label, name=name)
+            self._all[view].reflector.quick_lists = self._quick_lists and not (namespace or name)
         return self._all[view]
 
     def all(self) -> list[Informer[Any]]:

@@ -18,9 +18,9 @@ HEAD_START_SECONDS = 20
 class Manager:
     """What a controller is given for one API server. Ask for every informer before `run`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, *, quick_lists: bool = False) -> None:
         self.client = client
-        self.informers = Informers(client)
+        self.informers = Informers(client, quick_lists=quick_lists)
         self.events = Recorder(client)
         server = client.server
         client.transport.on_response = lambda method, code: metrics.REQUESTS.labels(

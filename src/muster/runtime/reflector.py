@@ -30,6 +30,7 @@ STEADY_SECONDS = 10  # A watch that lasts this long shows that earlier failures 
 MAX_RETRY_SECONDS = 8
 # After about a minute of failures the wait grows, so that a fleet does not come back at its server all at once.
 LONG_OUTAGE_FAILURES, LONG_OUTAGE_RETRY_SECONDS = 14, 30
+LARGE = 1000  # Objects.
 
 
 class Sink(Protocol):
@@ -100,6 +101,8 @@ class Reflector:
         self.position = 0  # The sink has been told everything up to this version.
         self.unbroken_since: float | None = None  # Monotonic; None while changes may be going unseen.
         self.silence = SILENCE_SECONDS
+        self.quick_lists = False  # Whether a large list may lag, by as much as the watch after it does.
+        self.written = 0  # The sink has seen a write of this version, which no list may undo.
 
     async def run(self) -> None:
         try:
@@ -143,13 +146,32 @@ class Reflector:
 
     async def _list(self) -> None:
         metrics.LISTS.labels(self._resource.full_name).inc()
+        since = await self._oldest_acceptable() if self.quick_lists else 0
+        try:
+            await self._list_since(since)
+        except ApiError as error:
+            if not (since and error.caused_by("ResourceVersionTooLarge")):
+                raise
+            await self._list_since(0)
+
+    async def _oldest_acceptable(self) -> int:
+        """0 means the current list, for which a server on an older etcd decodes every object anew."""
+        now, seen = (
+            await self._client.peek(self._resource, self._namespace),
+            max(self.position, self.written, 1),
+        )
+        return seen if now.remaining_item_count >= LARGE and seen <= _number(now.resource_version) else 0
+
+    async def _list_since(self, since: int) -> None:
         self._sink.list_started()
-        pages = self._client.pages(self._resource, self._namespace, labels=self._labels, fields=self._fields)
+        pages = self._client.pages(
+            self._resource, self._namespace, labels=self._labels, fields=self._fields, since=since
+        )
         async for page in pages:
             for text in page.texts():
                 self._sink.listed(_decode_head(text), text)
             version = page.metadata.resource_version
-        self.position = _number(version)
+        self.position, self.written = _number(version), 0
         self._sink.list_ended(self.position)
 
     async def _watch(self) -> bool:
