@@ -22,13 +22,14 @@ class Policy:
     validations: list[Json]
     refused: Json  # An object that it must refuse, which shows when the policy is in force.
     only_if: str = "true"
+    operations: tuple[str, ...] = "CREATE", "UPDATE"
 
     def manifests(self) -> tuple[Json, Json]:
         rule = {
             "apiGroups": [self.resource.group],
             "apiVersions": [self.resource.version],
             "resources": [self.resource.plural],
-            "operations": ["CREATE", "UPDATE"],
+            "operations": list(self.operations),
         }
         spec = {
             "failurePolicy": "Fail",
@@ -203,8 +204,8 @@ def _agent_policy() -> Policy:
         "metadata.generation", "metadata.?labels", "metadata.?annotations", "metadata.?ownerReferences"
     )
     validations = [_allowed(untouched, "an agent may change only the finalizers and status of its works")]
-    only_if = f"oldObject != null && {_is_agent_of('request.namespace')}"
-    return Policy("muster-manifestworks-agents", work.WORKS, {}, validations, {}, only_if)
+    only_if = _is_agent_of("request.namespace")
+    return Policy("muster-manifestworks-agents", work.WORKS, {}, validations, {}, only_if, ("UPDATE",))
 
 
 def _leaving_policy() -> Policy:
@@ -215,10 +216,10 @@ def _leaving_policy() -> Policy:
     )
     validations = [_valid("object.?spec.?deleteOption.?propagationPolicy.orValue('') == 'Orphan'", message)]
     only_if = (
-        f"oldObject != null && oldObject.metadata.?annotations[?'{work.KEEP_OBJECTS}'].hasValue()"
+        f"oldObject.metadata.?annotations[?'{work.KEEP_OBJECTS}'].hasValue()"
         " && object.metadata.generation != oldObject.metadata.generation"
     )
-    return Policy("muster-manifestworks-leaving", work.WORKS, {}, validations, {}, only_if)
+    return Policy("muster-manifestworks-leaving", work.WORKS, {}, validations, {}, only_if, ("UPDATE",))
 
 
 def _conversion_policy() -> Policy:
