@@ -24,6 +24,7 @@ from tests.support.objects import config_map, work
 
 WORKS_EACH = 10
 HEARTBEAT_SECONDS = 60
+LOADING_HEARTBEAT_SECONDS = 180  # Within the grace period, and leaves the API server time for the load.
 _LEASES = LEASES.seen_as(Document)
 _MANIFESTS = [config_map(f"part-{number}", "default", text="." * 880) for number in range(3)]  # 3 KB in all.
 
@@ -34,7 +35,7 @@ class SimulatedCluster:
         groups = f"{names.IDENTITY_PREFIX}{name}", names.ALL_CLUSTERS_GROUP
         self._identity = [("Impersonate-User", agent_user(name, "simulated"))]
         self._identity += [("Impersonate-Group", each) for each in groups]
-        self.renewed_at = 0.0
+        self.renewed_at, self.period = 0.0, LOADING_HEARTBEAT_SECONDS
 
     async def report_in(self) -> None:
         for failures in range(1, 30):
@@ -84,7 +85,7 @@ class SimulatedCluster:
                 self.renewed_at = time.monotonic()
             except KubeError:
                 lease, failures = None, failures + 1
-            steady = HEARTBEAT_SECONDS * random.uniform(1, 1.25)
+            steady = self.period * random.uniform(1, 1.25)
             await asyncio.sleep(backoff(failures, 0.1, 15) if failures else steady)
 
     async def _send(

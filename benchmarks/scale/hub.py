@@ -12,7 +12,7 @@ from benchmarks import hub_rows
 from benchmarks.metrics import HealthPort
 from benchmarks.programs import MUSTER
 from benchmarks.rig import Rig, cpu_seconds, peak_mebibytes, require, start, start_etcd, start_hub
-from benchmarks.scale.clusters import WORKS_EACH, SimulatedCluster
+from benchmarks.scale.clusters import HEARTBEAT_SECONDS, WORKS_EACH, SimulatedCluster
 from benchmarks.watching import watching
 from muster.api import cluster as names
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
@@ -73,8 +73,8 @@ class Fleet:
             await cluster.report_in()
             self._tasks.start(cluster.heartbeat())
             await cluster.take_works()
-            if len(self.clusters) % 500 == 0 and cluster is self.clusters[-1]:
-                self._say(f"{len(self.clusters)} clusters have joined")
+            if (number + 1) % 500 == 0:
+                self._say(f"{number + 1} clusters have joined")
 
         await eventually(lambda: self._hub.find(names.SETS, "global"))
         async with watching(self._hub, CLUSTERS, lambda cluster: cluster.takes_work) as accepted:
@@ -91,6 +91,10 @@ class Fleet:
         await self._quiet()
         works = [len(page.items or []) async for page in self._hub.pages(WORKS.seen_as(Object))]
         require(sum(works) == WORKS_EACH * self._size, f"there are {sum(works)} works")
+        loaded = time.monotonic()
+        for cluster in self.clusters:
+            cluster.period = HEARTBEAT_SECONDS
+        await eventually(lambda: all(x.renewed_at > loaded for x in self.clusters), PATIENCE_SECONDS)
         self._say("loaded")
 
     async def rest(self, seconds: float) -> tuple[float, float]:
