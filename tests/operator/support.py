@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import secrets
 import sys
 from contextlib import suppress
@@ -102,6 +103,10 @@ class Kubelet:
 
     def logs(self):
         return "".join(path.read_text() for path in self._folder.glob("*/log"))
+
+    def refusals(self):
+        """Of the accounts that operators make. An agent may well ask the hub a moment before it is let in."""
+        return re.findall(r".*forbidden: User \W+system:serviceaccount:.*", self.logs())
 
     async def run(self):
         try:

@@ -297,7 +297,7 @@ async def test_a_hosted_hub_serves_another_cluster(
     await reaches(remote, CLUSTERS, "edge1", "", "HubAcceptedManagedCluster")
     assert await remote.list(DEPLOYMENTS) == []
     assert await home.find(CLUSTER_ROLES, "open-cluster-management:tenant-hub") is None
-    assert "forbidden" not in kubelet.logs()
+    assert kubelet.refusals() == []
 
     await home.delete(SECRETS, await home.get(SECRETS, "external-hub-kubeconfig", "tenant"))
     await operator.delete()

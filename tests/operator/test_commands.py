@@ -61,4 +61,4 @@ async def test_an_agent_is_installed_upgraded_and_uninstalled(
     assert [each.name for each in await home.list(CLUSTER_ROLES) if "klusterlet" in each.name] == []
     assert await home.find(CONFIG_MAPS, "app", "default")
     assert await home.find(CRDS, RECORDS.full_name)
-    assert "forbidden" not in kubelet.logs()
+    assert kubelet.refusals() == []

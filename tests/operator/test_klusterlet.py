@@ -92,7 +92,7 @@ async def test_each_mode_joins_delivers_and_is_removed_without_its_workloads(
     await klusterlet.reaches("WorkDesiredDegraded", "False", "DeploymentsFunctional")
     await klusterlet.deliver(name)
     assert await home.find(SECRETS, api.IDENTITY_SECRET, klusterlet.namespace)
-    assert "forbidden" not in kubelet.logs()
+    assert kubelet.refusals() == []
     if managed is not home:
         assert await home.find(CONFIG_MAPS, name, "default") is None
         assert await managed.list(DEPLOYMENTS) == []

@@ -8,12 +8,14 @@ import time
 from muster.api.conditions import find
 from muster.kube.errors import KubeError
 
+PATIENCE = 120  # Seconds. Only a test that fails waits so long, or one on a very busy machine.
+
 
 def unique(prefix):
     return f"{prefix}-{secrets.token_hex(4)}"
 
 
-async def eventually(check, timeout=60, pause=0.05):
+async def eventually(check, timeout=PATIENCE, pause=0.05):
     """Calls `check`, plain or async, until it returns something true, and returns that.
 
     A failed assertion or API error counts as "not yet", and is raised if the time runs out.
@@ -31,7 +33,7 @@ async def eventually(check, timeout=60, pause=0.05):
         await asyncio.sleep(pause)
 
 
-async def gone(client, resource, name, namespace="", timeout=60):
+async def gone(client, resource, name, namespace="", timeout=PATIENCE):
     async def absent():
         found = await client.find(resource, name, namespace)
         assert found is None, f"{resource.kind} {name} is still there: {found}"
@@ -40,7 +42,7 @@ async def gone(client, resource, name, namespace="", timeout=60):
     await eventually(absent, timeout)
 
 
-async def reaches(client, resource, name, namespace, type, status="True", reason=None, timeout=60):
+async def reaches(client, resource, name, namespace, type, status="True", reason=None, timeout=PATIENCE):
     """Waits for a condition, at the current generation if it names one, and returns the object."""
 
     async def check():

@@ -98,9 +98,9 @@ async def test_operations_take_turns_and_cancellation_ends_the_command(site, hub
     holder = await site.begin(shell("hold", [a], gate.script), noop("never", [a]), target=target)
     await gate.reached()
     queued = await site.begin(noop("next", [b]), target=target)
-    same_node = await site.begin(noop("patient", [a], start_seconds=1))
+    same_node = await site.begin(noop("patient", [a], start_seconds=5))
     await site.until(queued, lambda each: holder.name in each.status.message)
-    await site.run(shell("elsewhere", [b], "sleep 1.2"))
+    await site.run(shell("elsewhere", [b], "sleep 5.2"))
     assert (await site.attempts(queued), await site.attempts(same_node)) == (
         [],
         [("patient", a.name, "Pending")],

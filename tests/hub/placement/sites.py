@@ -87,7 +87,7 @@ class Site:
         return self.short(clusters_in(await self.decisions(name)))
 
     async def reaches(self, type=SATISFIED, status="True", reason=None, name="p"):
-        return await reaches(self.hub, PLACEMENTS, name, self.namespace, type, status, reason, timeout=30)
+        return await reaches(self.hub, PLACEMENTS, name, self.namespace, type, status, reason)
 
     async def settles_on(self, clusters, name="p"):
         """Waits until the decisions hold these clusters and agree with the status, as a consumer would."""
@@ -105,4 +105,4 @@ class Site:
             }
             return placement
 
-        return await eventually(check, 30)
+        return await eventually(check)

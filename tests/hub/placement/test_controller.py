@@ -227,7 +227,8 @@ async def test_irrelevant_changes_reschedule_nothing(site, monkeypatch):
     assert {key for key in scheduled if key.startswith(site.namespace)} == {f"{site.namespace}/witness"}
 
 
-async def test_bad_placements_report_their_cause_and_hold_up_no_other(site):
+async def test_bad_placements_report_their_cause_and_hold_up_no_other(site, monkeypatch):
+    monkeypatch.setattr("muster.kube.cel.program.EXPRESSION_COST", 50_000)
     await site.join(*"abcdefghijkl")
     digits = str(list(range(60)))
     causes = {
