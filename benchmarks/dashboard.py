@@ -129,9 +129,10 @@ async def run() -> None:
     options = parser.parse_args()
     if options.clusters <= 10 or not 0 < options.works <= options.clusters * WORKS_EACH:
         parser.error(f"it needs over 10 clusters, and from 1 to {WORKS_EACH} times as many works")
+    browser = chromium()
     with temporary_rig(None) as rig:
         async with async_playwright() as playwright, AsyncExitStack() as stack:
-            page = await (await playwright.chromium.launch(**chromium())).new_page()
+            page = await (await playwright.chromium.launch(**browser)).new_page()
             page.set_default_timeout(PATIENCE_MS)
             lines = await measure(rig, stack, page, options.clusters, options.works)
     print(markdown([f"{options.clusters:,} clusters, {options.works:,} works", "Dashboard"], lines))

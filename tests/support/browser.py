@@ -1,5 +1,6 @@
 """Finds Chromium for the tests, or gets Debian's."""
 
+import ctypes
 import os
 import shutil
 
@@ -12,7 +13,8 @@ _FONTS = """<fontconfig><dir>/usr/share/fonts</dir><dir prefix="relative">usr/sh
 
 
 def chromium():
-    """The arguments for Playwright's `launch`."""
+    """The arguments for Playwright's `launch`. Call it before starting Playwright."""
+    _supply_libatomic()
     if found := next(filter(None, map(shutil.which, _INSTALLED)), None):
         return {"executable_path": found}
     tree = cached("chromium-1", _fetch)
@@ -25,6 +27,20 @@ def chromium():
         "executable_path": tree / "usr/lib/chromium/chromium-headless-shell",
         "env": os.environ | found_in,
     }
+
+
+def _supply_libatomic():
+    """Playwright's own Node.js needs it, and a minimal system has none."""
+
+    def fetch(tree):
+        with archive("libatomic.so.1") as unpack:
+            unpack(tree, ["libatomic1"])
+
+    try:
+        ctypes.CDLL("libatomic.so.1")
+    except OSError:
+        folders = [*cached("libatomic", fetch).glob("usr/lib/*-linux-gnu"), os.environ.get("LD_LIBRARY_PATH")]
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, folders)))
 
 
 def _fetch(tree):
