@@ -1,7 +1,11 @@
 import pytest
 
 from muster.agent.work import controller
+from muster.api.cluster import HUB_NAMESPACE
 from muster.hub.releases import verdicts
+from muster.install import accounts, roles
+from muster.install.access import rule
+from muster.install.objects import apply_all
 from tests.hub.releases.rig import Rig
 from tests.hub.releases.shipping import App
 from tests.hub.replicasets.fleet import Fleet
@@ -24,6 +28,9 @@ async def new_app(hub, hub_plane, tmp_path, monkeypatch):
 
 @pytest.fixture
 async def rig(hub, as_hub, hub_namespace, background, new_app):
+    # The Role that a team's own namespace needs.
+    account = roles.hub_account(accounts.NAME, HUB_NAMESPACE)
+    await apply_all(hub, account.grant("releases", [rule("", "secrets", roles.WRITE)], hub_namespace))
     fleet = Fleet(hub, as_hub, hub_namespace, background)
     rig = Rig(fleet, new_app(namespace=hub_namespace))
     await fleet.bind()

@@ -31,7 +31,7 @@ class Rig:
         async def check():
             works = await self.app.works()
             found = {cluster: version_of(each[0]) for cluster, each in works.items() if each}
-            assert found == versions
+            assert found == versions, f"{found} is not {versions}"
             return True
 
         await eventually(check)
