@@ -24,7 +24,8 @@ class Probe:
         while True:
             before, began = (self.version, self.problem), time.monotonic()
             try:
-                self.version = await asyncio.wait_for(self._check(), 2 * RETRY_SECONDS)
+                async with asyncio.timeout(2 * RETRY_SECONDS):
+                    self.version = await self._check()
                 self.problem, failing_since = "", None
             except (KubeError, TimeoutError) as error:
                 failing_since = failing_since or began

@@ -91,7 +91,8 @@ async def _network(context: Context, step: Prepare, me: Peer) -> AsyncIterator[s
     if me.control_plane and step.hub_server:
         hub = urlsplit(step.hub_server)
         try:
-            _, writer = await asyncio.wait_for(asyncio.open_connection(hub.hostname, hub.port or 443), 10)
+            async with asyncio.timeout(10):
+                _, writer = await asyncio.open_connection(hub.hostname, hub.port or 443)
             writer.close()
         except OSError as error:
             cause = (
