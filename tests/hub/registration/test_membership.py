@@ -20,6 +20,9 @@ from muster.errors import MusterError
 from muster.fleet import membership
 from muster.hub.registration.removal import PRIORITY
 from muster.install import access
+from muster.install.accounts import request_token
+from muster.install.objects import apply_all
+from muster.install.roles import Account
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
@@ -203,6 +206,22 @@ async def test_a_cluster_recreated_under_its_agent_resumes_without_flapping(memb
 
     await eventually(outlasted_the_grace_period)
     assert {each.status for each in seen if each} == {"True"}
+
+
+async def test_an_agent_that_was_refused_at_first_creates_its_cluster_once_it_may(
+    new_member, hub, hub_namespace
+):
+    member, account = new_member(), Account("joiner", hub_namespace)
+    requests = access.rule("certificates.k8s.io", "certificatesigningrequests", "create get list watch")
+    await apply_all(hub, [account.manifest(), *account.grant(unique("requests"), [requests])])
+    token, _ = await request_token(hub, account, 3600)
+    member.bootstrap.write_bytes(kubeconfig.render(hub.transport.connection.anonymous(), {"token": token}))
+    await member.start()
+    await eventually(lambda: membership.open_requests(hub, member.name))
+    assert await hub.find(CLUSTERS, member.name) is None
+
+    await apply_all(hub, [account.binding(unique("joiner"), access.BOOTSTRAP_ROLE)])
+    await hub.delete(CLUSTERS, await eventually(lambda: hub.find(CLUSTERS, member.name)))
 
 
 async def test_a_forgotten_cluster_asks_again_unaccepted(member, hub, monkeypatch):

@@ -76,6 +76,14 @@ async def enrol(
         waiting(f"waiting for `muster accept {settings.cluster_name}` on the hub {connection.server}")
         logs.info("waiting for the hub to accept this cluster", cluster=settings.cluster_name, request=name)
 
+    async def keep_asking(hub: Client, heard: bool) -> Identity:
+        """Never ends. A refusal may only mean that the hub's RBAC is new, or its API server starting."""
+        refusals = 0
+        while not heard:
+            await asyncio.sleep(backoff(refusals := refusals + 1, 1, 300))
+            heard = await ask_to_join(hub, store.cluster, settings)
+        return await asyncio.Future[Identity]()
+
     async def ask_until_issued() -> None:
         failures = refusals = 0
         async with Client(connection) as hub:
@@ -83,8 +91,8 @@ async def enrol(
                 try:
                     identity = await store.load()
                     with explained(hub):
-                        await ask_to_join(hub, store.cluster, settings)
-                        await obtain(hub, store, identity, requested)
+                        heard = await ask_to_join(hub, store.cluster, settings)
+                        await first(obtain(hub, store, identity, requested), keep_asking(hub, heard))
                     return
                 except MusterError as error:
                     waiting(str(error))
@@ -125,8 +133,8 @@ async def require_cluster_api(hub: Client) -> None:
         ) from None
 
 
-async def ask_to_join(hub: Client, cluster: Client, settings: AgentSettings) -> None:
-    """Creates the ManagedCluster, unaccepted, or adds the addresses that it lacks."""
+async def ask_to_join(hub: Client, cluster: Client, settings: AgentSettings) -> bool:
+    """Creates the ManagedCluster, unaccepted, or adds the addresses that it lacks. False if we may not see it."""
     authority = kubeconfig.encode(cluster.transport.connection.ca)
     configs = [ClientConfig(url, authority) for url in settings.external_urls]
     whole = CLUSTERS.seen_as(Document)
@@ -134,17 +142,19 @@ async def ask_to_join(hub: Client, cluster: Client, settings: AgentSettings) -> 
         existing = await hub.find(whole, settings.cluster_name)
     except Forbidden:
         await require_cluster_api(hub)
-        return  # Some hubs create the object themselves, and let a joining cluster ask only for its certificate.
+        # Some hubs create the object themselves, and let a joining cluster ask only for its certificate.
+        return False
     if existing is None:
         await require_cluster_api(hub)
         spec = {"hubAcceptsClient": False, "managedClusterClientConfigs": configs}
         metadata = {"annotations": settings.annotations, "labels": settings.labels}
         with suppress(Conflict):
             await hub.create(whole, whole.body(settings.cluster_name, "", metadata, spec=spec))
-        return
+        return True
     body = existing.json()
     listed = body.setdefault("spec", {}).setdefault("managedClusterClientConfigs", [])
     if missing := [each for each in configs if all(each.url != other["url"] for other in listed)]:
         listed += missing
         with suppress(Forbidden):  # The stock bootstrap role may create a cluster but not change one.
             await hub.replace(whole, body)
+    return True

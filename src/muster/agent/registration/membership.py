@@ -4,6 +4,7 @@ Both are also what a restarting API server says for a moment, so they count only
 """
 
 import asyncio
+import math
 import time
 
 from muster.agent.registration.bootstrap import BootstrapFile, ask_to_join, explained
@@ -30,13 +31,13 @@ class Membership:
     ) -> None:
         self._own, self._bootstrap, self._cluster, self._settings = own, bootstrap, cluster, settings
         self.rejected = False
+        # Starting an agent is a request to join, so until the cluster has been seen there is no wait.
+        self._known_at = -math.inf
+        own.listen(lambda _old, _new: self._mark_known())
 
     async def run(self) -> None:
         """Ends when the hub no longer takes the credential."""
         trusted_at = time.monotonic()
-        known_at = (
-            trusted_at - FORGOTTEN_SECONDS
-        )  # Starting an agent is a request to join, so it does not wait.
         while not self.rejected:
             await asyncio.sleep(CHECK_SECONDS)
             now, own = time.monotonic(), self._own
@@ -44,11 +45,14 @@ class Membership:
                 trusted_at = now
             self.rejected = now - trusted_at >= REJECTED_SECONDS
             if len(own) and not own.error:
-                known_at = now
-            elif self._seems_forgotten() and now - known_at >= FORGOTTEN_SECONDS:
-                known_at = now
+                self._mark_known()
+            elif self._seems_forgotten() and now - self._known_at >= FORGOTTEN_SECONDS:
+                self._mark_known()
                 await self._ask_again()
         logs.warning("the hub does not accept the certificate; asking for a new one")
+
+    def _mark_known(self) -> None:
+        self._known_at = time.monotonic()
 
     def _seems_forgotten(self) -> bool:
         own = self._own
