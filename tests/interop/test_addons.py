@@ -40,11 +40,11 @@ async def test_clusteradm_manages_a_template_add_on_that_ocms_agent_registers(
     )
     fleet.clusteradm("addon", "enable", "--names", addon.name, "--clusters", "east")
     await holds(cluster, "agent", namespace, where="east")
-    await addon.says("east", "ClusterCertificateRotated", "True")
+    # OCM's agent does not retry ClusterCertificateRotated after a conflict, so the Secret is the proof.
+    secret = await eventually(lambda: cluster.find(SECRETS, f"{addon.name}-hub-kubeconfig", namespace))
     await addon.says("east", "Available", "True ProbeAvailable")
     assert (await addon.says("east", "Progressing", "False Completed")).status.kube_client_driver == "csr"
 
-    secret = await eventually(lambda: cluster.find(SECRETS, f"{addon.name}-hub-kubeconfig", namespace))
     for name, content in secret.data.items():
         (tmp_path / name).write_bytes(content)
     async with Client(kubeconfig.load([tmp_path / "kubeconfig"])) as client:
