@@ -13,6 +13,7 @@ from muster.kube.errors import ApiError, Unreachable
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.leader import Election
+from muster.runtime.memory import map_large_blocks
 from muster.runtime.tasks import Result, first
 
 
@@ -37,6 +38,7 @@ def run_service(make: Callable[[], Service], health_address: tuple[str, int] | N
         await first(*parts)
         logs.info("stopped")
 
+    map_large_blocks()
     uvloop.run(main())
 
 

@@ -1,0 +1,33 @@
+"""What a service's allocator gives back."""
+
+import platform
+import subprocess
+import sys
+
+import pytest
+
+# A small block that stays behind each large one keeps the heap from shrinking.
+PROGRAM = """
+from pathlib import Path
+from muster.runtime.process import run_service
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1])
+
+class Service:
+    async def run(self):
+        bytes(2**20)
+        before = resident()
+        blocks = [(b"x" * 2**18, b"x" * (1000 + number)) for number in range(200)]
+        full = resident()
+        blocks = [small for _, small in blocks]
+        print((resident() - before) / (full - before))
+
+run_service(Service, None)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_a_service_returns_large_blocks_to_the_system():
+    kept = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True).stdout
+    assert float(kept) < 0.2
