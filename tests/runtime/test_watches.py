@@ -272,3 +272,29 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
         await lists_again(*"abcde")
         assert informer.reflector.position >= reflector.version_of(other)
         await background.stop(task)
+
+
+async def test_a_large_list_is_had_after_the_servers_cache_has_been_compacted_away(
+    empty_twin, background, monkeypatch
+):
+    monkeypatch.setattr(reflector, "LARGE", 2)
+    monkeypatch.setattr("muster.kube.client.PAGE_SIZE", 2)
+    empty_twin.api_server.command.append("--etcd-compaction-interval=1s")
+    await restart_api_server(empty_twin)
+    async with Client(empty_twin.connection) as client:
+        await client.create(NAMESPACES, NAMESPACES.body("quiet"))
+        await each(lambda name: client.create(CONFIG_MAPS, config_map(name, "quiet")), "abcde")
+
+        async def compacted():
+            await client.patch(NAMESPACES, "quiet", "", {"metadata": {"labels": {"a": unique("v")}}})
+            try:
+                return not [page async for page in client.pages(CONFIG_MAPS, "quiet", since=1)]
+            except Expired:
+                return True
+
+        await eventually(compacted, pause=0.25)
+        informer = Informer(client, CONFIG_MAPS, "quiet")
+        informer.reflector.quick_lists = True
+        task = background.start(informer.run())
+        await holds(informer, *"abcde")
+        await background.stop(task)

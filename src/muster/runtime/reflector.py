@@ -150,7 +150,8 @@ class Reflector:
         try:
             await self._list_since(since)
         except ApiError as error:
-            if not (since and error.caused_by("ResourceVersionTooLarge")):
+            # The cache of a quiet resource falls behind etcd's compaction, and then has no second page to give.
+            if not (since and (isinstance(error, Expired) or error.caused_by("ResourceVersionTooLarge"))):
                 raise
             await self._list_since(0)
 
