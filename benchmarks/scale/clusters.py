@@ -7,6 +7,7 @@ would. They keep no watches open.
 import asyncio
 import random
 import time
+from functools import partial
 from typing import Any
 
 from muster.api import cluster as names
@@ -21,6 +22,7 @@ from muster.kube.errors import Conflict, Forbidden, KubeError
 from muster.pki.requests import agent_user
 from muster.runtime.backoff import backoff
 from tests.support.objects import config_map, work
+from tests.support.waiting import eventually
 
 WORKS_EACH = 10
 HEARTBEAT_SECONDS = 60
@@ -72,7 +74,8 @@ class SimulatedCluster:
             body = work(f"work-{number}", self.name, _MANIFESTS)
             body["metadata"]["finalizers"] = [WORK_FINALIZER]
             made = await self._hub.create(WORKS, body)
-            await self._send("PATCH", WORKS, made.name, {"status": status}, "status")
+            # Its right to works may take a moment longer than that to its cluster.
+            await eventually(partial(self._send, "PATCH", WORKS, made.name, {"status": status}, "status"))
 
     async def heartbeat(self) -> None:
         """With the agent's timing: one PUT each time, and retries at most 15 s apart."""
