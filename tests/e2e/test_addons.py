@@ -102,14 +102,18 @@ async def test_a_placement_follows_the_scores_of_resource_usage(fleet, tmp_path)
         pages = await hub.list(DECISIONS, "default", labels=f"{PLACEMENT_LABEL}=most-free")
         return [each.cluster_name for page in pages for each in page.status.decisions] == [name]
 
+    async def is_scored():
+        scored = (await hub.get(SCORES, "resource-usage-score", "cluster2")).status
+        assert [each.message for each in scored.conditions[:1]] == ["4.0 cores and 8.0 GiB are free"]
+        return True
+
     async with fleet.client("hub") as hub, fleet.client("cluster1") as one, fleet.client("cluster2") as two:
         try:
             await add_node(two, "small", "4", "8Gi")
             await start("cluster1", one)
             await start("cluster2", two)
             await eventually(lambda: chooses("cluster2"))
-            scored = (await hub.get(SCORES, "resource-usage-score", "cluster2")).status
-            assert scored.conditions[0].message == "4.0 cores and 8.0 GiB are free"
+            await eventually(is_scored)  # The other cluster's low score alone can decide it.
             await add_node(one, "large", "32", "64Gi")
             await eventually(lambda: chooses("cluster1"))
         finally:
