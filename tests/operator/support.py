@@ -97,6 +97,7 @@ class Kubelet:
     def __init__(self, client, folder):
         self.client, self._folder = client, folder
         self.real, self.children = set(), {}
+        self.cut_off = False  # Like a node that does not learn that its pods were deleted.
         network = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
         self._free = (f"{network}.{last}" for last in itertools.count(1))
         self.next_address = next(self._free)
@@ -112,7 +113,7 @@ class Kubelet:
         try:
             while True:
                 pods = {pod.name: pod for pod in await self.client.list(PODS, labels=ROLE_LABEL)}
-                for name in self.children.keys() - pods.keys():
+                for name in () if self.cut_off else self.children.keys() - pods.keys():
                     self.children.pop(name).kill()
                 for pod in pods.values():
                     if "conditions" not in pod.json()["status"] and not pod.deleting:

@@ -97,6 +97,7 @@ async def test_each_mode_joins_delivers_and_is_removed_without_its_workloads(
         assert await home.find(CONFIG_MAPS, name, "default") is None
         assert await managed.list(DEPLOYMENTS) == []
 
+    kubelet.cut_off = True  # An agent that outlives its pod must not undo the removal.
     await klusterlet.remove()
     assert (await klusterlet.versions(), await klusterlet.versions(managed)) == ({}, {})
     (record,) = [each for each in await managed.list(RECORDS) if each.spec.manifest_work_name == name]

@@ -224,24 +224,25 @@ class Klusterlets(Installer[Klusterlet]):
     async def _clear_managed(
         self, obj: Klusterlet, place: Installed, managed: Site, run: Pass, given: Collection[str]
     ) -> bool:
-        records = await removal.records_on(managed)
-        mine = [each for each in records if each.spec.agent_id in {place.agent, obj.metadata.uid} - {""}]
-        works = ", ".join(sorted(each.spec.manifest_work_name for each in mine))
-        if mine and obj.metadata.annotations.get(api.ON_REMOVAL, "Keep") != "Keep":
+        agent_ids = {place.agent, obj.metadata.uid} - {""}
+        works = removal.work_names(await removal.records_on(managed), agent_ids)
+        if works and obj.metadata.annotations.get(api.ON_REMOVAL, "Keep") != "Keep":
             cure = f"Run `muster unjoin` on the hub, or set the annotation {api.ON_REMOVAL} to Keep"
             run.wait("WorksRemain", f"The agent stays while it has works: {works}. {cure}", HELD_SECONDS)
             await self.maintain(obj, run)
             return False
         if not await run.stop(plan.ROLE):
             return False
-        await removal.release(managed, mine)
-        if mine:
+        # A process can outlive its pod, and would put the finalizers back for as long as it has its rights.
+        await managed.prune(fresh=True)
+        records = await removal.records_on(managed)
+        await removal.release(managed, records, agent_ids)
+        if works := removal.work_names(records, agent_ids):
             note = f"The agent is gone, and the objects of these works stay: {works}"
             logs.warning("objects stay without an agent", klusterlet=obj.name, works=works)
             here = replace(obj, metadata=replace(obj.metadata, namespace=self.settings.namespace))
             self.manager.events.record(self.name, AGENT.resource, here, "WorkloadsKept", note, warning=True)
         await removal.unstamp_crds(managed)
-        await managed.prune(fresh=True)
         await removal.clear_namespaces(managed, place.agent, records, given)
         await removal.clear_addon_namespace(managed, records)
         return True

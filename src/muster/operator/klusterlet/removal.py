@@ -28,10 +28,15 @@ async def records_on(managed: Site) -> Records:
         return []
 
 
-async def release(managed: Site, records: Records) -> None:
+def work_names(records: Records, agent_ids: Collection[str]) -> str:
+    names = (each.spec.manifest_work_name for each in records if each.spec.agent_id in agent_ids)
+    return ", ".join(sorted(names))
+
+
+async def release(managed: Site, records: Records, agent_ids: Collection[str]) -> None:
     """No agent is left to remove the finalizer, so deleting a record later would hang."""
     for record in records:
-        if RECORD_FINALIZER in record.metadata.finalizers:
+        if record.spec.agent_id in agent_ids and RECORD_FINALIZER in record.metadata.finalizers:
             rest = [each for each in record.metadata.finalizers if each != RECORD_FINALIZER]
             with suppress(NotFound):
                 await managed.client.update(RECORDS, record, {"metadata": {"finalizers": rest}})
