@@ -75,7 +75,7 @@ async def test_a_placement_says_why_and_follows_the_labels(page, site, hub_plane
     await site.place(numberOfClusters=1, predicates=[selector])
     await page.visit(f"placements?q={site.namespace}")
     await page.get_by_role("link", name="p", exact=True).click()
-    await page.get_by_role("searchbox", name="Search clusters").fill(site.namespace)
+    await page.get_by_role("searchbox", name="Search clusters").fill(site.full(""))  # Reasons name the set.
     await expect(row(page, site.full("a"))).to_contain_text("Chosen")
     await expect(row(page, site.full("b"))).to_contain_text(re.compile("Passed over.*numberOfClusters is 1"))
     await expect(row(page, site.full("c"))).to_contain_text("label env is 'test', but must be 'prod'")
