@@ -242,11 +242,10 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
     hub, hub_plane, hub_namespace, background, monkeypatch
 ):
     monkeypatch.setattr(reflector, "LARGE", 2)
-    monkeypatch.setattr("muster.kube.client.PAGE_SIZE", 2)
 
     def starts():
-        first_pages = [x for _, x in gateway.passed if x.get("limit") == "2" and "continue" not in x]
-        return [int(each.get("resourceVersion", 0)) for each in first_pages]
+        whole = [x for _, x in gateway.passed if x.get("limit") == "500" or "resourceVersionMatch" in x]
+        return [int(each.get("resourceVersion", 0)) for each in whole]
 
     async def lists_again(*names):
         count = len(starts())
@@ -263,8 +262,7 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
 
         made = [await informer.create(config_map(name, hub_namespace)) for name in "abcde"]
         await lists_again(*"abcde")
-        assert starts()[1] >= reflector.version_of(made[-1])
-        assert any("continue" in query for _, query in gateway.passed)
+        assert min(starts()[1:]) >= reflector.version_of(made[-1])
 
         # A version that the server's cache has not reached, since it is another resource's.
         other = await hub.patch(NAMESPACES, hub_namespace, "", {"metadata": {"labels": {"a": "b"}}})
@@ -274,25 +272,30 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
         await background.stop(task)
 
 
-async def test_a_large_list_is_had_after_the_servers_cache_has_been_compacted_away(
+async def test_a_large_list_comes_from_the_servers_cache_also_when_that_is_behind_compaction(
     empty_twin, background, monkeypatch
 ):
     monkeypatch.setattr(reflector, "LARGE", 2)
-    monkeypatch.setattr("muster.kube.client.PAGE_SIZE", 2)
     empty_twin.api_server.command.append("--etcd-compaction-interval=1s")
     await restart_api_server(empty_twin)
     async with Client(empty_twin.connection) as client:
         await client.create(NAMESPACES, NAMESPACES.body("quiet"))
         await each(lambda name: client.create(CONFIG_MAPS, config_map(name, "quiet")), "abcde")
 
+        path = CONFIG_MAPS.path(None, "quiet")
+
         async def compacted():
             await client.patch(NAMESPACES, "quiet", "", {"metadata": {"labels": {"a": unique("v")}}})
             try:
-                return not [page async for page in client.pages(CONFIG_MAPS, "quiet", since=1)]
+                first = await client.get_json(
+                    path, limit=2, resourceVersion=1, resourceVersionMatch="NotOlderThan"
+                )
+                return not await client.get_json(path, limit=2, **{"continue": first["metadata"]["continue"]})
             except Expired:
                 return True
 
         await eventually(compacted, pause=0.25)
+        monkeypatch.delattr(Client, "pages")
         informer = Informer(client, CONFIG_MAPS, "quiet")
         informer.reflector.quick_lists = True
         task = background.start(informer.run())

@@ -1,7 +1,8 @@
 """The Kubernetes API's verbs, on typed resources. Bodies are dicts, and may hold models."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -11,7 +12,8 @@ from muster.kube.errors import Conflict, KubeError, NotFound, Unreadable
 from muster.kube.kubeconfig import Connection
 from muster.kube.outline import outline
 from muster.kube.patch import difference
-from muster.kube.transport import Headers, Params, Transport
+from muster.kube.splitter import Splitter
+from muster.kube.transport import REQUEST_SECONDS, Headers, Params, Transport
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -94,28 +96,38 @@ class Client:
             return None
 
     async def pages(
-        self,
-        resource: Resource[Any],
-        namespace: str = "",
-        *,
-        labels: str = "",
-        fields: str = "",
-        since: int = 0,
-    ) -> AsyncIterator[Page]:
-        """A current, consistent list. It raises Expired if the pages are read too slowly.
-
-        With `since`, it need only be as new as that version, and comes from the cache that serves watches.
-        """
+        self, resource: Resource[Any], namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> AsyncGenerator[Page, None]:
+        """A current, consistent list. It raises Expired if the pages are read too slowly."""
         path = resource.path(None, namespace)
         params: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
-        start: Params = {"resourceVersion": since, "resourceVersionMatch": "NotOlderThan"} if since else {}
         while True:
-            query = {**params, **start}
-            page = self._page(await self.request("GET", path, params=query, accept=accept(resource, "List")))
+            page = self._page(await self.request("GET", path, params=params, accept=accept(resource, "List")))
             yield page
             if not page.metadata.next_page:
                 return
-            start = {"continue": page.metadata.next_page}
+            params["continue"] = page.metadata.next_page
+
+    async def cached_pages(
+        self, resource: Resource[Any], namespace: str = "", *, since: int, labels: str = "", fields: str = ""
+    ) -> AsyncGenerator[Page, None]:
+        """A list that is at least as new as `since`, from the cache that serves watches. The last page has its version.
+
+        It is one response, cut up here. The server's own pages would come from etcd while its cache fills, and
+        end after the first once a quiet resource's cache is behind etcd's compaction.
+        """
+        params: Params = {
+            "labelSelector": labels,
+            "fieldSelector": fields,
+            "resourceVersion": since,
+            "resourceVersionMatch": "NotOlderThan",
+        }
+        path, headers = resource.path(None, namespace), [("Accept", accept(resource, "List"))]
+        splitter = Splitter()
+        async with aclosing(self.transport.chunks(path, params, headers, REQUEST_SECONDS)) as chunks:
+            async for chunk in chunks:
+                yield Page(ListMeta(), [msgspec.Raw(item) for item in splitter.feed(chunk)])
+        yield self._page(bytes(splitter.frame))
 
     async def list(
         self, resource: Resource[T], namespace: str = "", *, labels: str = "", fields: str = ""

@@ -43,6 +43,11 @@ def set_matcher(cluster_set: ManagedClusterSet) -> Matcher:
     return (lambda _: False) if selector.label_selector is None else matcher(selector.label_selector)
 
 
+def keys_of(selector: LabelSelector | None) -> set[str]:
+    """The labels that it looks at."""
+    return {*selector.match_labels, *(each.key for each in selector.match_expressions)} if selector else set()
+
+
 def _check(requirement: Requirement) -> None:
     key, operator, values = requirement.key, requirement.operator, requirement.values
     if not _KEY.fullmatch(key):

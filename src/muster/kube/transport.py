@@ -6,7 +6,7 @@ import os
 import random
 import socket
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -82,27 +82,39 @@ class Transport:
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
-    async def lines(
-        self, path: str, params: Params, headers: Headers, silence: float, opened: Callable[[], None]
+    async def chunks(
+        self,
+        path: str,
+        params: Params,
+        headers: Headers,
+        silence: float,
+        opened: Callable[[], None] = lambda: None,
     ) -> AsyncGenerator[bytes, None]:
-        """The lines of a streamed response. It ends quietly after `silence` seconds without a byte."""
+        """A response as it arrives. It ends quietly after `silence` seconds without a byte."""
         timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence)
         try:
             async with await self._open("GET", path, params, headers, None, timeout) as response:
                 opened()
-                unfinished: list[bytes] = []
                 try:
-                    # aiohttp's own line reader refuses long lines, and one object can be megabytes.
                     async for chunk in response.content.iter_any():
-                        *finished, rest = chunk.split(b"\n")
-                        for line in finished:
-                            yield b"".join([*unfinished, line])
-                            unfinished.clear()
-                        unfinished.append(rest)
+                        yield chunk
                 except aiohttp.SocketTimeoutError:
                     self._credentials.reconnect()
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
+
+    async def lines(
+        self, path: str, params: Params, headers: Headers, silence: float, opened: Callable[[], None]
+    ) -> AsyncGenerator[bytes, None]:
+        """aiohttp's own line reader refuses long lines, and one object can be megabytes."""
+        unfinished: list[bytes] = []
+        async with aclosing(self.chunks(path, params, headers, silence, opened)) as chunks:
+            async for chunk in chunks:
+                *finished, rest = chunk.split(b"\n")
+                for line in finished:
+                    yield b"".join([*unfinished, line])
+                    unfinished.clear()
+                unfinished.append(rest)
 
     async def _open(
         self,

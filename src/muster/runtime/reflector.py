@@ -8,14 +8,14 @@ has not gone back.
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, Protocol
 
 import msgspec
 
 from muster.api.meta import Model, Object, Resource
-from muster.kube.client import Client, accept
+from muster.kube.client import Client, Page, accept
 from muster.kube.errors import ApiError, Expired, KubeError, api_error
 from muster.kube.outline import outline
 from muster.runtime import logs, metrics
@@ -146,14 +146,16 @@ class Reflector:
 
     async def _list(self) -> None:
         metrics.LISTS.labels(self._resource.full_name).inc()
-        since = await self._oldest_acceptable() if self.quick_lists else 0
-        try:
-            await self._list_since(since)
-        except ApiError as error:
-            # The cache of a quiet resource falls behind etcd's compaction, and then has no second page to give.
-            if not (since and (isinstance(error, Expired) or error.caused_by("ResourceVersionTooLarge"))):
-                raise
-            await self._list_since(0)
+        client, resource, namespace = self._client, self._resource, self._namespace
+        selectors = {"labels": self._labels, "fields": self._fields}
+        if self.quick_lists and (since := await self._oldest_acceptable()):
+            try:
+                return await self._take(client.cached_pages(resource, namespace, since=since, **selectors))
+            except KubeError as error:
+                # The server's cache may be behind, or too large to send within its limit on one request.
+                if isinstance(error, ApiError) and error.code == 429:  # It is still filling.
+                    raise
+        await self._take(client.pages(resource, namespace, **selectors))
 
     async def _oldest_acceptable(self) -> int:
         """0 means the current list, for which a server on an older etcd decodes every object anew."""
@@ -163,15 +165,13 @@ class Reflector:
         )
         return seen if now.remaining_item_count >= LARGE and seen <= _number(now.resource_version) else 0
 
-    async def _list_since(self, since: int) -> None:
+    async def _take(self, pages: AsyncGenerator[Page, None]) -> None:
         self._sink.list_started()
-        pages = self._client.pages(
-            self._resource, self._namespace, labels=self._labels, fields=self._fields, since=since
-        )
-        async for page in pages:
-            for text in page.texts():
-                self._sink.listed(_decode_head(text), text)
-            version = page.metadata.resource_version
+        async with aclosing(pages):
+            async for page in pages:
+                for text in page.texts():
+                    self._sink.listed(_decode_head(text), text)
+                version = page.metadata.resource_version
         self.position, self.written = _number(version), 0
         self._sink.list_ended(self.position)
 
