@@ -4,9 +4,12 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
+from muster.api.cluster import SET_LABEL
 from muster.api.times import timestamp
 from muster.hub.placement import status
+from muster.hub.placement.candidates import difference, relabelled
 from muster.hub.placement.groups import Choice, Group
 from muster.hub.placement.outcome import conclude
 from muster.hub.placement.pages import PAGE_SIZE, paginate, write_order
@@ -152,3 +155,27 @@ async def test_a_change_that_is_skipped_would_have_changed_nothing(seed):
             assert (result.choice, status.scheduled(again, result)) == (outcome.choice, outcome.conditions)
             assert outcome.due <= result.until
     assert skipped > 10
+
+
+@seeded
+async def test_a_label_that_wakes_no_placement_would_have_changed_nothing(seed):
+    rng, slept = random.Random(seed), Counter()
+    racks = {"selectorType": "LabelSelector", "labelSelector": {"matchLabels": {"rack": "x"}}}
+    for _ in range(TRIALS * 5):
+        (clusters, scores), spec, sets = any_fleet(rng), any_spec(rng), {"main": rng.choice([{}, racks])}
+        before = fleet_of(clusters, scores, sets)
+        facts = facts_of(before, **spec)
+        tracker = Tracker(facts.placement)
+        outcome = tracker.outcome = conclude(facts, await tracker.schedule(facts), None)
+
+        target, key = rng.choice(clusters), rng.choice(["zone", "rack", "tier", "noise", SET_LABEL])
+        labels = target.metadata.labels | {key: "new"}
+        clusters[clusters.index(target)] = replace(target, metadata=replace(target.metadata, labels=labels))
+        after = fleet_of(clusters, scores, sets)
+        old, new = before.candidates[target.name], after.candidates[target.name]
+        if not tracker.follows(difference(old, new), relabelled(old, new)):
+            slept[key] += 1
+            again = facts_of(after, previous=outcome.choice, **spec)
+            result = run(again)
+            assert (result.choice, status.scheduled(again, result)) == (outcome.choice, outcome.conditions)
+    assert slept["noise"] > 10

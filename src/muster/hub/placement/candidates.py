@@ -21,7 +21,7 @@ MAX_AMOUNT = 10**30  # Agents report amounts, and one absurd value must not over
 class Aspect(Flag):
     """The parts of a cluster that a change can touch and that a placement can depend on."""
 
-    SELECTION = auto()  # Existence, labels, claims and taints.
+    SELECTION = auto()  # Existence, claims and taints. Labels count one by one: see `relabelled`.
     RESOURCES = auto()
     SCORES = auto()
     OTHER = auto()
@@ -71,13 +71,18 @@ def difference(old: Candidate | None, new: Candidate | None) -> Aspect:
     if old is None or new is None:
         return Aspect.SELECTION
     changed = Aspect(0) if old.source is new.source else Aspect.OTHER
-    if (old.labels, old.claims, old.source.spec.taints) != (new.labels, new.claims, new.source.spec.taints):
+    if (old.claims, old.source.spec.taints) != (new.claims, new.source.spec.taints):
         changed |= Aspect.SELECTION
     if old.resources != new.resources:
         changed |= Aspect.RESOURCES
     if old.scores != new.scores:
         changed |= Aspect.SCORES
     return changed
+
+
+def relabelled(old: Candidate | None, new: Candidate | None) -> set[str]:
+    """The keys of the labels that changed."""
+    return {key for key, _ in old.labels.items() ^ new.labels.items()} if old and new else set()
 
 
 def moment(text: str) -> float:

@@ -14,7 +14,7 @@ from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedClusterSet, 
 from muster.api.meta import object_key
 from muster.api.placement import DECISIONS, PLACEMENTS, SCORES, Placement, PlacementDecision
 from muster.hub.placement import status
-from muster.hub.placement.candidates import NEVER, Aspect, Candidate, difference
+from muster.hub.placement.candidates import NEVER, Aspect, Candidate, difference, relabelled
 from muster.hub.placement.confirm import at_stake, confirm_clusters, confirm_decisions, takes_out
 from muster.hub.placement.fleet import Fleet
 from muster.hub.placement.grace import ScoreGrace
@@ -64,8 +64,8 @@ class PlacementController(Controller):
         return [key for binding in self._bindings[cluster_set.name] for key in self._keys_of_binding(binding)]
 
     def _cluster_changed(self, name: str, old: Candidate | None, new: Candidate | None) -> None:
-        aspects = difference(old, new)
-        concerned = [(key, tracker) for key, tracker in self._trackers.items() if aspects & tracker.reads]
+        change = difference(old, new), relabelled(old, new)
+        concerned = [(key, tracker) for key, tracker in self._trackers.items() if tracker.follows(*change)]
         # Those that chose it are the likeliest to have work to do, so they go first.
         concerned.sort(key=lambda each: not (each[1].choice and name in each[1].choice.scores))
         for key, tracker in concerned:

@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from muster.api.cluster import ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding, SetSelector
+from muster.api.cluster import (
+    SET_LABEL,
+    ManagedCluster,
+    ManagedClusterSet,
+    ManagedClusterSetBinding,
+    SetSelector,
+)
 from muster.api.meta import T
 from muster.api.placement import AddOnPlacementScore, Placement
 from muster.hub.placement.candidates import Candidate, candidate, scores_of
-from muster.kube.selectors import Matcher, SelectorError, set_matcher
+from muster.kube.selectors import Matcher, SelectorError, keys_of, set_matcher
 from muster.runtime.cache import Cache
 
 
@@ -19,6 +26,11 @@ class Scope:
     sets: Mapping[str, SetSelector]
     fault: str = field(compare=False)  # Why the members of some set cannot be known, if so.
     matchers: list[Matcher] = field(compare=False)
+
+    @cached_property
+    def labels(self) -> set[str]:
+        """Those that can decide whether it holds a cluster."""
+        return {SET_LABEL}.union(*(keys_of(each.label_selector) for each in self.sets.values()))
 
     def holds(self, cluster: Candidate) -> bool:
         return any(matches(cluster.labels) for matches in self.matchers)

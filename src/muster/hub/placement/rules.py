@@ -15,7 +15,7 @@ from muster.api.placement import (
 from muster.errors import MusterError
 from muster.hub.placement.candidates import Aspect, Candidate
 from muster.kube.cel import CompileError, Dialect, Program, compile_expression
-from muster.kube.selectors import Matcher, SelectorError, matcher
+from muster.kube.selectors import Matcher, SelectorError, keys_of, matcher
 
 RESOURCES = {"ResourceAllocatableCPU": "cpu", "ResourceAllocatableMemory": "memory"}
 BUILT_IN = ("Steady", "Balance", *RESOURCES, "Spread")
@@ -81,6 +81,14 @@ def compile_rules(spec: PlacementSpec) -> Rules:
     for each in prioritizers:
         reads |= Aspect.SCORES if each.add_on else Aspect.RESOURCES if each.name in RESOURCES else reads
     return Rules(spec, predicates, prioritizers, groups, size, has_cel, reads)
+
+
+def labels_read(spec: PlacementSpec) -> set[str]:
+    """Apart from those that its CEL and its sets read."""
+    selectors: list[GroupSelector] = [each.required_cluster_selector for each in spec.predicates]
+    selectors += [x.group_cluster_selector for x in spec.decision_strategy.group_strategy.decision_groups]
+    spread = {each.topology_key for each in spec.spread_policy.spread_constraints}
+    return spread.union(*(keys_of(each.label_selector) for each in selectors))
 
 
 def idle_toleration(spec: PlacementSpec) -> str:

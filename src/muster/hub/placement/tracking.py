@@ -13,7 +13,7 @@ from muster.hub.placement.filters import Screen
 from muster.hub.placement.fleet import Fleet, Scope
 from muster.hub.placement.groups import Choice
 from muster.hub.placement.outcome import Outcome
-from muster.hub.placement.rules import RESOURCES, Misconfigured, compile_rules
+from muster.hub.placement.rules import RESOURCES, Misconfigured, compile_rules, labels_read
 from muster.hub.placement.scheduler import Facts, Schedule, schedule
 from muster.hub.placement.spread import topology
 
@@ -40,12 +40,19 @@ class Tracker:
         self.choice: Choice | None = earlier.choice if earlier and earlier.uid == self.uid else None
         self.outcome: Outcome | None = None  # None if the next pass must schedule.
         self.changed: dict[str, Candidate | None] = {}  # Clusters as they were when the outcome was reached.
+        self._labels = labels_read(placement.spec)
         self.screen: Screen | Misconfigured
         try:
             self.screen = Screen(compile_rules(placement.spec))
             self.reads = self.screen.rules.reads
         except Misconfigured as error:
             self.screen, self.reads = error, Aspect.SELECTION
+
+    def follows(self, aspects: Aspect, labels: set[str]) -> bool:
+        """Whether a change to these parts of a cluster is worth a closer look."""
+        if aspects & self.reads or labels & self._labels:
+            return True
+        return bool(labels & self.outcome.scope.labels if self.outcome else labels)
 
     async def schedule(self, facts: Facts) -> Schedule | Misconfigured:
         if isinstance(self.screen, Misconfigured):
