@@ -50,7 +50,7 @@ async def churn(run, minutes):
 
 async def run_all(options, programs):
     counts, edits = Counter(), 0
-    for seed in options.seeds:
+    for seed in options.seeds or ([1] if options.churn else [1, 2, 3, 4]):
         folder = Path(tempfile.mkdtemp(prefix="muster-faults-"))
         print(f"Seed {seed}. After a failure, the logs stay in {folder}", flush=True)
         async with trial(programs, folder, seed) as run:
@@ -64,7 +64,7 @@ async def run_all(options, programs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", help="a run for each (default: 1 to 4; with --churn, 1)")
     parser.add_argument("--faults", type=int, default=250, help="for each seed (default: 250)")
     parser.add_argument("--churn", type=float, metavar="MINUTES")
     logging.disable(logging.WARNING)  # This process's own retries.
