@@ -64,7 +64,9 @@ async def run_all(options, programs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", help="a run for each (default: 1 to 4; with --churn, 1)")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", help="a run for each (default: 1 to 4; with --churn, 1)"
+    )
     parser.add_argument("--faults", type=int, default=250, help="for each seed (default: 250)")
     parser.add_argument("--churn", type=float, metavar="MINUTES")
     logging.disable(logging.WARNING)  # This process's own retries.

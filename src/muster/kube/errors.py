@@ -4,7 +4,7 @@ KubeError
 ├── ConfigError      the kubeconfig, or a credential that it names
 ├── Unreachable      no answer: a write may or may not have happened
 ├── Unreadable       an object does not fit its model
-└── ApiError         the server said no
+└── ApiError         the server said no, or failed
     └── Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid
 """
 
@@ -37,6 +37,11 @@ class ApiError(KubeError):
         self.reason: str = status.get("reason", "")
         details = status.get("details")
         self.details: Json = details if isinstance(details, dict) else {}  # A gateway's JSON has any shape.
+
+    @property
+    def is_outage(self) -> bool:
+        """The server, its etcd or a webhook has failed, which says nothing about the request."""
+        return self.code >= 500 or self.code == 408
 
     def caused_by(self, reason: str) -> bool:
         return any(cause.get("reason") == reason for cause in self.details.get("causes") or [])

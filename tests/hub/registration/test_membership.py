@@ -31,6 +31,7 @@ from muster.pki import keys
 from muster.runtime.informer import Informer
 from tests.support.objects import CONFIG_MAPS, config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
+from tests.support.webhooks import failing_writes
 
 HOLD = {"finalizers": ["example.com/hold"]}
 
@@ -353,6 +354,19 @@ async def test_a_cluster_that_is_merely_absent_loses_its_access_but_not_its_work
     await hub.create(builtin.CLUSTER_ROLES, access.cluster_role(name, {names.CLUSTER_LABEL: name}))
     await gone(hub, builtin.CLUSTER_ROLES, access.role_name(name))
     assert not (await hub.get(WORKS.seen_as(Object), "w", name)).deleting
+
+
+async def test_a_cluster_stays_accepted_while_the_server_fails_to_repair_its_access(running_hub, hub, caplog):
+    name = unique("c")
+    await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
+    await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
+    probe = access.role_bindings(name, {})[0]
+    binding = await hub.get(builtin.ROLE_BINDINGS, probe["metadata"]["name"], name)
+    async with failing_writes(hub, builtin.ROLE_BINDINGS, probe):
+        await hub.delete(builtin.ROLE_BINDINGS, binding)
+        await eventually(lambda: any("calling webhook" in str(vars(each)) for each in caplog.records))
+        assert (await hub.get(CLUSTERS, name)).takes_work
+    await eventually(lambda: hub.find(builtin.ROLE_BINDINGS, binding.name, name))
 
 
 async def test_a_terminating_namespace_is_reported_and_made_anew(running_hub, hub):

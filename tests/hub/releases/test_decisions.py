@@ -168,6 +168,29 @@ def test_a_rule_error_or_a_stale_generation_is_never_success(report, state):
     assert (summary or verdicts.from_manifests(decoded(WORKS, report), variant)).state is state
 
 
+@pytest.mark.parametrize("of_manifest", [True, False])
+@pytest.mark.parametrize(
+    ("message", "state"),
+    [
+        ("rpc error: code = Unavailable desc = error reading from server: EOF", State.PROGRESSING),
+        ("etcdserver: leader changed", State.PROGRESSING),
+        ("storage is (re)initializing", State.PROGRESSING),
+        ("the request has been made before all known HTTP paths have been installed", State.PROGRESSING),
+        ("HTTP 502: Bad Gateway", State.PROGRESSING),
+        ("etcdserver: request is too large", State.FAILED),
+        ("rpc error: code = ResourceExhausted desc = trying to send message larger than max", State.FAILED),
+        ('Deployment.apps "web" is invalid: spec.replicas: Invalid value: -1', State.FAILED),
+    ],
+)
+def test_a_failing_server_is_waited_for_and_a_refusal_is_not(message, state, of_manifest):
+    report, variant = judged(), Variant((), "", {}, frozenset(), frozenset(), True, True)
+    status, unapplied = report["status"], [conditions(2, Applied=False)[0] | {"message": message}]
+    status["conditions"] = unapplied
+    if of_manifest:
+        status["resourceStatus"]["manifests"][0]["conditions"] = unapplied
+    assert verdicts.from_manifests(decoded(WORKS, report), variant).state is state
+
+
 def release_with(*revisions, limit=10):
     return Release(
         ObjectMeta("shop", "muster"), ReleaseSpec(history_limit=limit), ReleaseStatus(history=list(revisions))

@@ -10,8 +10,6 @@ from muster.api.release import HEALTH
 from muster.api.work import WORKS
 from muster.hub.releases import progress
 from muster.hub.releases.terms import HELM_POLICY
-from muster.kube.errors import ApiError
-from muster.local.ports import free_port
 from muster.manifests import split
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import (
@@ -26,16 +24,9 @@ from tests.support.objects import (
     read,
 )
 from tests.support.waiting import eventually, gone, unique
+from tests.support.webhooks import dead_webhook, until_guarded
 
 SERVICES = Resource("", "v1", "services", "Service", Document)
-WEBHOOKS = Resource(
-    "admissionregistration.k8s.io",
-    "v1",
-    "validatingwebhookconfigurations",
-    "ValidatingWebhookConfiguration",
-    Document,
-    namespaced=False,
-)
 
 
 @pytest.fixture
@@ -176,24 +167,9 @@ async def test_a_webhook_that_is_not_ready_is_waited_for_until_the_deadline(
 ):
     monkeypatch.setattr(progress, "GRACE_SECONDS", 0)
     crd, widgets = custom_kind()
-    rule = {"apiGroups": [widgets.group], "apiVersions": ["*"], "resources": ["*"], "operations": ["CREATE"]}
-    hook = {
-        "name": "check.example.com",
-        "clientConfig": {"url": f"https://127.0.0.1:{free_port()}/"},
-        "rules": [rule],
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    operator = [crd, WEBHOOKS.body(unique("hook"), webhooks=[hook])]
+    operator = [crd, dead_webhook(widgets, namespace)]
     await app.apply(operator, "--wait-healthy")
-
-    async def is_guarded():
-        try:
-            await cluster.create(widgets, widgets.body("probe", namespace), dryRun="All")
-        except ApiError as error:
-            return "calling webhook" in str(error)
-
-    await eventually(is_guarded)
+    await until_guarded(cluster, widgets, widgets.body("probe", namespace))
     await app.apply([*operator, widgets.body("own", namespace)], "--no-wait")
     await app.says("Progressing", f"waiting to apply Widget {namespace}/own")
     await member.catch_up()

@@ -15,8 +15,9 @@ from muster.hub.releases.stamps import STAMP
 from muster.kube import yaml
 from tests.hub.releases.shipping import refusal
 from tests.support.fleet import requests_to
-from tests.support.objects import config_map
+from tests.support.objects import config_map, work
 from tests.support.waiting import eventually, gone
+from tests.support.webhooks import failing_writes
 
 
 async def test_each_stage_waits_for_health_approval_and_resumption(rig):
@@ -77,6 +78,18 @@ async def test_a_soak_outlasts_a_restart_and_a_failure_in_it_rolls_back(rig):
     assert (await rig.app.works())[b][0].metadata.generation == 1
 
     await rig.apply("2", "--soak", "0")
+    await rig.has({a: "2", b: "1"})
+    await rig.report(a)
+    await rig.has({a: "2", b: "2"})
+
+
+async def test_a_hub_that_fails_to_write_rolls_nothing_back_and_opens_no_wave(rig, hub):
+    a, b = clusters = await rig.join(2)
+    await rig.ship(clusters)
+    async with failing_writes(hub, WORKS, work("probe", a, [config_map("app", "default")])):
+        await rig.apply("2", "--canary", "1")
+        await rig.app.says("Progressing", "could not take the write")
+        await rig.has({a: "1", b: "1"})
     await rig.has({a: "2", b: "1"})
     await rig.report(a)
     await rig.has({a: "2", b: "2"})

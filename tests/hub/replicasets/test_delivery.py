@@ -22,6 +22,7 @@ from muster.runtime.informer import Informer
 from tests.hub.replicasets.fleet import DEGRADED, progressive, template
 from tests.support.objects import CONFIG_MAPS, config
 from tests.support.waiting import eventually, unique
+from tests.support.webhooks import failing_writes
 
 
 async def test_every_chosen_cluster_gets_the_template_and_is_counted(fleet, hub):
@@ -220,6 +221,17 @@ async def test_a_refused_write_shows_in_status_stops_no_other_and_is_retried(fle
 
     await hub.create(NAMESPACES, NAMESPACES.body(homeless))
     await fleet.has(app, {homeless: "1", fine: "1"})
+
+
+async def test_a_write_that_the_server_fails_keeps_its_turn_and_is_no_failure(fleet, hub):
+    a, b = await fleet.join(2)
+    await fleet.place([a, b])
+    async with failing_writes(hub, WORKS, WORKS.body("probe", a, spec=template())):
+        app = await fleet.create(progressive(maxConcurrency=1, maxFailures=1))
+        fleet.start()
+        await fleet.says(app, "could not take the write")
+        assert await fleet.versions(app) == {}
+    await fleet.has(app, {a: "1"})
 
 
 async def test_an_author_needs_the_right_to_use_the_executor(fleet, hub, hub_plane):

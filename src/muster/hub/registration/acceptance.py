@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from muster.api.addon import ADDONS
 from muster.api.cluster import ACCEPTED, CLUSTERS, JOINED, SETS, ManagedCluster, ManagedClusterSet
-from muster.api.conditions import condition, find, merged
+from muster.api.conditions import condition, find, is_true, merged
 from muster.api.meta import Condition
 from muster.api.times import timestamp
 from muster.hub.registration import marks
@@ -52,7 +52,7 @@ class Acceptance(Controller):
         try:
             verdict = await self._decide(cluster)
         except (ApiError, NamespaceTerminating) as error:
-            if not _passing(error):
+            if not _passing(error, cluster):
                 await self._report(cluster, condition(ACCEPTED, False, "Error", str(error)))
             if isinstance(error, NamespaceTerminating):
                 return await self._removal.release_namespace(key)
@@ -95,6 +95,10 @@ class Acceptance(Controller):
                 self._events.record(SOURCE, CLUSTERS, new, event, after.message, warning=event == "Denied")
 
 
-def _passing(error: Exception) -> bool:
-    """Agents stop their heartbeats on a False condition, so a lost race or a busy server must not cause one."""
-    return isinstance(error, ApiError) and error.code in (409, 429, 503, 504)
+def _passing(error: Exception, cluster: ManagedCluster) -> bool:
+    """Agents stop their heartbeats on a False condition, so a lost race or a failing server must not cause one."""
+    if not isinstance(error, ApiError):
+        return False
+    return error.code in (409, 429, 503, 504) or (
+        error.is_outage and is_true(cluster.status.conditions, ACCEPTED)
+    )

@@ -120,7 +120,8 @@ class Edition:
         ]
         whole = bool(current) and len(current) == len(works) and all(len(x.parts) == len(works) for x in ours)
         if not whole and (refusal := self.refusals.get(cluster.name)):
-            return standing(Verdict(State.FAILED, refusal.cause), due=True)
+            state = State.FAILED if refusal.lasting else State.PROGRESSING
+            return standing(Verdict(state, refusal.cause, since=refusal.since), due=True)
         nodeless = any(claim.name == NODELESS_CLAIM for claim in cluster.status.cluster_claims)
         found = []
         for work, stamp in current:

@@ -22,6 +22,9 @@ _PASSING = re.compile(
     r"failed calling webhook|conversion webhook|unable to handle the request|connection refused|deadline exceeded"
     r"|request timed out|Timeout:|[Tt]oo many requests|is being (deleted|terminated)|has been modified"
     r"|serviceaccount \".*\" not found"
+    # An API server whose etcd has gone, that is starting or stopping, or whose load balancer answers for it.
+    r"|etcdserver: (?!request is too large)|rpc error: code = (?!ResourceExhausted)|context canceled"
+    r"|error on the server|storage is \(re\)initializing|known HTTP paths|is shutting down|(HTTP|server answered) 5\d\d"
 )
 _NO_KIND = re.compile(
     r"does not serve|no matches for kind|doesn't have a resource type|could not find the requested resource"
@@ -102,6 +105,8 @@ def _unapplied(work: ManifestWork, applied: Condition, variant: Variant) -> Verd
         for each in manifest.conditions
         if each.type == "Applied" and each.status != "True" and is_fresh(each, work)
     ]
+    if not failures and _PASSING.search(applied.message):
+        return Verdict(State.PROGRESSING, f"waiting to apply it: {applied.message}")
     if not failures:
         return Verdict(State.FAILED, applied.message or "it is not applied", settle=SETTLE_SECONDS)
     lasting = [(meta, message) for meta, message in failures if not _may_pass(meta, message, variant)]

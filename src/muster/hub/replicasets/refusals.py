@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from muster.errors import MusterError
 from muster.hub.replicasets.writer import NameTaken
-from muster.kube.errors import ApiError, Conflict, NotFound
+from muster.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unauthorized
 from muster.runtime.backoff import backoff
 from muster.runtime.controller import MAX_RETRY_SECONDS
+
+DENIAL_SECONDS = 10  # A server that has just started denies everything, until it has read its roles.
 
 
 class Refused(MusterError):
@@ -21,6 +23,20 @@ class Refusal:
     cause: str = ""
     attempts: int = 0
     due: float = 0
+    lasting: bool = False  # If not, it may mend by itself, and fails nothing before a deadline does.
+    denied_since: float | None = None
+
+    def note(self, error: MusterError, now: float) -> None:
+        outage = isinstance(error, ApiError) and error.is_outage
+        verb = "could not take" if outage else "refused"
+        self.cause = str(error) if isinstance(error, Refused) else f"the hub {verb} the write: {error}"
+        self.attempts += 1
+        self.due = now + backoff(self.attempts, 0.5, MAX_RETRY_SECONDS)
+        if isinstance(error, Forbidden | Unauthorized):
+            self.denied_since = now if self.denied_since is None else self.denied_since
+            self.lasting = now - self.denied_since >= DENIAL_SECONDS
+        else:
+            self.denied_since, self.lasting = None, not outage
 
 
 class Refusals:
@@ -40,7 +56,7 @@ class Refusals:
         return None if due is None else max(due - time.time(), 0.1)
 
     async def attempt(self, cluster: str, write: Callable[[], Awaitable[object]]) -> None:
-        """Writes, unless the last refusal is too recent. Lost races and outages are raised, not recorded."""
+        """Writes, unless the last refusal is too recent. Lost races and lost connections are raised, not recorded."""
         refusal = self._all.get(cluster)
         if refusal and refusal.due > time.time():
             return
@@ -49,12 +65,7 @@ class Refusals:
         except (ApiError, NameTaken, Refused) as error:
             if _is_passing(error):
                 raise
-            refusal = self._all.setdefault(cluster, Refusal(time.time()))
-            refusal.cause = (
-                str(error) if isinstance(error, Refused) else f"the hub refused the write: {error}"
-            )
-            refusal.attempts += 1
-            refusal.due = time.time() + backoff(refusal.attempts, 0.5, MAX_RETRY_SECONDS)
+            self._all.setdefault(cluster, Refusal(time.time())).note(error, time.time())
         else:
             self._all.pop(cluster, None)
 
