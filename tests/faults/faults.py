@@ -4,6 +4,7 @@ import asyncio
 import signal
 import time
 from collections import Counter, defaultdict
+from random import choice
 
 from cryptography import x509
 
@@ -37,6 +38,7 @@ class Faults:
             ("black hole", 8, self._black_hole, world.proxies),
             ("410", 8, self._expire_watches, world.gateways),
             ("429", 8, self._throttle, world.gateways),
+            ("500", 12, self._fail, world.gateways),
             *([("expire certificate", 1, self._expire_certificate, agents)] if long else []),
         ]
 
@@ -103,6 +105,12 @@ class Faults:
         gateway.throttles = lambda _: True
         await asyncio.sleep(seconds)
         gateway.throttles = lambda _: False
+
+    async def _fail(self, gateway, seconds):
+        """Some writes take effect all the same. The draws are not seeded, since the requests are not either."""
+        gateway.fails = lambda: choice([None, "before", "after"])
+        await asyncio.sleep(seconds)
+        gateway.fails = lambda: None
 
     async def _expire_certificate(self, agent, _):
         cluster = self._world.clusters[agent.name.removesuffix("-agent")]

@@ -14,6 +14,7 @@ from muster.kube.credentials import Credentials
 from muster.local.ports import free_port
 
 EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"reason":"Expired","message":"too old"}}\n'
+ETCD_GONE = {"kind": "Status", "code": 500, "message": "rpc error: code = Unavailable desc = EOF"}
 
 
 class TcpProxy:
@@ -105,6 +106,7 @@ class Gateway:
         self._plane = plane
         self.throttles = lambda request: False
         self.throttled = 0
+        self.fails = lambda: None  # "before" or "after" forwarding, for a 500 as when etcd goes away.
         self.passed = []
         self._watches = set()
         self.port = free_port()
@@ -143,6 +145,8 @@ class Gateway:
         if self.throttles(request):
             self.throttled += 1
             return web.Response(status=429, text="Too many requests", headers={"Retry-After": "0"})
+        if (fails := self.fails()) == "before":
+            return web.json_response(ETCD_GONE, status=500)
         self.passed.append((request.method, dict(request.query)))
         headers = {
             name: request.headers[name] for name in ("Accept", "Content-Type") if name in request.headers
@@ -151,6 +155,8 @@ class Gateway:
         async with self._session.request(
             request.method, url, headers=headers, data=await request.read()
         ) as answer:
+            if fails:
+                return web.json_response(ETCD_GONE, status=500)
             response = web.StreamResponse(status=answer.status)
             await response.prepare(request)
             if "watch" in request.query and answer.status == 200:
