@@ -24,7 +24,7 @@ class Controller(ABC):
 
     name: str
     workers = 8
-    urgent = False  # Its caches are filled before any others.
+    urgent = False  # At the start it fills its caches and works off its queue before others fill theirs.
 
     def __init__(self) -> None:
         self.queue = KeyQueue()

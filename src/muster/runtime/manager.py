@@ -36,14 +36,17 @@ class Manager:
         ]
 
     async def run(self, controllers: Sequence[Controller] = ()) -> None:
-        urgent = {cache for each in controllers if each.urgent for cache in each.caches}
+        urgent = [each for each in controllers if each.urgent]
 
         async def follow(informer: Informer[Any]) -> None:
             # A large fleet's works keep the server busy for longer than its clusters should have to wait.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(HEAD_START_SECONDS):
-                    for cache in () if informer in urgent else urgent:
-                        await cache.synced.wait()
+            if not any(informer in each.caches for each in urgent):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(HEAD_START_SECONDS):
+                        for each in urgent:
+                            await each.wait_until_synced()
+                        for each in urgent:
+                            await each.queue.caught_up()
             await informer.run()
 
         watches = map(follow, self.informers.all())

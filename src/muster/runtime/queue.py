@@ -9,6 +9,7 @@ class KeyQueue:
         self._wanted: set[str] = set()
         self._busy: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._emptied = asyncio.Event()
 
     def __len__(self) -> int:
         return self._ready.qsize()
@@ -36,7 +37,15 @@ class KeyQueue:
         self._busy.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
+        if self._ready.empty():
+            self._emptied.set()
         return key
+
+    async def caught_up(self) -> None:
+        """Waits for the first moment at which no key waits."""
+        if not self._ready.empty():
+            self._emptied.clear()
+            await self._emptied.wait()
 
     def done(self, key: str) -> None:
         self._busy.remove(key)
