@@ -238,6 +238,28 @@ async def test_urgent_caches_are_filled_first_but_hold_up_no_other_for_long(
         await background.stop(task)
 
 
+async def test_an_urgent_queue_is_worked_off_before_other_caches_are_filled(
+    hub_plane, hub_namespace, background, monkeypatch
+):
+    class Urgent(Controller):
+        name, urgent, workers = "urgent", True, 1
+
+        async def reconcile(self, key):
+            await client.get(NAMESPACES, hub_namespace)
+            listed.append(other.synced.is_set())
+
+    monkeypatch.setattr("muster.runtime.manager.HEAD_START_SECONDS", 3600)
+    async with Client(hub_plane.connection) as client:
+        manager, controller, listed = Manager(client), Urgent(), []
+        other = manager.informers.of(NAMESPACES, name=hub_namespace)
+        for number in range(50):
+            controller.queue.add(str(number))
+        task = background.start(manager.run([controller]))
+        await holds(other, hub_namespace)
+        await background.stop(task)
+    assert listed[:49] == [False] * 49
+
+
 async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
     hub, hub_plane, hub_namespace, background, monkeypatch
 ):
