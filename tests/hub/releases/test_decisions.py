@@ -168,6 +168,14 @@ def test_a_rule_error_or_a_stale_generation_is_never_success(report, state):
     assert (summary or verdicts.from_manifests(decoded(WORKS, report), variant)).state is state
 
 
+def unapplied(message, of_manifest):
+    report, variant = judged(), Variant((), "", {}, frozenset(), frozenset(), True, True)
+    report["status"]["conditions"] = said = [conditions(2, Applied=False)[0] | {"message": message}]
+    if of_manifest:
+        report["status"]["resourceStatus"]["manifests"][0]["conditions"] = said
+    return verdicts.from_manifests(decoded(WORKS, report), variant)
+
+
 @pytest.mark.parametrize("of_manifest", [True, False])
 @pytest.mark.parametrize(
     ("message", "state"),
@@ -183,12 +191,14 @@ def test_a_rule_error_or_a_stale_generation_is_never_success(report, state):
     ],
 )
 def test_a_failing_server_is_waited_for_and_a_refusal_is_not(message, state, of_manifest):
-    report, variant = judged(), Variant((), "", {}, frozenset(), frozenset(), True, True)
-    status, unapplied = report["status"], [conditions(2, Applied=False)[0] | {"message": message}]
-    status["conditions"] = unapplied
-    if of_manifest:
-        status["resourceStatus"]["manifests"][0]["conditions"] = unapplied
-    assert verdicts.from_manifests(decoded(WORKS, report), variant).state is state
+    assert unapplied(message, of_manifest).state is state
+
+
+@pytest.mark.parametrize("of_manifest", [True, False])
+def test_a_denial_must_outlast_a_servers_start(of_manifest):
+    denied = unapplied('deployments.apps is forbidden: User "agent" cannot create resource', of_manifest)
+    assert (denied.state, denied.settle) == (State.FAILED, 10)
+    assert unapplied('deployments.apps "web" is forbidden: exceeded quota', of_manifest).settle == 3
 
 
 def release_with(*revisions, limit=10):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from muster.api.meta import Condition
 from muster.api.work import ManifestStatus, ManifestWork, ResourceMeta, WorkSummary
 from muster.hub.replicasets.health import changed_at, is_fresh, reported
+from muster.hub.replicasets.refusals import DENIAL_SECONDS
 from muster.manifests.kinds import is_custom
 from muster.manifests.replace import briefly
 from muster.manifests.split import Identity, title
@@ -108,15 +109,19 @@ def _unapplied(work: ManifestWork, applied: Condition, variant: Variant) -> Verd
     if not failures and _PASSING.search(applied.message):
         return Verdict(State.PROGRESSING, f"waiting to apply it: {applied.message}")
     if not failures:
-        return Verdict(State.FAILED, applied.message or "it is not applied", settle=SETTLE_SECONDS)
+        return Verdict(State.FAILED, applied.message or "it is not applied", settle=_settle(applied.message))
     lasting = [(meta, message) for meta, message in failures if not _may_pass(meta, message, variant)]
     (meta, message), *others = lasting or failures
     cause = f"{title(identity_of(meta))}: {briefly(message)}" + (
         f" (and {len(others)} more)" if others else ""
     )
     if lasting:
-        return Verdict(State.FAILED, cause, settle=SETTLE_SECONDS)
+        return Verdict(State.FAILED, cause, settle=min(_settle(message) for _, message in lasting))
     return Verdict(State.PROGRESSING, f"waiting to apply {cause}")
+
+
+def _settle(message: str) -> float:
+    return DENIAL_SECONDS if "is forbidden: User" in message else SETTLE_SECONDS
 
 
 def _may_pass(meta: ResourceMeta, message: str, variant: Variant) -> bool:
