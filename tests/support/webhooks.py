@@ -2,19 +2,10 @@
 
 from contextlib import asynccontextmanager
 
-from muster.api.meta import Document, Resource
+from muster.fleet.ocm import VALIDATING
 from muster.kube.errors import ApiError
 from muster.local.ports import free_port
 from tests.support.waiting import eventually, unique
-
-WEBHOOKS = Resource(
-    "admissionregistration.k8s.io",
-    "v1",
-    "validatingwebhookconfigurations",
-    "ValidatingWebhookConfiguration",
-    Document,
-    namespaced=False,
-)
 
 
 def dead_webhook(resource, namespace):
@@ -28,7 +19,7 @@ def dead_webhook(resource, namespace):
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }
-    return WEBHOOKS.body(unique("hook"), webhooks=[hook])
+    return VALIDATING.body(unique("hook"), webhooks=[hook])
 
 
 async def until_guarded(client, resource, probe):
@@ -44,9 +35,9 @@ async def until_guarded(client, resource, probe):
 @asynccontextmanager
 async def failing_writes(client, resource, probe):
     """Writes fail in the namespace of `probe`, which must be a valid object."""
-    hook = await client.create(WEBHOOKS, dead_webhook(resource, probe["metadata"]["namespace"]))
+    hook = await client.create(VALIDATING, dead_webhook(resource, probe["metadata"]["namespace"]))
     try:
         await until_guarded(client, resource, probe)
         yield
     finally:
-        await client.delete(WEBHOOKS, hook)
+        await client.delete(VALIDATING, hook)

@@ -120,8 +120,7 @@ class Edition:
         ]
         whole = bool(current) and len(current) == len(works) and all(len(x.parts) == len(works) for x in ours)
         if not whole and (refusal := self.refusals.get(cluster.name)):
-            state = State.FAILED if refusal.lasting else State.PROGRESSING
-            return standing(Verdict(state, refusal.cause, since=refusal.since), due=True)
+            return standing(Verdict(refusal.state, refusal.cause, since=refusal.since), due=True)
         nodeless = any(claim.name == NODELESS_CLAIM for claim in cluster.status.cluster_claims)
         found = []
         for work, stamp in current:

@@ -67,8 +67,7 @@ class Delivery:
         if not self._takes_work(cluster):
             return Target(Progress(State.BLOCKED, cause="the hub does not accept it"), work)
         if refusal := self.refusals.get(cluster):
-            state = State.FAILED if refusal.lasting else State.PROGRESSING
-            return Target(Progress(state, refusal.since, refusal.cause), work)
+            return Target(Progress(refusal.state, refusal.since, refusal.cause), work)
         if work and not stamp:  # It may have the template, and may have failed with it.
             return Target(Progress(State.PROGRESSING, time.time(), "its work is being checked"), work)
         return Target(Progress(State.NEW), work)

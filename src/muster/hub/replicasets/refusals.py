@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from muster.errors import MusterError
 from muster.hub.replicasets.writer import NameTaken
 from muster.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unauthorized
+from muster.rollout.engine import State
 from muster.runtime.backoff import backoff
 from muster.runtime.controller import MAX_RETRY_SECONDS
 
@@ -25,6 +26,10 @@ class Refusal:
     due: float = 0
     lasting: bool = False  # If not, it may mend by itself, and fails nothing before a deadline does.
     denied_since: float | None = None
+
+    @property
+    def state(self) -> State:
+        return State.FAILED if self.lasting else State.PROGRESSING
 
     def note(self, error: MusterError, now: float) -> None:
         outage = isinstance(error, ApiError) and error.is_outage
