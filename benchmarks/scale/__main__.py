@@ -12,6 +12,7 @@ from benchmarks.rig import temporary_rig
 from benchmarks.scale import agent, hub
 from benchmarks.table import markdown
 from muster.errors import MusterError
+from muster.runtime import logs
 
 # For each figure: its title, its format, and the most that it may be at 5,000 clusters.
 HUB_LINES = {
@@ -63,6 +64,7 @@ async def run() -> None:
     if min(options.clusters, default=SMALLEST) < SMALLEST or options.works < 0 or options.rest <= 0:
         parser.error(f"a fleet needs at least {SMALLEST} clusters, and no number may be negative")
     os.environ.setdefault("GOMEMLIMIT", "5GiB")  # Go would let the API server grow to twice what it needs.
+    logs.configure("error")  # Thousands of heartbeats fail while the API server is down.
     if options.clusters:
         print(await hub_table(options.clusters, options.rest), end="\n\n", flush=True)
     if options.works:

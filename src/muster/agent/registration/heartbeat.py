@@ -9,7 +9,7 @@ from muster.api.cluster import ACCEPTED, LEASE_NAME, ManagedCluster
 from muster.api.conditions import is_true
 from muster.api.meta import Document
 from muster.api.times import timestamp
-from muster.kube.errors import KubeError
+from muster.kube.errors import Conflict, Invalid, KubeError, NotFound
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
@@ -35,6 +35,7 @@ class Heartbeat:
         failures = 0
         while True:
             delay = None
+            self._restart.clear()
             if terms := _terms(self._own.get(self._name)):
                 failures = 0 if await self._renew(quietly=failures < 3) else failures + 1
                 self._report(not failures)
@@ -47,13 +48,26 @@ class Heartbeat:
             await pause(self._restart, delay)
 
     async def _renew(self, quietly: bool) -> bool:
-        client = self._own.client
         try:
-            body = (self._lease or await client.get(_WHOLE, LEASE_NAME, self._name)).json()
-            body.setdefault("spec", {})["renewTime"] = timestamp(micro=True)
-            self._lease, self.error = await client.replace(_WHOLE, body), None
+            if not await self._renew_known():
+                await self._write(await self._own.client.get(_WHOLE, LEASE_NAME, self._name))
+            self.error = None
         except KubeError as error:
-            self._lease, self.error = None, error
+            self.error = error
             if not quietly:  # The first tries often come before the hub has made the lease.
                 logs.failure("heartbeat failed; retrying", error)
+        return self.error is None
+
+    async def _renew_known(self) -> bool:
+        """The lease is remembered through an outage, or a whole fleet would have to read it as the hub comes back."""
+        if self._lease is not None:
+            try:
+                await self._write(self._lease)
+            except (Conflict, Invalid, NotFound):  # It has changed, or is another lease.
+                self._lease = None
         return self._lease is not None
+
+    async def _write(self, lease: Document) -> None:
+        body = lease.json()
+        body.setdefault("spec", {})["renewTime"] = timestamp(micro=True)
+        self._lease = await self._own.client.replace(_WHOLE, body)
