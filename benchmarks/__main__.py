@@ -9,12 +9,15 @@ from pathlib import Path
 
 import uvloop
 
+from benchmarks import network
 from benchmarks.chart import draw
 from benchmarks.programs import Muster, Ocm, Programs
 from benchmarks.rig import Rig, temporary_rig
 from benchmarks.rows import LIMIT, MUSTER, OCM, ROWS, SIDES, SUITES, Row, Suite
 from benchmarks.table import render, requests, spell
+from benchmarks.webhooks import OcmWithWebhooks
 from muster.errors import MusterError, UsageError
+from muster.local.binaries import programs_folder
 
 ROW_SECONDS = 900
 
@@ -26,6 +29,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     parser.add_argument("--runs", type=int, default=1, help="report the mean of so many (default: 1)")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the results there, as SVG")
+    parser.add_argument("--no-webhooks", action="store_true", help="let OCM's writes pass no admission")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
@@ -34,15 +38,23 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def choose_sides(named: list[str] | None) -> dict[str, Programs | None]:
+def choose_sides(named: list[str] | None, webhooks: bool = False) -> dict[str, Programs | None]:
     sides: dict[str, Programs | None] = {MUSTER: Muster(), LIMIT: None}
     if ocm := Ocm.from_environment():
-        sides[OCM] = ocm
+        sides[OCM] = with_webhooks(ocm) if webhooks and OCM in (named or SIDES) else ocm
     elif named is None:
         print("OCM_BIN is not set, so OCM is left out.", file=sys.stderr)
     elif OCM in named:
         raise UsageError("--side ocm needs OCM_BIN, a folder that holds OCM's programs")
     return {side: programs for side, programs in sides.items() if side in (named or SIDES)}
+
+
+def with_webhooks(ocm: Ocm) -> Ocm:
+    programs_folder()  # Nothing can be fetched from inside.
+    if network.enter_private():
+        return OcmWithWebhooks(ocm.programs)
+    print(f"`{' '.join(network.UNSHARE)}` fails here, so OCM runs without its webhooks.", file=sys.stderr)
+    return ocm
 
 
 async def measure(
@@ -77,7 +89,7 @@ async def measure_row(rig: Rig, row: Row, side: str) -> dict[tuple[str, str], fl
 
 
 async def run(options: argparse.Namespace) -> str:
-    names, sides = options.rows or list(ROWS), choose_sides(options.side)
+    names, sides = options.rows or list(ROWS), choose_sides(options.side, not options.no_webhooks)
     samples: dict[str, dict[str, list[float]]] = {name: {} for name in ROWS}
     for suite in SUITES * options.runs:
         for side, programs in sides.items():

@@ -56,7 +56,7 @@ class Muster:
 
 
 class Ocm:
-    """Without OCM's webhook servers, which cannot be kept to loopback."""
+    """Without OCM's webhook servers, which listen on every address."""
 
     def __init__(self, programs: Path) -> None:
         if missing := [name for name in OCM_PROGRAMS if not (programs / name).is_file()]:
