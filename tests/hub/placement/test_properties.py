@@ -6,10 +6,12 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from muster.api.cluster import SET_LABEL
+from muster.api.cluster import SET_LABEL, ManagedClusterSet, ManagedClusterSetBinding
+from muster.api.meta import ObjectMeta
 from muster.api.times import timestamp
 from muster.hub.placement import status
 from muster.hub.placement.candidates import difference, relabelled
+from muster.hub.placement.fleet import Fleet, cache_of
 from muster.hub.placement.groups import Choice, Group
 from muster.hub.placement.outcome import conclude
 from muster.hub.placement.pages import PAGE_SIZE, paginate, write_order
@@ -63,6 +65,41 @@ def test_the_same_input_in_any_order_gives_the_same_result_and_then_rests(seed):
         assert run(shuffled).choice == choice
         assert status.scheduled(shuffled, run(shuffled)) == status.scheduled(facts, run(facts))
         assert scheduled(fleet_of(clusters, scores), usage=usage, previous=choice, **spec).choice == choice
+
+
+@seeded
+def test_judging_a_fleet_at_once_agrees_with_judging_each_cluster(seed):
+    rng = random.Random(seed)
+    kinds = (
+        labelled(tier="x"),
+        labelled(zone="y", rack="z"),
+        labelled(),
+        cel("managedCluster.metadata.labels.tier == 'y'"),
+    )
+    for _ in range(TRIALS):
+        predicates = [each for (each,) in rng.sample(kinds, rng.randint(0, 3))]
+        facts = facts_of(fleet_of(*any_fleet(rng)), **any_spec(rng) | {"predicates": predicates})
+        screen, chosen = Tracker(facts.placement).screen, {"c0", "c3"}
+        singly = {each.name: screen.judge(each, each.name in chosen, NOW) for each in facts.members}
+        assert screen.judge_all(facts.members, chosen, NOW) == singly
+
+
+def test_members_follow_the_clusters_and_the_scope():
+    clusters = cache_of([cluster("a"), cluster("b", **{SET_LABEL: "other"})])
+    sets = cache_of(ManagedClusterSet(metadata=ObjectMeta(name=x)) for x in ("main", "other"))
+    bindings = cache_of(
+        ManagedClusterSetBinding(metadata=ObjectMeta(name=x.name, namespace="ns")) for x in sets
+    )
+    fleet = Fleet(clusters, sets, bindings, cache_of([]))
+
+    def members(name):
+        return {each.name for each in facts_of(fleet, clusterSets=[name]).members}
+
+    assert (members("main"), members("other")) == ({"a"}, {"b"})
+    clusters.store("a", cluster("a", **{SET_LABEL: "other"}))
+    assert members("other") == {"a", "b"}
+    clusters.store("b", None)
+    assert (members("other"), members("main")) == ({"a"}, set())
 
 
 @seeded

@@ -60,8 +60,26 @@ class Screen:
                 raise Misconfigured(f"predicates[{index}]: {error}", "Predicate")
             yield verdict
 
+    def judge_all(
+        self, clusters: Sequence[Candidate], chosen: Container[str], now: float
+    ) -> dict[str, Verdict]:
+        """The same verdicts by name, and quicker where `matchLabels` rules out most of a fleet."""
+        hopeful = self._with_required_labels(clusters)
+        found = dict.fromkeys([each.name for each in clusters], UNMATCHED)
+        found.update(zip(hopeful, self.verdicts(hopeful.values(), chosen, now), strict=True))
+        return found
+
     def forget(self, name: str) -> None:
         self._known.pop(name, None)
+
+    def _with_required_labels(self, clusters: Sequence[Candidate]) -> dict[str, Candidate]:
+        selectors = [each.required_cluster_selector.label_selector for each in self.rules.spec.predicates]
+        required = [next(iter(each.match_labels.items()), None) if each else None for each in selectors]
+        if not required or not all(required):
+            return {each.name: each for each in clusters}
+        return {
+            x.name: x for key, value in filter(None, required) for x in clusters if x.labels.get(key) == value
+        }
 
     def _match(self, cluster: Candidate, now: float) -> Verdict:
         predicates = self.rules.predicates

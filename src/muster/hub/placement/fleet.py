@@ -48,6 +48,7 @@ class Fleet:
     ) -> None:
         self.candidates: dict[str, Candidate] = {}
         self.on_change: Callable[[str, Candidate | None, Candidate | None], None] | None = None
+        self._last: tuple[Scope, dict[str, Candidate]] | None = None  # Many placements share a scope.
         self._clusters, self._sets = clusters, sets
         self._bindings, self._scores = bindings.by_namespace(), scores.by_namespace()
         clusters.listen(lambda old, new: self._update(next(each.name for each in (old, new) if each)))
@@ -67,11 +68,14 @@ class Fleet:
         return Scope(bool(bound), {x.name: x.spec.cluster_selector for x in eligible}, fault, matchers)
 
     def members(self, scope: Scope) -> list[Candidate]:
-        everyone = self.candidates.items()
-        found = {name: each for test in scope.matchers for name, each in everyone if test(each.labels)}
-        return list(found.values())
+        if self._last is None or self._last[0] != scope:
+            everyone = self.candidates.items()
+            found = {name: each for test in scope.matchers for name, each in everyone if test(each.labels)}
+            self._last = scope, found
+        return list(self._last[1].values())
 
     def _update(self, name: str) -> None:
+        self._last = None
         old, new, cluster = self.candidates.pop(name, None), None, self._clusters.get(name)
         if cluster and not cluster.deleting:
             scores = {each.name: scores_of(each) for each in self._scores[name]}

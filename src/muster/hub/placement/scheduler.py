@@ -45,8 +45,7 @@ def schedule(screen: Screen, facts: Facts) -> Schedule:
     rules, chosen, now = screen.rules, facts.previous.scores, facts.now
     if facts.scope.fault:
         raise Misconfigured(facts.scope.fault)
-    names = [each.name for each in facts.members]
-    verdicts = dict(zip(names, screen.verdicts(facts.members, chosen, now), strict=True))
+    verdicts = screen.judge_all(facts.members, chosen, now)
     if not is_accepted(facts.placement):
         _check_sets(facts, verdicts)
         _check_expressions(facts, verdicts)
