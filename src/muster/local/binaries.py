@@ -5,8 +5,10 @@ import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from muster.errors import MusterError
 
@@ -38,7 +40,7 @@ def programs_folder() -> Path:
 
 
 def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: str, cure: str) -> Path:
-    """The folder in the cache that holds these packages' programs. Call it outside any event loop."""
+    """The folder in the cache that holds these packages' programs. It blocks until they are there."""
     prefix = cache_folder() / name
     marker = prefix / ".complete"  # Written last, so an interrupted download is never taken for a whole one.
 
@@ -51,7 +53,7 @@ def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: 
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete():
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_fetch(prefix, specs, title, cure))
+                _complete(_fetch(prefix, specs, title, cure))
                 marker.touch()
     return prefix / "bin"
 
@@ -63,6 +65,22 @@ def nats_program() -> Path | None:
         "nats-server"
     )
     return Path(found).absolute() if found else None
+
+
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    """A thread can run only one event loop. Without one the work stays here, where Ctrl-C ends it."""
+    if _in_event_loop():
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, work).result()
+    else:
+        asyncio.run(work)
+
+
+def _in_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
 
 
 async def _fetch(prefix: Path, specs: Sequence[str], title: str, cure: str) -> None:
