@@ -245,7 +245,8 @@ async def test_an_urgent_queue_is_worked_off_before_other_caches_are_filled(
         name, urgent, workers = "urgent", True, 1
 
         async def reconcile(self, key):
-            await client.get(NAMESPACES, hub_namespace)
+            for _ in range(20 if key == "49" else 1):  # The last is still under way when no key waits.
+                await client.get(NAMESPACES, hub_namespace)
             listed.append(other.synced.is_set())
 
     monkeypatch.setattr("muster.runtime.manager.HEAD_START_SECONDS", 3600)
@@ -257,7 +258,7 @@ async def test_an_urgent_queue_is_worked_off_before_other_caches_are_filled(
         task = background.start(manager.run([controller]))
         await holds(other, hub_namespace)
         await background.stop(task)
-    assert listed[:49] == [False] * 49
+    assert listed == [False] * 50
 
 
 async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(

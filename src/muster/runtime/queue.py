@@ -37,13 +37,11 @@ class KeyQueue:
         self._busy.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
-        if self._ready.empty():
-            self._emptied.set()
         return key
 
     async def caught_up(self) -> None:
-        """Waits for the first moment at which no key waits."""
-        if not self._ready.empty():
+        """Waits for the first moment at which no key waits or is with a worker."""
+        if self._wanted or self._busy:
             self._emptied.clear()
             await self._emptied.wait()
 
@@ -51,6 +49,8 @@ class KeyQueue:
         self._busy.remove(key)
         if key in self._wanted:
             self._ready.put_nowait(key)
+        elif not (self._wanted or self._busy):
+            self._emptied.set()
 
     def close(self) -> None:
         while self._timers:
