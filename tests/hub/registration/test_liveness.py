@@ -15,7 +15,7 @@ from muster.hub.settings import HubSettings
 from muster.kube.client import Client
 from muster.local.ports import free_port
 from tests.support.fleet import Member
-from tests.support.proxy import TcpProxy
+from tests.support.proxy import Gateway, TcpProxy
 from tests.support.waiting import eventually, reaches, unique
 
 QUICK = {"spec": {"leaseDurationSeconds": 1}}
@@ -130,3 +130,32 @@ async def test_a_users_taint_is_stamped_and_kept(member, hub):
         CLUSTERS, member.name, "", {"spec": {"taints": [{"key": "repair", "effect": "NoSelect"}]}}
     )
     await taints_become(hub, member.name, "repair")
+
+
+async def test_a_cluster_does_not_wait_for_add_ons_and_keeps_their_labels_until_they_are_known(
+    member, running_hub, hub, hub_plane, background, monkeypatch
+):
+    monkeypatch.setattr("muster.runtime.manager.HEAD_START_SECONDS", 0)
+    label = "feature.open-cluster-management.io/addon-gone"
+    await member.stop()
+    await background.stop(running_hub)
+    changes = {
+        "metadata": {"labels": {label: "available"}},
+        "spec": {"taints": [{"key": "repair", "effect": "NoSelect"}]},
+    }
+    await hub.patch(CLUSTERS, member.name, "", changes)
+
+    async def labelled():
+        return label in (await hub.get(CLUSTERS, member.name)).metadata.labels
+
+    async def unlabelled():
+        return not await labelled()
+
+    async with Gateway(hub_plane) as gateway:
+        gateway.throttles = lambda request: request.path.endswith(ADDONS.plural)
+        task = background.start(Hub(gateway.connection, HubSettings(leader_election=False)).run())
+        await taints_become(hub, member.name, "repair")
+        assert await labelled()
+        gateway.throttles = lambda request: False
+        await eventually(unlabelled)
+        await background.stop(task)

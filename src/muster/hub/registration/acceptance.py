@@ -17,6 +17,7 @@ from muster.hub.registration.removal import Removal
 from muster.kube.errors import ApiError
 from muster.runtime.controller import Controller, namespace_of
 from muster.runtime.manager import Manager
+from muster.runtime.tasks import together
 
 SOURCE = "registration-controller"
 _ACCEPTED = condition(ACCEPTED, True, "HubClusterAdminAccepted", "Accepted by the hub's administrator")
@@ -35,20 +36,31 @@ class Acceptance(Controller):
         self._sets = self.watch(
             hub.informers.of(SETS), self._affected, when=lambda each: (each.spec, each.deleting)
         )
-        self._addons = self.watch(hub.informers.of(ADDONS), namespace_of).by_namespace()
+        # Add-ons outnumber clusters and decide only labels, so clusters do not wait for that cache.
+        addons = hub.informers.of(ADDONS)
+        self._addons, self._addons_known = addons.by_namespace(), addons.synced
+        self.follow(addons, namespace_of)
         self.follow(removal.works, lambda work: removal.leaving & {work.metadata.namespace})
         for informer in grants.informers():
             self.watch(informer, owner_of)
         self._clusters.listen(self._announce)
+
+    async def run(self) -> None:
+        await together(super().run(), self._revisit_once_addons_are_known())
+
+    async def _revisit_once_addons_are_known(self) -> None:
+        """No event comes for a cluster whose last add-on went while the hub was away."""
+        await self._addons_known.wait()
+        for cluster in self._clusters:
+            self.queue.add(cluster.name)
 
     async def reconcile(self, key: str) -> float | None:
         cluster = self._clusters.get(key)
         if cluster is None or cluster.deleting:
             return await self._removal.proceed(key, cluster)
         self._removal.leaving.discard(key)
-        cluster = await self._clusters.update(
-            cluster, marks.marks_patch(cluster, self._addons[key], timestamp())
-        )
+        addons = self._addons[key] if self._addons_known.is_set() else None
+        cluster = await self._clusters.update(cluster, marks.marks_patch(cluster, addons, timestamp()))
         try:
             verdict = await self._decide(cluster)
         except (ApiError, NamespaceTerminating) as error:

@@ -16,7 +16,7 @@ ADDON_PREFIX = "feature.open-cluster-management.io/addon-"
 _ADDON_STATES = {"True": "available", "False": "unhealthy"}
 
 
-def marks_patch(cluster: ManagedCluster, addons: Iterable[ManagedClusterAddOn], now: str) -> Json:
+def marks_patch(cluster: ManagedCluster, addons: Iterable[ManagedClusterAddOn] | None, now: str) -> Json:
     """One patch for all of them, since a new cluster needs them all. It is empty if nothing differs."""
     meta = cluster.metadata
     finalizers = [
@@ -31,10 +31,11 @@ def marks_patch(cluster: ManagedCluster, addons: Iterable[ManagedClusterAddOn], 
     return {name: patch for name, patch in parts.items() if patch}
 
 
-def labels(cluster: ManagedCluster, addons: Iterable[ManagedClusterAddOn]) -> dict[str, str]:
+def labels(cluster: ManagedCluster, addons: Iterable[ManagedClusterAddOn] | None) -> dict[str, str]:
+    """While the add-ons are unknown, their labels stay as they are."""
     wanted = dict(cluster.metadata.labels)
     wanted[names.SET_LABEL] = wanted.get(names.SET_LABEL) or "default"
-    if find(cluster.status.conditions, names.AVAILABLE) is None:
+    if addons is None or find(cluster.status.conditions, names.AVAILABLE) is None:
         return wanted
     wanted = {key: value for key, value in wanted.items() if not key.startswith(ADDON_PREFIX)}
     for addon in addons:
