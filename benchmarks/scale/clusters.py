@@ -47,8 +47,19 @@ class _Impersonator(Client):
 class SimulatedCluster:
     def __init__(self, hub: Client, name: str) -> None:
         self._admin, self._agent, self.name = hub, _Impersonator(hub, name), name
-        self._own = Informer(self._agent, CLUSTERS, name=name)  # It never runs: `beat_every` fills it.
-        self.renewed_at = 0.0
+        self._own = Informer(self._agent, CLUSTERS, name=name)  # It never runs: setting `period` fills it.
+        self.renewed_at, self.period = 0.0, LOADING_HEARTBEAT_SECONDS
+
+    @property
+    def period(self) -> int:
+        """The seconds between heartbeats. A change brings one at once."""
+        return self._period
+
+    @period.setter
+    def period(self, seconds: int) -> None:
+        self._period, status = seconds, {"conditions": _true(names.ACCEPTED)}
+        body = CLUSTERS.body(self.name, spec={"leaseDurationSeconds": seconds}, status=status)
+        self._own.store(self.name, CLUSTERS.decode(msgspec.json.encode(body)))
 
     async def report_in(self) -> None:
         for failures in range(1, 30):
@@ -94,12 +105,6 @@ class SimulatedCluster:
             self.renewed_at = time.monotonic() if renewed else self.renewed_at
 
         await Heartbeat(self._own, self.name, report).run()
-
-    def beat_every(self, seconds: int) -> None:
-        """A change brings a heartbeat at once."""
-        status = {"conditions": _true(names.ACCEPTED)}
-        body = CLUSTERS.body(self.name, spec={"leaseDurationSeconds": seconds}, status=status)
-        self._own.store(self.name, CLUSTERS.decode(msgspec.json.encode(body)))
 
 
 def _true(*types: str) -> list[Condition]:

@@ -12,12 +12,7 @@ from benchmarks import hub_rows
 from benchmarks.metrics import HealthPort
 from benchmarks.programs import MUSTER
 from benchmarks.rig import Rig, cpu_seconds, peak_mebibytes, require, start, start_etcd, start_hub
-from benchmarks.scale.clusters import (
-    HEARTBEAT_SECONDS,
-    LOADING_HEARTBEAT_SECONDS,
-    WORKS_EACH,
-    SimulatedCluster,
-)
+from benchmarks.scale.clusters import HEARTBEAT_SECONDS, WORKS_EACH, SimulatedCluster
 from benchmarks.watching import watching
 from muster.api import cluster as names
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
@@ -76,7 +71,6 @@ class Fleet:
             await eventually(lambda: name in accepted.keys, PATIENCE_SECONDS)
             self.clusters.append(cluster := SimulatedCluster(agents, name))
             await cluster.report_in()
-            cluster.beat_every(LOADING_HEARTBEAT_SECONDS)
             self._tasks.start(cluster.heartbeat())
             await cluster.take_works()
             if (number + 1) % 500 == 0:
@@ -99,7 +93,7 @@ class Fleet:
         require(sum(works) == WORKS_EACH * self._size, f"there are {sum(works)} works")
         loaded = time.monotonic()
         for cluster in self.clusters:
-            cluster.beat_every(HEARTBEAT_SECONDS)
+            cluster.period = HEARTBEAT_SECONDS
             await asyncio.sleep(HEARTBEAT_SECONDS / self._size)  # A fleet's heartbeats are spread evenly.
         await eventually(lambda: all(x.renewed_at > loaded for x in self.clusters), PATIENCE_SECONDS)
         self._say("loaded")
