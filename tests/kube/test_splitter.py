@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,9 +30,24 @@ def test_a_list_comes_apart_alike_wherever_it_is_cut(items, metadata, items_firs
     assert json.loads(frame) == whole | {"items": []}
 
 
-def test_an_item_may_nest_deeper_than_any_decoder_goes():
+LOOKALIKES = st.recursive(
+    st.fixed_dictionaries({"metadata": VALUES}),
+    lambda inner: st.lists(inner, max_size=3).map(lambda parts: {"metadata": {}, "parts": parts}),
+    max_leaves=4,
+)
+
+
+@given(st.lists(LOOKALIKES, max_size=8), st.integers(1, 600))
+def test_objects_inside_an_item_that_begin_as_it_does_stay_inside(items, size):
+    texts = [json.dumps(each, separators=(",", ":")).encode() for each in items]
+    after = b'],"more":{"a":[{"metadata":1},{"metadata":2}]}}'
+    assert split(b'{"items":[' + b",".join(texts) + after, size) == (texts, b'{"items":[' + after)
+
+
+@pytest.mark.parametrize("size", [999, 99_999])
+def test_an_item_may_nest_deeper_than_any_decoder_goes(size):
     deep = b'{"a":' + b'[{"b":' * 5000 + b"1" + b"}]" * 5000 + b"}"
-    assert split(b'{"items":[{},%s,{}]}' % deep, 999) == ([b"{}", deep, b"{}"], b'{"items":[]}')
+    assert split(b'{"items":[{},%s,{}]}' % deep, size) == ([b"{}", deep, b"{}"], b'{"items":[]}')
 
 
 def test_a_list_that_breaks_off_has_no_whole_frame():

@@ -2,6 +2,8 @@
 
 import re
 
+import msgspec
+
 _PLAIN = rb'[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+"'
 _ITEM_DEPTH = 3  # In the list, its array and the item.
 
@@ -16,6 +18,7 @@ def _skipping(levels: int) -> re.Pattern[bytes]:
 
 # Deeper nesting is still followed, a bracket at a time.
 _TO_BRACKET, _THROUGH_ITEM = _skipping(0), _skipping(12)
+_array = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class Splitter:
@@ -46,6 +49,24 @@ class Splitter:
                 self._take(end)  # The comma.
             elif self._depth < _ITEM_DEPTH:
                 items.append(self._take(self._read))
+                if len(items) == 1:
+                    items += self._take_more_like(items[0])
+
+    def _take_more_like(self, item: bytes) -> list[bytes]:
+        """Guesses where the last item begins and has the parser cut up what is before it, which is much faster.
+
+        After a wrong guess that text is no array, and nothing is taken.
+        """
+        kind, key, _ = item.partition(b'"metadata"')
+        end = self._text.rfind(b"," + kind + key)
+        if end <= 0 or not self._text.startswith(b","):
+            return []
+        try:
+            found = [bytes(each) for each in _array.decode(b"[" + self._text[1:end] + b"]")]
+        except (msgspec.DecodeError, RecursionError):
+            return []
+        del self._text[:end]
+        return found
 
     def _take(self, length: int) -> bytes:
         taken = bytes(self._text[:length])
