@@ -12,6 +12,7 @@ LISTS = Counter("muster_watch_lists", "Full lists made to start or repair a watc
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])
 CLUSTERS = Gauge("muster_clusters", "Accepted clusters, by their Available condition.", ["available"])
+CONVERSIONS = Counter("muster_addon_conversions", "Add-ons converted for the API server.")
 CERTIFICATE_LIFE = Gauge(
     "muster_certificate_life_ratio", "How much of a certificate's life is left.", ["cluster"]
 )

@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prometheus_client import REGISTRY
 
 from muster.hub.addons.versions import ALPHA, BETA, INSTALL_NAMESPACE, NO_DEFAULT, convert
 from muster.hub.addons.webhook import review
@@ -130,3 +131,10 @@ def test_a_review_names_what_it_cannot_convert():
     response = review(json.dumps({"request": request}).encode())["response"]
     assert (response["uid"], response["result"]["status"]) == ("1", "Failure")
     assert "to x/v9" in response["result"]["message"]
+
+
+def test_converted_objects_are_counted():
+    before = REGISTRY.get_sample_value("muster_addon_conversions_total")
+    request = {"uid": "1", "desiredAPIVersion": BETA, "objects": [whole(MCA, ALPHA)] * 2}
+    review(json.dumps({"request": request}).encode())
+    assert REGISTRY.get_sample_value("muster_addon_conversions_total") == before + 2

@@ -29,7 +29,7 @@ from muster.kube.errors import Conflict, KubeError
 from muster.kube.kubeconfig import Connection, encode, https_url, is_http_url, read_file
 from muster.pki import keys
 from muster.pki.authority import Pair, issue, new_authority
-from muster.runtime import logs
+from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
 from muster.runtime.process import patiently
@@ -203,6 +203,7 @@ def review(body: bytes) -> Json:
     response: Json = {"uid": question.uid, "result": {"status": "Success"}}
     try:
         response["convertedObjects"] = [convert(each, question.version) for each in question.objects]
+        metrics.CONVERSIONS.inc(len(question.objects))
     except MusterError as error:
         response["result"] = {"status": "Failure", "message": str(error)}
     return {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}
