@@ -39,7 +39,9 @@ class HealthPort:
     async def is_idle(self, *controllers: str) -> bool:
         """It has run, and no key waits: for these controllers, or else for any, and with all caches in order."""
         try:
-            ready, text = bool(controllers) or await self.get("/readyz") == "ok\n", await self.get("/metrics")
+            if not controllers and await self.get("/readyz") != "ok\n":
+                return False
+            text = await self.get("/metrics")
         except aiohttp.ClientError:
             return False
 
@@ -47,8 +49,11 @@ class HealthPort:
             return not controllers or labels["controller"] in controllers
 
         has_run = total(text, "muster_reconciles_total", chosen) > 0
-        return ready and has_run and not total(text, "muster_queue_depth", chosen)
+        return has_run and not total(text, "muster_queue_depth", chosen)
 
     async def writes(self) -> float:
         """What its controllers have sent. Its leader leases are not among them."""
         return total(await self.get("/metrics"), "muster_api_requests_total", lambda x: x["method"] != "GET")
+
+    async def conversions(self) -> float:
+        return total(await self.get("/metrics"), "muster_addon_conversions_total")

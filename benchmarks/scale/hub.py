@@ -28,7 +28,7 @@ from muster.kube.client import Client
 from muster.kube.errors import KubeError
 from muster.local.children import Child
 from muster.runtime.process import patiently
-from muster.runtime.tasks import each, together
+from muster.runtime.tasks import each
 from tests.support.fleet import connect_hub, write_kubeconfig
 from tests.support.objects import config_map
 from tests.support.waiting import Background, eventually
@@ -158,10 +158,17 @@ class Fleet:
         await self._hub.create(PLACEMENTS, PLACEMENTS.body(f"placement-{suffix}", NAMESPACE, spec=spec))
 
     async def _quiet(self) -> None:
-        """Waits until the hub has gone 5 s without a write."""
+        """Waits until the hub has gone 5 s without a write or a conversion.
+
+        Kubernetes' garbage collector reads each new add-on through the hub's webhook, minutes after the last write.
+        """
+
+        async def done() -> float:
+            return await self._health.writes() + await self._health.conversions()
+
         async with asyncio.timeout(PATIENCE_SECONDS):
             before = -1.0
-            while before != (before := await self._health.writes()) or not await self._health.is_idle():
+            while before != (before := await done()) or not await self._health.is_idle():
                 await asyncio.sleep(5)
         placements = await self._hub.list(PLACEMENTS, NAMESPACE)
         require(
@@ -201,9 +208,16 @@ async def measure(rig: Rig, size: int, rest_seconds: float = REST_SECONDS) -> Fi
 
 
 async def _until(*checks: Callable[[], Awaitable[bool]]) -> None:
+    """Stops each round at the first check that fails, since asking takes CPU from what is being timed."""
+
+    async def all_hold() -> bool:
+        with suppress(KubeError):
+            for check in checks:
+                if not await check():
+                    return False
+            return True
+        return False
+
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while True:
-            with suppress(KubeError):
-                if all(await together(*(check() for check in checks))):
-                    return
+        while not await all_hold():
             await asyncio.sleep(0.25)
