@@ -262,7 +262,7 @@ async def test_an_urgent_queue_is_worked_off_before_other_caches_are_filled(
 
 
 async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
-    hub, hub_plane, hub_namespace, background, monkeypatch
+    hub, hub_plane, hub_namespace, background, monkeypatch, caplog
 ):
     monkeypatch.setattr(reflector, "LARGE", 2)
 
@@ -292,6 +292,7 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
         informer.reflector.written = reflector.version_of(other)
         await lists_again(*"abcde")
         assert informer.reflector.position >= reflector.version_of(other)
+        assert "listing from the server's cache failed" in caplog.messages
         await background.stop(task)
 
 

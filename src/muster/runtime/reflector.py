@@ -155,6 +155,9 @@ class Reflector:
                 # The server's cache may be behind, or too large to send within its limit on one request.
                 if isinstance(error, ApiError) and error.code == 429:  # It is still filling.
                     raise
+                logs.warning(
+                    "listing from the server's cache failed", resource=resource.full_name, error=str(error)
+                )
         await self._take(client.pages(resource, namespace, **selectors))
 
     async def _oldest_acceptable(self) -> int:
