@@ -9,7 +9,7 @@ from tests.support.debian import archive
 
 _INSTALLED = "chromium", "chromium-headless-shell", "chromium-browser", "google-chrome"
 _FONTS = """<fontconfig><dir>/usr/share/fonts</dir><dir prefix="relative">usr/share/fonts</dir>
-<cachedir prefix="relative">font-cache</cachedir></fontconfig>"""
+<cachedir prefix="xdg">fontconfig</cachedir></fontconfig>"""
 
 
 def chromium():
@@ -17,7 +17,7 @@ def chromium():
     _supply_libatomic()
     if found := next(filter(None, map(shutil.which, _INSTALLED)), None):
         return {"executable_path": found}
-    tree = cached("chromium-1", _fetch)
+    tree = cached("chromium-2", _fetch)
     libraries = [*tree.glob("usr/lib/*-linux-gnu"), *tree.glob("usr/lib/*-linux-gnu/pulseaudio")]
     found_in = {
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
