@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,6 @@ from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.install.setup import install_hub
 from muster.kube.client import Client
-from muster.kube.errors import KubeError
 from muster.local.children import Child
 from muster.runtime.process import patiently
 from muster.runtime.tasks import each
@@ -163,12 +162,12 @@ class Fleet:
         Kubernetes' garbage collector reads each new add-on through the hub's webhook, minutes after the last write.
         """
 
-        async def done() -> float:
+        async def activity() -> float:
             return await self._health.writes() + await self._health.conversions()
 
         async with asyncio.timeout(PATIENCE_SECONDS):
             before = -1.0
-            while before != (before := await done()) or not await self._health.is_idle():
+            while before != (before := await activity()) or not await self._health.is_idle():
                 await asyncio.sleep(5)
         placements = await self._hub.list(PLACEMENTS, NAMESPACE)
         require(
@@ -211,13 +210,9 @@ async def _until(*checks: Callable[[], Awaitable[bool]]) -> None:
     """Stops each round at the first check that fails, since asking takes CPU from what is being timed."""
 
     async def all_hold() -> bool:
-        with suppress(KubeError):
-            for check in checks:
-                if not await check():
-                    return False
-            return True
-        return False
+        for check in checks:
+            if not await check():
+                return False
+        return True
 
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not await all_hold():
-            await asyncio.sleep(0.25)
+    await eventually(all_hold, PATIENCE_SECONDS, pause=0.25)
