@@ -145,9 +145,10 @@ def _bear(
     for taint in taints:
         if taint.effect == "NoSelectIfNew" and chosen:
             continue
-        ends = max((_end(each, taint, now) for each in tolerations if _matches(each, taint)), default=-NEVER)
+        ends = _tolerated_until(taint, tolerations, now)
         if now < ends:
-            verdict = verdict._replace(until=min(verdict.until, ends))
+            if ends < verdict.until:
+                verdict = verdict._replace(until=ends)
             continue
         text = f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
         if taint.effect != "PreferNoSelect":
@@ -167,7 +168,14 @@ def _matches(toleration: Toleration, taint: Taint) -> bool:
     )
 
 
-def _end(toleration: Toleration, taint: Taint, now: float) -> float:
-    if toleration.toleration_seconds is None:
-        return NEVER
-    return (moment(taint.time_added) if taint.time_added else now) + toleration.toleration_seconds
+def _tolerated_until(taint: Taint, tolerations: Sequence[Toleration], now: float) -> float:
+    """A plain loop, since an outage taints a whole fleet and then this runs for every cluster and placement."""
+    ends = -NEVER
+    for each in tolerations:
+        if _matches(each, taint):
+            if each.toleration_seconds is None:
+                return NEVER
+            ends = max(
+                ends, (moment(taint.time_added) if taint.time_added else now) + each.toleration_seconds
+            )
+    return ends
