@@ -55,11 +55,20 @@ class Controller(ABC):
         return self.needs(informer)
 
     def follow(
-        self, cache: Cache[T], keys: Callable[[T], Iterable[str]], *, when: Callable[[T], Any] | None = None
+        self,
+        cache: Cache[T],
+        keys: Callable[[T], Iterable[str]],
+        *,
+        when: Callable[[T], Any] | None = None,
+        delay_new: float = 0,
     ) -> None:
-        """Like `watch`, for a cache that passes can do without."""
+        """Like `watch`, for a cache that passes can do without. A new object's keys wait `delay_new` seconds."""
 
         def changed(old: T | None, new: T | None) -> None:
+            if delay_new and new and not old:
+                for key in keys(new):
+                    self.queue.add_after(key, delay_new)
+                return
             # An old object that these functions fail on must not hide the change that repairs it.
             if when and old and new:
                 after = when(new)

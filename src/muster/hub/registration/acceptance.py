@@ -12,6 +12,7 @@ from muster.api.conditions import condition, find, is_true, merged
 from muster.api.meta import Condition
 from muster.api.times import timestamp
 from muster.hub.registration import marks
+from muster.hub.registration.addon_health import NEW_ADDON_SECONDS
 from muster.hub.registration.grants import Grants, NamespaceTerminating, owner_of
 from muster.hub.registration.removal import Removal
 from muster.kube.errors import ApiError
@@ -39,7 +40,7 @@ class Acceptance(Controller):
         # Add-ons outnumber clusters and decide only labels, so clusters do not wait for that cache.
         addons = hub.informers.of(ADDONS)
         self._addons, self._addons_known = addons.by_namespace(), addons.synced
-        self.follow(addons, namespace_of)
+        self.follow(addons, namespace_of, delay_new=NEW_ADDON_SECONDS)
         self.follow(removal.works, lambda work: removal.leaving & {work.metadata.namespace})
         for informer in grants.informers():
             self.watch(informer, owner_of)

@@ -8,6 +8,10 @@ from muster.api.conditions import condition, find, merged
 from muster.runtime.controller import Controller, namespace_of
 from muster.runtime.manager import Manager
 
+# A new add-on has no health yet, so recording that can wait. Add-ons that arrive together then cost their cluster
+# one write, and installing one on a fleet goes first.
+NEW_ADDON_SECONDS = 2
+
 
 class AddOnHealth(Controller):
     name = "addon-health"
@@ -17,7 +21,8 @@ class AddOnHealth(Controller):
         self._clusters = self.watch(
             hub.informers.of(CLUSTERS), when=lambda x: find(x.status.conditions, AVAILABLE)
         )
-        self._addons = self.watch(hub.informers.of(ADDONS), namespace_of)
+        self._addons = self.needs(hub.informers.of(ADDONS))
+        self.follow(self._addons, namespace_of, delay_new=NEW_ADDON_SECONDS)
 
     async def reconcile(self, key: str) -> None:
         cluster = self._clusters.get(key)
