@@ -22,16 +22,18 @@ def thing(name, version=1, namespace="", **labels):
 class Interleaving:
     """A history of writes. Events, lists and the answers to our writes reach the informer late."""
 
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, in_parts):
+        self.random, self.in_parts = random.Random(seed), in_parts
         self.informer = Informer(None, THINGS)
         self.history, self.live, self.answers, self.snapshot = [], {}, [], None
         self.newest = {}  # The latest version of each name that the informer has shown, or seen deleted.
-        self.shown = []
+        self.shown, self.missing, self.vanished, self.gone = [], [], [], set()
+        self.informer.list_in_parts({})
         self.informer.listen(lambda old, new: self.shown.append(new) if new else None)
 
     def write(self):
         obj = thing(self.random.choice("ab"), len(self.history) + 1)
+        obj.metadata.uid = self.live[obj.name].metadata.uid if obj.name in self.live else str(version_of(obj))
         deleted = obj.name in self.live and self.random.random() < 0.5
         self.history.append((obj, deleted))
         self.live[obj.name] = obj
@@ -44,6 +46,8 @@ class Interleaving:
         if self.answers:
             obj = self.informer.observe(self.answers.pop(self.random.randrange(len(self.answers))))
             cached = self.informer.get(obj.name)
+            if obj.metadata.uid in self.gone:
+                return
             if cached is None:
                 assert self.newest[obj.name] > version_of(obj), "our own write is missing"
             else:
@@ -60,13 +64,26 @@ class Interleaving:
     def start_list(self):
         self.informer.list_started()
         self.snapshot = len(self.history)
-        for obj in self.live.values():
-            self.informer.listed(obj, msgspec.json.encode(obj))
+        self.missing = [obj for obj in self.live.values() if not self.informer.reflector.keep(obj)]
+        self.vanished = []
+        while self.missing and not self.in_parts:
+            self.part()
+
+    def part(self):
+        if self.missing:
+            if obj := self.live.get((head := self.missing.pop()).name):
+                self.informer.listed(obj, msgspec.json.encode(obj))
+            else:
+                self.vanished.append(head)
 
     def end_list(self):
+        while self.missing:
+            self.part()
         if self.snapshot is not None:
             self.informer.reflector.position, self.snapshot = self.snapshot, None
+            self.check_shown()
             self.informer.list_ended(self.informer.reflector.position)
+            self.gone |= {obj.metadata.uid for obj in self.vanished}
             self.note_deletions()
 
     def note_deletions(self):
@@ -79,14 +96,16 @@ class Interleaving:
         while self.shown:
             obj = self.shown.pop(0)
             assert version_of(obj) >= self.newest.get(obj.name, 0), "an object came back or went backwards"
+            assert obj.metadata.uid not in self.gone, "an object that a part lacked came back"
             self.newest[obj.name] = version_of(obj)
 
 
-def test_own_writes_show_and_nothing_goes_backwards_or_returns_from_deletion():
-    for seed in range(500):
-        run = Interleaving(seed)
-        steps = [run.write, run.answer, run.event, run.start_list, run.end_list]
-        for step in run.random.choices(steps, [5, 3, 4, 1, 2], k=50):
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_own_writes_show_and_nothing_goes_backwards_or_returns_from_deletion(in_parts):
+    for seed in range(2000):
+        run = Interleaving(seed, in_parts)
+        steps = [run.write, run.answer, run.event, run.start_list, run.part, run.end_list]
+        for step in run.random.choices(steps, [5, 3, 4, 1, 1, 2], k=50):
             step()
             run.check_shown()
         run.end_list()

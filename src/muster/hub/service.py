@@ -1,8 +1,11 @@
 """The hub process: the chosen groups of controllers, on shared caches, while it holds their leases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from muster.api.cluster import HUB_NAMESPACE
+from muster.api.meta import Resource
+from muster.api.work import WORKS
 from muster.errors import UsageError
 from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, releases, replicasets
 from muster.hub.addons.webhook import Webhook
@@ -35,6 +38,8 @@ class Hub:
         self._groups = sorted(chosen | {"profiles"} if self._settings.cluster_profiles else chosen)
         self._manager: Manager | None = None
         self._answered = False
+        # Kept from one term as leader to the next: every outage ends a term, and works are dear to list.
+        self._works: dict[Resource[Any], Mapping[str, Any]] = {}
         self._webhook = Webhook(connection, self._settings)
         if unknown := [name for name in (*self._groups, *self._settings.skipped) if name not in GROUPS]:
             raise UsageError(
@@ -61,8 +66,11 @@ class Hub:
     async def _control(self, client: Client) -> None:
         manager = self._manager = Manager(client, quick_lists=True)
         controllers = [each for group in self._groups for each in GROUPS[group](manager, self._settings)]
+        works = [each for each in manager.informers.all() if each.resource.full_name == WORKS.full_name]
+        for informer in works:
+            informer.list_in_parts(self._works.pop(informer.resource, {}))
         logs.info("hub is running", server=client.server, controllers=self._groups)
         try:
             await manager.run(controllers)
         finally:
-            self._manager = None
+            self._manager, self._works = None, {each.resource: each.known() for each in works}

@@ -5,7 +5,7 @@ never grounds for a deletion: ask the server first.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -34,6 +34,9 @@ class Informer(Cache[T]):
         self._namespace, self._label, self._name = namespace if resource.namespaced else "", label, name
         self._listed: dict[str, T | None] = {}
         self._written: set[str] = set()
+        self._earlier: Mapping[str, T] = {}
+        self._awaited: dict[str, str] = {}  # The UIDs, by key, that a list has named and has yet to bring.
+        self._gone: set[str] = set()  # Those that it never brought, until the watch reports their deletion.
         fields = f"metadata.name={name}" if name else ""
         self.reflector = Reflector(
             client, resource, self, namespace, labels=label, fields=fields, on_watching=self._recovered
@@ -46,6 +49,16 @@ class Informer(Cache[T]):
 
     async def run(self) -> None:
         await self.reflector.run()
+
+    def list_in_parts(self, earlier: Mapping[str, T]) -> None:
+        """Has quick lists fetch only what is not known yet. `earlier` is what a former informer knew.
+
+        Of that, only what the server lists as unchanged enters the cache.
+        """
+        self.reflector.keep, self._earlier = self._keep, earlier
+
+    def known(self) -> Mapping[str, T]:
+        return {**self._earlier, **self._objects}
 
     # Writes. Each is the client's verb of that name, with the answer put in the cache.
 
@@ -102,20 +115,32 @@ class Informer(Cache[T]):
     # What the reflector calls.
 
     def list_started(self) -> None:
-        self._listed, self._written = {}, set()
+        self._listed, self._written, self._awaited = {}, set(), {}
 
     def listed(self, head: Object, text: bytes) -> None:
-        cached = self.get(head.key)
-        same = cached is not None and cached.metadata == head.metadata
-        self._listed[head.key] = cached if same else self._decode(head, text) or cached
+        if not self._keep(head):
+            self._listed[head.key] = self._decode(head, text) or self.get(head.key)
+        self._awaited.pop(head.key, None)
+
+    def _keep(self, head: Object) -> bool:
+        """Lists the object if it is known as it is. If not, a later part has to bring it."""
+        key = head.key
+        known = self.get(key) or self._earlier.get(key)
+        if known is None or known.metadata != head.metadata:
+            self._awaited[key] = head.metadata.uid
+            return False
+        self._listed[key] = known
+        return True
 
     def list_ended(self, version: int) -> None:
-        listed, self._listed = self._listed, {}
+        listed, self._listed, self._earlier = self._listed, {}, {}
+        self._gone, self._awaited = set(self._awaited.values()), {}
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
             cached = self.get(key)
             # Only a write made during the list can be newer. Other large versions are from a former server.
             newer = cached is not None and key in self._written and version_of(cached) > version
-            if not newer and cached is not listed.get(key):
+            gone = cached is not None and cached.metadata.uid in self._gone
+            if (gone or not newer) and cached is not listed.get(key):
                 self.store(key, listed.get(key))
         self.error = None
         self.synced.set()
@@ -124,6 +149,7 @@ class Informer(Cache[T]):
         self._written.discard(head.key)
         cached = self.get(head.key)
         if deleted:
+            self._gone.discard(head.metadata.uid)
             if cached is not None and version_of(cached) <= version_of(head):
                 self.store(head.key, None)
         elif self._is_news(head) and (obj := self._decode(head, text)):
@@ -137,7 +163,7 @@ class Informer(Cache[T]):
 
     def _is_news(self, obj: Object) -> bool:
         cached = self.get(obj.key)
-        return cached is None or version_of(obj) > version_of(cached)
+        return obj.metadata.uid not in self._gone and (cached is None or version_of(obj) > version_of(cached))
 
     def _decode(self, head: Object, text: bytes) -> T | None:
         try:

@@ -8,8 +8,10 @@ has not gone back.
 import asyncio
 import random
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, Protocol
 
 import msgspec
@@ -20,6 +22,8 @@ from muster.kube.errors import ApiError, Expired, KubeError, api_error
 from muster.kube.outline import outline
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
+from muster.runtime.parts import Part, parts
+from muster.runtime.tasks import each
 
 # An idle resource gets no bookmarks. The server is asked to end each watch sooner than the limit on silence, so
 # that silence always means a dead connection.
@@ -31,6 +35,7 @@ MAX_RETRY_SECONDS = 8
 # After about a minute of failures the wait grows, so that a fleet does not come back at its server all at once.
 LONG_OUTAGE_FAILURES, LONG_OUTAGE_RETRY_SECONDS = 14, 30
 LARGE = 1000  # Objects.
+PARTS_AT_ONCE = 2  # The server prepares one while another is read.
 
 
 class Sink(Protocol):
@@ -71,6 +76,16 @@ def _number(version: str) -> int:
     return int(version) if version.isdigit() else 0
 
 
+async def _read(pages: AsyncGenerator[Page, None], take: Callable[[Object, bytes], None]) -> int:
+    """Returns the list's version."""
+    async with aclosing(pages):
+        async for page in pages:
+            for text in page.texts():
+                take(_decode_head(text), text)
+            version = page.metadata.resource_version
+    return _number(version)
+
+
 def version_of(obj: Object) -> int:
     """Within one resource of one server, a later write has a larger version."""
     return _number(obj.metadata.resource_version)
@@ -103,6 +118,8 @@ class Reflector:
         self.silence = SILENCE_SECONDS
         self.quick_lists = False  # Whether a large list may lag, by as much as the watch after it does.
         self.written = 0  # The sink has seen a write of this version, which no list may undo.
+        # With this, a quick list begins with metadata. It lists an object that the sink has already, or returns False.
+        self.keep: Callable[[Object], bool] | None = None
 
     async def run(self) -> None:
         try:
@@ -150,6 +167,8 @@ class Reflector:
         selectors = {"labels": self._labels, "fields": self._fields}
         if self.quick_lists and (since := await self._oldest_acceptable()):
             try:
+                if self.keep and not self._fields:
+                    return await self._take_in_parts(since, self.keep)
                 return await self._take(client.cached_pages(resource, namespace, since=since, **selectors))
             except KubeError as error:
                 # The server's cache may be behind, or too large to send within its limit on one request.
@@ -170,13 +189,30 @@ class Reflector:
 
     async def _take(self, pages: AsyncGenerator[Page, None]) -> None:
         self._sink.list_started()
-        async with aclosing(pages):
-            async for page in pages:
-                for text in page.texts():
-                    self._sink.listed(_decode_head(text), text)
-                version = page.metadata.resource_version
-        self.position, self.written = _number(version), 0
+        self.position, self.written = await _read(pages, self._sink.listed), 0
         self._sink.list_ended(self.position)
+
+    async def _take_in_parts(self, since: int, keep: Callable[[Object], bool]) -> None:
+        """A part may be newer than the metadata. The watch goes on from the metadata, so it misses nothing."""
+        names: Counter[str] = Counter()
+        missing: list[tuple[str, str]] = []
+        listing = partial(self._client.cached_pages, labels=self._labels)
+
+        def note(head: Object, _text: bytes) -> None:
+            names[head.name] += 1
+            if not keep(head):
+                missing.append((head.name, head.metadata.namespace))
+
+        async def fetch(part: Part) -> int:
+            namespace = part.namespace or self._namespace
+            pages = listing(self._resource, namespace, since=version, fields=part.fields)
+            return await _read(pages, self._sink.listed)
+
+        self._sink.list_started()
+        version = await _read(listing(self._resource.seen_as(Object), self._namespace, since=since), note)
+        newest = await each(fetch, parts(names, missing), PARTS_AT_ONCE)
+        self.position, self.written = version, max([self.written, *newest])
+        self._sink.list_ended(version)
 
     async def _watch(self) -> bool:
         """Returns whether the server ended it when it was asked to."""

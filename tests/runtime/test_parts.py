@@ -1,0 +1,225 @@
+"""Lists that begin with metadata and fetch the rest in parts."""
+
+from collections import Counter
+from contextlib import aclosing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from muster.api.builtin import LEASES, NAMESPACES
+from muster.api.cluster import HUB_NAMESPACE
+from muster.api.meta import Object
+from muster.api.work import WORK_SUMMARIES, WORKS
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
+from muster.kube.client import Client
+from muster.runtime import parts as planning
+from muster.runtime import reflector
+from muster.runtime.informer import Informer
+from muster.runtime.parts import Part, parts
+from muster.runtime.tasks import each
+from tests.support.objects import config_map, work
+from tests.support.proxy import Gateway
+from tests.support.waiting import eventually, unique
+
+
+def selects(part, name, namespace):
+    terms = [term.removeprefix("metadata.name").split("=") for term in part.fields.split(",") if term]
+    return part.namespace in ("", namespace) and all((name == value) != bool(no) for no, value in terms)
+
+
+def fleet(**counts):
+    return [(name, f"c{number}") for name, count in counts.items() for number in range(count)]
+
+
+def plan(objects, missing):
+    return parts(Counter(name for name, _ in objects), missing)
+
+
+@given(st.lists(st.sampled_from([1, 20, 99, 100, 130]), max_size=70), st.integers(1, 300))
+def test_each_missing_object_is_in_exactly_one_part(counts, step):
+    objects = fleet(**{f"w{at}": count for at, count in enumerate(counts)})
+    found = plan(objects, missing := objects[::step])
+    for one in missing[:: 1 + len(missing) // 20]:
+        assert sum(selects(part, *one) for part in found) == 1
+    assert all(part.fields.count(",") < planning.MAX_NAMES for part in found)
+
+
+def test_common_names_get_a_list_each_and_a_few_objects_are_fetched_alone():
+    objects = fleet(a=500, b=500, c=3, d=3)
+    assert plan(objects, objects) == [
+        Part("", "metadata.name=a"),
+        Part("", "metadata.name=b"),
+        Part("", "metadata.name!=a,metadata.name!=b"),
+    ]
+    assert plan(objects, [*fleet(a=100), ("b", "c7")]) == [
+        Part("", "metadata.name=a"),
+        Part("c7", "metadata.name=b"),
+    ]
+    assert plan(objects, []) == []
+
+
+class Site:
+    """Works in three namespaces, under a label of their own. A work's time to live stands for its content."""
+
+    def __init__(self, hub):
+        self.hub, self.label = hub, unique("label")
+        self.namespaces = [unique("ns") for _ in range(3)]
+
+    async def add(self, name, namespace, seconds=1000):
+        option = {"propagationPolicy": "Foreground", "ttlSecondsAfterFinished": seconds}
+        body = work(name, namespace, [config_map("a", "default")], deleteOption=option)
+        body["metadata"]["labels"] = {self.label: ""}
+        await self.hub.create(WORKS, body)
+
+    async def edit(self, name, namespace, seconds):
+        patch = {"spec": {"deleteOption": {"ttlSecondsAfterFinished": seconds}}}
+        await self.hub.patch(WORKS, name, namespace, patch)
+
+    async def remove(self, name, namespace):
+        await self.hub.delete(WORKS, await self.hub.get(WORKS, name, namespace))
+
+    async def live(self):
+        return by_key(await self.hub.list(WORK_SUMMARIES, labels=self.label))
+
+    def informer(self, client, earlier=None):
+        informer = Informer(client, WORK_SUMMARIES, label=self.label)
+        informer.reflector.quick_lists = True
+        informer.list_in_parts(earlier or {})
+        return informer
+
+
+def by_key(objects):
+    return {each.key: each for each in objects}
+
+
+@pytest.fixture
+async def site(hub, monkeypatch):
+    monkeypatch.setattr(reflector, "LARGE", 2)
+    monkeypatch.setattr(planning, "COMMON", 3)
+    monkeypatch.setattr(planning, "REQUEST_COST", 2)
+    site = Site(hub)
+    for namespace in site.namespaces:
+        await hub.create(NAMESPACES, NAMESPACES.body(namespace))
+        await each(lambda name, namespace=namespace: site.add(name, namespace), ["a", "b", namespace])
+    yield site
+    await each(lambda one: hub.delete(WORKS, one), (await site.live()).values())
+
+
+@pytest.fixture
+def fetches(monkeypatch):
+    """The parts that are asked for. Coroutine functions in `before` run ahead of the next."""
+
+    class Fetches(list):
+        before = ()
+
+    seen, real = Fetches(), Client.cached_pages
+
+    async def cached_pages(self, resource, namespace="", **options):
+        if resource.plural == WORKS.plural and resource.model is not Object:
+            seen.append((namespace, options.get("fields", "")))
+            steps, seen.before = seen.before, ()
+            for step in steps:
+                await step()
+        async with aclosing(real(self, resource, namespace, **options)) as pages:
+            async for page in pages:
+                yield page
+
+    monkeypatch.setattr(Client, "cached_pages", cached_pages)
+    monkeypatch.setattr(reflector, "PARTS_AT_ONCE", 1)
+    return seen
+
+
+async def agrees(informer, site):
+    live = await site.live()
+    await eventually(lambda: informer.unbroken_since and by_key(informer) == live)
+
+
+async def test_a_second_list_fetches_only_what_has_changed(site, hub, background, fetches):
+    one, two, three = site.namespaces
+    task = background.start((former := site.informer(hub)).run())
+    await agrees(former, site)
+    assert {("", "metadata.name=a"), ("", "metadata.name=b")} <= set(fetches)
+    await background.stop(task)
+
+    await site.edit("a", one, 5)
+    await site.remove("b", two)
+    await site.remove(three, three)
+    await site.add(three, three, 7)
+    await eventually(lambda: cache_has(hub, three, three))
+    fetches.clear()
+    informer, shown = site.informer(hub, former.known()), []
+    informer.listen(lambda _, new: shown.append(new))
+    assert not len(informer)
+    background.start(informer.run())
+    await agrees(informer, site)
+    assert by_key(shown) == await site.live()
+    assert len(shown) == 8
+    assert fetches[0] == (one, "metadata.name=a")
+    assert len(fetches) == 2
+
+
+async def cache_has(hub, name, namespace):
+    """The server's cache may lag, and then so may a first list."""
+    cached = await hub.get_json(WORKS.path(name, namespace), resourceVersion="0")
+    return cached["metadata"]["uid"] == (await hub.get(WORKS, name, namespace)).metadata.uid
+
+
+async def test_changes_between_the_metadata_and_the_parts_are_not_lost_and_nothing_goes_back(
+    site, hub_plane, background, fetches
+):
+    one, two, three = site.namespaces
+    async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
+        informer, history = site.informer(client), {}
+        informer.listen(lambda old, new: history.setdefault((old or new).key, []).append(new))
+        task = background.start(informer.run())
+        await agrees(informer, site)
+        await background.stop(task)
+
+        await each(lambda namespace: site.edit("a", namespace, 1), site.namespaces)
+        informer.reflector.written = max(map(reflector.version_of, (await site.live()).values()))
+        fetches.before = [
+            lambda: site.edit("a", one, 2),
+            lambda: site.edit("a", one, 3),
+            lambda: site.edit("a", two, 2),
+            lambda: site.remove("a", two),
+            lambda: site.remove("a", three),
+            lambda: site.add("a", three, 4),
+            lambda: site.edit("b", one, 2),
+            lambda: site.remove("b", two),
+            lambda: site.add("new", one),
+        ]
+        task = background.start(informer.run())
+        await eventually(lambda: informer.get("new", one))
+        await agrees(informer, site)
+        await background.stop(task)
+    for states in history.values():
+        versions = [reflector.version_of(state) for state in states if state]
+        assert versions == sorted(set(versions))
+    assert history[f"{two}/a"].count(None) == 1
+
+
+async def test_a_hub_that_leads_again_does_not_fetch_its_works_again(
+    site, hub, as_hub, background, fetches, caplog
+):
+    caplog.set_level("INFO")
+    running = Hub(as_hub, HubSettings(controllers=("replicasets",)))
+
+    async def term(number):
+        await eventually(lambda: caplog.messages.count("hub is running") == number and not running.problems())
+
+    async def hold_lease(holder):
+        patch = {"spec": {"holderIdentity": holder}}
+        await hub.patch(LEASES, "muster-hub-replicasets", HUB_NAMESPACE, patch)
+
+    task = background.start(running.run())
+    await term(1)
+    assert ("", "metadata.name=a") in fetches
+    await hold_lease("a rival")
+    await eventually(lambda: "lost leadership" in caplog.messages)
+    fetches.clear()
+    await hold_lease("")
+    await term(2)
+    await background.stop(task)
+    assert ("", "metadata.name=a") not in fetches
