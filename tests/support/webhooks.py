@@ -1,33 +1,42 @@
-"""An admission webhook that nobody serves, which makes a real API server answer 500."""
+"""Makes a real API server fail writes: with 500, by a webhook that nobody serves, or with 403, by a policy."""
 
 from contextlib import asynccontextmanager
 
+from muster.api.builtin import POLICIES, POLICY_BINDINGS
 from muster.fleet.ocm import VALIDATING
 from muster.kube.errors import ApiError
 from muster.local.ports import free_port
 from tests.support.waiting import eventually, unique
 
 
+def _writes(resource):
+    rule = {"apiGroups": [resource.group], "apiVersions": ["*"], "resources": [resource.plural]}
+    return [rule | {"operations": ["CREATE", "UPDATE"]}]
+
+
+def _only(namespace):
+    return {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+
+
 def dead_webhook(resource, namespace):
     """For writes of the resource in that namespace."""
-    rule = {"apiGroups": [resource.group], "apiVersions": ["*"], "resources": [resource.plural]}
     hook = {
         "name": "check.example.com",
         "clientConfig": {"url": f"https://127.0.0.1:{free_port()}/"},
-        "rules": [rule | {"operations": ["CREATE", "UPDATE"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "rules": _writes(resource),
+        "namespaceSelector": _only(namespace),
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }
     return VALIDATING.body(unique("hook"), webhooks=[hook])
 
 
-async def until_guarded(client, resource, probe):
+async def until_guarded(client, resource, probe, saying="calling webhook"):
     async def is_guarded():
         try:
             await client.create(resource, probe, dryRun="All")
         except ApiError as error:
-            return "calling webhook" in str(error)
+            return saying in str(error)
 
     await eventually(is_guarded)
 
@@ -41,3 +50,25 @@ async def failing_writes(client, resource, probe):
         yield
     finally:
         await client.delete(VALIDATING, hook)
+
+
+@asynccontextmanager
+async def denied_writes(client, resource, probe):
+    """As `failing_writes`, but they are forbidden."""
+    name = unique("deny")
+    spec = {
+        "matchConstraints": {
+            "resourceRules": _writes(resource),
+            "namespaceSelector": _only(probe["metadata"]["namespace"]),
+        },
+        "validations": [{"expression": "false", "reason": "Forbidden", "message": "not just now"}],
+    }
+    policy = await client.create(POLICIES, POLICIES.body(name, spec=spec))
+    body = POLICY_BINDINGS.body(name, spec={"policyName": name, "validationActions": ["Deny"]})
+    binding = await client.create(POLICY_BINDINGS, body)
+    try:
+        await until_guarded(client, resource, probe, "not just now")
+        yield
+    finally:
+        await client.delete(POLICY_BINDINGS, binding)
+        await client.delete(POLICIES, policy)

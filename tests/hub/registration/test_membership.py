@@ -1,6 +1,7 @@
 """Joining, acceptance, denial and removal, with a real agent."""
 
 import asyncio
+import math
 from dataclasses import replace
 
 import pytest
@@ -18,6 +19,7 @@ from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.fleet import membership
+from muster.hub.registration import acceptance
 from muster.hub.registration.removal import PRIORITY
 from muster.install import access
 from muster.install.accounts import request_token
@@ -31,7 +33,7 @@ from muster.pki import keys
 from muster.runtime.informer import Informer
 from tests.support.objects import CONFIG_MAPS, config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
-from tests.support.webhooks import failing_writes
+from tests.support.webhooks import denied_writes, failing_writes
 
 HOLD = {"finalizers": ["example.com/hold"]}
 
@@ -367,6 +369,24 @@ async def test_a_cluster_stays_accepted_while_the_server_fails_to_repair_its_acc
         await eventually(lambda: any("calling webhook" in str(vars(each)) for each in caplog.records))
         assert (await hub.get(CLUSTERS, name)).takes_work
     await eventually(lambda: hub.find(builtin.ROLE_BINDINGS, binding.name, name))
+
+
+async def test_only_a_lasting_denial_of_the_hub_is_reported_on_an_accepted_cluster(
+    running_hub, hub, caplog, monkeypatch
+):
+    name = unique("c")
+    await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
+    await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
+    probe = access.role_bindings(name, {})[0]
+    binding = await hub.get(builtin.ROLE_BINDINGS, probe["metadata"]["name"], name)
+    monkeypatch.setattr(acceptance, "DENIAL_SECONDS", math.inf)
+    async with denied_writes(hub, builtin.ROLE_BINDINGS, probe):
+        await hub.delete(builtin.ROLE_BINDINGS, binding)
+        await eventually(lambda: any("not just now" in str(vars(each)) for each in caplog.records))
+        assert (await hub.get(CLUSTERS, name)).takes_work
+        monkeypatch.setattr(acceptance, "DENIAL_SECONDS", 1)
+        await reaches(hub, CLUSTERS, name, "", names.ACCEPTED, "False", "Error")
+    await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
 
 
 async def test_a_terminating_namespace_is_reported_and_made_anew(running_hub, hub):

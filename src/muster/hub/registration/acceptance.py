@@ -4,6 +4,8 @@ Watches clusters, their namespaces and RBAC, their add-ons, and cluster sets. On
 so that accepting a cluster takes one write to its spec and one to its status.
 """
 
+import time
+
 from msgspec.structs import replace
 
 from muster.api.addon import ADDONS
@@ -15,12 +17,13 @@ from muster.hub.registration import marks
 from muster.hub.registration.addon_health import NEW_ADDON_SECONDS
 from muster.hub.registration.grants import Grants, NamespaceTerminating, owner_of
 from muster.hub.registration.removal import Removal
-from muster.kube.errors import ApiError
+from muster.kube.errors import ApiError, Forbidden, Unauthorized
 from muster.runtime.controller import Controller, namespace_of
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import together
 
 SOURCE = "registration-controller"
+DENIAL_SECONDS = 10.0  # An API server that has just started denies everything until it has read its RBAC.
 _ACCEPTED = condition(ACCEPTED, True, "HubClusterAdminAccepted", "Accepted by the hub's administrator")
 _DENIED = condition(ACCEPTED, False, "HubClusterAdminDenied", "Denied by the hub's administrator")
 
@@ -33,6 +36,7 @@ class Acceptance(Controller):
     def __init__(self, hub: Manager, grants: Grants, removal: Removal) -> None:
         super().__init__()
         self._events, self._grants, self._removal = hub.events, grants, removal
+        self._denied_since: dict[str, float] = {}
         self._clusters = self.watch(hub.informers.of(CLUSTERS))
         self._sets = self.watch(
             hub.informers.of(SETS), self._affected, when=lambda each: (each.spec, each.deleting)
@@ -58,6 +62,7 @@ class Acceptance(Controller):
     async def reconcile(self, key: str) -> float | None:
         cluster = self._clusters.get(key)
         if cluster is None or cluster.deleting:
+            self._denied_since.pop(key, None)
             return await self._removal.proceed(key, cluster)
         self._removal.leaving.discard(key)
         addons = self._addons[key] if self._addons_known.is_set() else None
@@ -65,13 +70,22 @@ class Acceptance(Controller):
         try:
             verdict = await self._decide(cluster)
         except (ApiError, NamespaceTerminating) as error:
-            if not _passing(error, cluster):
+            if not _passing(error, cluster, self._denied_for(key, error)):
                 await self._report(cluster, condition(ACCEPTED, False, "Error", str(error)))
             if isinstance(error, NamespaceTerminating):
                 return await self._removal.release_namespace(key)
             raise
+        self._denied_since.pop(key, None)
         await self._report(cluster, verdict)
         return None
+
+    def _denied_for(self, key: str, error: Exception) -> float:
+        """The seconds for which the server has done nothing but deny the hub's writes for this cluster."""
+        if not isinstance(error, Unauthorized | Forbidden):
+            self._denied_since.pop(key, None)
+            return 0
+        now = time.monotonic()
+        return now - self._denied_since.setdefault(key, now)
 
     async def _decide(self, cluster: ManagedCluster) -> Condition | None:
         if cluster.spec.hub_accepts_client:
@@ -108,10 +122,11 @@ class Acceptance(Controller):
                 self._events.record(SOURCE, CLUSTERS, new, event, after.message, warning=event == "Denied")
 
 
-def _passing(error: Exception, cluster: ManagedCluster) -> bool:
+def _passing(error: Exception, cluster: ManagedCluster, denied_for: float) -> bool:
     """Agents stop their heartbeats on a False condition, so a lost race or a failing server must not cause one."""
     if not isinstance(error, ApiError):
         return False
+    starting = isinstance(error, Unauthorized | Forbidden) and denied_for < DENIAL_SECONDS
     return error.code in (409, 429, 503, 504) or (
-        error.is_outage and is_true(cluster.status.conditions, ACCEPTED)
+        (error.is_outage or starting) and is_true(cluster.status.conditions, ACCEPTED)
     )
