@@ -56,9 +56,9 @@ class World:
         return write_private(self.folder / f"{plane.name}-proxied.kubeconfig", config)
 
     def _muster(self, name, stack, *arguments):
-        program = (
-            [Path(__file__).with_name("weakened.py"), self.without] if self.without else ["-m", "muster"]
-        )
+        program = [Path(__file__).with_name("as_if_large.py")] if name == "hub-1" else ["-m", "muster"]
+        if self.without:
+            program = [Path(__file__).with_name("weakened.py"), self.without]
         self.health[name] = HealthPort()
         command = [sys.executable, *program, *arguments, self.health[name].flag]
         return start(Child(name, command, self.folder / "logs" / f"{name}.log"), stack)
