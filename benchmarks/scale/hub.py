@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import hub_rows
-from benchmarks.metrics import HealthPort
+from benchmarks.metrics import HealthPort, total
 from benchmarks.programs import MUSTER
 from benchmarks.rig import Rig, cpu_seconds, peak_mebibytes, require, start, start_etcd, start_hub
 from benchmarks.scale.clusters import HEARTBEAT_SECONDS, WORKS_EACH, SimulatedCluster
@@ -34,9 +34,16 @@ from tests.support.waiting import Background, eventually
 
 ADD_ONS = 3
 CLUSTERS_PER_PLACEMENT = 10
-REST_SECONDS = 120  # Long enough for every cluster to heartbeat.
+# Every 300 to 450 s the API server checks its cache against etcd, which has the hub convert every add-on.
+# A shorter rest would count that cost several times over, whenever it caught one.
+REST_SECONDS = 300
 PATIENCE_SECONDS = 1800
 NAMESPACE = "scale"
+CHORES = {
+    "passes": "muster_reconciles_total",
+    "lists": "muster_watch_lists_total",
+    "conversions": "muster_addon_conversions_total",
+}
 
 
 @dataclass
@@ -99,10 +106,14 @@ class Fleet:
 
     async def rest(self, seconds: float) -> tuple[float, float]:
         """The hub's writes, and its share of a core."""
-        writes, used = await self._health.writes(), cpu_seconds(self.process)
+        before, writes = await self._health.get("/metrics"), await self._health.writes()
+        used = cpu_seconds(self.process)
         await asyncio.sleep(seconds)
+        used, after = cpu_seconds(self.process) - used, await self._health.get("/metrics")
+        done = (f"{total(after, name) - total(before, name):.0f} {what}" for what, name in CHORES.items())
+        self._say(f"at rest the hub made {', '.join(done)}")
         await self._require_alive()
-        return await self._health.writes() - writes, (cpu_seconds(self.process) - used) / seconds
+        return await self._health.writes() - writes, used / seconds
 
     async def restart_hub(self) -> tuple[float, float, float]:
         """The seconds until clusters and leases are handled, and everything, and the CPU seconds for all of it."""
@@ -159,7 +170,7 @@ class Fleet:
     async def _quiet(self) -> None:
         """Waits until the hub has gone 5 s without a write or a conversion.
 
-        Kubernetes' garbage collector reads each new add-on through the hub's webhook, minutes after the last write.
+        The API server reads each new add-on through the hub's webhook, minutes after the last write.
         """
 
         async def activity() -> float:
