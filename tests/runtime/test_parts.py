@@ -156,8 +156,7 @@ async def test_a_second_list_fetches_only_what_has_changed(site, hub, background
     await agrees(informer, site)
     assert by_key(shown) == await site.live()
     assert len(shown) == 8
-    assert fetches[0] == (one, "metadata.name=a")
-    assert len(fetches) == 2
+    assert sorted(fetches) == sorted([(one, "metadata.name=a"), (three, f"metadata.name={three}")])
 
 
 async def cache_has(hub, name, namespace):
