@@ -53,10 +53,14 @@ async def test_any_replica_converts_and_init_does_not_undo_it(hub, hub_plane, ba
     await install_hub(hub)
     assert (await switch(hub)).spec == published
 
+    async def is_as_published():
+        return (await switch(hub)).spec == published
+
+    # The first may stop before the second listens. It then switches v1beta1 off, and the second on again.
     start(background, hub_plane)
     await background.stop(first)
+    await eventually(is_as_published)
     await converts(hub, addon)
-    assert (await switch(hub)).spec == published
 
 
 async def test_deletions_go_on_while_the_hub_is_stopped(hub, hub_plane, background, addon):
