@@ -17,7 +17,7 @@ from benchmarks.rows import LIMIT, MUSTER, OCM, ROWS, SIDES, SUITES, Row, Suite
 from benchmarks.table import render, requests, spell
 from benchmarks.webhooks import OcmWithWebhooks
 from muster.errors import MusterError, UsageError
-from muster.local.binaries import programs_folder
+from muster.sources.programs import programs_folder
 
 ROW_SECONDS = 900
 

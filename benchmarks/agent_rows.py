@@ -11,7 +11,7 @@ from benchmarks.watching import watching
 from muster.api.conditions import is_true
 from muster.api.meta import Json, Object
 from muster.api.work import WORK_SUMMARIES, WORKS, ManifestWork, WorkSummary
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config, config_map, deployment, work
 
 NAMESPACE = "default"
@@ -35,7 +35,7 @@ async def deliver(rig: Rig) -> float:
 
     async with watching(rig.cluster, CONFIG_MAPS, ours, NAMESPACE) as seen:
         for count, body in enumerate(works, 1):
-            await together(timed(count), _send(rig, body))
+            await gather_all(timed(count), _send(rig, body))
             await asyncio.sleep(DELIVERY_GAP_SECONDS)
     await _require_delivered(rig, works)
     return statistics.median(times)

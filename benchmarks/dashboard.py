@@ -27,7 +27,7 @@ from muster.api.placement import PLACEMENTS
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.local.children import Child
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 from tests.support.browser import chromium
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
@@ -113,7 +113,7 @@ async def measure(rig: Rig, stack: AsyncExitStack, page: Page, clusters: int, wo
     await page.goto(f"{address}#/")
     await expect(page.locator("h1")).to_have_text("Overview")
     resting = await cores_used([server], BUSY_SECONDS)
-    busy = await first(cores_used([server], BUSY_SECONDS), keep_changing(rig, clusters))
+    busy = await race(cores_used([server], BUSY_SECONDS), keep_changing(rig, clusters))
     return [
         *lines,
         ["CPU at rest, with the overview open", f"{resting:.1%}"],

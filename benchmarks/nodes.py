@@ -24,13 +24,13 @@ from benchmarks.rig import (
     temporary_rig,
 )
 from benchmarks.table import markdown
+from muster.admin.nodes.enrolment import new_token
 from muster.api.builtin import LEASES
 from muster.api.node import FLEET_NODES, LEASE_SECONDS, NAMESPACE
 from muster.api.operation import OPERATIONS, Step, new_operation
 from muster.api.times import unix_time
 from muster.bus.tokens import Token
 from muster.errors import MusterError
-from muster.fleet.nodes import new_token
 from muster.local.children import Child
 from muster.local.nats import Nats
 from muster.local.ports import free_port
@@ -38,7 +38,7 @@ from muster.node.config import NodeConfig
 from muster.node.joining import join
 from muster.node.service import RENEWALS_PER_LEASE, NodeAgent
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import each, pause
+from muster.runtime.tasks import map_concurrently, pause
 from tests.support.nats import require_nats
 from tests.support.waiting import Background, unique
 
@@ -76,7 +76,7 @@ class Bench:
 
     async def many_nodes(self, count: int, rest_seconds: float) -> AsyncIterator[Line]:
         names, began = [f"n{number}" for number in range(count)], time.perf_counter()
-        await each(self._add, names)
+        await map_concurrently(self._add, names)
         yield f"{count:,} nodes: from joining until all are Ready", f"{time.perf_counter() - began:.1f} s", ""
         cores = await self._rest(names, rest_seconds)
         yield f"Hub's CPU over {rest_seconds:g} s of their reports, with all Ready", f"{cores:.1%}", ""

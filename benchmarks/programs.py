@@ -15,7 +15,7 @@ from muster.kube.client import Client
 from muster.local.children import Child
 from muster.local.controlplane import LOOPBACK
 from muster.local.ports import free_port
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 from tests.support.waiting import eventually
 
 MUSTER = Path(sys.executable).with_name("muster")
@@ -120,4 +120,4 @@ async def install_api(hub: Client) -> None:
         await eventually(lambda: hub.version(definition.versions[0]))
 
     await hub.apply(builtin.NAMESPACES, builtin.NAMESPACES.body(HUB_NAMESPACE))
-    await each(install, crds.HUB)
+    await map_concurrently(install, crds.HUB)

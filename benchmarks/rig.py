@@ -13,19 +13,19 @@ from typing import Any, TypeVar
 
 from benchmarks.metrics import requests_served
 from benchmarks.programs import Programs, install_api
+from muster.admin.membership.acceptance import accept, cluster_named, is_ready
+from muster.admin.membership.tokens import bootstrap_kubeconfig
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE, SETS
 from muster.errors import MusterError
-from muster.fleet.membership import accept, cluster_named, is_ready
-from muster.fleet.tokens import bootstrap_kubeconfig
 from muster.install.setup import install_cluster
 from muster.kube.client import Client
-from muster.local.binaries import programs_folder
 from muster.local.children import Child
 from muster.local.controlplane import ControlPlane, Etcd
 from muster.local.files import write_private
 from muster.local.ports import free_port
-from muster.runtime.tasks import each, together
+from muster.runtime.tasks import gather_all, map_concurrently
+from muster.sources.programs import programs_folder
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import eventually
 
@@ -69,7 +69,7 @@ class Rig:
         return max(least, round(full * self.scale))
 
     async def load(self, send: Callable[[Item], Awaitable[Any]], items: Iterable[Item]) -> None:
-        await each(send, items, CLIENTS)
+        await map_concurrently(send, items, CLIENTS)
 
     def cpu_seconds(self) -> dict[str, float]:
         """Used so far. It shows whether a slow row is slow in the controllers or in the servers."""
@@ -81,7 +81,7 @@ class Rig:
 
     async def requests(self) -> float:
         """What its API servers have served so far, the load included."""
-        return sum(await each(requests_served, self.clients))
+        return sum(await map_concurrently(requests_served, self.clients))
 
     async def settle(self) -> None:
         """Waits until what came before has died down, so that no row pays for another."""
@@ -120,7 +120,7 @@ async def hub_alone(rig: Rig) -> AsyncIterator[None]:
 async def hub_and_cluster(rig: Rig) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         etcd = start_etcd(rig, stack)
-        _, plane = await together(start_hub(rig, stack, etcd), start_cluster(rig, stack, etcd))
+        _, plane = await gather_all(start_hub(rig, stack, etcd), start_cluster(rig, stack, etcd))
         if rig.programs:
             config, _ = await bootstrap_kubeconfig(rig.hub, 3600)
             bootstrap = write_private(rig.folder / "bootstrap.kubeconfig", config)

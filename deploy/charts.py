@@ -11,8 +11,8 @@ from muster.api.cluster import AGENT_NAMESPACE
 from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.api.meta import Json
 from muster.api.operator import PULL_SECRET
+from muster.formats import yaml
 from muster.install.operators import AGENT, HUB, Side, operator_manifests
-from muster.kube import yaml
 
 FOLDER = Path(__file__).parents[1] / "charts"
 _NOTICE = "# Written by `make charts`, from deploy/charts.py.\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from muster.errors import MusterError
 from muster.install.pods import USER
-from muster.local.binaries import fetched
+from muster.sources.programs import fetched
 
 CHECKOUT = Path(__file__).parents[1]
 PYTHON, GLIBC = "3.12", 34

@@ -15,16 +15,18 @@ from hypothesis import settings
 
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE
+from muster.clock import using
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.setup import install_cluster, install_hub
 from muster.kube.client import Client
-from muster.local.binaries import programs_folder
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
+from muster.sources.programs import programs_folder
 from tests.hub.placement.sites import Site
 from tests.support.addons import AddOn
+from tests.support.clock import MovableClock
 from tests.support.fleet import Member, connect_agent, connect_hub
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import Background, unique
@@ -122,6 +124,17 @@ async def cluster(cluster_plane):
     """An administrator's client for the shared managed cluster."""
     async with Client(cluster_plane.connection) as client:
         yield client
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    """The clock of the test and of all that it runs in this process. `clock.advance(60)` moves it.
+
+    To move one service's time alone, start it inside `with muster.clock.using(MovableClock())`.
+    """
+    movable = MovableClock()
+    with using(movable):
+        yield movable
 
 
 @pytest.fixture

@@ -26,8 +26,8 @@ from muster.api.work import WORKS
 from muster.install.setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import Child
-from muster.runtime.process import patiently
-from muster.runtime.tasks import each
+from muster.runtime.process import retry_until_ready
+from muster.runtime.tasks import map_concurrently
 from tests.support.fleet import connect_hub, write_kubeconfig
 from tests.support.objects import config_map
 from tests.support.waiting import Background, eventually
@@ -84,7 +84,7 @@ class Fleet:
 
         await eventually(lambda: self._hub.find(names.SETS, "global"))
         async with watching(self._hub, CLUSTERS, lambda cluster: cluster.takes_work) as accepted:
-            await each(join, range(self._size), 16)
+            await map_concurrently(join, range(self._size), 16)
         await hub_rows.bind_global_set(self._rig, NAMESPACE)
         await self._hub.create(PLACEMENTS, PLACEMENTS.body("everywhere", NAMESPACE, spec={}))
         await self._rig.load(self._place, map(str, range(self._size // CLUSTERS_PER_PLACEMENT - 1)))
@@ -132,7 +132,7 @@ class Fleet:
         began = time.monotonic()
         server.kill()
         server.start()
-        await patiently(lambda: self._hub.request("GET", "/readyz"))
+        await retry_until_ready(lambda: self._hub.request("GET", "/readyz"))
         self._say("the API server is back")
         await _until(*await self._disturb("kill", self.clusters[-2].name), self._health.is_idle)
         self._say("the hub has caught up")

@@ -2,9 +2,9 @@
 
 import pytest
 
+from muster.admin.membership import acceptance
 from muster.api.cluster import CLUSTERS
 from muster.api.work import RECORDS
-from muster.fleet import membership
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.setup import install_hub
@@ -44,7 +44,7 @@ async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
         background.start(Hub(plane.connection, SETTINGS).run())
         await member.write_bootstrap()
         await eventually(lambda: hub.find(CLUSTERS, member.name))
-        await membership.accept(hub, member.name)
+        await acceptance.accept(hub, member.name)
         await member.reaches("ManagedClusterConditionAvailable")
         await member.catch_up()  # The agent has now seen a hub without the work.
         await member.deliver(name, manifests)
@@ -69,7 +69,7 @@ async def test_objects_pass_to_the_same_work_on_another_hub(
     async with Client(plane.connection) as member.hub:
         await member.write_bootstrap()
         await eventually(lambda: member.hub.find(CLUSTERS, member.name))
-        await membership.accept(member.hub, member.name)
+        await acceptance.accept(member.hub, member.name)
         await member.deliver(moved, [config_map("moved", namespace)])
         await gone(cluster, RECORDS, old_record)
         assert (await cluster.get(CONFIG_MAPS, "moved", namespace)).metadata.uid == uid

@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from muster.admin.membership import tokens
 from muster.cli.main import run
-from muster.fleet import tokens
-from muster.kube import kubeconfig, yaml
+from muster.formats import yaml
+from muster.kube import kubeconfig
 from muster.kube.kubeconfig import Connection
 
 IMAGE = "--image=images.test/muster:1"

@@ -5,10 +5,10 @@ import re
 from playwright.async_api import expect
 from yarl import URL
 
+from muster.admin.membership.acceptance import open_requests
 from muster.api.cluster import AVAILABLE, CLUSTERS
 from muster.api.conditions import condition, merged
 from muster.api.work import WORKS
-from muster.fleet.membership import open_requests
 from tests.dashboard.reading import confirm, row
 from tests.hub.placement.sites import scheduler
 from tests.support.objects import config_map, work

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from deploy import charts
+from muster.formats import yaml
 from muster.install.operators import AGENT, HUB, init_manifests, join_manifests
-from muster.kube import yaml
-from muster.local import tools
+from muster.sources import tools
 
 IMAGE, BOOTSTRAP, LOGIN = "images.test/muster:1", "a: '{{ b }}'\n# é\n", '{"auths": {}}'
 REQUIRED = {"hub": {"image": IMAGE}, "agent": {"image": IMAGE, "clusterName": "edge1"}}

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from muster.install.pods import LOCAL_IMAGE
-from muster.local.binaries import KUBERNETES
+from muster.sources.programs import KUBERNETES
 from tests.support.hosts import cluster, images, packages, servers
 from tests.support.hosts.lab import wait_for
 from tests.support.hosts.site import assert_clean, running_site, state_of

@@ -8,8 +8,8 @@ from pathlib import Path
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import CLUSTERS
 from muster.api.work import WORKS
+from muster.formats import yaml
 from muster.install import crds
-from muster.kube import yaml
 from muster.kube.client import Client
 from tests.support.fleet import connect_agent, connect_hub, write_kubeconfig
 from tests.support.needs import need

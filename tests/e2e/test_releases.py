@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from muster.local import tools
+from muster.sources import tools
 from tests.support.objects import config_map, deployment
 from tests.support.waiting import eventually
 

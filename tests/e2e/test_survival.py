@@ -18,8 +18,8 @@ from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from muster.runtime.informer import Informer
-from muster.runtime.process import patiently
-from muster.runtime.tasks import each
+from muster.runtime.process import retry_until_ready
+from muster.runtime.tasks import map_concurrently
 from tests.support.objects import BY_APPLY, CONFIG_MAPS, config, config_map, work
 from tests.support.waiting import eventually, reaches, unique
 
@@ -107,14 +107,15 @@ async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, b
                 [config_map(f"{name}-{x}", namespace) for x in suffixes],
                 manifestConfigs=configs,
             )
-            await patiently(lambda: hub.apply(WORKS, body))
+            await retry_until_ready(lambda: hub.apply(WORKS, body))
 
-        await each(lambda name: send(name, "abc"), names)
+        await map_concurrently(lambda name: send(name, "abc"), names)
         await eventually(lambda: kills)
-        await each(lambda name: send(name, "abd"), names)
+        await map_concurrently(lambda name: send(name, "abd"), names)
         kept, dropped = names[:20], names[20:]
-        await each(
-            lambda name: patiently(lambda: hub.request("DELETE", WORKS.path(name, "cluster1"))), dropped
+        await map_concurrently(
+            lambda name: retry_until_ready(lambda: hub.request("DELETE", WORKS.path(name, "cluster1"))),
+            dropped,
         )
         await asyncio.gather(
             *(reaches(hub, WORKS, name, "cluster1", "Available", timeout=120) for name in kept)

@@ -13,7 +13,7 @@ import uvloop
 
 from benchmarks.metrics import total
 from benchmarks.table import markdown
-from muster.local.binaries import programs_folder
+from muster.sources.programs import programs_folder
 from tests.faults.trial import trial
 
 ROUND = 25

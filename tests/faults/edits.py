@@ -10,7 +10,7 @@ from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.kube.errors import NotFound
-from muster.runtime.process import patiently
+from muster.runtime.process import retry_until_ready
 from tests.faults.world import NAMES
 from tests.support.addons import AddOn
 from tests.support.objects import BY_APPLY, CONFIG_MAPS, config, config_map, work
@@ -176,4 +176,4 @@ class Edits:
 
     async def _write(self, request):
         self._before_writing()
-        await patiently(request)
+        await retry_until_ready(request)

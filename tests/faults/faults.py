@@ -11,7 +11,7 @@ from cryptography import x509
 from muster.agent.registration.identity import SECRET
 from muster.api.builtin import SECRETS
 from muster.api.cluster import AGENT_NAMESPACE
-from muster.runtime.process import patiently
+from muster.runtime.process import retry_until_ready
 
 PAST_LEASE_SECONDS = 17
 
@@ -115,7 +115,7 @@ class Faults:
     async def _expire_certificate(self, agent, _):
         cluster = self._world.clusters[agent.name.removesuffix("-agent")]
         agent.send(signal.SIGSTOP)
-        secret = await patiently(lambda: cluster.get(SECRETS, SECRET, AGENT_NAMESPACE))
+        secret = await retry_until_ready(lambda: cluster.get(SECRETS, SECRET, AGENT_NAMESPACE))
         if pem := secret.data.get("tls.crt"):
             await asyncio.sleep(
                 x509.load_pem_x509_certificate(pem).not_valid_after_utc.timestamp() + 1 - time.time()

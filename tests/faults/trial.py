@@ -4,12 +4,12 @@ import asyncio
 from contextlib import asynccontextmanager
 from random import Random
 
+from muster.admin.membership.acceptance import is_ready
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import is_true
 from muster.api.work import RECORDS, WORKS
-from muster.fleet.membership import is_ready
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import each, first
+from muster.runtime.tasks import map_concurrently, race
 from tests.faults.edits import NAMESPACE, Edits
 from tests.faults.faults import Faults
 from tests.faults.world import running
@@ -32,7 +32,7 @@ class Trial:
 
     async def round(self, faults=0, seconds=0):
         """Edits go on until the faults are over and the seconds have passed."""
-        await first(self._supervise(), self._round(faults, seconds))
+        await race(self._supervise(), self._round(faults, seconds))
 
     def watch(self, cluster, informer):
         def changed(old, new):
@@ -48,7 +48,7 @@ class Trial:
         over = asyncio.Event()
 
         async def disturb():
-            strikes = each(self.faults.strike, self.faults.draw(faults), FAULTS_AT_ONCE)
+            strikes = map_concurrently(self.faults.strike, self.faults.draw(faults), FAULTS_AT_ONCE)
             await asyncio.gather(strikes, asyncio.sleep(seconds))
             over.set()
 
@@ -70,7 +70,7 @@ class Trial:
         while True:
             assert not self._losses, f"wanted objects were deleted: {self._losses}"
             self.faults.revive()
-            await first(self.world.admit(), asyncio.sleep(5))
+            await race(self.world.admit(), asyncio.sleep(5))
             await asyncio.sleep(0.5)
 
     def _give_up_unwanted(self):

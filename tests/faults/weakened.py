@@ -4,8 +4,8 @@ import sys
 
 from muster.api.work import WORK_FINALIZER
 from muster.cli.main import main
-from muster.hub.decisions import Selection
 from muster.runtime.informer import Informer
+from muster.scheduling.selection import Selection
 
 
 def trust_any_selection():

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from benchmarks.metrics import HealthPort
 from benchmarks.rig import start
+from muster.admin.membership import acceptance, tokens
 from muster.api.cluster import CLUSTERS
 from muster.errors import MusterError
-from muster.fleet import membership, tokens
 from muster.install.setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import Child
 from muster.local.controlplane import Etcd, certificate_kubeconfig
 from muster.local.files import write_private
 from muster.local.ports import free_port
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.planes import start_plane, stop_plane
 from tests.support.proxy import Gateway, TcpProxy
 
@@ -42,9 +42,9 @@ class World:
         """As an administrator does for a new agent, or one whose certificate has expired."""
         for name in NAMES:
             with suppress(MusterError):
-                requests = await membership.open_requests(self.hub, name)
+                requests = await acceptance.open_requests(self.hub, name)
                 if any(each.spec.username.startswith("system:serviceaccount:") for each in requests):
-                    await membership.accept(self.hub, name, timeout=0)
+                    await acceptance.accept(self.hub, name, timeout=0)
 
     async def _route(self, plane, stack):
         """A kubeconfig that leads through a TCP proxy and a gateway to the plane."""
@@ -77,7 +77,7 @@ async def running(programs, folder, without=""):
             world.servers.append(made.api_server)
             return made
 
-        hub, *planes = await together(plane("hub", install_hub), *map(plane, NAMES))
+        hub, *planes = await gather_all(plane("hub", install_hub), *map(plane, NAMES))
         hub.controllers.kill()
         hub.controllers.command.append(f"--cluster-signing-duration={CERTIFICATE_SECONDS}s")
         hub.controllers.start()

@@ -63,7 +63,7 @@ def test_cel_names_its_budget(programs):
     code = """
 import sys
 from muster.errors import MusterError
-from muster.kube.cel import Dialect, compile_expression
+from muster.formats.cel import Dialect, compile_expression
 for text in sys.argv[1:]:
     try:
         compile_expression(text, Dialect.RULE).test({"object": {}})

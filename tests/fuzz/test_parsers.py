@@ -11,13 +11,14 @@ from contextlib import suppress
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from muster.admin.membership import tokens
 from muster.api import times
 from muster.api.meta import LabelSelector, Requirement
 from muster.errors import MusterError
-from muster.fleet import tokens
-from muster.kube import jsonpath, kubeconfig, quantity, selectors, yaml
-from muster.kube.cel import Dialect, compile_expression
-from muster.manifests.read import read_manifests
+from muster.formats import jsonpath, quantity, yaml
+from muster.formats.cel import Dialect, compile_expression
+from muster.kube import kubeconfig, selectors
+from muster.sources.files import read_manifests
 
 fuzz = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)), suppress_health_check=list(HealthCheck)

@@ -2,10 +2,10 @@
 
 import pytest
 
+from muster.admin.membership import acceptance
 from muster.agent.service import Agent
 from muster.api.builtin import CLUSTER_ROLES, CRDS, NODES, SECRETS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
-from muster.fleet import membership
 from muster.hub.service import Hub
 from muster.install import accounts, roles
 from muster.install.objects import apply_all
@@ -25,7 +25,7 @@ async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
     await member.write_bootstrap()
     as_agent = await accounts.connect_agent(cluster, member.settings.namespace)
     background.start(Agent(as_agent, member.settings).run())
-    assert membership.is_ready(await membership.accept(hub, member.name))
+    assert acceptance.is_ready(await acceptance.accept(hub, member.name))
 
     crd, widgets = custom_kind()
     role = CLUSTER_ROLES.body(unique("reader"), rules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])
@@ -36,7 +36,7 @@ async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
     await member.deliver("widget", [widgets.body("two", namespace)])
 
     await member.withdraw("widget")
-    await membership.remove(hub, member.name)
+    await acceptance.remove(hub, member.name)
     await gone(cluster, DEPLOYMENTS, "web", namespace)
 
     async with Client(as_hub) as client:

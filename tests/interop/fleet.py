@@ -14,7 +14,7 @@ from muster.install.setup import install_cluster
 from muster.kube.client import Client
 from muster.local.children import stop_all
 from muster.local.files import write_private
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.objects import CONFIG_MAPS
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import eventually, reaches, unique
@@ -89,8 +89,8 @@ def running(etcd, folder, ocm, hub, agent, names):
     fleet = Fleet(etcd, folder, ocm)
 
     async def start():
-        await together(fleet.start_hub(hub), *map(fleet.add_cluster, names))
-        await together(*(fleet.join(agent, name) for name in names))
+        await gather_all(fleet.start_hub(hub), *map(fleet.add_cluster, names))
+        await gather_all(*(fleet.join(agent, name) for name in names))
 
     try:
         asyncio.run(start())

@@ -4,15 +4,15 @@ import asyncio
 
 import pytest
 
+from muster.admin.membership import acceptance, tokens
+from muster.admin.migrate.deployments import REPLICAS_BEFORE
+from muster.admin.ocm import ocm_webhooks, stored_identity
 from muster.api import builtin
 from muster.api.addon_beta import ADDONS as BETA_ADDONS
 from muster.api.cluster import AGENT_NAMESPACE, AVAILABLE, CLUSTERS, HUB_NAMESPACE
 from muster.api.cluster_manager import NAMESPACE
 from muster.api.klusterlet import BOOTSTRAP_SECRET, IDENTITY_SECRET
 from muster.api.work import RECORDS, WORKS
-from muster.fleet import membership, tokens
-from muster.fleet.migrate.deployments import REPLICAS_BEFORE
-from muster.fleet.ocm import ocm_webhooks, stored_identity
 from muster.install import access
 from muster.install.objects import DEPLOYMENTS, apply_all
 from muster.install.operators import AGENT, HUB
@@ -89,9 +89,9 @@ async def install_ocm(client):
     await client.create(builtin.SECRETS, builtin.SECRETS.body(BOOTSTRAP_SECRET, AGENT_NAMESPACE, data=data))
     await install_operator(client, AGENT, "klusterlet", images | {"clusterName": "east"})
     await guarded(client)
-    await membership.cluster_named(client, "east", PATIENCE)
-    await eventually(lambda: membership.open_requests(client, "east"), PATIENCE)
-    await eventually(lambda: membership.accept(client, "east", timeout=PATIENCE), PATIENCE)
+    await acceptance.cluster_named(client, "east", PATIENCE)
+    await eventually(lambda: acceptance.open_requests(client, "east"), PATIENCE)
+    await eventually(lambda: acceptance.accept(client, "east", timeout=PATIENCE), PATIENCE)
     await reaches(client, CLUSTERS, "east", "", AVAILABLE, timeout=PATIENCE)
 
 

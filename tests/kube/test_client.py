@@ -17,14 +17,14 @@ from muster.kube.errors import (
     Unreadable,
     api_error,
 )
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.objects import CONFIG_MAPS, config_map, work
 from tests.support.proxy import Gateway, TcpProxy
 
 
 async def test_a_list_spans_pages_of_one_moment(hub, hub_namespace, monkeypatch):
     monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
-    await together(*(hub.create(CONFIG_MAPS, config_map(name, hub_namespace)) for name in "abcde"))
+    await gather_all(*(hub.create(CONFIG_MAPS, config_map(name, hub_namespace)) for name in "abcde"))
     names = []
     async for page in hub.pages(CONFIG_MAPS, hub_namespace):
         names.append("".join(CONFIG_MAPS.decode(text).name for text in page.texts()))

@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from muster.kube import kubeconfig, yaml
+from muster.formats import yaml
+from muster.kube import kubeconfig
 from muster.kube.errors import ConfigError
 from muster.kube.kubeconfig import Connection
 from muster.kube.transport import environment_proxy

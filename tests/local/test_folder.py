@@ -1,9 +1,9 @@
 import pytest
 
 from muster.errors import MusterError, UsageError
-from muster.local.binaries import programs_folder
 from muster.local.folder import FleetFolder, Member
 from muster.local.lifecycle import describe
+from muster.sources.programs import programs_folder
 
 FORMAT_1 = """{
   "format": 1, "revision": 4, "listen": "0.0.0.0", "advertise": "hub.example",

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from muster.admin.releases.patch_files import read_patches
 from muster.api.cluster import CLUSTERS
 from muster.api.release import Patch, PatchTarget
 from muster.errors import MusterError
-from muster.fleet.patches import read_patches
 from muster.manifests.changes import changes
 from muster.manifests.content import Content, Packed
 from muster.manifests.variants import Variants, merged

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from muster.api.builtin import SECRETS
 from muster.api.conditions import find
-from muster.cli.operators import check_command
+from muster.cli.operator.commands import check_command
 from muster.install.accounts import request_token
 from muster.install.objects import DEPLOYMENTS, PODS
 from muster.install.operators import operator_manifests

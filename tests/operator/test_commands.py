@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
+from muster.admin.membership import acceptance, tokens
+from muster.admin.operators.lifecycle import Operation, earlier_choices
 from muster.api.builtin import CLUSTER_ROLES, CRDS
 from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE
 from muster.api.work import RECORDS, WORKS
 from muster.cli.main import run
 from muster.errors import MusterError
-from muster.fleet import membership, tokens
-from muster.fleet.operators import Operation, earlier_choices
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
 from muster.install.operators import AGENT, join_manifests
 from tests.operator.support import ABSENT_IMAGE, IMAGE, pod_spec
@@ -32,13 +32,13 @@ async def test_an_agent_is_installed_upgraded_and_uninstalled(
     async def container(name, namespace):
         return (await pod_spec(home, name, namespace))["containers"][0]
 
-    monkeypatch.setattr("muster.fleet.operators.HOPELESS_SECONDS", 0)
+    monkeypatch.setattr("muster.admin.operators.lifecycle.HOPELESS_SECONDS", 0)
     kubelet.real, name = {"klusterlet-operator", "agent"}, unique("c")
     assert "has no operator" in await muster("upgrade", "agent", "--image", IMAGE, status=1)
     manifests = join_manifests(IMAGE, name, (await tokens.bootstrap_kubeconfig(hub, 3600))[0], any_kind=True)
     await Operation(home, AGENT, 200, print).install(manifests)
-    await eventually(lambda: membership.open_requests(hub, name))
-    await membership.accept(hub, name)
+    await eventually(lambda: acceptance.open_requests(hub, name))
+    await acceptance.accept(hub, name)
     await hub.create(WORKS, work("app", name, [config_map("app", "default")]))
     await reaches(hub, WORKS, "app", name, "Applied")
     assert await earlier_choices(home, name) == {"any_kind": True}

@@ -2,13 +2,13 @@
 
 import pytest
 
+from muster.admin.membership import acceptance, tokens
 from muster.api import klusterlet as api
 from muster.api.builtin import CLUSTER_ROLES, CRDS, EVENTS, NAMESPACES, SECRETS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.api.meta import Document
 from muster.api.operator import ARGUMENTS, PULL_SECRET
 from muster.api.work import RECORDS, WORKS
-from muster.fleet import membership, tokens
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
 from muster.install.operators import AGENT
 from muster.kube import kubeconfig
@@ -40,8 +40,8 @@ class Klusterlet(Installation):
 
     async def join(self):
         await self.give(api.BOOTSTRAP_SECRET, (await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
-        await eventually(lambda: membership.open_requests(self.hub, self.cluster_name))
-        assert membership.is_ready(await membership.accept(self.hub, self.cluster_name))
+        await eventually(lambda: acceptance.open_requests(self.hub, self.cluster_name))
+        assert acceptance.is_ready(await acceptance.accept(self.hub, self.cluster_name))
         await self.reaches(CONNECTION, "False", "HubConnectionFunctional")
 
     async def deliver(self, name):
@@ -138,7 +138,7 @@ async def test_an_agent_moves_to_another_namespace_and_can_be_held_for_its_works
 
     await klusterlet.delete()
     assert name in await klusterlet.reaches("Deleting", "False", "WorksRemain")
-    await membership.remove(hub, klusterlet.cluster_name)
+    await acceptance.remove(hub, klusterlet.cluster_name)
     await gone(home, AGENT.resource, klusterlet.name)
     await gone(home, CONFIG_MAPS, name, "default")
     assert await hub.find(CLUSTERS, klusterlet.cluster_name) is None

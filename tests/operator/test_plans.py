@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from muster.api.builtin import SECRETS
 from muster.api.operator import ARGUMENTS
 from muster.cli.main import parser
-from muster.cli.operators import check_command
+from muster.cli.operator.commands import check_command
 from muster.install.operators import AGENT, HUB
 from muster.operator.cluster_manager import plan as hub
 from muster.operator.klusterlet import plan as agent

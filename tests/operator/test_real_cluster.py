@@ -9,9 +9,9 @@ import pytest
 from deploy import image, rootfs
 from muster.api.operator import ARGUMENTS
 from muster.install.pods import LOCAL_IMAGE
-from muster.local import tools
 from muster.local.children import Child
 from muster.local.ports import free_port
+from muster.sources import tools
 from tests.operator.support import CHARTS
 from tests.support.hosts.cluster import outside_kubeconfig, start_cluster
 from tests.support.hosts.images import BUSYBOX

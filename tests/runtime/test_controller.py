@@ -12,7 +12,7 @@ from muster.api.meta import Object, ObjectMeta
 from muster.errors import MusterError
 from muster.runtime.controller import MAX_RETRY_SECONDS, Controller
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -51,7 +51,7 @@ class Recording(Controller):
             for when, step in script:
                 action = (step,) if callable(step) else (self.queue.add, step)
                 asyncio.get_running_loop().call_at(when, *action)
-            await first(self.run(), asyncio.sleep(seconds))
+            await race(self.run(), asyncio.sleep(seconds))
 
         with asyncio.Runner(loop_factory=VirtualLoop) as runner:
             runner.run(main())

@@ -18,7 +18,7 @@ from muster.runtime import parts as planning
 from muster.runtime import reflector
 from muster.runtime.informer import Informer
 from muster.runtime.parts import Part, parts
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 from tests.support.objects import config_map, work
 from tests.support.proxy import Gateway
 from tests.support.waiting import eventually, unique
@@ -102,9 +102,11 @@ async def site(hub, monkeypatch):
     site = Site(hub)
     for namespace in site.namespaces:
         await hub.create(NAMESPACES, NAMESPACES.body(namespace))
-        await each(lambda name, namespace=namespace: site.add(name, namespace), ["a", "b", namespace])
+        await map_concurrently(
+            lambda name, namespace=namespace: site.add(name, namespace), ["a", "b", namespace]
+        )
     yield site
-    await each(lambda one: hub.delete(WORKS, one), (await site.live()).values())
+    await map_concurrently(lambda one: hub.delete(WORKS, one), (await site.live()).values())
 
 
 @pytest.fixture
@@ -176,7 +178,7 @@ async def test_changes_between_the_metadata_and_the_parts_are_not_lost_and_nothi
         await agrees(informer, site)
         await background.stop(task)
 
-        await each(lambda namespace: site.edit("a", namespace, 1), site.namespaces)
+        await map_concurrently(lambda namespace: site.edit("a", namespace, 1), site.namespaces)
         informer.reflector.written = max(map(reflector.version_of, (await site.live()).values()))
         fetches.before = [
             lambda: site.edit("a", one, 2),

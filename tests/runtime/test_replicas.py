@@ -7,9 +7,9 @@ import time
 import pytest
 
 from benchmarks.programs import MUSTER
+from muster.admin.membership import acceptance
 from muster.api.builtin import LEASES
 from muster.api.cluster import HUB_NAMESPACE, SETS
-from muster.fleet import membership
 from muster.local.children import Child, stop_all
 from muster.runtime.leader import Election, Timing
 from tests.support.objects import CONFIG_MAPS, config_map, read
@@ -83,8 +83,8 @@ async def agents(hub, cluster, cluster_plane, namespace, running_hub, new_member
 
     replicas.works, replicas.first = works, replicas.add()
     try:
-        await membership.cluster_named(hub, member.name, 60)
-        await membership.accept(hub, member.name)
+        await acceptance.cluster_named(hub, member.name, 60)
+        await acceptance.accept(hub, member.name)
         yield replicas
     finally:
         stop_all(replicas.all)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from muster.runtime.tasks import each, first, pause, together
+from muster.runtime.tasks import gather_all, map_concurrently, pause, race
 
 
 async def fail():
@@ -14,7 +14,7 @@ async def test_first_raises_a_failure_that_coincides_with_a_success():
         return 1
 
     with pytest.raises(KeyError):
-        await first(*(succeed() for _ in range(20)), fail())
+        await race(*(succeed() for _ in range(20)), fail())
 
 
 async def test_first_waits_for_the_others_to_clean_up():
@@ -26,7 +26,7 @@ async def test_first_waits_for_the_others_to_clean_up():
         finally:
             cleaned.append(await asyncio.sleep(0, "done"))
 
-    assert await first(service(), asyncio.sleep(0, "result")) == "result"
+    assert await race(service(), asyncio.sleep(0, "result")) == "result"
     assert cleaned == ["done"]
 
 
@@ -38,7 +38,7 @@ async def test_together_lets_the_others_finish_before_it_raises():
             finished.append(await asyncio.sleep(0, step))
 
     with pytest.raises(KeyError):
-        await together(fail(), slow())
+        await gather_all(fail(), slow())
     assert len(finished) == 5
 
 
@@ -51,7 +51,7 @@ async def test_each_keeps_the_order_and_the_limit():
         busy.remove(await asyncio.sleep(0, number))
         return number * 2
 
-    assert await each(double, range(6), limit=2) == [0, 2, 4, 6, 8, 10]
+    assert await map_concurrently(double, range(6), limit=2) == [0, 2, 4, 6, 8, 10]
     assert max(counts) == 2
 
 

@@ -17,7 +17,7 @@ from muster.runtime import reflector
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.planes import restart_api_server
 from tests.support.proxy import Gateway, TcpProxy
@@ -138,7 +138,7 @@ async def test_silent_connections_are_all_left_behind(hub, hub_plane, hub_namesp
         TcpProxy(hub.server) as proxy,
         watching(proxy.route(hub_plane.connection), hub_namespace, silence=1) as informer,
     ):
-        await each(lambda _: informer.client.get_json("/version"), range(8))  # Fills the pool.
+        await map_concurrently(lambda _: informer.client.get_json("/version"), range(8))  # Fills the pool.
         since = informer.unbroken_since
         proxy.go_silent()
         await hub.create(CONFIG_MAPS, config_map("a", hub_namespace))
@@ -170,7 +170,7 @@ async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane,
         await twin.create(CONFIG_MAPS, config_map("both", hub_namespace, key="new"))
         await hub.create(CONFIG_MAPS, config_map("both", hub_namespace, key="old"))
         while int(await hub.version(CONFIG_MAPS)) < int(await twin.version(CONFIG_MAPS)) + 100:
-            await each(
+            await map_concurrently(
                 lambda _: hub.apply(CONFIG_MAPS, config_map("former", hub_namespace, key=unique("v"))),
                 range(50),
                 1,
@@ -304,7 +304,7 @@ async def test_a_large_list_comes_from_the_servers_cache_also_when_that_is_behin
     await restart_api_server(empty_twin)
     async with Client(empty_twin.connection) as client:
         await client.create(NAMESPACES, NAMESPACES.body("quiet"))
-        await each(lambda name: client.create(CONFIG_MAPS, config_map(name, "quiet")), "abcde")
+        await map_concurrently(lambda name: client.create(CONFIG_MAPS, config_map(name, "quiet")), "abcde")
 
         path = CONFIG_MAPS.path(None, "quiet")
 

@@ -9,7 +9,7 @@ from muster.api.conditions import find
 from muster.api.meta import Document
 from muster.api.work import WORKS
 from muster.kube.errors import NotFound
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 from tests.support.objects import config_map, job
 from tests.support.waiting import eventually, unique
 
@@ -149,7 +149,7 @@ class AddOn:
                 )
 
         await remove(MANAGEMENT_ADDONS, self.name)
-        await each(lambda cluster: remove(ADDONS, self.name, cluster), await self.uids())
+        await map_concurrently(lambda cluster: remove(ADDONS, self.name, cluster), await self.uids())
 
 
 def _has(conditions, type, text):

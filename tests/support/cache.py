@@ -4,7 +4,7 @@ import fcntl
 import shutil
 from contextlib import contextmanager
 
-from muster.local.binaries import cache_folder
+from muster.sources.programs import cache_folder
 
 
 @contextmanager

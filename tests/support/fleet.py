@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from muster.admin.membership import acceptance, tokens
 from muster.agent.service import Agent
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS
 from muster.api.work import RECORDS, WORKS, hub_hash
-from muster.fleet import membership, tokens
 from muster.install import accounts, roles
 from muster.install.access import rule
 from muster.install.objects import apply_all
@@ -48,10 +48,10 @@ class Member:
 
     async def join(self):
         await self.start()
-        await membership.cluster_named(self.hub, self.name, 60)
+        await acceptance.cluster_named(self.hub, self.name, 60)
 
         async def accepted():  # The command does not wait long for a request.
-            return membership.is_ready(await membership.accept(self.hub, self.name))
+            return acceptance.is_ready(await acceptance.accept(self.hub, self.name))
 
         await eventually(accepted)
         return self

@@ -2,7 +2,7 @@
 
 import os
 
-from muster.local.binaries import nats_program
+from muster.sources.programs import nats_program
 from tests.support import debian
 
 

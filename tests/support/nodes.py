@@ -2,11 +2,11 @@
 
 import sys
 
+from muster.admin.nodes import enrolment, operations
 from muster.api.node import FLEET_NODES, READY
 from muster.api.operation import OPERATIONS, Step, new_operation
 from muster.bus.keys import Key
 from muster.bus.link import Link, Login
-from muster.fleet import nodes, operations
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.accounts import connect_hub
@@ -111,7 +111,7 @@ class Site:
         return eventually(lambda: len(list(self.folder.glob("pki/nats/accounts/*.jwt"))) == 2)
 
     async def token(self, seconds=600, **terms):
-        return (await nodes.new_token(self.hub, seconds, **terms))[0]
+        return (await enrolment.new_token(self.hub, seconds, **terms))[0]
 
     def machine(self, name=None):
         self.machines.append(Machine(self, name or unique("n")))

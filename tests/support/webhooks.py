@@ -2,8 +2,8 @@
 
 from contextlib import asynccontextmanager
 
+from muster.admin.ocm import VALIDATING
 from muster.api.builtin import POLICIES, POLICY_BINDINGS
-from muster.fleet.ocm import VALIDATING
 from muster.kube.errors import ApiError
 from muster.local.ports import free_port
 from tests.support.waiting import eventually, unique

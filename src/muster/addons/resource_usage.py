@@ -5,25 +5,25 @@ Free means what schedulable, ready nodes offer less what their pods request. It 
 
 import asyncio
 import math
-import time
 from collections.abc import Iterable
 from fractions import Fraction
 
 from msgspec import field
 
+from muster import clock
 from muster.api.builtin import NODES, NodeSpec, RequestCondition
 from muster.api.conditions import condition, merged
 from muster.api.meta import Model, Object, Resource
 from muster.api.placement import SCORES, AddOnPlacementScore, Score, ScoreStatus
 from muster.api.times import timestamp
-from muster.kube import quantity
+from muster.formats import quantity
 from muster.kube.client import Client
 from muster.kube.errors import KubeError
 from muster.kube.kubeconfig import Connection
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 SCORE_NAME = "resource-usage-score"
 VALID_SECONDS = 600
@@ -117,7 +117,7 @@ class ResourceUsage:
     async def run(self) -> None:
         async with Client(self._cluster) as cluster, Client(self._hub) as hub:
             manager = Manager(cluster)
-            await first(self._follow(manager, hub), manager.run())
+            await race(self._follow(manager, hub), manager.run())
 
     async def _follow(self, manager: Manager, hub: Client) -> None:
         machines, pods = manager.informers.of(NODES.seen_as(Machine)), manager.informers.of(PODS)
@@ -133,15 +133,15 @@ class ResourceUsage:
                 # Figures from a cache that has lost its server are left to expire.
                 if error := machines.error or pods.error:
                     raise error
-                if scores != published or time.monotonic() >= renew_at:
+                if scores != published or clock.monotonic() >= renew_at:
                     await self._publish(hub, scores, amounts)
-                    published, renew_at = scores, time.monotonic() + RENEW_SECONDS
+                    published, renew_at = scores, clock.monotonic() + RENEW_SECONDS
                 failures, self._problem = 0, ""
             except KubeError as error:
                 failures, self._problem = failures + 1, str(error)
                 logs.failure("cannot publish the scores; retrying", error)
-            await asyncio.sleep(backoff(failures, 1, 60) if failures else GATHER_SECONDS)
-            await pause(changed, 0 if failures else renew_at - time.monotonic())
+            await clock.sleep(backoff(failures, 1, 60) if failures else GATHER_SECONDS)
+            await pause(changed, 0 if failures else renew_at - clock.monotonic())
 
     async def _publish(self, hub: Client, scores: list[Score], amounts: dict[str, Fraction]) -> None:
         present: AddOnPlacementScore | None = await hub.find(SCORES, SCORE_NAME, self._name)
@@ -149,5 +149,5 @@ class ResourceUsage:
         message = f"{float(amounts['cpu']):.1f} cores and {float(amounts['memory'] / GIB):.1f} GiB are free"
         conditions = merged(present.status.conditions, condition("Measured", True, "Measured", message))
         await hub.update_status(
-            SCORES, present, ScoreStatus(conditions, scores, timestamp(time.time() + VALID_SECONDS))
+            SCORES, present, ScoreStatus(conditions, scores, timestamp(clock.now() + VALID_SECONDS))
         )

@@ -4,9 +4,9 @@ Only applying work needs the lease. Reporting is safe from any replica, and has 
 server, which holds the lease, is down: that is when there is something to report.
 """
 
-import asyncio
 from collections.abc import Callable
 
+from muster import clock
 from muster.agent import addons, work
 from muster.agent.registration.bootstrap import BootstrapFile
 from muster.agent.registration.heartbeat import Heartbeat
@@ -24,8 +24,8 @@ from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 from muster.runtime import logs
 from muster.runtime.manager import Manager
-from muster.runtime.process import as_leader, patiently
-from muster.runtime.tasks import first
+from muster.runtime.process import as_leader, retry_until_ready
+from muster.runtime.tasks import race
 
 LEASE = "muster-agent"
 
@@ -44,20 +44,20 @@ class Agent:
 
     async def run(self) -> None:
         async with Client(self._connection) as cluster, Client(self._host or self._connection) as home:
-            await patiently(lambda: install_cluster(cluster, self._settings.namespace, home))
+            await retry_until_ready(lambda: install_cluster(cluster, self._settings.namespace, home))
             store = IdentityStore(home if self._host else cluster, self._settings, cluster)
-            await first(self._hubs.follow(), self._serve(store))
+            await race(self._hubs.follow(), self._serve(store))
 
     async def _serve(self, store: IdentityStore) -> None:
         rejected: Identity | None = None
         while True:
-            identity = await patiently(store.load)
+            identity = await retry_until_ready(store.load)
             bootstrap = None if identity == rejected else self._hubs.issuer_of(identity)
             if bootstrap is None:
                 await self._hubs.join(store, identity, self._waiting_for, rejected)
                 continue
             rejected = await self._work_as(identity, store, bootstrap)
-            await asyncio.sleep(0.1)
+            await clock.sleep(0.1)
 
     def _waiting_for(self, cause: str) -> None:
         self._problems = lambda: [cause]
@@ -79,7 +79,7 @@ class Agent:
             link = Link(own, heartbeat, name)
             self._problems = lambda: link.problems() + hub.problems() + cluster.problems()
             logs.info("agent is running", cluster=name, hub=hub_client.server)
-            await first(
+            await race(
                 hub.run([report]),
                 *(each.run() for each in {cluster, home}),
                 probe.run(),
@@ -101,7 +101,7 @@ class Agent:
                 hub.transport.write_guard = cluster.transport.write_guard = home.transport.write_guard
                 link.works = Manager(hub)
                 try:
-                    await first(
+                    await race(
                         work.run(link.works, Manager(cluster), identity.agent_name, settings),
                         addons.run(Manager(hub), Manager(cluster), settings),
                     )

@@ -1,9 +1,9 @@
 """Kubernetes' timestamps and Go's durations, as seconds."""
 
 import re
-import time
 from datetime import UTC, datetime
 
+from muster import clock
 from muster.errors import MusterError
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -12,7 +12,7 @@ _PART = r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h|d)"
 
 def timestamp(seconds: float | None = None, *, micro: bool = False) -> str:
     """RFC 3339 text for a Unix time, by default now. Leases and Events need `micro`."""
-    moment = datetime.fromtimestamp(time.time() if seconds is None else seconds, UTC)
+    moment = datetime.fromtimestamp(clock.now() if seconds is None else seconds, UTC)
     return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ" if micro else "%Y-%m-%dT%H:%M:%SZ")
 
 

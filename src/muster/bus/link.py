@@ -24,7 +24,7 @@ from muster.bus.messages import TRY_AGAIN, Refusal, Reply
 from muster.errors import MusterError
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
@@ -84,7 +84,7 @@ class Link:
                 async with self.once():
                     logs.info("connected to NATS", server=self.address)
                     began, said = time.monotonic(), ""
-                    await first(self._closed.wait(), self._until_broken())
+                    await race(self._closed.wait(), self._until_broken())
                 logs.warning("lost NATS", server=self.address)
                 failures = 0 if time.monotonic() - began > MAX_RETRY_SECONDS else failures
             except NoAnswer as error:
@@ -101,7 +101,7 @@ class Link:
             client, closed = _new_client(), asyncio.Event()
             try:
                 try:
-                    await first(self._connect(client, address, closed))
+                    await race(self._connect(client, address, closed))
                 except NoAnswer as error:
                     problems[address] = error
                     continue
@@ -114,7 +114,7 @@ class Link:
                     self._client = None
                     self._set(None)
                 closed.set()
-                await first(_close(client))
+                await race(_close(client))
         kind = NotAdmitted if any(isinstance(each, NotAdmitted) for each in problems.values()) else NoAnswer
         raise kind("; ".join(f"NATS at {each}: {problems[each]}" for each in sorted(problems)))
 
@@ -129,7 +129,7 @@ class Link:
         if client is None:
             raise NoAnswer("there is no connection to NATS")
         try:
-            return (await first(client.request(subject, data, timeout), lost())).data
+            return (await race(client.request(subject, data, timeout), lost())).data
         except errors.NoRespondersError:
             raise NoAnswer("it is not connected to NATS") from None
         except TimeoutError:

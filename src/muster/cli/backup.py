@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from muster.cli.options import Commands, Options, add_hub, command, path
-from muster.cli.output import Table, counted, note, say
+from muster.cli.options import Commands, LegacyOptions, add_hub, command, path
+from muster.cli.output import Table, note, say
 from muster.errors import MusterError, UsageError
+from muster.text import counted
 
 MAX_LISTED = 20
 
@@ -33,13 +34,13 @@ def register(commands: Commands) -> None:
     add_hub(parser)
 
 
-async def backup(options: Options) -> None:
+async def backup(options: LegacyOptions) -> None:
     """Save a hub's clusters, works, releases, add-ons and nodes to a file.
 
     The hub keeps running. The file holds Secrets in the clear, and only you can read it.
     """
+    from muster.admin.backup import collect
     from muster.cli.connect import hub_client
-    from muster.fleet.backup import collect
 
     if options.file.exists() and not options.file.is_file():
         raise UsageError(f"{options.file} is not a regular file; name the file to write")
@@ -51,16 +52,16 @@ async def backup(options: Options) -> None:
     say(f"Saved {counted(counts.total(), 'object')} of {hub.server} to {options.file}. It holds Secrets.")
 
 
-async def restore(options: Options) -> None:
+async def restore(options: LegacyOptions) -> None:
     """Rebuild a hub from a backup. No workload is recreated.
 
     It makes the server a hub if it is none, and pauses `muster hub` until everything is back.
     If it is interrupted, the hub stays paused; run it again.
     """
+    from muster.admin.backup import adapt, archive
+    from muster.admin.backup import restore as restoring
+    from muster.admin.backup.collect import authority_of
     from muster.cli.connect import find_hub
-    from muster.fleet.backup import adapt, archive
-    from muster.fleet.backup import restore as restoring
-    from muster.fleet.backup.collect import authority_of
     from muster.kube.client import Client
 
     header, objects = archive.read(options.file)

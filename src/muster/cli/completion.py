@@ -1,6 +1,6 @@
 """completion."""
 
-from muster.cli.options import Commands, Options, command
+from muster.cli.options import Commands, LegacyOptions, command
 
 
 def register(commands: Commands) -> None:
@@ -12,7 +12,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("shell", choices=["bash", "zsh", "fish"], help="your shell")
 
 
-def completion(options: Options) -> None:
+def completion(options: LegacyOptions) -> None:
     """Print the code that makes a shell complete commands and options."""
     from argcomplete.shell_integration import shellcode
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from muster.cli.options import Options
+from muster.cli.common_flags import HubOptions, ServerOptions
 from muster.errors import MusterError, UsageError
 from muster.install.setup import require_hub
 from muster.kube import kubeconfig
@@ -16,7 +16,7 @@ from muster.kube.kubeconfig import Connection
 from muster.local.folder import FleetFolder
 
 
-def find_hub(options: Options, *, in_cluster: bool = False) -> Connection:
+def find_hub(options: HubOptions, *, in_cluster: bool = False) -> Connection:
     """A fleet that was named but is not running is an error: the next choice could be production."""
     if options.dir and not options.kubeconfig:
         if options.context:
@@ -29,7 +29,7 @@ def find_hub(options: Options, *, in_cluster: bool = False) -> Connection:
     return find_server(options, in_cluster=in_cluster)
 
 
-def find_server(options: Options, *, in_cluster: bool = False) -> Connection:
+def find_server(options: ServerOptions, *, in_cluster: bool = False) -> Connection:
     paths = [options.kubeconfig] if options.kubeconfig else kubeconfig.environment_paths()
     if not paths and in_cluster and not options.context and (pod := kubeconfig.in_cluster()):
         return pod
@@ -40,7 +40,7 @@ def find_server(options: Options, *, in_cluster: bool = False) -> Connection:
 
 
 @asynccontextmanager
-async def hub_client(options: Options) -> AsyncIterator[Client]:
+async def hub_client(options: HubOptions) -> AsyncIterator[Client]:
     """A failure on a server that is no hub is reported as that."""
     async with Client(find_hub(options)) as client:
         try:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Coroutine
 from typing import Any
 
-from muster.cli.options import Commands, Options, add_hub, command, path, text
+from muster.cli.options import Commands, LegacyOptions, add_hub, command, path, text
 from muster.cli.output import note, say
 from muster.errors import MusterError, UsageError
 
@@ -38,7 +38,7 @@ def register(commands: Commands) -> None:
     add_hub(parser)
 
 
-def dashboard(options: Options) -> Coroutine[Any, Any, None] | None:
+def dashboard(options: LegacyOptions) -> Coroutine[Any, Any, None] | None:
     """Show the fleet in a browser, with live updates.
 
     It listens on 127.0.0.1 and acts with your kubeconfig, so keep the address that it prints to yourself.
@@ -49,7 +49,7 @@ def dashboard(options: Options) -> Coroutine[Any, Any, None] | None:
     return _serve(options)
 
 
-async def _serve(options: Options) -> None:
+async def _serve(options: LegacyOptions) -> None:
     import asyncio
     import signal
 
@@ -58,7 +58,7 @@ async def _serve(options: Options) -> None:
     from muster.dashboard.server import Dashboard
     from muster.local.files import write_private
     from muster.runtime import logs
-    from muster.runtime.tasks import first
+    from muster.runtime.tasks import race
 
     def announce(address: str) -> None:
         if options.address_file:
@@ -74,10 +74,10 @@ async def _serve(options: Options) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with hub_client(options) as hub:
-        await first(Dashboard(hub, options.namespace or "").run(options.port or 0, announce), stop.wait())
+        await race(Dashboard(hub, options.namespace or "").run(options.port or 0, announce), stop.wait())
 
 
-def _ask_fleet(options: Options) -> None:
+def _ask_fleet(options: LegacyOptions) -> None:
     from muster.kube.kubeconfig import environment_paths
     from muster.local import dashboard
     from muster.local.folder import FleetFolder

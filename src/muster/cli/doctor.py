@@ -1,28 +1,34 @@
 """doctor."""
 
-from muster.cli.options import Commands, Options, add_folder, add_kubeconfig, command, seconds
-from muster.cli.output import counted, plain, say
+from pathlib import Path
+
+from muster.cli.common_flags import HubOptions, kubeconfig_option
+from muster.cli.options import Commands, command, option, seconds
+from muster.cli.output import plain, say
 from muster.errors import MusterError
+from muster.text import counted
 
 
 def register(commands: Commands) -> None:
-    parser = command(
-        commands, "doctor", doctor, "muster doctor\nmuster doctor --kubeconfig edge1.kubeconfig -o json"
+    command(commands, "doctor", doctor, "muster doctor\nmuster doctor --kubeconfig edge1.kubeconfig -o json")
+
+
+class DoctorOptions(HubOptions):
+    kubeconfig: Path | None = kubeconfig_option(
+        "a hub or a managed cluster (default: the hub, as for other commands)"
     )
-    add_kubeconfig(parser, "a hub or a managed cluster (default: the hub, as for other commands)")
-    add_folder(parser)
-    parser.add_argument("-o", "--output", choices=["text", "json"], default="text", help="(default: text)")
-    parser.add_argument(
+    output: str = option("-o", "--output", choices=["text", "json"], default="text", help="(default: text)")
+    stuck_after: float = option(
         "--stuck-after",
         type=seconds,
         default="5m",
         metavar="TIME",
         help="how long a deletion may take before it is reported (default: %(default)s)",
     )
-    parser.add_argument("--strict", action="store_true", help="exit with 1 on warnings too")
+    strict: bool = option("--strict", action="store_true", help="exit with 1 on warnings too")
 
 
-async def doctor(options: Options) -> None:
+async def doctor(options: DoctorOptions) -> None:
     """Check a hub or a managed cluster, and print a cure for each finding.
 
     It changes nothing, and exits with 1 if it finds an error.
@@ -30,8 +36,8 @@ async def doctor(options: Options) -> None:
     import json
     from dataclasses import asdict
 
+    from muster.admin.doctor import examine
     from muster.cli.connect import find_hub
-    from muster.fleet.doctor import examine
     from muster.kube.client import Client
 
     async with Client(find_hub(options)) as client:

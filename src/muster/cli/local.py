@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from muster.cli.options import Commands, Options, add_folder, command, count
+from muster.cli.options import Commands, LegacyOptions, add_folder, command, count
 from muster.cli.output import note, say
 
 if TYPE_CHECKING:
@@ -36,16 +36,17 @@ def register(commands: Commands) -> None:
     parser.add_argument("--purge", action="store_true", help="also delete the fleet's data, for good")
 
 
-def up(options: Options) -> None:
+def up(options: LegacyOptions) -> None:
     """Start or resume a hub and clusters on this machine.
 
     They are real etcd and Kubernetes API servers, fetched once; no root or Docker is needed.
     The clusters have no nodes, so pods stay Pending.
     """
-    from muster.local import binaries, lifecycle
+    from muster.local import lifecycle
     from muster.local.folder import FleetFolder
     from muster.local.supervisor import supervise
     from muster.runtime import logs
+    from muster.sources import programs as binaries
 
     folder = FleetFolder(options.dir)
     fleet = lifecycle.describe(folder, options.clusters, options.listen, options.advertise)
@@ -67,7 +68,7 @@ def up(options: Options) -> None:
     )
 
 
-def down(options: Options) -> None:
+def down(options: LegacyOptions) -> None:
     """Stop the local fleet. Its data stays unless purged."""
     from muster.local import lifecycle
     from muster.local.folder import FleetFolder

@@ -3,50 +3,49 @@
 
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import NoReturn
 
 from muster import __version__
 from muster.cli import (
-    addons,
-    apps,
+    addon,
     backup,
-    clusters,
+    cluster,
     completion,
     dashboard,
     doctor,
+    get,
     local,
-    look,
     membership,
     migrate,
-    nodes,
-    operations,
-    operators,
-    releases,
-    services,
+    node,
+    operation,
+    operator,
+    release,
+    service,
     why,
 )
-from muster.cli.options import Options, Parser
+from muster.cli.options import LegacyOptions, Parser
 from muster.cli.output import plain
 from muster.errors import MusterError, UsageError
 
 MODULES = (
     local,
-    apps,
-    releases,
-    look,
+    release,
+    get,
     why,
     membership,
-    addons,
-    nodes,
-    clusters,
-    operations,
+    addon,
+    node,
+    cluster,
+    operation,
     dashboard,
     backup,
     doctor,
     migrate,
-    services,
-    operators,
+    service,
+    operator,
     completion,
 )
 
@@ -70,7 +69,7 @@ def parser() -> Parser:
     return root
 
 
-def _parse(arguments: Sequence[str]) -> Options | None:
+def _parse(arguments: Sequence[str]) -> Namespace | None:
     root = parser()
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
@@ -83,10 +82,10 @@ def _parse(arguments: Sequence[str]) -> Options | None:
 
 
 def run(arguments: Sequence[str]) -> int:
-    if (options := _parse(arguments)) is None:
+    if (parsed := _parse(arguments)) is None:
         return 2
     try:
-        result = options.run(options)
+        result = parsed.run(parsed if parsed.options_class is LegacyOptions else parsed.options_class(parsed))
         if result is not None:
             import asyncio
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from muster.cli.options import Commands, Options, add_kubeconfig, add_timeout, command, path, text
+from muster.cli.options import Commands, LegacyOptions, add_kubeconfig, add_timeout, command, path, text
 from muster.cli.output import note, say
 from muster.errors import MusterError, UsageError
 
@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
     add_timeout(parser, "5m")
 
 
-async def migrate(options: Options) -> None:
+async def migrate(options: LegacyOptions) -> None:
     """Move a hub or an agent over from OCM's programs, in place.
 
     No cluster joins again. It first lists what would change for workloads, and stops if anything would.
@@ -44,12 +44,12 @@ async def migrate(options: Options) -> None:
     """
     from contextlib import AsyncExitStack
 
+    from muster.admin.migrate import agent, hub
+    from muster.admin.migrate.move import Terms
     from muster.api.cluster import AGENT_NAMESPACE
     from muster.cli.connect import find_server
-    from muster.cli.membership import confirm
-    from muster.cli.operators import pull_secret_of
-    from muster.fleet.migrate import agent, hub
-    from muster.fleet.migrate.move import Terms
+    from muster.cli.operator.commands import pull_secret_of
+    from muster.cli.output import confirm
     from muster.install.pods import check_image
     from muster.kube.client import Client
 

@@ -2,16 +2,16 @@
 
 import argparse
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 from textwrap import dedent, indent
 from typing import Any, NoReturn, TypeAlias
 
-from muster.errors import MusterError
+from muster.errors import MusterError, UsageError
 
-Options = argparse.Namespace
+LegacyOptions: TypeAlias = Any
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
-Handler = Callable[[Options], Coroutine[Any, Any, None] | None]
+Handler = Callable[[Any], Coroutine[Any, Any, None] | None]
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,8 +23,59 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"muster: {message}\nSee `{self.prog} --help`.\n")
 
 
+class Option:
+    def __init__(
+        self, flags: tuple[str, ...], section: str, exclusive: str, settings: dict[str, Any]
+    ) -> None:
+        self.flags, self.section, self.exclusive, self.settings = flags, section, exclusive, settings
+
+
+def option(*flags: str, section: str = "", exclusive: str = "", **settings: Any) -> Any:
+    """Declares a field of an Options class, with the settings of `add_argument`. Without flags it is positional.
+
+    `section` is its heading in the help. Of the options with the same `exclusive` name, only one may be given.
+    """
+    return Option(flags, section, exclusive, settings)
+
+
+class Options:
+    """A command's parsed arguments. A subclass declares each as an annotated field, with `option`."""
+
+    def __init__(self, parsed: argparse.Namespace) -> None:
+        for name in self.declared():
+            setattr(self, name, getattr(parsed, name))
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        """Inherited positional arguments come first, and inherited flags last."""
+
+        def fields(classes: Iterable[type]) -> dict[str, Option]:
+            names = [name for base in classes for name in vars(base)]
+            return {name: field for name in names if isinstance(field := getattr(cls, name, None), Option)}
+
+        positional = {name: field for name, field in fields(reversed(cls.__mro__)).items() if not field.flags}
+        return positional | fields(cls.__mro__)
+
+    @classmethod
+    def add_to(cls, parser: Parser) -> None:
+        sections: dict[str, argparse._ActionsContainer] = {"": parser}
+        exclusives: dict[str, argparse._ActionsContainer] = {}
+        for name, field in cls.declared().items():
+            if field.section not in sections:
+                sections[field.section] = parser.add_argument_group(field.section)
+            container = sections[field.section]
+            if field.exclusive:
+                if field.exclusive not in exclusives:
+                    exclusives[field.exclusive] = container.add_mutually_exclusive_group()
+                container = exclusives[field.exclusive]
+            if field.flags:
+                container.add_argument(*field.flags, dest=name, **field.settings)
+            else:
+                container.add_argument(name, **field.settings)
+
+
 def command(commands: Commands, name: str, run: Handler, examples: str) -> Parser:
-    """The handler's docstring is the command's help, and its first line the summary."""
+    """The handler's docstring is the command's help, and the class of its `options` declares the arguments."""
     summary, _, rest = (run.__doc__ or "").partition("\n")
     parser = commands.add_parser(
         name,
@@ -32,7 +83,10 @@ def command(commands: Commands, name: str, run: Handler, examples: str) -> Parse
         description=f"{summary}\n{dedent(rest)}".strip(),
         epilog="examples:\n" + indent(dedent(examples).strip(), "  "),
     )
-    parser.set_defaults(run=run)
+    options = run.__annotations__["options"]
+    if options is not LegacyOptions:
+        options.add_to(parser)
+    parser.set_defaults(run=run, options_class=options)
     return parser
 
 
@@ -120,3 +174,19 @@ def pair(value: str) -> tuple[str, str]:
     if not key or not equals:
         raise argparse.ArgumentTypeError(f"{value!r} is not KEY=VALUE")
     return key, rest
+
+
+def address(value: str) -> tuple[str, int]:
+    host, _, port = value.rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise argparse.ArgumentTypeError(f"{value!r} is not HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def nats_addresses(value: str) -> list[str]:
+    from muster.bus.addresses import address as nats_address
+
+    try:
+        return [nats_address(name) for name in names(value)]
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -4,6 +4,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+from muster.errors import MusterError
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -44,5 +46,7 @@ class Table:
         sys.stdout.flush()
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def confirm(warning: str) -> None:
+    print(f"{warning} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise MusterError("nothing was done")

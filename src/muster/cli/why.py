@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from muster.cli.options import Commands, Options, add_hub, command, text
+from muster.cli.options import Commands, LegacyOptions, add_hub, command, text
 from muster.cli.output import Table, say
 from muster.errors import MusterError, UsageError
 
 if TYPE_CHECKING:
     from muster.api.placement import Placement
-    from muster.hub.placement.explain import Account
     from muster.kube.client import Client
+    from muster.scheduling.explain import Account
 
 
 def register(commands: Commands) -> None:
@@ -22,14 +22,15 @@ def register(commands: Commands) -> None:
     add_hub(parser)
 
 
-async def why(options: Options) -> None:
+async def why(options: LegacyOptions) -> None:
     """Show why a Placement chooses or excludes clusters.
 
     It runs the scheduler on the hub's current objects, and changes nothing.
     """
     from muster.api.cluster import CLUSTERS
     from muster.cli.connect import hub_client
-    from muster.hub.placement.explain import explain, read_facts
+    from muster.scheduling.explain import explain
+    from muster.scheduling.inputs import read_facts
 
     async with hub_client(options) as hub:
         placement = await _find(hub, options.placement, options.namespace)

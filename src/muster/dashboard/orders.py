@@ -2,9 +2,10 @@
 
 import msgspec
 
+from muster.admin.membership import acceptance
+from muster.admin.releases import control
 from muster.api.meta import Object
 from muster.errors import MusterError
-from muster.fleet import membership, steering
 from muster.kube.client import Client
 
 
@@ -49,28 +50,28 @@ async def carry_out(hub: Client, order: Order) -> str:
     """Returns what to tell the user."""
     name = order.name
     if isinstance(order, Accept):
-        _require_same(await membership.cluster_named(hub, name), order)
-        await membership.accept(hub, name, request=order.request, timeout=0)
+        _require_same(await acceptance.cluster_named(hub, name), order)
+        await acceptance.accept(hub, name, request=order.request, timeout=0)
         return f"{name} is accepted."
-    release = await steering.get(hub, name, order.namespace)
+    release = await control.get(hub, name, order.namespace)
     _require_same(release, order)
     match order:
         case Approve():
-            await steering.approve(hub, name, order.namespace, seen=order.seen)
+            await control.approve(hub, name, order.namespace, seen=order.seen)
             return f"The stage of {name} is approved."
         case Confirm():
-            await steering.confirm_removal(hub, name, order.namespace, seen=order.seen)
+            await control.confirm_removal(hub, name, order.namespace, seen=order.seen)
             return f"The removal of {name} is confirmed."
         case Pause():
-            await steering.pause(hub, name, order.namespace)
+            await control.pause(hub, name, order.namespace)
             return f"{name} is paused."
         case Resume():
-            await steering.resume(hub, name, order.namespace)
+            await control.resume(hub, name, order.namespace)
             return f"{name} is resumed."
         case Rollback():
             if release.status.revision != order.newest:
                 raise MusterError(f"{name} has a newer revision since you looked, so nothing was rolled back")
-            await steering.rollback(hub, name, order.namespace, to=order.to)
+            await control.rollback(hub, name, order.namespace, to=order.to)
             return f"{name} is going back to revision {order.to}."
 
 

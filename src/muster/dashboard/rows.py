@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from muster.admin.addons.manage import has_failed, trouble
 from muster.api import addon as addon_api
 from muster.api import cluster as cluster_api
 from muster.api.addon import ManagedClusterAddOn
@@ -18,7 +19,6 @@ from muster.api.operation import NodeTask, Operation
 from muster.api.placement import MISCONFIGURED, SATISFIED, Placement
 from muster.api.release import RELEASE_LABEL, Release
 from muster.api.work import WorkSummary
-from muster.fleet.addons import has_failed, trouble
 from muster.pki.requests import is_for_cluster
 
 Tone = Literal["bad", "warn", "busy", "idle", "good"]

@@ -4,9 +4,9 @@ import asyncio
 import re
 from collections.abc import Callable
 
+from muster.admin.nodes.operation_logs import Cursor, LogReader, log_reader
 from muster.api.operation import NodeTask
 from muster.errors import MusterError
-from muster.fleet.operation_logs import Cursor, LogReader, log_reader
 from muster.kube.client import Client
 
 MAX_BYTES = 128 << 10

@@ -16,8 +16,8 @@ from muster.kube.kubeconfig import Connection
 from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.process import as_leader, patiently
-from muster.runtime.tasks import first
+from muster.runtime.process import as_leader, retry_until_ready
+from muster.runtime.tasks import race
 
 GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "registration": registration.controllers,
@@ -54,14 +54,14 @@ class Hub:
 
     async def run(self) -> None:
         async with Client(self._connection) as client:
-            await patiently(lambda: require_hub(client))
+            await retry_until_ready(lambda: require_hub(client))
             self._answered = True
             # A lease for each group keeps two processes apart whichever subsets they were given.
             leases = (
                 [f"muster-hub-{group}" for group in self._groups] if self._settings.leader_election else []
             )
             leading = as_leader(lambda: self._control(client), client, leases, HUB_NAMESPACE)
-            await first(self._webhook.run(), leading)
+            await race(self._webhook.run(), leading)
 
     async def _control(self, client: Client) -> None:
         manager = self._manager = Manager(client, quick_lists=True)

@@ -11,7 +11,7 @@ from muster.errors import MusterError
 from muster.install import conversion, versions
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 WAIT_SECONDS = 90
 
@@ -26,7 +26,7 @@ async def install_crds(
     client: Client, definitions: Sequence[Definition], *, upgrade: bool = True
 ) -> list[str]:
     """Returns, once all are served, the names of those that are newer than ours. They are never written."""
-    newer = await each(partial(_install_crd, client, upgrade=upgrade), definitions)
+    newer = await map_concurrently(partial(_install_crd, client, upgrade=upgrade), definitions)
     return [name for name in newer if name]
 
 

@@ -7,7 +7,7 @@ from muster.api.builtin import NAMESPACES
 from muster.api.meta import Object, Resource
 from muster.install.operators import TENANTS
 from muster.kube.client import Client
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 Kinds = Sequence[Resource[Object]]
 
@@ -48,7 +48,9 @@ async def remove_if_empty(
     namespace = await client.find(NAMESPACES, name)
     if namespace is None or namespace.deleting:
         return ""
-    for kind, objects in zip(kinds, await each(partial(client.list, namespace=name), kinds), strict=True):
+    for kind, objects in zip(
+        kinds, await map_concurrently(partial(client.list, namespace=name), kinds), strict=True
+    ):
         for obj in objects:
             if not (obj.deleting or obj.name in _FURNITURE.get(kind.plural, ()) or ours(kind.plural, obj)):
                 return f"{kind.full_name}/{obj.name}"

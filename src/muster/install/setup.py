@@ -17,7 +17,7 @@ from muster.install.managed import install_cluster as install_cluster
 from muster.install.objects import apply_all
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, NotFound
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 MIN_HUB_VERSION = (1, 30)
 HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE]))
@@ -35,12 +35,12 @@ async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None
 async def install_hub_api(client: Client) -> list[str]:
     """The CRDs and admission rules. Returns the names of the CRDs that are newer than ours, and were left so."""
     await check_hub_version(client)
-    await each(partial(ensure_namespace, client), HUB_NAMESPACES)
+    await map_concurrently(partial(ensure_namespace, client), HUB_NAMESPACES)
     policies = admission.policies()
     await _install_policies(client, policies)
     newer = await install_crds(client, crds.HUB)
     await conversion.withdraw_if_unanswered(client)
-    await each(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
+    await map_concurrently(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
     await apply_all(client, [release_binding()])
     return newer
 
@@ -119,7 +119,7 @@ async def _install_policies(client: Client, policies: Sequence[admission.Policy]
         await client.apply(builtin.POLICIES, rules)
         await client.apply(builtin.POLICY_BINDINGS, binding)
 
-    await each(install, policies)
+    await map_concurrently(install, policies)
 
 
 async def _await_refusal(client: Client, policy: admission.Policy) -> None:

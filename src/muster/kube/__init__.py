@@ -1,1 +1,1 @@
-"""Talking to Kubernetes, and the small languages it uses."""
+"""The Kubernetes API client."""

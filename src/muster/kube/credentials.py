@@ -5,12 +5,12 @@ import os
 import ssl
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
+from muster import clock
 from muster.api.meta import Model
 from muster.api.times import unix_time
 from muster.kube.errors import ConfigError
@@ -47,9 +47,9 @@ class Credentials:
         self._lock = asyncio.Lock()
 
     async def current(self) -> Credential:
-        if self._current is None or time.time() >= self._current.expires:
+        if self._current is None or clock.now() >= self._current.expires:
             async with self._lock:
-                if self._current is None or time.time() >= self._current.expires:
+                if self._current is None or clock.now() >= self._current.expires:
                     self._current = await self._reload()
         return self._current
 
@@ -75,13 +75,13 @@ class Credentials:
             if self._current is None or self._connection.plugin:
                 raise
             # Files are rotated one after the other. The last credential serves until the server refuses it.
-            return replace(self._current, expires=time.time() + RETRY_SECONDS)
+            return replace(self._current, expires=clock.now() + RETRY_SECONDS)
 
     async def _load(self) -> Credential:
         source = self._connection
         certificate, key = _content(source.certificate, "certificate"), _content(source.key, "key")
         token = source.token if isinstance(source.token, str) else _token_in(source.token)
-        expires = time.time() + REREAD_SECONDS
+        expires = clock.now() + REREAD_SECONDS
         if source.plugin and not token and not certificate:
             status, expires = await _run(source.plugin, source)
             token = status.token

@@ -1,9 +1,9 @@
 """Finds which resource serves a kind. Only the group versions that are asked about are read."""
 
 import asyncio
-import time
 from dataclasses import dataclass
 
+from muster import clock
 from muster.api.meta import Document, Resource, api_root
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, KubeError, NotFound
@@ -29,7 +29,7 @@ class Discovery:
         self, api_version: str, kind: str, *, fresh_since: float | None = None
     ) -> Resource[Document]:
         """Raises UnknownKind only on a list read after `fresh_since`, a monotonic time that defaults to now."""
-        for since in (0.0, time.monotonic() if fresh_since is None else fresh_since):
+        for since in (0.0, clock.monotonic() if fresh_since is None else fresh_since):
             for each in await self._served(api_version, since):
                 if each.resource.kind == kind:
                     return each.resource
@@ -51,7 +51,7 @@ class Discovery:
             answer = await self._client.get_json(f"/apis/{group}") if group else {}
         except NotFound:
             return None
-        now = time.monotonic()
+        now = clock.monotonic()
         for version in [each["groupVersion"] for each in answer.get("versions") or []] if group else ["v1"]:
             for each in await self._served(version, now):
                 if each.resource.plural == plural:
@@ -78,7 +78,7 @@ class Discovery:
     async def _served(self, api_version: str, since: float) -> list[Served]:
         async with self._locks.setdefault(api_version, asyncio.Lock()):
             if api_version not in self._known or self._known[api_version][0] < since:
-                self._known[api_version] = time.monotonic(), await self._read(api_version)
+                self._known[api_version] = clock.monotonic(), await self._read(api_version)
             return self._known[api_version][1]
 
     async def _read(self, api_version: str) -> list[Served]:

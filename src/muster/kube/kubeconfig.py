@@ -12,7 +12,7 @@ import msgspec
 
 from muster.api.meta import Json
 from muster.errors import MusterError
-from muster.kube import yaml
+from muster.formats import yaml
 from muster.kube.errors import ConfigError
 
 IN_CLUSTER = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -6,6 +6,8 @@ import msgspec
 
 from muster.api.meta import Json
 
+JSON_PATCH = "application/json-patch+json"
+
 
 def difference(old: Any, new: Any) -> Json:
     """The merge patch that turns one model or dict into another. It is empty if they are equal."""

@@ -4,12 +4,13 @@ import asyncio
 import time
 from pathlib import Path
 
+from muster.admin.membership.acceptance import open_requests
 from muster.agent.registration.identity import PENDING_SECRET, SECRET
 from muster.api.builtin import SECRETS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, check_cluster_name
 from muster.errors import MusterError
-from muster.fleet.membership import open_requests
-from muster.kube import kubeconfig, yaml
+from muster.formats import yaml
+from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.local.children import last_line
 from muster.local.files import write_private

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from muster.admin.nodes.nats import config_text, find_authority, record_servers, server_files
 from muster.bus.addresses import joined
 from muster.bus.authority import Authority
 from muster.bus.link import Link, NoAnswer
 from muster.errors import MusterError
-from muster.fleet.nats import config_text, find_authority, record_servers, server_files
 from muster.kube.client import Client
-from muster.local.binaries import nats_program
 from muster.local.children import Child
 from muster.local.controlplane import LOOPBACK, reachable_at
 from muster.local.files import write_private
+from muster.sources.programs import nats_program
 
 START_SECONDS = 60
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from muster.admin.membership import acceptance
 from muster.api.builtin import LEASES
 from muster.api.cluster import BOOTSTRAP_GROUP, CLAIMS, CLUSTERS, LEASE_NAME, NODELESS_CLAIM
 from muster.api.times import unix_time
 from muster.errors import MusterError
-from muster.fleet import membership
 from muster.install import accounts
 from muster.install.setup import install_hub
 from muster.kube import kubeconfig
@@ -28,8 +28,8 @@ from muster.local.folder import Description, FleetFolder, Member, Outcome
 from muster.local.keeper import TICK_SECONDS, Keeper
 from muster.local.nats import Nats
 from muster.runtime import logs
-from muster.runtime.process import patiently
-from muster.runtime.tasks import first, together
+from muster.runtime.process import retry_until_ready
+from muster.runtime.tasks import gather_all, race
 
 ETCD, API_SERVERS, CONTROLLERS = range(3)
 
@@ -45,7 +45,7 @@ def supervise(folder: FleetFolder, programs: Path, on_ready: Callable[[], None] 
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         try:
             fleet = _Fleet(folder, programs, keeper)
-            await first(fleet.follow(on_ready), keeper.run(), stop.wait(), _while_findable(folder))
+            await race(fleet.follow(on_ready), keeper.run(), stop.wait(), _while_findable(folder))
             logs.info("stopping, as asked")
         finally:
             keeper.stop_everything()
@@ -107,7 +107,7 @@ class _Fleet:
     async def _converge(self) -> int:
         description = self._folder.read()
         try:
-            await first(self._bring_up(description), self._keeper.fail_if_hopeless(self._essential))
+            await race(self._bring_up(description), self._keeper.fail_if_hopeless(self._essential))
         except MusterError as error:
             self._folder.report(Outcome(os.getpid(), description.revision, str(error)))
             raise
@@ -128,7 +128,7 @@ class _Fleet:
                 self._planes[name] = ControlPlane(self._etcd, name, description.ports[name])
         self._keeper.start(self._etcd.child, ETCD)
         planes = [plane for plane in (self._hub, *self._planes.values()) if plane.name not in self._prepared]
-        await together(*(self._start(plane, description) for plane in planes))
+        await gather_all(*(self._start(plane, description) for plane in planes))
         self._run_agents(description.agents)
         if description.dashboard:
             self._keeper.start(self._dashboard, CONTROLLERS)
@@ -137,7 +137,7 @@ class _Fleet:
         async with Client(self._hub.connection) as hub:
             await self._nats.start(hub, lambda child: self._keeper.start(child, API_SERVERS))
             local = [name for name in description.clusters if name in description.agents]
-            await together(
+            await gather_all(
                 *(self._await_cluster(hub, name, name in description.unaccepted) for name in local)
             )
         if description.unaccepted:
@@ -193,21 +193,21 @@ class _Fleet:
             if cluster is None:
                 return not is_new
             if is_new:
-                return membership.is_ready(await membership.accept(hub, name, timeout=0))
+                return acceptance.is_ready(await acceptance.accept(hub, name, timeout=0))
             if (
                 cluster.deleting
                 or not cluster.spec.hub_accepts_client
-                or await membership.open_requests(hub, name)
+                or await acceptance.open_requests(hub, name)
             ):
                 return True
             renewed = lease.spec.renew_time if lease else None
-            return membership.is_ready(cluster) and bool(
+            return acceptance.is_ready(cluster) and bool(
                 renewed and unix_time(renewed) >= self._agents_started[name]
             )
 
         try:
             async with asyncio.timeout(START_SECONDS):
-                while not await patiently(settled):
+                while not await retry_until_ready(settled):
                     await asyncio.sleep(0.1)
         except TimeoutError:
             agent = self._agents[name][1]

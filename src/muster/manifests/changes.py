@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from muster.api.meta import Json
-from muster.kube import yaml
+from muster.formats import yaml
 from muster.manifests.secrets import MASK, masked
 from muster.manifests.split import identity, title
 from muster.manifests.works import as_stored

@@ -17,7 +17,7 @@ from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.manifests import split
 from muster.manifests.kinds import defined_by, guessed
-from muster.manifests.read import Manifest
+from muster.manifests.manifest import Manifest
 
 MAX_CONTENT_BYTES = 64 * 1024 * 1024
 

@@ -12,7 +12,7 @@ from muster.api.node import is_label_value, name_problem
 from muster.api.times import duration
 from muster.bus.addresses import address
 from muster.errors import MusterError, UsageError
-from muster.kube import quantity, yaml
+from muster.formats import quantity, yaml
 from muster.node.config import NodeConfig
 from muster.node.network import detector
 

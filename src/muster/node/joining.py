@@ -14,7 +14,7 @@ from muster.bus.link import Link, Login, NoAnswer, NotAdmitted
 from muster.bus.messages import REVOKED, Enrolment, Grant, Refusal, enrolment_text
 from muster.bus.tokens import Token
 from muster.errors import MusterError
-from muster.kube import yaml
+from muster.formats import yaml
 from muster.node import config_file
 from muster.node.config import NodeConfig
 from muster.node.files import replace_file

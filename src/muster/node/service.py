@@ -23,7 +23,7 @@ from muster.node.oplog import OperationLogs
 from muster.node.tasks import TaskService
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
@@ -73,7 +73,7 @@ class NodeAgent:
             logs.info("node agent is running", node=config.agent_id)
             connection = asyncio.create_task(self._link.run())  # It outlives the rest, for the farewell.
             try:
-                await first(self._tasks.run(), self._report(), self._renew(), _outcome_of(connection))
+                await race(self._tasks.run(), self._report(), self._renew(), _outcome_of(connection))
             finally:
                 await self._leave(self._tasks)
                 connection.cancel()
@@ -151,7 +151,7 @@ def run_agent(config: NodeConfig) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await first(NodeAgent(config).run(), stop.wait())
+        await race(NodeAgent(config).run(), stop.wait())
         logs.info("stopped")
 
     asyncio.run(main())

@@ -21,7 +21,7 @@ from muster.node.files import read_record, write_record
 from muster.node.oplog import OperationLogs
 from muster.node.processes import end_groups, groups_of
 from muster.runtime import logs
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 Ask = Callable[[str, Model, type[Any]], Awaitable[Any]]  # It asks until it is answered.
 
@@ -91,7 +91,7 @@ class TaskService:
         logs.info("task begins", task=task.name, action=task.action)
         running = asyncio.create_task(attempt.run())
         try:
-            await first(asyncio.wait([running]), self._await_cancellation(task, attempt))
+            await race(asyncio.wait([running]), self._await_cancellation(task, attempt))
         finally:  # On shutdown too, so that the journal gets the true outcome.
             attempt.stop("Failed", "Interrupted", "the agent was shut down during this attempt")
             result = await asyncio.shield(running)

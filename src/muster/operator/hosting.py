@@ -1,9 +1,9 @@
 """The hosted modes: reaching another cluster with a kubeconfig from a Secret, and giving a pod its own for it."""
 
-import time
 from dataclasses import replace
 from pathlib import Path
 
+from muster import clock
 from muster.api.builtin import SECRETS, Secret
 from muster.api.meta import Json
 from muster.api.times import unix_time
@@ -56,13 +56,13 @@ async def provide_credential(home: Site, remote: Site, account: Account, name: s
     data = SECRETS.decode(live.text).data if live else {}
     token, expiry = (data.get(key, b"").decode(errors="replace") for key in ("token", "expiration"))
     head, _, due = (live.metadata.annotations.get(ISSUED, "") if live else "").rpartition(":")
-    if head != f"1:{digest(purpose, token, expiry)}" or not due.isdecimal() or int(due) <= time.time():
+    if head != f"1:{digest(purpose, token, expiry)}" or not due.isdecimal() or int(due) <= clock.now():
         token, expiry = await request_token(remote.client, account, TOKEN_SECONDS)
-        due = f"{time.time() + RENEW_AT * (unix_time(expiry) - time.time()):.0f}"
+        due = f"{clock.now() + RENEW_AT * (unix_time(expiry) - clock.now()):.0f}"
     config = kubeconfig.render(remote.client.transport.connection, {"tokenFile": "token"})
     content = {"kubeconfig": config, "token": token.encode(), "expiration": expiry.encode()}
     metadata: Json = {"annotations": {ISSUED: f"1:{digest(purpose, token, expiry)}:{due}"}}
     await home.ensure(
         SECRETS.body(name, namespace, metadata, data={k: encode(v) for k, v in content.items()})
     )
-    return int(due) - time.time()
+    return int(due) - clock.now()

@@ -14,8 +14,8 @@ from muster.api.meta import Condition, Json, LabelSelector, Object
 from muster.api.operator import APPLIED, ARGUMENTS, SUPPORTED, Features, ResourcePolicy
 from muster.api.pods import NodePlacement, PodToleration
 from muster.errors import MusterError
+from muster.formats import quantity
 from muster.install.pods import check_image
-from muster.kube import quantity
 from muster.kube.selectors import matcher
 
 _OCM_IMAGES = ("registration", "work", "placement", "addon-manager", "registration-operator")

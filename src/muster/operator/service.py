@@ -11,7 +11,7 @@ from muster.operator.settings import OperatorSettings
 from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.process import as_leader, patiently
+from muster.runtime.process import as_leader, retry_until_ready
 
 
 class Operator:
@@ -26,8 +26,8 @@ class Operator:
     async def run(self) -> None:
         side, settings = self._side, self._settings
         async with Client(self._connection) as client:
-            await patiently(lambda: ensure_namespace(client, settings.namespace))
-            await patiently(lambda: install_crds(client, [side.definition]))
+            await retry_until_ready(lambda: ensure_namespace(client, settings.namespace))
+            await retry_until_ready(lambda: install_crds(client, [side.definition]))
             self._problems = []
             leases = [side.operator] if settings.leader_election else []
             await as_leader(lambda: self._control(client), client, leases, settings.namespace)

@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from muster.api.meta import Object, T
+from muster.errors import MusterError, TerminalError
 from muster.kube.errors import Conflict
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
 from muster.runtime.queue import KeyQueue
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 MAX_RETRY_SECONDS = 30
 
@@ -24,16 +25,22 @@ class Controller(ABC):
 
     name: str
     workers = 8
+    timeout: float = (
+        600  # Seconds after which a reconcile is cancelled and retried, so that it frees its worker.
+    )
     urgent = False  # At the start it fills its caches and works off its queue before others fill theirs.
 
     def __init__(self) -> None:
-        self.queue = KeyQueue()
+        self.queue = KeyQueue(self.name)
         self.caches: list[Informer[Any]] = []
         self._failures: dict[str, int] = {}
 
     @abstractmethod
     async def reconcile(self, key: str) -> float | None:
-        """Makes the world right for one key. Returns the seconds until it is due again, or raises."""
+        """Makes the world right for one key. Returns the seconds until it is due again.
+
+        An exception has it retried with backoff, unless it is a TerminalError.
+        """
 
     def needs(self, informer: Informer[T]) -> Informer[T]:
         """No pass runs until this cache is filled."""
@@ -91,9 +98,10 @@ class Controller(ABC):
 
     async def run(self) -> None:
         metrics.QUEUE_DEPTH.labels(self.name).set_function(self.queue.__len__)
+        metrics.LONGEST_RECONCILE.labels(self.name).set_function(self.queue.longest_running)
         await self.wait_until_synced()
         try:
-            await first(*(self._work() for _ in range(self.workers)))
+            await race(*(self._work() for _ in range(self.workers)))
         finally:
             self.queue.close()
 
@@ -103,7 +111,11 @@ class Controller(ABC):
             key = await self.queue.take()
             began = time.monotonic()
             try:
-                delay, result = await self.reconcile(key), "ok"
+                delay, result = await self._reconcile_in_time(key), "ok"
+                self._failures.pop(key, None)
+            except TerminalError as error:
+                logs.failure("reconcile failed; waiting for a change", error, controller=self.name, key=key)
+                delay, result = None, "terminal"
                 self._failures.pop(key, None)
             except Exception as error:
                 delay, result = self._retry_delay(key, error), "error"
@@ -114,6 +126,17 @@ class Controller(ABC):
             seconds.observe(time.monotonic() - began)
             metrics.PASSES.labels(self.name, result).inc()
             await asyncio.sleep(0)  # Passes that need no request must not starve watches and heartbeats.
+
+    async def _reconcile_in_time(self, key: str) -> float | None:
+        # On the loop's clock, because the limit is on real requests that hang.
+        try:
+            async with asyncio.timeout(self.timeout) as limit:
+                return await self.reconcile(key)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            metrics.RECONCILE_TIMEOUTS.labels(self.name).inc()
+            raise MusterError(f"it was cancelled after {self.timeout:g} s") from None
 
     def _retry_delay(self, key: str, error: Exception) -> float:
         failures = self._failures[key] = self._failures.get(key, 0) + 1

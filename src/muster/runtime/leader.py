@@ -17,7 +17,7 @@ from muster.kube.client import Client
 from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime import logs, metrics
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 
 class NotLeader(KubeError):
@@ -65,10 +65,10 @@ class Election:
                 if not await self._claim():
                     if self._rival:
                         logs.info("standing by", lease=self._name, holder=self._rival.spec.holder_identity)
-                    await first(self._wait_for_turn(), *(each._observe() for each in (self, *later)))
+                    await race(self._wait_for_turn(), *(each._observe() for each in (self, *later)))
                 logs.info("became leader", lease=self._name)
                 gauge.set(1)
-                await first(work(), self._renew())
+                await race(work(), self._renew())
                 if not self._lost:
                     return
                 gauge.set(0)

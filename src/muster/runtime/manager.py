@@ -10,7 +10,7 @@ from muster.runtime import metrics
 from muster.runtime.controller import Controller
 from muster.runtime.events import Recorder
 from muster.runtime.informer import Informer, Informers
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 HEAD_START_SECONDS = 20
 
@@ -50,4 +50,4 @@ class Manager:
             await informer.run()
 
         watches = map(follow, self.informers.all())
-        await first(*watches, self.events.run(), *(controller.run() for controller in controllers))
+        await race(*watches, self.events.run(), *(controller.run() for controller in controllers))

@@ -6,7 +6,15 @@ from prometheus_client import Counter, Gauge, Histogram
 
 PASSES = Counter("muster_reconciles", "Reconcile passes.", ["controller", "result"])
 PASS_SECONDS = Histogram("muster_reconcile_seconds", "Time of a reconcile pass.", ["controller"])
+RECONCILE_TIMEOUTS = Counter(
+    "muster_reconcile_timeouts", "Reconciles cancelled at their limit.", ["controller"]
+)
 QUEUE_DEPTH = Gauge("muster_queue_depth", "Keys waiting for a worker.", ["controller"])
+QUEUE_ADDS = Counter("muster_queue_adds", "Keys that were queued.", ["controller"])
+QUEUE_SECONDS = Histogram("muster_queue_wait_seconds", "Time that a key waited for a worker.", ["controller"])
+LONGEST_RECONCILE = Gauge(
+    "muster_longest_reconcile_seconds", "Age of the oldest reconcile that is still running.", ["controller"]
+)
 REQUESTS = Counter("muster_api_requests", "Answers from an API server.", ["server", "method", "code"])
 LISTS = Counter("muster_watch_lists", "Full lists made to start or repair a watch.", ["resource"])
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])

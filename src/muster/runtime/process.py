@@ -8,13 +8,14 @@ from typing import Any, Protocol
 
 import uvloop
 
+from muster import clock
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, Unreachable
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.leader import Election
 from muster.runtime.memory import map_large_blocks
-from muster.runtime.tasks import Result, first
+from muster.runtime.tasks import Result, race
 
 
 class Service(Protocol):
@@ -35,7 +36,7 @@ def run_service(make: Callable[[], Service], health_address: tuple[str, int] | N
             from muster.runtime import health  # aiohttp's server side costs memory that few agents need.
 
             parts.append(health.serve(*health_address, service.problems))
-        await first(*parts)
+        await race(*parts)
         logs.info("stopped")
 
     map_large_blocks()
@@ -60,7 +61,7 @@ async def as_leader(
         await work()
 
 
-async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
+async def retry_until_ready(attempt: Callable[[], Awaitable[Result]]) -> Result:
     """Tries until the API server lets it succeed. A server that is starting gives every kind of error."""
     failures = 0
     while True:
@@ -69,4 +70,4 @@ async def patiently(attempt: Callable[[], Awaitable[Result]]) -> Result:
         except (Unreachable, ApiError) as error:
             failures += 1
             logs.failure("waiting for the API server", error)
-            await asyncio.sleep(backoff(failures, 0.2, 8))
+            await clock.sleep(backoff(failures, 0.2, 8))

@@ -23,7 +23,7 @@ from muster.kube.outline import outline
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.parts import Part, parts
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 # An idle resource gets no bookmarks. The server is asked to end each watch sooner than the limit on silence, so
 # that silence always means a dead connection.
@@ -210,7 +210,7 @@ class Reflector:
 
         self._sink.list_started()
         version = await _read(listing(self._resource.seen_as(Object), self._namespace, since=since), note)
-        newest = await each(fetch, parts(names, missing), PARTS_AT_ONCE)
+        newest = await map_concurrently(fetch, parts(names, missing), PARTS_AT_ONCE)
         self.position, self.written = version, max([self.written, *newest])
         self._sink.list_ended(version)
 

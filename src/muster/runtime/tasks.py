@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from muster import clock
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-async def together(*work: Awaitable[Result]) -> list[Result]:
+async def gather_all(*work: Awaitable[Result]) -> list[Result]:
     """Lets all finish, then raises the first failure. No write is left in flight or cut short."""
     if len(work) == 1:
         return [await work[0]]
@@ -20,20 +22,20 @@ async def together(*work: Awaitable[Result]) -> list[Result]:
     return results  # type: ignore[return-value]
 
 
-async def each(
+async def map_concurrently(
     function: Callable[[Item], Awaitable[Result]], items: Iterable[Item], limit: int = 16
 ) -> list[Result]:
-    """`together` over many items, with at most `limit` under way."""
+    """`gather_all` over many items, with at most `limit` under way."""
     slots = asyncio.Semaphore(limit)
 
     async def limited(item: Item) -> Result:
         async with slots:
             return await function(item)
 
-    return await together(*map(limited, items))
+    return await gather_all(*map(limited, items))
 
 
-async def first(*work: Coroutine[Any, Any, Result]) -> Result:
+async def race(*work: Coroutine[Any, Any, Result]) -> Result:
     """Runs all until one ends, cancels the others and waits for them. Its result or failure is ours."""
     tasks = [asyncio.create_task(one) for one in work]
     try:
@@ -50,6 +52,6 @@ async def first(*work: Coroutine[Any, Any, Result]) -> Result:
 async def pause(wake: asyncio.Event, seconds: float | None) -> None:
     """Sleeps until the event is set or the time is up, and clears the event."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+        async with clock.timeout(seconds):
             await wake.wait()
     wake.clear()

@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
+from muster.admin.membership import acceptance, tokens
 from muster.agent.registration.hubs import Hubs, Offer, best
 from muster.agent.registration.identity import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS
 from muster.api.work import WORKS
 from muster.errors import UsageError
-from muster.fleet import membership, tokens
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.setup import install_hub
@@ -99,7 +99,7 @@ async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(pai
 
     pair.cut_off()
     await eventually(lambda: standby.find(CLUSTERS, member.name))
-    await membership.accept(standby, member.name)
+    await acceptance.accept(standby, member.name)
     await standby.create(WORKS, work(name, member.name, [config_map("moved", namespace, hub="second")]))
     await reaches(standby, WORKS, name, member.name, "Applied")
     assert await holds("second")
@@ -112,10 +112,10 @@ async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(pai
     await member.start()
     await pair.uses(standby.server)  # Neither the first hub's return nor a restart moves it back.
 
-    await membership.deny(standby, member.name)
+    await acceptance.deny(standby, member.name)
     await pair.uses(pair.proxy.url)
     await eventually(lambda: holds("first"))
-    assert not await membership.open_requests(hub, member.name)
+    assert not await acceptance.open_requests(hub, member.name)
     assert {
         each.name: each.metadata.uid for each in await cluster.list(CONFIG_MAPS, namespace)
     }.items() >= uids.items()
@@ -124,7 +124,7 @@ async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(pai
 async def test_it_stays_if_its_hub_returns_before_the_standby_has_accepted_it(pair):
     member = await pair.member.join()
     pair.cut_off()
-    await eventually(lambda: membership.open_requests(pair.standby, member.name))
+    await eventually(lambda: acceptance.open_requests(pair.standby, member.name))
     pair.mend()
     await member.catch_up()
     await pair.uses(pair.proxy.url)
@@ -134,12 +134,12 @@ async def test_a_newcomer_passes_over_a_hub_that_is_down_and_keeps_its_one_reque
     member = pair.member
     pair.cut_off()
     await member.start()
-    (request,) = await eventually(lambda: membership.open_requests(pair.standby, member.name))
+    (request,) = await eventually(lambda: acceptance.open_requests(pair.standby, member.name))
     await member.stop()
     await member.start()
     await eventually(lambda: any("muster accept" in each for each in member.agent.problems()))
-    assert await membership.open_requests(pair.standby, member.name) == [request]
-    await membership.accept(pair.standby, member.name)
+    assert await acceptance.open_requests(pair.standby, member.name) == [request]
+    await acceptance.accept(pair.standby, member.name)
     await pair.uses(pair.standby.server)
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from muster.admin.membership import acceptance
 from muster.agent.registration.bootstrap import BootstrapFile, enrol
 from muster.agent.registration.identity import PENDING_SECRET, SECRET, IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.builtin import CLUSTER_ROLES, SECRETS
 from muster.api.cluster import CLUSTERS
 from muster.errors import MusterError
-from muster.fleet import membership
 from muster.install.access import role_name
 from muster.kube import kubeconfig
 from muster.local.controlplane import certificate_kubeconfig
@@ -61,15 +61,15 @@ async def test_a_replica_stops_asking_once_another_has_stored_a_credential(
     await certify(store_for(cluster, namespace, member.name), hub_plane, bootstrap.connection)
     await asyncio.wait_for(waiting, 30)
     assert await cluster.find(SECRETS, PENDING_SECRET, namespace) is None
-    assert (await membership.open_requests(member.hub, member.name))[0].pending
+    assert (await acceptance.open_requests(member.hub, member.name))[0].pending
     await member.hub.delete(CLUSTERS, await member.hub.get(CLUSTERS, member.name))
 
 
 async def test_readiness_tells_of_a_denial_and_of_a_403(member, hub, running_hub, background):
     await eventually(lambda: not member.agent.problems())
-    await membership.deny(hub, member.name)
+    await acceptance.deny(hub, member.name)
     await says(member, hub.server, "403", f"muster accept {member.name}")
-    await membership.accept(hub, member.name)
+    await acceptance.accept(hub, member.name)
     await eventually(lambda: not member.agent.problems())
 
     await background.stop(running_hub)  # Or it would mend the role.

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from muster.api.work import WORKS
-from muster.kube import yaml
+from muster.formats import yaml
 from tests.support.objects import DEPLOYMENTS
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "work"

@@ -1,12 +1,12 @@
 """Template add-ons from end to end, with the real agent."""
 
+from muster.admin.membership import acceptance
 from muster.api.addon import ADDONS, DEFAULT_NAMESPACE, GROUP, MANAGEMENT_ADDONS, SKIP_HOOKS
 from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import NAMESPACES, SECRETS
 from muster.api.cluster import CLUSTERS
 from muster.api.meta import Document, Resource
 from muster.api.times import timestamp
-from muster.fleet import membership
 from tests.support.addons import annotated, hook, kube_client
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, JOBS, config_map, deployment
 from tests.support.waiting import eventually, gone, unique
@@ -110,8 +110,8 @@ async def test_removal_that_keeps_objects_or_has_no_agent_runs_no_hook(
     await addon.says(lost.name, "ManifestApplied", "True")
     await lost.stop()
 
-    await membership.remove(hub, member.name, keep_objects=True)
-    await membership.remove(hub, lost.name, force=True)
+    await acceptance.remove(hub, member.name, keep_objects=True)
+    await acceptance.remove(hub, lost.name, force=True)
     assert await addon.uids() == {}
     assert await cluster.find(CONFIG_MAPS, member.name, namespace)
     assert await cluster.list(JOBS, namespace) == []

@@ -14,8 +14,8 @@ from muster.hub.addons.configs import DEPLOYMENT, TEMPLATE, Ref, overlaid
 from muster.hub.addons.management import Chain, Stop, run_chain
 from muster.hub.addons.plan import Order, Plan, Planner, Track
 from muster.hub.addons.status import with_configs, with_progress
-from muster.hub.decisions import Doubt, Selection
 from muster.rollout.engine import Group
+from muster.scheduling.selection import Doubt, Selection
 
 T, D, EDGE = Ref(*TEMPLATE, "", "t"), Ref(*DEPLOYMENT, "ns", "d"), Ref(*DEPLOYMENT, "ns", "edge")
 OLD, NEW, NOW = {T: "1"}, {T: "2"}, 1000

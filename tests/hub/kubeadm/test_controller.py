@@ -2,6 +2,7 @@
 
 import pytest
 
+from muster.admin.clusters import kubeadm
 from muster.api.builtin import SECRETS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import condition
@@ -9,7 +10,6 @@ from muster.api.kubeadm import KUBEADM_CLUSTERS, READY
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, NAMESPACE
 from muster.api.operation import OPERATIONS
 from muster.errors import MusterError
-from muster.fleet import kubeadm
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.accounts import connect_hub

@@ -1,6 +1,6 @@
 import pytest
 
-from muster.fleet.nats import record_servers
+from muster.admin.nodes.nats import record_servers
 from muster.local.nats import Nats
 from muster.local.ports import free_port
 from tests.support.nats import require_nats

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.commands import muster
 from tests.support.nodes import shell
 from tests.support.processes import is_running
@@ -27,7 +27,7 @@ def start(*arguments):
 
 
 async def test_without_nats_the_commands_say_how_to_get_it(bare_site, run):
-    for said in await together(
+    for said in await gather_all(
         run("node", "token", status=1), run("node", "exec", "n", "--", "id", status=1)
     ):
         assert "apt install nats-server" in said
@@ -62,7 +62,7 @@ async def test_an_operation_is_followed_cancelled_and_retried(site, hub, run, ga
 
     gate.open()
     assert (await operation("retry", name)).endswith(f"[2/2] second: done\n{name} has succeeded.\n")
-    listed, described, part = await together(
+    listed, described, part = await gather_all(
         operation("list"), operation("describe", name), operation("logs", name, "--step=first", "--offset=4")
     )
     assert listed.splitlines()[1].split()[:4] == [name, name, "Succeeded", "2/2"]

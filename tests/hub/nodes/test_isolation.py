@@ -3,14 +3,14 @@
 import msgspec
 import pytest
 
+from muster.admin.nodes import operations
+from muster.admin.nodes.nats import require_authority
 from muster.api.node import FLEET_NODES
 from muster.bus import subjects
 from muster.bus.keys import Key
 from muster.bus.link import Link, Login, NotAdmitted, Route
 from muster.bus.messages import Empty, Enrolment, Grant, Orders, Poll, Refusal, Result, enrolment_text
-from muster.fleet import operations
-from muster.fleet.nats import require_authority
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.nodes import noop, shell
 from tests.support.waiting import eventually
 
@@ -21,7 +21,7 @@ def token_link(token, handlers=None):
 
 @pytest.mark.parametrize("holder", ["node", "token"])
 async def test_nats_refuses_every_subject_of_another_node(site, caplog, holder):
-    other, own = await together(site.node(), site.machine().join())
+    other, own = await gather_all(site.node(), site.machine().join())
     key, heard = other.key.public, []
 
     async def hear(message):
@@ -51,7 +51,7 @@ async def test_nats_refuses_every_subject_of_another_node(site, caplog, holder):
 
 
 async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gate):
-    other, own = await together(site.node(), site.machine().join())
+    other, own = await gather_all(site.node(), site.machine().join())
     running = await site.begin(shell("work", [other], gate.script))
     await gate.reached()
     pending = await site.begin(noop("next", [other]))
@@ -76,7 +76,7 @@ async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gat
     assert await site.attempts(running) == [("work", other.name, "Running")]
     assert await site.attempts(pending) == [("next", other.name, "Pending")]
     gate.open()
-    await together(site.ends(running), site.ends(pending))
+    await gather_all(site.ends(running), site.ends(pending))
 
 
 async def test_another_nodes_key_or_jwt_is_of_no_use_without_its_seed(site, hub):

@@ -5,6 +5,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from muster.admin.nodes import enrolment
+from muster.admin.nodes.nats import require_authority
 from muster.api.builtin import LEASES, SECRETS
 from muster.api.conditions import find
 from muster.api.node import ADDRESSES_FOUND, CLUSTER_LABEL, FLEET_NODES, NAMESPACE, READY, REGION_LABEL
@@ -14,8 +16,6 @@ from muster.bus.link import NotAdmitted
 from muster.bus.messages import Grant, Renewal
 from muster.bus.tokens import secret_name, token_id
 from muster.errors import MusterError
-from muster.fleet import nodes
-from muster.fleet.nats import require_authority
 from muster.node.identity import load_identity
 from muster.node.service import NodeAgent
 from tests.support.nodes import noop
@@ -55,8 +55,8 @@ async def test_what_a_token_cannot_do(site, hub):
     brief = await site.token(1)
     first = await site.machine().join()
     revoked = await site.token()
-    await nodes.revoke_token(hub, token_id(Key(revoked.seed).public))
-    newer, terms = await nodes.new_token(hub, 600)
+    await enrolment.revoke_token(hub, token_id(Key(revoked.seed).public))
+    newer, terms = await enrolment.new_token(hub, 600)
     data = {"terms.json": msgspec.json.encode(replace(terms, format=2))}
     await hub.patch(SECRETS, secret_name(token_id(terms.key)), NAMESPACE, {"data": data})
     for machine, token, settings, cause in [
@@ -85,10 +85,10 @@ async def test_removal_revokes_for_good_and_the_machine_can_join_anew(site, hub)
     link, old_key = machine.link(), machine.key.public
     await hub.patch(FLEET_NODES, machine.name, "", {"metadata": {"labels": {CLUSTER_LABEL: "edge"}}})
     with pytest.raises(MusterError, match="part of the cluster edge"):
-        await nodes.remove_nodes(hub, [bystander.name, machine.name], force=False, timeout=60)
+        await enrolment.remove_nodes(hub, [bystander.name, machine.name], force=False, timeout=60)
     async with link.once():
         await link.ask(subjects.to_hub(old_key, subjects.LEASE), Renewal(0), Grant)
-        await nodes.remove_nodes(hub, [machine.name], force=True, timeout=60)
+        await enrolment.remove_nodes(hub, [machine.name], force=True, timeout=60)
         await eventually(lambda: link._closed.is_set())
     await gone(hub, LEASES, machine.name, NAMESPACE)
 

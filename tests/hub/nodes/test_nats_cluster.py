@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import pytest
 
+from muster.admin.nodes import enrolment
+from muster.admin.nodes.nats import require_authority
 from muster.bus.link import Link, NoAnswer, NotAdmitted, Route
-from muster.fleet import nodes
-from muster.fleet.nats import require_authority
 from muster.local.children import Child
 from muster.local.ports import free_port
 from muster.pki.authority import issue, new_authority
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.commands import muster
 from tests.support.nats import require_nats
 from tests.support.nodes import noop, shell
@@ -59,7 +59,7 @@ async def test_work_goes_on_as_each_server_is_lost_in_turn(trio, gate):
     site = trio.site
     await trio.start("--server", ",".join(trio.addresses))
     site.hub_process("--nats", ",".join(f"tls://{address}" for address in trio.addresses))
-    busy, idle = await together(site.node(), site.node())
+    busy, idle = await gather_all(site.node(), site.node())
     held = await site.begin(shell("across", [busy], gate.script))
     await gate.reached()
     for server in trio.servers:  # Wherever the hub and the nodes began, each loses its server at least once.
@@ -92,7 +92,7 @@ async def test_a_hub_with_no_flag_finds_its_own_addresses_and_every_server_learn
 
     await eventually(lambda: answer_is("yes"))
     trio.servers[0].kill()
-    await nodes.remove_nodes(hub, [machine.name], force=False, timeout=60)
+    await enrolment.remove_nodes(hub, [machine.name], force=False, timeout=60)
     trio.servers[0].start()
     await eventually(lambda: answer_is("no"))
 

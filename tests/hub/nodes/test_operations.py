@@ -1,22 +1,22 @@
 import pytest
 
+from muster.admin.nodes import enrolment, operations
+from muster.admin.nodes.operation_logs import Cursor, log_reader
 from muster.api.builtin import SECRETS
 from muster.api.meta import Document
 from muster.api.node import NAMESPACE
 from muster.api.operation import OPERATIONS, TASKS, Input, Step
 from muster.errors import MusterError
-from muster.fleet import nodes, operations
-from muster.fleet.operation_logs import Cursor, log_reader
+from muster.formats import yaml
 from muster.hub.nodes.outputs import step_outputs
-from muster.kube import yaml
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.nodes import noop, shell
 from tests.support.processes import is_running
 from tests.support.waiting import eventually, gone, unique
 
 
 async def test_outputs_reach_later_steps_and_secrets_reach_no_task_or_log(site, hub, tmp_path):
-    a, b = await together(site.node(), site.node())
+    a, b = await gather_all(site.node(), site.node())
     given = await hub.create(SECRETS, SECRETS.body(unique("given"), NAMESPACE, data={"k": b"given-value"}))
     operation = await site.run(
         shell("make", [a], "echo made-$((6*7))", parameters={"secretOutput": "key"}),
@@ -31,7 +31,7 @@ async def test_outputs_reach_later_steps_and_secrets_reach_no_task_or_log(site, 
     assert await step_outputs(hub, operation, "echo") == await step_outputs(hub, operation, "own")
 
     stored = [each.text for kind in (OPERATIONS, TASKS) for each in await hub.list(kind.seen_as(Document))]
-    await together(a.stop(), b.stop())
+    await gather_all(a.stop(), b.stop())
     written = [file.read_bytes() for each in (a, b) for file in each.folder.rglob("*") if file.is_file()]
     assert any(b"[hidden]" in text for text in written)
     assert not [text for text in stored + written if b"made-42" in text or b"given-value" in text]
@@ -44,7 +44,7 @@ async def test_outputs_reach_later_steps_and_secrets_reach_no_task_or_log(site, 
 
 
 async def test_the_documented_example_runs(site, hub, tmp_path, pytestconfig):
-    a, b = await together(site.node(), site.node())
+    a, b = await gather_all(site.node(), site.node())
     text = (pytestconfig.rootpath / "docs/operations.md").read_text().split("```yaml")[1].split("```")[0]
     text = text.replace("n1, n2", f"{a.name}, {b.name}").replace("> /etc/", f">> {tmp_path}/")
     await site.ends(await hub.create(OPERATIONS, yaml.load(text.encode(), "example")))
@@ -53,7 +53,7 @@ async def test_the_documented_example_runs(site, hub, tmp_path, pytestconfig):
 
 
 async def test_retries_are_new_attempts_and_a_success_is_never_run_again(site, hub, tmp_path):
-    good, bad = await together(site.node(), site.node(allowExec=False))
+    good, bad = await gather_all(site.node(), site.node(allowExec=False))
     flaky = shell(
         "flaky", [good], f"[ -e {tmp_path}/once ] || {{ touch {tmp_path}/once; exit 7; }}", retries=1
     )
@@ -93,7 +93,7 @@ async def test_a_plan_that_cannot_work_says_why(site):
 
 
 async def test_operations_take_turns_and_cancellation_ends_the_command(site, hub, gate):
-    a, b = await together(site.node(), site.node())
+    a, b = await gather_all(site.node(), site.node())
     target = unique("cluster/c")
     holder = await site.begin(shell("hold", [a], gate.script), noop("never", [a]), target=target)
     await gate.reached()
@@ -106,13 +106,13 @@ async def test_operations_take_turns_and_cancellation_ends_the_command(site, hub
         [("patient", a.name, "Pending")],
     )
     with pytest.raises(MusterError, match=f"running the operation {holder.name}"):
-        await nodes.remove_nodes(hub, [a.name], force=False, timeout=60)
+        await enrolment.remove_nodes(hub, [a.name], force=False, timeout=60)
 
     await operations.cancel(hub, holder.name)
     await site.ends(holder, "Cancelled")
     assert not is_running(gate.visitors[0])
     assert await site.attempts(holder) == [("hold", a.name, "Cancelled")]
-    await together(site.ends(queued), site.ends(same_node))
+    await gather_all(site.ends(queued), site.ends(same_node))
 
     with pytest.raises(MusterError, match=f"since {queued.name} has run after it"):
         await operations.retry(hub, holder.name)
@@ -135,7 +135,7 @@ async def test_deleting_or_outlasting_an_operation_stops_it_and_a_ttl_removes_it
 
 
 async def test_any_node_will_do_when_the_first_is_down_though_still_ready(site):
-    down, up = await together(site.node(process=True), site.node())
+    down, up = await gather_all(site.node(process=True), site.node())
     down.process.kill()
     operation = await site.run(noop("one", [down, up], run_on="Any", start_seconds=2))
     assert set(await site.attempts(operation)) == {

@@ -8,15 +8,15 @@ import signal
 
 import pytest
 
+from muster.admin.nodes import enrolment, operations
 from muster.api.operation import OPERATIONS, Input
 from muster.bus import subjects
 from muster.bus.link import Link
 from muster.bus.messages import Empty, Orders, Poll
-from muster.fleet import nodes, operations
 from muster.hub.nodes.outputs import step_outputs
 from muster.kube.client import Client
 from muster.node import service
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.support.nodes import noop, shell
 from tests.support.processes import is_running
 from tests.support.waiting import eventually
@@ -88,7 +88,7 @@ async def test_a_task_whose_delivery_was_lost_is_given_again_but_only_to_the_sam
 
 
 async def test_a_silent_node_keeps_the_target_until_the_user_gives_it_up(site, hub, gate):
-    lost, other = await together(site.node(process=True), site.node())
+    lost, other = await gather_all(site.node(process=True), site.node())
     holder = await site.begin(shell("work", [lost], gate.script, retries=3), target="t")
     await gate.reached()
     lost.process.kill()
@@ -104,7 +104,7 @@ async def test_a_silent_node_keeps_the_target_until_the_user_gives_it_up(site, h
     await operations.cancel(hub, holder.name, abandon=True)
     await site.ends(holder, "Cancelled")
     await site.until(queued, lambda each: len(each.status.steps) == 2)
-    await nodes.remove_nodes(hub, [lost.name], force=True, timeout=60)
+    await enrolment.remove_nodes(hub, [lost.name], force=True, timeout=60)
     await site.ends(queued, "Failed")
 
     await (await site.machine(lost.name).join()).start()
@@ -238,7 +238,7 @@ async def test_an_agent_that_dies_before_or_after_each_entry_in_its_journal(site
         await site.ends(operation)
         return len(trace.read_text()), len(await site.attempts(operation))
 
-    assert await together(*map(die_at, range(len(cases)))) == cases
+    assert await gather_all(*map(die_at, range(len(cases)))) == cases
 
 
 @pytest.mark.slow
@@ -247,7 +247,7 @@ async def test_kills_at_random_moments_lose_no_result_and_overlap_no_attempt(nat
     site, chance, kills = nats_site, random.Random(1), 60
     victims = [site.hub_process(), site.nats.child]
     await site.admits_nodes()
-    machines = await together(site.node(process=True), site.node(process=True))
+    machines = await gather_all(site.node(process=True), site.node(process=True))
     victims += [machine.process for machine in machines]
     trace = tmp_path / "trace"
     trace.touch()

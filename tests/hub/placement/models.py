@@ -5,11 +5,11 @@ import msgspec
 from muster.api.cluster import SET_LABEL, ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding
 from muster.api.placement import AddOnPlacementScore, Placement
 from muster.api.times import timestamp
-from muster.hub.placement.filters import Screen
-from muster.hub.placement.fleet import Fleet, cache_of
-from muster.hub.placement.groups import Choice, Group
-from muster.hub.placement.rules import compile_rules
-from muster.hub.placement.scheduler import Facts, schedule
+from muster.scheduling.filters import Screen
+from muster.scheduling.fleet import Fleet, cache_of
+from muster.scheduling.groups import Choice, Group
+from muster.scheduling.rules import compile_rules
+from muster.scheduling.scheduler import Facts, schedule
 
 NOW = 1_800_000_000
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import CLUSTERS, SET_BINDINGS, SET_LABEL, SETS
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, PLACEMENTS, SATISFIED, SCORES, placement_label
-from muster.hub.placement.pages import clusters_in
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.kube.errors import Conflict
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
+from muster.scheduling.pages import clusters_in
 from tests.support.fleet import connect_hub
 from tests.support.waiting import eventually, reaches
 
@@ -42,7 +42,7 @@ class Site:
                 objects = await self.hub.list(resource, self.namespace)
             else:
                 objects = [obj for kind, obj in self._made if kind is resource]
-            await each(lambda obj, resource=resource: self.hub.delete(resource, obj), objects)
+            await map_concurrently(lambda obj, resource=resource: self.hub.delete(resource, obj), objects)
 
     async def bind(self, name, **spec):
         with suppress(Conflict):
@@ -56,7 +56,7 @@ class Site:
         bodies = [
             CLUSTERS.body(self.full(x), metadata=metadata, spec={"taints": list(taints)}) for x in names
         ]
-        return await each(lambda body: self.create(CLUSTERS, body), bodies)
+        return await map_concurrently(lambda body: self.create(CLUSTERS, body), bodies)
 
     async def change(self, name, patch, subresource=""):
         return await self.hub.patch(CLUSTERS, self.full(name), "", patch, subresource)

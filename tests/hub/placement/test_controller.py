@@ -18,7 +18,7 @@ from muster.api.placement import (
 )
 from muster.api.times import timestamp
 from muster.hub.placement import tracking
-from muster.hub.placement.pages import entries_of
+from muster.scheduling.pages import entries_of
 from tests.hub.placement.specs import add_on, cel, exact, grouped, labelled, over, spread, taint
 from tests.support.waiting import eventually, gone
 
@@ -228,7 +228,7 @@ async def test_irrelevant_changes_reschedule_nothing(site, monkeypatch):
 
 
 async def test_bad_placements_report_their_cause_and_hold_up_no_other(site, monkeypatch):
-    monkeypatch.setattr("muster.kube.cel.program.EXPRESSION_COST", 50_000)
+    monkeypatch.setattr("muster.formats.cel.program.EXPRESSION_COST", 50_000)
     await site.join(*"abcdefghijkl")
     digits = str(list(range(60)))
     causes = {

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from muster.api.placement import GROUP_NAME_LABEL
-from muster.hub.placement.pages import clusters_in
+from muster.scheduling.pages import clusters_in
 from tests.hub.placement.sites import Site, scheduler
 
 ROOT = Path(__file__).parents[3]

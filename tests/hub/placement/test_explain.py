@@ -2,7 +2,7 @@
 
 from muster.api.cluster import SET_LABEL
 from muster.api.times import timestamp
-from muster.hub.placement.explain import Term, explain
+from muster.scheduling.explain import Term, explain
 from tests.hub.placement.models import NOW, cluster, facts_of, fleet_of, score
 from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
 

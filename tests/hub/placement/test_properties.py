@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from muster.api.cluster import SET_LABEL, ManagedClusterSet, ManagedClusterSetBinding
 from muster.api.meta import ObjectMeta
 from muster.api.times import timestamp
-from muster.hub.placement import status
-from muster.hub.placement.candidates import difference, relabelled
-from muster.hub.placement.fleet import Fleet, cache_of
-from muster.hub.placement.groups import Choice, Group
-from muster.hub.placement.outcome import conclude
-from muster.hub.placement.pages import PAGE_SIZE, paginate, write_order
 from muster.hub.placement.tracking import Tracker
+from muster.scheduling import status
+from muster.scheduling.candidates import difference, relabelled
+from muster.scheduling.fleet import Fleet, cache_of
+from muster.scheduling.groups import Choice, Group
+from muster.scheduling.outcome import conclude
+from muster.scheduling.pages import PAGE_SIZE, paginate, write_order
 from tests.hub.placement.models import NOW, cluster, facts_of, fleet_of, run, scheduled, score
 from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
 

@@ -10,11 +10,11 @@ from muster.api.times import timestamp
 from muster.hub.placement import grace
 from muster.hub.placement.confirm import Stale
 from muster.hub.placement.controller import PlacementController
-from muster.hub.placement.pages import clusters_in
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, Unreachable
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
+from muster.scheduling.pages import clusters_in
 from tests.hub.placement.sites import scheduler
 from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled
 from tests.support.waiting import eventually

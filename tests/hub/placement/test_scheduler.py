@@ -5,10 +5,10 @@ import pytest
 from muster.api.cluster import SET_LABEL
 from muster.api.placement import placement_label
 from muster.api.times import timestamp
-from muster.hub.placement import status
-from muster.hub.placement.candidates import NEVER
-from muster.hub.placement.pages import paginate
-from muster.hub.placement.rules import Misconfigured
+from muster.scheduling import status
+from muster.scheduling.candidates import NEVER
+from muster.scheduling.pages import paginate
+from muster.scheduling.rules import Misconfigured
 from tests.hub.placement.models import NOW, chosen, cluster, facts_of, fleet_of, run, scheduled, score
 from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
 

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
+from muster.admin.membership import acceptance
 from muster.agent.registration.identity import SECRET
 from muster.api import cluster as names
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import CLUSTERS
 from muster.api.times import timestamp
-from muster.fleet import membership
 from muster.hub.registration.approval import AUTO_ACCEPTED, REASON
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
@@ -32,7 +32,7 @@ async def trusting_hub(as_hub, background):
 async def refusal(hub, name):
     async def explained():
         return [
-            each.metadata.annotations.get(NOT_APPROVED) for each in await membership.open_requests(hub, name)
+            each.metadata.annotations.get(NOT_APPROVED) for each in await acceptance.open_requests(hub, name)
         ]
 
     async def check():
@@ -54,7 +54,7 @@ async def test_automatic_approval_does_not_undo_a_denial(trusting_hub, new_membe
     member = new_member()
     await hub.create(CLUSTERS, CLUSTERS.body(member.name, spec={"hubAcceptsClient": True}))
     await member.reaches(names.ACCEPTED)
-    await membership.deny(hub, member.name)
+    await acceptance.deny(hub, member.name)
     await member.start()
     assert await refusal(hub, member.name) == "the cluster has been denied"
 
@@ -69,7 +69,7 @@ async def test_a_cluster_cannot_get_a_certificate_for_another(member, hub, hub_p
         await agent.create(SIGNING_REQUESTS, mislabelled)
     assert "groups are not those of the cluster" in await refusal(hub, member.name)
     await hub.create(CLUSTERS, CLUSTERS.body(other, spec={}))
-    await membership.accept(hub, other, timeout=0)
+    await acceptance.accept(hub, other, timeout=0)
     assert (await hub.get(SIGNING_REQUESTS, foreign.name)).pending
 
 

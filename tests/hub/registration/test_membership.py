@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from cryptography import x509
 
+from muster.admin.membership import acceptance as membership
 from muster.agent.registration.identity import SECRET, IdentityStore
 from muster.api import builtin
 from muster.api import cluster as names
@@ -18,7 +19,6 @@ from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.errors import MusterError
-from muster.fleet import membership
 from muster.hub.registration import acceptance
 from muster.hub.registration.removal import PRIORITY
 from muster.install import access

@@ -6,7 +6,7 @@ from muster.api.cluster import AVAILABLE, CLUSTERS, UNREACHABLE_TAINT
 from muster.api.conditions import condition, merged
 from muster.api.times import timestamp
 from muster.api.work import WORKS
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 from tests.hub.replicasets.fleet import conditions, version_of
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
@@ -47,7 +47,7 @@ class Rig:
             said[1] |= {"reason": reason, "message": message}
             await self.hub.patch(WORKS, work.name, cluster, {"status": {"conditions": said}}, "status")
 
-        await together(*map(report, clusters))
+        await gather_all(*map(report, clusters))
 
     def fail(self, cluster):
         return self.report(cluster, reason="ResourcesDegraded", message="Deployment shop/web: it crashed")

@@ -6,12 +6,12 @@ from io import StringIO
 
 import pytest
 
+from muster.admin.releases import record
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASES
 from muster.api.work import WORKS
 from muster.cli.main import parser
 from muster.errors import MusterError
-from muster.fleet import releases
 from muster.kube.errors import NotFound
 from tests.support.waiting import eventually, unique
 
@@ -61,7 +61,7 @@ class App:
 
     async def works(self):
         """By cluster, in the order of their names."""
-        found = await releases.works_of(self.hub, self.name, self.namespace)
+        found = await record.works_of(self.hub, self.name, self.namespace)
         return {
             cluster: [work for x in heads if (work := await self.hub.find(WORKS, x.name, cluster))]
             for cluster, heads in found.items()

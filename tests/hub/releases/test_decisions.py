@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from muster.admin.releases.control import rollback_target
 from muster.api.cluster import ACCEPTED, CLUSTERS
 from muster.api.meta import Document, ObjectMeta
 from muster.api.release import Position, Release, ReleaseSpec, ReleaseStatus, Revision, Rollout, Stage
 from muster.api.work import WORK_SUMMARIES, WORKS
-from muster.fleet.steering import rollback_target
 from muster.hub.releases import history, verdicts
 from muster.hub.releases.course import steer
 from muster.hub.releases.edition import Standing

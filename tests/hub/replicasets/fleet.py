@@ -13,7 +13,7 @@ from muster.api.work import WORK_FINALIZER, WORKS
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.kube.errors import NotFound
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 from tests.support.objects import config_map
 from tests.support.waiting import eventually, unique
 
@@ -84,7 +84,7 @@ class Fleet:
             status = {"conditions": merged([], condition(ACCEPTED, True, "Accepted", ""))}
             await self.client.patch(CLUSTERS, name, "", {"status": status}, "status")
 
-        await each(join, names)
+        await map_concurrently(join, names)
         return names
 
     async def bind(self):
@@ -194,4 +194,4 @@ class Fleet:
                 await clear(resource, namespace)
         with suppress(NotFound):
             await self.client.request("DELETE", SETS.path(self.prefix))
-        await each(leave, self.clusters)
+        await map_concurrently(leave, self.clusters)

@@ -6,12 +6,12 @@ import pytest
 from muster.api.placement import DISABLE_ANNOTATION, GROUP_INDEX_LABEL, Placement, PlacementDecision
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, PlacementRef
 from muster.api.work import DeleteOption, ManifestWork, WorkSpec, WorkSummary
-from muster.hub.decisions import Doubt, Selection, read_selection
 from muster.hub.replicasets.health import judge, judge_manifests
 from muster.hub.replicasets.plan import Target, make_plan
 from muster.hub.replicasets.removal import sparing
 from muster.hub.replicasets.template import Template
 from muster.rollout.engine import Group, Progress, State
+from muster.scheduling.selection import Doubt, Selection, read_selection
 from tests.hub.replicasets.fleet import DEGRADED, HEALTHY, conditions, progressive
 
 PLAIN = {"Applied": True, "Available": True}

@@ -5,11 +5,12 @@ import pytest
 from muster.api.placement import DECISIONS, PLACEMENTS
 from muster.api.replicaset import DELETING, REPLICA_SET_FINALIZER, REPLICA_SETS, VERIFIED
 from muster.api.work import WORK_SUMMARIES, WORKS
-from muster.hub.decisions import Decisions, Doubt, Selection
+from muster.hub.decisions import Decisions
 from muster.hub.replicasets.removal import Removal
 from muster.kube.client import Client
 from muster.rollout.engine import Group
 from muster.runtime.manager import Manager
+from muster.scheduling.selection import Doubt, Selection
 from tests.hub.replicasets.fleet import progressive, template
 from tests.support.waiting import eventually, gone
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from muster.api.cluster import CLUSTERS
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS, VERIFIED
-from muster.kube import yaml
+from muster.formats import yaml
 from tests.hub.replicasets.fleet import progressive, template, version_of
 from tests.support.waiting import eventually, gone
 

@@ -11,7 +11,7 @@ import json
 import shutil
 from pathlib import Path
 
-from muster.local.binaries import KUBERNETES
+from muster.sources.programs import KUBERNETES
 from tests.support.hosts import images, packages
 
 PODS = "10.244.0.0/16"

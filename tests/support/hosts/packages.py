@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from muster.local.binaries import KUBERNETES, cache_folder
+from muster.sources.programs import KUBERNETES, cache_folder
 from tests.support.cache import cached
 from tests.support.debian import archive
 

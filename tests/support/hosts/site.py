@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import contextmanager
 
-from muster.local.binaries import KUBERNETES
+from muster.sources.programs import KUBERNETES
 from tests.support.hosts import cluster, images, packages
 from tests.support.hosts.lab import Lab, wait_for
 from tests.support.nats import require_nats

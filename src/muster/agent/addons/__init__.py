@@ -7,7 +7,7 @@ from muster.api.addon import ADDONS
 from muster.api.builtin import SECRETS
 from muster.api.work import hub_hash
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 # On a Secret: which hub and cluster it is a credential for. An agent touches only those with its own value.
 CREDENTIAL_LABEL = "fleet.muster.dev/addon-credential"
@@ -27,6 +27,6 @@ async def run(hub: Manager, cluster: Manager, settings: AgentSettings) -> None:
 
         mark = hub_hash(f"{hub.client.server} {settings.cluster_name}")[:32]
         credentials = Credentials(addons, secrets, mark, settings)
-        await first(credentials.run(), credentials.requests.run(), Leases(addons, cluster.client).run())
+        await race(credentials.run(), credentials.requests.run(), Leases(addons, cluster.client).run())
 
-    await first(hub.run(), cluster.run(), control())
+    await race(hub.run(), cluster.run(), control())

@@ -4,13 +4,13 @@ It watches the cluster's add-ons, their certificate requests and the Secrets tha
 add-on's namespace if that is missing, and never deletes one.
 """
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
+from muster import clock
 from muster.agent.addons import CREDENTIAL_LABEL
 from muster.agent.addons.issuers import RECORD, Issued, Issuer, Need, NotYet
 from muster.agent.registration.rotation import CLOCK_CHECK_SECONDS
@@ -82,7 +82,7 @@ class Credentials(Controller):
         needs = [Need.of(addon, each, self._hub.transport.connection) for each in addon.status.registrations]
         needs = list({need.key: need for need in reversed(needs)}.values())
         failure = await self._provide(addon, needs)
-        dues = [need.due(self._secrets.get(need.key)) - time.time() for need in needs]
+        dues = [need.due(self._secrets.get(need.key)) - clock.now() for need in needs]
         # An empty status, as on a hub that is being restored, does not say that none is needed.
         if all(due > 0 for due in dues) and (needs or find(addon.status.conditions, REGISTRATION_APPLIED)):
             await self._drop(key, [need.key for need in needs])
@@ -112,7 +112,7 @@ class Credentials(Controller):
         for need in needs:
             type, good, bad = _TOKEN if need.by_token else _CERTIFICATE
             try:
-                if need.due(self._secrets.get(need.key)) <= time.time():
+                if need.due(self._secrets.get(need.key)) <= clock.now():
                     await self._store(need, await self._issuer.issue(need))
                 verdicts.setdefault(type, condition(type, True, good, "The add-on's credentials are current"))
             except NotYet as waiting:

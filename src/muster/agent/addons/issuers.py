@@ -3,11 +3,11 @@
 import hashlib
 import random
 import re
-import time
 from dataclasses import dataclass, field
 
 import msgspec
 
+from muster import clock
 from muster.agent.registration.certificates import MAX_OPEN_REQUESTS, RequestRefused
 from muster.agent.registration.rotation import renewal_time
 from muster.api.addon import ADDON_LABEL, TOKEN_READY, ManagedClusterAddOn, Registration, Subject
@@ -122,7 +122,7 @@ class Issuer:
             data["kubeconfig"] = kubeconfig.render(
                 need.hub, user, context="default-context", user_name="default-auth"
             )
-        due = renewal_time(start, end, time.time(), random.uniform(0.2, 0.25))
+        due = renewal_time(start, end, clock.now(), random.uniform(0.2, 0.25))
         return Issued(data, Record(1, need.terms, timestamp(due)))
 
     def stored(self, need: Need) -> None:
@@ -136,7 +136,7 @@ class Issuer:
         )
         body = {"spec": {"expirationSeconds": self._seconds or TOKEN_SECONDS}}
         status = msgspec.json.decode(await self._hub.request("POST", path, body))["status"]
-        return {"token": status["token"].encode()}, (time.time(), unix_time(status["expirationTimestamp"]))
+        return {"token": status["token"].encode()}, (clock.now(), unix_time(status["expirationTimestamp"]))
 
     async def _certificate(self, need: Need) -> tuple[dict[str, bytes], tuple[float, float]]:
         asked, request = self._asked.get((need.addon.name, need.signer)), None
@@ -154,7 +154,7 @@ class Issuer:
             raise RequestRefused(
                 f"the request {request.name} is {request.refusal.type}: {request.refusal.message}"
             )
-        if not keys.is_pair(certificate, asked.key) or keys.lifetime(certificate)[1] <= time.time():
+        if not keys.is_pair(certificate, asked.key) or keys.lifetime(certificate)[1] <= clock.now():
             self.stored(need)
             raise RequestRefused(f"the certificate in {request.name} has expired, or is for another key")
         return {"tls.crt": certificate, "tls.key": asked.key}, keys.lifetime(certificate)

@@ -1,9 +1,8 @@
 """Reports an add-on's health from the Lease that its agent renews. It watches the add-ons, and probes the leases."""
 
-import time
-
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.addon import AVAILABLE, ManagedClusterAddOn
 from muster.api.builtin import LEASES, Lease
 from muster.api.conditions import condition, merged
@@ -51,7 +50,7 @@ class Leases(Controller):
         if addon is None or not _by_lease(addon):
             return None
         lease = await self._cluster.find(LEASES, addon.name, addon.agent_namespace)
-        verdict = judge(lease, f"{addon.agent_namespace}/{addon.name}", time.time())
+        verdict = judge(lease, f"{addon.agent_namespace}/{addon.name}", clock.now())
         await self._addons.update_status(
             addon, replace(addon.status, conditions=merged(addon.status.conditions, verdict))
         )

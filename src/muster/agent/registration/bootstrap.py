@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from muster import clock
 from muster.agent.registration.certificates import RequestRefused, obtain
 from muster.agent.registration.identity import Identity, IdentityStore, same_hub
 from muster.agent.settings import AgentSettings
@@ -17,7 +18,7 @@ from muster.kube.errors import Conflict, Forbidden, NotFound, Unauthorized
 from muster.kube.kubeconfig import Connection
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 CHECK_SECONDS = 2
 
@@ -33,7 +34,7 @@ class BootstrapFile:
 
     async def follow(self) -> None:
         while True:
-            await asyncio.sleep(CHECK_SECONDS)
+            await clock.sleep(CHECK_SECONDS)
             if (stamp := self._read_stamp()) == self._stamp:
                 continue
             self._stamp = stamp
@@ -80,7 +81,7 @@ async def enrol(
         """Never ends. A refusal may only mean that the hub's RBAC is new, or its API server starting."""
         refusals = 0
         while not heard:
-            await asyncio.sleep(backoff(refusals := refusals + 1, 1, 300))
+            await clock.sleep(backoff(refusals := refusals + 1, 1, 300))
             heard = await ask_to_join(hub, store.cluster, settings)
         return await asyncio.Future[Identity]()
 
@@ -92,19 +93,19 @@ async def enrol(
                     identity = await store.load()
                     with explained(hub):
                         heard = await ask_to_join(hub, store.cluster, settings)
-                        await first(obtain(hub, store, identity, requested), keep_asking(hub, heard))
+                        await race(obtain(hub, store, identity, requested), keep_asking(hub, heard))
                     return
                 except MusterError as error:
                     waiting(str(error))
                     logs.failure("cannot join the hub; retrying", error)
                     denied = isinstance(error, RequestRefused)
                     failures, refusals = failures + 1, refusals + denied
-                    await asyncio.sleep(backoff(refusals, 5, 3600) if denied else backoff(failures, 0.2, 10))
+                    await clock.sleep(backoff(refusals, 5, 3600) if denied else backoff(failures, 0.2, 10))
 
     def serves(identity: Identity) -> bool:
         return identity != refused and identity.is_valid_for(connection)
 
-    await first(ask_until_issued(), store.comes_to_hold(serves), bootstrap.differs_from(connection))
+    await race(ask_until_issued(), store.comes_to_hold(serves), bootstrap.differs_from(connection))
     with suppress(MusterError):  # Storing the credential ends the wait, and with it the rest of `save`.
         if serves(await store.load()):
             await store.discard_pending_key()

@@ -1,9 +1,9 @@
 """Asks the hub for a certificate and waits for it, both at first and for each renewal."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
+from muster import clock
 from muster.agent.registration.identity import Identity, IdentityStore
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTER_LABEL
@@ -13,7 +13,7 @@ from muster.kube.errors import Unauthorized
 from muster.pki import keys
 from muster.pki.requests import is_for_cluster, new_request
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 MAX_OPEN_REQUESTS = 10
 
@@ -35,7 +35,7 @@ async def obtain(
     waiting(name)
     requests = Informer(hub, SIGNING_REQUESTS, name=name)
     try:
-        certificate = await first(_answer(requests, name, key), requests.run())
+        certificate = await race(_answer(requests, name, key), requests.run())
     except RequestRefused:
         await store.discard_pending_key()
         raise
@@ -67,6 +67,6 @@ async def _answer(requests: Informer[SigningRequest], name: str, key: bytes) -> 
         elif refusal := request.refusal:
             raise RequestRefused(f"the certificate request {name} is {refusal.type}: {refusal.message}")
         elif request.approved and (certificate := request.status.certificate):
-            if not keys.is_pair(certificate, key) or keys.lifetime(certificate)[1] <= time.time():
+            if not keys.is_pair(certificate, key) or keys.lifetime(certificate)[1] <= clock.now():
                 raise RequestRefused(f"the certificate in {name} has expired, or is for another key")
             return certificate

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from muster.api.cluster import Claim, ClusterClaim
 from muster.api.inventory import ClusterProperty
-from muster.kube import quantity
+from muster.formats import quantity
 
 SPOKE_ONLY = "open-cluster-management.io/spoke-only"
 RESERVED_CLAIMS = (

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from muster import clock
 from muster.agent.registration.bootstrap import BootstrapFile, enrol, explained, require_cluster_api
 from muster.agent.registration.identity import Identity, IdentityStore
 from muster.agent.registration.link import Link
@@ -21,8 +22,8 @@ from muster.kube.client import Client
 from muster.kube.own_access import permitted
 from muster.pki.requests import Ineligible, agent_user, requested_user
 from muster.runtime import logs
-from muster.runtime.process import patiently
-from muster.runtime.tasks import first, together
+from muster.runtime.process import retry_until_ready
+from muster.runtime.tasks import gather_all, race
 
 CHECK_SECONDS = 0.5
 RETRY_SECONDS = 5
@@ -55,7 +56,7 @@ class Hubs:
             raise UsageError(f"two bootstrap kubeconfigs name {twice[0]}; give one for each hub")
 
     async def follow(self) -> None:
-        await first(*(each.follow() for each in self._files))
+        await race(*(each.follow() for each in self._files))
 
     def issuer_of(self, identity: Identity) -> BootstrapFile | None:
         """The hub that the credential is good for. It is not asked, and its token may long have expired."""
@@ -73,7 +74,7 @@ class Hubs:
             last = old.connection().server
         # An expired certificate is no reason to go back to an earlier hub.
         order = sorted(self._files, key=lambda each: each.connection.server != last)
-        await first(
+        await race(
             self._join_one_of(order, store, waiting, refused),
             store.comes_to_hold(lambda new: new != refused and self.issuer_of(new) is not None),
         )
@@ -88,15 +89,15 @@ class Hubs:
             server = current.connection.server
             cause = "it has denied this cluster" if link.denied else "it has failed for too long"
             logs.warning("looking for another hub", hub=server, cause=cause)
-            await first(self._leave(current, others, store), _until(lambda: link.sound))
-            if self.issuer_of(await patiently(store.load)) is not current:
+            await race(self._leave(current, others, store), _until(lambda: link.sound))
+            if self.issuer_of(await retry_until_ready(store.load)) is not current:
                 return
             if link.sound:
                 logs.info("the hub is back; staying with it", hub=server)
 
     async def _leave(self, current: BootstrapFile, others: list[BootstrapFile], store: IdentityStore) -> None:
-        if (identity := await patiently(store.load)).is_valid_for(current.connection):
-            await patiently(lambda: store.set_aside(identity))
+        if (identity := await retry_until_ready(store.load)).is_valid_for(current.connection):
+            await retry_until_ready(lambda: store.set_aside(identity))
             await self._join_one_of(others, store, lambda _: None, None)
 
     async def _join_one_of(
@@ -107,17 +108,17 @@ class Hubs:
         refused: Identity | None,
     ) -> None:
         said = ""
-        while not (offer := best(offers := await together(*(self._ask(each, store) for each in hubs)))):
+        while not (offer := best(offers := await gather_all(*(self._ask(each, store) for each in hubs)))):
             problems = "; ".join(each.problem for each in offers)
             waiting(f"no hub can be used: {problems}")
             if problems != said:
                 logs.warning("no hub can be used; retrying", causes=(said := problems))
-            await asyncio.sleep(RETRY_SECONDS)
+            await clock.sleep(RETRY_SECONDS)
         logs.info("joining a hub", hub=offer.hub.connection.server)
         if spare := offer.spare:
-            await patiently(lambda: store.save(spare))
+            await retry_until_ready(lambda: store.save(spare))
         else:
-            await first(
+            await race(
                 enrol(offer.hub, store, self._settings, waiting, refused), self._fails(offer.hub, store)
             )
 
@@ -128,16 +129,16 @@ class Hubs:
         async def keep_asking() -> None:
             nonlocal latest
             while True:
-                await asyncio.sleep(RETRY_SECONDS)
+                await clock.sleep(RETRY_SECONDS)
                 latest = await self._ask(hub, store)
 
-        await first(keep_asking(), self._lasting(lambda: bool(latest.problem), lambda: latest.denied))
+        await race(keep_asking(), self._lasting(lambda: bool(latest.problem), lambda: latest.denied))
 
     async def _lasting(self, failing: Callable[[], bool], final: Callable[[], bool]) -> None:
         """Counts checks, not time: a process that was paused has not seen the hub fail meanwhile."""
         checks = 0
         while checks * CHECK_SECONDS < self._settings.hub_timeout_seconds and not final():
-            await asyncio.sleep(CHECK_SECONDS)
+            await clock.sleep(CHECK_SECONDS)
             checks = checks + 1 if failing() else 0
 
     async def _ask(self, hub: BootstrapFile, store: IdentityStore) -> Offer:
@@ -192,4 +193,4 @@ async def _has_asked(hub: Client, identity: Identity) -> bool:
 
 async def _until(holds: Callable[[], bool]) -> None:
     while not holds():
-        await asyncio.sleep(CHECK_SECONDS)
+        await clock.sleep(CHECK_SECONDS)

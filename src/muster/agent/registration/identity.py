@@ -2,13 +2,13 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cryptography import x509
 
+from muster import clock
 from muster.agent.settings import AgentSettings
 from muster.api.builtin import SECRETS, Secret
 from muster.api.cluster import IDENTITY_PREFIX
@@ -20,7 +20,7 @@ from muster.kube.kubeconfig import Connection
 from muster.pki import keys
 from muster.pki.requests import agent_user
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 SECRET = "hub-kubeconfig-secret"
 # Holds the key of a request that is not yet answered, so that a restart waits for it instead of asking again.
@@ -46,7 +46,7 @@ class Identity:
             return (
                 users == [agent_user(self.cluster_name, self.agent_name)]
                 and keys.is_pair(self.certificate, self.key)
-                and time.time() < keys.lifetime(self.certificate)[1]
+                and clock.now() < keys.lifetime(self.certificate)[1]
                 and same_hub(self.connection(), hub)
             )
         except (ValueError, MusterError):
@@ -109,7 +109,7 @@ class IdentityStore:
             while not any(wanted(self.read(secret)) for secret in stored):
                 await pause(changed, None)
 
-        await first(found(), stored.run())
+        await race(found(), stored.run())
 
     def read(self, secret: Secret | None) -> Identity:
         data = secret.data if secret else {}

@@ -3,10 +3,9 @@
 Both are also what a restarting API server says for a moment, so they count only once they have lasted.
 """
 
-import asyncio
 import math
-import time
 
+from muster import clock
 from muster.agent.registration.bootstrap import BootstrapFile, ask_to_join, explained
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import ManagedCluster
@@ -37,10 +36,10 @@ class Membership:
 
     async def run(self) -> None:
         """Ends when the hub no longer takes the credential."""
-        trusted_at = time.monotonic()
+        trusted_at = clock.monotonic()
         while not self.rejected:
-            await asyncio.sleep(CHECK_SECONDS)
-            now, own = time.monotonic(), self._own
+            await clock.sleep(CHECK_SECONDS)
+            now, own = clock.monotonic(), self._own
             if not isinstance(own.error, Unauthorized):
                 trusted_at = now
             self.rejected = now - trusted_at >= REJECTED_SECONDS
@@ -52,7 +51,7 @@ class Membership:
         logs.warning("the hub does not accept the certificate; asking for a new one")
 
     def _mark_known(self) -> None:
-        self._known_at = time.monotonic()
+        self._known_at = clock.monotonic()
 
     def _seems_forgotten(self) -> bool:
         own = self._own

@@ -1,9 +1,9 @@
 """Watches the health and version of the cluster's API server."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
+from muster import clock
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, KubeError, NotFound
 
@@ -22,18 +22,18 @@ class Probe:
     async def run(self) -> None:
         failing_since = None
         while True:
-            before, began = (self.version, self.problem), time.monotonic()
+            before, began = (self.version, self.problem), clock.monotonic()
             try:
                 async with asyncio.timeout(2 * RETRY_SECONDS):
                     self.version = await self._check()
                 self.problem, failing_since = "", None
             except (KubeError, TimeoutError) as error:
                 failing_since = failing_since or began
-                if time.monotonic() - failing_since >= PATIENCE_SECONDS:
+                if clock.monotonic() - failing_since >= PATIENCE_SECONDS:
                     self.problem = str(error) or "the API server does not answer in time"
             if (self.version, self.problem) != before:
                 self.on_change()
-            await asyncio.sleep(RETRY_SECONDS if failing_since else HEALTHY_SECONDS)
+            await clock.sleep(RETRY_SECONDS if failing_since else HEALTHY_SECONDS)
 
     async def _check(self) -> str:
         try:

@@ -2,9 +2,9 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Sequence
 
+from muster import clock
 from muster.agent.registration.certificates import obtain
 from muster.agent.registration.identity import SECRET, Identity, IdentityStore
 from muster.api.builtin import SECRETS
@@ -14,8 +14,8 @@ from muster.pki import keys
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.manager import Manager
-from muster.runtime.process import patiently
-from muster.runtime.tasks import first, pause
+from muster.runtime.process import retry_until_ready
+from muster.runtime.tasks import pause, race
 
 CLOCK_CHECK_SECONDS = 300  # Timers do not follow the wall clock when it is set, or the machine sleeps.
 
@@ -47,7 +47,7 @@ class Rotation:
         """Ends when the stored credential has expired, or has been removed to force a new bootstrap."""
         hub = self.identity.connection()
         while self.identity.is_valid_for(hub):
-            self.identity = await first(self._renew(), self._replaced())
+            self.identity = await race(self._renew(), self._replaced())
             if self.identity.is_valid_for(hub):
                 for client in self._clients:
                     client.transport.use(self.identity.connection())
@@ -57,12 +57,12 @@ class Rotation:
     async def _renew(self) -> Identity:
         valid_from, valid_until = keys.lifetime(self.identity.certificate)
         life = metrics.CERTIFICATE_LIFE.labels(self._store.settings.cluster_name)
-        life.set_function(lambda: max(0, valid_until - time.time()) / max(1, valid_until - valid_from))
-        due = renewal_time(valid_from, valid_until, time.time(), random.uniform(0.2, 0.25))
-        while (wait := due - time.time()) > 0:
-            await asyncio.sleep(min(wait, CLOCK_CHECK_SECONDS))
+        life.set_function(lambda: max(0, valid_until - clock.now()) / max(1, valid_until - valid_from))
+        due = renewal_time(valid_from, valid_until, clock.now(), random.uniform(0.2, 0.25))
+        while (wait := due - clock.now()) > 0:
+            await clock.sleep(min(wait, CLOCK_CHECK_SECONDS))
         failures = 0
-        while (left := valid_until - time.time()) > 0:
+        while (left := valid_until - clock.now()) > 0:
             try:
                 async with asyncio.timeout(min(left, CLOCK_CHECK_SECONDS)):
                     return await obtain(self._clients[0], self._store, self.identity, lambda _: None)
@@ -72,7 +72,7 @@ class Rotation:
                 failures += 1
                 self._report(error)
                 logs.failure("cannot renew the certificate; retrying", error)
-                await asyncio.sleep(min(backoff(failures, 1, 300), left))
+                await clock.sleep(min(backoff(failures, 1, 300), left))
         return self.identity
 
     async def _replaced(self) -> Identity:
@@ -80,5 +80,8 @@ class Rotation:
         while True:
             await pause(self._changed, None)
             cached = self._store.read(self._secrets.get(SECRET, self._store.settings.namespace))
-            if cached != self.identity and (stored := await patiently(self._store.load)) != self.identity:
+            if (
+                cached != self.identity
+                and (stored := await retry_until_ready(self._store.load)) != self.identity
+            ):
                 return stored

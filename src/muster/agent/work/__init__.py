@@ -10,7 +10,7 @@ from muster.agent.work.unclaimed import Unclaimed
 from muster.api.work import WORKS, hub_hash
 from muster.kube.discovery import Discovery
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import first
+from muster.runtime.tasks import race
 
 
 async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSettings) -> None:
@@ -22,4 +22,4 @@ async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSett
         Works(works, cluster, planner, tracker, records, releaser, settings.cluster_name),
         Unclaimed(works, records, releaser, settings),
     ]
-    await first(hub.run(), cluster.run(controllers), tracker.run())
+    await race(hub.run(), cluster.run(controllers), tracker.run())

@@ -4,12 +4,12 @@ What the server answers to our write is the manifest as this cluster understands
 admission changed. That answer is the baseline, and only a departure from the baseline is drift.
 """
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
+from muster import clock
 from muster.agent.work.contest import Contest
 from muster.agent.work.ignore import ignored_paths, keep_live
 from muster.agent.work.plan import Item
@@ -77,7 +77,7 @@ class Applier:
                     self._slot.known_at = None
 
     async def _attempt(self, finished: bool) -> None:
-        document, memo, now = await self._slot.read(), self._memo, time.monotonic()
+        document, memo, now = await self._slot.read(), self._memo, clock.monotonic()
         repairing = memo.written == self._version
         hands_off = finished or self._item.strategy.type == "ReadOnly"
         may_write = not hands_off and not (repairing and now < memo.contest.next_repair_at)

@@ -4,10 +4,10 @@ Watches those works, their records, their objects and the cluster's nodeless cla
 in order makes no request.
 """
 
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from muster import clock
 from muster.agent.work import records
 from muster.agent.work.delivery import Delivery, explain
 from muster.agent.work.plan import Planner, Ref, is_orphaned
@@ -25,7 +25,7 @@ from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 
 PATIENT_PASSES = 5  # With their backoff, about three seconds.
 
@@ -81,7 +81,7 @@ class Works(Controller):
             await self._report_failure(key, error)
             raise
         self._tracker.keep_only(key, delivery.slots)
-        return None if delivery.due is None else delivery.due - time.monotonic()
+        return None if delivery.due is None else delivery.due - clock.monotonic()
 
     def _notice_deletion(self, old: ManifestWork | None, new: ManifestWork | None) -> None:
         """Kubernetes ignores a finalizer that is added while it is deleting the object.
@@ -188,5 +188,5 @@ def _present(outcomes: list[Outcome]) -> Entries:
 
 
 async def _both(one: Awaitable[One], other: Awaitable[Other]) -> tuple[One, Other]:
-    results: list[Any] = await together(one, other)
+    results: list[Any] = await gather_all(one, other)
     return results[0], results[1]

@@ -1,9 +1,9 @@
 """One work's manifests on the cluster: applies each in order, and reports what it found."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from muster import clock
 from muster.agent.work import runs
 from muster.agent.work.applier import Applier, Memo
 from muster.agent.work.executor import Executor, ExecutorRefused
@@ -61,12 +61,12 @@ class Delivery:
         self.slots, self.due = [], None
 
     def again_in(self, seconds: float) -> None:
-        at = time.monotonic() + seconds
+        at = clock.monotonic() + seconds
         self.due = at if self.due is None else min(self.due, at)
 
     def stall(self) -> None:
         """Notes a pass that waits for something unwatched. Passes that other events cause do not count."""
-        now = time.monotonic()
+        now = clock.monotonic()
         if now >= self._stalled_until or not self.stalls:
             self.stalls += 1
             self._stalled_until = now + backoff(self.stalls, 0.2, MAX_RETRY_SECONDS)
@@ -101,7 +101,7 @@ class Delivery:
         failure = self._failures.pop(item.ordinal, None)
         if (
             not failure
-            or time.monotonic() >= failure.retry_at
+            or clock.monotonic() >= failure.retry_at
             or failure.version != (slot.version if slot else 0)
         ):
             try:
@@ -117,7 +117,9 @@ class Delivery:
                 if isinstance(error, NotFound | NotServed):  # Perhaps its CRD has gone.
                     self._planner.discovery.forget(item.body["apiVersion"])
                 count = failure.count + 1 if failure else 1
-                failure = _Failure(error, count, time.monotonic() + backoff(count, 0.1, MAX_RETRY_SECONDS), 0)
+                failure = _Failure(
+                    error, count, clock.monotonic() + backoff(count, 0.1, MAX_RETRY_SECONDS), 0
+                )
         if failure:
             outcome.error = explain(failure.error)
             if isinstance(failure.error, IgnoreFieldError):
@@ -127,7 +129,7 @@ class Delivery:
         if failure:
             failure.version = slot.version if slot else 0
             self._failures[item.ordinal] = failure
-            self.again_in(failure.retry_at - time.monotonic())
+            self.again_in(failure.retry_at - clock.monotonic())
 
     async def _apply(
         self, work: ManifestWork, outcome: Outcome, slot: Slot, record: AppliedManifestWork, fresh: bool
@@ -172,7 +174,7 @@ class Delivery:
         outcome.adopted, outcome.polled = memo.adopted, slot.watch.problem
         if outcome.polled:
             self.again_in(POLL_SECONDS)
-        now, contest = time.monotonic(), memo.contest
+        now, contest = clock.monotonic(), memo.contest
         if contest.is_on(now):
             outcome.contest = f"{contest.cause}; repairs are slowed down"
             self.again_in((contest.next_repair_at if now < contest.next_repair_at else contest.ends_at) - now)

@@ -1,7 +1,6 @@
 """Holds a work to what its executor may do on the cluster. The writes themselves use the agent's identity."""
 
-import time
-
+from muster import clock
 from muster.agent.work.plan import Item, Ref
 from muster.api.builtin import RBAC
 from muster.api.work import ManifestWork
@@ -10,7 +9,7 @@ from muster.kube.access import allowed
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, Forbidden
 from muster.manifests.replace import creation
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 
 TRUST_SECONDS = 30  # How long an answer of yes is used before the server is asked again.
 
@@ -40,10 +39,10 @@ class Executor:
             return
         verbs = ["create", "update", "patch", "get", *(["delete"] if item.owned else [])]
         version = item.resource.version
-        await together(*(self.check(item.ref, version, verb) for verb in verbs))
+        await gather_all(*(self.check(item.ref, version, verb) for verb in verbs))
         if item.resource.group == RBAC and not self._recently((item.ref, item.digest)):
             await self._check_escalation(item, item.resource.path(None, item.namespace))
-            self._granted[item.ref, item.digest] = time.monotonic()
+            self._granted[item.ref, item.digest] = clock.monotonic()
 
     async def check(self, ref: Ref, version: str, verb: str) -> None:
         if self._subject is None or self._recently((ref, verb)):
@@ -53,10 +52,10 @@ class Executor:
         subject = {"user": self._user, "groups": self._groups}
         if not await allowed(self._client, subject, verb=verb, version=version, **ref._asdict()):
             raise ExecutorRefused(f"the executor {self._user} is not allowed to {verb} {ref}")
-        self._granted[ref, verb] = time.monotonic()
+        self._granted[ref, verb] = clock.monotonic()
 
     def _recently(self, question: tuple[Ref, str]) -> bool:
-        return question in self._granted and time.monotonic() - self._granted[question] < TRUST_SECONDS
+        return question in self._granted and clock.monotonic() - self._granted[question] < TRUST_SECONDS
 
     async def _check_escalation(self, item: Item, path: str) -> None:
         """Only the server knows whether a role grants more than its author holds, so it is asked as the author."""

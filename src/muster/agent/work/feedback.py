@@ -6,7 +6,7 @@ from typing import Any
 
 from muster.api.work import FeedbackPath, FeedbackRule, FeedbackValue, FieldValue
 from muster.errors import MusterError
-from muster.kube.jsonpath import JsonPathError, compile_path
+from muster.formats.jsonpath import JsonPathError, compile_path
 
 Json = dict[str, Any]
 

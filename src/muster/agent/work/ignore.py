@@ -21,7 +21,7 @@ from typing import Any
 
 from muster.api.work import IgnoreField
 from muster.errors import MusterError
-from muster.kube.jsonpath import JsonPathError, Location, compile_path
+from muster.formats.jsonpath import JsonPathError, Location, compile_path
 
 Json = dict[str, Any]
 

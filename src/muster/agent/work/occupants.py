@@ -8,7 +8,7 @@ from muster.api.work import RECORDS
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import ApiError, NotFound
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 # Kubernetes and running programs make these by themselves, and they hold nothing that anyone would miss.
 _TRACES = {("", "events"), ("events.k8s.io", "events"), ("", "endpoints"), ("coordination.k8s.io", "leases")}
@@ -42,7 +42,7 @@ async def stranger_in(client: Client, discovery: Discovery, container: Ref, reco
                         return f"{resource.kind} {obj.key}"
             return ""
 
-        return next(filter(None, await each(search, resources)), "")
+        return next(filter(None, await map_concurrently(search, resources)), "")
     except NotFound:
         raise  # A kind has gone since it was discovered, so look again.
     except ApiError as error:
@@ -54,7 +54,9 @@ async def _namespaced(client: Client) -> list[Resource[Object]]:
     versions = ["v1", *(version["groupVersion"] for group in groups for version in group["versions"])]
     found: dict[tuple[str, str], Resource[Object]] = {}
     for api_version, answer in zip(
-        versions, await each(lambda version: client.get_json(api_root(version)), versions), strict=True
+        versions,
+        await map_concurrently(lambda version: client.get_json(api_root(version)), versions),
+        strict=True,
     ):
         group, _, version = api_version.rpartition("/")
         for served in answer.get("resources") or []:

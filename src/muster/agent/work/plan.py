@@ -1,12 +1,11 @@
 """Reads a work into items: each manifest with its resource and the settings that apply to it."""
 
-import asyncio
-import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 
+from muster import clock
 from muster.api import work as api
 from muster.api.meta import Document, Json, Resource
 from muster.api.release import FALLBACK_ORPHANS, KEEP_OCCUPIED, REPLACE
@@ -92,7 +91,7 @@ class Planner:
         self.discovery = discovery
 
     async def plan(self, work: ManifestWork) -> list[Item]:
-        began = time.monotonic()
+        began = clock.monotonic()
         items = [Item(i, _decode(raw)) for i, raw in enumerate(work.spec.workload.manifests)]
         defined = defined_by(item.body for item in items)
         first_with: dict[Ref, int] = {}
@@ -112,15 +111,15 @@ class Planner:
 
     async def await_kind(self, item: Item) -> None:
         """A CRD is served a moment after it is created. Waiting spares the work a failure that is none."""
-        deadline = time.monotonic() + NEW_KIND_SECONDS
+        deadline = clock.monotonic() + NEW_KIND_SECONDS
         while True:
             try:
                 await self.discovery.resolve(item.body["apiVersion"], item.body["kind"])
                 return
             except UnknownKind:
-                if time.monotonic() > deadline:
+                if clock.monotonic() > deadline:
                     raise
-            await asyncio.sleep(0.1)
+            await clock.sleep(0.1)
 
     async def _resolve(self, item: Item, defined: Definitions, began: float) -> None:
         kind = item.body["apiVersion"], item.body["kind"]

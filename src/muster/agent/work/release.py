@@ -23,7 +23,7 @@ from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.manifests import order
 from muster.runtime import logs
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 
 @dataclass
@@ -128,7 +128,7 @@ class _Release:
 
         known = self._remaining.causes
         self._remaining.causes = {}
-        await each(guarded, refs)
+        await map_concurrently(guarded, refs)
         # In a fixed order, so that the status does not change with the timing of requests.
         self._remaining.causes = known | dict(sorted((self._remaining.causes | failures).items()))
 

@@ -6,7 +6,7 @@ from typing import Any
 from muster.api.conditions import condition
 from muster.api.meta import Condition
 from muster.api.work import ConditionRule
-from muster.kube.cel import Budget, CelError, Dialect, compile_expression
+from muster.formats.cel import Budget, CelError, Dialect, compile_expression
 from muster.manifests.health import finished
 from muster.runtime import logs
 

@@ -5,10 +5,10 @@ so nothing is added to users' objects and the rest of the cluster is not cached.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
+from muster import clock
 from muster.api.meta import Document, Json, Object, Resource, object_key
 from muster.kube.absence import look_up
 from muster.kube.client import Client
@@ -43,7 +43,7 @@ class Slot:
 
     async def read(self) -> Document | None:
         self.watch.start()
-        polled_out = self.watch.problem and time.monotonic() - (self.known_at or 0) > POLL_SECONDS / 2
+        polled_out = self.watch.problem and clock.monotonic() - (self.known_at or 0) > POLL_SECONDS / 2
         if self.known_at is None or polled_out:
             before = self.version
             live = await look_up(self.watch.client, self.resource, self.name, self.namespace)
@@ -53,7 +53,7 @@ class Slot:
                 self.settle(live, version_of(live) if live else before)
             elif live:
                 self.offer(live, version_of(live))
-            self.known_at = time.monotonic()
+            self.known_at = clock.monotonic()
         return self.live
 
     async def write(self, request: Awaitable[Document | None]) -> Document | None:
@@ -79,7 +79,7 @@ class Slot:
         return True
 
     def settle(self, live: Document | None, version: int) -> None:
-        self.live, self.version, self.known_at = live, version, time.monotonic()
+        self.live, self.version, self.known_at = live, version, clock.monotonic()
         if live:
             self.last = None
 
@@ -112,7 +112,7 @@ class Watch:
 
     def list_started(self) -> None:
         # A slot that is added later is read by itself, and the watch starts from before that read.
-        self._asked_at, self._listed = time.monotonic(), dict.fromkeys(self.slots)
+        self._asked_at, self._listed = clock.monotonic(), dict.fromkeys(self.slots)
 
     def listed(self, head: Object, text: bytes) -> None:
         if head.key in self._listed:
@@ -206,4 +206,4 @@ async def _for_ever(reflector: Reflector) -> None:
             await reflector.run()
         except Exception as error:  # Nobody awaits this task, and a dead watch would hide every drift.
             logs.failure("watch crashed; restarting", error)
-            await asyncio.sleep(POLL_SECONDS)
+            await clock.sleep(POLL_SECONDS)

@@ -4,8 +4,7 @@ Their objects stay, since a missing work may be a hub that is being restored. Th
 record, or after the eviction grace period if one is set. Watches records and works.
 """
 
-import time
-
+from muster import clock
 from muster.agent.settings import AgentSettings
 from muster.agent.work.records import Records, entries, ref_of
 from muster.agent.work.release import Releaser, Terms
@@ -101,7 +100,7 @@ class Unclaimed(Controller):
         if since is None:
             await self._records.mark_evicting(record, timestamp())
             return None
-        if (left := unix_time(since) + grace - time.time()) > 0:
+        if (left := unix_time(since) + grace - clock.now()) > 0:
             return left
         if self._works.unbroken_since is None:
             return RECHECK_SECONDS  # While the hub is away, nothing is known about what it wants.

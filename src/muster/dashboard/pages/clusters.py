@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from muster.admin.membership.acceptance import choose_requests
 from muster.api.builtin import SigningRequest
 from muster.api.cluster import CLUSTER_LABEL, SET_LABEL, ManagedCluster
 from muster.dashboard import markup as m
@@ -12,8 +13,7 @@ from muster.dashboard.orders import Accept
 from muster.dashboard.rows import Row
 from muster.dashboard.visit import Visit
 from muster.errors import MusterError
-from muster.fleet.membership import choose_requests
-from muster.kube import quantity
+from muster.formats import quantity
 from muster.pki.requests import NOT_APPROVED, Ineligible, requested_user
 
 MAX_TAGS = 4

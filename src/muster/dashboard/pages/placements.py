@@ -14,12 +14,12 @@ from muster.dashboard.markup import Content, Page, h
 from muster.dashboard.rows import Row
 from muster.dashboard.store import Store
 from muster.dashboard.visit import Visit
-from muster.hub.placement.explain import Account, explain
-from muster.hub.placement.fleet import Fleet, cache_of
-from muster.hub.placement.pages import read_choice
-from muster.hub.placement.scheduler import Facts
-from muster.hub.placement.usage import Usage, holder
-from muster.kube import yaml
+from muster.formats import yaml
+from muster.scheduling.explain import Account, explain
+from muster.scheduling.facts import facts_for
+from muster.scheduling.fleet import Fleet, cache_of
+from muster.scheduling.scheduler import Facts
+from muster.scheduling.usage import Usage
 
 FRESH_SECONDS = 30  # Tolerations and scores end without any object changing.
 
@@ -92,9 +92,7 @@ def _facts(store: Store, placement: Placement) -> Facts:
         cache_of(store.bindings.objects()),
         cache_of(store.scores.objects()),
     )
-    usage, scope = Usage(cache_of(store.decisions.objects())), fleet.scope(placement)
-    previous, others = read_choice(usage.decisions[holder(placement)]), usage.by_others(placement)
-    return Facts(placement, scope, fleet.members(scope), fleet.candidates, previous, others, time.time())
+    return facts_for(placement, fleet, Usage(cache_of(store.decisions.objects())), time.time())
 
 
 def _explained(facts: Facts) -> tuple[list[str], list[Row]]:

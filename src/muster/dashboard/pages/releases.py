@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 
+from muster.admin.releases.control import rollback_target
 from muster.api.release import RELEASE_NAMESPACE, ClusterStatus, Counts, Release, Revision, StageStatus
 from muster.dashboard import markup as m
 from muster.dashboard import orders
@@ -11,7 +12,6 @@ from muster.dashboard.markup import Content, Element, Page, h
 from muster.dashboard.rows import TONES, Row, spelled
 from muster.dashboard.visit import Visit
 from muster.errors import MusterError
-from muster.fleet.steering import rollback_target
 
 NOTHING = m.empty("Nothing has been released yet.", "muster apply NAME -f FILE")
 MAX_SQUARES = 60

@@ -11,7 +11,7 @@ from muster.dashboard.listing import listing
 from muster.dashboard.markup import Content, Element, Page, h
 from muster.dashboard.rows import Row
 from muster.dashboard.visit import Visit
-from muster.kube import yaml
+from muster.formats import yaml
 from muster.manifests.secrets import MASK, masked
 
 

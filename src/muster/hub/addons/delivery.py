@@ -21,9 +21,9 @@ from muster.hub.addons.works import (
     hook_name,
     hook_spec,
 )
-from muster.hub.replicasets.writer import JSON_PATCH
 from muster.kube.client import MANAGER
 from muster.kube.errors import Conflict
+from muster.kube.patch import JSON_PATCH
 from muster.manifests import split
 from muster.runtime.manager import Manager
 

@@ -4,21 +4,22 @@ A deletion needs every placement settled for a whole grace period, and then the 
 add-on's strategy and the decisions still say so.
 """
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from muster import clock
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS, ClusterManagementAddOn, ManagedClusterAddOn
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.errors import MusterError
 from muster.hub.addons.marks import copied_from, owned_by
 from muster.hub.addons.plan import Track
-from muster.hub.decisions import STILL_SECONDS, Decisions, placement_id
+from muster.hub.decisions import STILL_SECONDS, Decisions
 from muster.kube.absence import look_up
 from muster.kube.errors import ApiError, Conflict
 from muster.runtime import logs
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
+from muster.scheduling.selection import placement_id
 
 Installed = Mapping[str, ManagedClusterAddOn]
 
@@ -54,13 +55,13 @@ class Installer:
             except ApiError as error:
                 raise MusterError(f"cannot install on {name}: {error}") from error
 
-        await each(create, sorted(chosen - have.keys()))
+        await map_concurrently(create, sorted(chosen - have.keys()))
 
     async def uninstall(
         self, management: ClusterManagementAddOn, tracks: Sequence[Track], have: Installed
     ) -> float | None:
         """Returns the seconds until the next grace period ends."""
-        before, now = self._unchosen.pop(management.name, {}), time.monotonic()
+        before, now = self._unchosen.pop(management.name, {}), clock.monotonic()
         if not tracks or not all(track.selection.settled for track in tracks):
             return None
         # A denied cluster keeps what it has, and one that is leaving is cleared in order as it leaves.
@@ -84,7 +85,7 @@ class Installer:
         self, management: ClusterManagementAddOn, tracks: Sequence[Track], due: Sequence[ManagedClusterAddOn]
     ) -> bool:
         places = [(track.placement.name, track.placement.namespace) for track in tracks]
-        selections = await each(lambda place: self._decisions.confirm(*place), places)
+        selections = await map_concurrently(lambda place: self._decisions.confirm(*place), places)
         live = await look_up(self._client, MANAGEMENT_ADDONS, management.name)
         if not _same_intent(live, management) or not all(selection.settled for selection in selections):
             return False
@@ -101,7 +102,7 @@ class Installer:
                     "add-on was deleted", addon=addon.name, cluster=cluster, cause="it is no longer chosen"
                 )
 
-        await each(delete, due)
+        await map_concurrently(delete, due)
         return True
 
     def _is_current(self, management: ClusterManagementAddOn) -> bool:

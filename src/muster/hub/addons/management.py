@@ -4,11 +4,11 @@ It watches those, their configs, their placements and decisions, whether cluster
 ManagedClusterAddOn that a rollout depends on. What then happens on one cluster is up to `Installations`.
 """
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from muster import clock
 from muster.api.addon import (
     ADDONS,
     MANAGEMENT_ADDONS,
@@ -26,10 +26,11 @@ from muster.hub.addons.configs import Revisions, Store
 from muster.hub.addons.install import Installer
 from muster.hub.addons.plan import Order, Plan, Planner, Plans, Track
 from muster.hub.addons.progressions import progression_of, status_of
-from muster.hub.decisions import Decisions, PlacementId, placement_id
+from muster.hub.decisions import Decisions
 from muster.kube.errors import Conflict
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.scheduling.selection import PlacementId, placement_id
 
 # A rollout looks at every cluster, so reports are gathered for longer the more there are: 1 s for 5,000.
 GATHER_SECONDS_PER_CLUSTER = 0.0002
@@ -129,7 +130,7 @@ class Management(Controller):
         else:
             able, before = set(filter(self._installer.able, addons)), self._plans.of(management)
             planner = Planner(
-                defaults, state.tracks, addons, able, before, management.has_template, time.time()
+                defaults, state.tracks, addons, able, before, management.has_template, clock.now()
             )
             plan.orders = planner.orders()
         self._plans.publish(management, plan, addons)

@@ -8,10 +8,10 @@ from muster.api.conditions import find
 from muster.api.meta import object_key
 from muster.api.rollout import RolloutStrategy
 from muster.hub.addons.configs import Revisions, missing, recorded, refs, same
-from muster.hub.decisions import Doubt, Selection
 from muster.hub.replicasets.health import changed_at
 from muster.rollout.engine import Group, Progress, State, Step, next_step
 from muster.rollout.policy import BadStrategy, Pace, Policy, Share, read_policy
+from muster.scheduling.selection import Doubt, Selection
 
 FAILED = "Failed"
 _BLOCKED = Progress(State.BLOCKED)

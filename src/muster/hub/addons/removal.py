@@ -4,8 +4,7 @@ Kubernetes' garbage collector does the second part too, but it can miss a deleti
 served version to the other, and it cannot follow a binding into another namespace.
 """
 
-import time
-
+from muster import clock
 from muster.api import addon as api
 from muster.api.addon import ADDONS, HOOK_FINALIZER, MANAGEMENT_ADDONS, ManagedClusterAddOn
 from muster.api.cluster import CLUSTERS
@@ -133,4 +132,4 @@ def _time_left(addon: ManagedClusterAddOn, hooks: list[Json]) -> float | None:
     limits = [limit for each in hooks if (limit := hook_timeout(each)) is not None]
     if not hooks or len(limits) < len(hooks):
         return None
-    return unix_time(addon.metadata.deletion_timestamp or "") + max(limits) - time.time()
+    return unix_time(addon.metadata.deletion_timestamp or "") + max(limits) - clock.now()

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import msgspec
 from aiohttp import web
 
+from muster import clock
 from muster.api.builtin import SECRETS, Secret
 from muster.api.cluster import HUB_NAMESPACE
 from muster.api.meta import Json
@@ -32,8 +33,8 @@ from muster.pki.authority import Pair, issue, new_authority
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
-from muster.runtime.process import patiently
-from muster.runtime.tasks import first, pause
+from muster.runtime.process import retry_until_ready
+from muster.runtime.tasks import pause, race
 
 SECRET = "muster-addon-webhook"
 FORMAT = b"1"
@@ -62,9 +63,9 @@ class Webhook:
             await _serve_from(self._certificates, self._address)
         async with Client(self._connection) as client:  # Its own, which may write without the leases.
             if not self._address and not _is_loopback(client.server):
-                await patiently(lambda: _do_without(client))
+                await retry_until_ready(lambda: _do_without(client))
                 await asyncio.Future()
-            authority, listener = await patiently(lambda: self._claim(client))
+            authority, listener = await retry_until_ready(lambda: self._claim(client))
             with listener:
                 host, target = self._target(listener.getsockname()[1])
                 identity = issue(authority, "muster-webhook", hosts=[host])
@@ -72,7 +73,7 @@ class Webhook:
                 try:
                     crds = [Informer(client, conversion.SWITCHES, name=name) for name in conversion.CONVERTED]
                     target["caBundle"] = encode(authority.certificate)
-                    await first(_keep_published(client, crds, target), *(each.run() for each in crds))
+                    await race(_keep_published(client, crds, target), *(each.run() for each in crds))
                 finally:
                     await runner.cleanup()
                     with suppress(KubeError, TimeoutError):
@@ -169,7 +170,7 @@ async def _serve_from(folder: Path, address: tuple[str, int]) -> None:
         runner = await _serve(listener, context)
         try:
             while True:
-                await asyncio.sleep(RELOAD_SECONDS)
+                await clock.sleep(RELOAD_SECONDS)
                 with suppress(MusterError):  # They may have been read half way through their replacement.
                     if (found := read()) != served:
                         load_identity(context, found.certificate + found.key)
@@ -232,7 +233,7 @@ async def _keep_published(client: Client, crds: list[Informer[conversion.Switch]
         except MusterError as error:
             failures += 1
             logs.failure("cannot serve add-ons at v1beta1; retrying", error)
-            await asyncio.sleep(backoff(failures, 1, 10 if isinstance(error, KubeError) else 3600))
+            await clock.sleep(backoff(failures, 1, 10 if isinstance(error, KubeError) else 3600))
             changed.set()
 
 
@@ -240,7 +241,7 @@ async def _lasting_failure(client: Client) -> str:
     """An API server takes up a changed CRD a moment after it has answered."""
     cause = ""
     for _ in range(5):
-        await asyncio.sleep(1)
+        await clock.sleep(1)
         if not (cause := await conversion.failure(client)):
             break
     return cause

@@ -4,13 +4,13 @@ Watches clusters, their operations, nodes, and what their agents ask of the hub.
 the status mentions it, under a name that follows from that status, so no crash or stale cache makes two.
 """
 
-import time
 from contextlib import suppress
 from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api import cluster as managed_names
 from muster.api import kubeadm as api
 from muster.api.builtin import CRDS, SIGNING_REQUESTS
@@ -30,7 +30,7 @@ from muster.kube.absence import look_up
 from muster.kube.errors import NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 INTENT = f"{GROUP}/intent"
 KEPT_OPERATIONS = 20
@@ -111,7 +111,7 @@ class Clusters(Controller):
         if replan:
             return await self._answer(cluster, "replan", Answer(replan))
         due = (
-            chores.plan_due(cluster, self._nodes.get, time.time(), settled=ready[0])
+            chores.plan_due(cluster, self._nodes.get, clock.now(), settled=ready[0])
             if status.built.version
             else None
         )
@@ -174,7 +174,7 @@ class Clusters(Controller):
         tasks = sorted(
             (each for each in listed if each.phase == "Succeeded"), key=lambda x: x.status.end_time or ""
         )
-        status = outcomes.ended(status, operation, _intent(operation, cluster), tasks, time.time())
+        status = outcomes.ended(status, operation, _intent(operation, cluster), tasks, clock.now())
         # Before the status, which is what says that it need not be done again.
         latest = next((each for each in reversed(tasks) if "kubeconfig" in each.status.secret_outputs), None)
         if latest and status.built.version:
@@ -236,14 +236,16 @@ class Clusters(Controller):
         nodes = [
             node for node in map(self._nodes.get, names) if node and CLUSTER_LABEL not in node.metadata.labels
         ]
-        await each(
+        await map_concurrently(
             label, [*nodes, *(node for node in self._labelled[cluster.name] if node.name not in names)]
         )
 
     async def _tidy(self, cluster: KubeadmCluster, keep: int) -> None:
         """Old operations go, and with them the Secrets of their outputs."""
         made = sorted(self._of_cluster[cluster.id], key=lambda each: int(each.name.rpartition("-")[2]))
-        await each(self._operations.delete, [old for old in made[:-keep] if old.ended and not old.deleting])
+        await map_concurrently(
+            self._operations.delete, [old for old in made[:-keep] if old.ended and not old.deleting]
+        )
 
     async def _drop_answered(self, cluster: KubeadmCluster) -> KubeadmCluster:
         asked = [

@@ -1,12 +1,12 @@
 """A built cluster's place on the hub: its Secrets, the approval of its agent, and its removal."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
+from muster import clock
 from muster.api import cluster as names
 from muster.api.addon import ADDONS
 from muster.api.builtin import SECRETS, SigningRequest
@@ -45,7 +45,7 @@ async def keep_bootstrap(client: Client, cluster: KubeadmCluster) -> None:
     server, image = cluster.spec.hub.server, cluster.spec.hub.agent_image
     made_for = f"{cluster.id} {server} {image}".encode()
     if secret and secret.data.get("for") == made_for:
-        left = unix_time(secret.data["expires"].decode()) - time.time()
+        left = unix_time(secret.data["expires"].decode()) - clock.now()
         if left > 1800:
             return
     account = Account(names.BOOTSTRAP_ACCOUNT, names.HUB_NAMESPACE)

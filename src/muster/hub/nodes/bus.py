@@ -4,12 +4,12 @@ Watches the Secrets that hold the keys and the revocations. With no keys, the hu
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import msgspec
 
+from muster import clock
 from muster.api.builtin import SECRETS, Secret
 from muster.api.meta import Json, Model
 from muster.api.node import NAMESPACE
@@ -20,7 +20,7 @@ from muster.errors import MusterError
 from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import first, pause
+from muster.runtime.tasks import pause, race
 
 REVOCATIONS_SECRET = "nats-revocations"
 _KEY = "revocations.json"
@@ -75,7 +75,7 @@ class Bus(Controller):
         async with self._revoking:
             secret, revoked = self._revoked()
             if key not in revoked.until:
-                data = {_KEY: msgspec.json.encode(revoked.adding(key, int(time.time())))}
+                data = {_KEY: msgspec.json.encode(revoked.adding(key, int(clock.now())))}
                 if secret:
                     await self.revocations.update(secret, {"data": data})
                 else:
@@ -96,13 +96,13 @@ class Bus(Controller):
             self._told.set()
 
     async def run(self) -> None:
-        await first(super().run(), self._follow_keys())
+        await race(super().run(), self._follow_keys())
 
     async def _follow_keys(self) -> None:
         await self.wait_until_synced()
         while True:
             self._keys_changed.clear()
-            await first(self._connect(), pause(self._keys_changed, None))
+            await race(self._connect(), pause(self._keys_changed, None))
 
     async def _connect(self) -> None:
         secret = self._keys.get(AUTHORITY_SECRET, NAMESPACE)
@@ -114,7 +114,7 @@ class Bus(Controller):
                     route, authority.system_login(), on_change=lambda: self.queue.add(_ACCOUNT)
                 )
                 self.link = Link(route, authority.hub_login(), self.handlers, self._changed)
-                await first(self._system.run(), self._serve(self.link))
+                await race(self._system.run(), self._serve(self.link))
             elif self._addresses:
                 raise MusterError("it has no keys for NATS; make them with `muster node nats-setup`")
         except (MusterError, OSError) as error:

@@ -1,8 +1,8 @@
 """Lets the holder of a token make a machine a node. Asking again with the same key changes nothing."""
 
 import asyncio
-import time
 
+from muster import clock
 from muster.api.builtin import SECRETS
 from muster.api.node import FLEET_NODES, NAMESPACE, NODE_FINALIZER, name_problem
 from muster.bus import tokens
@@ -38,7 +38,7 @@ class Enrolments:
         terms = secret and tokens.terms_in(secret)
         if secret and not terms:
             raise Refusal("the token's record on the hub is damaged, or from a newer Muster; get a new one")
-        if not terms or terms.key != key or terms.expires < time.time():
+        if not terms or terms.key != key or terms.expires < clock.now():
             raise Refusal("the token has expired or been revoked; get a new one from `muster node token`")
         if terms.node not in ("", name):
             raise Refusal(f"this token is for the node {terms.node} alone")

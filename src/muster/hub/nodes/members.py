@@ -5,11 +5,11 @@ wrong clock on a node nor an outage of the hub or of NATS condemns anyone.
 """
 
 import math
-import time
 
 import msgspec
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.builtin import LEASES
 from muster.api.conditions import condition, find, merged
 from muster.api.meta import Condition, OwnerReference
@@ -71,7 +71,7 @@ class Members(Controller):
         ready, listening_since = find(node.status.conditions, READY), self._bus.up_since
         if listening_since is None or (ready and ready.status != "True"):
             return None
-        now = time.monotonic()
+        now = clock.monotonic()
         silent_since = max(self._heard.setdefault(node.metadata.uid, now), listening_since)
         if (left := silent_since + self._lease_seconds / (1 if ready else 4) - now) > 0:
             return left
@@ -81,7 +81,7 @@ class Members(Controller):
     async def report(self, node: FleetNode, report: Report) -> Empty:
         if len(msgspec.json.encode(report)) > MAX_REPORT_BYTES:
             raise Refusal(f"the node's status is over the limit of {MAX_REPORT_BYTES >> 10} KiB")
-        self._heard[node.metadata.uid] = time.monotonic()
+        self._heard[node.metadata.uid] = clock.monotonic()
         labels = {
             name: value
             for name, value in _labels(report.host).items()
@@ -102,14 +102,14 @@ class Members(Controller):
         return Empty()
 
     async def renew(self, node: FleetNode, renewal: Renewal) -> Grant:
-        self._heard[node.metadata.uid] = time.monotonic()
+        self._heard[node.metadata.uid] = clock.monotonic()
         ready = find(node.status.conditions, READY)
         # After a start it takes a report to be Ready, since addresses and settings may have changed.
         if ready and ready.reason == _SILENT.reason:
             await self._write(node, node.status.host, _ALIVE)
         await self._write_lease(node)
         authority = self._bus.authority
-        aging = renewal.jwt_expires < time.time() + NODE_SECONDS - RENEW_JWT_SECONDS
+        aging = renewal.jwt_expires < clock.now() + NODE_SECONDS - RENEW_JWT_SECONDS
         jwt = authority.node_jwt(node.spec.public_key, node.name) if authority and aging else ""
         return Grant(jwt, self._lease_seconds)
 

@@ -5,13 +5,13 @@ one that ends it, and that comes only when none of its tasks is active.
 """
 
 import hashlib
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.meta import OwnerReference
 from muster.api.node import FLEET_NODES, FleetNode
 from muster.api.operation import (
@@ -30,7 +30,7 @@ from muster.hub.nodes.dispatch import Dispatch
 from muster.kube.errors import Conflict
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 WAKE_SECONDS = 2  # A call to a node may be lost, so it is repeated while the node has something to learn.
 
@@ -104,7 +104,7 @@ class Operations(Controller):
         )
         # The first move's status goes into the same write. The move itself waits until that has succeeded.
         first = plan.decide(
-            replace(operation, status=status), self._tasks_of(operation), self._nodes.get, time.time(), {}
+            replace(operation, status=status), self._tasks_of(operation), self._nodes.get, clock.now(), {}
         )
         return await self._operations.update_status(
             operation, first.status if first.status.phase == "Running" else status
@@ -116,10 +116,10 @@ class Operations(Controller):
                 return None
             operation = begun
         tasks = self._tasks_of(operation)
-        move = plan.decide(operation, tasks, self._nodes.get, time.time(), self._waited(tasks))
-        await each(lambda ending: self._dispatch.end(*ending), move.end)
-        await each(lambda task: self._tasks.update(task, {"spec": {"cancel": True}}), move.stop)
-        await each(partial(self._create, operation), move.start)
+        move = plan.decide(operation, tasks, self._nodes.get, clock.now(), self._waited(tasks))
+        await map_concurrently(lambda ending: self._dispatch.end(*ending), move.end)
+        await map_concurrently(lambda task: self._tasks.update(task, {"spec": {"cancel": True}}), move.stop)
+        await map_concurrently(partial(self._create, operation), move.start)
         untold = await self._wake(self._tasks_of(operation))
         if move.status.phase == "Running" and self._bus.up_since is None:
             move.status = replace(move.status, message="waiting: the hub is not connected to NATS")
@@ -144,7 +144,7 @@ class Operations(Controller):
     async def _wake(self, tasks: Sequence[NodeTask]) -> bool:
         """Calls the nodes that have a task to take or to stop. Returns whether there are any."""
         untold = [task for task in tasks if not task.ended and (task.phase == "Pending" or task.spec.cancel)]
-        now = time.monotonic()
+        now = clock.monotonic()
         for task in untold:
             node = self._nodes.get(task.spec.node)
             if node and node.spec.public_key and self._woken.get(task.name, 0) <= now:
@@ -154,7 +154,7 @@ class Operations(Controller):
 
     def _waited(self, tasks: Sequence[NodeTask]) -> dict[str, float]:
         """Time counts only while the hub can be reached, and the node is not at work on another task."""
-        now, waited = time.monotonic(), {}
+        now, waited = clock.monotonic(), {}
         for task in (task for task in tasks if task.phase == "Pending"):
             node, others = self._nodes.get(task.spec.node), self._dispatch.active_on[task.spec.node_uid]
             if node and node.ready and any(other.phase == "Running" for other in others):
@@ -171,7 +171,7 @@ class Operations(Controller):
         if operation.deleting:
             await self._operations.remove_finalizers(operation, OPERATION_FINALIZER)
         elif operation.spec.ttl_seconds and operation.status.end_time:
-            if (left := unix_time(operation.status.end_time) + operation.spec.ttl_seconds - time.time()) > 0:
+            if (left := unix_time(operation.status.end_time) + operation.spec.ttl_seconds - clock.now()) > 0:
                 return left
             await self._operations.delete(operation, unchanged=True)
         return None

@@ -4,39 +4,25 @@ Each cache lags on its own. A placement's edit can be seen before the binding, s
 ready for it, and acting on that would uninstall workloads. Additions need no such care.
 """
 
-import asyncio
 from collections.abc import Collection, Sequence
 
-from muster.api.cluster import (
-    CLUSTERS,
-    SET_BINDINGS,
-    SETS,
-    ManagedCluster,
-    ManagedClusterSet,
-    ManagedClusterSetBinding,
-)
 from muster.api.placement import (
     DECISIONS,
     PLACEMENT_LABEL,
     PLACEMENTS,
-    SCORES,
-    AddOnPlacementScore,
     Placement,
     PlacementDecision,
     placement_label,
 )
-from muster.hub.placement.candidates import Aspect
-from muster.hub.placement.fleet import Fleet, cache_of
-from muster.hub.placement.groups import Choice
-from muster.hub.placement.pages import Page, clusters_in
-from muster.hub.placement.scheduler import Facts
 from muster.hub.placement.tracking import Tracker, sliced
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
-from muster.runtime.cache import Cache
-from muster.runtime.tasks import each, together
-
-MAX_SINGLE_READS = 50  # Beyond this, one list is cheaper.
+from muster.runtime.tasks import gather_all
+from muster.scheduling.candidates import Aspect
+from muster.scheduling.groups import Choice
+from muster.scheduling.inputs import read_fleet
+from muster.scheduling.pages import Page, clusters_in
+from muster.scheduling.scheduler import Facts
 
 
 class Stale(Conflict):
@@ -77,7 +63,7 @@ async def confirm_decisions(
         if {x.name: x.metadata for x in live} != {x.name: x.metadata for x in seen}:
             raise Stale("the placement's decisions")
 
-    await together(same_placement(), same_decisions())
+    await gather_all(same_placement(), same_decisions())
 
 
 async def confirm_clusters(client: Client, tracker: Tracker, facts: Facts, names: Collection[str]) -> None:
@@ -91,31 +77,3 @@ async def confirm_clusters(client: Client, tracker: Tracker, facts: Facts, names
         live, _ = tracker.standing(facts.scope, fleet.candidates.get(name), chosen, facts.now)
         if seen != live:
             raise Stale(f"the cluster {name}")
-
-
-async def read_fleet(
-    client: Client, placement: Placement, names: Collection[str] | None, *, with_scores: bool
-) -> Fleet:
-    """What the server holds now, with at least the named clusters; None means all."""
-    few = None if names is None or len(names) > MAX_SINGLE_READS else [x for x in names if _is_name(x)]
-
-    async def clusters() -> Sequence[ManagedCluster | None]:
-        if few is None:
-            return await client.list(CLUSTERS)
-        return await each(lambda name: client.find(CLUSTERS, name), few)
-
-    async def scores() -> Sequence[AddOnPlacementScore]:
-        namespaces = [] if not with_scores else [""] if few is None else few
-        return [x for found in await each(lambda name: client.list(SCORES, name), namespaces) for x in found]
-
-    async def bound() -> tuple[Cache[ManagedClusterSet], Cache[ManagedClusterSetBinding]]:
-        bindings = await client.list(SET_BINDINGS, placement.metadata.namespace)
-        return cache_of(await each(lambda x: client.find(SETS, x.name), bindings)), cache_of(bindings)
-
-    members, (sets, bindings), scored = await asyncio.gather(clusters(), bound(), scores())
-    return Fleet(cache_of(members), sets, bindings, cache_of(scored))
-
-
-def _is_name(text: str) -> bool:
-    """A decision that was edited by hand can name anything."""
-    return text not in ("", ".", "..") and "/" not in text and "%" not in text

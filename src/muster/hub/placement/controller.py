@@ -7,26 +7,26 @@ What consumers can rely on:
 - The status describes decisions only once they are all written, and the surplus ones deleted.
 """
 
-import time
 from collections.abc import Sequence
 
+from muster import clock
 from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedClusterSet, ManagedClusterSetBinding
 from muster.api.meta import object_key
 from muster.api.placement import DECISIONS, PLACEMENTS, SCORES, Placement, PlacementDecision
-from muster.hub.placement import status
-from muster.hub.placement.candidates import NEVER, Aspect, Candidate, difference, relabelled
 from muster.hub.placement.confirm import at_stake, confirm_clusters, confirm_decisions, takes_out
-from muster.hub.placement.fleet import Fleet
 from muster.hub.placement.grace import ScoreGrace
-from muster.hub.placement.outcome import Outcome, conclude
-from muster.hub.placement.pages import Page, is_page_name, paginate, read_choice
-from muster.hub.placement.scheduler import Facts
 from muster.hub.placement.tracking import Tracker
-from muster.hub.placement.usage import Usage, holder, holder_of
 from muster.hub.placement.writer import Writer
 from muster.kube.errors import ApiError, Conflict, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.scheduling import status
+from muster.scheduling.candidates import NEVER, Aspect, Candidate, difference, relabelled
+from muster.scheduling.fleet import Fleet
+from muster.scheduling.outcome import Outcome, conclude
+from muster.scheduling.pages import Page, is_page_name, paginate, read_choice
+from muster.scheduling.scheduler import Facts
+from muster.scheduling.usage import Usage, holder, holder_of
 
 MAX_SLEEP = 600  # Deadlines follow the wall clock, which timers do not.
 
@@ -80,7 +80,7 @@ class PlacementController(Controller):
         tracker, meta = self._trackers.get(key), placement.metadata
         if tracker is None or (tracker.uid, tracker.generation) != (meta.uid, meta.generation):
             tracker = self._trackers[key] = Tracker(placement, tracker)
-        outcome = await tracker.standing_outcome(self._fleet, self._fleet.scope(placement), time.time())
+        outcome = await tracker.standing_outcome(self._fleet, self._fleet.scope(placement), clock.now())
         tracker.outcome = None
         if outcome is None:
             facts = self._facts(placement, tracker)
@@ -91,7 +91,7 @@ class PlacementController(Controller):
                 with self._usage.reserved(placement, outcome.choice.scores):
                     await confirm_clusters(self._client, tracker, facts, names)
         await self._publish(placement, tracker, outcome)
-        return None if outcome.due == NEVER else min(outcome.due - time.time(), MAX_SLEEP)
+        return None if outcome.due == NEVER else min(outcome.due - clock.now(), MAX_SLEEP)
 
     def _facts(self, placement: Placement, tracker: Tracker) -> Facts:
         fleet, scope = self._fleet, self._fleet.scope(placement)
@@ -99,7 +99,7 @@ class PlacementController(Controller):
         previous = tracker.choice or read_choice(self._stored(placement))
         usage = self._usage.by_others(placement)
         return Facts(
-            placement, scope, fleet.members(scope), dict(fleet.candidates), previous, usage, time.time()
+            placement, scope, fleet.members(scope), dict(fleet.candidates), previous, usage, clock.now()
         )
 
     def _stored(self, placement: Placement, pages: Sequence[Page] = ()) -> list[PlacementDecision]:

@@ -4,13 +4,13 @@ While the API server is down nobody can renew a score, so all of them may have e
 nothing about the clusters, and must evict none.
 """
 
-import time
 from collections.abc import Iterable
 
+from muster import clock
 from muster.api.meta import object_key
 from muster.api.placement import AddOnPlacementScore
-from muster.hub.placement.scheduler import Facts
 from muster.runtime.informer import Informer
+from muster.scheduling.scheduler import Facts
 
 GRACE_SECONDS = 60
 
@@ -35,7 +35,7 @@ class ScoreGrace:
             return 1 if expired else 0
         if all(self._heard.get(key) == since for key in expired):
             return 0
-        return max(since + GRACE_SECONDS - time.monotonic(), 0)
+        return max(since + GRACE_SECONDS - clock.monotonic(), 0)
 
     def _changed(self, old: AddOnPlacementScore | None, new: AddOnPlacementScore | None) -> None:
         if new:

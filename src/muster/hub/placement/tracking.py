@@ -1,21 +1,20 @@
 """What is remembered about a placement between passes, to tell the changes that matter to it from the rest."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
+from muster import clock
 from muster.api.placement import Placement
-from muster.hub.placement import scores
-from muster.hub.placement.candidates import NEVER, Aspect, Candidate
-from muster.hub.placement.filters import Screen
-from muster.hub.placement.fleet import Fleet, Scope
-from muster.hub.placement.groups import Choice
-from muster.hub.placement.outcome import Outcome
-from muster.hub.placement.rules import RESOURCES, Misconfigured, compile_rules, labels_read
-from muster.hub.placement.scheduler import Facts, Schedule, schedule
-from muster.hub.placement.spread import topology
+from muster.scheduling import scores
+from muster.scheduling.candidates import NEVER, Aspect, Candidate
+from muster.scheduling.filters import Screen
+from muster.scheduling.fleet import Fleet, Scope
+from muster.scheduling.groups import Choice
+from muster.scheduling.outcome import Outcome
+from muster.scheduling.rules import RESOURCES, Misconfigured, compile_rules, labels_read
+from muster.scheduling.scheduler import Facts, Schedule, schedule
+from muster.scheduling.spread import topology
 
 SLICE_SECONDS = 0.01
 
@@ -123,9 +122,9 @@ class Tracker:
 
 async def sliced(items: Iterable[Item]) -> AsyncIterator[Item]:
     """Lets other tasks run now and then, so that one placement's slow CEL holds up no other."""
-    began = time.monotonic()
+    began = clock.monotonic()
     for item in items:
         yield item
-        if (spent := time.monotonic() - began) > SLICE_SECONDS:
-            await asyncio.sleep(spent - SLICE_SECONDS)  # The others get back the time that it ran over.
-            began = time.monotonic()
+        if (spent := clock.monotonic() - began) > SLICE_SECONDS:
+            await clock.sleep(spent - SLICE_SECONDS)  # The others get back the time that it ran over.
+            began = clock.monotonic()

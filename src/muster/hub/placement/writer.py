@@ -16,10 +16,10 @@ from muster.api.placement import (
     PlacementStatus,
     placement_label,
 )
-from muster.hub.placement.pages import Entry, Page, clusters_in, entries_of, write_order
 from muster.kube.patch import difference
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
+from muster.scheduling.pages import Entry, Page, clusters_in, entries_of, write_order
 
 SOURCE = "placement-controller"
 MAX_NOTE = 1000
@@ -58,8 +58,8 @@ class Writer:
                 await self._fill(kept, ())
 
         for writes in write_order(placement.name, {x.name: clusters_in([x]) for x in stored}, pages):
-            await each(write, writes)
-        await each(delete, [known[name] for name in known.keys() - {page.name for page in pages}])
+            await map_concurrently(write, writes)
+        await map_concurrently(delete, [known[name] for name in known.keys() - {page.name for page in pages}])
 
     async def status(self, placement: Placement, status: PlacementStatus) -> None:
         if patch := difference(placement.status, status):

@@ -4,10 +4,9 @@ Watches clusters, their namespaces and RBAC, their add-ons, and cluster sets. On
 so that accepting a cluster takes one write to its spec and one to its status.
 """
 
-import time
-
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.addon import ADDONS
 from muster.api.cluster import ACCEPTED, CLUSTERS, JOINED, SETS, ManagedCluster, ManagedClusterSet
 from muster.api.conditions import condition, find, is_true, merged
@@ -20,7 +19,7 @@ from muster.hub.registration.removal import Removal
 from muster.kube.errors import ApiError, Forbidden, Unauthorized
 from muster.runtime.controller import Controller, namespace_of
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 
 SOURCE = "registration-controller"
 DENIAL_SECONDS = 10.0  # An API server that has just started denies everything until it has read its RBAC.
@@ -51,7 +50,7 @@ class Acceptance(Controller):
         self._clusters.listen(self._announce)
 
     async def run(self) -> None:
-        await together(super().run(), self._revisit_once_addons_are_known())
+        await gather_all(super().run(), self._revisit_once_addons_are_known())
 
     async def _revisit_once_addons_are_known(self) -> None:
         """No event comes for a cluster whose last add-on went while the hub was away."""
@@ -84,7 +83,7 @@ class Acceptance(Controller):
         if not isinstance(error, Unauthorized | Forbidden):
             self._denied_since.pop(key, None)
             return 0
-        now = time.monotonic()
+        now = clock.monotonic()
         return now - self._denied_since.setdefault(key, now)
 
     async def _decide(self, cluster: ManagedCluster) -> Condition | None:

@@ -13,7 +13,7 @@ from muster.kube.errors import Conflict, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 
 
 class NamespaceTerminating(MusterError):
@@ -43,22 +43,22 @@ class Grants:
                 raise NamespaceTerminating(
                     f"the namespace {name} is being deleted; it is made anew once it has gone"
                 )
-            await together(*(ensure(*each) for each in bindings))
+            await gather_all(*(ensure(*each) for each in bindings))
 
-        await together(ensure(*role), ensure(*role_binding), in_namespace())
+        await gather_all(ensure(*role), ensure(*role_binding), in_namespace())
 
     async def deny(self, name: str, *, thorough: bool) -> None:
         """Leaves the cluster only the right to read its own object."""
-        await together(
+        await gather_all(
             ensure(self.roles, access.cluster_role(name, self._labels_of(name), denied=True)),
             self.revoke_in_namespace(name, thorough=thorough),
         )
 
     async def revoke_in_namespace(self, name: str, *, thorough: bool = False) -> None:
-        await together(*(_remove(*each, thorough) for each in self._wanted(name)[2:]))
+        await gather_all(*(_remove(*each, thorough) for each in self._wanted(name)[2:]))
 
     async def revoke(self, name: str) -> None:
-        await together(*(_remove(*each, thorough=True) for each in self._wanted(name)))
+        await gather_all(*(_remove(*each, thorough=True) for each in self._wanted(name)))
 
     def _labels_of(self, name: str) -> dict[str, str]:
         return self._labels | {CLUSTER_LABEL: name}

@@ -4,12 +4,12 @@ Watches clusters and leases. Silence is timed on the hub's own clock, from the l
 while it could have seen one. So neither a wrong clock on a cluster nor an outage of the hub condemns anyone.
 """
 
-import time
 from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.builtin import LEASES, Lease
 from muster.api.cluster import (
     ACCEPTED,
@@ -94,7 +94,7 @@ class Heartbeats(Controller):
         watching_since = self._leases.unbroken_since
         if watching_since is None:
             return grace
-        now = time.monotonic()
+        now = clock.monotonic()
         return max(0.0, max(self._heard.setdefault(key, now), watching_since) + grace - now)
 
     async def _report(self, cluster: ManagedCluster, update: Condition) -> ManagedCluster:
@@ -108,10 +108,10 @@ class Heartbeats(Controller):
         key = lease.metadata.namespace
         self.queue.add(key)
         if old and new and new.spec.renew_time and new.spec.renew_time != old.spec.renew_time:
-            self._heard[key] = time.monotonic()
+            self._heard[key] = clock.monotonic()
             if self._leases.unbroken_since is not None:  # A renewal found after a gap is of unknown age.
                 with suppress(ValueError):
-                    self._skew[key] = time.time() - unix_time(new.spec.renew_time)
+                    self._skew[key] = clock.now() - unix_time(new.spec.renew_time)
 
     def _cluster_changed(self, old: ManagedCluster | None, new: ManagedCluster | None) -> None:
         """A new cluster, a new acceptance or a new interval starts the wait afresh."""

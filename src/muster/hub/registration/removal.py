@@ -17,7 +17,7 @@ from muster.hub.registration.grants import Grants
 from muster.kube.absence import look_up
 from muster.kube.errors import ApiError, Conflict
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 PRIORITY = "open-cluster-management.io/cleanup-priority"
 RECHECK_SECONDS = 5
@@ -80,7 +80,7 @@ class Removal:
     ) -> list[Object]:
         try:
             wave = first_wave(await self._client.list(resource.seen_as(Object), name))
-            await each(
+            await map_concurrently(
                 lambda obj: self._client.delete(resource, obj), [obj for obj in wave if not obj.deleting]
             )
         except ApiError as error:

@@ -4,16 +4,16 @@ It watches releases, their placements and decisions, their works, and the labels
 Each decision is in the status before any work is written for it, so the hub may be killed at any instant.
 """
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+from muster import clock
 from muster.api.cluster import CLUSTERS, ManagedCluster, check_label_name
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_FINALIZER, RELEASE_LABEL, RELEASES, Phase, Release, ReleaseStatus
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
-from muster.hub.decisions import STILL_SECONDS, Decisions, Doubt, PlacementId, Selection, placement_id
+from muster.hub.decisions import STILL_SECONDS, Decisions
 from muster.hub.releases import history, stamps, store, targets, waves
 from muster.hub.releases.courier import Courier, Locks, versions
 from muster.hub.releases.edition import Works
@@ -26,7 +26,8 @@ from muster.kube.errors import Forbidden, Invalid, KubeError
 from muster.kube.patch import difference
 from muster.runtime.controller import MAX_RETRY_SECONDS, Controller
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
+from muster.scheduling.selection import Doubt, PlacementId, Selection, placement_id
 
 CLUSTERS_PER_PASS = 500  # So that a failure is seen while the rest of a large wave is still unsent.
 SCHEDULING_SECONDS = 5  # A Placement is often between two states for a moment, which is not worth reporting.
@@ -37,7 +38,7 @@ class Releases(Controller):
 
     def __init__(self, hub: Manager) -> None:
         super().__init__()
-        self._client, self._started, self._locks = hub.client, time.time(), Locks()
+        self._client, self._started, self._locks = hub.client, clock.now(), Locks()
         self._memories: dict[str, Memory] = {}
         self._releases = self.watch(hub.informers.of(RELEASES), when=_intent)
         self._by_placement = self._releases.index("placement", _placement)
@@ -81,7 +82,7 @@ class Releases(Controller):
         selection = self._decisions.of(release.placement_name, release.metadata.namespace)
         if not selection.whole:
             return await self._await_scheduler(release, memory, selection)
-        memory.doubted_since, works, now = None, self._works_of(release), time.time()
+        memory.doubted_since, works, now = None, self._works_of(release), clock.now()
         known = filter(None, map(self._clusters.get, sorted(selection.clusters)))
         chosen = [each for each in known if admits(each) and (each.takes_work or each.name in works)]
         memory.size = len(chosen)
@@ -105,7 +106,7 @@ class Releases(Controller):
 
         sendings = [] if spec.paused else [x for x in decision.sendings if self._is_worth_trying(x, works)]
         try:
-            await each(partial(self._send, release), sendings[:CLUSTERS_PER_PASS])
+            await map_concurrently(partial(self._send, release), sendings[:CLUSTERS_PER_PASS])
             unsure = await self._withdraw_unchosen(release, memory, leaving.go, works)
         finally:
             memory.keep_only(decision.editions, busy=bool(sendings))
@@ -143,8 +144,8 @@ class Releases(Controller):
             await self._placements.update(present, {"spec": patch})
 
     async def _await_scheduler(self, release: Release, memory: Memory, selection: Selection) -> float | None:
-        memory.doubted_since = memory.doubted_since or time.time()
-        if (left := memory.doubted_since + SCHEDULING_SECONDS - time.time()) > 0:
+        memory.doubted_since = memory.doubted_since or clock.now()
+        if (left := memory.doubted_since + SCHEDULING_SECONDS - clock.now()) > 0:
             return left
         if selection.doubt is Doubt.MISSING:
             await self._announce(release, "Blocked", selection.problem)
@@ -158,7 +159,7 @@ class Releases(Controller):
         edition, cluster, _ = sending
         wait, refusal = edition.waits.get(cluster.name), edition.refusals.get(cluster.name)
         if refusal:
-            return cluster.takes_work and refusal.due <= time.time()
+            return cluster.takes_work and refusal.due <= clock.now()
         return cluster.takes_work and not (
             wait and wait[0] == versions([cluster, *works.get(cluster.name, ())])
         )
@@ -222,7 +223,7 @@ class Releases(Controller):
     ) -> list[str]:
         def is_due(name: str) -> bool:
             if refusal := memory.refusals.get(name):
-                return refusal.due <= time.time()
+                return refusal.due <= clock.now()
             last = memory.withdrawals.get(name)
             return not last or last[:2] != (versions(works[name]), release.metadata.generation)
 
@@ -243,7 +244,7 @@ class Releases(Controller):
         def attempt(name: str) -> Awaitable[None]:
             return memory.refusals.attempt(name, partial(step, name))
 
-        await each(attempt, filter(allowed, clusters))
+        await map_concurrently(attempt, filter(allowed, clusters))
 
     def _courier(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> Courier:
         def still_wanted() -> bool:

@@ -1,13 +1,13 @@
 """Every write to a release's works on one cluster. Each is worked out from the works as the API server has them."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.cluster import ManagedCluster
 from muster.api.meta import Document, Json, Object
 from muster.api.release import GROUP, REPLACE, Release
@@ -102,7 +102,7 @@ class Courier:
                 await self._create(name, number, spec, notes, stamp)
         for number in moves.delete:
             await self._delete(live[number], "the revision has none of its objects")
-        since = edition.waits[name][2] if name in edition.waits else time.time()
+        since = edition.waits[name][2] if name in edition.waits else clock.now()
         # After an idle step, nothing is worth another try until the cluster or one of its works changes.
         idle = not (moves.write or moves.delete)
         seen = versions([cluster, *(part.document for part in live.values())]) if idle else []

@@ -1,9 +1,9 @@
 """One revision as it is delivered now, and how each cluster stands with it."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from muster import clock
 from muster.api.cluster import NODELESS_CLAIM, ManagedCluster
 from muster.api.release import DeletionPolicy
 from muster.api.work import WORKS, WorkSummary
@@ -16,7 +16,7 @@ from muster.hub.replicasets.refusals import Refusals
 from muster.kube.client import Client
 from muster.manifests.variants import Tailoring, Variants
 from muster.rollout.engine import State
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 Works = Mapping[str, Sequence[WorkSummary]]  # By cluster.
 
@@ -61,7 +61,7 @@ class Edition:
         self.refusals = Refusals()
         self.waits: dict[str, tuple[list[str], str, float]] = {}  # The works' versions, why, and since when.
         self.recheck: float | None = None  # Seconds until a verdict has settled.
-        self._client, self._made = client, time.time()
+        self._client, self._made = client, clock.now()
         self._readings: dict[str, _Reading] = {}
         self._unreported: set[str] = set()
 
@@ -72,7 +72,7 @@ class Edition:
         unread: list[tuple[WorkSummary, Stamp, Tailoring, ManagedCluster]] = []
         self.recheck = None
         found = {x.name: self._standing(x, works.get(x.name, ()), unread) for x in clusters}
-        await each(lambda entry: self._read(*entry[:3]), unread)
+        await map_concurrently(lambda entry: self._read(*entry[:3]), unread)
         for *_, cluster in unread:
             found[cluster.name] = self._standing(cluster, works[cluster.name], [])
         self.refusals.keep_only({name for name, standing in found.items() if standing.due})
@@ -146,7 +146,7 @@ class Edition:
         reading = self._readings.get(work.key)
         if reading is None or reading.version != work.metadata.resource_version:
             return None
-        verdict, left = reading.verdict, reading.since + reading.verdict.settle - time.time()
+        verdict, left = reading.verdict, reading.since + reading.verdict.settle - clock.now()
         if left <= 0:
             return verdict
         self.recheck = min(left, self.recheck or left)
@@ -157,7 +157,7 @@ class Edition:
         if live is None or live.metadata.generation != work.metadata.generation:
             return  # The watch is about to tell.
         verdict, last = verdicts.from_manifests(live, tailoring.variant), self._readings.get(work.key)
-        since = time.time()
+        since = clock.now()
         if last and (last.generation, last.verdict.state) == (work.metadata.generation, verdict.state):
             since = last.since
         elif not last and work.key not in self._unreported and stamp.written < self._made - OLD_SECONDS:

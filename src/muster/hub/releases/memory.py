@@ -1,10 +1,10 @@
 """What the controller keeps of one release between passes: its content, packed, and what saves requests."""
 
-import time
 from collections.abc import Collection
 
 import msgspec
 
+from muster import clock
 from muster.api.release import Release, Revision
 from muster.errors import MusterError
 from muster.hub.releases import store
@@ -13,7 +13,7 @@ from muster.hub.replicasets.refusals import Refusals
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.manifests.content import Packed, make_content
-from muster.manifests.read import checked
+from muster.manifests.manifest import checked
 from muster.manifests.variants import Variants
 
 
@@ -84,7 +84,7 @@ class Memory:
         self._variants = {digest: each for digest, each in self._variants.items() if digest in wanted}
         dropped = {each.digest for each in before.status.history} - wanted
         if dropped or self.littered:
-            settled = time.time() - store.UPLOAD_SECONDS
+            settled = clock.now() - store.UPLOAD_SECONDS
             await store.discard(
                 self._client,
                 *self._place,

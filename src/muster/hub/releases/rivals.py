@@ -12,7 +12,7 @@ from muster.hub.replicasets.refusals import Refused
 from muster.kube.client import Client
 from muster.manifests.split import Identity, identity, title
 from muster.manifests.works import Plurals, as_stored, is_create_only
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 _WHOLE = WORKS.seen_as(Document)
 
@@ -40,7 +40,7 @@ async def refuse_rivalry(
             if ours and as_stored(ours) != as_stored(theirs) and _writes(part, theirs, which, plurals):
                 raise Refused(f"{title(which)} belongs to {_owner(work)}, which has it otherwise")
 
-    await each(examine, suspects, limit=4)
+    await map_concurrently(examine, suspects, limit=4)
 
 
 def _writes(part: Part, manifest: Json, which: Identity, plurals: Plurals) -> bool:

@@ -1,9 +1,9 @@
 """A release's revisions, in Secrets beside it, because manifests may hold Secrets and may be of many megabytes."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from muster import clock
 from muster.api.builtin import SECRETS
 from muster.api.meta import Object
 from muster.api.release import GROUP, RELEASE_LABEL
@@ -13,7 +13,7 @@ from muster.kube.absence import look_up
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.manifests.content import MAX_CONTENT_BYTES, Packed
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 TYPE = f"{GROUP}/release"
 PIECES = f"{GROUP}/pieces"
@@ -42,7 +42,7 @@ async def save(hub: Client, release: str, namespace: str, packed: Packed) -> Non
         except Conflict:
             await hub.patch(_HEADS, name, namespace, body)
 
-    await each(write, range(len(pieces)), limit=4)
+    await map_concurrently(write, range(len(pieces)), limit=4)
 
 
 async def load(hub: Client, release: str, namespace: str, digest: str) -> Packed:
@@ -67,7 +67,7 @@ async def discard(hub: Client, release: str, namespace: str, unwanted: Callable[
             if unwanted(digest, _stored_at(secret)):
                 await hub.delete(_HEADS, secret, unchanged=True)
 
-    await each(
+    await map_concurrently(
         delete, await hub.list(_HEADS, namespace, labels=f"{RELEASE_LABEL}={release}", fields=f"type={TYPE}")
     )
 
@@ -80,4 +80,4 @@ def _stored_at(secret: Object) -> float:
     try:
         return unix_time(secret.metadata.annotations.get(STORED_AT, ""))
     except ValueError:
-        return time.time()
+        return clock.now()

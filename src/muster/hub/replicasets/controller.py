@@ -3,10 +3,10 @@
 It watches replica sets, their placements and decisions, their works, and whether clusters take work.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from muster import clock
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.replicaset import (
     REPLICA_SET_FINALIZER,
@@ -17,7 +17,7 @@ from muster.api.replicaset import (
     ReplicaSetStatus,
 )
 from muster.api.work import WORK_SUMMARIES, WorkSummary
-from muster.hub.decisions import Decisions, PlacementId, Selection, placement_id
+from muster.hub.decisions import Decisions
 from muster.hub.replicasets.delivery import Delivery, Works
 from muster.hub.replicasets.plan import Plan, make_plan
 from muster.hub.replicasets.removal import Removal
@@ -26,7 +26,8 @@ from muster.hub.replicasets.template import Template
 from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
+from muster.scheduling.selection import PlacementId, Selection, placement_id
 
 # A pass looks at every work, so reports are gathered for longer the more works there are: 1 s for 5,000.
 GATHER_SECONDS_PER_WORK = 0.0002
@@ -93,7 +94,7 @@ class ReplicaSets(Controller):
 
         def plan_for(selections: Sequence[Selection], works: Works) -> Plan:
             targets = {cluster: delivery.target(cluster, works) for cluster in _chosen(selections)}
-            return make_plan(spec.placement_refs, selections, targets, time.time())
+            return make_plan(spec.placement_refs, selections, targets, clock.now())
 
         async def remove() -> None:
             kept.update(await memory.removal.of_unchosen(replica_set, selections, works, still_wanted))
@@ -107,7 +108,7 @@ class ReplicaSets(Controller):
         kept: dict[str, str] = {}
         trouble = None
         try:
-            await together(delivery.send(writes, still_wanted), remove())
+            await gather_all(delivery.send(writes, still_wanted), remove())
         except KubeError as error:  # One cluster's trouble must not hide how the others are doing.
             trouble = error
         if writes:

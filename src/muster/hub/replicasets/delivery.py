@@ -1,11 +1,11 @@
 """Brings one template to the chosen clusters, in the order that the plan allows. It deletes nothing."""
 
-import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.cluster import ManagedCluster
 from muster.api.placement import placement_label
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, REPLICA_SET_LABEL, ManifestWorkReplicaSet
@@ -18,7 +18,7 @@ from muster.hub.replicasets.writer import Writer, stamp_time
 from muster.rollout.engine import Progress, State
 from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
 
 # By cluster. The first is the one that counts; only another controller makes more than one.
 Works = Mapping[str, Sequence[WorkSummary]]
@@ -54,7 +54,9 @@ class Delivery:
 
         current = [works[name][0] for name in chosen if name in works and self.template.is_in(works[name][0])]
         last = {name: work for name, (work, _) in self._verdicts.items()}
-        await each(read, [work for work in current if last.get(work.metadata.namespace) is not work])
+        await map_concurrently(
+            read, [work for work in current if last.get(work.metadata.namespace) is not work]
+        )
 
     def target(self, cluster: str, works: Works) -> Target:
         work = works[cluster][0] if cluster in works else None
@@ -69,7 +71,7 @@ class Delivery:
         if refusal := self.refusals.get(cluster):
             return Target(Progress(refusal.state, refusal.since, refusal.cause), work)
         if work and not stamp:  # It may have the template, and may have failed with it.
-            return Target(Progress(State.PROGRESSING, time.time(), "its work is being checked"), work)
+            return Target(Progress(State.PROGRESSING, clock.now(), "its work is being checked"), work)
         return Target(Progress(State.NEW), work)
 
     def writes(self, replica_set: ManifestWorkReplicaSet, plan: Plan, works: Works) -> dict[str, Write]:
@@ -111,7 +113,7 @@ class Delivery:
             if still_wanted() and self._takes_work(cluster):
                 await self.refusals.attempt(cluster, writes[cluster])
 
-        await each(attempt, writes)
+        await map_concurrently(attempt, writes)
 
     def _takes_work(self, name: str) -> bool:
         cluster = self._clusters.get(name)
@@ -122,12 +124,12 @@ class Delivery:
         if progress.state is State.SUCCEEDED and self.template.ruled:
             seen, verdict = self._verdicts.get(work.metadata.namespace, (None, progress))
             if seen is None or (seen.metadata.uid, seen.status) != (work.metadata.uid, work.status):
-                return Progress(State.PROGRESSING, time.time(), _UNREAD)
+                return Progress(State.PROGRESSING, clock.now(), _UNREAD)
             progress = verdict
         if progress.state is not State.SUCCEEDED:
             return progress
         # A condition that was already good keeps its old time, so the soak starts when the hub saw success.
-        unmarked = time.time() if self._takes_work(work.metadata.namespace) else 0
+        unmarked = clock.now() if self._takes_work(work.metadata.namespace) else 0
         return Progress(State.SUCCEEDED, max(progress.since, stamp.healthy or unmarked))
 
     def _upkeep(

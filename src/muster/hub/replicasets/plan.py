@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from muster.api.placement import placement_label
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, PlacementRef
 from muster.api.work import WorkSummary
-from muster.hub.decisions import Selection
 from muster.rollout.engine import Progress, State, Step, next_step
 from muster.rollout.policy import BadStrategy, Pace, Policy, read_policy
+from muster.scheduling.selection import Selection
 
 
 @dataclass(frozen=True, slots=True)

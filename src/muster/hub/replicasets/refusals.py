@@ -1,9 +1,9 @@
 """Writes that the API server has refused, remembered so that status can say why and retries can back off."""
 
-import time
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
+from muster import clock
 from muster.errors import MusterError
 from muster.hub.replicasets.writer import NameTaken
 from muster.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unauthorized
@@ -58,19 +58,19 @@ class Refusals:
 
     def recheck(self) -> float | None:
         due = min((each.due for each in self._all.values()), default=None)
-        return None if due is None else max(due - time.time(), 0.1)
+        return None if due is None else max(due - clock.now(), 0.1)
 
     async def attempt(self, cluster: str, write: Callable[[], Awaitable[object]]) -> None:
         """Writes, unless the last refusal is too recent. Lost races and lost connections are raised, not recorded."""
         refusal = self._all.get(cluster)
-        if refusal and refusal.due > time.time():
+        if refusal and refusal.due > clock.now():
             return
         try:
             await write()
         except (ApiError, NameTaken, Refused) as error:
             if _is_passing(error):
                 raise
-            self._all.setdefault(cluster, Refusal(time.time())).note(error, time.time())
+            self._all.setdefault(cluster, Refusal(clock.now())).note(error, clock.now())
         else:
             self._all.pop(cluster, None)
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from muster.api.cluster import CLUSTERS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS, ManifestWorkReplicaSet
 from muster.api.work import WORK_FINALIZER, WORK_SUMMARIES, DeleteOption, SelectiveOrphans, WorkSummary
-from muster.hub.decisions import STILL_SECONDS, Decisions, Selection, placement_id
+from muster.hub.decisions import STILL_SECONDS, Decisions
 from muster.hub.replicasets.delivery import Works
 from muster.hub.replicasets.health import holding, reported
 from muster.hub.replicasets.refusals import Refusals
@@ -20,7 +20,8 @@ from muster.hub.replicasets.template import Template
 from muster.kube.patch import difference
 from muster.runtime import logs
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import each
+from muster.runtime.tasks import map_concurrently
+from muster.scheduling.selection import Selection, placement_id
 
 
 def sparing(own: DeleteOption | None, wanted: DeleteOption | None) -> DeleteOption | None:
@@ -76,7 +77,9 @@ class Removal:
         unwanted = [work for name in unchosen if name not in frozen for work in works[name]]
         due = self._due(replica_set, unwanted)
         if due and await self._stands(replica_set):
-            live = await each(lambda x: self._decisions.confirm(x.placement, namespace), selections)
+            live = await map_concurrently(
+                lambda x: self._decisions.confirm(x.placement, namespace), selections
+            )
             self._doubted = not all(each.settled for each in live)
             followed = {placement_id(each.placement, namespace) for each in selections}
 
@@ -113,7 +116,7 @@ class Removal:
                     for work in duplicates:
                         await self._delete(work, f"it duplicates {keeper.name}")
 
-        await each(remove, [same for same in works.values() if len(same) > 1])
+        await map_concurrently(remove, [same for same in works.values() if len(same) > 1])
 
     async def of_all(
         self, replica_set: ManifestWorkReplicaSet, works: Sequence[WorkSummary]
@@ -170,7 +173,7 @@ class Removal:
             if allowed(work.metadata.namespace):
                 await self._refusals.attempt(work.metadata.namespace, partial(advance, work))
 
-        await each(attempt, works)
+        await map_concurrently(attempt, works)
 
     async def _delete(self, work: WorkSummary, why: str) -> None:
         await self._works.delete(work, unchanged=True)

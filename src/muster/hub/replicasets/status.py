@@ -18,10 +18,10 @@ from muster.api.replicaset import (
     ReplicaSetStatus,
     Summary,
 )
-from muster.hub.decisions import Doubt
 from muster.hub.replicasets.health import holding
 from muster.hub.replicasets.plan import Plan, Track
 from muster.rollout.engine import State, unknown_groups
+from muster.scheduling.selection import Doubt
 
 NAMED_CLUSTERS = 3
 CAUSE_CHARACTERS = 300

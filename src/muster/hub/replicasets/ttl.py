@@ -1,7 +1,6 @@
 """Deletes a work once it has been Complete for its ttlSecondsAfterFinished. It watches works."""
 
-import time
-
+from muster import clock
 from muster.api.replicaset import REPLICA_SET_LABEL
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.hub.replicasets.health import changed_at, reported
@@ -52,7 +51,7 @@ class FinishedWorks(Controller):
             self._warn(work, "InvalidTTL", "ttlSecondsAfterFinished is negative, so the work is kept")
         if (due := expiry(work)) is None:
             return None
-        if (left := due - time.time()) > 0:
+        if (left := due - clock.now()) > 0:
             return min(left, MAX_TIMER_SECONDS)
         try:
             # The server refuses this if the work was edited after the report that it is complete.

@@ -1,9 +1,8 @@
 """The requests that give a work its template. Each but `create` fails if the work has changed meanwhile."""
 
-import time
-
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.meta import Json, Object
 from muster.api.replicaset import REPLICA_SET_LABEL
 from muster.api.work import WORK_SUMMARIES, WORKS, WorkSummary
@@ -11,9 +10,8 @@ from muster.errors import MusterError
 from muster.hub.replicasets.template import Stamp, Template, last_stamp
 from muster.kube.client import MANAGER
 from muster.kube.errors import Conflict
+from muster.kube.patch import JSON_PATCH
 from muster.runtime.informer import Informer
-
-JSON_PATCH = "application/json-patch+json"
 
 
 class NameTaken(MusterError):
@@ -21,7 +19,7 @@ class NameTaken(MusterError):
 
 
 def stamp_time() -> float:
-    return round(time.time(), 3)
+    return round(clock.now(), 3)
 
 
 class Writer:

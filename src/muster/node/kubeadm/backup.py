@@ -150,7 +150,7 @@ def _move_aside(machine: Machine, step: Restore) -> None:
 
 
 def _join_at_start(members: str) -> None:
-    from muster.kube import yaml
+    from muster.formats import yaml
 
     pod = yaml.load(etcd.MANIFEST.read_bytes(), str(etcd.MANIFEST))
     container = next((each for each in pod["spec"]["containers"] if each["name"] == "etcd"), None)

@@ -1,6 +1,5 @@
 """The conversion webhook's certificates. A new CA is trusted long before anything that it signed is served."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
+from muster import clock
 from muster.api.builtin import SECRETS
 from muster.install.objects import BY_KIND, CONFIG_MAPS
 from muster.kube.kubeconfig import encode
@@ -72,7 +72,7 @@ async def keep_current(home: Site, namespace: str, hosts: Sequence[str] | None) 
     old = Certificates(await pair(SIGNER_SECRET), bundle.encode(), await pair(SERVING_SECRET))
     if not (hosts := hosts or hosts_of(old.serving)):
         return None
-    new = renewed(old, hosts, time.time())
+    new = renewed(old, hosts, clock.now())
     await store(SIGNER_SECRET, new.signer)
     await home.ensure(CONFIG_MAPS.body(BUNDLE, namespace, data={BUNDLE_KEY: new.bundle.decode()}))
     await store(SERVING_SECRET, new.serving)

@@ -1,9 +1,9 @@
 """Maintains the hub of each ClusterManager: its API, access, certificates and Deployment, in that order."""
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 
+from muster import clock
 from muster.api import builtin
 from muster.api.cluster import BOOTSTRAP_ACCOUNT
 from muster.api.cluster_manager import FORCE_REMOVAL, NAMESPACE, ClusterManager
@@ -110,7 +110,7 @@ class ClusterManagers(Installer[ClusterManager]):
     async def _renew(self, run: Pass, namespace: str, hosts: list[str] | None) -> bytes:
         current = await certificates.keep_current(run.home, namespace, hosts)
         if current:
-            run.again(current.due - time.time())
+            run.again(current.due - clock.now())
         return current.bundle if current else b""
 
     async def _keep_alive(self, obj: ClusterManager, place: Installed, run: Pass) -> None:
@@ -136,7 +136,7 @@ class ClusterManagers(Installer[ClusterManager]):
         state: Conversion = hub.ledger.memory.setdefault("conversion", Conversion())
         await state.steer(hub.client, target, why_not, await self.guarded_state(hub))
         if state.retry_at:
-            run.again(state.retry_at - time.monotonic())
+            run.again(state.retry_at - clock.monotonic())
         if state.problem:
             run.report(CONVERSION, True, "ConversionUnavailable", f"{state.problem}. OCM's agent needs it")
         else:

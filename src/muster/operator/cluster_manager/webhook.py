@@ -4,9 +4,9 @@ The operator does this, not the hub, so that it is done when the hub's pods are 
 """
 
 import asyncio
-import time
 from dataclasses import dataclass
 
+from muster import clock
 from muster.api.meta import Json
 from muster.install import conversion
 from muster.kube.client import Client
@@ -24,19 +24,19 @@ class Conversion:
 
     async def steer(self, client: Client, target: Json | None, why_not: str, crds: object) -> None:
         """`crds` is anything that changes when they do. Without a `target`, `why_not` is the problem."""
-        if self._settled == (target, crds) and not (self.retry_at and time.monotonic() >= self.retry_at):
+        if self._settled == (target, crds) and not (self.retry_at and clock.monotonic() >= self.retry_at):
             return
         if target is None:
             self.problem, self.retry_at, self._failures = why_not, 0, 0
             await switch_off_unless_answered(client)
-        elif time.monotonic() >= self.retry_at:
+        elif clock.monotonic() >= self.retry_at:
             for name in conversion.CONVERTED:
                 await conversion.publish(client, await client.get(conversion.SWITCHES, name), target)
             if cause := await _lasting_failure(client):
                 await conversion.withdraw(client)
                 self._failures += 1
                 self.problem = f"The API server cannot reach the webhook: {cause}"
-                self.retry_at = time.monotonic() + backoff(self._failures, 5, 600)
+                self.retry_at = clock.monotonic() + backoff(self._failures, 5, 600)
             else:
                 self.problem, self.retry_at, self._failures = "", 0, 0
         self._settled = target, crds
@@ -59,9 +59,9 @@ async def _lasting_failure(client: Client) -> str:
     cause = "it does not answer"
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            await asyncio.sleep(0.5)  # Any sooner, and the answer could be from before the change.
+            await clock.sleep(0.5)  # Any sooner, and the answer could be from before the change.
             while cause := await conversion.failure(client):
-                await asyncio.sleep(0.5)
+                await clock.sleep(0.5)
     except TimeoutError:
         return cause
     return ""

@@ -18,7 +18,7 @@ from muster.kube.errors import Unauthorized
 from muster.kube.kubeconfig import Connection
 from muster.kube.own_access import permitted
 from muster.operator.hosting import connection_in
-from muster.runtime.tasks import together
+from muster.runtime.tasks import gather_all
 
 PATIENCE_SECONDS = 10
 
@@ -33,7 +33,7 @@ async def judge(
     own, own_message = await _identity(identity, cluster, alias)
     if not own:
         return condition(HUB_CONNECTION, False, "HubConnectionFunctional", own_message)
-    verdicts = await together(*(_bootstrap(name, secret, alias) for name, secret in bootstraps.items()))
+    verdicts = await gather_all(*(_bootstrap(name, secret, alias) for name, secret in bootstraps.items()))
     best = next((each for each in verdicts if each[0] == "Functional"), verdicts[0])
     message = ". ".join([*(text for _, text in verdicts), own_message])
     return condition(HUB_CONNECTION, True, f"BootstrapSecret{best[0]},{own}", message)

@@ -1,12 +1,12 @@
 """Maintains the agent of each Klusterlet: the managed cluster's CRDs and RBAC, then its Deployment."""
 
 import asyncio
-import time
 from collections.abc import Collection
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api import builtin
 from muster.api import klusterlet as api
 from muster.api.builtin import SECRETS, Secret
@@ -183,7 +183,7 @@ class Klusterlets(Installer[Klusterlet]):
             wanted.alias,
         )
         seen, due, failures, verdict = memory.get("probe", (None, 0, 0, None))
-        if seen != inputs or time.monotonic() >= due:
+        if seen != inputs or clock.monotonic() >= due:
             bootstraps: dict[str, Secret | None] = {
                 name: await self.manager.client.find(SECRETS, name, namespace)
                 for name in wanted.bootstrap_secrets
@@ -193,10 +193,10 @@ class Klusterlets(Installer[Klusterlet]):
                 identity, bootstraps, stored or wanted.cluster_name, wanted.alias
             )
             failures = (failures if seen == inputs else 0) + 1 if verdict.status == "True" else 0
-            due = time.monotonic() + (backoff(failures, 1, 30) if failures else PROBE_SECONDS)
+            due = clock.monotonic() + (backoff(failures, 1, 30) if failures else PROBE_SECONDS)
             memory["probe"] = inputs, due, failures, verdict
         run.conditions.append(verdict)
-        run.again(due - time.monotonic())
+        run.again(due - clock.monotonic())
 
     async def remove(self, obj: Klusterlet, run: Pass) -> None:
         run.stage("RemovalFailed", REMOVING)
@@ -257,8 +257,8 @@ class Klusterlets(Installer[Klusterlet]):
         try:
             since = unix_time(self.current(obj).metadata.annotations.get(UNREACHABLE_SINCE, ""))
         except ValueError:
-            await self._note_unreachable(obj, timestamp(since := time.time()))
-        if (left := since + UNREACHABLE_SECONDS - time.time()) > 0:
+            await self._note_unreachable(obj, timestamp(since := clock.now()))
+        if (left := since + UNREACHABLE_SECONDS - clock.now()) > 0:
             message = (
                 f"{error}. At {timestamp(since + UNREACHABLE_SECONDS)} the managed cluster is left as it is"
             )

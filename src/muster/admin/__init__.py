@@ -1,0 +1,1 @@
+"""What commands do on a hub, by subject."""

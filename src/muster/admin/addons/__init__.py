@@ -1,0 +1,1 @@
+"""Defining, enabling and disabling add-ons."""

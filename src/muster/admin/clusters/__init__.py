@@ -1,0 +1,1 @@
+"""Building and maintaining kubeadm clusters."""

@@ -1,0 +1,34 @@
+"""The kinds that hold a hub's state, found by API group, so that those of add-ons and later releases count too."""
+
+from muster.api import node
+from muster.api.builtin import CRDS
+from muster.api.meta import Document, Json, Object, Resource
+from muster.api.operator import GROUP as OPERATOR_GROUP
+from muster.install import crds
+from muster.kube.client import Client
+from muster.runtime.tasks import map_concurrently
+
+_GROUPS = ".open-cluster-management.io", f".{node.GROUP}", ".clusterprofiles.multicluster.x-k8s.io"
+# A hub may also be a managed cluster, and those objects are that cluster's own.
+_CLUSTER_SIDE = {definition.versions[0].full_name for definition in crds.CLUSTER}
+
+
+async def hub_definitions(client: Client) -> list[Document]:
+    """Their CRDs. The operators' kinds describe an installation, not a fleet, and are left out."""
+    names = [crd.name for crd in await client.list(CRDS.seen_as(Object))]
+    chosen = [
+        name
+        for name in names
+        if f".{name}".endswith(_GROUPS) and name not in _CLUSTER_SIDE and not name.endswith(OPERATOR_GROUP)
+    ]
+    return await map_concurrently(lambda name: client.get(CRDS, name), chosen)
+
+
+def stored_resource(crd: Json) -> Resource[Document]:
+    """At the stored version, which needs no conversion webhook, unless that is not served."""
+    spec = crd["spec"]
+    version = max(spec["versions"], key=lambda each: (each["served"], each["storage"]))["name"]
+    names = spec["names"]
+    return Resource(
+        spec["group"], version, names["plural"], names["kind"], Document, spec["scope"] == "Namespaced"
+    )

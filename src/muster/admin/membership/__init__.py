@@ -1,0 +1,1 @@
+"""Join tokens, and accepting, denying and removing clusters."""

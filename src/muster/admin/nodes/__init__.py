@@ -1,0 +1,1 @@
+"""Enrolling nodes, and following their operations."""

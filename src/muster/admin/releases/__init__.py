@@ -1,0 +1,1 @@
+"""Recording, controlling, watching and comparing releases."""

@@ -1,0 +1,8 @@
+"""The cluster commands."""
+
+from muster.cli.cluster import commands as _commands
+from muster.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    _commands.register(commands)

@@ -1,0 +1,161 @@
+"""Prints lists of objects. Tables come from the API server, so they are the ones that kubectl shows."""
+
+import asyncio
+import json
+from dataclasses import dataclass, replace
+
+from muster.api import addon, cluster, placement, release, replicaset, work
+from muster.api.meta import Document, Json, Object, Resource
+from muster.cli.output import Table, note
+from muster.errors import MusterError
+from muster.formats import yaml
+from muster.kube.client import PAGE_SIZE, Client
+from muster.kube.discovery import Discovery
+from muster.kube.errors import KubeError
+from muster.manifests.secrets import masked
+from muster.runtime.informer import Informer
+from muster.runtime.tasks import race
+
+_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
+_SHORT_NAMES = {
+    "cluster": cluster.CLUSTERS.full_name,
+    "set": cluster.SETS.full_name,
+    "clusterset": cluster.SETS.full_name,
+    "binding": cluster.SET_BINDINGS.full_name,
+    "release": release.RELEASES.full_name,
+    "work": work.WORKS.full_name,
+    "replicaset": replicaset.REPLICA_SETS.full_name,
+    "decision": placement.DECISIONS.full_name,
+    "addon": addon.ADDONS.full_name,
+}
+
+
+@dataclass(frozen=True)
+class Query:
+    hub: Client
+    resource: Resource[Document]
+    name: str = ""
+    namespace: str = ""
+    labels: str = ""
+    show_secrets: bool = False
+
+    @property
+    def fields(self) -> str:
+        return f"metadata.name={self.name}" if self.name else ""
+
+    async def objects(self) -> list[Json]:
+        found = await self.hub.list(self.resource, self.namespace, labels=self.labels, fields=self.fields)
+        return [self.whole(document) for document in found]
+
+    def whole(self, document: Document) -> Json:
+        body: Json = {"apiVersion": self.resource.api_version, "kind": self.resource.kind} | document.json()
+        body["metadata"].pop("managedFields", None)
+        return body if self.show_secrets else masked(body)
+
+    def nothing_found(self) -> None:
+        where = f" in {self.namespace}" if self.namespace else ""
+        if self.name:
+            raise MusterError(f"there is no {self.resource.kind} {self.name!r}{where}")
+        note(f"No {self.resource.plural} found{where}.")
+
+
+async def query(hub: Client, kind: str, name: str | None, namespace: str | None, labels: str | None) -> Query:
+    if not name:
+        kind, _, name = kind.partition("/")
+    resource = await Discovery(hub).named(_SHORT_NAMES.get(kind.lower().removesuffix("s"), kind))
+    return Query(hub, resource, name, (namespace or "") if resource.namespaced else "", labels or "")
+
+
+async def show(query: Query, output: str, *, watch: bool) -> None:
+    if watch:
+        await _watch(query, output)
+    elif output in ("table", "wide"):
+        header, rows = await _rows(query, output)
+        if rows:
+            Table().print([header, *rows])
+        else:
+            query.nothing_found()
+    else:
+        objects = await query.objects()
+        if query.name and not objects:
+            query.nothing_found()
+        listed = {"apiVersion": "v1", "kind": "List", "items": objects, "metadata": {"resourceVersion": ""}}
+        for each in objects if output == "name" or (query.name and len(objects) == 1) else [listed]:
+            _print_object(query, each, output)
+
+
+def _print_object(query: Query, body: Json, output: str) -> None:
+    if output == "name":
+        kind = f"{query.resource.kind.lower()}.{query.resource.group}".rstrip(".")
+        Table().print([[f"{kind}/{body['metadata']['name']}"]])
+    elif output == "json":
+        print(json.dumps(body, indent=4, sort_keys=True, ensure_ascii=False), flush=True)
+    else:
+        print(yaml.dump(body), end="", flush=True)
+
+
+async def _rows(query: Query, output: str) -> tuple[list[str], list[list[str]]]:
+    path = query.resource.path(None, query.namespace)
+    params: dict[str, str | int] = {
+        "labelSelector": query.labels,
+        "fieldSelector": query.fields,
+        "limit": PAGE_SIZE,
+    }
+    spans_namespaces = query.resource.namespaced and not query.namespace
+    rows = []
+    while True:
+        page = await query.hub.get_json(path, accept=_TABLE, **params)
+        shown = [
+            i for i, each in enumerate(page["columnDefinitions"]) if output == "wide" or not each["priority"]
+        ]
+        header = ["NAMESPACE"] * spans_namespaces + [
+            page["columnDefinitions"][i]["name"].upper() for i in shown
+        ]
+        for row in page.get("rows") or []:
+            namespace = [row["object"]["metadata"]["namespace"]] if spans_namespaces else []
+            rows.append(namespace + [_cell(row["cells"][i]) for i in shown])
+        if not (token := page["metadata"].get("continue")):
+            return header, rows
+        params["continue"] = token
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+async def _watch(query: Query, output: str) -> None:
+    as_rows, table = output in ("table", "wide"), Table()
+    await _rows(query, output)  # Raises what a watch would only try again.
+    informer = Informer(query.hub, query.resource, query.namespace, label=query.labels, name=query.name)
+    changes: asyncio.Queue[tuple[Document | None, Document | None]] = asyncio.Queue()
+
+    async def follow() -> None:
+        await informer.synced.wait()
+        informer.listen(lambda old, new: changes.put_nowait((old, new)))
+        if as_rows:  # What exists now is one table, not a change to each.
+            while not changes.empty():
+                changes.get_nowait()
+            header, rows = await _rows(query, output)
+            table.print([header, *rows])
+        while True:
+            old, new = await changes.get()
+            if new is None:
+                note(f"{old and old.key} has been deleted.")
+            elif as_rows:
+                table.print(await _row_of(query, new, output))
+            else:
+                if output == "yaml":
+                    print("---")
+                _print_object(query, query.whole(new), output)
+
+    await race(follow(), informer.run())
+
+
+async def _row_of(query: Query, obj: Object, output: str) -> list[list[str]]:
+    namespace = obj.metadata.namespace
+    try:
+        _, rows = await _rows(replace(query, name=obj.name, namespace=namespace), output)
+    except KubeError as error:
+        note(f"{obj.key} has changed, but: {error}")
+        return []
+    return [[namespace] * (namespace != query.namespace) + row for row in rows]

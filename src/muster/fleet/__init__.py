@@ -1,1 +1,0 @@
-"""What an administrator does to a fleet: membership and delivery."""

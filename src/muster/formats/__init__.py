@@ -1,0 +1,1 @@
+"""The small languages that Kubernetes uses: CEL, YAML, JSONPath and quantities."""

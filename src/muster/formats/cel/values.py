@@ -1,0 +1,181 @@
+"""CEL's values as Python objects, and the state of one evaluation.
+
+JSON stands for itself. The types that JSON lacks are classes here or in the library that owns them.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from muster.formats.cel.errors import CostError, EvaluationError
+
+ScoreLookup = Callable[[str], Sequence[Mapping[str, Any]] | None]
+Library = dict[str, Any]
+"""Implementations by signature, such as `string.find(string) string` or `isIP(string) bool`."""
+
+# A unit of cost is about 100 ns, so the limit for one expression is about a tenth of a second.
+STEP_COST = 5
+CHARACTERS_PER_UNIT = 10
+
+
+@dataclass(slots=True)
+class Frame:
+    variables: dict[str, Any]
+    scores: ScoreLookup | None
+    remaining: int
+    overrun: str
+    patterns: dict[str, Any] = field(default_factory=dict)
+    """The regular expressions that this evaluation has paid to compile."""
+
+    def charge(self, cost: int) -> None:
+        """Pay for work before doing it."""
+        self.remaining -= cost
+        if self.remaining < 0:
+            raise CostError(self.overrun)
+
+    def charge_text(self, length: int) -> None:
+        self.charge(length // CHARACTERS_PER_UNIT)
+
+
+@dataclass(frozen=True, slots=True)
+class Metered:
+    """An implementation that takes the frame first, because it may cost more than reading its text."""
+
+    function: Callable[..., Any]
+
+
+class UInt(int):
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Optional:
+    present: bool
+    value: Any = None
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Duration:
+    nanoseconds: int
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Timestamp:
+    nanoseconds: int
+
+
+class BoolKey(Enum):
+    """A boolean as a map key, where Python would take True for 1."""
+
+    FALSE = False
+    TRUE = True
+
+
+ABSENT = Optional(False)
+NUMBERS = (int, UInt, float)
+TYPE_NAMES: dict[type, str] = {
+    type(None): "null_type",
+    bool: "bool",
+    int: "int",
+    UInt: "uint",
+    float: "double",
+    str: "string",
+    bytes: "bytes",
+    list: "list",
+    dict: "map",
+    Type: "type",
+    Optional: "optional_type",
+    Duration: "google.protobuf.Duration",
+    Timestamp: "google.protobuf.Timestamp",
+}
+_ORDERED = (bool, str, bytes, Duration, Timestamp)
+
+
+def type_name(value: Any) -> str:
+    return TYPE_NAMES.get(type(value)) or type(value).__name__
+
+
+def no_overload(function: str, *arguments: Any) -> EvaluationError:
+    return EvaluationError(
+        f"no such overload: {function.strip('_@')}({', '.join(map(type_name, arguments))})"
+    )
+
+
+def shown(value: Any) -> str:
+    """A scalar, cut short for an error message."""
+    if isinstance(value, str):
+        return json.dumps(value if len(value) <= 60 else value[:60] + "...")
+    return json.dumps(value)
+
+
+def to_key(frame: Frame, value: Any) -> Any:
+    if type(value) is bool:
+        return BoolKey(value)
+    if type(value) is str:
+        frame.charge_text(len(value))
+        return value
+    if type(value) in NUMBERS:
+        return value
+    raise EvaluationError(f"a map key cannot be of type {type_name(value)}")
+
+
+def from_key(key: Any) -> Any:
+    return key.value if type(key) is BoolKey else key
+
+
+def equal(frame: Frame, left: Any, right: Any) -> bool:
+    """Charged as it goes: a value whose parts are shared can be far larger than the memory it takes."""
+    frame.charge(STEP_COST)
+    kind = type(left)
+    if kind is not type(right):
+        return kind in NUMBERS and type(right) in NUMBERS and left == right
+    if kind is list:
+        return len(left) == len(right) and all(equal(frame, *pair) for pair in zip(left, right, strict=True))
+    if kind is dict:
+        frame.charge(len(left))
+        frame.charge_text(sum(len(key) for key in left if type(key) is str))
+        return len(left) == len(right) and all(
+            key in right and equal(frame, value, right[key]) for key, value in left.items()
+        )
+    if kind is Optional:
+        return left.present == right.present and equal(frame, left.value, right.value)
+    if kind is str or kind is bytes:
+        frame.charge_text(min(len(left), len(right)))
+    return bool(left == right)
+
+
+def comparable(left: Any, right: Any) -> bool:
+    kind = type(left)
+    return type(right) in NUMBERS if kind in NUMBERS else kind is type(right) and kind in _ORDERED
+
+
+def checked_int(number: int) -> int:
+    if not -(2**63) <= number < 2**63:
+        raise EvaluationError("integer overflow")
+    return int(number)
+
+
+def checked_uint(number: int) -> UInt:
+    if not 0 <= number < 2**64:
+        raise EvaluationError("unsigned integer overflow")
+    return UInt(number)
+
+
+def accepts(parse: Callable[..., Any]) -> Callable[..., bool]:
+    """Make `isThing` from the function that parses a thing."""
+
+    def test(*arguments: Any) -> bool:
+        try:
+            parse(*arguments)
+        except EvaluationError:
+            return False
+        return True
+
+    return test

@@ -1,0 +1,1 @@
+"""Where manifests come from: files, helm charts and Kustomize, and the programs that render them."""

@@ -1,0 +1,93 @@
+"""Reads the Kubernetes objects in the files, folders and standard input that a user names."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from muster.formats.yaml import MAX_BYTES, load_documents
+from muster.manifests.manifest import TYPE_NAMES, Manifest, ManifestError, checked
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_STDIN = "<stdin>"
+
+
+def read_manifests(paths: Sequence[str], stdin: BinaryIO | None = None) -> list[Manifest]:
+    """Every object in `paths`, in order, with lists flattened. `-` is standard input.
+
+    Raises ManifestError or YamlError at the first fault, so that a caller sends everything or nothing.
+    """
+    manifests = [each for source, data in read_inputs(paths, stdin) for each in parse_manifests(data, source)]
+    if not manifests:
+        names = ", ".join(dict.fromkeys(_STDIN if path == "-" else path for path in paths)) or "the input"
+        folders = any(path != "-" and Path(path).is_dir() for path in paths)
+        hint = "; folders are searched for .yaml, .yml and .json files" if folders else ""
+        raise ManifestError(f"no Kubernetes objects in {names}{hint}")
+    return manifests
+
+
+def parse_manifests(data: bytes, source: str) -> list[Manifest]:
+    documents = load_documents(data, source)
+    return [each for line, value, lines in documents for each in _flatten(value, source, line, lines)]
+
+
+def read_inputs(paths: Sequence[str], stdin: BinaryIO | None = None) -> Iterator[tuple[str, bytes]]:
+    """Each distinct input with its content. One byte past the limit is enough to have it refused."""
+    seen: set[tuple[int, int]] = set()
+    for name in dict.fromkeys(paths):
+        if not name:
+            # Path("") is the current folder, and an unset shell variable must not deliver all of that.
+            raise ManifestError("a file name is empty; name a file, a folder, or - for standard input")
+        if name.startswith(("http://", "https://")):
+            raise ManifestError(f"{name}: URLs are not read; download it, or pipe it in and name -")
+        try:
+            if name == "-":
+                yield _STDIN, (stdin or sys.stdin.buffer).read(MAX_BYTES + 1)
+                continue
+            for path in _files(Path(name), seen):
+                with path.open("rb") as file:
+                    yield str(path), file.read(MAX_BYTES + 1)
+        except OSError as error:
+            cause = (error.strerror or str(error)).lower()
+            raise ManifestError(f"{error.filename or name}: cannot read: {cause}") from error
+
+
+def _files(root: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
+    """The files at or under `root`, depth first by name. `seen` also ends cycles of links."""
+    pending = [root]
+    while pending:
+        path = pending.pop()
+        status = path.stat()
+        if (status.st_dev, status.st_ino) in seen:
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        if path.is_dir():
+            pending.extend(sorted(filter(_is_wanted, path.iterdir()), reverse=True))
+        else:
+            yield path
+
+
+def _is_wanted(entry: Path) -> bool:
+    if entry.name.startswith("."):
+        return False
+    # A broken link is kept so that it is reported; a pipe or socket is not, since opening one can block.
+    return entry.is_dir() or (entry.suffix.lower() in _SUFFIXES and (entry.is_file() or not entry.exists()))
+
+
+def _flatten(value: Any, source: str, line: int, item_lines: Sequence[int] = ()) -> Iterator[Manifest]:
+    origin = f"{source}:{line}"
+    if not isinstance(value, dict):
+        hint = "; separate objects with --- or wrap them in a List" if isinstance(value, list) else ""
+        raise ManifestError(f"{origin}: expected a Kubernetes object, found {TYPE_NAMES[type(value)]}{hint}")
+    kind = value.get("kind")
+    if not (kind == "List" or (isinstance(kind, str) and kind.endswith("List") and "items" in value)):
+        yield checked(value, origin)
+        return
+    items = value.get("items")
+    if not isinstance(items, list | None):
+        raise ManifestError(f"{origin}: items must be a list, not {TYPE_NAMES[type(items)]}")
+    for index, item in enumerate(items or ()):
+        if kind != "List" and isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion"):
+            # The API server leaves the type off the items of a typed list.
+            item = {**item, "apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
+        yield from _flatten(item, source, item_lines[index] if index < len(item_lines) else line)

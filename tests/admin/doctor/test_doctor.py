@@ -1,0 +1,160 @@
+"""A healthy fleet has no findings, and each fault that is put into it is found, with its cure."""
+
+import json
+import time
+
+import pytest
+
+from muster.admin.backup import hold
+from muster.admin.doctor import examine
+from muster.admin.doctor.cluster import unclaimed
+from muster.admin.doctor.common import skew
+from muster.admin.doctor.findings import DAY, expiry
+from muster.api import builtin
+from muster.api.cluster import AGENT_NAMESPACE, CLOCK_SYNCED, CLUSTERS, HUB_NAMESPACE
+from muster.api.conditions import condition, merged
+from muster.api.meta import ObjectMeta
+from muster.api.placement import SCORES
+from muster.api.work import WORKS, AppliedManifestWork, RecordSpec
+from muster.hub.service import Hub
+from muster.install import access
+from muster.install.accounts import connect_agent, connect_hub
+from muster.install.setup import install_cluster, install_hub
+from muster.kube.client import Client
+from muster.pki import keys
+from muster.pki.authority import new_authority
+from muster.pki.requests import new_request
+from tests.support.commands import muster
+from tests.support.fleet import Member
+from tests.support.objects import config_map
+from tests.support.waiting import eventually
+
+
+@pytest.mark.parametrize(
+    ("left", "level", "words"),
+    [
+        (40 * DAY, None, ""),
+        (20 * DAY, "warning", "expires at"),
+        (-1, "error", "expired at"),
+        (1e10, "error", "until"),
+    ],
+)
+def test_a_certificate_is_reported_near_its_end(left, level, words):
+    certificate = new_authority("test").certificate
+    found = list(expiry("it", certificate, keys.lifetime(certificate)[1] - left, "Renew it."))
+    assert [(each.level, words in each.problem) for each in found] == ([(level, True)] if level else [])
+
+
+@pytest.mark.parametrize(("seconds", "words"), [(5, []), (90, ["90 s ahead of b"]), (-90, ["90 s behind b"])])
+def test_clocks_may_differ_a_little(seconds, words):
+    assert [each.problem.partition(" is ")[2] for each in skew("a", "b", seconds)] == words
+
+
+@pytest.mark.parametrize(
+    ("claims", "named"),
+    [
+        ({"hub": {"kept"}}, ["hub-lost", "old-kept"]),
+        ({"hub": None}, []),
+        ({"hub": None, "old": set()}, ["old-kept"]),
+        ({}, []),
+    ],
+)
+def test_a_work_is_called_unclaimed_only_on_a_hubs_word(claims, named):
+    records = [
+        AppliedManifestWork(ObjectMeta(f"{hub}-{work}"), RecordSpec(hub, work, "agent"))
+        for hub, work in [("hub", "kept"), ("hub", "lost"), ("old", "kept")]
+    ]
+    assert [each.name for each in unclaimed(records, claims)] == named
+
+
+async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_path, monkeypatch):
+    """One server is both."""
+    plane = await new_plane(hub=True)
+    assert "neither a hub nor" in await muster("doctor", "--kubeconfig", plane.kubeconfig, status=1)
+    async with Client(plane.connection) as hub:
+        await install_hub(hub)
+        await install_cluster(hub, AGENT_NAMESPACE)
+        controllers = background.start(Hub(await connect_hub(hub)).run())
+        member = await Member(hub, hub, background, tmp_path).join()
+        await connect_agent(hub, member.settings.namespace)
+        name, state = member.name, member.settings.namespace
+        for work in "kept", "lost", "stuck":
+            await member.deliver(work, [config_map(work, "default")])
+
+        async def healthy():
+            assert (await examine(hub)).findings == []
+            return True
+
+        await eventually(healthy)
+        assert "Nothing is wrong" in await muster("doctor", "--kubeconfig", plane.kubeconfig, "--strict")
+
+        await member.stop()
+        await background.stop(controllers)
+        await hub.patch(WORKS, "lost", name, {"metadata": {"finalizers": []}})
+        for work in "lost", "stuck":
+            await member.withdraw(work, wait=False)
+        for kind, victim in [
+            (builtin.CRDS, SCORES.full_name),
+            (builtin.POLICY_BINDINGS, "muster-manifestworks"),
+            (builtin.CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE),
+            (builtin.CLUSTER_ROLE_BINDINGS, "open-cluster-management:muster-hub"),
+            (builtin.CLUSTER_ROLE_BINDINGS, f"open-cluster-management:muster-{state}-work:agent"),
+        ]:
+            await hub.delete(kind, await hub.get(kind, victim))
+        binding = await hub.get(builtin.ROLE_BINDINGS, f"{access.role_name(name)}:registration", name)
+        await hub.delete(builtin.ROLE_BINDINGS, binding)
+        await hub.create(builtin.SIGNING_REQUESTS, new_request("newcomer", "agent", keys.new_key()))
+        await hub.create(builtin.SECRETS, builtin.SECRETS.body("torn", HUB_NAMESPACE, data={"tls.crt": b"x"}))
+        cluster = await hub.get(CLUSTERS, name)
+        skewed = merged(cluster.status.conditions, condition(CLOCK_SYNCED, False, "Off", ""))
+        await hub.patch(CLUSTERS, name, "", {"status": {"conditions": skewed}}, "status")
+
+        arguments = "doctor", "--kubeconfig", plane.kubeconfig, "--stuck-after", "0", "-o", "json"
+        report, _ = json.JSONDecoder().raw_decode(await muster(*arguments, status=1))
+        found = [" | ".join(each.values()) for each in report["findings"]]
+        expected = [
+            ("error | versions", SCORES.full_name, "muster init"),
+            ("error | processes", "no hub process", "muster hub"),
+            ("error | processes", f"no agent of {name}", "muster agent"),
+            ("error | admission", "muster-manifestworks", "muster init"),
+            ("error | RBAC", "a joining cluster may not create", "muster init"),
+            ("error | RBAC", "muster-hub-sa may not", "muster init"),
+            ("error | RBAC", "lack their roles or bindings", name),
+            ("error | RBAC", "the agent's account", "appliedmanifestworks"),
+            ("error | hub", f"does not let {name} update leases"),
+            ("error | certificates", "torn"),
+            ("error | finalizers", f"ManifestWork {name}/stuck", f"muster unjoin {name} --force"),
+            ("warning | requests", "muster accept newcomer"),
+            ("warning | clock", name, "NTP"),
+            ("warning | unclaimed works", "lost is not on the hub", member.record_name("lost")),
+            ("warning | admission", "v1beta1"),
+        ]
+        assert [x for x in expected if not any(all(part in line for part in x) for line in found)] == [], (
+            found
+        )
+        assert len(found) == len(expected), found
+
+        # The same, seen from a machine whose clock is slow, with the cluster denied and a restore under way.
+        await hub.patch(CLUSTERS, name, "", {"spec": {"hubAcceptsClient": False}})
+        await hold.take(hub, "unfinished", print)
+        with monkeypatch.context() as patched:
+            patched.setattr(
+                "muster.admin.doctor.common.time", type("Slow", (), {"time": lambda: time.time() - 90})
+            )
+            text = str((await examine(hub)).findings)
+        for words in "ahead of this machine's", f"has denied {name}", "a restore has not finished":
+            assert words in text
+
+        # Whoever may not read something is told so, and gets the other findings all the same.
+        rules = [access.rule("apiextensions.k8s.io", "customresourcedefinitions", "get list")]
+        role = await hub.create(builtin.CLUSTER_ROLES, builtin.CLUSTER_ROLES.body("guest", rules=rules))
+        role_ref = {"apiGroup": builtin.RBAC, "kind": "ClusterRole", "name": role.name}
+        subjects = [{"kind": "User", "name": "guest"}]
+        await hub.create(
+            builtin.CLUSTER_ROLE_BINDINGS,
+            builtin.CLUSTER_ROLE_BINDINGS.body("guest", roleRef=role_ref, subjects=subjects),
+        )
+        async with Client(plane.connection_as("guest")) as guest:
+            text = str((await eventually(lambda: examine(guest))).findings)
+        assert "as an administrator" in text
+        assert SCORES.full_name in text

@@ -1,0 +1,60 @@
+"""A clock that tests move forward, in place of waiting for timers or patching their constants."""
+
+import asyncio
+import time
+
+from muster.clock import Clock
+from tests.support.waiting import PATIENCE, eventually
+
+
+class MovableClock(Clock):
+    """It runs at the real speed, since the API servers do, and jumps ahead when told to."""
+
+    def __init__(self):
+        self._offset = 0
+        self._timers = set()
+
+    def now(self):
+        return time.time() + self._offset
+
+    def monotonic(self):
+        return time.monotonic() + self._offset
+
+    def call_later(self, seconds, callback):
+        return _Timer(self, seconds, callback)
+
+    def advance(self, seconds):
+        self._offset += seconds
+        for timer in sorted(self._timers, key=lambda timer: timer.due):
+            timer.schedule()
+
+    async def advance_until(self, check, step, timeout=PATIENCE):
+        """`eventually`, with a jump before each look. For a timer that may not have been set yet."""
+
+        def stepped():
+            self.advance(step)
+            return check()
+
+        return await eventually(stepped, timeout)
+
+
+class _Timer:
+    def __init__(self, clock, seconds, callback):
+        self.due = clock.monotonic() + seconds
+        self._clock, self._callback, self._handle = clock, callback, None
+        self._loop = asyncio.get_running_loop()
+        clock._timers.add(self)
+        self.schedule()
+
+    def schedule(self):
+        if self._handle:
+            self._handle.cancel()
+        self._handle = self._loop.call_later(max(self.due - self._clock.monotonic(), 0), self._fire)
+
+    def cancel(self):
+        self._clock._timers.discard(self)
+        self._handle.cancel()
+
+    def _fire(self):
+        self._clock._timers.discard(self)
+        self._callback()
