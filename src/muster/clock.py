@@ -1,6 +1,7 @@
-"""The time that Muster's logic goes by. Tests substitute a clock that they can move forward.
+"""The clock that Muster's logic reads. Tests substitute one that they can move forward.
 
-Limits on real input and output, such as a request's timeout, stay on the event loop's own clock.
+Timeouts on real I/O, such as a request's, stay on the event loop's own clock. Never compare a time from here
+with one from `time.monotonic` or `loop.time`: they differ once a test has moved the clock.
 """
 
 import asyncio
@@ -68,6 +69,7 @@ async def sleep(seconds: float) -> None:
 async def timeout(seconds: float | None) -> AsyncIterator[None]:
     """`asyncio.timeout`, on this clock."""
     async with asyncio.timeout(None) as limit:
+        # A deadline in the past expires on the loop's next turn, unless the block has exited by then.
         timer = None if seconds is None else _current.get().call_later(seconds, lambda: limit.reschedule(0))
         try:
             yield

@@ -4,7 +4,8 @@
 class MusterError(Exception):
     """A failure with a known cause. The command line exits with 1.
 
-    `reason` is a constant from `api.reasons`, for the code that has to tell failures apart.
+    `reason` is for code that has to tell failures apart. It is empty or a constant from `api.reasons`, except in
+    an ApiError, where it is the API server's. So do not copy it to a condition without checking the error's type.
     """
 
     reason = ""
@@ -19,4 +20,4 @@ class UsageError(MusterError):
 
 
 class TerminalError(MusterError):
-    """A failure that retrying cannot fix. A controller tries again only when something that it watches changes."""
+    """A failure that retrying cannot fix. A controller reconciles the key again only on a watch event."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 
 def counted(number: int, noun: str) -> str:
+    """As in "1 cluster" and "1,200 clusters". The noun's plural must be formed with a plain s."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

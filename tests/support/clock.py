@@ -1,6 +1,7 @@
 """A clock that tests move forward, in place of waiting for timers or patching their constants."""
 
 import asyncio
+import contextvars
 import time
 
 from muster.clock import Clock
@@ -8,7 +9,7 @@ from tests.support.waiting import PATIENCE, eventually
 
 
 class MovableClock(Clock):
-    """It runs at the real speed, since the API servers do, and jumps ahead when told to."""
+    """Runs at real speed, since the API servers do, and jumps ahead on request."""
 
     def __init__(self):
         self._offset = 0
@@ -24,12 +25,13 @@ class MovableClock(Clock):
         return _Timer(self, seconds, callback)
 
     def advance(self, seconds):
+        """Timers that become due fire in order, on the event loop's next turn."""
         self._offset += seconds
         for timer in sorted(self._timers, key=lambda timer: timer.due):
             timer.schedule()
 
     async def advance_until(self, check, step, timeout=PATIENCE):
-        """`eventually`, with a jump before each look. For a timer that may not have been set yet."""
+        """`eventually`, with a jump before each check. For a timer that may not have been set yet."""
 
         def stepped():
             self.advance(step)
@@ -42,14 +44,17 @@ class _Timer:
     def __init__(self, clock, seconds, callback):
         self.due = clock.monotonic() + seconds
         self._clock, self._callback, self._handle = clock, callback, None
-        self._loop = asyncio.get_running_loop()
+        # The callback keeps the clock of whoever set the timer, which may not be that of whoever advances it.
+        self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
         clock._timers.add(self)
         self.schedule()
 
     def schedule(self):
         if self._handle:
             self._handle.cancel()
-        self._handle = self._loop.call_later(max(self.due - self._clock.monotonic(), 0), self._fire)
+        # Negative for an overdue timer, which keeps those in order.
+        seconds = self.due - self._clock.monotonic()
+        self._handle = self._loop.call_later(seconds, self._fire, context=self._context)
 
     def cancel(self):
         self._clock._timers.discard(self)
