@@ -27,13 +27,25 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Most passes of {{ $labels.controller }} fail. The log names the objects and the cause."
+          summary: "Most reconciles of {{ $labels.controller }} fail. The log names the objects and the cause."
+      # A timeout takes minutes, so even one is a fault, and they are too rare to move the ratio above.
+      - alert: MusterReconcilesTimingOut
+        expr: increase(muster_reconcile_timeouts_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A reconcile of {{ $labels.controller }} hung and was cancelled. The log names the object."
+      # These are not retried, so they never add up to a rate. The alert ends after an hour, fixed or not.
+      - alert: MusterTerminalErrors
+        expr: sum without (result) (increase(muster_reconciles_total{result="terminal"}[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.controller }} gave up on an object until it is changed. The log names it and the cause."
       - alert: MusterQueueBehind
         expr: min_over_time(muster_queue_depth[10m]) > 100
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.controller }} does not catch up."
+          summary: "{{ $labels.controller }} cannot keep up with its queue."
       - alert: MusterWatchFailing
         expr: rate(muster_watch_failures_total[5m]) > 0.02
         for: 10m
@@ -47,7 +59,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.server }} fails, throttles or does not know {{ $labels.instance }}."
+          summary: "{{ $labels.server }} returns errors to, throttles or does not authenticate {{ $labels.instance }}."
       - alert: MusterClustersUnavailable
         expr: |
           sum without (available) (muster_clusters{available!="True"})

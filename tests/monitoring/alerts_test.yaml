@@ -1,4 +1,4 @@
-# For promtool. Each alert has series that must set it off, and healthy ones beside them that must not.
+# For promtool. Each alert has series that must fire it, and healthy ones beside them that must not.
 rule_files: [../../monitoring/alerts.yaml]
 tests:
   - interval: 1m
@@ -14,6 +14,10 @@ tests:
       - {series: 'muster_reconciles_total{controller="bad", result="ok"}', values: 0+1x40}
       - {series: 'muster_reconciles_total{controller="good", result="error"}', values: 0+1x40}
       - {series: 'muster_reconciles_total{controller="good", result="ok"}', values: 0+9x40}
+      - {series: 'muster_reconciles_total{controller="bad", result="terminal"}', values: 0+0x10 1+0x29}
+      - {series: 'muster_reconciles_total{controller="good", result="terminal"}', values: 7+0x40}
+      - {series: 'muster_reconcile_timeouts_total{controller="bad"}', values: 0+0x20 1+0x19}
+      - {series: 'muster_reconcile_timeouts_total{controller="good"}', values: 0+0x4 1+0x35}
       - {series: 'muster_queue_depth{controller="bad"}', values: 500+0x40}
       - {series: 'muster_queue_depth{controller="good"}', values: 0+0x34 5000+0x5}
       - {series: 'muster_watch_failures_total{resource="bad"}', values: 0+2x40}
@@ -35,6 +39,8 @@ tests:
           - {labels: '{alertname="MusterNoLeader", lease="bad"}', value: 1}
           - {labels: '{alertname="MusterLeaderFlapping", lease="good", instance="bad"}', value: 1}
           - {labels: '{alertname="MusterReconcilesFailing", controller="bad"}', value: 1}
+          - {labels: '{alertname="MusterReconcilesTimingOut", controller="bad"}', value: 1}
+          - {labels: '{alertname="MusterTerminalErrors", controller="bad"}', value: 1}
           - {labels: '{alertname="MusterQueueBehind", controller="bad"}', value: 1}
           - {labels: '{alertname="MusterWatchFailing", resource="bad"}', value: 1}
           - {labels: '{alertname="MusterApiErrors", server="bad"}', value: 1}
