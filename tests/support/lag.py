@@ -1,6 +1,9 @@
-"""A pytest plugin that makes controllers late, to expose tests that only pass when they are quick.
+"""A pytest plugin that slows controllers down, to expose tests that only pass when they are quick.
 
-`pytest -p tests.support.lag` delays the writes and the watch events of every controller in the tests' own process.
+`pytest -p tests.support.lag` affects every controller in the tests' own process. It delays:
+- each write, before it is sent;
+- each write's response, so that the write is visible on the server before `muster_api_requests` counts it;
+- each burst of watch events.
 """
 
 import asyncio
@@ -10,24 +13,57 @@ from contextlib import aclosing
 
 from muster.kube.transport import Transport
 
-SECONDS = (0.02, 0.3)  # Mostly longer than the pause between two looks of a waiting test.
-_request, _lines = Transport.request, Transport.lines
+DELAY_SECONDS = (0.02, 0.3)  # Mostly longer than the pause between two checks of `eventually`.
+_init, _request, _lines = Transport.__init__, Transport.request, Transport.lines
 
 
-async def _late_request(self, method, *args, **options):
-    if self.on_response and method != "GET":  # Only a controller's client counts its responses.
-        await asyncio.sleep(random.uniform(*SECONDS))
+def _is_controller(transport):
+    return transport.on_response is not None  # Only a controller's client counts its responses.
+
+
+def _delay():
+    return asyncio.sleep(random.uniform(*DELAY_SECONDS))
+
+
+class _SlowSession:
+    """Wraps a transport's HTTP session, since the transport counts a response as soon as the session returns it."""
+
+    def __init__(self, transport, session):
+        self._transport, self._session = transport, session
+
+    def __getattr__(self, name):
+        return getattr(self._session, name)
+
+    async def request(self, method, *args, **options):
+        response = await self._session.request(method, *args, **options)
+        if _is_controller(self._transport) and method != "GET":
+            try:
+                await _delay()
+            except asyncio.CancelledError:
+                response.close()
+                raise
+        return response
+
+
+def _slow_init(self, *args, **options):
+    _init(self, *args, **options)
+    self._session = _SlowSession(self, self._session)
+
+
+async def _slow_request(self, method, *args, **options):
+    if _is_controller(self) and method != "GET":
+        await _delay()
     return await _request(self, method, *args, **options)
 
 
-async def _late_lines(self, *args):
+async def _slow_lines(self, *args):
     async with aclosing(_lines(self, *args)) as lines:
-        last = time.monotonic()
+        previous_at = time.monotonic()
         async for line in lines:
-            if self.on_response and time.monotonic() - last > 0.01:  # Once for each burst.
-                await asyncio.sleep(random.uniform(*SECONDS))
+            if _is_controller(self) and time.monotonic() - previous_at > 0.01:  # Once for each burst.
+                await _delay()
             yield line
-            last = time.monotonic()
+            previous_at = time.monotonic()
 
 
-Transport.request, Transport.lines = _late_request, _late_lines
+Transport.__init__, Transport.request, Transport.lines = _slow_init, _slow_request, _slow_lines
