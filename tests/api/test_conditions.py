@@ -12,14 +12,14 @@ def test_the_transition_time_moves_only_with_the_status():
         condition("A", True, "New", ""),
         condition("D", False, "New", ""),
     )
-    assert [(each.type, each.status, each.reason, each.last_transition_time == THEN) for each in new] == [
+    assert [(item.type, item.status, item.reason, item.last_transition_time == THEN) for item in new] == [
         ("A", "True", "New", True),
         ("B", "Unknown", "New", False),
         ("C", "True", "Old", True),
         ("D", "False", "New", False),
     ]
     assert [is_true(new, type) for type in "ABDE"] == [True, False, False, False]
-    assert {each.reason for each in old} == {"Old"}
+    assert {original.reason for original in old} == {"Old"}
 
 
 def test_a_condition_that_had_no_time_gets_one():

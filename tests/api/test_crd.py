@@ -18,7 +18,7 @@ def undescribed(schema, path):
             yield from undescribed(schema[part], path)
 
 
-@pytest.mark.parametrize("definition", [*HUB, *CLUSTER], ids=lambda each: each.versions[0].kind)
+@pytest.mark.parametrize("definition", [*HUB, *CLUSTER], ids=lambda definition: definition.versions[0].kind)
 def test_every_field_has_a_description(definition):
     for version in definition.manifest()["spec"]["versions"]:
         schema = version["schema"]["openAPIV3Schema"]

@@ -22,7 +22,7 @@ from tests.support.objects import CONFIG_MAPS, config_map, work
 from tests.support.proxy import Gateway, TcpProxy
 
 
-async def test_a_list_spans_pages_of_one_moment(hub, hub_namespace, monkeypatch):
+async def test_a_list_is_consistent_across_pages(hub, hub_namespace, monkeypatch):
     monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
     await gather_all(*(hub.create(CONFIG_MAPS, config_map(name, hub_namespace)) for name in "abcde"))
     names = []
@@ -31,7 +31,7 @@ async def test_a_list_spans_pages_of_one_moment(hub, hub_namespace, monkeypatch)
         await hub.apply(CONFIG_MAPS, config_map("late", hub_namespace))
     assert names == ["ab", "cd", "e"]
     found = await hub.list(CONFIG_MAPS.seen_as(Object), hub_namespace, fields="metadata.name!=late")
-    assert [each.name for each in found] == list("abcde")
+    assert [obj.name for obj in found] == list("abcde")
     assert await hub.list(CONFIG_MAPS, hub_namespace, labels="app in (x, y)") == []
 
 
@@ -72,12 +72,13 @@ async def test_apply_keeps_every_character(hub, hub_namespace, text):
     assert applied.json()["data"] == {"key": text}
 
 
-async def test_refusals_have_their_own_classes(hub, hub_plane, hub_namespace):
+async def test_api_errors_have_their_own_classes(hub, hub_plane, hub_namespace):
     assert await hub.find(CONFIG_MAPS, "absent", hub_namespace) is None
     with pytest.raises(NotFound, match="404"):
         await hub.get_json("/apis/absent.test/v1")
     with pytest.raises(Invalid) as raised:
         await hub.create(CONFIG_MAPS, config_map("Not_A_Name", hub_namespace))
+    assert raised.value.reason == "Invalid"
     assert raised.value.caused_by("FieldValueInvalid")
     async with Client(hub_plane.connection_as("nobody")) as client:
         with pytest.raises(Forbidden, match="nobody"):
@@ -93,7 +94,7 @@ async def test_an_object_that_does_not_fit_its_model_is_a_known_error(hub, hub_n
         await hub.get(CONFIG_MAPS.seen_as(Counted), "a", hub_namespace)
 
 
-async def test_a_throttled_write_is_sent_again_but_not_for_ever(hub_plane, hub_namespace):
+async def test_a_throttled_write_is_sent_again_a_limited_number_of_times(hub_plane, hub_namespace):
     async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
         gateway.throttles = lambda _: gateway.throttled < 3
         assert (await client.create(CONFIG_MAPS, config_map("a", hub_namespace))).name == "a"
@@ -102,7 +103,9 @@ async def test_a_throttled_write_is_sent_again_but_not_for_ever(hub_plane, hub_n
             await client.list(NAMESPACES)
 
 
-async def test_a_write_is_not_sent_if_the_guard_turns_while_connecting(hub, hub_plane, hub_namespace):
+async def test_a_write_is_not_sent_if_the_guard_starts_to_fail_while_connecting(
+    hub, hub_plane, hub_namespace
+):
     async with TcpProxy(hub.server) as proxy, Client(proxy.route(hub_plane.connection)) as client:
 
         def guard():
@@ -120,8 +123,11 @@ async def test_access_reviews(hub, groups, expected):
     assert await allowed(hub, {"user": "jo", "groups": groups}, verb="get", resource="secrets") is expected
 
 
-@pytest.mark.parametrize("body", [b"<html>\n down </html>", b"", b"[]", b'{"details": "down"}', b"\xff"])
-def test_any_answer_of_a_gateway_becomes_an_error(body):
+@pytest.mark.parametrize(
+    "body", [b"<html>\n down </html>", b"", b"[]", b'{"details": "down", "reason": ["x"]}', b"\xff"]
+)
+def test_any_response_of_a_gateway_becomes_an_error(body):
     error = api_error(502, body)
     assert "502" in str(error)
+    assert error.reason == ""
     assert not error.caused_by("anything")

@@ -1,5 +1,6 @@
-"""Every way of signing in, from a kubeconfig on disk to the name that a real server gives the caller."""
+"""Every way of authenticating, from a kubeconfig on disk to the name that a real server gives the caller."""
 
+import asyncio
 import json
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -8,9 +9,9 @@ import pytest
 
 from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.times import timestamp
-from muster.kube import credentials, kubeconfig
+from muster.kube import kubeconfig
 from muster.kube.client import Client
-from muster.kube.credentials import Credentials
+from muster.kube.credentials import PLUGIN_TIMEOUT_SECONDS, REREAD_SECONDS, RETRY_SECONDS, Credentials
 from muster.kube.errors import ConfigError, Unauthorized, Unreachable
 from muster.kube.kubeconfig import Connection, Plugin
 from muster.local.ports import free_port
@@ -66,7 +67,7 @@ def save(folder, pair):
 
 
 def plugin_prints(folder, **status):
-    """The plugin notes each of its runs in the file `runs`."""
+    """The plugin logs each of its runs in the file `runs`."""
     script = f"""#!/bin/sh
 echo "$1 $TEAM $KUBERNETES_EXEC_INFO" >> {folder}/runs
 printf %s '{json.dumps({"status": status})}'
@@ -75,18 +76,18 @@ printf %s '{json.dumps({"status": status})}'
     (folder / "login").chmod(0o700)
 
 
-async def test_a_rotated_certificate_is_taken_up_once_it_is_whole(
-    client_for, hub_plane, tmp_path, monkeypatch
+async def test_a_rotated_certificate_is_used_once_its_key_is_there_too(
+    client_for, hub_plane, tmp_path, clock
 ):
-    monkeypatch.setattr(credentials, "REREAD_SECONDS", 0)
-    monkeypatch.setattr(credentials, "RETRY_SECONDS", 0)
     save(tmp_path, hub_plane.connection_as("old"))
     new = hub_plane.connection_as("new")
     async with client_for(FILES) as client:
         assert await whoami(client) == "old"
         (tmp_path / "me.crt").write_bytes(new.certificate)
+        clock.advance(REREAD_SECONDS)
         assert await whoami(client) == "old"
         (tmp_path / "me.key").write_bytes(new.key)
+        clock.advance(RETRY_SECONDS)
         assert await whoami(client) == "new"
 
 
@@ -105,14 +106,13 @@ async def test_a_token(client_for, token_of):
 
 
 async def test_a_token_file_that_is_being_rewritten_never_makes_us_anonymous(
-    client_for, token_of, tmp_path, monkeypatch
+    client_for, token_of, tmp_path, clock
 ):
-    monkeypatch.setattr(credentials, "REREAD_SECONDS", 0)
-    monkeypatch.setattr(credentials, "RETRY_SECONDS", 0)
     steps = [(f"\ufeff{await token_of('old')}\r\n", "old"), ("", "old"), (await token_of("new"), "new")]
     async with client_for({"tokenFile": "token"}) as client:
         for content, name in steps:
             (tmp_path / "token").write_text(content)
+            clock.advance(REREAD_SECONDS)
             assert await whoami(client) == name
 
 
@@ -142,7 +142,7 @@ async def test_a_plugin_runs_again_only_when_its_credential_expires(
     assert json.loads(runs[0].removeprefix("-n blue "))["kind"] == "ExecCredential"
 
 
-async def test_a_refused_plugin_gets_one_more_try(client_for, tmp_path):
+async def test_a_plugin_whose_token_is_rejected_is_run_once_more(client_for, tmp_path):
     plugin_prints(tmp_path, token=SECRET)
     async with client_for(PLUGIN) as client:
         with pytest.raises(Unauthorized) as raised:
@@ -217,7 +217,9 @@ async def test_unusable_token_files(tmp_path, content, cause):
         await Credentials(Connection("https://c.test", token=tmp_path / "token")).current()
 
 
-async def test_a_plugin_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(credentials, "PLUGIN_TIMEOUT", 0.01)
-    with pytest.raises(ConfigError, match="gave no answer"):
-        await Credentials(Connection("https://c.test", plugin=Plugin("sleep", args=["60"]))).current()
+async def test_a_plugin_that_hangs_times_out(clock):
+    connection = Connection("https://c.test", plugin=Plugin("sleep", args=["600"]))
+    loading = asyncio.create_task(Credentials(connection).current())
+    await clock.advance_until(loading.done, PLUGIN_TIMEOUT_SECONDS, timeout=20)
+    with pytest.raises(ConfigError, match="timed out after 120 s"):
+        await loading

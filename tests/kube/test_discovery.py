@@ -18,7 +18,7 @@ async def test_a_known_kind_costs_one_request_for_its_group_version(hub_plane):
         assert len(gateway.passed) == 1
 
 
-async def test_a_kind_is_found_as_soon_as_it_is_served_and_no_longer(hub):
+async def test_a_kind_is_found_exactly_while_it_is_served(hub):
     discovery, things = Discovery(hub), Resource(f"{unique('g')}.test", "v2", "things", "Thing", Object)
     with pytest.raises(UnknownKind, match="is its CRD installed"):
         await discovery.resolve(things.api_version, "Thing")
@@ -27,13 +27,13 @@ async def test_a_kind_is_found_as_soon_as_it_is_served_and_no_longer(hub):
     assert (await eventually(lambda: discovery.current(things.group, "things"))).version == "v2"
     await hub.delete(CRDS, crd)
 
-    async def withdrawn():
+    async def unserved():
         return await discovery.current(things.group, "things") is None
 
-    await eventually(withdrawn)
+    await eventually(unserved)
 
 
-async def test_names_as_kubectl_takes_them(hub):
+async def test_names_as_kubectl_accepts_them(hub):
     discovery = Discovery(hub)
     for word in ("Deployment", "deploy", "deployments.apps", "deployments.v1.apps"):
         assert await discovery.named(word) == DEPLOYMENTS

@@ -40,5 +40,5 @@ def test_the_patch_leads_from_old_to_new(old, new):
         (ObjectMeta(name="a", generation=2), ObjectMeta(name="a", uid="u"), {"generation": None, "uid": "u"}),
     ],
 )
-def test_only_differences_are_in_it(old, new, patch):
+def test_the_patch_holds_only_differences(old, new, patch):
     assert difference(old, new) == patch

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.kube.splitter import Splitter
+from muster.kube.splitter import ListSplitter
 
 TEXT = st.text('ab"\\{}[],:é\n', max_size=6)
 VALUES = st.recursive(
@@ -16,17 +16,19 @@ OBJECTS = st.dictionaries(TEXT, VALUES, max_size=3)
 
 
 def split(text, size):
-    splitter = Splitter()
-    items = [item for at in range(0, len(text), size) for item in splitter.feed(text[at : at + size])]
+    splitter = ListSplitter()
+    items = [
+        item for start in range(0, len(text), size) for item in splitter.feed(text[start : start + size])
+    ]
     return items, bytes(splitter.frame)
 
 
 @given(st.lists(OBJECTS, max_size=4), OBJECTS, st.booleans(), st.sampled_from([None, 1]), st.integers(1, 80))
-def test_a_list_comes_apart_alike_wherever_it_is_cut(items, metadata, items_first, indent, size):
+def test_a_list_splits_the_same_for_any_chunk_size(items, metadata, items_first, indent, size):
     whole = {"kind": "List", "metadata": metadata, "items": items}
     text = json.dumps(whole, sort_keys=items_first, indent=indent, ensure_ascii=False).encode()
     found, frame = split(text, size)
-    assert [json.loads(each) for each in found] == items
+    assert [json.loads(item) for item in found] == items
     assert json.loads(frame) == whole | {"items": []}
 
 
@@ -38,8 +40,8 @@ LOOKALIKES = st.recursive(
 
 
 @given(st.lists(LOOKALIKES, max_size=8), st.integers(1, 600))
-def test_objects_inside_an_item_that_begin_as_it_does_stay_inside(items, size):
-    texts = [json.dumps(each, separators=(",", ":")).encode() for each in items]
+def test_nested_objects_that_look_like_items_stay_inside_their_item(items, size):
+    texts = [json.dumps(item, separators=(",", ":")).encode() for item in items]
     after = b'],"more":{"a":[{"metadata":1},{"metadata":2}]}}'
     assert split(b'{"items":[' + b",".join(texts) + after, size) == (texts, b'{"items":[' + after)
 
@@ -50,5 +52,5 @@ def test_an_item_may_nest_deeper_than_any_decoder_goes(size):
     assert split(b'{"items":[{},%s,{}]}' % deep, size) == ([b"{}", deep, b"{}"], b'{"items":[]}')
 
 
-def test_a_list_that_breaks_off_has_no_whole_frame():
+def test_a_truncated_list_has_an_incomplete_frame():
     assert split(b'{"metadata":{},"items":[{"a":1},{"a"', 5) == ([b'{"a":1}'], b'{"metadata":{},"items":[')

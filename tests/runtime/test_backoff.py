@@ -4,7 +4,7 @@ from collections import Counter
 from muster.runtime.reflector import retry_seconds
 
 
-def test_a_fleet_that_lost_its_hub_at_one_instant_comes_back_spread_out():
+def test_a_fleet_that_lost_its_hub_at_one_instant_reconnects_spread_out():
     random.seed(1)
 
     def first_try_after(outage):

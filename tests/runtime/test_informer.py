@@ -20,12 +20,12 @@ def thing(name, version=1, namespace="", **labels):
 
 
 class Interleaving:
-    """A history of writes. Events, lists and the answers to our writes reach the informer late."""
+    """A history of writes. Events, lists and the responses to our writes reach the informer late."""
 
     def __init__(self, seed, in_parts):
         self.random, self.in_parts = random.Random(seed), in_parts
         self.informer = Informer(None, THINGS)
-        self.history, self.live, self.answers, self.snapshot = [], {}, [], None
+        self.history, self.live, self.responses, self.snapshot = [], {}, [], None
         self.newest = {}  # The latest version of each name that the informer has shown, or seen deleted.
         self.shown, self.missing, self.vanished, self.gone = [], [], [], set()
         self.informer.list_in_parts({})
@@ -40,11 +40,11 @@ class Interleaving:
         if deleted:
             del self.live[obj.name]
         elif self.random.random() < 0.7:
-            self.answers.append(obj)
+            self.responses.append(obj)
 
-    def answer(self):
-        if self.answers:
-            obj = self.informer.observe(self.answers.pop(self.random.randrange(len(self.answers))))
+    def response(self):
+        if self.responses:
+            obj = self.informer.observe(self.responses.pop(self.random.randrange(len(self.responses))))
             cached = self.informer.get(obj.name)
             if obj.metadata.uid in self.gone:
                 return
@@ -104,14 +104,14 @@ class Interleaving:
 def test_own_writes_show_and_nothing_goes_backwards_or_returns_from_deletion(in_parts):
     for seed in range(2000):
         run = Interleaving(seed, in_parts)
-        steps = [run.write, run.answer, run.event, run.start_list, run.part, run.end_list]
+        steps = [run.write, run.response, run.event, run.start_list, run.part, run.end_list]
         for step in run.random.choices(steps, [5, 3, 4, 1, 1, 2], k=50):
             step()
             run.check_shown()
         run.end_list()
         for _ in run.history:
             run.event()
-            run.answer()
+            run.response()
         assert {obj.name: obj for obj in run.informer} == run.live, f"seed {seed}"
 
 
@@ -128,7 +128,7 @@ def test_each_view_is_shared():
     assert informers.of(NAMESPACES) is informers.of(NAMESPACES) is not informers.of(NAMESPACES, name="a")
 
 
-def test_an_index_follows_changes_and_outlives_objects_that_it_fails_on():
+def test_an_index_follows_changes_and_tolerates_objects_that_it_fails_on():
     cache = Cache()
     cache.store("a", thing("a"))
     teams = cache.index("team", lambda obj: [obj.metadata.labels["team"]] * 2)
@@ -141,10 +141,10 @@ def test_an_index_follows_changes_and_outlives_objects_that_it_fails_on():
 
 
 def test_a_failing_listener_is_logged_and_stops_no_other(caplog):
-    cache, heard = Cache(), []
+    cache, notified = Cache(), []
     cache.store("a", thing("a"))
     cache.listen(lambda old, new: 1 / 0)
-    cache.listen(lambda old, new: heard.append(new.name))
+    cache.listen(lambda old, new: notified.append(new.name))
     cache.store("b", thing("b"))
-    assert heard == ["a", "b"]
+    assert notified == ["a", "b"]
     assert caplog.messages == ["cache listener failed"] * 2

@@ -1,4 +1,4 @@
-"""Elections on a real API server. A lease that lasts an hour shows that nobody waited for it to run out."""
+"""Elections on a real API server. A lease that lasts an hour shows that nobody waited for it to expire."""
 
 import asyncio
 import os
@@ -50,11 +50,11 @@ asyncio.run(main(*sys.argv[1:]))
 class Candidate:
     def __init__(self, client, namespace, background, timing=LONG):
         self.election = Election(client, "lease", namespace, timing)
-        self.working, self.terms = False, 0
+        self.working, self.times_elected = False, 0
         self.task = background.start(self.election.lead(self._work))
 
     async def _work(self):
-        self.working, self.terms = True, self.terms + 1
+        self.working, self.times_elected = True, self.times_elected + 1
         try:
             await asyncio.Future()
         finally:
@@ -62,7 +62,9 @@ class Candidate:
 
 
 async def elected(*candidates):
-    return await eventually(lambda: next((each for each in candidates if each.working), None), 20)
+    return await eventually(
+        lambda: next((candidate for candidate in candidates if candidate.working), None), 20
+    )
 
 
 @pytest.fixture
@@ -86,7 +88,7 @@ async def test_one_leads_at_a_time_and_hands_over_when_it_stops(hub, hub_namespa
     while waiting:
         waiting.remove(leader := await elected(*waiting))
         leader.election.guard()
-        assert [each.terms for each in waiting] == [0] * len(waiting)
+        assert [candidate.times_elected for candidate in waiting] == [0] * len(waiting)
         await background.stop(leader.task)
         with pytest.raises(NotLeader):
             leader.election.guard()
@@ -108,6 +110,20 @@ async def test_a_leader_stops_when_the_lease_is_given_to_another(hub, hub_namesp
     await eventually(lambda: not leader.working)
     await background.stop(leader.task)
     assert (await hub.get(LEASES, "lease", hub_namespace)).spec.holder_identity == "other"
+
+
+async def test_moving_the_clock_neither_expires_nor_hands_over_a_live_lease(
+    hub, hub_plane, hub_namespace, background, clock
+):
+    async with Gateway(hub_plane) as gateway, Client(gateway.connection) as observed:
+        # It never renews during the test, so a takeover would be possible at any moment.
+        leader = await elected(Candidate(hub, hub_namespace, background, Timing(3600, 1800, 600)))
+        standby = Candidate(observed, hub_namespace, background)
+        await clock.advance_until(lambda: len(gateway.passed) > 5 or standby.working, 7200)
+        leader.election.guard()
+        times_elected = leader.times_elected, standby.times_elected
+        await background.stop_all()
+    assert times_elected == (1, 0)
 
 
 async def test_a_leader_that_is_cut_off_stops_before_a_rival_starts_even_if_the_lease_is_deleted(
@@ -136,7 +152,7 @@ async def test_one_silent_connection_does_not_cost_the_lease(hub, hub_plane, hub
         leader = await elected(Candidate(remote, hub_namespace, background, Timing(9, 6, 0.1)))
         proxy.go_silent()
         await eventually(lambda: proxy.connections > 1)
-        state = leader.working, leader.terms
+        state = leader.working, leader.times_elected
         await background.stop_all()
     assert state == (True, 1)
 
@@ -149,13 +165,15 @@ async def test_a_leader_that_was_frozen_writes_nothing_when_it_thaws(
     process.send_signal(signal.SIGCONT)
     await eventually(lambda: process.poll() is not None)
     assert process.returncode == 7
-    assert [each.name for each in await hub.list(CONFIG_MAPS, hub_namespace)] == ["before"]
+    assert [obj.name for obj in await hub.list(CONFIG_MAPS, hub_namespace)] == ["before"]
 
 
-@pytest.mark.parametrize("collected", [True, False])
-async def test_a_dead_neighbour_is_not_waited_for(hub, hub_namespace, background, frozen_leader, collected):
+@pytest.mark.parametrize("reaped", [True, False])
+async def test_a_dead_holder_on_the_same_host_is_not_waited_for(
+    hub, hub_namespace, background, frozen_leader, reaped
+):
     process = await frozen_leader(3600)
     process.kill()
-    if collected:
+    if reaped:
         process.wait()
     assert await elected(Candidate(hub, hub_namespace, background))

@@ -1,4 +1,4 @@
-"""What a service's allocator gives back."""
+"""A service's allocator returns freed memory to the system."""
 
 import platform
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-# A small block that stays behind each large one keeps the heap from shrinking.
+# A small block that is kept after each large one keeps the heap from shrinking.
 PROGRAM = """
 from pathlib import Path
 from muster.runtime.process import run_service

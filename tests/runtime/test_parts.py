@@ -17,7 +17,7 @@ from muster.kube.client import Client
 from muster.runtime import parts as planning
 from muster.runtime import reflector
 from muster.runtime.informer import Informer
-from muster.runtime.parts import Part, parts
+from muster.runtime.parts import ListPart, plan_parts
 from muster.runtime.tasks import map_concurrently
 from tests.support.objects import config_map, work
 from tests.support.proxy import Gateway
@@ -26,7 +26,9 @@ from tests.support.waiting import eventually, unique
 
 def selects(part, name, namespace):
     terms = [term.removeprefix("metadata.name").split("=") for term in part.fields.split(",") if term]
-    return part.namespace in ("", namespace) and all((name == value) != bool(no) for no, value in terms)
+    return part.namespace in ("", namespace) and all(
+        (name == value) != bool(negated) for negated, value in terms
+    )
 
 
 def fleet(**counts):
@@ -34,34 +36,34 @@ def fleet(**counts):
 
 
 def plan(objects, missing):
-    return parts(Counter(name for name, _ in objects), missing)
+    return plan_parts(Counter(name for name, _ in objects), missing)
 
 
 @given(st.lists(st.sampled_from([1, 20, 99, 100, 130]), max_size=70), st.integers(1, 300))
 def test_each_missing_object_is_in_exactly_one_part(counts, step):
-    objects = fleet(**{f"w{at}": count for at, count in enumerate(counts)})
+    objects = fleet(**{f"w{index}": count for index, count in enumerate(counts)})
     found = plan(objects, missing := objects[::step])
-    for one in missing[:: 1 + len(missing) // 20]:
-        assert sum(selects(part, *one) for part in found) == 1
+    for name, namespace in missing[:: 1 + len(missing) // 20]:
+        assert sum(selects(part, name, namespace) for part in found) == 1
     assert all(part.fields.count(",") < planning.MAX_NAMES for part in found)
 
 
 def test_common_names_get_a_list_each_and_a_few_objects_are_fetched_alone():
     objects = fleet(a=500, b=500, c=3, d=3)
     assert plan(objects, objects) == [
-        Part("", "metadata.name=a"),
-        Part("", "metadata.name=b"),
-        Part("", "metadata.name!=a,metadata.name!=b"),
+        ListPart("", "metadata.name=a"),
+        ListPart("", "metadata.name=b"),
+        ListPart("", "metadata.name!=a,metadata.name!=b"),
     ]
     assert plan(objects, [*fleet(a=100), ("b", "c7")]) == [
-        Part("", "metadata.name=a"),
-        Part("c7", "metadata.name=b"),
+        ListPart("", "metadata.name=a"),
+        ListPart("c7", "metadata.name=b"),
     ]
     assert plan(objects, []) == []
 
 
-class Site:
-    """Works in three namespaces, under a label of their own. A work's time to live stands for its content."""
+class LabelledWorks:
+    """Works in three namespaces, under a label of their own. A work's TTL field serves as its content."""
 
     def __init__(self, hub):
         self.hub, self.label = hub, unique("label")
@@ -91,27 +93,27 @@ class Site:
 
 
 def by_key(objects):
-    return {each.key: each for each in objects}
+    return {obj.key: obj for obj in objects}
 
 
 @pytest.fixture
-async def site(hub, monkeypatch):
+async def works(hub, monkeypatch):
     monkeypatch.setattr(reflector, "LARGE", 2)
     monkeypatch.setattr(planning, "COMMON", 3)
     monkeypatch.setattr(planning, "REQUEST_COST", 2)
-    site = Site(hub)
-    for namespace in site.namespaces:
+    works = LabelledWorks(hub)
+    for namespace in works.namespaces:
         await hub.create(NAMESPACES, NAMESPACES.body(namespace))
         await map_concurrently(
-            lambda name, namespace=namespace: site.add(name, namespace), ["a", "b", namespace]
+            lambda name, namespace=namespace: works.add(name, namespace), ["a", "b", namespace]
         )
-    yield site
-    await map_concurrently(lambda one: hub.delete(WORKS, one), (await site.live()).values())
+    yield works
+    await map_concurrently(lambda obj: hub.delete(WORKS, obj), (await works.live()).values())
 
 
 @pytest.fixture
 def fetches(monkeypatch):
-    """The parts that are asked for. Coroutine functions in `before` run ahead of the next."""
+    """Records the parts that are requested. Coroutine functions in `before` run ahead of the next."""
 
     class Fetches(list):
         before = ()
@@ -129,36 +131,36 @@ def fetches(monkeypatch):
                 yield page
 
     monkeypatch.setattr(Client, "cached_pages", cached_pages)
-    monkeypatch.setattr(reflector, "PARTS_AT_ONCE", 1)
+    monkeypatch.setattr(reflector, "CONCURRENT_PARTS", 1)
     return seen
 
 
-async def agrees(informer, site):
-    live = await site.live()
+async def matches_server(informer, works):
+    live = await works.live()
     await eventually(lambda: informer.unbroken_since and by_key(informer) == live)
 
 
-async def test_a_second_list_fetches_only_what_has_changed(site, hub, background, fetches):
-    one, two, three = site.namespaces
-    task = background.start((former := site.informer(hub)).run())
-    await agrees(former, site)
+async def test_a_second_list_fetches_only_what_has_changed(works, hub, background, fetches):
+    first, second, third = works.namespaces
+    task = background.start((previous := works.informer(hub)).run())
+    await matches_server(previous, works)
     assert {("", "metadata.name=a"), ("", "metadata.name=b")} <= set(fetches)
     await background.stop(task)
 
-    await site.edit("a", one, 5)
-    await site.remove("b", two)
-    await site.remove(three, three)
-    await site.add(three, three, 7)
-    await eventually(lambda: cache_has(hub, three, three))
+    await works.edit("a", first, 5)
+    await works.remove("b", second)
+    await works.remove(third, third)
+    await works.add(third, third, 7)
+    await eventually(lambda: cache_has(hub, third, third))
     fetches.clear()
-    informer, shown = site.informer(hub, former.known()), []
+    informer, shown = works.informer(hub, previous.known()), []
     informer.listen(lambda _, new: shown.append(new))
     assert not len(informer)
     background.start(informer.run())
-    await agrees(informer, site)
-    assert by_key(shown) == await site.live()
+    await matches_server(informer, works)
+    assert by_key(shown) == await works.live()
     assert len(shown) == 8
-    assert sorted(fetches) == sorted([(one, "metadata.name=a"), (three, f"metadata.name={three}")])
+    assert sorted(fetches) == sorted([(first, "metadata.name=a"), (third, f"metadata.name={third}")])
 
 
 async def cache_has(hub, name, namespace):
@@ -167,60 +169,60 @@ async def cache_has(hub, name, namespace):
     return cached["metadata"]["uid"] == (await hub.get(WORKS, name, namespace)).metadata.uid
 
 
-async def test_changes_between_the_metadata_and_the_parts_are_not_lost_and_nothing_goes_back(
-    site, hub_plane, background, fetches
+async def test_changes_between_the_metadata_and_the_parts_are_not_lost_and_nothing_goes_backwards(
+    works, hub_plane, background, fetches
 ):
-    one, two, three = site.namespaces
+    first, second, third = works.namespaces
     async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
-        informer, history = site.informer(client), {}
+        informer, history = works.informer(client), {}
         informer.listen(lambda old, new: history.setdefault((old or new).key, []).append(new))
         task = background.start(informer.run())
-        await agrees(informer, site)
+        await matches_server(informer, works)
         await background.stop(task)
 
-        await map_concurrently(lambda namespace: site.edit("a", namespace, 1), site.namespaces)
-        informer.reflector.written = max(map(reflector.version_of, (await site.live()).values()))
+        await map_concurrently(lambda namespace: works.edit("a", namespace, 1), works.namespaces)
+        informer.reflector.written = max(map(reflector.version_of, (await works.live()).values()))
         fetches.before = [
-            lambda: site.edit("a", one, 2),
-            lambda: site.edit("a", one, 3),
-            lambda: site.edit("a", two, 2),
-            lambda: site.remove("a", two),
-            lambda: site.remove("a", three),
-            lambda: site.add("a", three, 4),
-            lambda: site.edit("b", one, 2),
-            lambda: site.remove("b", two),
-            lambda: site.add("new", one),
+            lambda: works.edit("a", first, 2),
+            lambda: works.edit("a", first, 3),
+            lambda: works.edit("a", second, 2),
+            lambda: works.remove("a", second),
+            lambda: works.remove("a", third),
+            lambda: works.add("a", third, 4),
+            lambda: works.edit("b", first, 2),
+            lambda: works.remove("b", second),
+            lambda: works.add("new", first),
         ]
         task = background.start(informer.run())
-        await eventually(lambda: informer.get("new", one))
-        await agrees(informer, site)
+        await eventually(lambda: informer.get("new", first))
+        await matches_server(informer, works)
         await background.stop(task)
     for states in history.values():
         versions = [reflector.version_of(state) for state in states if state]
         assert versions == sorted(set(versions))
-    assert history[f"{two}/a"].count(None) == 1
+    assert history[f"{second}/a"].count(None) == 1
 
 
 async def test_a_hub_that_leads_again_does_not_fetch_its_works_again(
-    site, hub, as_hub, background, fetches, caplog
+    works, hub, as_hub, background, fetches, caplog
 ):
     caplog.set_level("INFO")
     running = Hub(as_hub, HubSettings(controllers=("replicasets",)))
 
-    async def term(number):
-        await eventually(lambda: caplog.messages.count("hub is running") == number and not running.problems())
+    async def has_led(times):
+        await eventually(lambda: caplog.messages.count("hub is running") == times and not running.problems())
 
     async def hold_lease(holder):
         patch = {"spec": {"holderIdentity": holder}}
         await hub.patch(LEASES, "muster-hub-replicasets", HUB_NAMESPACE, patch)
 
     task = background.start(running.run())
-    await term(1)
+    await has_led(1)
     assert ("", "metadata.name=a") in fetches
     await hold_lease("a rival")
     await eventually(lambda: "lost leadership" in caplog.messages)
     fetches.clear()
     await hold_lease("")
-    await term(2)
+    await has_led(2)
     await background.stop(task)
     assert ("", "metadata.name=a") not in fetches

@@ -65,13 +65,13 @@ async def test_a_service_reports_metrics_and_stops_cleanly(
     port = free_port()
     command = [sys.executable, "-c", SERVICE, hub_plane.kubeconfig, hub_namespace, str(port)]
 
-    async def metrics_after_a_pass():
+    async def metrics_after_a_reconcile():
         _, text = await fetch(port, "/metrics")
         return 'muster_reconciles_total{controller="idle",result="ok"} 1.0' in text and text
 
     with subprocess.Popen(command, cwd=pytestconfig.rootpath, stderr=subprocess.PIPE) as process:
         try:
-            metrics = await eventually(metrics_after_a_pass)
+            metrics = await eventually(metrics_after_a_reconcile)
             process.send_signal(number)
             _, output = process.communicate(timeout=30)
         finally:
@@ -81,10 +81,10 @@ async def test_a_service_reports_metrics_and_stops_cleanly(
     assert process.returncode == 0
     messages = [json.loads(line)["message"] for line in output.splitlines()]
     assert messages == ["became leader", "became leader", "seen", "stopped"]
-    assert [each.spec.holder_identity for each in await hub.list(LEASES, hub_namespace)] == ["", ""]
+    assert [lease.spec.holder_identity for lease in await hub.list(LEASES, hub_namespace)] == ["", ""]
 
 
-async def test_problems_spoil_readiness_but_not_liveness(background):
+async def test_problems_fail_readiness_but_not_liveness(background):
     port, problems = free_port(), ["cold cache"]
     background.start(health.serve("127.0.0.1", port, lambda: problems))
     assert await eventually(lambda: fetch(port, "/healthz")) == (200, "ok\n")
@@ -95,12 +95,12 @@ async def test_problems_spoil_readiness_but_not_liveness(background):
         await asyncio.wait_for(health.serve("127.0.0.1", port, list), 30)
 
 
-async def test_an_event_is_sent_cut_to_size_after_one_that_is_refused(hub, hub_namespace, background):
+async def test_an_event_is_truncated_and_sent_after_one_that_is_rejected(hub, hub_namespace, background):
     recorder, obj = Recorder(hub), await hub.create(CONFIG_MAPS, config_map("a", hub_namespace))
     background.start(recorder.run())
     recorder.record("not a name", CONFIG_MAPS, obj, "Refused", "")
     recorder.record("tests", CONFIG_MAPS, obj, "Noted", "€" * 1000, warning=True)
-    [event] = [each.json() for each in await eventually(lambda: hub.list(EVENTS, hub_namespace))]
+    [event] = [obj.json() for obj in await eventually(lambda: hub.list(EVENTS, hub_namespace))]
     assert (event["reason"], event["type"], event["note"]) == ("Noted", "Warning", "€" * 341)
 
 

@@ -36,10 +36,9 @@ class Replicas:
 
     async def led_by(self, child):
         async def check():
-            leases = [
-                x for x in await self._client.list(LEASES, self._namespace) if x.name.startswith(self._prefix)
-            ]
-            return {x.spec.holder_identity.rpartition("_")[2] for x in leases} - {""} == {str(child.pid)}
+            leases = await self._client.list(LEASES, self._namespace)
+            holders = [lease.spec.holder_identity for lease in leases if lease.name.startswith(self._prefix)]
+            return {holder.rpartition("_")[2] for holder in holders} - {""} == {str(child.pid)}
 
         await eventually(check)
 
@@ -54,12 +53,12 @@ async def hubs(hub, hub_plane, tmp_path):
         hub, HUB_NAMESPACE, "muster-hub-", ["hub", "--kubeconfig", hub_plane.kubeconfig], tmp_path
     )
 
-    async def works():
+    async def check_reconciles():
         made = await hub.create(SETS, SETS.body(unique("set"), spec={}))
         await reaches(hub, SETS, made.name, "", "ClusterSetEmpty")
         await hub.delete(SETS, made)
 
-    replicas.works, replicas.first = works, replicas.add()
+    replicas.check_reconciles, replicas.first = check_reconciles, replicas.add()
     yield replicas
     stop_all(replicas.all)
 
@@ -77,11 +76,11 @@ async def agents(hub, cluster, cluster_plane, namespace, running_hub, new_member
     ]
     replicas = Replicas(cluster, namespace, "muster-agent", arguments, tmp_path)
 
-    async def works():
+    async def check_reconciles():
         replicas.version = unique("v")
         await member.deliver("app", [config_map("app", namespace, version=replicas.version)])
 
-    replicas.works, replicas.first = works, replicas.add()
+    replicas.check_reconciles, replicas.first = check_reconciles, replicas.add()
     try:
         await acceptance.cluster_named(hub, member.name, 60)
         await acceptance.accept(hub, member.name)
@@ -95,18 +94,18 @@ def replicas(request):
     return request.getfixturevalue(request.param)
 
 
-async def test_a_standby_carries_on_after_a_clean_stop_and_after_a_kill(replicas):
+async def test_a_standby_takes_over_after_a_clean_stop_and_after_a_kill(replicas):
     leader = replicas.first
     for number in signal.SIGTERM, signal.SIGKILL:
         await replicas.led_by(leader)
         standby = await replicas.standby()
-        await replicas.works()
+        await replicas.check_reconciles()
         assert "became leader" not in standby.log.read_text()
         leader.send(number)
         leader = standby
     await replicas.led_by(leader)
-    await replicas.works()
-    assert "stopped" in replicas.first.last_words()
+    await replicas.check_reconciles()
+    await eventually(lambda: "stopped" in replicas.first.last_words())
 
 
 @pytest.mark.slow
@@ -115,23 +114,23 @@ async def test_a_hub_that_thaws_stands_by(hubs):
     second = await hubs.standby()
     hubs.first.send(signal.SIGSTOP)
     await hubs.led_by(second)
-    await hubs.works()
+    await hubs.check_reconciles()
     hubs.first.send(signal.SIGCONT)
     await logged(hubs.first, "standing by")
     await hubs.led_by(second)
     second.send(signal.SIGTERM)
     await hubs.led_by(hubs.first)
-    await hubs.works()
+    await hubs.check_reconciles()
 
 
 @pytest.mark.slow
-async def test_an_agent_that_thaws_does_not_put_back_what_it_remembers(agents, cluster, namespace):
+async def test_an_agent_that_thaws_does_not_reapply_its_stale_work(agents, cluster, namespace):
     """Its watch tells it that the object has drifted from the work that it last knew."""
-    await agents.works()
+    await agents.check_reconciles()
     second = await agents.standby()
     agents.first.send(signal.SIGSTOP)
     await agents.led_by(second)
-    await agents.works()
+    await agents.check_reconciles()
     before = await read(cluster, CONFIG_MAPS, "app", namespace)
     assert before["data"] == {"version": agents.version}
     agents.first.send(signal.SIGCONT)
@@ -140,7 +139,7 @@ async def test_an_agent_that_thaws_does_not_put_back_what_it_remembers(agents, c
     await agents.led_by(second)
 
 
-async def test_the_later_leases_of_a_dead_holder_run_out_while_the_first_is_awaited(
+async def test_the_later_leases_of_a_dead_holder_expire_while_the_first_is_awaited(
     hub, hub_namespace, background
 ):
     timing, done = Timing(3600, 1800, 0.05), asyncio.Event()
@@ -150,11 +149,11 @@ async def test_the_later_leases_of_a_dead_holder_run_out_while_the_first_is_awai
     outer, inner = (Election(hub, name, hub_namespace, timing) for name in "ab")
 
     async def work():
-        assert await inner._claim(), "it has to wait for this lease all over again"
+        assert await inner._try_acquire(), "it has to wait for this lease all over again"
         done.set()
 
     task = background.start(outer.lead(work, [inner]))
-    await eventually(lambda: inner._rival and time.monotonic() - inner._seen_at > 1)
+    await eventually(lambda: inner._observed and time.monotonic() - inner._observed_at > 1)
     await hub.patch(LEASES, "a", hub_namespace, {"spec": {"holderIdentity": ""}})
     await asyncio.wait_for(task, 30)
     assert done.is_set()

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from muster.errors import TerminalError
 from muster.runtime.tasks import gather_all, map_concurrently, pause, race
 
 
@@ -9,7 +10,7 @@ async def fail():
     raise KeyError("failed")
 
 
-async def test_first_raises_a_failure_that_coincides_with_a_success():
+async def test_race_raises_a_failure_that_coincides_with_a_success():
     async def succeed():
         return 1
 
@@ -17,7 +18,7 @@ async def test_first_raises_a_failure_that_coincides_with_a_success():
         await race(*(succeed() for _ in range(20)), fail())
 
 
-async def test_first_waits_for_the_others_to_clean_up():
+async def test_race_waits_for_the_others_to_clean_up():
     cleaned = []
 
     async def service():
@@ -30,7 +31,7 @@ async def test_first_waits_for_the_others_to_clean_up():
     assert cleaned == ["done"]
 
 
-async def test_together_lets_the_others_finish_before_it_raises():
+async def test_gather_all_lets_the_others_finish_before_it_raises():
     finished = []
 
     async def slow():
@@ -42,7 +43,17 @@ async def test_together_lets_the_others_finish_before_it_raises():
     assert len(finished) == 5
 
 
-async def test_each_keeps_the_order_and_the_limit():
+async def test_gather_all_does_not_let_a_terminal_error_hide_one_that_needs_a_retry():
+    async def give_up(message):
+        raise TerminalError(message)
+
+    with pytest.raises(KeyError):
+        await gather_all(give_up("first"), fail())
+    with pytest.raises(TerminalError, match="first"):
+        await gather_all(give_up("first"), give_up("second"))
+
+
+async def test_map_concurrently_keeps_the_order_and_the_limit():
     busy, counts = set(), []
 
     async def double(number):
@@ -55,7 +66,7 @@ async def test_each_keeps_the_order_and_the_limit():
     assert max(counts) == 2
 
 
-async def test_a_pause_uses_up_its_wake_up():
+async def test_pause_clears_the_event():
     wake = asyncio.Event()
     wake.set()
     await pause(wake, None)

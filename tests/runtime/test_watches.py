@@ -1,4 +1,4 @@
-"""Informers on real API servers, through every kind of trouble."""
+"""Informers on real API servers, through every kind of failure."""
 
 import shutil
 from contextlib import asynccontextmanager
@@ -8,6 +8,7 @@ import pytest
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.crd import Definition
 from muster.api.meta import Json, Object, Resource
+from muster.clock import using
 from muster.kube.client import Client
 from muster.kube.errors import Expired
 from muster.local.children import stop_all
@@ -16,19 +17,23 @@ from muster.local.ports import free_port
 from muster.runtime import reflector
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
-from muster.runtime.manager import Manager
+from muster.runtime.manager import HEAD_START_SECONDS, Manager
 from muster.runtime.tasks import map_concurrently
+from tests.support.clock import MovableClock
 from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.planes import restart_api_server
 from tests.support.proxy import Gateway, TcpProxy
 from tests.support.waiting import Background, eventually, unique
 
+HOUR = 3600
+
 
 @asynccontextmanager
-async def watching(connection, namespace, resource=CONFIG_MAPS, silence=None, **view):
+async def watching(connection, namespace, resource=CONFIG_MAPS, silence=None, watch_seconds=None, **view):
     async with Client(connection) as client:
         informer, tasks = Informer(client, resource, namespace, **view), Background()
         informer.reflector.silence = silence or informer.reflector.silence
+        informer.reflector.watch_seconds = watch_seconds or informer.reflector.watch_seconds
         tasks.start(informer.run())
         try:
             await eventually(lambda: informer.unbroken_since, 20)
@@ -37,7 +42,7 @@ async def watching(connection, namespace, resource=CONFIG_MAPS, silence=None, **
             await tasks.stop_all()
 
 
-async def holds(informer, *names):
+async def contains(informer, *names):
     await eventually(lambda: sorted(obj.name for obj in informer) == sorted(names))
 
 
@@ -49,14 +54,14 @@ async def test_it_follows_changes_of_any_size(hub, hub_plane, hub_namespace):
     await hub.create(CONFIG_MAPS, config_map("listed", hub_namespace))
     async with watching(hub_plane.connection, hub_namespace) as informer:
         large = await hub.create(CONFIG_MAPS, config_map("large", hub_namespace, key="é\n" * 300_000))
-        await holds(informer, "listed", "large")
+        await contains(informer, "listed", "large")
         assert informer.get("large", hub_namespace).json() == large.json()
         await hub.delete(CONFIG_MAPS, large)
-        await holds(informer, "listed")
+        await contains(informer, "listed")
     assert informer.unbroken_since is None
 
 
-async def test_its_own_writes_show_while_the_watch_hears_nothing(hub, hub_plane, hub_namespace):
+async def test_its_own_writes_show_while_the_watch_is_silent(hub, hub_plane, hub_namespace):
     async with (
         TcpProxy(hub.server) as proxy,
         watching(proxy.route(hub_plane.connection), hub_namespace) as informer,
@@ -65,12 +70,12 @@ async def test_its_own_writes_show_while_the_watch_hears_nothing(hub, hub_plane,
         made = await informer.create(config_map("a", hub_namespace))
         held = await informer.add_finalizers(made, "muster.test/hold")
         assert informer.get(made.key) is held
-        leaving = await informer.delete(held)
+        terminating = await informer.delete(held)
         assert informer.get(made.key).deleting
-        await informer.remove_finalizers(leaving, "muster.test/hold")
-        assert await informer.remove_finalizers(leaving, "muster.test/hold") is leaving
+        await informer.remove_finalizers(terminating, "muster.test/hold")
+        assert await informer.remove_finalizers(terminating, "muster.test/hold") is terminating
         proxy.cut()
-        await holds(informer)
+        await contains(informer)
 
 
 async def test_unreadable_objects_hide_no_others(hub, hub_plane, hub_namespace):
@@ -98,7 +103,7 @@ async def test_unreadable_objects_hide_no_others(hub, hub_plane, hub_namespace):
     async with watching(hub_plane.connection, hub_namespace, things.seen_as(Counted)) as informer:
         since = informer.unbroken_since
         await create_all("watched")
-        await holds(informer, "listed-usable", "watched-usable")
+        await contains(informer, "listed-usable", "watched-usable")
         assert informer.unbroken_since == since
     await hub.request("DELETE", things.path(None, hub_namespace))
 
@@ -115,25 +120,25 @@ async def test_a_throttled_watch_resumes_without_a_list_and_is_ready_again(
         await eventually(lambda: "429" in "".join(manager.problems()))
         await hub.create(CONFIG_MAPS, config_map("a", hub_namespace))
         gateway.throttles = lambda _: False
-        await holds(informer, "a")
+        await contains(informer, "a")
         assert manager.problems() == []
         assert len(lists(gateway)) == 1
         await background.stop(task)
 
 
-async def test_an_idle_watch_is_renewed_with_no_gap_and_no_other_request(
-    hub_plane, hub_namespace, monkeypatch
-):
+async def test_an_idle_watch_is_renewed_with_no_gap_and_no_other_request(hub_plane, hub_namespace):
     assert max(reflector.WATCH_SECONDS) < reflector.SILENCE_SECONDS
-    monkeypatch.setattr(reflector, "WATCH_SECONDS", (1, 1))
-    async with Gateway(hub_plane) as gateway, watching(gateway.connection, hub_namespace) as informer:
+    async with (
+        Gateway(hub_plane) as gateway,
+        watching(gateway.connection, hub_namespace, watch_seconds=(1, 1)) as informer,
+    ):
         since = informer.unbroken_since
         await eventually(lambda: len(gateway.passed) >= 3)
         assert ["watch" in query for _, query in gateway.passed[:3]] == [False, True, True]
         assert informer.unbroken_since == since
 
 
-async def test_silent_connections_are_all_left_behind(hub, hub_plane, hub_namespace):
+async def test_all_silent_connections_are_abandoned(hub, hub_plane, hub_namespace):
     async with (
         TcpProxy(hub.server) as proxy,
         watching(proxy.route(hub_plane.connection), hub_namespace, silence=1) as informer,
@@ -142,8 +147,24 @@ async def test_silent_connections_are_all_left_behind(hub, hub_plane, hub_namesp
         since = informer.unbroken_since
         proxy.go_silent()
         await hub.create(CONFIG_MAPS, config_map("a", hub_namespace))
-        await holds(informer, "a")
+        await contains(informer, "a")
         assert informer.unbroken_since != since
+
+
+async def test_the_backoff_and_unbroken_since_use_the_clock(hub_plane, hub_namespace, background, clock):
+    async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
+        gateway.fails = lambda: "before"
+        informer, errors = Informer(client, CONFIG_MAPS, hub_namespace), []
+        informer.failed = errors.append
+        task = background.start(informer.run())
+        # In real time, this many failures take over five minutes.
+        await clock.advance_until(lambda: len(errors) > 30, reflector.LONG_OUTAGE_RETRY_SECONDS)
+        recovered_at, gateway.fails = clock.monotonic(), lambda: None
+        since = await clock.advance_until(
+            lambda: informer.unbroken_since, reflector.LONG_OUTAGE_RETRY_SECONDS
+        )
+        assert recovered_at <= since <= clock.monotonic()
+        await background.stop(task)
 
 
 @pytest.fixture
@@ -164,7 +185,7 @@ async def empty_twin(programs, hub_plane, tmp_path):
 
 
 async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane, hub_namespace, empty_twin):
-    """One story, because each start of a server takes seconds."""
+    """One test, because each start of a server takes seconds."""
     async with Client(empty_twin.connection) as twin:
         await twin.create(NAMESPACES, NAMESPACES.body(hub_namespace))
         await twin.create(CONFIG_MAPS, config_map("both", hub_namespace, key="new"))
@@ -187,7 +208,7 @@ async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane,
             quiet.go_silent()
             await twin.create(CONFIG_MAPS, config_map("rebuilt", hub_namespace))
             for informer in (cut_off, unaware):
-                await holds(informer, "both", "rebuilt")
+                await contains(informer, "both", "rebuilt")
                 assert informer.get("both", hub_namespace).json()["data"] == {"key": "new"}
 
         async with watching(empty_twin.connection, hub_namespace) as informer:
@@ -195,7 +216,7 @@ async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane,
             informer.listen(lambda old, new: changes.append((old or new).name))
             await restart_api_server(empty_twin)
             await twin.create(CONFIG_MAPS, config_map("restarted", hub_namespace))
-            await holds(informer, "both", "rebuilt", "restarted")
+            await contains(informer, "both", "rebuilt", "restarted")
             assert changes == ["both", "rebuilt", "restarted"]
             assert informer.unbroken_since != since
 
@@ -209,13 +230,26 @@ async def test_a_rebuilt_server_then_a_restart_then_lost_history(hub, hub_plane,
             proxy.go_silent()
             informer.reflector.position = 1
             await twin.delete(CONFIG_MAPS, informer.get("both", hub_namespace))
-            await holds(informer, "rebuilt", "restarted")
+            await contains(informer, "rebuilt", "restarted")
             assert any(isinstance(error, Expired) for error in errors)
 
 
-@pytest.mark.parametrize("head_start", [3600, 0.01])
-async def test_urgent_caches_are_filled_first_but_hold_up_no_other_for_long(
-    head_start, hub_plane, hub_namespace, background, monkeypatch
+class HeadStartClock(MovableClock):
+    """Stretches the head start to an hour, so that a busy machine cannot end it and only `advance` does."""
+
+    def call_later(self, seconds, callback):
+        return super().call_later(HOUR if seconds == HEAD_START_SECONDS else seconds, callback)
+
+
+@pytest.fixture
+def head_start_clock():
+    with using(clock := HeadStartClock()):
+        yield clock
+
+
+@pytest.mark.parametrize("ended_by", ["sync", "timeout"])
+async def test_urgent_caches_sync_first_but_delay_the_others_only_for_the_head_start(
+    ended_by, hub_plane, hub_namespace, background, head_start_clock
 ):
     class Urgent(Controller):
         name, urgent = "urgent", True
@@ -223,69 +257,72 @@ async def test_urgent_caches_are_filled_first_but_hold_up_no_other_for_long(
         async def reconcile(self, key):
             pass
 
-    monkeypatch.setattr("muster.runtime.manager.HEAD_START_SECONDS", head_start)
     async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
         gateway.throttles = lambda request: request.path.endswith("configmaps")
         manager, controller = Manager(client), Urgent()
         other = manager.informers.of(NAMESPACES, name=hub_namespace)
         controller.needs(manager.informers.of(CONFIG_MAPS, hub_namespace))
         task = background.start(manager.run([controller]))
-        if head_start > 1:
-            await eventually(lambda: gateway.throttled > 20)
-            assert gateway.passed == []
+        await eventually(lambda: gateway.throttled > 20)
+        assert gateway.passed == []
+        if ended_by == "sync":
             gateway.throttles = lambda request: False
-        await holds(other, hub_namespace)
+        else:
+            head_start_clock.advance(HOUR)
+        await contains(other, hub_namespace)
         await background.stop(task)
 
 
-async def test_an_urgent_queue_is_worked_off_before_other_caches_are_filled(
-    hub_plane, hub_namespace, background, monkeypatch
+async def test_an_urgent_queue_is_drained_before_other_caches_are_listed(
+    hub_plane, hub_namespace, background, head_start_clock
 ):
     class Urgent(Controller):
         name, urgent, workers = "urgent", True, 1
 
         async def reconcile(self, key):
-            for _ in range(20 if key == "49" else 1):  # The last is still under way when no key waits.
+            for _ in range(20 if key == "49" else 1):  # The last is still running when the queue is empty.
                 await client.get(NAMESPACES, hub_namespace)
             listed.append(other.synced.is_set())
 
-    monkeypatch.setattr("muster.runtime.manager.HEAD_START_SECONDS", 3600)
     async with Client(hub_plane.connection) as client:
         manager, controller, listed = Manager(client), Urgent(), []
         other = manager.informers.of(NAMESPACES, name=hub_namespace)
         for number in range(50):
             controller.queue.add(str(number))
         task = background.start(manager.run([controller]))
-        await holds(other, hub_namespace)
+        await contains(other, hub_namespace)
         await background.stop(task)
     assert listed == [False] * 50
 
 
-async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_back(
+async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_backwards(
     hub, hub_plane, hub_namespace, background, monkeypatch, caplog
 ):
     monkeypatch.setattr(reflector, "LARGE", 2)
 
-    def starts():
-        whole = [x for _, x in gateway.passed if x.get("limit") == "500" or "resourceVersionMatch" in x]
-        return [int(each.get("resourceVersion", 0)) for each in whole]
+    def list_versions():
+        return [
+            int(query.get("resourceVersion", 0))
+            for _, query in gateway.passed
+            if query.get("limit") == "500" or "resourceVersionMatch" in query
+        ]
 
     async def lists_again(*names):
-        count = len(starts())
-        await eventually(lambda: gateway.expire_watches() or len(starts()) > count)
+        count = len(list_versions())
+        await eventually(lambda: gateway.expire_watches() or len(list_versions()) > count)
         await eventually(lambda: informer.unbroken_since)
-        await holds(informer, *names)
+        await contains(informer, *names)
 
     async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
         informer = Informer(client, CONFIG_MAPS, hub_namespace)
         informer.reflector.quick_lists = True
         task = background.start(informer.run())
         await eventually(lambda: informer.unbroken_since)
-        assert starts() == [0]
+        assert list_versions() == [0]
 
         made = [await informer.create(config_map(name, hub_namespace)) for name in "abcde"]
         await lists_again(*"abcde")
-        assert min(starts()[1:]) >= reflector.version_of(made[-1])
+        assert min(list_versions()[1:]) >= reflector.version_of(made[-1])
 
         # A version that the server's cache has not reached, since it is another resource's.
         other = await hub.patch(NAMESPACES, hub_namespace, "", {"metadata": {"labels": {"a": "b"}}})
@@ -323,5 +360,5 @@ async def test_a_large_list_comes_from_the_servers_cache_also_when_that_is_behin
         informer = Informer(client, CONFIG_MAPS, "quiet")
         informer.reflector.quick_lists = True
         task = background.start(informer.run())
-        await holds(informer, *"abcde")
+        await contains(informer, *"abcde")
         await background.stop(task)

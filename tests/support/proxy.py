@@ -43,7 +43,7 @@ class TcpProxy:
         return replace(connection, server=self.url)
 
     def go_silent(self):
-        """The present connections stay open and carry nothing more. New ones work."""
+        """Existing connections stay open but carry no more data. New ones work."""
         self._silent |= self._links.keys()
 
     def cut(self):
@@ -84,7 +84,7 @@ class TcpProxy:
 
 
 class ConnectProxy(TcpProxy):
-    """An HTTP proxy that tunnels to `target` alone, for those who give `login` as user:password."""
+    """An HTTP proxy that tunnels to `target` only, for clients that send `login` as user:password."""
 
     def __init__(self, target, login):
         super().__init__(target)
@@ -95,18 +95,18 @@ class ConnectProxy(TcpProxy):
         head = await reader.readuntil(b"\r\n\r\n")
         self.requests.append(head.decode().rpartition(" HTTP/1.1")[0])
         known = b"Basic " + self._login + b"\r\n" in head
-        writer.write(b"HTTP/1.1 %s\r\n\r\n" % (b"200 OK" if known else b"407 Who\r\nContent-Length: 0"))
+        writer.write(b"HTTP/1.1 %s\r\n\r\n" % (b"200 OK" if known else b"407 Denied\r\nContent-Length: 0"))
         return known
 
 
 class Gateway:
-    """Ends TLS and forwards to a plane as its administrator, except what `throttles(request)` picks for a 429."""
+    """Terminates TLS and forwards to a plane as its administrator, or answers 429 if `throttles(request)`."""
 
     def __init__(self, plane):
         self._plane = plane
         self.throttles = lambda request: False
         self.throttled = 0
-        self.fails = lambda: None  # "before" or "after" forwarding, for a 500 as when etcd goes away.
+        self.fails = lambda: None  # "before" or "after" forwarding, for a 500 as when etcd is unreachable.
         self.passed = []
         self._watches = set()
         self.port = free_port()
@@ -129,14 +129,17 @@ class Gateway:
         await self._session.close()
 
     def expire_watches(self):
-        """Ends each open watch as a server does that has compacted its position away."""
+        """Ends each open watch with 410 Expired, as a server does after compaction."""
         while self._watches:
             self._watches.pop().close()
 
     async def _forward(self, request):
         try:
             return await self._relay(request)
-        except (aiohttp.ClientError, OSError):  # The server is down, which the client must see as that.
+        except (
+            aiohttp.ClientError,
+            OSError,
+        ):  # The server is down, so the client must see a broken connection.
             if request.transport:
                 request.transport.abort()
             return web.Response(status=502)
@@ -154,27 +157,27 @@ class Gateway:
         url = self._plane.connection.server + request.raw_path
         async with self._session.request(
             request.method, url, headers=headers, data=await request.read()
-        ) as answer:
+        ) as upstream_response:
             if fails:
                 return web.json_response(ETCD_GONE, status=500)
-            response = web.StreamResponse(status=answer.status)
+            response = web.StreamResponse(status=upstream_response.status)
             await response.prepare(request)
-            if "watch" in request.query and answer.status == 200:
-                await self._relay_watch(answer, response)
+            if "watch" in request.query and upstream_response.status == 200:
+                await self._relay_watch(upstream_response, response)
             else:
-                await response.write(await answer.read())
+                await response.write(await upstream_response.read())
             return response
 
-    async def _relay_watch(self, answer, response):
-        self._watches.add(answer)
+    async def _relay_watch(self, upstream_response, response):
+        self._watches.add(upstream_response)
         unfinished = b""
         try:
-            async for chunk in answer.content.iter_any():
+            async for chunk in upstream_response.content.iter_any():
                 lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
                 await response.write(lines + newline)
         except aiohttp.ClientError:
-            if answer in self._watches:
+            if upstream_response in self._watches:
                 raise
             await response.write(EXPIRED)
         finally:
-            self._watches.discard(answer)
+            self._watches.discard(upstream_response)

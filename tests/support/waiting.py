@@ -1,4 +1,4 @@
-"""Waiting for conditions, and running services beside a test."""
+"""Waiting for conditions, and running services in the background of a test."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ def unique(prefix):
 
 
 async def eventually(check, timeout=PATIENCE, pause=0.05):
-    """Calls `check`, plain or async, until it returns something true, and returns that.
+    """Calls `check`, plain or async, until it returns something truthy, and returns that.
 
     A failed assertion or API error counts as "not yet", and is raised if the time runs out.
     """

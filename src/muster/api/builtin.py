@@ -64,11 +64,12 @@ class SigningRequest(Object):
 
     @property
     def approved(self) -> bool:
-        return any(each.type == "Approved" for each in self.status.conditions)
+        return any(condition.type == "Approved" for condition in self.status.conditions)
 
     @property
     def refusal(self) -> RequestCondition | None:
-        return next((each for each in self.status.conditions if each.type in ("Denied", "Failed")), None)
+        conditions = self.status.conditions
+        return next((condition for condition in conditions if condition.type in ("Denied", "Failed")), None)
 
     @property
     def pending(self) -> bool:

@@ -1,4 +1,4 @@
-"""Reading and updating lists of conditions without changing the originals."""
+"""Reads and updates lists of conditions without mutating the originals."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ MAX_MESSAGE = 2000
 
 
 def condition(type: str, holds: bool | None, reason: str, message: str, generation: int = 0) -> Condition:
-    """A new condition; `None` means Unknown. Long messages are cut so that a status always fits."""
+    """A new condition; `None` means Unknown. Long messages are truncated so that a status always fits."""
     status: Status = "Unknown" if holds is None else "True" if holds else "False"
     if len(message) > MAX_MESSAGE:
         message = f"{message[: MAX_MESSAGE - 305]} ... {message[-300:]}"
@@ -19,7 +19,7 @@ def condition(type: str, holds: bool | None, reason: str, message: str, generati
 
 
 def find(conditions: Iterable[Condition], type: str) -> Condition | None:
-    return next((each for each in conditions if each.type == type), None)
+    return next((candidate for candidate in conditions if candidate.type == type), None)
 
 
 def is_true(conditions: Iterable[Condition], type: str) -> bool:
@@ -28,8 +28,8 @@ def is_true(conditions: Iterable[Condition], type: str) -> bool:
 
 
 def merged(conditions: Sequence[Condition], *updates: Condition) -> list[Condition]:
-    """The list with the updates in it. A transition time moves only when the status does."""
-    by_type = {each.type: each for each in conditions}
+    """A new list with the updates applied. A transition time changes only when the status does."""
+    by_type = {existing.type: existing for existing in conditions}
     for update in updates:
         old = by_type.get(update.type)
         kept = old.last_transition_time if old and old.status == update.status else ""

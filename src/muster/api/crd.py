@@ -32,7 +32,7 @@ def condition_column(name: str, type: str, part: str = "status", wide: bool = Fa
 
 @dataclass(frozen=True)
 class Definition:
-    """A CRD. Its first version is the stored one."""
+    """A CRD. Its first version is the storage version."""
 
     versions: Sequence[Resource[Any]]
     short_names: Sequence[str] = ()
@@ -40,7 +40,7 @@ class Definition:
     annotations: Json = field(default_factory=dict)
 
     def manifest(self) -> Json:
-        """It has no empty values. The server drops those, and Helm and GitOps tools would see a difference."""
+        """The CRD, without empty values. The server drops those, and Helm and GitOps tools would see a difference."""
         stored = self.versions[0]
         names = {"plural": stored.plural, "singular": stored.kind.lower(), "kind": stored.kind}
         return {
@@ -51,7 +51,7 @@ class Definition:
                 "group": stored.group,
                 "scope": "Namespaced" if stored.namespaced else "Cluster",
                 "names": names | ({"shortNames": list(self.short_names)} if self.short_names else {}),
-                "versions": [self._version(each) for each in self.versions],
+                "versions": [self._version(resource) for resource in self.versions],
             },
         }
 
@@ -69,9 +69,9 @@ class Definition:
             "schema": {"openAPIV3Schema": schema},
             "subresources": {"status": {}} if "status" in schema["properties"] else {},
             "additionalPrinterColumns": [
-                {"name": each.name, "type": each.type, "jsonPath": each.path}
-                | ({"priority": 1} if each.wide else {})
-                for each in columns
+                {"name": column.name, "type": column.type, "jsonPath": column.path}
+                | ({"priority": 1} if column.wide else {})
+                for column in columns
             ],
         }
 
@@ -84,7 +84,7 @@ def schema_of(hint: Any) -> Json:
             schema |= _keywords(doc)
         return schema
     if origin in (Union, UnionType):
-        choices = [each for each in arguments if each is not NoneType]
+        choices = [choice for choice in arguments if choice is not NoneType]
         if len(choices) == 1:
             return schema_of(choices[0])
         return {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
@@ -105,15 +105,15 @@ def _object_schema(model: type[msgspec.Struct]) -> Json:
     hints = get_type_hints(model, include_extras=True)
     properties: Json = {}
     required = []
-    for each in msgspec.structs.fields(model):
-        if each.name == "metadata":
+    for model_field in msgspec.structs.fields(model):
+        if model_field.name == "metadata":
             properties["metadata"] = {"type": "object"}
             continue
-        schema = properties[each.encode_name] = schema_of(hints[each.name])
-        if schema.pop("x-required", each.required):
-            required.append(each.encode_name)
-        if each.default is not msgspec.NODEFAULT and each.default:
-            schema["default"] = each.default
+        schema = properties[model_field.encode_name] = schema_of(hints[model_field.name])
+        if schema.pop("x-required", model_field.required):
+            required.append(model_field.encode_name)
+        if model_field.default is not msgspec.NODEFAULT and model_field.default:
+            schema["default"] = model_field.default
     description = " ".join(inspect.cleandoc(model.__doc__ or "").split())
     schema = {"type": "object", "description": description, "properties": properties}
     return schema | ({"required": required} if required else {})

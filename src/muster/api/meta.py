@@ -45,8 +45,8 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
-# Caches hold the same few strings thousands of times. This keeps one copy of each, and unlike `sys.intern` it lets
-# them go again on every Python.
+# Caches hold the same few strings thousands of times. This keeps one copy of each, and unlike `sys.intern` it
+# releases them again on every Python version.
 shared: Callable[[str], str] = lru_cache(maxsize=2048)(str)
 
 
@@ -81,7 +81,7 @@ class ObjectMeta(Model):
 
 
 class Object(Model):
-    """Any API object, seen as its metadata alone."""
+    """Any API object, read as metadata only."""
 
     metadata: ObjectMeta
 
@@ -99,7 +99,7 @@ class Object(Model):
 
 
 class Document(Object):
-    """An object of any kind, whole. It stays JSON text until asked for, which is far smaller."""
+    """A complete object of any kind. It is kept as JSON text, which is far smaller, until `json` is called."""
 
     text: bytes = b""
 
@@ -125,35 +125,46 @@ Status = Literal["True", "False", "Unknown"]
 class Condition(Model):
     """One aspect of an object's state."""
 
-    type: Annotated[str, Doc("What the condition is about.", maxLength=316)]
-    status: Annotated[Status, Doc("Whether it holds.")]
-    reason: Annotated[str, Doc("The cause, as one CamelCase word.", minLength=1, maxLength=1024)]
-    message: Annotated[str, Doc("The cause, for people.", maxLength=32768)]
+    type: Annotated[str, Doc("The condition's type, in CamelCase.", maxLength=316)]
+    status: Annotated[Status, Doc("True, False or Unknown.")]
+    reason: Annotated[
+        str,
+        Doc(
+            "Why the condition has this status, as a CamelCase identifier for programs.",
+            minLength=1,
+            maxLength=1024,
+        ),
+    ]
+    message: Annotated[str, Doc("A human-readable explanation.", maxLength=32768)]
     last_transition_time: Annotated[Time, Doc("When the status last changed.", required=True)] = ""
-    observed_generation: Annotated[Int64, Doc("The generation that was judged.", minimum=0)] = 0
+    observed_generation: Annotated[
+        Int64, Doc("The metadata.generation that this condition describes.", minimum=0)
+    ] = 0
 
     def __post_init__(self) -> None:
         self.type, self.reason, self.message = shared(self.type), shared(self.reason), shared(self.message)
         self.last_transition_time = shared(self.last_transition_time)
 
 
-Conditions = Annotated[list[Condition], Doc("The latest observations.", keys=["type"])]
-UnkeyedConditions = Annotated[list[Condition], Doc("The latest observations.")]
+Conditions = Annotated[list[Condition], Doc("The conditions that describe the current state.", keys=["type"])]
+UnkeyedConditions = Annotated[list[Condition], Doc("The conditions that describe the current state.")]
 
 
 class Requirement(Model):
-    """A test of one key."""
+    """A requirement on one key."""
 
-    key: Annotated[str, Doc("The key to test.")]
+    key: Annotated[str, Doc("The key that the requirement applies to.")]
     operator: Annotated[str, Doc("In, NotIn, Exists or DoesNotExist.")]
     values: Annotated[list[str], Doc("The values, for In and NotIn.", atomic=True)] = []
 
 
 class LabelSelector(Model):
-    """Selects by labels. Every part must match; an empty selector matches everything."""
+    """Selects objects by their labels. All requirements must be met; an empty selector matches everything."""
 
     match_labels: Annotated[dict[str, str], Doc("Labels that must have these values.")] = {}
-    match_expressions: Annotated[list[Requirement], Doc("Tests that must pass.", atomic=True)] = []
+    match_expressions: Annotated[
+        list[Requirement], Doc("Requirements that must all be met.", atomic=True)
+    ] = []
 
 
 T = TypeVar("T", bound=Object)
@@ -180,7 +191,7 @@ class Resource(Generic[T]):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     def seen_as(self, model: type[View]) -> "Resource[View]":
-        """The same collection through another model, such as a smaller one for a large cache."""
+        """The same collection decoded with another model, such as a smaller one for a large cache."""
         return replace(self, model=model)  # type: ignore[arg-type, return-value]
 
     def path(self, name: str | None = None, namespace: str = "", subresource: str = "") -> str:

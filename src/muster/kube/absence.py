@@ -1,4 +1,4 @@
-"""Telling "there is no such object" from the other things that a 404 can mean."""
+"""Tells "there is no such object" from the other things that a 404 can mean."""
 
 from muster.api.meta import Resource, T
 from muster.kube.client import Client
@@ -10,7 +10,7 @@ class NotServed(KubeError):
 
 
 async def look_up(client: Client, resource: Resource[T], name: str, namespace: str = "") -> T | None:
-    """The live object. None only if the server names it as absent, which is what a deletion may rest on."""
+    """The live object. None only if the server reports this very object as absent, so a deletion can rely on it."""
     try:
         return await client.get(resource, name, namespace)
     except NotFound as error:

@@ -1,4 +1,4 @@
-"""Asks an API server what someone else may do."""
+"""Asks an API server what another user may do, with a SubjectAccessReview."""
 
 from muster.api.builtin import ACCESS_REVIEWS
 from muster.api.meta import Json

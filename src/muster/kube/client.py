@@ -12,7 +12,7 @@ from muster.kube.errors import Conflict, KubeError, NotFound, Unreadable
 from muster.kube.kubeconfig import Connection
 from muster.kube.outline import outline
 from muster.kube.patch import difference
-from muster.kube.splitter import Splitter
+from muster.kube.splitter import ListSplitter
 from muster.kube.transport import REQUEST_SECONDS, Headers, Params, Transport
 
 JSON = "application/json"
@@ -44,7 +44,7 @@ class Page(Model):
 
 
 def accept(resource: Resource[Any], suffix: str = "") -> str:
-    """Asks for metadata alone if that is all the model holds."""
+    """The Accept header for a resource. It asks for metadata only, if that is all the model holds."""
     if resource.model is Object:
         return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"
     return JSON
@@ -79,7 +79,7 @@ class Client:
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
         if data and content_type == APPLY_PATCH and (not data.isascii() or b"\x7f" in data):
-            data = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
+            data = _NOT_YAML.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
         headers = [("Accept", accept), ("Content-Type", content_type), *headers]
         return await self.transport.request(method, path, params or {}, headers, data)
 
@@ -87,7 +87,7 @@ class Client:
         return self._decode(await self.request("GET", path, params=params, accept=accept), Json)
 
     async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
-        return _read(resource, await self.request("GET", resource.path(name, namespace)))
+        return _decode_object(resource, await self.request("GET", resource.path(name, namespace)))
 
     async def find(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
         try:
@@ -102,7 +102,9 @@ class Client:
         path = resource.path(None, namespace)
         params: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
         while True:
-            page = self._page(await self.request("GET", path, params=params, accept=accept(resource, "List")))
+            page = self._decode_page(
+                await self.request("GET", path, params=params, accept=accept(resource, "List"))
+            )
             yield page
             if not page.metadata.next_page:
                 return
@@ -111,10 +113,10 @@ class Client:
     async def cached_pages(
         self, resource: Resource[Any], namespace: str = "", *, since: int, labels: str = "", fields: str = ""
     ) -> AsyncGenerator[Page, None]:
-        """A list that is at least as new as `since`, from the cache that serves watches. The last page has its version.
+        """A list from the server's watch cache that is at least as new as `since`. The last page has its version.
 
-        It is one response, cut up here. The server's own pages would come from etcd while its cache fills, and
-        end after the first once a quiet resource's cache is behind etcd's compaction.
+        It is one response, split into pages here. The server's own pages would come from etcd while its cache fills,
+        and would expire after the first once an idle resource's cache is behind etcd's compaction.
         """
         params: Params = {
             "labelSelector": labels,
@@ -123,27 +125,27 @@ class Client:
             "resourceVersionMatch": "NotOlderThan",
         }
         path, headers = resource.path(None, namespace), [("Accept", accept(resource, "List"))]
-        splitter = Splitter()
+        splitter = ListSplitter()
         async with aclosing(self.transport.chunks(path, params, headers, REQUEST_SECONDS)) as chunks:
             async for chunk in chunks:
                 yield Page(ListMeta(), [msgspec.Raw(item) for item in splitter.feed(chunk)])
-        yield self._page(bytes(splitter.frame))
+        yield self._decode_page(bytes(splitter.frame))
 
     async def list(
         self, resource: Resource[T], namespace: str = "", *, labels: str = "", fields: str = ""
     ) -> Sequence[T]:
         pages = self.pages(resource, namespace, labels=labels, fields=fields)
-        return [_read(resource, text) async for page in pages for text in page.texts()]
+        return [_decode_object(resource, text) async for page in pages for text in page.texts()]
 
     async def version(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> str:
         """The resourceVersion that a list would have now."""
         return (await self.peek(resource, namespace, fields=fields)).resource_version
 
     async def peek(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> ListMeta:
-        """A list's metadata, for the price of one item. Without `fields` it counts the others."""
+        """A list's metadata, fetched with a limit of one item. Without `fields` it counts the remaining items."""
         params: Params = {"fieldSelector": fields, "limit": 1}
         path, metadata = resource.path(None, namespace), accept(resource.seen_as(Object), "List")
-        return self._page(await self.request("GET", path, params=params, accept=metadata)).metadata
+        return self._decode_page(await self.request("GET", path, params=params, accept=metadata)).metadata
 
     async def create(self, resource: Resource[T], body: Json, **params: str) -> T:
         path = resource.path(None, body.get("metadata", {}).get("namespace", ""))
@@ -167,7 +169,7 @@ class Client:
         subresource: str = "",
         **params: str,
     ) -> T:
-        """A merge patch, whatever the object's present state."""
+        """An unconditional merge patch."""
         path = resource.path(name, namespace, subresource)
         return await self._write(resource, "PATCH", path, patch, MERGE_PATCH, params)
 
@@ -178,8 +180,8 @@ class Client:
         if not patch:
             return obj
         meta = obj.metadata
-        guard = {"uid": meta.uid, "resourceVersion": meta.resource_version}
-        patch = patch | {"metadata": patch.get("metadata", {}) | guard}
+        preconditions = {"uid": meta.uid, "resourceVersion": meta.resource_version}
+        patch = patch | {"metadata": patch.get("metadata", {}) | preconditions}
         return await self.patch(resource, meta.name, meta.namespace, patch, subresource, **params)
 
     async def update_status(self, resource: Resource[T], obj: T, status: Model) -> T:
@@ -188,22 +190,26 @@ class Client:
         return await self.update(resource, obj, {"status": patch} if patch else {}, "status")
 
     async def delete(self, resource: Resource[T], obj: Object, *, unchanged: bool = False) -> T | None:
-        """Deletes this very object, never a newer one of its name. Returns it if finalizers keep it.
+        """Deletes the object with this UID, never a newer one of the same name. Returns it if finalizers keep it.
 
         With `unchanged`, it raises Conflict if the object has changed at all since it was read.
         """
         meta = obj.metadata
-        guard = {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if unchanged else {})
-        options = {"preconditions": guard, "propagationPolicy": "Background"}
+        preconditions = {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if unchanged else {})
+        options = {"preconditions": preconditions, "propagationPolicy": "Background"}
         try:
-            answer = await self.request("DELETE", resource.path(meta.name, meta.namespace), options)
+            response = await self.request("DELETE", resource.path(meta.name, meta.namespace), options)
         except NotFound:
             return None
         except Conflict:
             if unchanged:
                 raise
             return None  # The name belongs to another object now, so this one is gone.
-        return _read(resource, answer) if _read(resource.seen_as(Object), answer).deleting else None
+        return (
+            _decode_object(resource, response)
+            if _decode_object(resource.seen_as(Object), response).deleting
+            else None
+        )
 
     async def _write(
         self,
@@ -215,11 +221,11 @@ class Client:
         params: dict[str, str],
     ) -> T:
         params.setdefault("fieldManager", MANAGER)
-        return _read(
+        return _decode_object(
             resource, await self.request(method, path, body, params=params, content_type=content_type)
         )
 
-    def _page(self, text: bytes) -> Page:
+    def _decode_page(self, text: bytes) -> Page:
         try:
             return self._decode(text, Page)
         except RecursionError:
@@ -233,7 +239,7 @@ class Client:
             raise KubeError(f"{self.server} does not answer like a Kubernetes API server: {error}") from None
 
 
-def _read(resource: Resource[T], text: bytes) -> T:
+def _decode_object(resource: Resource[T], text: bytes) -> T:
     try:
         return resource.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:

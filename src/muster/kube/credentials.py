@@ -18,7 +18,8 @@ from muster.kube.kubeconfig import Connection, Plugin, read_file
 
 REREAD_SECONDS = 60
 RETRY_SECONDS = 1
-PLUGIN_TIMEOUT = 120  # Long enough for a login in a browser.
+EXPIRY_MARGIN_SECONDS = 10
+PLUGIN_TIMEOUT_SECONDS = 120  # Long enough for a login in a browser.
 
 
 @dataclass(frozen=True)
@@ -54,16 +55,16 @@ class Credentials:
         return self._current
 
     def reject(self, credential: Credential) -> bool:
-        """Notes that the server refused it, and says whether loading again could give another."""
+        """Discards a credential that the server rejected. Returns whether reloading could give a different one."""
         if self._current is credential:
             self._current = None
-        source = self._connection
-        return source.plugin is not None or any(
-            isinstance(x, Path) for x in (source.token, source.certificate)
+        connection = self._connection
+        return connection.plugin is not None or any(
+            isinstance(value, Path) for value in (connection.token, connection.certificate)
         )
 
     def reconnect(self) -> None:
-        """Makes later requests open new connections. When one has died silently, so have its idle fellows."""
+        """Makes later requests open new connections. When one has died silently, the idle ones in the pool have too."""
         if self._tls:
             self._tls = self._tls[0], _tls_context(self._connection, *self._tls[0])
             self._current = self._current and replace(self._current, tls=self._tls[1])
@@ -74,29 +75,32 @@ class Credentials:
         except ConfigError:
             if self._current is None or self._connection.plugin:
                 raise
-            # Files are rotated one after the other. The last credential serves until the server refuses it.
+            # Files are rotated one after the other. Keep the last credential until the server rejects it.
             return replace(self._current, expires=clock.now() + RETRY_SECONDS)
 
     async def _load(self) -> Credential:
-        source = self._connection
-        certificate, key = _content(source.certificate, "certificate"), _content(source.key, "key")
-        token = source.token if isinstance(source.token, str) else _token_in(source.token)
+        connection = self._connection
+        certificate, key = (
+            _read_if_path(connection.certificate, "certificate"),
+            _read_if_path(connection.key, "key"),
+        )
+        token = connection.token if isinstance(connection.token, str) else _read_token(connection.token)
         expires = clock.now() + REREAD_SECONDS
-        if source.plugin and not token and not certificate:
-            status, expires = await _run(source.plugin, source)
+        if connection.plugin and not token and not certificate:
+            status, expires = await _run_plugin(connection.plugin, connection)
             token = status.token
             certificate, key = status.client_certificate_data.encode(), status.client_key_data.encode()
         token = token.strip()
         if not token.isprintable():
-            raise ConfigError(f"the token for {source.server} must be a single line")
-        # Connections are pooled by context. A new identity needs a new one, and an unchanged one must keep its.
+            raise ConfigError(f"the token for {connection.server} must be a single line")
+        # Connections are pooled by TLS context, so make a new context only when the identity has changed.
         if self._tls is None or self._tls[0] != (certificate, key):
-            self._tls = (certificate, key), _tls_context(source, certificate, key)
+            self._tls = (certificate, key), _tls_context(connection, certificate, key)
         bearer = (("Authorization", f"Bearer {token}"),) if token else ()
-        return Credential(self._tls[1], source.headers + bearer, expires)
+        return Credential(self._tls[1], connection.headers + bearer, expires)
 
 
-def _content(value: bytes | Path, what: str) -> bytes:
+def _read_if_path(value: bytes | Path, what: str) -> bytes:
     if not isinstance(value, Path):
         return value
     content = read_file(value, what)
@@ -105,29 +109,31 @@ def _content(value: bytes | Path, what: str) -> bytes:
     return content
 
 
-def _token_in(path: Path) -> str:
+def _read_token(path: Path) -> str:
     try:
-        return _content(path, "token file").decode("utf-8-sig")
+        return _read_if_path(path, "token file").decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"the token file {path} is not UTF-8 text") from None
 
 
-def _tls_context(source: Connection, certificate: bytes, key: bytes) -> ssl.SSLContext:
+def _tls_context(connection: Connection, certificate: bytes, key: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, an intermediate may be the trust root.
     try:
-        if source.ca:
-            context.load_verify_locations(cadata=source.ca.decode("ascii", errors="ignore"))
+        if connection.ca:
+            context.load_verify_locations(cadata=connection.ca.decode("ascii", errors="ignore"))
         else:
             context.load_default_certs()
     except (ssl.SSLError, ValueError):
-        raise ConfigError(f"the certificate authority for {source.server} is not a PEM certificate") from None
+        raise ConfigError(
+            f"the certificate authority for {connection.server} is not a PEM certificate"
+        ) from None
     if certificate:
         try:
             load_identity(context, certificate + b"\n" + key)
         except ssl.SSLError:
             raise ConfigError(
-                f"the client certificate and key for {source.server} are not a PEM pair"
+                f"the client certificate and key for {connection.server} are not a PEM pair"
             ) from None
     return context
 
@@ -144,14 +150,14 @@ def load_identity(context: ssl.SSLContext, pem: bytes) -> None:
             context.load_cert_chain(file.name, password="")
 
 
-async def _run(plugin: Plugin, source: Connection) -> tuple[_PluginStatus, float]:
+async def _run_plugin(plugin: Plugin, connection: Connection) -> tuple[_PluginStatus, float]:
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     spec = {"interactive": interactive} | (
-        {"cluster": source.cluster_entry()} if plugin.provide_cluster_info else {}
+        {"cluster": connection.cluster_entry()} if plugin.provide_cluster_info else {}
     )
     info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    environment = os.environ | {each.get("name", ""): each.get("value", "") for each in plugin.env}
-    failed = f"the credential plugin {plugin.command}"
+    environment = os.environ | {entry.get("name", ""): entry.get("value", "") for entry in plugin.env}
+    description = f"the credential plugin {plugin.command}"
     try:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
@@ -161,22 +167,24 @@ async def _run(plugin: Plugin, source: Connection) -> tuple[_PluginStatus, float
             stdout=asyncio.subprocess.PIPE,
         )
     except OSError as error:
-        raise ConfigError(f"cannot run {failed}: {error.strerror}. {plugin.install_hint}".strip()) from None
+        raise ConfigError(
+            f"cannot run {description}: {error.strerror}. {plugin.install_hint}".strip()
+        ) from None
     try:
-        async with asyncio.timeout(PLUGIN_TIMEOUT):
+        async with clock.timeout(PLUGIN_TIMEOUT_SECONDS):
             output, _ = await process.communicate()
     except TimeoutError:
-        raise ConfigError(f"{failed} gave no answer in {PLUGIN_TIMEOUT} s") from None
+        raise ConfigError(f"{description} timed out after {PLUGIN_TIMEOUT_SECONDS} s") from None
     finally:
         if process.returncode is None:
             process.kill()
     if process.returncode:
-        raise ConfigError(f"{failed} exited with {process.returncode}")
+        raise ConfigError(f"{description} exited with {process.returncode}")
     try:
         status = msgspec.json.decode(output, type=_PluginOutput).status
         expiry = unix_time(status.expiration_timestamp) if status.expiration_timestamp else float("inf")
     except (msgspec.DecodeError, ValueError):
-        raise ConfigError(f"{failed} did not print an ExecCredential") from None
+        raise ConfigError(f"{description} did not print an ExecCredential") from None
     if not status.token and not status.client_certificate_data:
-        raise ConfigError(f"{failed} printed neither a token nor a certificate")
-    return status, expiry - 10
+        raise ConfigError(f"{description} printed neither a token nor a certificate")
+    return status, expiry - EXPIRY_MARGIN_SECONDS

@@ -2,9 +2,9 @@
 
 KubeError
 ├── ConfigError      the kubeconfig, or a credential that it names
-├── Unreachable      no answer: a write may or may not have happened
+├── Unreachable      no response: a write may or may not have happened
 ├── Unreadable       an object does not fit its model
-└── ApiError         the server said no, or failed
+└── ApiError         the server rejected the request, or failed
     └── Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid
 """
 
@@ -31,12 +31,14 @@ class Unreadable(KubeError, msgspec.DecodeError):
 
 
 class ApiError(KubeError):
+    """An error response. `reason` is the one in the server's Status, such as AlreadyExists, and not one of Muster's."""
+
     def __init__(self, code: int, status: Json) -> None:
-        super().__init__(status.get("message") or f"the API server answered {code}")
+        message = status.get("message") or f"the API server answered {code}"
+        reason, details = status.get("reason"), status.get("details")  # A gateway's JSON can have any shape.
+        super().__init__(message, reason=reason if isinstance(reason, str) else "")
         self.code = code
-        self.reason: str = status.get("reason", "")
-        details = status.get("details")
-        self.details: Json = details if isinstance(details, dict) else {}  # A gateway's JSON has any shape.
+        self.details: Json = details if isinstance(details, dict) else {}
 
     @property
     def is_outage(self) -> bool:

@@ -1,4 +1,4 @@
-"""Reads kubeconfigs as kubectl does, and writes the simple ones that Muster hands out."""
+"""Reads kubeconfigs as kubectl does, and writes the simple ones that Muster issues."""
 
 import base64
 import os
@@ -23,7 +23,7 @@ class _Entry(msgspec.Struct, rename="kebab", frozen=True):
 
 
 class Plugin(msgspec.Struct, rename="camel", frozen=True):
-    """A program that prints a credential."""
+    """An exec credential plugin."""
 
     command: str
     api_version: str = "client.authentication.k8s.io/v1"
@@ -83,7 +83,7 @@ class Connection:
     namespace: str = ""
 
     def anonymous(self) -> "Connection":
-        """The same way to the same server, with no credential."""
+        """The same server, CA and proxy, with no credential."""
         return Connection(
             self.server,
             self.ca,
@@ -114,7 +114,7 @@ def parse(data: bytes, source: str, read_ca: Callable[[Path], bytes] | None = No
 
 def environment_paths() -> list[Path]:
     """The files in $KUBECONFIG. As with kubectl, missing ones are skipped unless all are missing."""
-    paths = [Path(each).expanduser() for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    paths = [Path(name).expanduser() for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     return [path for path in paths if path.exists()] or paths
 
 
@@ -152,8 +152,8 @@ def https_url(host: str, port: int | str) -> str:
 def is_http_url(text: str) -> bool:
     try:
         url = urlsplit(text)
-        whole = text.isprintable() and not set(text) & set(" ?#")
-        return whole and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        well_formed = text.isprintable() and not set(text) & set(" ?#")
+        return well_formed and url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
     except ValueError:  # Its text can quote a part of a password.
         return False
 
@@ -189,15 +189,15 @@ def _connection(
             raise ConfigError(f"{path} is not a kubeconfig, which has `kind: Config`")
         context_name = context_name or _name(config.get("current-context"))
         for section in ("cluster", "user", "context"):
-            listed = config.get(f"{section}s") or []
-            if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+            items = config.get(f"{section}s") or []
+            if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
                 raise ConfigError(f"{path}: {section}s must be a list of named entries")
-            for each in listed:
-                entries.setdefault((section, _name(each.get("name"))), (each.get(section) or {}, path))
+            for item in items:
+                entries.setdefault((section, _name(item.get("name"))), (item.get(section) or {}, path))
 
     def entry(section: str, name: str, model: type[Any]) -> tuple[Any, Path]:
         if (section, name) not in entries:
-            known = ", ".join(each for kind, each in entries if kind == section) or "none"
+            known = ", ".join(entry_name for kind, entry_name in entries if kind == section) or "none"
             problem = f"has no {section} {name!r}" if name else f"does not say which {section} to use"
             raise ConfigError(f"{source} {problem}; its {section}s are: {known}")
         value, path = entries[section, name]
@@ -210,14 +210,14 @@ def _connection(
     cluster, cluster_folder = entry("cluster", context.cluster, _Cluster)
     user, user_folder = entry("user", context.user, _User) if context.user else (_User(), Path())
     try:
-        ca = _material(cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder)
+        ca = _data_or_path(cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder)
         if isinstance(ca, Path):
             ca = read_ca(ca) if read_ca else read_file(ca, "certificate authority")
         return Connection(
             _server(cluster),
             ca,
-            certificate=_material(user.client_certificate_data, user.client_certificate, user_folder),
-            key=_material(user.client_key_data, user.client_key, user_folder),
+            certificate=_data_or_path(user.client_certificate_data, user.client_certificate, user_folder),
+            key=_data_or_path(user.client_key_data, user.client_key, user_folder),
             token=user_folder / user.token_file if user.token_file else _token(user),
             plugin=_plugin(user.exec, user_folder),
             headers=_headers(user),
@@ -237,7 +237,7 @@ def _name(value: Any) -> str:
 def _without_nulls(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return {key: _without_nulls(item) for key, item in value.items() if item is not None}
 
 
 def _server(cluster: _Cluster) -> str:
@@ -259,7 +259,7 @@ def _server(cluster: _Cluster) -> str:
     return server
 
 
-def _material(data: str, path: str, folder: Path) -> bytes | Path:
+def _data_or_path(data: str, path: str, folder: Path) -> bytes | Path:
     if not data:
         return folder / path if path else b""
     try:

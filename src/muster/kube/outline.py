@@ -1,4 +1,4 @@
-"""Takes apart JSON that is nested too deeply to decode.
+"""Splits JSON that is nested too deeply to decode.
 
 The API server stores 10,000 levels, and the decoder raises RecursionError long before that, even for a part that
 it only skips. One such object would otherwise hide a whole page or end every watch.
@@ -10,7 +10,7 @@ _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?P<open>[{\[])|(?P<close>[}\]])')
 
 
 def outline(text: bytes, levels: int) -> tuple[bytes, list[bytes]]:
-    """The text with each object or array below `levels` left empty, and those that were emptied, whole."""
+    """Returns the text with each object or array deeper than `levels` emptied, and the full text of those."""
     kept, removed = [], []
     depth = start = resume = 0
     for token in _TOKEN.finditer(text):

@@ -12,6 +12,6 @@ _REVIEWS = Resource(
 
 async def permitted(client: Client, verb: str, resource: Resource[Any], **attributes: str) -> bool:
     """`attributes` are the namespace, name and subresource, where they matter."""
-    asked = {"verb": verb, "group": resource.group, "resource": resource.plural, **attributes}
-    review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": asked}})
+    request = {"verb": verb, "group": resource.group, "resource": resource.plural, **attributes}
+    review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": request}})
     return bool(review.json()["status"]["allowed"])

@@ -10,8 +10,8 @@ from muster.errors import MusterError
 Matcher = Callable[[Mapping[str, str]], bool]
 
 _VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_KEY = re.compile(rf"((?=[^/]{{1,253}}/){_PART}(\.{_PART})*/)?{_VALUE}")
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_VALUE}")
 
 
 class SelectorError(MusterError):
@@ -19,12 +19,15 @@ class SelectorError(MusterError):
 
 
 def matcher(selector: LabelSelector) -> Matcher:
-    """A test of labels. It raises SelectorError at once for a selector that Kubernetes would refuse."""
+    """Compiles a selector. Raises SelectorError at once for one that Kubernetes would reject."""
     requirements = [Requirement(key, "In", [value]) for key, value in selector.match_labels.items()]
     requirements += selector.match_expressions
-    for each in requirements:
-        _check(each)
-    tests = [(each.key, frozenset(each.values), each.operator in ("In", "Exists")) for each in requirements]
+    for requirement in requirements:
+        _validate(requirement)
+    tests = [
+        (requirement.key, frozenset(requirement.values), requirement.operator in ("In", "Exists"))
+        for requirement in requirements
+    ]
 
     def matches(labels: Mapping[str, str]) -> bool:
         for key, values, wanted in tests:  # noqa: SIM110  A loop is faster, and this runs for every cluster.
@@ -36,7 +39,7 @@ def matcher(selector: LabelSelector) -> Matcher:
 
 
 def set_matcher(cluster_set: ManagedClusterSet) -> Matcher:
-    """A test of a cluster's labels for membership."""
+    """Compiles a test of whether a cluster's labels make it a member of the set."""
     selector, name = cluster_set.spec.cluster_selector, cluster_set.name
     if selector.selector_type != "LabelSelector":
         return lambda labels: labels.get(SET_LABEL) == name
@@ -44,11 +47,15 @@ def set_matcher(cluster_set: ManagedClusterSet) -> Matcher:
 
 
 def keys_of(selector: LabelSelector | None) -> set[str]:
-    """The labels that it looks at."""
-    return {*selector.match_labels, *(each.key for each in selector.match_expressions)} if selector else set()
+    """The label keys that the selector reads."""
+    return (
+        {*selector.match_labels, *(requirement.key for requirement in selector.match_expressions)}
+        if selector
+        else set()
+    )
 
 
-def _check(requirement: Requirement) -> None:
+def _validate(requirement: Requirement) -> None:
     key, operator, values = requirement.key, requirement.operator, requirement.values
     if not _KEY.fullmatch(key):
         raise SelectorError(f"{key!r} is not a valid label key")

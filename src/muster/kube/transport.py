@@ -22,15 +22,15 @@ Params = Mapping[str, str | int]
 Headers = Sequence[tuple[str, str]]
 
 CONNECT_SECONDS = 10
-REQUEST_SECONDS = 70  # The server gives up on a request after 60 s, and its answer says more than ours.
+REQUEST_SECONDS = 70  # The server gives up on a request after 60 s, and its error says more than ours.
 THROTTLED_ATTEMPTS = 8
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Asks the guard once a connection is at hand: making one takes time, in which a lease can be lost."""
+    """Checks the write guard again once it has a connection, because the lease can be lost while connecting."""
 
     def __init__(self, guard: Callable[[str], None]) -> None:
-        super().__init__(limit=0, keepalive_timeout=80, socket_factory=_probing_socket)
+        super().__init__(limit=0, keepalive_timeout=80, socket_factory=_keepalive_socket)
         self._guard = guard
 
     async def connect(
@@ -59,7 +59,7 @@ class Transport:
         )
 
     def use(self, connection: Connection) -> None:
-        """Sends later requests this way. Open watches go on as they were."""
+        """Uses this connection for later requests. Open watches are not affected."""
         proxy = connection.proxy_url or environment_proxy(connection.server, os.environ)
         if proxy and not is_http_url(proxy):
             setting = "proxy-url" if connection.proxy_url else "HTTPS_PROXY"
@@ -151,8 +151,9 @@ class Transport:
                 error = api_error(response.status, await response.read())
             # A 429 means that nothing was done, so any request may be sent again.
             if response.status == 429 and attempt < THROTTLED_ATTEMPTS:
-                wait = response.headers.get("Retry-After", "")
-                await asyncio.sleep(min(int(wait) if wait.isdigit() else 1, 5) * random.uniform(0.5, 1.2))
+                retry_after = response.headers.get("Retry-After", "")
+                seconds = min(int(retry_after) if retry_after.isdigit() else 1, 5)
+                await asyncio.sleep(seconds * random.uniform(0.5, 1.2))
             elif response.status == 401 and not refreshed and self._credentials.reject(credential):
                 refreshed = True
             else:
@@ -165,13 +166,13 @@ class Transport:
     def _unreachable(self, error: Exception) -> Unreachable:
         match error:
             case aiohttp.ClientConnectorCertificateError():
-                why = getattr(error.certificate_error, "verify_message", "")
-                cause = f"its certificate does not verify ({why}); check the kubeconfig's CA and server"
+                detail = getattr(error.certificate_error, "verify_message", "")
+                cause = f"its certificate does not verify ({detail}); check the kubeconfig's CA and server"
             case aiohttp.ClientHttpProxyError():  # Its own text would show the proxy's password.
                 cause = f"the proxy answered {error.status}"
             case aiohttp.ClientProxyConnectionError():
                 cause = f"the proxy {error.host}:{error.port} does not answer"
-            case aiohttp.ClientResponseError():  # As would this one's.
+            case aiohttp.ClientResponseError():  # This one's text would show it too.
                 cause = "the answer is not HTTP; check the addresses of the server and any proxy"
             case aiohttp.InvalidURL():
                 cause = "its address or its proxy's is not valid"
@@ -202,13 +203,13 @@ def environment_proxy(server: str, environment: Mapping[str, str]) -> str:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """A socket on which the kernel notices, within 30 s, that the other end has silently gone."""
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A socket on which the kernel notices, within 30 s, that the other end has silently disappeared."""
     family, kind, protocol, *_ = address
-    probing = socket.socket(family, kind, protocol)
-    probing.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock = socket.socket(family, kind, protocol)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     options = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 30_000}
     for name, value in options.items():
         if hasattr(socket, name):
-            probing.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return probing
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock

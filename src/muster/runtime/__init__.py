@@ -1,1 +1,1 @@
-"""What every controller stands on: caches, queues, leader election, metrics and logs."""
+"""The controller runtime: caches, queues, leader election, metrics and logs."""

@@ -1,4 +1,4 @@
-"""An indexed store of API objects that tells its listeners what changes. Its objects must never be changed."""
+"""An indexed store of API objects that notifies listeners of changes. Never mutate its objects."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -11,7 +11,7 @@ Listener = Callable[[T | None, T | None], None]
 
 
 class Index(Generic[T]):
-    """Finds objects by the values that a function gives for each."""
+    """Looks up objects by the values that an index function returns for them."""
 
     def __init__(self, values: Callable[[T], Iterable[Hashable]]) -> None:
         self._values = values
@@ -22,7 +22,7 @@ class Index(Generic[T]):
 
     def update(self, old: T | None, new: T | None) -> None:
         if old is not None:
-            with suppress(Exception):  # Then it failed as it came, was reported, and is not in the index.
+            with suppress(Exception):  # It failed when it was added too, so it is logged and not indexed.
                 for value in set(self._values(old)):
                     del self._objects[value][old.key]
                     if not self._objects[value]:
@@ -49,11 +49,11 @@ class Cache(Generic[T]):
         return self._objects.get(object_key(name, namespace))
 
     def index(self, name: str, values: Callable[[T], Iterable[Hashable]]) -> Index[T]:
-        """An index that is kept current. Those who ask for the same name share it."""
+        """An index that is kept current. Callers that ask for the same name share it."""
         if name not in self._indexes:
             index = self._indexes[name] = Index(values)
             for obj in self:
-                _tell(index.update, obj.key, None, obj)
+                _notify(index.update, obj.key, None, obj)
         return self._indexes[name]
 
     def by_namespace(self) -> Index[T]:
@@ -63,7 +63,7 @@ class Cache(Generic[T]):
         """Calls `listener(old, new)` for every change, after the cache has it. One of the two may be None."""
         self._listeners.append(listener)
         for obj in self:
-            _tell(listener, obj.key, None, obj)
+            _notify(listener, obj.key, None, obj)
 
     def store(self, key: str, new: T | None) -> None:
         old = self._objects.pop(key, None)
@@ -71,12 +71,12 @@ class Cache(Generic[T]):
             self._objects[key] = new
         elif old is None:
             return
-        for notify in [*(index.update for index in self._indexes.values()), *self._listeners]:
-            _tell(notify, key, old, new)
+        for listener in [*(index.update for index in self._indexes.values()), *self._listeners]:
+            _notify(listener, key, old, new)
 
 
-def _tell(listener: Listener[T], key: str, old: T | None, new: T | None) -> None:
+def _notify(listener: Listener[T], key: str, old: T | None, new: T | None) -> None:
     try:
         listener(old, new)
-    except Exception as error:  # One listener's trouble with one object must not stop the watch.
+    except Exception as error:  # A listener that fails on one object must not stop the watch.
         logs.failure("cache listener failed", error, key=key)

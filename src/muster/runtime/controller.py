@@ -21,14 +21,14 @@ MAX_RETRY_SECONDS = 30
 
 
 class Controller(ABC):
-    """Subclasses name themselves, call `watch` as they are made, and write `reconcile`."""
+    """The base of every controller. A subclass sets `name`, calls `watch` in `__init__` and implements `reconcile`."""
 
     name: str
     workers = 8
-    timeout: float = (
-        600  # Seconds after which a reconcile is cancelled and retried, so that it frees its worker.
-    )
-    urgent = False  # At the start it fills its caches and works off its queue before others fill theirs.
+    # Seconds after which a reconcile is cancelled and retried, so that it frees its worker.
+    timeout: float = 600
+    # At startup, an urgent controller syncs its caches and drains its queue before the other caches are listed.
+    urgent = False
 
     def __init__(self) -> None:
         self.queue = KeyQueue(self.name)
@@ -37,13 +37,13 @@ class Controller(ABC):
 
     @abstractmethod
     async def reconcile(self, key: str) -> float | None:
-        """Makes the world right for one key. Returns the seconds until it is due again.
+        """Brings one key to its desired state. Returns the seconds after which to requeue it, or None.
 
-        An exception has it retried with backoff, unless it is a TerminalError.
+        After an exception the key is retried with backoff. After a TerminalError it waits for a watch event.
         """
 
     def needs(self, informer: Informer[T]) -> Informer[T]:
-        """No pass runs until this cache is filled."""
+        """Makes reconciles wait until this cache has synced."""
         self.caches.append(informer)
         return informer
 
@@ -54,7 +54,7 @@ class Controller(ABC):
         *,
         when: Callable[[T], Any] | None = None,
     ) -> Informer[T]:
-        """Needs the cache, and queues `keys` of the old and the new object on each change.
+        """Waits for the cache to sync, and queues `keys` of the old and the new object on each change.
 
         With `when`, an update counts only if it changes what that function returns.
         """
@@ -69,14 +69,14 @@ class Controller(ABC):
         when: Callable[[T], Any] | None = None,
         delay_new: float = 0,
     ) -> None:
-        """Like `watch`, for a cache that passes can do without. A new object's keys wait `delay_new` seconds."""
+        """Like `watch`, without waiting for the cache to sync. A new object's keys wait `delay_new` seconds."""
 
         def changed(old: T | None, new: T | None) -> None:
             if delay_new and new and not old:
                 for key in keys(new):
                     self.queue.add_after(key, delay_new)
                 return
-            # An old object that these functions fail on must not hide the change that repairs it.
+            # An old object that these functions fail on must not hide the update that fixes it.
             if when and old and new:
                 after = when(new)
                 with suppress(Exception):
@@ -97,21 +97,29 @@ class Controller(ABC):
             await informer.synced.wait()
 
     async def run(self) -> None:
-        metrics.QUEUE_DEPTH.labels(self.name).set_function(self.queue.__len__)
+        depth = metrics.QUEUE_DEPTH.labels(self.name)
+        depth.set_function(self.queue.__len__)
         metrics.LONGEST_RECONCILE.labels(self.name).set_function(self.queue.longest_running)
-        await self.wait_until_synced()
+        metrics.RECONCILE_TIMEOUTS.labels(
+            self.name
+        )  # Prometheus sees no increase unless a counter starts at 0.
         try:
-            await race(*(self._work() for _ in range(self.workers)))
+            await self.wait_until_synced()
+            await race(*(self._run_worker() for _ in range(self.workers)))
         finally:
             self.queue.close()
+            depth.set_function(lambda: 0)  # A replica that has lost its lease has no backlog.
 
-    async def _work(self) -> None:
-        seconds = metrics.PASS_SECONDS.labels(self.name)
+    async def _run_worker(self) -> None:
+        durations = metrics.RECONCILE_SECONDS.labels(self.name)
+        counters = {
+            result: metrics.PASSES.labels(self.name, result) for result in ("ok", "terminal", "error")
+        }
         while True:
             key = await self.queue.take()
-            began = time.monotonic()
+            started = time.monotonic()
             try:
-                delay, result = await self._reconcile_in_time(key), "ok"
+                delay, result = await self._reconcile_with_timeout(key), "ok"
                 self._failures.pop(key, None)
             except TerminalError as error:
                 logs.failure("reconcile failed; waiting for a change", error, controller=self.name, key=key)
@@ -123,12 +131,12 @@ class Controller(ABC):
                 self.queue.done(key)
             if delay is not None:
                 self.queue.add_after(key, delay)
-            seconds.observe(time.monotonic() - began)
-            metrics.PASSES.labels(self.name, result).inc()
-            await asyncio.sleep(0)  # Passes that need no request must not starve watches and heartbeats.
+            durations.observe(time.monotonic() - started)
+            counters[result].inc()
+            await asyncio.sleep(0)  # Reconciles that make no request must not starve watches and heartbeats.
 
-    async def _reconcile_in_time(self, key: str) -> float | None:
-        # On the loop's clock, because the limit is on real requests that hang.
+    async def _reconcile_with_timeout(self, key: str) -> float | None:
+        # On the loop's clock, so that a test that moves `muster.clock` cancels no request in flight.
         try:
             async with asyncio.timeout(self.timeout) as limit:
                 return await self.reconcile(key)
@@ -136,15 +144,15 @@ class Controller(ABC):
             if not limit.expired():
                 raise
             metrics.RECONCILE_TIMEOUTS.labels(self.name).inc()
-            raise MusterError(f"it was cancelled after {self.timeout:g} s") from None
+            raise MusterError(f"the reconcile timed out after {self.timeout:g} s") from None
 
     def _retry_delay(self, key: str, error: Exception) -> float:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        if not isinstance(error, Conflict) or failures > 5:  # A few lost races are routine.
+        if not isinstance(error, Conflict) or failures > 5:  # A few conflicts are routine.
             logs.failure("reconcile failed; retrying", error, controller=self.name, key=key)
         return backoff(failures, 0.02, MAX_RETRY_SECONDS)
 
 
 def namespace_of(obj: Object) -> list[str]:
-    """The keys for `watch` where an object concerns the cluster that its namespace is named after."""
+    """A `keys` function for `watch` that maps an object in a cluster's namespace to that cluster."""
     return [obj.metadata.namespace]

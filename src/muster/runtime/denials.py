@@ -1,4 +1,4 @@
-"""Tells a lasting denial from that of an API server which has just started and not yet read its RBAC."""
+"""Tells a real RBAC denial from that of an API server that has just started and has not loaded its roles yet."""
 
 from muster.kube.errors import Forbidden, Unauthorized
 
@@ -6,7 +6,7 @@ DENIAL_SECONDS = 10
 
 
 class DenialTimer:
-    """Times an unbroken series of denied requests."""
+    """Times consecutive denied requests. It sees only failures, so discard it when a request succeeds."""
 
     def __init__(self) -> None:
         self._since: float | None = None

@@ -1,4 +1,4 @@
-"""Kubernetes Events. They are for people, so they are sent in the background and never hold up real work."""
+"""Kubernetes Events. They are for people, so they are sent in the background and never block a reconcile."""
 
 import asyncio
 import time
@@ -11,13 +11,13 @@ from muster.kube.client import Client
 from muster.kube.errors import KubeError
 from muster.runtime import logs
 
-BACKLOG = 10_000
+MAX_BACKLOG = 10_000
 
 
 class Recorder:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._backlog: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
+        self._backlog: asyncio.Queue[Json] = asyncio.Queue(MAX_BACKLOG)
 
     def record(
         self,
@@ -30,7 +30,7 @@ class Recorder:
         warning: bool = False,
         action: str = "",
     ) -> None:
-        """An Event about a cluster-scoped object goes in the namespace of its name, as a cluster's do."""
+        """Queues an Event. One about a cluster-scoped object goes in the namespace named after that object."""
         meta = obj.metadata
         namespace = meta.namespace or meta.name
         regarding = {"apiVersion": resource.api_version, "kind": resource.kind, "name": meta.name}

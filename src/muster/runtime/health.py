@@ -10,14 +10,14 @@ from muster.errors import MusterError
 
 
 async def serve(host: str, port: int, problems: Callable[[], list[str]]) -> None:
-    """Liveness never depends on an API server: a restart would not bring one back."""
+    """Serves until cancelled. Liveness never depends on an API server: restarting this process would not fix one."""
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        found = problems()
-        return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
+        reported = problems()
+        return web.Response(text="\n".join(reported or ["ok"]) + "\n", status=503 if reported else 200)
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -26,7 +26,7 @@ def warning(message: str, /, **fields: Any) -> None:
 
 
 def failure(message: str, error: BaseException, /, **fields: Any) -> None:
-    """A known cause is one line. Anything else is a bug, and gets its traceback."""
+    """Logs an error. A MusterError takes one line. Anything else is a bug, and gets its traceback."""
     if isinstance(error, MusterError):
         warning(message, **fields, error=str(error))
     else:

@@ -1,10 +1,10 @@
 """Runs a set of controllers with the caches and the event recorder that they share."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from muster import clock
 from muster.kube.client import Client
 from muster.runtime import metrics
 from muster.runtime.controller import Controller
@@ -16,7 +16,7 @@ HEAD_START_SECONDS = 20
 
 
 class Manager:
-    """What a controller is given for one API server. Ask for every informer before `run`."""
+    """The client, informers and event recorder for one API server. Request every informer before `run`."""
 
     def __init__(self, client: Client, *, quick_lists: bool = False) -> None:
         self.client = client
@@ -28,26 +28,30 @@ class Manager:
         ).inc()
 
     def problems(self) -> list[str]:
-        """Why the caches cannot be relied on at the moment, if they cannot."""
+        """For the readiness probe: one line for each cache that is not synced or whose watch is failing."""
         return [
-            f"{each.resource.full_name}: {each.error or 'not listed yet'}"
-            for each in self.informers.all()
-            if each.error or not each.synced.is_set()
+            f"{informer.resource.full_name}: {informer.error or 'not listed yet'}"
+            for informer in self.informers.all()
+            if informer.error or not informer.synced.is_set()
         ]
 
     async def run(self, controllers: Sequence[Controller] = ()) -> None:
-        urgent = [each for each in controllers if each.urgent]
+        urgent = [controller for controller in controllers if controller.urgent]
 
-        async def follow(informer: Informer[Any]) -> None:
-            # A large fleet's works keep the server busy for longer than its clusters should have to wait.
-            if not any(informer in each.caches for each in urgent):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(HEAD_START_SECONDS):
-                        for each in urgent:
-                            await each.wait_until_synced()
-                        for each in urgent:
-                            await each.queue.caught_up()
+        async def run_informer(informer: Informer[Any]) -> None:
+            # Listing a large fleet's works keeps the server busy for longer than its clusters should wait.
+            if not any(informer in controller.caches for controller in urgent):
+                await _wait_for_head_start(urgent)
             await informer.run()
 
-        watches = map(follow, self.informers.all())
+        watches = map(run_informer, self.informers.all())
         await race(*watches, self.events.run(), *(controller.run() for controller in controllers))
+
+
+async def _wait_for_head_start(urgent: Sequence[Controller]) -> None:
+    with suppress(TimeoutError):
+        async with clock.timeout(HEAD_START_SECONDS):
+            for controller in urgent:
+                await controller.wait_until_synced()
+            for controller in urgent:
+                await controller.queue.caught_up()

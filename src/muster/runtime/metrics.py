@@ -4,25 +4,25 @@ import asyncio
 
 from prometheus_client import Counter, Gauge, Histogram
 
-PASSES = Counter("muster_reconciles", "Reconcile passes.", ["controller", "result"])
-PASS_SECONDS = Histogram("muster_reconcile_seconds", "Time of a reconcile pass.", ["controller"])
-RECONCILE_TIMEOUTS = Counter(
-    "muster_reconcile_timeouts", "Reconciles cancelled at their limit.", ["controller"]
+PASSES = Counter(
+    "muster_reconciles", "Reconciles, by result: ok, error or terminal.", ["controller", "result"]
 )
+RECONCILE_SECONDS = Histogram("muster_reconcile_seconds", "Duration of a reconcile.", ["controller"])
+RECONCILE_TIMEOUTS = Counter("muster_reconcile_timeouts", "Reconciles that timed out.", ["controller"])
 QUEUE_DEPTH = Gauge("muster_queue_depth", "Keys waiting for a worker.", ["controller"])
 QUEUE_ADDS = Counter("muster_queue_adds", "Keys that were queued.", ["controller"])
 QUEUE_SECONDS = Histogram("muster_queue_wait_seconds", "Time that a key waited for a worker.", ["controller"])
 LONGEST_RECONCILE = Gauge(
     "muster_longest_reconcile_seconds", "Age of the oldest reconcile that is still running.", ["controller"]
 )
-REQUESTS = Counter("muster_api_requests", "Answers from an API server.", ["server", "method", "code"])
-LISTS = Counter("muster_watch_lists", "Full lists made to start or repair a watch.", ["resource"])
+REQUESTS = Counter("muster_api_requests", "Responses from an API server.", ["server", "method", "code"])
+LISTS = Counter("muster_watch_lists", "Full lists made to start or recover a watch.", ["resource"])
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])
 CLUSTERS = Gauge("muster_clusters", "Accepted clusters, by their Available condition.", ["available"])
 CONVERSIONS = Counter("muster_addon_conversions", "Add-ons converted for the API server.")
 CERTIFICATE_LIFE = Gauge(
-    "muster_certificate_life_ratio", "How much of a certificate's life is left.", ["cluster"]
+    "muster_certificate_life_ratio", "Fraction of a certificate's lifetime that remains.", ["cluster"]
 )
 TASKS = Gauge("muster_tasks", "Running asyncio tasks.")
 TASKS.set_function(lambda: len(asyncio.all_tasks()))

@@ -1,40 +1,40 @@
-"""Pure: the lists that fetch what a cache lacks of a bulky resource.
+"""Plans the list requests ("parts") that fetch the objects that a cache lacks of a large resource.
 
-An API server copies a whole list of custom resources before it sends the first, and has 60 s to send it. Its cache
-cannot be relied on for pages. But a fleet's objects share a few names, and it can select by those.
+An API server copies a whole list of custom resources before it sends the first, and has 60 s to send it. Its watch
+cache cannot be relied on to paginate. But a fleet's objects share a few names, so a list can be split by name.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-MAX_NAMES = 50  # The last part's URL has them all.
-COMMON = 100  # Objects. Each list searches the whole resource, which a rarer name does not repay.
+MAX_NAMES = 50  # They all go in the URL of the part for the remaining names.
+COMMON = 100  # Objects. Each list scans the whole resource, which is not worth it for a rarer name.
 REQUEST_COST = 16  # A request costs the server about as much as sending this many objects.
 
 
-class Part(NamedTuple):
+class ListPart(NamedTuple):
     namespace: str  # Empty for all.
-    fields: str
+    fields: str  # A field selector.
 
 
-def parts(names: Counter[str], missing: Iterable[tuple[str, str]]) -> list[Part]:
-    """`names` counts all objects. `missing` has the name and namespace of each that must be fetched."""
+def plan_parts(names: Counter[str], missing: Iterable[tuple[str, str]]) -> list[ListPart]:
+    """`names` counts all objects by name. `missing` has the name and namespace of each that must be fetched."""
     common = {name: count for name, count in names.most_common(MAX_NAMES) if count >= COMMON}
-    others = ",".join(f"metadata.name!={name}" for name in common)
-    sizes = {_named(name): count for name, count in common.items()}
-    sizes[others] = names.total() - sum(common.values())
-    wanted = defaultdict(list)
+    other_names = ",".join(f"metadata.name!={name}" for name in common)
+    sizes = {_name_selector(name): count for name, count in common.items()}
+    sizes[other_names] = names.total() - sum(common.values())
+    missing_by_selector = defaultdict(list)
     for name, namespace in missing:
-        wanted[_named(name) if name in common else others].append((name, namespace))
-    found = []
-    for fields, objects in wanted.items():
+        missing_by_selector[_name_selector(name) if name in common else other_names].append((name, namespace))
+    parts = []
+    for fields, objects in missing_by_selector.items():
         if len(objects) * REQUEST_COST < sizes[fields]:
-            found += [Part(namespace, _named(name)) for name, namespace in objects]
+            parts += [ListPart(namespace, _name_selector(name)) for name, namespace in objects]
         else:
-            found.append(Part("", fields))
-    return found
+            parts.append(ListPart("", fields))
+    return parts
 
 
-def _named(name: str) -> str:
+def _name_selector(name: str) -> str:
     return f"metadata.name={name}"

@@ -1,4 +1,4 @@
-"""The frame of a long-running process: its event loop, health server, leadership and shutdown."""
+"""Runs a long-lived service: its event loop, health server, leader election and shutdown."""
 
 import asyncio
 import signal
@@ -24,19 +24,19 @@ class Service(Protocol):
 
 
 def run_service(make: Callable[[], Service], health_address: tuple[str, int] | None) -> None:
-    """Runs until SIGTERM or SIGINT, which cancel the service so that it can give up its lease."""
+    """Runs until SIGTERM or SIGINT, which cancel the service so that it can release its lease."""
 
     async def main() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
         service = make()
-        parts: list[Coroutine[Any, Any, Any]] = [service.run(), stop.wait()]
+        coroutines: list[Coroutine[Any, Any, Any]] = [service.run(), stop.wait()]
         if health_address:
             from muster.runtime import health  # aiohttp's server side costs memory that few agents need.
 
-            parts.append(health.serve(*health_address, service.problems))
-        await race(*parts)
+            coroutines.append(health.serve(*health_address, service.problems))
+        await race(*coroutines)
         logs.info("stopped")
 
     map_large_blocks()
@@ -55,14 +55,14 @@ async def as_leader(
                 election.guard()
 
         client.transport.write_guard = guard
-        # Everyone takes them in one order, so none waits in a circle.
-        for at in reversed(range(len(elections))):
-            work = partial(elections[at].lead, work, elections[at + 1 :])
+        # Every process acquires them in the same order, so none can deadlock.
+        for position in reversed(range(len(elections))):
+            work = partial(elections[position].lead, work, elections[position + 1 :])
         await work()
 
 
 async def retry_until_ready(attempt: Callable[[], Awaitable[Result]]) -> Result:
-    """Tries until the API server lets it succeed. A server that is starting gives every kind of error."""
+    """Retries on API errors until it succeeds. A server that is starting returns every kind of error."""
     failures = 0
     while True:
         try:

@@ -1,4 +1,4 @@
-"""A queue of keys. A key waits at most once, and is never with two workers at a time."""
+"""A controller's work queue. A key is queued at most once, and is never processed by two workers at a time."""
 
 import asyncio
 from functools import partial
@@ -8,17 +8,15 @@ from muster.runtime import metrics
 
 
 class KeyQueue:
-    """`name` labels its metrics."""
+    """`name` labels its metrics. It keeps the clock that is current when it is created."""
 
     def __init__(self, name: str) -> None:
         self._clock = clock.current()
-        self._ready: asyncio.Queue[tuple[str, float]] = (
-            asyncio.Queue()
-        )  # With the time at which it was added.
-        self._wanted: set[str] = set()
-        self._busy: dict[str, float] = {}  # Since when.
-        self._timers: dict[str, tuple[float, clock.Timer]] = {}  # With the time at which it is due.
-        self._emptied = asyncio.Event()
+        self._ready: asyncio.Queue[tuple[str, float]] = asyncio.Queue()  # With the time it was queued.
+        self._dirty: set[str] = set()  # Keys that need a reconcile which has not started yet.
+        self._processing: dict[str, float] = {}  # With the time a worker took it.
+        self._timers: dict[str, tuple[float, clock.Timer]] = {}  # With the time it is due.
+        self._idle = asyncio.Event()
         self._adds, self._waits = metrics.QUEUE_ADDS.labels(name), metrics.QUEUE_SECONDS.labels(name)
 
     def __len__(self) -> int:
@@ -26,9 +24,9 @@ class KeyQueue:
 
     def add(self, key: str) -> None:
         """If a worker has the key, it is queued again when that worker is done."""
-        if key not in self._wanted:
-            self._wanted.add(key)
-            if key not in self._busy:
+        if key not in self._dirty:
+            self._dirty.add(key)
+            if key not in self._processing:
                 self._put(key)
 
     def add_after(self, key: str, seconds: float) -> None:
@@ -44,30 +42,30 @@ class KeyQueue:
 
     async def take(self) -> str:
         key, added = await self._ready.get()
-        self._wanted.remove(key)
-        self._busy[key] = now = self._clock.monotonic()
+        self._dirty.remove(key)
+        self._processing[key] = now = self._clock.monotonic()
         self._waits.observe(now - added)
         if key in self._timers:
             self._cancel_timer(key)
         return key
 
     async def caught_up(self) -> None:
-        """Waits for the first moment at which no key waits or is with a worker."""
-        if self._wanted or self._busy:
-            self._emptied.clear()
-            await self._emptied.wait()
+        """Waits for the first moment at which no key is queued or being processed."""
+        if self._dirty or self._processing:
+            self._idle.clear()
+            await self._idle.wait()
 
     def done(self, key: str) -> None:
-        del self._busy[key]
-        if key in self._wanted:
+        del self._processing[key]
+        if key in self._dirty:
             self._put(key)
-        elif not (self._wanted or self._busy):
-            self._emptied.set()
+        elif not (self._dirty or self._processing):
+            self._idle.set()
 
     def longest_running(self) -> float:
-        """The seconds for which a worker has had the key that was taken first."""
+        """The age in seconds of the oldest reconcile that is still running, or 0."""
         now = self._clock.monotonic()
-        return now - min(self._busy.values(), default=now)
+        return now - min(self._processing.values(), default=now)
 
     def close(self) -> None:
         for key in list(self._timers):

@@ -1,11 +1,13 @@
-"""Lists a resource and then follows it, whatever happens to the server or the network.
+"""Lists a resource and then watches it, recovering from any failure of the server or the network.
 
-A rebuilt server would accept our position, but send nothing until it got there. So after a broken connection the
-resource is listed again, and a watch that falls silent or ends off schedule is resumed only if the server's version
-has not gone back.
+A rebuilt server would accept our resourceVersion, but send nothing until it reached it. So after a broken connection
+the resource is listed again, and a watch that falls silent or ends off schedule is resumed only if the server's
+version has not gone backwards.
+
+A watch's duration and silence are measured in real time, as the server and the socket measure them. Backoff and
+`unbroken_since` use `muster.clock`.
 """
 
-import asyncio
 import random
 import time
 from collections import Counter
@@ -16,26 +18,27 @@ from typing import Any, Protocol
 
 import msgspec
 
+from muster import clock
 from muster.api.meta import Model, Object, Resource
 from muster.kube.client import Client, Page, accept
 from muster.kube.errors import ApiError, Expired, KubeError, api_error
 from muster.kube.outline import outline
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
-from muster.runtime.parts import Part, parts
+from muster.runtime.parts import ListPart, plan_parts
 from muster.runtime.tasks import map_concurrently
 
-# An idle resource gets no bookmarks. The server is asked to end each watch sooner than the limit on silence, so
+# An idle resource gets no bookmarks. The server is asked to end each watch sooner than the read timeout, so
 # that silence always means a dead connection.
 WATCH_SECONDS = (110, 140)
 SILENCE_SECONDS = 150
 SCHEDULE_SLACK_SECONDS = 5
 STEADY_SECONDS = 10  # A watch that lasts this long shows that earlier failures are over.
 MAX_RETRY_SECONDS = 8
-# After about a minute of failures the wait grows, so that a fleet does not come back at its server all at once.
+# After about a minute of failures the wait grows, so that a fleet does not reconnect all at once.
 LONG_OUTAGE_FAILURES, LONG_OUTAGE_RETRY_SECONDS = 14, 30
-LARGE = 1000  # Objects.
-PARTS_AT_ONCE = 2  # The server prepares one while another is read.
+LARGE = 1000  # Objects. A quick list of fewer is an ordinary list.
+CONCURRENT_PARTS = 2  # The server prepares one while another is read.
 
 
 class Sink(Protocol):
@@ -48,47 +51,47 @@ class Sink(Protocol):
     def failed(self, error: KubeError) -> None: ...
 
 
-class _Event(Model):
+class _WatchEvent(Model):
     type: str
     object: msgspec.Raw
 
 
-_events, _heads = msgspec.json.Decoder(_Event), msgspec.json.Decoder(Object)
+_event_decoder, _head_decoder = msgspec.json.Decoder(_WatchEvent), msgspec.json.Decoder(Object)
 
 
 def _decode_event(line: bytes) -> tuple[str, bytes]:
     try:
-        event = _events.decode(line)
+        event = _event_decoder.decode(line)
         return event.type, bytes(event.object)
     except RecursionError:
         frame, objects = outline(line, 1)
-        return _events.decode(frame).type, objects[0]
+        return _event_decoder.decode(frame).type, objects[0]
 
 
 def _decode_head(text: bytes) -> Object:
     try:
-        return _heads.decode(text)
+        return _head_decoder.decode(text)
     except RecursionError:
-        return _heads.decode(outline(text, 4)[0])  # Deep enough for an owner reference.
+        return _head_decoder.decode(outline(text, 4)[0])  # Deep enough for an owner reference.
 
 
-def _number(version: str) -> int:
+def _parse_version(version: str) -> int:
     return int(version) if version.isdigit() else 0
 
 
-async def _read(pages: AsyncGenerator[Page, None], take: Callable[[Object, bytes], None]) -> int:
-    """Returns the list's version."""
+async def _read_pages(pages: AsyncGenerator[Page, None], on_item: Callable[[Object, bytes], None]) -> int:
+    """Returns the list's resourceVersion."""
     async with aclosing(pages):
         async for page in pages:
             for text in page.texts():
-                take(_decode_head(text), text)
+                on_item(_decode_head(text), text)
             version = page.metadata.resource_version
-    return _number(version)
+    return _parse_version(version)
 
 
 def version_of(obj: Object) -> int:
     """Within one resource of one server, a later write has a larger version."""
-    return _number(obj.metadata.resource_version)
+    return _parse_version(obj.metadata.resource_version)
 
 
 def retry_seconds(failures: int) -> float:
@@ -113,63 +116,65 @@ class Reflector:
         self._on_watching = on_watching
         self._failures = 0
         self._opened_at: float | None = None
-        self.position = 0  # The sink has been told everything up to this version.
-        self.unbroken_since: float | None = None  # Monotonic; None while changes may be going unseen.
-        self.silence = SILENCE_SECONDS
-        self.quick_lists = False  # Whether a large list may lag, by as much as the watch after it does.
+        self.position = 0  # The sink has received everything up to this resourceVersion.
+        self.unbroken_since: float | None = None  # `clock.monotonic()`; None while changes may be missed.
+        self.watch_seconds, self.silence = WATCH_SECONDS, SILENCE_SECONDS
+        # Whether a large list may come from the server's watch cache, which lags no more than the watch does.
+        self.quick_lists = False
         self.written = 0  # The sink has seen a write of this version, which no list may undo.
-        # With this, a quick list begins with metadata. It lists an object that the sink has already, or returns False.
+        # If set, a quick list reads metadata first, and fetches only the objects for which this returns False.
+        # For the others, it must list the sink's own copy.
         self.keep: Callable[[Object], bool] | None = None
 
     async def run(self) -> None:
         try:
-            await self._follow()
+            await self._list_and_watch()
         finally:
             self.unbroken_since = None
 
-    async def _follow(self) -> None:
+    async def _list_and_watch(self) -> None:
         must_list, on_schedule = True, True
         while True:
-            began, self._opened_at = time.monotonic(), None
+            started, self._opened_at = clock.monotonic(), None
             try:
-                if must_list or (not on_schedule and await self._has_gone_back()):
+                if must_list or (not on_schedule and await self._server_went_backwards()):
                     must_list, self.unbroken_since = True, None
                     await self._list()
                     must_list = False
                 on_schedule = await self._watch()
             except (KubeError, msgspec.DecodeError) as error:
                 self.unbroken_since, on_schedule = None, False
-                if self._opened_at is not None and time.monotonic() - self._opened_at > STEADY_SECONDS:
+                if self._opened_at is not None and clock.monotonic() - self._opened_at > STEADY_SECONDS:
                     self._failures = 0
                 self._failures += 1
                 must_list = must_list or not (isinstance(error, ApiError) and error.code == 429)
-                self._report(error)
-                await asyncio.sleep(retry_seconds(self._failures))
+                self._report_failure(error)
+                await clock.sleep(retry_seconds(self._failures))
             else:
                 self._failures = 0
                 # A server that ends every watch at once must not make us spin.
-                await asyncio.sleep(max(0.0, began + 1 - time.monotonic()))
+                await clock.sleep(max(0.0, started + 1 - clock.monotonic()))
 
-    def _report(self, error: Exception) -> None:
+    def _report_failure(self, error: Exception) -> None:
         name = self._resource.full_name
         metrics.WATCH_FAILURES.labels(name).inc()
         if self._failures.bit_count() == 1 and not isinstance(error, Expired):  # The 1st, 2nd, 4th, ...
             logs.warning("watch failed; retrying", resource=name, error=str(error))
         self._sink.failed(error if isinstance(error, KubeError) else KubeError(str(error)))
 
-    async def _has_gone_back(self) -> bool:
+    async def _server_went_backwards(self) -> bool:
         version = await self._client.version(self._resource, self._namespace, fields=self._fields)
-        return _number(version) < self.position
+        return _parse_version(version) < self.position
 
     async def _list(self) -> None:
         metrics.LISTS.labels(self._resource.full_name).inc()
         client, resource, namespace = self._client, self._resource, self._namespace
         selectors = {"labels": self._labels, "fields": self._fields}
-        if self.quick_lists and (since := await self._oldest_acceptable()):
+        if self.quick_lists and (since := await self._min_cached_version()):
             try:
                 if self.keep and not self._fields:
-                    return await self._take_in_parts(since, self.keep)
-                return await self._take(client.cached_pages(resource, namespace, since=since, **selectors))
+                    return await self._load_in_parts(since, self.keep)
+                return await self._load(client.cached_pages(resource, namespace, since=since, **selectors))
             except KubeError as error:
                 # The server's cache may be behind, or too large to send within its limit on one request.
                 if isinstance(error, ApiError) and error.code == 429:  # It is still filling.
@@ -177,46 +182,50 @@ class Reflector:
                 logs.warning(
                     "listing from the server's cache failed", resource=resource.full_name, error=str(error)
                 )
-        await self._take(client.pages(resource, namespace, **selectors))
+        await self._load(client.pages(resource, namespace, **selectors))
 
-    async def _oldest_acceptable(self) -> int:
-        """0 means the current list, for which a server on an older etcd decodes every object anew."""
-        now, seen = (
-            await self._client.peek(self._resource, self._namespace),
-            max(self.position, self.written, 1),
-        )
-        return seen if now.remaining_item_count >= LARGE and seen <= _number(now.resource_version) else 0
+    async def _min_cached_version(self) -> int:
+        """The oldest version to accept from the server's watch cache.
 
-    async def _take(self, pages: AsyncGenerator[Page, None]) -> None:
+        0 means that a consistent list is needed, for which a server on an older etcd decodes every object again.
+        """
+        live = await self._client.peek(self._resource, self._namespace)
+        seen = max(self.position, self.written, 1)
+        is_large = live.remaining_item_count >= LARGE
+        return seen if is_large and seen <= _parse_version(live.resource_version) else 0
+
+    async def _load(self, pages: AsyncGenerator[Page, None]) -> None:
         self._sink.list_started()
-        self.position, self.written = await _read(pages, self._sink.listed), 0
+        self.position, self.written = await _read_pages(pages, self._sink.listed), 0
         self._sink.list_ended(self.position)
 
-    async def _take_in_parts(self, since: int, keep: Callable[[Object], bool]) -> None:
-        """A part may be newer than the metadata. The watch goes on from the metadata, so it misses nothing."""
+    async def _load_in_parts(self, since: int, keep: Callable[[Object], bool]) -> None:
+        """A part may be newer than the metadata. The watch starts at the metadata's version, so it misses nothing."""
         names: Counter[str] = Counter()
         missing: list[tuple[str, str]] = []
-        listing = partial(self._client.cached_pages, labels=self._labels)
+        cached_pages = partial(self._client.cached_pages, labels=self._labels)
 
-        def note(head: Object, _text: bytes) -> None:
+        def on_metadata(head: Object, _text: bytes) -> None:
             names[head.name] += 1
             if not keep(head):
                 missing.append((head.name, head.metadata.namespace))
 
-        async def fetch(part: Part) -> int:
+        async def fetch(part: ListPart) -> int:
             namespace = part.namespace or self._namespace
-            pages = listing(self._resource, namespace, since=version, fields=part.fields)
-            return await _read(pages, self._sink.listed)
+            pages = cached_pages(self._resource, namespace, since=version, fields=part.fields)
+            return await _read_pages(pages, self._sink.listed)
 
         self._sink.list_started()
-        version = await _read(listing(self._resource.seen_as(Object), self._namespace, since=since), note)
-        newest = await map_concurrently(fetch, parts(names, missing), PARTS_AT_ONCE)
-        self.position, self.written = version, max([self.written, *newest])
+        version = await _read_pages(
+            cached_pages(self._resource.seen_as(Object), self._namespace, since=since), on_metadata
+        )
+        part_versions = await map_concurrently(fetch, plan_parts(names, missing), CONCURRENT_PARTS)
+        self.position, self.written = version, max([self.written, *part_versions])
         self._sink.list_ended(version)
 
     async def _watch(self) -> bool:
-        """Returns whether the server ended it when it was asked to."""
-        seconds = random.randint(*WATCH_SECONDS)
+        """Runs one watch request. Returns whether the server ended it at the requested timeout."""
+        seconds = random.randint(*self.watch_seconds)
         params: dict[str, str | int] = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -226,7 +235,7 @@ class Reflector:
             "fieldSelector": self._fields,
         }
         path, headers = self._resource.path(None, self._namespace), [("Accept", accept(self._resource))]
-        began = heard = time.monotonic()
+        started = last_event_at = time.monotonic()
         async with aclosing(
             self._client.transport.lines(path, params, headers, self.silence, self._opened)
         ) as lines:
@@ -235,16 +244,16 @@ class Reflector:
                 if type == "ERROR":
                     raise api_error(200, text)
                 head = _decode_head(text)
-                self.position, self._failures, heard = version_of(head), 0, time.monotonic()
+                self.position, self._failures, last_event_at = version_of(head), 0, time.monotonic()
                 if type != "BOOKMARK":
                     self._sink.changed(head, text, type == "DELETED")
-        if time.monotonic() - heard >= self.silence * 0.99:  # Timers can fire a tick early.
+        if time.monotonic() - last_event_at >= self.silence * 0.99:  # Timers can fire a tick early.
             self.unbroken_since = None
             return False
-        return abs(time.monotonic() - began - seconds) < SCHEDULE_SLACK_SECONDS
+        return abs(time.monotonic() - started - seconds) < SCHEDULE_SLACK_SECONDS
 
     def _opened(self) -> None:
-        self._opened_at = time.monotonic()
+        self._opened_at = clock.monotonic()
         if self.unbroken_since is None:
             self.unbroken_since = self._opened_at
         self._on_watching()

@@ -1,4 +1,4 @@
-"""Running coroutines side by side, so that every task has an owner."""
+"""Runs coroutines concurrently, so that every task has an owner."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -6,26 +6,29 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from muster import clock
+from muster.errors import TerminalError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 async def gather_all(*work: Awaitable[Result]) -> list[Result]:
-    """Lets all finish, then raises the first failure. No write is left in flight or cut short."""
+    """Lets all finish, so that no write is left in flight or cancelled, and then raises the first failure.
+
+    A TerminalError is raised only if nothing else failed, because it would stop the others from being retried.
+    """
     if len(work) == 1:
         return [await work[0]]
     results = await asyncio.gather(*work, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
+    if failures := [result for result in results if isinstance(result, BaseException)]:
+        raise next((error for error in failures if not isinstance(error, TerminalError)), failures[0])
     return results  # type: ignore[return-value]
 
 
 async def map_concurrently(
     function: Callable[[Item], Awaitable[Result]], items: Iterable[Item], limit: int = 16
 ) -> list[Result]:
-    """`gather_all` over many items, with at most `limit` under way."""
+    """`gather_all` over many items, with at most `limit` running at a time."""
     slots = asyncio.Semaphore(limit)
 
     async def limited(item: Item) -> Result:
@@ -36,8 +39,8 @@ async def map_concurrently(
 
 
 async def race(*work: Coroutine[Any, Any, Result]) -> Result:
-    """Runs all until one ends, cancels the others and waits for them. Its result or failure is ours."""
-    tasks = [asyncio.create_task(one) for one in work]
+    """Runs all until one ends, cancels the others and waits for them. Returns or raises as that one did."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         ended = [task for task in tasks if task in done]
