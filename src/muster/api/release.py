@@ -173,6 +173,7 @@ class ClusterStatus(Model):
     revision: Annotated[Int64, Doc("The revision that it was last sent; 0 if none.")] = 0
     applied: Annotated[bool, Doc("Whether it has applied all of the target revision.")] = False
     cause: Annotated[str, Doc("The object and the cause, unless it is healthy.")] = ""
+    reason: Annotated[str, Doc("The cause as one word, for programs.")] = ""
 
 
 class Revision(Model):
@@ -200,7 +201,7 @@ class Position(Model):
     healthy_since: Annotated[Time | None, Doc("Since when the next wave to pass has been healthy.")] = None
 
 
-class Removal(Model):
+class RemovalStatus(Model):
     """Removals from clusters that are no longer chosen. Those close together in time count as one."""
 
     of: Annotated[int, Doc("How many clusters had the release before the first.")]
@@ -229,7 +230,7 @@ class ReleaseStatus(Model):
     leaving: Annotated[int, Doc("How many clusters it is still to be removed from.")] = 0
     approval: Annotated[str, Doc("REVISION/STAGE, while that stage waits for approval.")] = ""
     position: Position = field(default_factory=Position)
-    removal: Removal | None = None
+    removal: RemovalStatus | None = None
     history: Annotated[list[Revision], Doc("The revisions that are kept, oldest first.")] = []
 
     @property

@@ -28,6 +28,8 @@ WORK_FINALIZER = "cluster.open-cluster-management.io/manifest-work-cleanup"
 RECORD_FINALIZER = "cluster.open-cluster-management.io/applied-manifest-work-cleanup"
 FIELD_MANAGER = "work-agent"
 MAX_WORK_BYTES = 512_000
+# With more manifests than this, a full status would not fit in etcd beside them.
+MAX_LISTED_MANIFESTS = 1000
 
 # On a work: the update strategy of the manifests that manifestConfigs does not cover.
 DEFAULT_STRATEGY = "fleet.muster.dev/default-strategy"
@@ -37,6 +39,18 @@ KEEP_ADOPTED = "fleet.muster.dev/keep-adopted"
 KEEP_OBJECTS = "fleet.muster.dev/keep-objects"
 # On a manifest: "true" creates the object if it is absent and never changes it.
 CREATE_ONLY = "fleet.muster.dev/create-only"
+
+# The types of a work's conditions. All but the last three are also on each manifest.
+APPLIED = "Applied"
+APPLY_FAILED = "ApplyFailed"
+AVAILABLE = "Available"
+PROGRESSING = "Progressing"
+DEGRADED = "Degraded"
+COMPLETE = "Complete"
+CONTESTED = "Contested"
+PRUNING = "Pruning"
+DELETING = "Deleting"
+DELETION_BLOCKED = "DeletionBlocked"
 
 _SUBDOMAIN = Doc(
     pattern=r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$", minLength=1, maxLength=253

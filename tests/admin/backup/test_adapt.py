@@ -18,8 +18,8 @@ from muster.api.operation import OPERATIONS
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.hub.addons import delivery
-from muster.hub.releases import stamps
-from muster.hub.replicasets import template
+from muster.releases import stamps
+from muster.works import template
 from tests.support.objects import CONFIG_MAPS
 
 HEADER = archive.Header(
@@ -143,9 +143,9 @@ def test_uids_follow_except_in_lasting_ids_and_what_is_delivered():
 @pytest.mark.parametrize(("noted", "now"), [(3, 1), (1, 0)], ids=["current", "outdated"])
 def test_what_was_current_stays_so_and_what_was_outdated_does_not_become_current(noted, now):
     def notes(generation):
-        release = stamps.Stamp(1, 2, "digest", generation, 5.0).annotation()
+        release = stamps.Stamp(1, 2, "digest", generation, 5.0).annotation_at(generation)
         addon = {delivery.STAMP: f"v1:hash:{generation}"}
-        return template.Stamp("hash", generation, 5.0).annotation() | release | addon
+        return template.Stamp("hash", generation, 5.0).annotation_at(generation) | release | addon
 
     annotations = notes(noted)
     applied = {"type": "Applied", "status": "True", "observedGeneration": noted}

@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from msgspec import convert
 
 from muster.agent.work.contest import MAX_DELAY, PATIENCE, QUIET_SECONDS, Contest
-from muster.agent.work.plan import Item, configure, wildcard
+from muster.agent.work.plan import Item, configure
 from muster.agent.work.records import RUNS, Run, runs
 from muster.agent.work.status import MAX_LISTED_MANIFESTS, Outcome, work_status
 from muster.api.conditions import find
 from muster.api.meta import ObjectMeta
 from muster.api.work import AppliedManifestWork, ManifestWork
+from muster.works.configs import wildcard
 from tests.support.objects import CONFIG_MAPS, config, config_map
 
 LONG_AGO = "2020-01-01T00:00:00Z"

@@ -2,10 +2,10 @@ import pytest
 
 from muster.agent.work import controller
 from muster.api.cluster import HUB_NAMESPACE
-from muster.hub.releases import verdicts
 from muster.install import accounts, roles
 from muster.install.access import rule
 from muster.install.objects import apply_all
+from muster.works import health
 from tests.hub.releases.rig import Rig
 from tests.hub.releases.shipping import App
 from tests.hub.replicasets.fleet import Fleet
@@ -13,7 +13,7 @@ from tests.hub.replicasets.fleet import Fleet
 
 @pytest.fixture
 async def new_app(hub, hub_plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(verdicts, "SETTLE_SECONDS", 0.5)
+    monkeypatch.setattr(health, "SETTLE_SECONDS", 0.5)
     monkeypatch.setattr(controller, "PATIENT_PASSES", 1)
     made = []
 

@@ -8,9 +8,9 @@ from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.meta import Document, Resource
 from muster.api.release import HEALTH
 from muster.api.work import WORKS
-from muster.hub.releases import progress
-from muster.hub.releases.terms import HELM_POLICY
-from muster.manifests import split
+from muster.hub.releases import planner
+from muster.releases.deletion_policy import HELM_POLICY
+from muster.works import split
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import (
     CONFIG_MAPS,
@@ -165,7 +165,7 @@ async def test_custom_resources_go_before_their_controller_and_what_blocks_is_na
 async def test_a_webhook_that_is_not_ready_is_waited_for_until_the_deadline(
     app, member, cluster, namespace, monkeypatch
 ):
-    monkeypatch.setattr(progress, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(planner, "GRACE_SECONDS", 0)
     crd, widgets = custom_kind()
     operator = [crd, dead_webhook(widgets, namespace)]
     await app.apply(operator, "--wait-healthy")

@@ -12,7 +12,7 @@ from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_LABEL, RELEASES
 from muster.api.work import WORKS
 from muster.formats import yaml
-from muster.hub.releases.stamps import STAMP
+from muster.releases.stamps import STAMP
 from tests.hub.releases.shipping import refusal
 from tests.support.fleet import requests_to
 from tests.support.objects import config_map, work

@@ -14,11 +14,11 @@ from muster.api.replicaset import (
     Summary,
 )
 from muster.api.work import GROUP, WORK_SUMMARIES, WORKS
-from muster.hub.replicasets.template import Template, last_stamp
 from muster.hub.replicasets.writer import Writer
 from muster.kube.client import Client
-from muster.kube.errors import Forbidden
+from muster.kube.errors import Conflict, Forbidden
 from muster.runtime.informer import Informer
+from muster.works.template import Template, last_stamp
 from tests.hub.replicasets.fleet import DEGRADED, progressive, template
 from tests.support.objects import CONFIG_MAPS, config
 from tests.support.waiting import eventually, unique
@@ -116,8 +116,9 @@ async def test_a_cache_that_has_missed_a_work_cannot_duplicate_it(fleet, hub):
     app = await fleet.create()
     labels, wanted = {REPLICA_SET_LABEL: app.label}, Template.of(app.spec.manifest_work_template)
     caches = Informer(hub, WORK_SUMMARIES), Informer(hub, WORK_SUMMARIES)  # Neither is told of the other.
-    for cache in caches:
-        await Writer(cache, wanted).create(app.work_name, a, labels)
+    await Writer(caches[0], wanted).create(app.work_name, a, labels)
+    with pytest.raises(Conflict):
+        await Writer(caches[1], wanted).create(app.work_name, a, labels)
     assert await fleet.versions(app) == {a: "1"}
     assert list(caches[0]) == list(caches[1])
 

@@ -5,82 +5,13 @@ import pytest
 
 from muster.api.placement import DISABLE_ANNOTATION, GROUP_INDEX_LABEL, Placement, PlacementDecision
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, PlacementRef
-from muster.api.work import DeleteOption, ManifestWork, WorkSpec, WorkSummary
-from muster.hub.replicasets.health import judge, judge_manifests
+from muster.api.work import DeleteOption, WorkSpec, WorkSummary
 from muster.hub.replicasets.plan import Target, make_plan
-from muster.hub.replicasets.removal import sparing
-from muster.hub.replicasets.template import Template
 from muster.rollout.engine import Group, Progress, State
 from muster.scheduling.selection import Doubt, Selection, read_selection
-from tests.hub.replicasets.fleet import DEGRADED, HEALTHY, conditions, progressive
-
-PLAIN = {"Applied": True, "Available": True}
-
-
-def work(reported, *manifests):
-    entries = [{"resourceMeta": {"ordinal": 0}, "conditions": each} for each in manifests]
-    status = {"conditions": reported, "resourceStatus": {"manifests": entries}}
-    return msgspec.convert({"metadata": {"generation": 2}, "status": status}, ManifestWork)
-
-
-def now(holds):
-    return conditions(2, 500, **holds)
-
-
-def broken(type):
-    return [now({type: False})[0] | {"reason": "ConditionRuleExpressionError"}]
-
-
-@pytest.mark.parametrize(
-    ("reported", "state"),
-    [
-        ([], State.PROGRESSING),
-        (now(HEALTHY), State.SUCCEEDED),
-        (now(PLAIN), State.SUCCEEDED),
-        (now({"Applied": True, "Progressing": False}), State.SUCCEEDED),
-        (now(HEALTHY | {"Available": False, "Complete": True}), State.SUCCEEDED),
-        (now({"Applied": True}), State.PROGRESSING),
-        (now(HEALTHY | {"Available": False}), State.PROGRESSING),
-        (now(HEALTHY | {"Progressing": True}), State.PROGRESSING),
-        (now(HEALTHY | {"Progressing": "Unknown"}), State.PROGRESSING),
-        (now(HEALTHY | {"Degraded": "Unknown"}), State.PROGRESSING),
-        (conditions(1, **HEALTHY), State.PROGRESSING),
-        (conditions(0, **HEALTHY), State.PROGRESSING),
-        (conditions(1, **DEGRADED), State.PROGRESSING),
-        (now(PLAIN) + conditions(1, Progressing=False), State.PROGRESSING),
-        (now({"Applied": True}) + conditions(1, Available=True), State.PROGRESSING),
-        (now(DEGRADED), State.FAILED),
-        (now(HEALTHY | {"Degraded": True}), State.FAILED),
-        (now(HEALTHY | {"Applied": False}), State.FAILED),
-        (now(PLAIN) + broken("Progressing"), State.FAILED),
-    ],
-)
-def test_health(reported, state):
-    assert judge(work(reported), 100).state is state
-
-
-def test_a_promised_rule_is_waited_for():
-    assert judge(work(now(PLAIN)), 100, {"Progressing"}).state is State.PROGRESSING
-
-
-@pytest.mark.parametrize(
-    ("second", "state"),
-    [
-        (now(HEALTHY), State.SUCCEEDED),
-        (now({"Degraded": True}), State.FAILED),
-        (broken("Progressing"), State.FAILED),
-        (broken("Degraded"), State.FAILED),
-        (broken("Complete"), State.SUCCEEDED),
-        (conditions(1, Progressing=False), State.PROGRESSING),
-    ],
-)
-def test_each_manifest_counts(second, state):
-    assert judge_manifests(work(now(HEALTHY), now(HEALTHY), second), 100, {"Degraded"}).state is state
-
-
-def test_no_clock_starts_before_the_work_was_written():
-    slow = work(now(HEALTHY | {"Progressing": True}))
-    assert (judge(slow, 100).since, judge(slow, 900).since) == (500, 900)
+from muster.works.orphaning import widened
+from muster.works.template import Template
+from tests.hub.replicasets.fleet import conditions, progressive
 
 
 def test_a_hash_ignores_spelling():
@@ -187,5 +118,5 @@ def option(policy, names=""):
     ],
 )
 def test_orphaning_only_widens(own, wanted, result):
-    assert sparing(own, wanted) == result
-    assert sparing(result, wanted) == result
+    assert widened(own, wanted) == result
+    assert widened(result, wanted) == result

@@ -4,7 +4,7 @@ import time
 
 from muster.api.replicaset import STALLED, VERIFIED
 from muster.api.work import WORKS
-from muster.hub.replicasets.template import last_stamp
+from muster.works.template import last_stamp
 from tests.hub.replicasets.fleet import DEGRADED, HEALTHY, conditions, progressive, template
 from tests.support.objects import CONFIG_MAPS, config
 

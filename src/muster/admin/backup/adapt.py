@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
-from msgspec.structs import replace
 
 from muster.admin.backup.archive import Saved
 from muster.api.builtin import CRDS, NAMESPACES
@@ -18,8 +17,8 @@ from muster.api.meta import Json, Resource
 from muster.api.operation import OPERATIONS, TASKS, NodeTask, Operation
 from muster.hub.addons import delivery
 from muster.hub.kubeadm.controller import INTENT
-from muster.hub.releases import stamps as releases
-from muster.hub.replicasets import template
+from muster.releases import stamps as releases
+from muster.works import template
 
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _UID_FIELD = re.compile(r"(\buid|UID|Uid)s?$")
@@ -120,7 +119,7 @@ def stamps(saved: Saved, generation: int) -> dict[str, str]:
     result: dict[str, str] = {}
     for stamp in filter(None, [template.last_stamp(saved.object), releases.last_stamp(saved.object)]):
         now = generation if stamp.generation == meta.generation else 0
-        result |= replace(stamp, generation=now).annotation()
+        result |= stamp.annotation_at(now)
     if text := meta.annotations.get(delivery.STAMP):
         rest, _, noted = text.rpartition(":")
         result[delivery.STAMP] = f"{rest}:{generation if noted == str(meta.generation) else 0}"

@@ -17,7 +17,6 @@ from muster.errors import MusterError
 from muster.hub.addons import templates
 from muster.hub.addons.configs import Store
 from muster.hub.addons.works import deploy_name
-from muster.hub.replicasets.template import Template
 from muster.hub.replicasets.ttl import expiry
 from muster.kube.client import Client
 from muster.manifests.kinds import group_kind
@@ -26,6 +25,7 @@ from muster.scheduling.explain import explain
 from muster.scheduling.facts import facts_for
 from muster.scheduling.fleet import Fleet, cache_of
 from muster.scheduling.usage import Usage
+from muster.works.template import Template
 
 Choices = dict[str, set[str]]  # By Placement: the clusters that it would have.
 

@@ -8,10 +8,10 @@ from muster.api.cluster import check_label_name
 from muster.api.meta import Json
 from muster.api.work import DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS
 from muster.kube.discovery import Discovery
-from muster.manifests import split
-from muster.manifests.content import Content, make_content
+from muster.manifests.identity import identity
 from muster.manifests.manifest import Manifest
-from muster.manifests.works import APP_LABEL, configs, work_name
+from muster.releases.content import Content, make_content
+from muster.works.layout import APP_LABEL, configs, work_name
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Bundle:
             "workload": {"manifests": manifests},
             "manifestConfigs": configs(manifests, self.plurals),
         }
-        if ("", "Namespace", "", self.made_namespace) in map(split.identity, manifests):
+        if ("", "Namespace", "", self.made_namespace) in map(identity, manifests):
             rules = [{"resource": NAMESPACES.plural, "name": self.made_namespace}]
             spec["deleteOption"] = {
                 "propagationPolicy": "SelectivelyOrphan",

@@ -12,12 +12,12 @@ from muster.api.placement import PLACEMENTS, Placement
 from muster.api.release import Release
 from muster.api.work import WORKS
 from muster.errors import MusterError
-from muster.hub.releases.parts import Part
-from muster.hub.releases.stamps import valid_stamp
-from muster.hub.releases.targets import placement_spec
 from muster.kube.client import Client
-from muster.manifests.changes import changes
-from muster.manifests.variants import Tailoring, Variants
+from muster.releases.diff import changes
+from muster.releases.release_work import ReleaseWork
+from muster.releases.stamps import valid_stamp
+from muster.releases.targets import placement_spec
+from muster.releases.variants import Render, Variants
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.explain import explain
 from muster.scheduling.inputs import read_facts
@@ -35,7 +35,7 @@ async def preview(
     hub: Client, release: Release, content: Variants, reach: Reach, *, show_secrets: bool
 ) -> Preview:
     chosen, result = {each.name: each for each in await _chosen(hub, release, reach)}, Preview()
-    alike: dict[Hashable, tuple[Tailoring | None, list[str]]] = {}  # One of each such group is read.
+    alike: dict[Hashable, tuple[Render | None, list[str]]] = {}  # One of each such group is read.
     for name in sorted(chosen.keys() | reach.works.keys()):
         if name not in chosen and name in release.spec.targets.keep:
             result.kept.append(name)
@@ -48,7 +48,7 @@ async def preview(
         key = _holding(name, reach.works.get(name, [])), tailoring and tailoring.digest
         alike.setdefault(key, (tailoring, []))[1].append(name)
 
-    async def compare(group: tuple[Tailoring | None, list[str]]) -> None:
+    async def compare(group: tuple[Render | None, list[str]]) -> None:
         tailoring, names = group
         old = await _manifests(hub, reach.works.get(names[0], []))
         lines = changes(old, content.manifests(tailoring) if tailoring else [], show_secrets=show_secrets)
@@ -84,4 +84,6 @@ async def _manifests(hub: Client, works: Sequence[Object]) -> list[Json]:
     # A moved object's later copy counts.
     in_order = sorted(works, key=lambda work: (len(work.name), work.name))
     live = [await hub.find(WORKS.seen_as(Document), x.name, x.metadata.namespace) for x in in_order]
-    return [manifest for work in live if work and not work.deleting for manifest in Part(work).manifests]
+    return [
+        manifest for work in live if work and not work.deleting for manifest in ReleaseWork(work).manifests
+    ]

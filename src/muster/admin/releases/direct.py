@@ -14,9 +14,10 @@ from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
-from muster.manifests import split
-from muster.manifests.works import APP_LABEL, part_number, work_name
+from muster.manifests.identity import Identity, identity
 from muster.runtime.tasks import gather_all, race
+from muster.works import split
+from muster.works.layout import APP_LABEL, part_number, work_name
 
 RETRY = "fleet.muster.dev/retried-at"
 ATTEMPTS = 5
@@ -123,7 +124,7 @@ async def _rehearse(hub: Client, bundle: Bundle, clusters: Sequence[ManagedClust
             await hub.create(_HEADS, bundle.work(clusters[0].name, number, part), dryRun="All")
 
 
-async def _existing(hub: Client, app: str, cluster: str) -> dict[int, tuple[Object, list[split.Identity]]]:
+async def _existing(hub: Client, app: str, cluster: str) -> dict[int, tuple[Object, list[Identity]]]:
     found = {}
     for work in await hub.list(_WHOLE, cluster, labels=f"{APP_LABEL}={app}"):
         if number := part_number(app, work.name):
@@ -132,7 +133,7 @@ async def _existing(hub: Client, app: str, cluster: str) -> dict[int, tuple[Obje
                     f"{work_name(app, number)} is still being deleted; apply again once it has gone"
                 )
             manifests = work.json()["spec"]["workload"]["manifests"]
-            found[number] = Object(work.metadata), [split.identity(manifest) for manifest in manifests]
+            found[number] = Object(work.metadata), [identity(manifest) for manifest in manifests]
     return found
 
 

@@ -10,9 +10,9 @@ from muster.api.meta import Object
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.manifests.works import APP_LABEL
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import pause
+from muster.works.layout import APP_LABEL
 
 # An agent tries again within this time, so a failure that lasts it is not just one part waiting for another.
 SETTLE_SECONDS = 3

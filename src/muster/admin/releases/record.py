@@ -22,13 +22,13 @@ from muster.api.release import (
 )
 from muster.api.work import WORKS
 from muster.errors import MusterError
-from muster.hub.releases import stamps, store, waves
-from muster.hub.releases.targets import admits
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.kube.patch import difference
 from muster.kube.selectors import matcher
-from muster.manifests.variants import Variants
+from muster.releases import stamps, store, waves
+from muster.releases.targets import admits
+from muster.releases.variants import Variants
 from muster.scheduling.selection import read_selection
 
 _FAILING = "Failed", "Degraded", "RollingBack", "RolledBack"

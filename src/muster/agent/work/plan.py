@@ -12,7 +12,6 @@ from muster.api.release import FALLBACK_ORPHANS, KEEP_OCCUPIED, REPLACE
 from muster.api.work import (
     ConditionRule,
     FeedbackRule,
-    ManifestConfig,
     ManifestWork,
     ResourceMeta,
     UpdateStrategy,
@@ -25,6 +24,7 @@ from muster.manifests.health import health_rules
 from muster.manifests.kinds import Definitions, defined_by, group_kind
 from muster.manifests.prepare import ManifestError, cleaned
 from muster.manifests.replace import may_replace
+from muster.works.configs import configs_for
 
 NEW_KIND_SECONDS = 5
 
@@ -140,7 +140,7 @@ class Planner:
 def configure(item: Item, work: ManifestWork) -> None:
     """Each setting comes from the first matching entry that has it."""
     ref = item.ref
-    configs = [each for each in work.spec.manifest_configs if _covers(each, ref)]
+    configs = configs_for(work.spec.manifest_configs, *ref)
     item.feedback_rules = next((each.feedback_rules for each in configs if each.feedback_rules), [])
     item.condition_rules = next((each.condition_rules for each in configs if each.condition_rules), [])
     if item.condition_rules and item.condition_rules == health_rules(*group_kind(item.body)):
@@ -165,28 +165,6 @@ def is_orphaned(work: ManifestWork, ref: Ref) -> bool:
         return False
     rules = option.selectively_orphans.orphaning_rules if option.selectively_orphans else []
     return any(Ref(rule.group, rule.resource, rule.namespace, rule.name) == ref for rule in rules)
-
-
-def wildcard(pattern: str, text: str) -> bool:
-    """Only * is special. Matching piece by piece takes linear time, which a regular expression might not."""
-    head, *pieces = pattern.split("*")
-    if not pieces:
-        return pattern == text
-    at, end = len(head), len(text) - len(pieces[-1])
-    for piece in pieces[:-1]:
-        if (at := text.find(piece, at, end)) < 0:
-            return False
-        at += len(piece)
-    return at <= end and text.startswith(head) and text.endswith(pieces[-1])
-
-
-def _covers(config: ManifestConfig, ref: Ref) -> bool:
-    wanted = config.resource_identifier
-    return (
-        (wanted.group, wanted.resource) == (ref.group, ref.resource)
-        and wildcard(wanted.namespace, ref.namespace)
-        and wildcard(wanted.name, ref.name)
-    )
 
 
 def _default(work: ManifestWork) -> UpdateStrategy:

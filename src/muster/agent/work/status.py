@@ -11,11 +11,17 @@ from muster.agent.work.records import Run
 from muster.agent.work.rules import REASON_PREFIX, aggregate
 from muster.api.conditions import condition, find, is_true, merged
 from muster.api.meta import Condition, Json
-from muster.api.work import Feedback, ManifestStatus, ManifestWork, ResourceMeta, ResourceStatus, WorkStatus
+from muster.api.work import (
+    MAX_LISTED_MANIFESTS,
+    Feedback,
+    ManifestStatus,
+    ManifestWork,
+    ResourceMeta,
+    ResourceStatus,
+    WorkStatus,
+)
 from muster.manifests.health import Health, judge
 
-# With more manifests than this, a full status would not fit in etcd beside them.
-MAX_LISTED_MANIFESTS = 1000
 _OWN_TYPES = {"Applied", "Available", "Progressing", "Degraded", "Contested", "Pruning", "Deleting"}
 _RENEWED = {"Applied", "Progressing", "Degraded"}  # Rollouts time each generation from these transitions.
 

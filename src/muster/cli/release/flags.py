@@ -126,7 +126,7 @@ def read_targets(options: LegacyOptions) -> "Targets":
     from muster.admin.releases.targets import parse_selector
     from muster.api.release import Targets
     from muster.errors import MusterError
-    from muster.hub.releases.targets import check
+    from muster.releases.targets import check
 
     if options.count == 0:
         raise UsageError("--count must be at least 1")
@@ -187,8 +187,8 @@ async def read_request(
     from muster.admin.releases.record import Request
     from muster.admin.releases.targets import select
     from muster.kube.discovery import Discovery
-    from muster.manifests.content import Packed, make_content
-    from muster.manifests.variants import Variants
+    from muster.releases.content import PackedContent, make_content
+    from muster.releases.variants import Variants
 
     manifests, patches = sources
     content = await make_content(
@@ -204,7 +204,7 @@ async def read_request(
     source = ", ".join(
         [*(x if x != "-" else "standard input" for x in options.paths), *options.kustomize, *chart]
     )
-    variants = Variants(Packed.of(content))
+    variants = Variants(PackedContent.of(content))
     return Request(
         options.name, options.release_namespace, variants, source, targets, prune=options.prune, **more
     )

@@ -24,8 +24,8 @@ from muster.hub.addons.works import (
 from muster.kube.client import MANAGER
 from muster.kube.errors import Conflict
 from muster.kube.patch import JSON_PATCH
-from muster.manifests import split
 from muster.runtime.manager import Manager
+from muster.works import split
 
 # On a work: "v1:HASH:GENERATION", the spec that the hub wrote and the generation that it got. The hub does not
 # cache manifests, and any other generation tells it that someone has edited them.

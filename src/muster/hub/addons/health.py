@@ -10,7 +10,7 @@ from muster.hub.addons.configs import recorded, refs
 from muster.hub.addons.plan import FAILED
 from muster.hub.addons.render import WORKLOADS
 from muster.hub.addons.works import AddOnWork, Head
-from muster.hub.replicasets.health import holding, reported
+from muster.works.reports import current_conditions, true_conditions
 
 COMPLETED = "Completed"
 UNWRITTEN = "ManifestWorkApplyFailed"  # The hub could not render or write a work.
@@ -27,7 +27,7 @@ def manifest_applied(works: Sequence[AddOnWork]) -> Condition | None:
 
 
 def apply_failure(work: AddOnWork) -> str:
-    applied = reported(work).get("Applied")
+    applied = current_conditions(work).get("Applied")
     if applied is None or applied.status != "False":
         return ""
     causes = [
@@ -97,7 +97,7 @@ def progressing(
         return verdict(api.PROGRESSING, "Waiting for its works to take this configuration")
     if cause := next(filter(None, map(apply_failure, works)), ""):
         return verdict(FAILED, cause)
-    if late := [work.name for work in works if not {"Applied", "Available"} <= holding(work)]:
+    if late := [work.name for work in works if not {"Applied", "Available"} <= true_conditions(work)]:
         return verdict(api.PROGRESSING, f"Waiting for {', '.join(late)} to be applied and available")
     # Health is asked once of each configuration. Later trouble is for Available to tell.
     proven = all(each.last_applied_config == each.desired_config for each in status.config_references)
@@ -111,15 +111,17 @@ def _unwell(
 ) -> tuple[str, str] | None:
     for type, reason in (("Degraded", FAILED), ("Progressing", api.PROGRESSING)):
         for work in works:
-            if type in holding(work):
-                return reason, reported(work)[type].message
+            if type in true_conditions(work):
+                return reason, current_conditions(work)[type].message
     available = find(addon.status.conditions, api.AVAILABLE)
     if not templated:  # Many add-ons keep no lease, and stay Unknown for good.
         return (api.PROGRESSING, available.message) if available and available.status == "False" else None
     if works and (available is None or available.status != "True"):
         return api.PROGRESSING, available.message if available else "Waiting for it to be available"
     # OCM's agent judges no health. There, a ready pod of the old version must not vouch for the new one.
-    for head, ready, total in _workloads([work for work in works if "Progressing" not in reported(work)]):
+    for head, ready, total in _workloads(
+        [work for work in works if "Progressing" not in current_conditions(work)]
+    ):
         if ready < (total or 0):
             return api.PROGRESSING, f"{head.kind} {head.metadata.name} has {ready} of {total} pods ready"
     return None
@@ -136,6 +138,6 @@ def hook_outcome(work: AddOnWork) -> tuple[bool, str]:
             return False, f"The hook {title} has failed"
         if values.get("JobComplete") != "True" and values.get("PodPhase") != "Succeeded":
             waiting.append(title)
-    if waiting or not heads or not {"Available", "Complete"} & holding(work):
+    if waiting or not heads or not {"Available", "Complete"} & true_conditions(work):
         return False, f"Waiting for {', '.join(waiting) or work.name}"
     return True, "The hooks have succeeded"

@@ -8,10 +8,10 @@ from muster.api.conditions import find
 from muster.api.meta import object_key
 from muster.api.rollout import RolloutStrategy
 from muster.hub.addons.configs import Revisions, missing, recorded, refs, same
-from muster.hub.replicasets.health import changed_at
 from muster.rollout.engine import Group, Progress, State, Step, next_step
 from muster.rollout.policy import BadStrategy, Pace, Policy, Share, read_policy
 from muster.scheduling.selection import Doubt, Selection
+from muster.works.reports import transition_time
 
 FAILED = "Failed"
 _BLOCKED = Progress(State.BLOCKED)
@@ -79,7 +79,7 @@ def progress(addon: ManagedClusterAddOn, configs: Revisions) -> Progress:
         return Progress(State.NEW)
     reported = find(addon.status.conditions, PROGRESSING)
     # Timestamps are rounded down to seconds, and a soak must not be cut short.
-    since = (changed_at(reported) or 0) + 1 if reported else 0
+    since = (transition_time(reported) or 0) + 1 if reported else 0
     if all(each.last_applied_config == each.desired_config for each in entries):
         return Progress(State.SUCCEEDED, since if entries else 0)
     return Progress(State.FAILED if reported and reported.reason == FAILED else State.PROGRESSING, since)

@@ -12,9 +12,10 @@ from muster.api.meta import Json, Model
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.addons import pods
-from muster.manifests import split
+from muster.manifests.identity import Identity, identity
 from muster.manifests.kinds import defined_by, group_kind, guessed
 from muster.pki.requests import SIGNER
+from muster.works import split
 
 ORPHAN = f"{GROUP}/deletion-orphan"
 HOOK = HOOK_FINALIZER
@@ -100,7 +101,7 @@ def render(
 
 
 def identifier(manifest: Json, plural: str = "") -> Json:
-    group, kind, namespace, name = split.identity(manifest)
+    group, kind, namespace, name = identity(manifest)
     resource = plural or guessed(manifest["apiVersion"], kind).plural
     return {"group": group, "resource": resource, "namespace": namespace, "name": name}
 
@@ -135,9 +136,9 @@ class _Renderer:
         self._values |= {each.name: each.value for each in self._config.customized_variables} | fixed
         names = "HUB_KUBECONFIG", "CLUSTER_NAME", "INSTALL_NAMESPACE"
         self._environment = {name: self._values[name] for name in names if name in self._values}
-        self._manifests: dict[split.Identity, Json] = {}
+        self._manifests: dict[Identity, Json] = {}
         self._hooks: list[Json] = []
-        self._shared: set[split.Identity] = set()
+        self._shared: set[Identity] = set()
 
     def add(self, source: Json) -> None:
         manifest = fill(source, self._values)
@@ -158,8 +159,8 @@ class _Renderer:
         if kind == _NAMESPACE and (
             metadata["name"] != source["metadata"]["name"] or metadata["name"] == DEFAULT_NAMESPACE
         ):
-            self._shared.add(split.identity(manifest))
-        if self._manifests.setdefault(split.identity(manifest), manifest) != manifest and kind != _NAMESPACE:
+            self._shared.add(identity(manifest))
+        if self._manifests.setdefault(identity(manifest), manifest) != manifest and kind != _NAMESPACE:
             raise BadTemplate("the template has it twice, with different contents")
 
     def finish(self) -> Rendered:
@@ -206,7 +207,7 @@ class _Renderer:
                 "metadata": {"name": ca_map, "namespace": metadata.get("namespace", "")},
                 "data": {pods.CA_FILE: base64.b64decode(proxy.ca_bundle).decode(errors="replace")},
             }
-            self._manifests[split.identity(added)] = added
+            self._manifests[identity(added)] = added
         pods.set_resources(pod, self._config, identifier(manifest)["resource"], metadata["name"])
 
 

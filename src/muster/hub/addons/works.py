@@ -11,9 +11,9 @@ from muster.api.meta import Json, Model, object_key
 from muster.api.work import WORKS, ResourceStatus, SummarySpec, SummaryStatus, WorkSummary
 from muster.hub.addons.configs import Revisions
 from muster.hub.addons.render import WORKLOADS, Rendered, identifier
-from muster.hub.replicasets.health import holding
+from muster.manifests.identity import Identity
 from muster.manifests.kinds import group_kind
-from muster.manifests.split import Identity
+from muster.works.reports import true_conditions
 
 CONFIG_HASHES = "open-cluster-management.io/config-spec-hash"
 HOSTED_FOR = "open-cluster-management.io/addon-namespace"
@@ -77,7 +77,7 @@ class AddOnWork(WorkSummary):
 
     @property
     def applied(self) -> bool:
-        return not self.deleting and "Applied" in holding(self)
+        return not self.deleting and "Applied" in true_conditions(self)
 
     @property
     def keeps_objects(self) -> bool:

@@ -14,16 +14,16 @@ from muster.api.release import RELEASE_FINALIZER, RELEASE_LABEL, RELEASES, Phase
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
 from muster.hub.decisions import STILL_SECONDS, Decisions
-from muster.hub.releases import history, stamps, store, targets, waves
-from muster.hub.releases.courier import Courier, Locks, versions
-from muster.hub.releases.edition import Works
-from muster.hub.releases.leaving import Choice, departures
-from muster.hub.releases.memory import Memory
-from muster.hub.releases.progress import Pass, Sending
-from muster.hub.releases.status import announced, status_of, status_while_deleting
-from muster.hub.replicasets.controller import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
+from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
+from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.planner import PendingWrite, RolloutPlanner
+from muster.hub.releases.work_writer import Locks, ReleaseWriter, versions
 from muster.kube.errors import Forbidden, Invalid, KubeError
 from muster.kube.patch import difference
+from muster.releases import history, stamps, store, targets, waves
+from muster.releases.cluster_removal import Choice, plan_removal
+from muster.releases.cluster_state import WorksByCluster
+from muster.releases.status import announced, status_of, status_while_deleting
 from muster.runtime.controller import MAX_RETRY_SECONDS, Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
@@ -39,7 +39,7 @@ class Releases(Controller):
     def __init__(self, hub: Manager) -> None:
         super().__init__()
         self._client, self._started, self._locks = hub.client, clock.now(), Locks()
-        self._memories: dict[str, Memory] = {}
+        self._memories: dict[str, ReleaseCache] = {}
         self._releases = self.watch(hub.informers.of(RELEASES), when=_intent)
         self._by_placement = self._releases.index("placement", _placement)
         self._counting = self._releases.index("counting", lambda each: [bool(each.spec.targets.count)])
@@ -59,7 +59,7 @@ class Releases(Controller):
             return None
         memory = self._memories.get(key)
         if memory is None or memory.uid != release.metadata.uid:
-            memory = self._memories[key] = Memory(self._client, release)
+            memory = self._memories[key] = ReleaseCache(self._client, release)
         try:
             if release.deleting:
                 return await self._finalize(release, memory)
@@ -73,7 +73,7 @@ class Releases(Controller):
             await self._announce(release, "Deleting" if release.deleting else "Blocked", str(error))
             return MAX_RETRY_SECONDS if isinstance(error, KubeError | store.NotStored) else None
 
-    async def _roll_out(self, release: Release, memory: Memory) -> float | None:
+    async def _roll_out(self, release: Release, memory: ReleaseCache) -> float | None:
         spec = release.spec
         targets.check(spec.targets)
         waves.check(spec.rollout)
@@ -87,7 +87,7 @@ class Releases(Controller):
         chosen = [each for each in known if admits(each) and (each.takes_work or each.name in works)]
         memory.size = len(chosen)
         revisions = history.with_content(release, content.packed.digest, content.objects, now)
-        decision = await Pass(release, memory, chosen, works, self._started, now).decide(revisions)
+        decision = await RolloutPlanner(release, memory, chosen, works, self._started, now).decide(revisions)
 
         standings = decision.picture.standings
         placement = self._placements.get(selection.placement, _namespace(release))
@@ -95,7 +95,7 @@ class Releases(Controller):
         choice = Choice(selection.clusters, wanted, selection.problem)
         unchosen = [x for name in sorted(works.keys() - standings.keys()) if (x := self._clusters.get(name))]
         memory.let_through &= {each.name for each in unchosen}
-        leaving = departures(release, choice, unchosen, works, standings, memory.let_through, now)
+        leaving = plan_removal(release, choice, unchosen, works, standings, memory.let_through, now)
         leaving.waiting |= self._withdrawal_causes(memory, leaving.go)
         status = status_of(
             release, decision.history, decision.picture, decision.failed_stages, leaving, works, choice.doubt
@@ -143,7 +143,9 @@ class Releases(Controller):
         elif patch := difference(present.spec, wanted):
             await self._placements.update(present, {"spec": patch})
 
-    async def _await_scheduler(self, release: Release, memory: Memory, selection: Selection) -> float | None:
+    async def _await_scheduler(
+        self, release: Release, memory: ReleaseCache, selection: Selection
+    ) -> float | None:
         memory.doubted_since = memory.doubted_since or clock.now()
         if (left := memory.doubted_since + SCHEDULING_SECONDS - clock.now()) > 0:
             return left
@@ -155,7 +157,7 @@ class Releases(Controller):
             )
         return None
 
-    def _is_worth_trying(self, sending: Sending, works: Works) -> bool:
+    def _is_worth_trying(self, sending: PendingWrite, works: WorksByCluster) -> bool:
         edition, cluster, _ = sending
         wait, refusal = edition.waits.get(cluster.name), edition.refusals.get(cluster.name)
         if refusal:
@@ -164,12 +166,12 @@ class Releases(Controller):
             wait and wait[0] == versions([cluster, *works.get(cluster.name, ())])
         )
 
-    async def _send(self, release: Release, sending: Sending) -> None:
+    async def _send(self, release: Release, sending: PendingWrite) -> None:
         edition, cluster, _ = sending
         await edition.refusals.attempt(cluster.name, partial(self._courier(release).deliver, *sending))
 
     async def _withdraw_unchosen(
-        self, release: Release, memory: Memory, going: Sequence[str], works: Works
+        self, release: Release, memory: ReleaseCache, going: Sequence[str], works: WorksByCluster
     ) -> float | None:
         """Asks the API server before anything goes. Returns when to look again, if no event will say."""
         if not (due := self._due_withdrawals(release, memory, going, works)):
@@ -187,7 +189,7 @@ class Releases(Controller):
         await self._withdraw(release, memory, due, allowed, "its cluster is no longer chosen")
         return memory.size * GATHER_SECONDS_PER_WORK if all(map(allowed, due)) else STILL_SECONDS
 
-    async def _finalize(self, release: Release, memory: Memory) -> float | None:
+    async def _finalize(self, release: Release, memory: ReleaseCache) -> float | None:
         if RELEASE_FINALIZER not in release.metadata.finalizers:
             return None
         works, place = self._works_of(release), (release.name, _namespace(release))
@@ -202,7 +204,7 @@ class Releases(Controller):
             return None
         causes = self._withdrawal_causes(memory, list(works))
         for name in works:
-            if (cluster := self._clusters.get(name)) and (away := targets.absence(cluster)):
+            if (cluster := self._clusters.get(name)) and (away := targets.why_unreachable(cluster)):
                 causes[name] = f"{away}; its objects are deleted when it is back"
         await self._report(release, status_while_deleting(release, works, causes))
         due = self._due_withdrawals(release, memory, sorted(works), works)
@@ -210,7 +212,7 @@ class Releases(Controller):
             await self._withdraw(release, memory, due, lambda _: True, "its release was deleted")
         return len(works) * GATHER_SECONDS_PER_WORK + 0.05 if due else memory.refusals.recheck()
 
-    def _withdrawal_causes(self, memory: Memory, clusters: Sequence[str]) -> dict[str, str]:
+    def _withdrawal_causes(self, memory: ReleaseCache, clusters: Sequence[str]) -> dict[str, str]:
         memory.withdrawals = {name: x for name in clusters if (x := memory.withdrawals.get(name))}
         memory.refusals.keep_only(set(clusters))
         causes = dict.fromkeys(clusters, "it is being removed") | {
@@ -219,7 +221,7 @@ class Releases(Controller):
         return causes | {name: refusal.cause for name in clusters if (refusal := memory.refusals.get(name))}
 
     def _due_withdrawals(
-        self, release: Release, memory: Memory, clusters: Sequence[str], works: Works
+        self, release: Release, memory: ReleaseCache, clusters: Sequence[str], works: WorksByCluster
     ) -> list[str]:
         def is_due(name: str) -> bool:
             if refusal := memory.refusals.get(name):
@@ -232,7 +234,7 @@ class Releases(Controller):
     async def _withdraw(
         self,
         release: Release,
-        memory: Memory,
+        memory: ReleaseCache,
         clusters: Sequence[str],
         allowed: Callable[[str], bool],
         why: str,
@@ -246,12 +248,12 @@ class Releases(Controller):
 
         await map_concurrently(attempt, filter(allowed, clusters))
 
-    def _courier(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> Courier:
+    def _courier(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> ReleaseWriter:
         def still_wanted() -> bool:
             latest = self._releases.get(release.key)
             return latest is not None and _version(latest) == _version(release) and allowed()
 
-        return Courier(self._works, self._locks, release, still_wanted)
+        return ReleaseWriter(self._works, self._locks, release, still_wanted)
 
     async def _stands(self, release: Release) -> bool:
         """Whether the API server has this very release, saying what the cached one says."""
@@ -272,7 +274,7 @@ class Releases(Controller):
         patch = difference(release.status, status) | {"counts": status.counts}
         return await self._releases.update(release, {"status": patch}, "status")
 
-    def _works_of(self, release: Release) -> Works:
+    def _works_of(self, release: Release) -> WorksByCluster:
         works: dict[str, list[WorkSummary]] = {}
         for work in self._works_by_owner[release.key]:
             works.setdefault(work.metadata.namespace, []).append(work)
@@ -321,5 +323,5 @@ def _facts(cluster: ManagedCluster) -> object:
         cluster.metadata.labels,
         cluster.status.cluster_claims,
         cluster.spec.taints,
-        targets.absence(cluster),
+        targets.why_unreachable(cluster),
     )

@@ -18,20 +18,17 @@ from muster.api.replicaset import (
 )
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.hub.decisions import Decisions
+from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.hub.replicasets.delivery import Delivery, Works
 from muster.hub.replicasets.plan import Plan, make_plan
 from muster.hub.replicasets.removal import Removal
 from muster.hub.replicasets.status import status_of, status_while_deleting, status_without_spec
-from muster.hub.replicasets.template import Template
 from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 from muster.scheduling.selection import PlacementId, Selection, placement_id
-
-# A pass looks at every work, so reports are gathered for longer the more works there are: 1 s for 5,000.
-GATHER_SECONDS_PER_WORK = 0.0002
-MAX_TIMER_SECONDS = 3600  # Soak times and deadlines go by the wall clock, which can be set.
+from muster.works.template import Template
 
 
 @dataclass

@@ -10,15 +10,17 @@ from muster.api.cluster import ManagedCluster
 from muster.api.placement import placement_label
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, REPLICA_SET_LABEL, ManifestWorkReplicaSet
 from muster.api.work import WORKS, WorkSummary
-from muster.hub.replicasets.health import judge, judge_manifests
 from muster.hub.replicasets.plan import Plan, Target
-from muster.hub.replicasets.refusals import Refusals
-from muster.hub.replicasets.template import Stamp, Template, last_stamp, valid_stamp
-from muster.hub.replicasets.writer import Writer, stamp_time
+from muster.hub.replicasets.writer import Writer
 from muster.rollout.engine import Progress, State
 from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import map_concurrently
+from muster.works.health import Expected, judge
+from muster.works.refusals import Refusals
+from muster.works.reports import AnyWork
+from muster.works.template import Stamp, Template, last_stamp, valid_stamp
+from muster.works.writer import stamp_time
 
 # By cluster. The first is the one that counts; only another controller makes more than one.
 Works = Mapping[str, Sequence[WorkSummary]]
@@ -47,10 +49,10 @@ class Delivery:
 
         async def read(work: WorkSummary) -> None:
             cluster, stamp = work.metadata.namespace, valid_stamp(work)
-            if not stamp or judge(work, stamp.written, self.template.ruled).state is not State.SUCCEEDED:
+            if not stamp or self._judge(work, stamp).state is not State.SUCCEEDED:
                 return
             if live := await self._client.find(WORKS, work.name, cluster):
-                self._verdicts[cluster] = work, judge_manifests(live, stamp.written, self.template.ruled)
+                self._verdicts[cluster] = work, self._judge(live, stamp)
 
         current = [works[name][0] for name in chosen if name in works and self.template.is_in(works[name][0])]
         last = {name: work for name, (work, _) in self._verdicts.items()}
@@ -119,8 +121,12 @@ class Delivery:
         cluster = self._clusters.get(name)
         return cluster is not None and cluster.takes_work
 
+    def _judge(self, work: AnyWork, stamp: Stamp) -> Progress:
+        health = judge(work, Expected(self.template.ruled))
+        return Progress(health.state, max(stamp.written, health.since), health.message)
+
     def _progress(self, work: WorkSummary, stamp: Stamp) -> Progress:
-        progress = judge(work, stamp.written, self.template.ruled)
+        progress = self._judge(work, stamp)
         if progress.state is State.SUCCEEDED and self.template.ruled:
             seen, verdict = self._verdicts.get(work.metadata.namespace, (None, progress))
             if seen is None or (seen.metadata.uid, seen.status) != (work.metadata.uid, work.status):

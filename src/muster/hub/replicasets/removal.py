@@ -11,40 +11,24 @@ from msgspec.structs import replace
 
 from muster.api.cluster import CLUSTERS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS, ManifestWorkReplicaSet
-from muster.api.work import WORK_FINALIZER, WORK_SUMMARIES, DeleteOption, SelectiveOrphans, WorkSummary
+from muster.api.work import WORK_SUMMARIES, DeleteOption, WorkSummary
 from muster.hub.decisions import STILL_SECONDS, Decisions
 from muster.hub.replicasets.delivery import Works
-from muster.hub.replicasets.health import holding, reported
-from muster.hub.replicasets.refusals import Refusals
-from muster.hub.replicasets.template import Template
 from muster.kube.patch import difference
-from muster.runtime import logs
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import Selection, placement_id
-
-
-def sparing(own: DeleteOption | None, wanted: DeleteOption | None) -> DeleteOption | None:
-    """The work's own option, widened to leave in place all that the template would."""
-    if wanted is None or wanted.propagation_policy == "Foreground":
-        return own
-    base = own or DeleteOption()
-    if "Orphan" in (base.propagation_policy, wanted.propagation_policy):
-        return replace(base, propagation_policy="Orphan")
-    selective = base.propagation_policy == "SelectivelyOrphan"
-    rules = base.selectively_orphans.orphaning_rules if selective and base.selectively_orphans else []
-    more = wanted.selectively_orphans.orphaning_rules if wanted.selectively_orphans else []
-    if not (added := [rule for rule in more if rule not in rules]):
-        return own
-    orphans = SelectiveOrphans([*rules, *added])
-    return replace(base, propagation_policy="SelectivelyOrphan", selectively_orphans=orphans)
+from muster.works.orphaning import awaits_agent, widened
+from muster.works.refusals import Refusals
+from muster.works.reports import true_conditions
+from muster.works.template import Template
+from muster.works.writer import WorkWriter
 
 
 def awaits_orphaning(work: WorkSummary) -> bool:
-    """OCM's agent lets go of objects only while applying, so it must have seen the option before deletion."""
     option = work.spec.delete_option
     orphans = option is not None and option.propagation_policy != "Foreground"
-    return orphans and WORK_FINALIZER in work.metadata.finalizers and "Applied" not in reported(work)
+    return orphans and awaits_agent(work)
 
 
 class Removal:
@@ -53,6 +37,7 @@ class Removal:
     def __init__(self, hub: Manager, decisions: Decisions) -> None:
         self._refusals = Refusals()
         self._doubted = False
+        self._writer = WorkWriter.through(hub.informers.of(WORK_SUMMARIES))
         self._client, self._decisions = hub.client, decisions
         self._works, self._clusters = hub.informers.of(WORK_SUMMARIES), hub.informers.of(CLUSTERS)
 
@@ -100,7 +85,9 @@ class Removal:
         """A duplicate goes once it and the work that stays have applied one spec, and so share every object."""
 
         def applied(work: WorkSummary | None) -> bool:
-            return bool(work and not work.deleting and template.is_in(work) and "Applied" in holding(work))
+            return bool(
+                work and not work.deleting and template.is_in(work) and "Applied" in true_conditions(work)
+            )
 
         async def remove(same: Sequence[WorkSummary]) -> None:
             keeper, cluster = same[0], same[0].metadata.namespace
@@ -114,7 +101,7 @@ class Removal:
                     and live.metadata.labels.get(REPLICA_SET_LABEL) == replica_set.label
                 ):
                     for work in duplicates:
-                        await self._delete(work, f"it duplicates {keeper.name}")
+                        await self._writer.delete(work, f"it duplicates {keeper.name}")
 
         await map_concurrently(remove, [same for same in works.values() if len(same) > 1])
 
@@ -167,17 +154,13 @@ class Removal:
             if patch := difference(work.spec, replace(work.spec, delete_option=option)):
                 await self._works.update(work, {"spec": patch})
             else:
-                await self._delete(work, why)
+                await self._writer.delete(work, why)
 
         async def attempt(work: WorkSummary) -> None:
             if allowed(work.metadata.namespace):
                 await self._refusals.attempt(work.metadata.namespace, partial(advance, work))
 
         await map_concurrently(attempt, works)
-
-    async def _delete(self, work: WorkSummary, why: str) -> None:
-        await self._works.delete(work, unchanged=True)
-        logs.info("work deleted", work=work.key, why=why)
 
     def _causes(self, works: Collection[WorkSummary]) -> dict[str, str]:
         def cause(work: WorkSummary) -> str:
@@ -199,4 +182,4 @@ class Removal:
 
 def _option_for(replica_set: ManifestWorkReplicaSet, work: WorkSummary) -> DeleteOption | None:
     wanted = replica_set.spec.manifest_work_template.delete_option if replica_set.spec else None
-    return sparing(work.spec.delete_option, wanted)
+    return widened(work.spec.delete_option, wanted)

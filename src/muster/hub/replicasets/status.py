@@ -18,10 +18,10 @@ from muster.api.replicaset import (
     ReplicaSetStatus,
     Summary,
 )
-from muster.hub.replicasets.health import holding
 from muster.hub.replicasets.plan import Plan, Track
 from muster.rollout.engine import State, unknown_groups
 from muster.scheduling.selection import Doubt
+from muster.works.reports import true_conditions
 
 NAMED_CLUSTERS = 3
 CAUSE_CHARACTERS = 300
@@ -32,7 +32,9 @@ def status_of(
     replica_set: ManifestWorkReplicaSet, plan: Plan, kept: Mapping[str, str], trouble: str
 ) -> ReplicaSetStatus:
     """`kept` says, for each cluster that is no longer chosen but has a work, why. `trouble` is a failed request."""
-    true = {name: holding(each.work) for name, each in plan.targets.items() if each.work and each.current}
+    true = {
+        name: true_conditions(each.work) for name, each in plan.targets.items() if each.work and each.current
+    }
     summary = _summary(plan.targets, true)
     conditions = _verified(plan), _rolled_out(plan, kept, trouble), _applied(plan, summary), _stalled(plan)
     placements = []

@@ -3,12 +3,12 @@
 from muster import clock
 from muster.api.replicaset import REPLICA_SET_LABEL
 from muster.api.work import WORK_SUMMARIES, WorkSummary
-from muster.hub.replicasets.health import changed_at, reported
-from muster.hub.replicasets.template import STAMP
 from muster.kube.errors import Forbidden, Invalid
 from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.works.reports import current_conditions, transition_time
+from muster.works.template import STAMP
 
 MAX_TIMER_SECONDS = 3600  # The expiry goes by the wall clock, which can be set.
 
@@ -22,10 +22,10 @@ def lifetime(work: WorkSummary) -> int | None:
 
 def expiry(work: WorkSummary) -> float | None:
     """When the work is to go. That an earlier generation was complete says nothing about this one."""
-    seconds, complete = lifetime(work), reported(work).get("Complete")
+    seconds, complete = lifetime(work), current_conditions(work).get("Complete")
     if seconds is None or seconds < 0 or complete is None or complete.status != "True":
         return None
-    finished = changed_at(complete)
+    finished = transition_time(complete)
     return None if finished is None else finished + seconds
 
 

@@ -1,0 +1,57 @@
+"""Keeps a release from overwriting an object that another work on the cluster holds."""
+
+from collections.abc import Sequence
+
+from muster.api.meta import Document, Json
+from muster.api.reasons import release as reasons
+from muster.api.release import RELEASE_NAMESPACE
+from muster.api.work import WORKS, WorkSummary
+from muster.kube.client import Client
+from muster.manifests.identity import Identity, identity, title
+from muster.releases.release_work import ReleaseWork
+from muster.releases.stamps import checksum, owner_of, valid_stamp
+from muster.runtime.tasks import map_concurrently
+from muster.works.configs import configs_for
+from muster.works.layout import Plurals, as_stored, is_create_only
+from muster.works.writer import Refused
+
+_WHOLE = WORKS.seen_as(Document)
+
+
+async def refuse_conflicts(
+    hub: Client, changed: Sequence[Json], plurals: Plurals, others: Sequence[WorkSummary]
+) -> None:
+    """Equal manifests may share an object. A stamp tells which other releases' works are worth reading."""
+    wanted = {identity(manifest): manifest for manifest in changed if not is_create_only(manifest)}
+    if not wanted:
+        return
+    checksums = set(map(checksum, wanted))
+    suspects = [
+        work
+        for work in others
+        if not work.deleting and (not (x := valid_stamp(work)) or x.may_hold(checksums))
+    ]
+
+    async def examine(work: WorkSummary) -> None:
+        if (live := await hub.find(_WHOLE, work.name, work.metadata.namespace)) is None:
+            return
+        part = ReleaseWork(live)
+        for theirs in part.manifests:
+            ours = wanted.get(which := identity(theirs))
+            if ours and as_stored(ours) != as_stored(theirs) and _writes(part, theirs, which, plurals):
+                message = f"{title(which)} is already managed by {_owner(work)} with a different manifest"
+                raise Refused(message, reason=reasons.OBJECT_CONFLICT)
+
+    await map_concurrently(examine, suspects, limit=4)
+
+
+def _writes(part: ReleaseWork, manifest: Json, which: Identity, plurals: Plurals) -> bool:
+    group, kind, namespace, name = which
+    configs = configs_for(part.work.spec.manifest_configs, group, plurals[group, kind], namespace, name)
+    strategies = (config.update_strategy.type for config in configs if config.update_strategy)
+    return next(strategies, "Update") not in ("ReadOnly", "CreateOnly") and not is_create_only(manifest)
+
+
+def _owner(work: WorkSummary) -> str:
+    owners = (f"release {key.removeprefix(f'{RELEASE_NAMESPACE}/')}" for key in owner_of(work))
+    return next(owners, f"work {work.name}")

@@ -1,0 +1,107 @@
+"""One revision of an application: its manifests, checked and completed, and its patches."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from muster.api.builtin import NAMESPACES
+from muster.api.cluster import check_label_name
+from muster.api.meta import Json, Model
+from muster.api.release import Patch
+from muster.api.work import CREATE_ONLY
+from muster.errors import MusterError
+from muster.kube.discovery import Discovery, UnknownKind
+from muster.manifests.identity import Identity, identity
+from muster.manifests.kinds import defined_by, guessed
+from muster.manifests.manifest import Manifest
+from muster.works import split
+
+MAX_CONTENT_BYTES = 64 * 1024 * 1024
+
+
+class Content(Model):
+    format: Literal[1]
+    manifests: list[Json]
+    plurals: list[tuple[str, str, str]]  # Group, kind and plural.
+    made_namespace: str = ""  # One that is created if need be, but is not the application's to delete.
+    patches: list[Patch] = []
+
+    def plural_by_kind(self) -> dict[tuple[str, str], str]:
+        return {(group, kind): plural for group, kind, plural in self.plurals}
+
+
+class PackedContent:
+    """Content as it is stored, and as the hub keeps it while no rollout needs it."""
+
+    def __init__(self, data: bytes, digest: str) -> None:
+        self.data, self.digest = data, digest
+
+    @classmethod
+    def of(cls, content: Content) -> "PackedContent":
+        text = msgspec.json.encode(content, order="sorted")
+        if len(text) > MAX_CONTENT_BYTES:
+            raise MusterError(f"the release is {len(text):,} bytes, and the limit is 64 MiB; divide it")
+        return cls(zlib.compress(text), _digest(text))
+
+    def open(self) -> Content:
+        try:
+            text = zlib.decompressobj().decompress(self.data, MAX_CONTENT_BYTES)
+        except zlib.error:
+            text = b""
+        if _digest(text) != self.digest:
+            raise MusterError(f"the stored content {self.digest} is damaged; apply the release again")
+        try:
+            return msgspec.json.decode(text, type=Content)
+        except msgspec.DecodeError as error:
+            raise MusterError(f"the stored content {self.digest} is from a newer Muster: {error}") from None
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:32]
+
+
+async def make_content(
+    manifests: Sequence[Manifest],
+    kinds: Discovery,
+    namespace: str = "",
+    *,
+    create_namespace: bool = False,
+    patches: Sequence[Patch] = (),
+) -> Content:
+    """`kinds` is the hub's, which knows the built-in kinds. Any other is taken to be namespaced, unless its CRD is
+    among the manifests; an agent drops the namespace of a kind that has none."""
+    namespace = namespace or "default"
+    check_label_name(namespace, "namespace")
+    resources = defined_by(each.body for each in manifests)
+    for kind in {(each.body["apiVersion"], each.body["kind"]) for each in manifests} - resources.keys():
+        resources[kind] = guessed(*kind)
+        with suppress(UnknownKind):
+            resources[kind] = await kinds.resolve(*kind)
+    found: dict[Identity, Manifest] = {}
+    for each in manifests:
+        # An exported owner's UID means nothing on another cluster, whose garbage collector would delete the object.
+        metadata = {
+            k: v for k, v in each.body["metadata"].items() if k not in ("namespace", "ownerReferences")
+        }
+        if resources[each.body["apiVersion"], each.body["kind"]].namespaced:
+            metadata["namespace"] = each.body["metadata"].get("namespace") or namespace
+        body = each.body | {"metadata": metadata}
+        split.check_fits(body, each.origin)
+        earlier = found.setdefault(identity(body), Manifest(body, each.origin))
+        if earlier.body != body:
+            raise MusterError(
+                f"{each.origin}: {body['kind']} {metadata['name']} differs from the one at {earlier.origin}"
+            )
+    bodies = [each.body for each in found.values()]
+    made = namespace if create_namespace and ("", "Namespace", "", namespace) not in found else ""
+    if made:
+        bodies.insert(0, NAMESPACES.body(made, metadata={"annotations": {CREATE_ONLY: "true"}}))
+    plurals = {(each.group, each.kind): each.plural for each in resources.values()}
+    plurals["", NAMESPACES.kind] = NAMESPACES.plural
+    return Content(
+        1, bodies, sorted((*kind, plural) for kind, plural in plurals.items()), made, list(patches)
+    )

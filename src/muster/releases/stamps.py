@@ -1,0 +1,97 @@
+"""How a work shows which release it belongs to and what it holds, so that the hub need keep no manifests."""
+
+import base64
+import zlib
+from collections.abc import Iterable
+
+import msgspec
+
+from muster.api.meta import Model, Object, object_key
+from muster.api.release import GROUP, RELEASE_LABEL, RELEASE_NAMESPACE, RELEASE_NAMESPACE_LABEL
+from muster.manifests.identity import Identity
+from muster.works.layout import APP_LABEL, part_number
+
+STAMP = f"{GROUP}/revision"
+LEAVING = "leaving"  # In place of a digest, once the release's removal from the cluster has begun.
+
+
+class Stamp(Model):
+    format: int
+    revision: int
+    digest: str  # Of the cluster's manifests in all its works, and of the settings.
+    generation: int  # Any other edit of the work moves its generation, which voids the stamp.
+    written: float  # By the hub's clock.
+    parts: tuple[int, ...] = ()  # The works that the cluster has once it has all of the revision.
+    wave: int = 0
+    deletion: str = "Own"
+    objects: str = ""  # The checksums of the work's objects' identities.
+
+    def annotation_at(self, generation: int) -> dict[str, str]:
+        return {STAMP: msgspec.json.encode(msgspec.structs.replace(self, generation=generation)).decode()}
+
+    def may_hold(self, checksums: set[bytes]) -> bool:
+        held = base64.b64decode(self.objects)
+        return any(held[at : at + 4] in checksums for at in range(0, len(held), 4))
+
+
+class _Format(Model):
+    format: int
+
+
+_decode = msgspec.json.Decoder(Stamp).decode
+
+
+def last_stamp(work: Object) -> Stamp | None:
+    text = work.metadata.annotations.get(STAMP)
+    try:
+        stamp = _decode(text) if text else None
+    except msgspec.DecodeError:
+        return None
+    return stamp if stamp and stamp.format == 1 else None
+
+
+def valid_stamp(work: Object) -> Stamp | None:
+    stamp = last_stamp(work)
+    return stamp if stamp and stamp.generation == work.metadata.generation else None
+
+
+def is_from_newer(work: Object) -> bool:
+    try:
+        return msgspec.json.decode(work.metadata.annotations.get(STAMP, ""), type=_Format).format > 1
+    except msgspec.DecodeError:
+        return False
+
+
+def checksum(which: Identity) -> bytes:
+    return zlib.crc32("/".join(which).encode()).to_bytes(4)
+
+
+def inventory(identities: Iterable[Identity]) -> str:
+    return base64.b64encode(b"".join(map(checksum, identities))).decode()
+
+
+def base_name(name: str, namespace: str) -> str:
+    """The name of a release's first work. In the usual namespace it is what `apply --direct` would make."""
+    return name if namespace == RELEASE_NAMESPACE else f"{name}.in.{namespace}"
+
+
+def labels_for(name: str, namespace: str) -> dict[str, str]:
+    usual = namespace == RELEASE_NAMESPACE
+    return {RELEASE_LABEL: name} | ({APP_LABEL: name} if usual else {RELEASE_NAMESPACE_LABEL: namespace})
+
+
+def selector_for(name: str, namespace: str) -> str:
+    """Also selects the works that a release would adopt."""
+    if namespace == RELEASE_NAMESPACE:
+        return f"{APP_LABEL}={name}"
+    return f"{RELEASE_LABEL}={name},{RELEASE_NAMESPACE_LABEL}={namespace}"
+
+
+def owner_of(work: Object) -> list[str]:
+    """The key of the release that the work belongs to, or would be adopted by."""
+    labels = work.metadata.labels
+    namespace = labels.get(RELEASE_NAMESPACE_LABEL, RELEASE_NAMESPACE)
+    name = labels.get(APP_LABEL if namespace == RELEASE_NAMESPACE else RELEASE_LABEL)
+    return (
+        [object_key(name, namespace)] if name and part_number(base_name(name, namespace), work.name) else []
+    )

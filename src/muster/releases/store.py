@@ -1,0 +1,83 @@
+"""A release's revisions, in Secrets beside it, because manifests may hold Secrets and may be of many megabytes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from muster import clock
+from muster.api.builtin import SECRETS
+from muster.api.meta import Object
+from muster.api.release import GROUP, RELEASE_LABEL
+from muster.api.times import timestamp, unix_time
+from muster.errors import MusterError
+from muster.kube.absence import look_up
+from muster.kube.client import Client
+from muster.kube.errors import Conflict
+from muster.releases.content import MAX_CONTENT_BYTES, PackedContent
+from muster.runtime.tasks import map_concurrently
+
+TYPE = f"{GROUP}/release"
+PIECES = f"{GROUP}/pieces"
+STORED_AT = f"{GROUP}/stored-at"
+PIECE_BYTES = 768 * 1024  # A Secret holds 1 MiB.
+# Content is stored before the release names it, and is not litter until this has passed.
+UPLOAD_SECONDS = 600
+
+_HEADS = SECRETS.seen_as(Object)
+
+
+class NotStored(MusterError):
+    pass
+
+
+async def save(hub: Client, release: str, namespace: str, packed: PackedContent) -> None:
+    pieces = [packed.data[at : at + PIECE_BYTES] for at in range(0, len(packed.data), PIECE_BYTES)]
+    notes = {PIECES: str(len(pieces)), STORED_AT: timestamp(micro=True)}
+    metadata = {"labels": {RELEASE_LABEL: release}, "annotations": notes}
+
+    async def write(index: int) -> None:
+        name = _name(release, packed.digest, index)
+        body = SECRETS.body(name, namespace, metadata, type=TYPE, data={"content": pieces[index]})
+        try:
+            await hub.create(_HEADS, body)
+        except Conflict:
+            await hub.patch(_HEADS, name, namespace, body)
+
+    await map_concurrently(write, range(len(pieces)), limit=4)
+
+
+async def load(hub: Client, release: str, namespace: str, digest: str) -> PackedContent:
+    pieces: list[bytes] = []
+    total = 1
+    while len(pieces) < total:
+        name = _name(release, digest, len(pieces))
+        if (secret := await look_up(hub, SECRETS, name, namespace)) is None:
+            raise NotStored(f"the Secret {name} with its manifests is missing; apply the release again")
+        count = secret.metadata.annotations.get(PIECES, "")
+        total = min(int(count), MAX_CONTENT_BYTES // PIECE_BYTES + 2) if count.isdecimal() else 1
+        pieces.append(secret.data.get("content", b""))
+    return PackedContent(b"".join(pieces), digest)
+
+
+async def discard(hub: Client, release: str, namespace: str, unwanted: Callable[[str, float], bool]) -> None:
+    """`unwanted` is given each Secret's digest, and when it was last stored."""
+
+    async def delete(secret: Object) -> None:
+        digest = secret.name.removeprefix(f"release.{release}.").partition(".")[0]
+        with suppress(Conflict):  # It has just been stored again.
+            if unwanted(digest, _stored_at(secret)):
+                await hub.delete(_HEADS, secret, unchanged=True)
+
+    await map_concurrently(
+        delete, await hub.list(_HEADS, namespace, labels=f"{RELEASE_LABEL}={release}", fields=f"type={TYPE}")
+    )
+
+
+def _name(release: str, digest: str, index: int) -> str:
+    return f"release.{release}.{digest}.{index}"
+
+
+def _stored_at(secret: Object) -> float:
+    try:
+        return unix_time(secret.metadata.annotations.get(STORED_AT, ""))
+    except ValueError:
+        return clock.now()

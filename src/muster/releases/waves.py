@@ -1,0 +1,88 @@
+"""Pure: shares the chosen clusters among the waves of a rollout."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from muster.api.cluster import ManagedCluster
+from muster.api.meta import LabelSelector
+from muster.api.release import Rollout, Stage
+from muster.api.times import duration
+from muster.errors import MusterError
+from muster.kube.selectors import matcher
+from muster.releases.cluster_state import ClusterProgress
+from muster.rollout.engine import State
+from muster.rollout.policy import Share
+
+
+@dataclass(frozen=True)
+class Wave:
+    name: str
+    stage: int  # Its place among the rollout's stages.
+    clusters: Sequence[str]
+    soak: float
+    max_failures: int
+    gate: str  # The stage whose approval it needs, if any.
+
+
+def check(rollout: Rollout) -> None:
+    if not duration(rollout.deadline):
+        raise MusterError("the deadline must be more than 0")
+    for stage in rollout.stages:
+        matcher(stage.selector or LabelSelector())
+        if any(
+            each is not None and not Share.read(each, stage.name).amount
+            for each in (stage.count, stage.wave_size)
+        ):
+            raise MusterError(f"the stage {stage.name} has a count or wave size of 0")
+    make_waves(rollout, [], {})
+
+
+def make_waves(
+    rollout: Rollout, clusters: Sequence[ManagedCluster], standings: Mapping[str, ClusterProgress]
+) -> list[Wave]:
+    """Clusters that have the revision keep their places. Those that it would not change come late, and those out of
+    reach last. A stage may be empty."""
+
+    def turn(cluster: ManagedCluster) -> tuple[float, bool, bool, str]:
+        standing = standings.get(cluster.name) or ClusterProgress(State.NEW)
+        sent = math.inf if standing.wave is None else standing.wave
+        return sent, bool(standing.absence), standing.wave is None and standing.unchanged, cluster.name
+
+    left, waves = sorted(clusters, key=turn), []
+    for index, stage in enumerate([*rollout.stages, Stage("rest" if rollout.stages else "all")]):
+        matches = matcher(stage.selector or LabelSelector())
+        members = [each for each in left if matches(each.metadata.labels)][
+            : _share(stage.count, len(clusters))
+        ]
+        taken = {each.name for each in members}
+        left = [each for each in left if each.name not in taken]
+        if not members and 0 < index == len(rollout.stages):
+            break
+        bearable = rollout.max_failures if stage.max_failures is None else stage.max_failures
+        soak, gate = duration(stage.soak or rollout.soak), stage.name if stage.approval else ""
+        for name, names in _divide(stage, members, len(clusters)):
+            waves.append(Wave(name, index, names, soak, _share(bearable, len(names)), gate))
+    return waves
+
+
+def _divide(stage: Stage, members: Sequence[ManagedCluster], total: int) -> list[tuple[str, list[str]]]:
+    by_value: dict[str | None, list[str]] = {}
+    for each in members:
+        by_value.setdefault(each.metadata.labels.get(stage.wave_label), []).append(each.name)
+    size, result = max(_share(stage.wave_size, total), 1), []
+    for value in sorted(by_value, key=lambda value: (value is None, value)):
+        name, names = stage.name, by_value[value]
+        if stage.wave_label:
+            name += f" (no {stage.wave_label})" if value is None else f" ({stage.wave_label}={value})"
+        for at in range(0, len(names), size):
+            result.append((f"{name} {at // size + 1}" if len(names) > size else name, names[at : at + size]))
+    return result or [(stage.name, [])]
+
+
+def _share(value: int | str | None, total: int) -> int:
+    """Percentages round up, and no value means all."""
+    if value is None:
+        return total
+    share = Share.read(value, "a share of clusters")
+    return min(math.ceil(share.amount * total / 100) if share.percent else share.amount, total)

@@ -1,0 +1,1 @@
+"""The one way to write a ManifestWork, and the one way to read its state."""

@@ -1,0 +1,56 @@
+"""Pure: the names and settings of the works that carry an application."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from muster.api.meta import Json
+from muster.api.work import CREATE_ONLY
+from muster.manifests.health import health_rules
+from muster.manifests.identity import Identity, identity
+from muster.manifests.kinds import group_kind
+
+APP_LABEL = "fleet.muster.dev/app"
+_PART = ".part"  # An application's name has no dot, so no part has another application's name.
+_BY_APPLY = {"type": "ServerSideApply", "serverSideApply": {"fieldManager": "work-agent", "force": True}}
+
+Plurals = Mapping[tuple[str, str], str]  # By group and kind.
+
+
+def work_name(app: str, number: int) -> str:
+    return app if number == 1 else f"{app}{_PART}{number}"
+
+
+def part_number(app: str, name: str) -> int | None:
+    suffix = name.removeprefix(app + _PART)
+    number = int(suffix) if suffix.isdecimal() and name != app else 1
+    return number if work_name(app, number) == name and number else None
+
+
+def is_create_only(manifest: Json) -> bool:
+    return (manifest["metadata"].get("annotations") or {}).get(CREATE_ONLY) == "true"
+
+
+def create_only(which: Identity, plurals: Plurals) -> Json:
+    return _config(which, plurals, {"type": "CreateOnly"})
+
+
+def configs(manifests: Sequence[Json], plurals: Plurals, *, judged: bool = False) -> list[Json]:
+    """Our agent could go by annotations alone. OCM's needs each setting here, and with `judged` gets health rules."""
+    result = [create_only(identity(each), plurals) for each in manifests if is_create_only(each)]
+    for kind in dict.fromkeys(map(group_kind, manifests)):
+        result.append(_config((*kind, "*", "*"), plurals, _BY_APPLY))
+        if judged and (rules := health_rules(*kind)):
+            result[-1] |= {"conditionRules": msgspec.to_builtins(rules), "feedbackScrapeType": "Watch"}
+    return result
+
+
+def as_stored(manifest: Json) -> Json:
+    """The hub drops the empty parts of a manifest's metadata, so comparisons must too."""
+    return manifest | {"metadata": {key: value for key, value in manifest["metadata"].items() if value}}
+
+
+def _config(which: Identity, plurals: Plurals, strategy: Json) -> Json:
+    group, kind, namespace, name = which
+    identifier = {"group": group, "resource": plurals[group, kind], "namespace": namespace, "name": name}
+    return {"resourceIdentifier": identifier, "updateStrategy": strategy, "feedbackScrapeType": "Poll"}

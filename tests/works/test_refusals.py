@@ -1,0 +1,26 @@
+"""Which answers to a write fail a cluster."""
+
+import pytest
+
+from muster.kube.errors import api_error
+from muster.works.refusals import Refusal
+
+
+@pytest.mark.parametrize(
+    ("answers", "lasting"),
+    [
+        ({0: 422}, True),
+        ({0: 413}, True),
+        ({0: 500, 3600: 503}, False),
+        ({0: 408}, False),
+        ({0: 403, 9: 401}, False),
+        ({0: 403, 10: 403}, True),
+        ({0: 403, 10: 403, 20: 500}, False),
+        ({0: 403, 1: 500, 60: 403}, False),  # The server has started again.
+    ],
+)
+def test_only_an_answer_about_the_write_itself_lasts(answers, lasting):
+    refusal = Refusal(0)
+    for second, code in answers.items():
+        refusal.note(api_error(code, b"{}"), second)
+    assert refusal.lasting is lasting
