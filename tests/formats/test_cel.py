@@ -27,7 +27,7 @@ def lines(text):
 
 
 # The next two tables also run on the C++ evaluator, which is the reference for the language itself.
-STANDARD_TRUTHS = lines(r"""
+STANDARD_TRUE_EXPRESSIONS = lines(r"""
     1 + 2 * 3 - 4 == 3 && -7 / 2 == -3 && -7 % 2 == -1 && 7 % -2 == 1 && -object.count == -3
     7u / 2u == 3u && type(1u + 1u) == uint && -9223372036854775808 < 0
     1.0 / 0.0 > 1e308 && -1.0 / 0.0 < 0.0 && 0.0 / 0.0 != 0.0 / 0.0 && 1.5 * 2.0 - 1.0 + 0.5 == 2.5
@@ -103,7 +103,7 @@ STANDARD_ERRORS = {
     "timestamp('today') > timestamp(0)": "not a timestamp",
     "timestamp(0).getHours('Nowhere/Land') == 0": "unknown time zone",
 }
-LIBRARY_TRUTHS = lines(r"""
+LIBRARY_TRUE_EXPRESSIONS = lines(r"""
     hasConditions(object.status) && !hasConditions(object) && !hasConditions({'conditions': []})
     !hasConditions(object.nothing) && !has(object.nothing.x) && object.?nothing.x.orValue(1) == 1
     string(1e6) == '1e+06' && string(100.0) == '100' && size('a\x00b') == 3
@@ -154,22 +154,22 @@ LIBRARY_ERRORS = {
 }
 
 
-def holds(source, obj=OBJECT, budget=None):
+def evaluate(source, obj=OBJECT, budget=None):
     return compile_expression(source, Dialect.RULE).test({"object": obj}, budget=budget)
 
 
-@pytest.mark.parametrize("source", STANDARD_TRUTHS + LIBRARY_TRUTHS)
+@pytest.mark.parametrize("source", STANDARD_TRUE_EXPRESSIONS + LIBRARY_TRUE_EXPRESSIONS)
 def test_true_expressions(source):
     obj = copy.deepcopy(OBJECT)
-    assert holds(source, obj) is True
-    assert holds(f"!({source})", obj) is False
+    assert evaluate(source, obj) is True
+    assert evaluate(f"!({source})", obj) is False
     assert obj == OBJECT
 
 
 @pytest.mark.parametrize(("source", "message"), (STANDARD_ERRORS | LIBRARY_ERRORS).items())
 def test_evaluation_errors_name_the_cause(source, message):
     with pytest.raises(EvaluationError, match=message):
-        holds(source)
+        evaluate(source)
 
 
 def test_the_reference_evaluator_agrees_with_the_tables():
@@ -178,7 +178,7 @@ def test_the_reference_evaluator_agrees_with_the_tables():
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
     )
 
-    def outcome(source):
+    def reference_result(source):
         program = environment.compile(source)
         try:
             result = program.eval(data={"object": OBJECT})
@@ -186,8 +186,8 @@ def test_the_reference_evaluator_agrees_with_the_tables():
             return "error"
         return "error" if result.type() == cel.Type.ERROR else result.value()
 
-    assert [source for source in STANDARD_TRUTHS if outcome(source) is not True] == []
-    assert [source for source in STANDARD_ERRORS if outcome(source) != "error"] == []
+    assert [source for source in STANDARD_TRUE_EXPRESSIONS if reference_result(source) is not True] == []
+    assert [source for source in STANDARD_ERRORS if reference_result(source) != "error"] == []
 
 
 @pytest.mark.parametrize(
@@ -237,21 +237,21 @@ DOUBLED = "[[1]]" + ".map(a, [a, a, a, a])" * 20
 )
 def test_expensive_expressions_are_stopped(source):
     with pytest.raises(CostError, match="cost limit of 1,000,000"):
-        holds(source, {"many": list(range(10_000)), "long": "x" * 100_000})
+        evaluate(source, {"many": list(range(10_000)), "long": "x" * 100_000})
 
 
 def test_a_long_list_is_filtered_within_the_limit():
-    assert holds("object.many.filter(n, n >= 0).size() == 10000", {"many": list(range(10_000))})
+    assert evaluate("object.many.filter(n, n >= 0).size() == 10000", {"many": list(range(10_000))})
 
 
 def test_a_budget_is_shared():
     source, first = "object.numbers.all(n, n > 0)", Budget()
-    assert holds(source, budget=first)
+    assert evaluate(source, budget=first)
     budget = Budget(limit=2 * first.spent)
-    assert holds(source, budget=budget)
-    assert holds(source, budget=budget)
+    assert evaluate(source, budget=budget)
+    assert evaluate(source, budget=budget)
     with pytest.raises(CostError, match="together exceed"):
-        holds(source, budget=budget)
+        evaluate(source, budget=budget)
 
 
 def test_a_message_sees_the_result_and_must_be_a_string():

@@ -102,13 +102,15 @@ def test_errors_name_the_cause(text, message):
 
 
 def test_kubectl_agrees_with_the_tables(kubectl_path):
-    def ask(text):
+    def kubectl_finds(text):
         command = [kubectl_path, "patch", "--local", "--type=merge", "-p={}", "-f", "-"]
         command.append(f"-o=jsonpath-as-json={{{text}}}")
         result = subprocess.run(command, input=json.dumps(OBJECT).encode(), capture_output=True)
         return "error" if result.returncode else json.loads(result.stdout)
 
-    assert {text: ask(text) for text in MATCHES | ERRORS} == MATCHES | dict.fromkeys(ERRORS, "error")
+    assert {text: kubectl_finds(text) for text in MATCHES | ERRORS} == MATCHES | dict.fromkeys(
+        ERRORS, "error"
+    )
 
 
 def test_locations_count_from_the_front():

@@ -94,19 +94,19 @@ def test_total_keeps_the_notation_of_its_first_term(values, expected):
 @pytest.mark.parametrize(
     "value", ["", "Gi", ".", "1K", "1 Gi", "1GB", "1e", "1e1.5", "1,5", "\u0661", float("nan")]
 )
-def test_other_text_is_refused(value):
+def test_other_text_is_rejected(value):
     with pytest.raises(QuantityError, match="is not a quantity"):
         parse(value)
 
 
 @pytest.mark.parametrize("value", [True, None, []])
-def test_other_types_are_refused(value):
+def test_other_types_are_rejected(value):
     with pytest.raises(QuantityError, match="must be a string or a number"):
         parse(value)
 
 
 @pytest.mark.parametrize("value", ["1e999999999", "1e-999999999", "9" * 5000, 10**5000], ids=range(4))
-def test_huge_values_are_refused(value):
+def test_huge_values_are_rejected(value):
     with pytest.raises(QuantityError, match="limit of"):
         parse(value)
 

@@ -66,7 +66,7 @@ def test_kubectl_agrees_with_the_table(kubectl_path):
     assert typed(kubectl_reads(kubectl_path, text)["v"]) == typed(list(VALUES.values()))
 
 
-def test_kubectl_retypes_nothing_that_was_dumped(kubectl_path):
+def test_kubectl_reads_dumped_values_with_the_same_types(kubectl_path):
     value = {"strings": {text: text for text in VALUES}, "values": list(VALUES.values())}
     assert typed(kubectl_reads(kubectl_path, HEAD + dump({"v": value}))["v"]) == typed(value)
 
@@ -167,7 +167,7 @@ def test_errors_name_the_line_and_cause_but_no_value(data, message):
     ],
     ids=["just over", "json", "flow", "block", "through an alias"],
 )
-def test_deep_nesting_is_refused(text):
+def test_deep_nesting_is_rejected(text):
     with pytest.raises(YamlError, match="limit of 100 levels"):
         read(text)
 
@@ -177,9 +177,9 @@ def test_nesting_at_the_limit_is_read():
     assert read(text) == [(1, json.loads(text))]
 
 
-def test_an_alias_bomb_is_refused(monkeypatch):
+def test_an_alias_bomb_is_rejected(monkeypatch):
     monkeypatch.setattr(yaml_builder, "MAX_NODES", 10_000)
-    levels = [f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]" for n in range(12)]
+    levels = [f"a{level + 1}: &a{level + 1} [{f'*a{level}, ' * 10}]" for level in range(12)]
     with pytest.raises(YamlError, match=r"f:5: .* limit of 10,000 nodes"):
         read("\n".join(["a0: &a0 x", *levels]))
 

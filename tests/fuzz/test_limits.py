@@ -1,4 +1,4 @@
-"""Each documented limit, tried from beyond it in a process whose memory and CPU time are capped."""
+"""Each documented limit, exceeded in a process whose memory and CPU time are capped."""
 
 import json
 import resource
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 MEMORY = 1536 << 20
 CPU_SECONDS = 60
 HEAD = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
-ALIASES = "".join(f"x{n}: &x{n} [{', '.join([f'*x{n - 1}'] * 10)}]\n" for n in range(1, 12))
+ALIASES = "".join(f"x{level}: &x{level} [{', '.join([f'*x{level - 1}'] * 10)}]\n" for level in range(1, 12))
 
 
 def capped(*arguments):
@@ -48,7 +48,7 @@ def test_apply_names_the_limit(make, limit, hub_plane, tmp_path):
     path.unlink()
 
 
-def test_an_endless_kubeconfig_is_refused(programs):
+def test_an_endless_kubeconfig_is_rejected(programs):
     done = capped("-m", "muster", "get", "clusters", "--kubeconfig", "/dev/zero")
     assert (done.returncode, "64 MiB" in done.stderr) == (1, True), done.stderr[-2000:]
 
@@ -56,7 +56,7 @@ def test_an_endless_kubeconfig_is_refused(programs):
 def test_cel_names_its_budget(programs):
     ten = str(list(range(10)))
     expressions = [
-        "".join(f"{ten}.all(v{n}, " for n in range(10)) + "true" + ")" * 10,
+        "".join(f"{ten}.all(v{level}, " for level in range(10)) + "true" + ")" * 10,
         "size('aaaaaaaaaa'" + ".replace('a', 'aaaaaaaaaa')" * 12 + ") > 0",
         "size([[1]]" + ".map(x, x + x + x + x + x + x + x + x)" * 12 + "[0]) > 0",
     ]

@@ -1,4 +1,4 @@
-"""Every parser of ours, on valid texts with random damage: a result or a clear refusal, and nothing else.
+"""Fuzzes every parser with mutated valid input. Each must return a result or raise a MusterError.
 
 FUZZ_EXAMPLES=100000 runs for longer than the usual 100 for each.
 """
@@ -71,11 +71,11 @@ KUBECONFIG = {
 
 
 @st.composite
-def damaged(draw, *texts):
+def mutated(draw, *texts):
     text = draw(st.sampled_from(texts))
     for _ in range(draw(st.integers(1, 4))):
-        at = draw(st.integers(0, len(text)))
-        text = text[:at] + draw(st.sampled_from(["", *PIECES])) + text[at + draw(st.integers(0, 4)) :]
+        offset = draw(st.integers(0, len(text)))
+        text = text[:offset] + draw(st.sampled_from(["", *PIECES])) + text[offset + draw(st.integers(0, 4)) :]
     return text
 
 
@@ -94,11 +94,11 @@ def mistyped(draw, value):
 
 def files(*texts):
     encodings = st.sampled_from(["utf-8"] * 4 + ["utf-8-sig", "utf-16", "latin-1"])
-    return st.builds(lambda text, encoding: text.encode(encoding, "replace"), damaged(*texts), encodings)
+    return st.builds(lambda text, encoding: text.encode(encoding, "replace"), mutated(*texts), encodings)
 
 
 @fuzz
-@given(damaged(".a[?(@.b>=1)].x", "..a[0:2:1]", ".a['b','x'][-1]", '.a[?(@.x=="a")]', ".*.b[*]"), VALUES)
+@given(mutated(".a[?(@.b>=1)].x", "..a[0:2:1]", ".a['b','x'][-1]", '.a[?(@.x=="a")]', ".*.b[*]"), VALUES)
 def test_jsonpath(text, value):
     with suppress(MusterError):
         path = jsonpath.compile_path(text)
@@ -106,15 +106,15 @@ def test_jsonpath(text, value):
 
 
 @fuzz
-@given(damaged("1.5Gi", "100m", "-2e3", "+.5k", "12"))
+@given(mutated("1.5Gi", "100m", "-2e3", "+.5k", "12"))
 def test_quantities(text):
     with suppress(MusterError):
-        spelt = quantity.canonical(text)
-        assert quantity.parse(spelt) == quantity.parse(text)
+        canonical = quantity.canonical(text)
+        assert quantity.parse(canonical) == quantity.parse(text)
 
 
 @fuzz
-@given(damaged("1h30m", "1.5s", "2d", "100ms"))
+@given(mutated("1h30m", "1.5s", "2d", "100ms"))
 def test_durations(text):
     with suppress(MusterError):
         assert 0 <= times.duration(text) < float("inf")
@@ -122,9 +122,9 @@ def test_durations(text):
 
 @fuzz
 @given(
-    damaged("example.com/key"),
+    mutated("example.com/key"),
     st.sampled_from(["In", "NotIn", "Exists", "in"]),
-    st.lists(damaged("v1"), max_size=2),
+    st.lists(mutated("v1"), max_size=2),
 )
 def test_selectors(key, operator, values):
     with suppress(MusterError):
@@ -144,12 +144,13 @@ def test_yaml(data):
 @fuzz
 @given(
     files(MANIFEST)
-    | mistyped(yaml.load_all(MANIFEST.encode(), "")[0][1]).map(lambda x: json.dumps(x).encode())
+    | mistyped(yaml.load_all(MANIFEST.encode(), "")[0][1]).map(lambda value: json.dumps(value).encode())
 )
 def test_manifests(data):
     with suppress(MusterError):
-        for each in read_manifests(["-"], io.BytesIO(data)):
-            assert all(isinstance(x, str) and x for x in (each.body["kind"], each.body["metadata"]["name"]))
+        for manifest in read_manifests(["-"], io.BytesIO(data)):
+            required = manifest.body["kind"], manifest.body["metadata"]["name"]
+            assert all(isinstance(value, str) and value for value in required)
 
 
 @fuzz
@@ -160,7 +161,7 @@ def test_kubeconfigs(data):
 
 
 @fuzz
-@given(damaged(tokens.pack(json.dumps(KUBECONFIG).encode())))
+@given(mutated(tokens.pack(json.dumps(KUBECONFIG).encode())))
 def test_join_tokens(text):
     with suppress(MusterError):
         assert isinstance(tokens.unpack(text), bytes)
@@ -168,7 +169,7 @@ def test_join_tokens(text):
 
 @fuzz
 @given(
-    damaged(
+    mutated(
         "object.a.exists(x, x > 1) || has(object.a.b)",
         "quantity('1Gi').add(5).isLessThan(quantity('2e3'))",
         "'%d %s'.format([1, object.a]).substring(1, 3).matches('^a{1,2}')",

@@ -15,8 +15,8 @@ RULES = (Path(__file__).parents[2] / "monitoring" / "alerts.yaml").read_text()
 @pytest.mark.real
 def test_each_alert_fires_on_its_fault_alone():
     promtool = debian.program("prometheus", "promtool")
-    done = subprocess.run([promtool, "test", "rules", CASES], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    promtool_run = subprocess.run([promtool, "test", "rules", CASES], capture_output=True, text=True)
+    assert promtool_run.returncode == 0, promtool_run.stdout + promtool_run.stderr
     assert set(re.findall(r"alert: (\w+)", RULES)) == set(re.findall(r'alertname="(\w+)', CASES.read_text()))
 
 
@@ -24,4 +24,9 @@ async def test_a_hub_and_an_agent_have_the_metrics_that_the_alerts_read(member):
     served = set(re.findall(r"# TYPE (\w+)", generate_latest().decode()))
     assert set(re.findall(r"muster_\w+", RULES)) <= served
     await eventually(lambda: REGISTRY.get_sample_value("muster_clusters", {"available": "True"}) >= 1)
-    assert 0.9 < REGISTRY.get_sample_value("muster_certificate_life_ratio", {"cluster": member.name}) <= 1
+    labels = {"cluster": member.name}
+    assert (
+        0.9
+        < await eventually(lambda: REGISTRY.get_sample_value("muster_certificate_life_ratio", labels))
+        <= 1
+    )

@@ -40,7 +40,7 @@ def test_objects_keep_their_order_and_origin():
     assert piped(text) == [Manifest(config_map("b"), "<stdin>:2"), Manifest(config_map("a"), "<stdin>:7")]
 
 
-def test_folders_are_walked_in_order_without_hidden_or_foreign_entries():
+def test_folders_are_walked_in_order_without_hidden_entries_or_other_file_types():
     write("d/z.json", "d/m/a.yml", "d/a.YAML", "d/.hidden.yaml", "d/.git/a.yaml", "d/README.md")
     os.mkfifo("d/pipe.yaml")
     assert origins("d") == ["d/a.YAML:1", "d/m/a.yml:1", "d/z.json:1"]
@@ -99,7 +99,7 @@ def test_null_optional_metadata_is_accepted():
         ("a: 1\n\tb: 2", "2: invalid YAML"),
     ],
 )
-def test_faults_are_named_with_their_line(text, message):
+def test_errors_name_their_line(text, message):
     with pytest.raises(MusterError) as caught:
         piped(text)
     assert str(caught.value).startswith(f"<stdin>:{message}")

@@ -6,19 +6,19 @@ from muster.errors import MusterError
 from muster.sources import programs
 
 
-def plainly():
+def without_an_event_loop():
     return programs.fetched("tool-1", ["tool==1"], ["tool"], title="tool 1", cure="try again")
 
 
 def in_an_event_loop():
     async def main():
-        return plainly()
+        return without_an_event_loop()
 
     return asyncio.run(main())
 
 
-@pytest.mark.parametrize("fetch", [plainly, in_an_event_loop])
-def test_a_failed_download_is_repeated_and_a_whole_one_is_kept(fetch, tmp_path, monkeypatch):
+@pytest.mark.parametrize("fetch", [without_an_event_loop, in_an_event_loop])
+def test_a_failed_download_is_retried_and_a_complete_one_is_kept(fetch, tmp_path, monkeypatch):
     attempts = []
 
     async def download(prefix, *_):

@@ -58,8 +58,8 @@ class _Match(NamedTuple):
     value: Any
 
 
-class _Walk:
-    """One evaluation, which counts the values it visits."""
+class _Evaluation:
+    """One run of a path. It counts the values that it visits, to enforce the limit."""
 
     def __init__(self) -> None:
         self._visits = 0
@@ -87,65 +87,65 @@ class _Walk:
             raise JsonPathError(f"the path visits more than the limit of {MAX_VISITS:,} values")
 
 
-_Step = Callable[[list[_Match], _Walk], Iterator[_Match]]
+_Step = Callable[[list[_Match], _Evaluation], Iterator[_Match]]
 
 
 @dataclass(frozen=True, slots=True)
-class Path:
+class JsonPath:
     text: str
     _steps: tuple[_Step, ...]
 
     def find(self, obj: Any) -> list[Any]:
         """The matching values, not copied. A null that is present matches. Raises JsonPathError."""
-        return [match.value for match in _Walk().run(self._steps, [_Match((), obj)])]
+        return [match.value for match in _Evaluation().run(self._steps, [_Match((), obj)])]
 
     def locate(self, obj: Any) -> list[Location]:
         """The keys and indexes that lead to each value of `find`."""
-        return [match.location for match in _Walk().run(self._steps, [_Match((), obj)])]
+        return [match.location for match in _Evaluation().run(self._steps, [_Match((), obj)])]
 
 
 @functools.lru_cache(maxsize=1024)
-def compile_path(text: str) -> Path:
-    """Parse a path. Raises JsonPathError."""
+def compile_path(text: str) -> JsonPath:
+    """Parses a path. Raises JsonPathError."""
     if len(text) > MAX_LENGTH:
         raise JsonPathError(f"the path is longer than the limit of {MAX_LENGTH} characters")
     if not text.strip():
         raise JsonPathError("the path is empty")
-    return Path(text, _parse(text))
+    return JsonPath(text, _parse(text))
 
 
 def _parse(text: str) -> tuple[_Step, ...]:
     steps: list[_Step] = []
-    at = 0
-    while at < len(text):
-        if text[at] in " $@":
-            at += 1
-        elif text.startswith("..", at):
+    offset = 0
+    while offset < len(text):
+        if text[offset] in " $@":
+            offset += 1
+        elif text.startswith("..", offset):
             if steps and steps[-1] is _descend:
                 raise JsonPathError("`..` cannot follow `..`")
             steps.append(_descend)
             # In `..name` the second dot also starts the key.
-            at += 1 if re.match(r"[\w*]", text[at + 2 :]) else 2
-        elif match := _KEY.match(text, at):
+            offset += 1 if re.match(r"[\w*]", text[offset + 2 :]) else 2
+        elif match := _KEY.match(text, offset):
             key = re.sub(r"\\(.)", r"\1", match[1])
             steps.append(_wildcard if match[1] == "*" else functools.partial(_key, key))
-            at = match.end()
-        elif text.startswith("[?", at):
-            if not (match := _FILTER.match(text, at)):
+            offset = match.end()
+        elif text.startswith("[?", offset):
+            if not (match := _FILTER.match(text, offset)):
                 raise JsonPathError("a filter is not closed; write it like [?(@.type=='Ready')]")
             steps.append(_parse_filter(match[1]))
-            at = match.end()
-        elif match := _BRACKETS.match(text, at):
+            offset = match.end()
+        elif match := _BRACKETS.match(text, offset):
             branches = [_parse_subscript(part.strip()) for part in match[1].split(",")]
             steps.extend(branches[0] if len(branches) == 1 else [functools.partial(_union, branches)])
-            at = match.end()
-        elif text[at] in "{}":
+            offset = match.end()
+        elif text[offset] in "{}":
             raise JsonPathError("write the path without braces")
-        elif text[at] == "[":
+        elif text[offset] == "[":
             raise JsonPathError("a [ is not closed")
         else:
             raise JsonPathError(
-                f"unexpected {json.dumps(text[at : at + 20])}; start keys with a dot and quote text"
+                f"unexpected {json.dumps(text[offset : offset + 20])}; start keys with a dot and quote text"
             )
     return tuple(steps)
 
@@ -178,8 +178,8 @@ def _parse_operand(text: str) -> tuple[_Step, ...]:
     text = text.strip()
     value: Any
     if re.fullmatch(_QUOTED, text):
-        # Respell it as a JSON string, whichever quotes it has.
-        body = re.sub(r'\\.|"', lambda m: {'"': '\\"', "\\'": "'"}.get(m[0], m[0]), text[1:-1])
+        # Rewrite it as a JSON string, whichever quotes it has.
+        body = re.sub(r'\\.|"', lambda token: {'"': '\\"', "\\'": "'"}.get(token[0], token[0]), text[1:-1])
         try:
             value = json.loads(f'"{body}"', strict=False)
         except ValueError:
@@ -190,32 +190,36 @@ def _parse_operand(text: str) -> tuple[_Step, ...]:
         value = float(text) if "." in text else int(text)
     else:
         return _parse(text)
-    return (lambda matches, walk: iter([_Match((), value)]),)
+    return (lambda matches, evaluation: iter([_Match((), value)]),)
 
 
-def _key(key: str, matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _key(key: str, matches: list[_Match], evaluation: _Evaluation) -> Iterator[_Match]:
     return (
-        walk.child(match, key) for match in matches if isinstance(match.value, dict) and key in match.value
+        evaluation.child(match, key)
+        for match in matches
+        if isinstance(match.value, dict) and key in match.value
     )
 
 
-def _wildcard(matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _wildcard(matches: list[_Match], evaluation: _Evaluation) -> Iterator[_Match]:
     for match in matches:
-        yield from walk.children(match)
+        yield from evaluation.children(match)
 
 
-def _descend(matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _descend(matches: list[_Match], evaluation: _Evaluation) -> Iterator[_Match]:
     pending = matches[::-1]
     while pending:
         match = pending.pop()
         if match.value and isinstance(match.value, dict | list | str):
             yield match
-            pending.extend(reversed(walk.children(match)))
+            pending.extend(reversed(evaluation.children(match)))
 
 
-def _union(branches: list[tuple[_Step, ...]], matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _union(
+    branches: list[tuple[_Step, ...]], matches: list[_Match], evaluation: _Evaluation
+) -> Iterator[_Match]:
     for branch in branches:
-        yield from walk.run(branch, matches)
+        yield from evaluation.run(branch, matches)
 
 
 def _lists(matches: list[_Match]) -> Iterator[tuple[_Match, int]]:
@@ -223,54 +227,66 @@ def _lists(matches: list[_Match]) -> Iterator[tuple[_Match, int]]:
         if isinstance(match.value, list):
             yield match, len(match.value)
         elif match.value is not None:
-            raise JsonPathError(f"{_name(match)} is {_type_name(match.value)}, not a list")
+            raise JsonPathError(f"{_describe_location(match)} is {_type_name(match.value)}, not a list")
 
 
-def _index(index: int, matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _index(index: int, matches: list[_Match], evaluation: _Evaluation) -> Iterator[_Match]:
     for match, length in _lists(matches):
         if not -length <= index < length:
-            raise JsonPathError(f"index {index} is out of range: {_name(match)} has length {length}")
-        yield walk.child(match, index % length)
+            raise JsonPathError(
+                f"index {index} is out of range: {_describe_location(match)} has length {length}"
+            )
+        yield evaluation.child(match, index % length)
 
 
-def _slice(start: int, end: int | None, stride: int, matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _slice(
+    start: int, end: int | None, stride: int, matches: list[_Match], evaluation: _Evaluation
+) -> Iterator[_Match]:
     for match, length in _lists(matches):
         first = start + length if start < 0 else start
         last = length if end is None else end + length if end < 0 else end
         if first != last and not 0 <= first < last <= length:
-            raise JsonPathError(f"slice {first}:{last} is out of range: {_name(match)} has length {length}")
+            raise JsonPathError(
+                f"slice {first}:{last} is out of range: {_describe_location(match)} has length {length}"
+            )
         for index in range(first, last, stride):
-            yield walk.child(match, index)
+            yield evaluation.child(match, index)
 
 
-def _filter(test: Callable[[_Match, _Walk], bool], matches: list[_Match], walk: _Walk) -> Iterator[_Match]:
+def _filter(
+    test: Callable[[_Match, _Evaluation], bool], matches: list[_Match], evaluation: _Evaluation
+) -> Iterator[_Match]:
     for match, _ in _lists(matches):
-        yield from (item for item in walk.children(match) if test(item, walk))
+        yield from (item for item in evaluation.children(match) if test(item, evaluation))
 
 
-def _exists(steps: Sequence[_Step], item: _Match, walk: _Walk) -> bool:
-    return bool(walk.run(steps, [item]))
+def _exists(steps: Sequence[_Step], item: _Match, evaluation: _Evaluation) -> bool:
+    return bool(evaluation.run(steps, [item]))
 
 
-def _compare(left: Sequence[_Step], symbol: str, right: Sequence[_Step], item: _Match, walk: _Walk) -> bool:
+def _compare(
+    left: Sequence[_Step], symbol: str, right: Sequence[_Step], item: _Match, evaluation: _Evaluation
+) -> bool:
     values = []
     for steps in (left, right):
-        found = walk.run(steps, [item])
+        found = evaluation.run(steps, [item])
         if not found:
             return False
         if len(found) > 1:
             raise JsonPathError("each side of a comparison must match one value")
         values.append(found[0].value)
-    one, other = values
+    left_value, right_value = values
     comparable = (str, int, float, bool) if symbol in ("==", "!=") else (str, int, float)
-    if type(one) is not type(other) or type(one) not in comparable:
-        raise JsonPathError(f"cannot compare {_type_name(one)} {symbol} {_type_name(other)} at {_name(item)}")
-    if isinstance(one, str):
-        walk.visit(len(one) // 10_000)
-    return bool(_OPERATORS[symbol](one, other))
+    if type(left_value) is not type(right_value) or type(left_value) not in comparable:
+        raise JsonPathError(
+            f"cannot compare {_type_name(left_value)} {symbol} {_type_name(right_value)} at {_describe_location(item)}"
+        )
+    if isinstance(left_value, str):
+        evaluation.visit(len(left_value) // 10_000)
+    return bool(_OPERATORS[symbol](left_value, right_value))
 
 
-def _name(match: _Match) -> str:
+def _describe_location(match: _Match) -> str:
     return (
         "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in match.location) or "the object"
     )

@@ -31,7 +31,7 @@ class _Notation(Enum):
 
 
 def parse(value: str | int | float) -> Fraction:
-    """The amount as Kubernetes holds it: rounded away from zero to 1n, and at most 2^63-1 if binary."""
+    """The amount as Kubernetes stores it: rounded away from zero to 1n, and at most 2^63-1 if binary."""
     return _parse(value)[0]
 
 
@@ -44,9 +44,9 @@ def total(values: Iterable[str | int]) -> str:
     """The canonical sum, in the notation of its first term that is not zero."""
     result, notation = Fraction(0), _Notation.DECIMAL
     for value in values:
-        amount, own = _parse(value)
+        amount, term_notation = _parse(value)
         if not result:
-            notation = own
+            notation = term_notation
         result += amount
     return _format(result, notation)
 

@@ -1,6 +1,6 @@
 """Reads and writes YAML and JSON so that values have the types that kubectl gives them.
 
-Where kubectl silently loses data (a duplicate key, bytes that are not text), the input is refused instead.
+Where kubectl silently loses data (a duplicate key, bytes that are not text), the input is rejected instead.
 Errors give the line and never the values on it, because kubeconfigs and Secrets pass through here.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from muster.formats.yaml_builder import MAX_BYTES, TOO_DEEP, Builder, Document, YamlError
+from muster.formats.yaml_builder import MAX_BYTES, TOO_DEEP, Document, DocumentBuilder, YamlError
 from muster.formats.yaml_scalars import Scalar, resolve
 
 __all__ = ["MAX_BYTES", "Document", "YamlError", "dump", "load", "load_all", "load_documents"]
@@ -48,9 +48,9 @@ _JSON_MISTAKES = {
     ("NaN", "Infinity", "-Infinity"): "JSON has no infinite or not-a-number value; quote it if it is text",
     ("//", "/*"): "invalid JSON: comments are not allowed",
 }
-_PASTED_SPACE = re.compile("^[ -]*+\xa0|:\xa0")
+_MISPLACED_NBSP = re.compile("^[ -]*+\xa0|:\xa0")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ODD_BREAK = re.compile("[\x85\u2028\u2029]")
+_UNICODE_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
 def load_all(data: bytes, source: str) -> list[tuple[int, Any]]:
@@ -67,11 +67,11 @@ def load(data: bytes, source: str) -> Any:
 
 
 def load_documents(data: bytes, source: str) -> list[Document]:
-    """Like `load_all`, with the lines of a List's items too."""
+    """Like `load_all`, but also gives the line of each item of a List."""
     if len(data) > MAX_BYTES:
         raise YamlError(source, 1, f"the input is larger than the limit of {MAX_BYTES >> 20} MiB")
-    text, damaged = _decode(data, source)
-    builder = Builder(source, damaged=damaged)
+    text, has_invalid_bytes = _decode(data, source)
+    builder = DocumentBuilder(source, has_invalid_bytes=has_invalid_bytes)
     for line, part in _split(text):
         if _BLANK.fullmatch(part):
             builder.scalar(None, line)
@@ -94,16 +94,16 @@ def _decode(data: bytes, source: str) -> tuple[str, bool]:
     if encoding == "UTF-8" and b"\0" in data[:4]:
         raise YamlError(source, 1, "this is binary, or UTF-16 without a byte order mark; save it as UTF-8")
     try:
-        text, damaged = data.decode(encoding), False
+        text, has_invalid_bytes = data.decode(encoding), False
     except UnicodeDecodeError:
-        text, damaged = data.decode(encoding, "replace"), True
+        text, has_invalid_bytes = data.decode(encoding, "replace"), True
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # kubectl ends the last line too, which shows in a block scalar at the end of the file.
-    return text if text.endswith("\n") else text + "\n", damaged
+    return text if text.endswith("\n") else text + "\n", has_invalid_bytes
 
 
 def _split(text: str) -> Iterator[tuple[int, str]]:
-    """Cut at `---` before parsing, so that each part can be YAML or JSON."""
+    """Splits at `---` before parsing, so that each part can be YAML or JSON."""
     line, start = 1, 0
     for separator in _SEPARATOR.finditer(text):
         yield line, text[start : separator.start()].removeprefix("\ufeff")
@@ -113,10 +113,10 @@ def _split(text: str) -> Iterator[tuple[int, str]]:
 
 
 class _SyntaxError(YamlError):
-    """Text that is not in the format tried, and may yet be in the other."""
+    """Text that is not valid in the format tried, JSON or YAML, but may be valid in the other."""
 
 
-def _read_json_or_yaml(text: str, line: int, builder: Builder) -> None:
+def _read_json_or_yaml(text: str, line: int, builder: DocumentBuilder) -> None:
     checkpoint = builder.checkpoint()
     try:
         _read_json(text, line, builder)
@@ -125,12 +125,12 @@ def _read_json_or_yaml(text: str, line: int, builder: Builder) -> None:
         try:
             _read_yaml(text, line, builder)
         except _SyntaxError as as_yaml:
-            # The reader that got further knows better what the author meant.
+            # The parser that got further is more likely the format that the author meant.
             raise (as_yaml if as_yaml.line > as_json.line else as_json) from None
 
 
-def _read_json(text: str, line: int, builder: Builder) -> None:
-    """Read a stream of JSON values. The json module would give no lines, and recurses."""
+def _read_json(text: str, line: int, builder: DocumentBuilder) -> None:
+    """Reads a stream of JSON values. The json module would give no lines, and recurses."""
     closers: list[str] = []
     expected, may_close = "a value", False
     for match in _JSON_TOKEN.finditer(text):
@@ -162,7 +162,7 @@ def _read_json(text: str, line: int, builder: Builder) -> None:
             builder.scalar(_json_scalar(token), line)
         else:
             for starts, cause in _JSON_MISTAKES.items():
-                # Not retried as YAML, which would take these for text.
+                # Not retried as YAML, which would read these as strings.
                 if kind == "other" and text.startswith(starts, match.end()):
                     raise builder.error(line, cause)
             cause = f"expected {expected}" + (f" or {closers[-1]}" if may_close else "")
@@ -182,7 +182,7 @@ def _json_scalar(token: str) -> Scalar:
     return value
 
 
-def _read_yaml(text: str, first_line: int, builder: Builder) -> None:
+def _read_yaml(text: str, first_line: int, builder: DocumentBuilder) -> None:
     data = text.encode()
     parser: Any = yaml.CBaseLoader(data)
     try:
@@ -199,7 +199,7 @@ def _read_yaml(text: str, first_line: int, builder: Builder) -> None:
             elif kind is yaml.AliasEvent:
                 builder.alias(event.anchor, first_line + event.start_mark.line)
     except yaml.MarkedYAMLError as error:
-        line, cause = _explain(error, text, first_line)
+        line, cause = _describe_error(error, text, first_line)
         raise _SyntaxError(builder.source, line, f"invalid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = first_line + data.count(b"\n", 0, error.position)
@@ -208,13 +208,13 @@ def _read_yaml(text: str, first_line: int, builder: Builder) -> None:
         raise _SyntaxError(builder.source, first_line, "invalid YAML: a tag is not valid UTF-8") from None
 
 
-def _explain(error: yaml.MarkedYAMLError, text: str, first_line: int) -> tuple[int, str]:
+def _describe_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> tuple[int, str]:
     """The line to look at and the cause. libyaml's own wording is constant, so it leaks nothing."""
     lines = text.split("\n")[:-1]
     cause, context = str(error.problem), error.context_mark
     # A missing colon or quote is noticed only later; the mistake is where the token began.
-    late = "expected ':'" in cause or "unexpected end of stream" in cause
-    mark = context if late and context else error.problem_mark
+    noticed_late = "expected ':'" in cause or "unexpected end of stream" in cause
+    mark = context if noticed_late and context else error.problem_mark
     index = min(mark.line if mark else 0, len(lines) - 1)
     content = lines[index].lstrip(" \t")
     indent = lines[index].removesuffix(content)
@@ -225,8 +225,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str, first_line: int) -> tuple[i
         cause = TOO_DEEP
     elif content.startswith("```"):
         cause = "this is a Markdown code fence; remove the line"
-    elif pasted := _pasted_space(lines, index):
-        index, cause = pasted - 1, "a no-break space stands where YAML needs a plain space"
+    elif nbsp_line := _misplaced_nbsp_line(lines, index):
+        index, cause = nbsp_line - 1, "a no-break space stands where YAML needs a plain space"
     elif "{{" in content:
         cause += "; is this a template, with {{ }} left in it?"
     elif content.startswith("%"):
@@ -236,25 +236,25 @@ def _explain(error: yaml.MarkedYAMLError, text: str, first_line: int) -> tuple[i
     return first_line + index, cause
 
 
-def _pasted_space(lines: list[str], index: int) -> int | None:
-    """The number of the line with a misplaced no-break space. It often derails only the next line."""
+def _misplaced_nbsp_line(lines: list[str], index: int) -> int | None:
+    """The number of the line with a misplaced no-break space. The parser often fails only on the next line."""
     nearby = range(max(index - 1, 0), index + 1)
-    return next((at + 1 for at in nearby if _PASTED_SPACE.search(lines[at])), None)
+    return next((candidate + 1 for candidate in nearby if _MISPLACED_NBSP.search(lines[candidate])), None)
 
 
-def _read_scalar(event: Any, line: int, builder: Builder) -> None:
+def _read_scalar(event: Any, line: int, builder: DocumentBuilder) -> None:
     value = event.value
     if value == "<<" and (event.tag == _TAG + "merge" or not (event.tag or event.style or event.anchor)):
         builder.merge_key(line)
         return
     if event.tag:
-        value = _tagged(value, event.tag, line, builder)
+        value = _resolve_tagged(value, event.tag, line, builder)
     elif not event.style:
         value = resolve(value)
     builder.scalar(value, line, event.anchor)
 
 
-def _tagged(text: str, tag: str, line: int, builder: Builder) -> Scalar:
+def _resolve_tagged(text: str, tag: str, line: int, builder: DocumentBuilder) -> Scalar:
     name = tag.removeprefix(_TAG)
     if name == "binary":
         try:
@@ -280,7 +280,7 @@ class _Dumper(yaml.CSafeDumper):
 
 def _represent_string(dumper: Any, text: str) -> Any:
     style = None
-    if _ODD_BREAK.search(text):
+    if _UNICODE_LINE_BREAK.search(text):
         style = '"'
     elif "\n" in text:
         style = "|"
@@ -288,7 +288,7 @@ def _represent_string(dumper: Any, text: str) -> Any:
         not isinstance(resolve(text), str)
         or dumper.resolve(yaml.ScalarNode, text, (True, False)) != _TAG + "str"
     ):
-        # The second test covers what only other readers retype, such as dates and 12:30.
+        # The second test covers what only other parsers read as another type, such as dates and 12:30.
         style = '"'
     return dumper.represent_scalar(_TAG + "str", text, style)
 

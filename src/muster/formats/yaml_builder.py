@@ -38,7 +38,7 @@ class Document(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A mapping or list whose end has not been seen."""
 
     value: Any
@@ -51,23 +51,23 @@ class _Open:
     key_lines: dict[str, int] = field(default_factory=dict)
 
 
-class _Anchored(NamedTuple):
+class _AnchoredValue(NamedTuple):
     value: Any
     nodes: int
     size: int
     height: int
 
 
-class Builder:
+class DocumentBuilder:
     """Collects the documents of one input. The limits count all of them together."""
 
-    def __init__(self, source: str, *, damaged: bool = False) -> None:
-        """`damaged` says that U+FFFD stands for bytes that were not text: only comments may hold it."""
+    def __init__(self, source: str, *, has_invalid_bytes: bool = False) -> None:
+        """With `has_invalid_bytes`, U+FFFD marks bytes that were not text, so only comments may contain it."""
         self.documents: list[Document] = []
         self.source = source
-        self._damaged = damaged
-        self._stack: list[_Open] = []
-        self._anchors: dict[str, _Anchored | None] = {}
+        self._has_invalid_bytes = has_invalid_bytes
+        self._stack: list[_OpenCollection] = []
+        self._anchors: dict[str, _AnchoredValue | None] = {}
         self._item_lines: list[int] = []
         self._nodes = 0
         self._size = 0
@@ -79,7 +79,7 @@ class Builder:
         return len(self.documents), self._nodes, self._size
 
     def rewind(self, checkpoint: tuple[int, int, int]) -> None:
-        """Forget all that followed a checkpoint taken between documents."""
+        """Discards everything after a checkpoint taken between documents."""
         count, self._nodes, self._size = checkpoint
         del self.documents[count:]
         self._stack.clear()
@@ -89,15 +89,15 @@ class Builder:
         size = 0
         if isinstance(value, str):
             size = len(value)
-            if self._damaged and "\ufffd" in value:
+            if self._has_invalid_bytes and "\ufffd" in value:
                 raise self.error(line, "this text is not valid UTF-8; save the file as UTF-8")
         self._count(1, size, line)
         if anchor:
-            self._anchors[anchor] = _Anchored(value, 1, size, 0)
+            self._anchors[anchor] = _AnchoredValue(value, 1, size, 0)
         self._add(value, line)
 
     def merge_key(self, line: int) -> None:
-        """An unquoted `<<`, which is an ordinary string anywhere but in a key's place."""
+        """An unquoted `<<`, which is an ordinary string except as a key."""
         top = self._stack[-1] if self._stack else None
         if top and top.key is _NO_KEY and isinstance(top.value, dict):
             top.key = _MERGE_KEY
@@ -106,18 +106,21 @@ class Builder:
 
     def start(self, value: dict[str, Any] | list[Any], line: int, anchor: str | None = None) -> None:
         self._check_depth(1, line)
-        self._stack.append(_Open(value, line, anchor, self._nodes, self._size))
+        self._stack.append(_OpenCollection(value, line, anchor, self._nodes, self._size))
         self._count(1, 0, line)
         if anchor:
             self._anchors[anchor] = None
 
     def end(self) -> None:
-        done = self._stack.pop()
-        if done.anchor and self._anchors[done.anchor] is None:
-            self._anchors[done.anchor] = _Anchored(
-                done.value, self._nodes - done.nodes_before, self._size - done.size_before, done.height
+        closed = self._stack.pop()
+        if closed.anchor and self._anchors[closed.anchor] is None:
+            self._anchors[closed.anchor] = _AnchoredValue(
+                closed.value,
+                self._nodes - closed.nodes_before,
+                self._size - closed.size_before,
+                closed.height,
             )
-        self._add_nested(done.value, done.height, done.line)
+        self._add_nested(closed.value, closed.height, closed.line)
 
     def alias(self, anchor: str, line: int) -> None:
         # The name stays out of the message: an unquoted password that starts with * ends up here.
@@ -174,7 +177,7 @@ class Builder:
                 top.value[top.key] = value
             top.key = _NO_KEY
 
-    def _key(self, mapping: _Open, value: Any, line: int) -> str:
+    def _key(self, mapping: _OpenCollection, value: Any, line: int) -> str:
         if value is None:
             raise self.error(line, "a key is empty or null; quote it")
         if isinstance(value, dict | list):

@@ -29,7 +29,7 @@ _INT64 = range(-(2**63), 2**63)
 
 
 def resolve(text: str) -> Scalar:
-    """Type a plain scalar. Dates and base-60 numbers stay strings."""
+    """The typed value of a plain scalar. Dates and base-60 numbers stay strings."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "0123456789+-." or (text[0] == "." and _STRAY_UNDERSCORE.search(text)):
@@ -65,14 +65,14 @@ def _float_key(value: float) -> str:
     """kubectl rounds such a key to 32 bits, then prints the fewest digits that identify it."""
     if math.isnan(value):
         return ".nan"
-    single = _single(value)
+    single = _to_float32(value)
     if math.isinf(single):
         return ".inf" if single > 0 else "-.inf"
-    text = next(text for places in range(9) if _single(float(text := f"{single:.{places}e}")) == single)
+    text = next(text for places in range(9) if _to_float32(float(text := f"{single:.{places}e}")) == single)
     return format(Decimal(text), "f") if -4 <= int(text.partition("e")[2]) < 6 else text
 
 
-def _single(value: float) -> float:
+def _to_float32(value: float) -> float:
     try:
         return float(struct.unpack("<f", struct.pack("<f", value))[0])
     except OverflowError:

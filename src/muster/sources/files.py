@@ -15,24 +15,25 @@ _STDIN = "<stdin>"
 def read_manifests(paths: Sequence[str], stdin: BinaryIO | None = None) -> list[Manifest]:
     """Every object in `paths`, in order, with lists flattened. `-` is standard input.
 
-    Raises ManifestError or YamlError at the first fault, so that a caller sends everything or nothing.
+    Raises ManifestError or YamlError at the first error, so that a caller sends everything or nothing.
     """
-    manifests = [each for source, data in read_inputs(paths, stdin) for each in parse_manifests(data, source)]
+    inputs = read_inputs(paths, stdin)
+    manifests = [manifest for source, data in inputs for manifest in parse_manifests(data, source)]
     if not manifests:
         names = ", ".join(dict.fromkeys(_STDIN if path == "-" else path for path in paths)) or "the input"
-        folders = any(path != "-" and Path(path).is_dir() for path in paths)
-        hint = "; folders are searched for .yaml, .yml and .json files" if folders else ""
+        has_folder = any(path != "-" and Path(path).is_dir() for path in paths)
+        hint = "; folders are searched for .yaml, .yml and .json files" if has_folder else ""
         raise ManifestError(f"no Kubernetes objects in {names}{hint}")
     return manifests
 
 
 def parse_manifests(data: bytes, source: str) -> list[Manifest]:
     documents = load_documents(data, source)
-    return [each for line, value, lines in documents for each in _flatten(value, source, line, lines)]
+    return [manifest for line, value, lines in documents for manifest in _flatten(value, source, line, lines)]
 
 
 def read_inputs(paths: Sequence[str], stdin: BinaryIO | None = None) -> Iterator[tuple[str, bytes]]:
-    """Each distinct input with its content. One byte past the limit is enough to have it refused."""
+    """Each distinct input's name and content. It reads one byte past the size limit, so that the parser rejects it."""
     seen: set[tuple[int, int]] = set()
     for name in dict.fromkeys(paths):
         if not name:
@@ -44,7 +45,7 @@ def read_inputs(paths: Sequence[str], stdin: BinaryIO | None = None) -> Iterator
             if name == "-":
                 yield _STDIN, (stdin or sys.stdin.buffer).read(MAX_BYTES + 1)
                 continue
-            for path in _files(Path(name), seen):
+            for path in _walk_files(Path(name), seen):
                 with path.open("rb") as file:
                     yield str(path), file.read(MAX_BYTES + 1)
         except OSError as error:
@@ -52,8 +53,8 @@ def read_inputs(paths: Sequence[str], stdin: BinaryIO | None = None) -> Iterator
             raise ManifestError(f"{error.filename or name}: cannot read: {cause}") from error
 
 
-def _files(root: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
-    """The files at or under `root`, depth first by name. `seen` also ends cycles of links."""
+def _walk_files(root: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
+    """The files at or under `root`, depth first by name. `seen` also stops symlink cycles."""
     pending = [root]
     while pending:
         path = pending.pop()

@@ -42,33 +42,32 @@ def programs_folder() -> Path:
 def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: str, cure: str) -> Path:
     """The folder in the cache that holds these packages' programs. It blocks until they are there."""
     prefix = cache_folder() / name
-    marker = prefix / ".complete"  # Written last, so an interrupted download is never taken for a whole one.
+    marker = prefix / ".complete"  # Written last, so an interrupted download never looks complete.
 
-    def complete() -> bool:
+    def is_complete() -> bool:
         return marker.exists() and all((prefix / "bin" / program).exists() for program in programs)
 
-    if not complete():
+    if not is_complete():
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with (prefix.parent / "fetch.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete():
+            if not is_complete():
                 shutil.rmtree(prefix, ignore_errors=True)
-                _complete(_fetch(prefix, specs, title, cure))
+                _run_blocking(_fetch(prefix, specs, title, cure))
                 marker.touch()
     return prefix / "bin"
 
 
 def nats_program() -> Path | None:
-    """nats-server, which only nodes need, from $MUSTER_KUBE_BIN or PATH."""
+    """nats-server, which only the node features need, from $MUSTER_KUBE_BIN or PATH."""
     given = os.environ.get("MUSTER_KUBE_BIN")
-    found = (given and shutil.which("nats-server", path=Path(given).expanduser())) or shutil.which(
-        "nats-server"
-    )
+    in_given_folder = given and shutil.which("nats-server", path=Path(given).expanduser())
+    found = in_given_folder or shutil.which("nats-server")
     return Path(found).absolute() if found else None
 
 
-def _complete(work: Coroutine[Any, Any, None]) -> None:
-    """A thread can run only one event loop. Without one the work stays here, where Ctrl-C ends it."""
+def _run_blocking(work: Coroutine[Any, Any, None]) -> None:
+    """Uses another thread only if this one already runs an event loop, because Ctrl-C interrupts only this one."""
     if _in_event_loop():
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, work).result()

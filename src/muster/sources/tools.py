@@ -6,21 +6,21 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster.sources.programs import fetched, programs_folder
 
-HELM = "4.2.0"
+HELM_VERSION = "4.2.0"
 
 
 def helm() -> Path:
     if found := shutil.which("helm"):
         return Path(found)
-    specs = [f"kubernetes-helm=={HELM}"]
-    return (
-        fetched(f"helm-{HELM}", specs, ["helm"], title=f"helm {HELM} (15 MB)", cure="put helm on PATH")
-        / "helm"
+    specs = [f"kubernetes-helm=={HELM_VERSION}"]
+    folder = fetched(
+        f"helm-{HELM_VERSION}", specs, ["helm"], title=f"helm {HELM_VERSION} (15 MB)", cure="put helm on PATH"
     )
+    return folder / "helm"
 
 
 def kustomize() -> list[str]:
-    """The command that builds the folder named after it."""
+    """The command line that builds a kustomization. Append the folder to it."""
     if found := shutil.which("kustomize"):
         return [found, "build"]
     if found := shutil.which("kubectl") or shutil.which("kubectl", path=programs_folder()):

@@ -38,7 +38,7 @@ def check(source: str, dialect: str) -> tree.Node:
     except RecursionError:
         raise
     except (RuntimeError, ValueError) as error:
-        raise CompileError(_explain(str(error))) from None
+        raise CompileError(_first_issue(str(error))) from None
 
 
 def _check_size(root: tree.Node) -> None:
@@ -57,7 +57,7 @@ def _check_size(root: tree.Node) -> None:
         )
 
 
-def _explain(report: str) -> str:
+def _first_issue(report: str) -> str:
     """The first issue in the engine's report, on one line."""
     if "recursion limit" in report:
         return "the expression is nested deeper than the limit of 32 levels"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from muster.formats.cel.network import parse_url
 from muster.formats.cel.times import parse_timestamp
-from muster.formats.cel.values import ABSENT, Library, Optional, accepts
+from muster.formats.cel.values import ABSENT, Library, Optional, parse_check
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
@@ -37,7 +37,7 @@ def _is_base64(text: str) -> bool:
     return len(text) % 4 == 0 and bool(re.fullmatch("[A-Za-z0-9+/]++={0,2}", text))
 
 
-_is_timestamp = accepts(parse_timestamp)
+_is_timestamp = parse_check(parse_timestamp)
 _NAMES = {
     "dns1123Label": Format(_pattern(_LABEL, 63), "a DNS label: up to 63 of a-z, 0-9 and inner dashes"),
     "dns1123Subdomain": Format(_pattern(_SUBDOMAIN, 253), "a lower-case DNS name of up to 253 characters"),
@@ -45,14 +45,14 @@ _NAMES = {
 }
 _FORMATS = {
     **_NAMES,
-    **{f"{name}Prefix": whole.as_prefix() for name, whole in _NAMES.items()},
+    **{f"{name}Prefix": full.as_prefix() for name, full in _NAMES.items()},
     "qualifiedName": Format(
         _pattern(f"(?:(?=[^/]{{1,253}}/){_SUBDOMAIN}/)?{_WORD}", 317), "a label key, such as example.com/tier"
     ),
     "labelValue": Format(
         _pattern(f"(?:{_WORD})?", 63), "a label value: up to 63 letters, digits and inner -_."
     ),
-    "uri": Format(accepts(parse_url), "an absolute URL or an absolute path"),
+    "uri": Format(parse_check(parse_url), "an absolute URL or an absolute path"),
     "uuid": Format(_pattern("(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", 36), "a UUID"),
     "byte": Format(_is_base64, "base64"),
     "date": Format(lambda text: _is_timestamp(f"{text}T00:00:00Z"), "a date, such as 2025-01-31"),

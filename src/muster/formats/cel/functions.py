@@ -55,8 +55,8 @@ class Signature(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Signature":
-        head, listed, result = re.split(r"\(|\) ", text)
-        parameters = listed.split(", ") if listed else []
+        head, parameter_list, result = re.split(r"\(|\) ", text)
+        parameters = parameter_list.split(", ") if parameter_list else []
         receiver, _, name = head.rpartition(".")
         if _class_of(receiver):
             return cls(name, [receiver, *parameters], result, member=True)
@@ -72,7 +72,7 @@ class _Overload(NamedTuple):
 
 def undeclared(dialect: str) -> list[str]:
     """The signatures that the checker must be told about."""
-    # The engine cannot add overloads to a function of its own, so `string` is declared afresh.
+    # The engine cannot add overloads to a function of its own, so `string` is redeclared.
     conversions = [text for text in _BUILT_IN if text.startswith("string(")]
     return [*conversions, *strings.LIBRARY, *_KUBERNETES, *_BY_DIALECT[dialect]]
 
@@ -85,7 +85,9 @@ def dispatcher(name: str, member: bool, count: int) -> Callable[[Frame, list[Any
 
     def choose(arguments: list[Any], classes: tuple[type, ...]) -> _Overload:
         for overload in candidates:
-            if all(wanted in (None, given) for wanted, given in zip(overload.classes, classes, strict=True)):
+            if all(
+                declared in (None, actual) for declared, actual in zip(overload.classes, classes, strict=True)
+            ):
                 chosen[classes] = overload
                 return overload
         raise no_overload(name, *arguments)

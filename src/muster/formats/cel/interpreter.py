@@ -1,6 +1,6 @@
-"""Turns a checked tree into nested closures that evaluate it and pay for what they do.
+"""Turns a checked tree into nested closures that evaluate it and charge its cost.
 
-Steps are charged in bulk, once for the expression and once for each turn of a loop, whether or not a branch
+Steps are charged in bulk, once for the expression and once for each loop iteration, whether or not a branch
 is taken. Work that grows with a value is charged by the function that does it.
 """
 
@@ -20,12 +20,12 @@ from muster.formats.cel.values import (
     equal,
     from_key,
     no_overload,
-    shown,
+    short_repr,
     to_key,
     type_name,
 )
 
-Run = Callable[[Frame], Any]
+Evaluator = Callable[[Frame], Any]
 
 _TYPES = {name: Type(name) for name in TYPE_NAMES.values()}
 _MISSING: Any = object()
@@ -33,7 +33,7 @@ _MISSING: Any = object()
 _ERROR_COST = 30
 
 
-def build(root: tree.Node) -> Run:
+def build(root: tree.Node) -> Evaluator:
     cost, body = _cost(root), _build(root)
 
     def run(frame: Frame) -> Any:
@@ -48,7 +48,7 @@ def _cost(node: tree.Node) -> int:
     return STEP_COST + sum(map(_cost, parts))
 
 
-def _build(node: tree.Node) -> Run:
+def _build(node: tree.Node) -> Evaluator:
     match node:
         case tree.Constant(value):
             return lambda frame: value
@@ -68,14 +68,14 @@ def _build(node: tree.Node) -> Run:
             return _call(function, member, [_build(argument) for argument in arguments])
 
 
-def _call(function: str, member: bool, arguments: list[Run]) -> Run:
+def _call(function: str, member: bool, arguments: list[Evaluator]) -> Evaluator:
     match function, arguments:
         case "_&&_" | "_||_", _:
             return _logic(function, arguments)
         case "_?_:_", [condition, then, otherwise]:
             return lambda frame: (then if _boolean("?:", condition(frame)) else otherwise)(frame)
         case "@not_strictly_false", [operand]:
-            return lambda frame: _attempt(operand, frame) is not False
+            return lambda frame: _value_or_error(operand, frame) is not False
         case "_==_", [left, right]:
             return lambda frame: equal(frame, left(frame), right(frame))
         case "_!=_", [left, right]:
@@ -89,7 +89,7 @@ def _call(function: str, member: bool, arguments: list[Run]) -> Run:
     return lambda frame: dispatch(frame, [argument(frame) for argument in arguments])
 
 
-def _attempt(run: Run, frame: Frame) -> Any:
+def _value_or_error(run: Evaluator, frame: Frame) -> Any:
     """The value, or the error as a value: CEL lets a later operand make an error irrelevant."""
     try:
         return run(frame)
@@ -106,13 +106,13 @@ def _boolean(function: str, value: Any) -> bool:
     return value
 
 
-def _logic(function: str, operands: list[Run]) -> Run:
+def _logic(function: str, operands: list[Evaluator]) -> Evaluator:
     decisive = function == "_||_"
 
     def run(frame: Frame) -> bool:
         failure = None
         for operand in operands:
-            value = _attempt(operand, frame)
+            value = _value_or_error(operand, frame)
             if value is decisive:
                 return bool(value)
             if failure is None and type(value) is not bool:
@@ -124,7 +124,7 @@ def _logic(function: str, operands: list[Run]) -> Run:
     return run
 
 
-def _variable(name: str) -> Run:
+def _variable(name: str) -> Evaluator:
     default = _TYPES.get(name, _MISSING)
 
     def run(frame: Frame) -> Any:
@@ -138,7 +138,7 @@ def _variable(name: str) -> Run:
     return run
 
 
-def _select(operand: Run, field: str) -> Run:
+def _select(operand: Evaluator, field: str) -> Evaluator:
     def run(frame: Frame) -> Any:
         container = operand(frame)
         if type(container) is dict and field in container:
@@ -148,7 +148,7 @@ def _select(operand: Run, field: str) -> Run:
     return run
 
 
-def _has(operand: Run, field: str) -> Run:
+def _has(operand: Evaluator, field: str) -> Evaluator:
     return lambda frame: _look_up(frame, operand(frame), field, optional=True).present
 
 
@@ -163,13 +163,13 @@ def _look_up(frame: Frame, container: Any, key: Any, optional: bool) -> Any:
         # As in Go, null and other scalars have no fields, so `has(object.status.x)` is false for them.
         value = _MISSING
     else:
-        wanted = shown(key) if type(key) is str else f"an index of type {type_name(key)}"
+        wanted = short_repr(key) if type(key) is str else f"an index of type {type_name(key)}"
         raise EvaluationError(f"cannot look up {wanted} in a value of type {type_name(container)}")
     if optional:
         return ABSENT if value is _MISSING else Optional(True, value)
     if value is _MISSING:
         cause = "no such key" if type(container) is dict else "index out of range"
-        raise EvaluationError(f"{cause}: {shown(key)}")
+        raise EvaluationError(f"{cause}: {short_repr(key)}")
     return value
 
 
@@ -179,7 +179,7 @@ def _optional(function: str, value: Any) -> Optional:
     return value
 
 
-def _fallback(function: str, left: Run, right: Run) -> Run:
+def _fallback(function: str, left: Evaluator, right: Evaluator) -> Evaluator:
     def run(frame: Frame) -> Any:
         first = _optional(function, left(frame))
         if function == "or":
@@ -195,13 +195,13 @@ def _entry(value: Any, optional: bool) -> Any:
     return value.value if _optional("?", value).present else _MISSING
 
 
-def _list(items: list[tuple[Run, bool]]) -> Run:
+def _list(items: list[tuple[Evaluator, bool]]) -> Evaluator:
     return lambda frame: [
         value for item, optional in items if (value := _entry(item(frame), optional)) is not _MISSING
     ]
 
 
-def _map(entries: list[tuple[Run, Run, bool]]) -> Run:
+def _map(entries: list[tuple[Evaluator, Evaluator, bool]]) -> Evaluator:
     def run(frame: Frame) -> dict[Any, Any]:
         result = {}
         for key_of, value_of, optional in entries:
@@ -209,7 +209,7 @@ def _map(entries: list[tuple[Run, Run, bool]]) -> Run:
             if type(key) is float:
                 raise EvaluationError("a map key cannot be of type double")
             if key in result:
-                raise EvaluationError(f"repeated key in a map: {shown(from_key(key))}")
+                raise EvaluationError(f"repeated key in a map: {short_repr(from_key(key))}")
             if value is not _MISSING:
                 result[key] = value
         return result
@@ -217,8 +217,8 @@ def _map(entries: list[tuple[Run, Run, bool]]) -> Run:
     return run
 
 
-def _append(total: Run, addition: Run) -> Run:
-    """`map` and `filter` grow a list that no expression can name, so it need not be copied each turn."""
+def _append(total: Evaluator, addition: Evaluator) -> Evaluator:
+    """`map` and `filter` grow a list that no expression can name, so it need not be copied on each iteration."""
 
     def run(frame: Frame) -> Any:
         items = total(frame)
@@ -228,7 +228,7 @@ def _append(total: Run, addition: Run) -> Run:
     return run
 
 
-def _loop(node: tree.Loop) -> Run:
+def _loop(node: tree.Loop) -> Evaluator:
     source, initial, condition, step, result = map(_build, tree.children(node))
     variable, accumulator = node.variable, node.accumulator
     cost = _cost(node.condition) + _cost(node.step)
@@ -240,14 +240,14 @@ def _loop(node: tree.Loop) -> Run:
         elif type(items) is not list:
             raise EvaluationError(f"cannot iterate over a value of type {type_name(items)}")
         outer = frame.variables
-        scope = frame.variables = {**outer, accumulator: _attempt(initial, frame)}
+        scope = frame.variables = {**outer, accumulator: _value_or_error(initial, frame)}
         try:
             for item in items:
                 frame.charge(cost)
                 scope[variable] = item
                 if condition(frame) is False:
                     break
-                scope[accumulator] = _attempt(step, frame)
+                scope[accumulator] = _value_or_error(step, frame)
             return result(frame)
         finally:
             frame.variables = outer

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, quote, unquote, unquote_to_bytes
 
 from muster.formats.cel.errors import EvaluationError
-from muster.formats.cel.values import Frame, Library, Metered, accepts, shown
+from muster.formats.cel.values import Frame, Library, Metered, parse_check, short_repr
 
 _MAX_URL_LENGTH = 8192
-# urlsplit is too forgiving to say what Go would refuse.
+# urlsplit is too lenient to reject what Go rejects.
 _URL = re.compile(
     r"""(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*+):|(?=/))
         (?://(?:[^/?\#\ ]*@)?
@@ -62,8 +62,8 @@ class CIDR:
 
     def masked(self) -> "CIDR":
         address = self.ip.address
-        spare = address.max_prefixlen - self.length
-        return CIDR(IP(type(address)(int(address) >> spare << spare)), self.length)
+        host_bits = address.max_prefixlen - self.length
+        return CIDR(IP(type(address)(int(address) >> host_bits << host_bits)), self.length)
 
     def contains_ip(self, other: IP) -> bool:
         same_family = other.address.version == self.ip.address.version
@@ -78,7 +78,7 @@ def parse_url(text: str) -> URL:
         raise EvaluationError(f"a URL is longer than the limit of {_MAX_URL_LENGTH} characters")
     match = None if re.search("[\0-\x1f\x7f\ud800-\udfff]", text) else _URL.fullmatch(text)
     if not match or _BAD_ESCAPE.search(text.partition("?")[0]):
-        raise EvaluationError(f"{shown(text)} is not an absolute URL or an absolute path")
+        raise EvaluationError(f"{short_repr(text)} is not an absolute URL or an absolute path")
     parts = match.groupdict("")
     # What follows `mailto:` and the like is not a path.
     path = parts["path"] if parts["path"].startswith("/") else ""
@@ -103,9 +103,11 @@ def _parse_ip(text: str) -> IP:
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
-        raise EvaluationError(f"{shown(text)} is not an IP address") from None
+        raise EvaluationError(f"{short_repr(text)} is not an IP address") from None
     if isinstance(address, ipaddress.IPv6Address) and (address.scope_id or address.ipv4_mapped):
-        raise EvaluationError(f"{shown(text)} has a zone or is an IPv4-mapped address, which is not allowed")
+        raise EvaluationError(
+            f"{short_repr(text)} has a zone or is an IPv4-mapped address, which is not allowed"
+        )
     return IP(address)
 
 
@@ -116,12 +118,12 @@ def _parse_cidr(text: str) -> CIDR:
         and int(length) <= (ip := _parse_ip(address)).address.max_prefixlen
     ):
         return CIDR(ip, int(length))
-    raise EvaluationError(f"{shown(text)} is not a CIDR; write it like 10.0.0.0/8")
+    raise EvaluationError(f"{short_repr(text)} is not a CIDR; write it like 10.0.0.0/8")
 
 
 LIBRARY: Library = {
     "url(string) URL": parse_url,
-    "isURL(string) bool": accepts(parse_url),
+    "isURL(string) bool": parse_check(parse_url),
     "URL.getScheme() string": lambda url: url.scheme,
     "URL.getHost() string": lambda url: url.host,
     "URL.getHostname() string": lambda url: url.hostname,
@@ -129,7 +131,7 @@ LIBRARY: Library = {
     "URL.getEscapedPath() string": lambda url: url.escaped_path,
     "URL.getQuery() map<string,list<string>>": Metered(_query),
     "ip(string) IP": _parse_ip,
-    "isIP(string) bool": accepts(_parse_ip),
+    "isIP(string) bool": parse_check(_parse_ip),
     "ip.isCanonical(string) bool": lambda text: str(_parse_ip(text).address) == text,
     "string(IP) string": lambda ip: str(ip.address),
     "IP.family() int": lambda ip: ip.address.version,
@@ -139,7 +141,7 @@ LIBRARY: Library = {
     "IP.isLinkLocalMulticast() bool": IP.is_link_local_multicast,
     "IP.isGlobalUnicast() bool": IP.is_global_unicast,
     "cidr(string) CIDR": _parse_cidr,
-    "isCIDR(string) bool": accepts(_parse_cidr),
+    "isCIDR(string) bool": parse_check(_parse_cidr),
     "string(CIDR) string": lambda cidr: f"{cidr.ip.address}/{cidr.length}",
     "CIDR.ip() IP": lambda cidr: cidr.ip,
     "CIDR.prefixLength() int": lambda cidr: cidr.length,

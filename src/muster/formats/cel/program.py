@@ -43,7 +43,7 @@ class Program:
     def test(
         self, variables: Mapping[str, Any], *, scores: ScoreLookup | None = None, budget: Budget | None = None
     ) -> bool:
-        """Evaluate to a boolean. Raises EvaluationError."""
+        """Evaluates to a boolean. Raises EvaluationError."""
         value = self._evaluate(variables, scores, budget or Budget())
         if not isinstance(value, bool):
             raise EvaluationError(f"the expression must give a bool, not {type_name(value)}")
@@ -52,7 +52,7 @@ class Program:
     def text(
         self, variables: Mapping[str, Any], *, scores: ScoreLookup | None = None, budget: Budget | None = None
     ) -> str:
-        """Evaluate to a string. Raises EvaluationError."""
+        """Evaluates to a string. Raises EvaluationError."""
         value = self._evaluate(variables, scores, budget or Budget())
         if not isinstance(value, str):
             raise EvaluationError(f"the expression must give a string, not {type_name(value)}")
@@ -61,10 +61,10 @@ class Program:
     def _evaluate(self, variables: Mapping[str, Any], scores: ScoreLookup | None, budget: Budget) -> Any:
         allowed = min(EXPRESSION_COST, budget.limit - budget.spent)
         if allowed == EXPRESSION_COST:
-            overrun = f"the expression exceeds the cost limit of {EXPRESSION_COST:,}"
+            cost_error_message = f"the expression exceeds the cost limit of {EXPRESSION_COST:,}"
         else:
-            overrun = f"the expressions together exceed the cost limit of {budget.limit:,}"
-        frame = Frame(dict(variables), scores, allowed, overrun)
+            cost_error_message = f"the expressions together exceed the cost limit of {budget.limit:,}"
+        frame = Frame(dict(variables), scores, allowed, cost_error_message)
         try:
             return self._run(frame)
         except RecursionError:
@@ -74,18 +74,18 @@ class Program:
 
 
 def compile_expression(source: str, dialect: Dialect) -> Program:
-    """Parse and type-check an expression, or find it in the cache. Raises CompileError."""
+    """Parses and type-checks an expression, or finds it in the cache. Raises CompileError."""
     if len(source) > MAX_LENGTH:
         raise CompileError(f"the expression is longer than the limit of {MAX_LENGTH:,} characters")
-    outcome = _compile(source, dialect)
-    if isinstance(outcome, str):
-        raise CompileError(outcome)
-    return outcome
+    program_or_error = _compile(source, dialect)
+    if isinstance(program_or_error, str):
+        raise CompileError(program_or_error)
+    return program_or_error
 
 
 @functools.lru_cache(maxsize=1024)
 def _compile(source: str, dialect: Dialect) -> Program | str:
-    # Imported here because the engine takes 14 MB, and most processes never meet an expression.
+    # Imported here because the engine takes 14 MB, and most processes never evaluate an expression.
     from muster.formats.cel import checker, interpreter
 
     try:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from muster.formats import quantity
 from muster.formats.cel.errors import EvaluationError
-from muster.formats.cel.values import Library, accepts
+from muster.formats.cel.values import Library, parse_check
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def _parse(text: str) -> Quantity:
 
 LIBRARY: Library = {
     "quantity(string) Quantity": _parse,
-    "isQuantity(string) bool": accepts(_parse),
+    "isQuantity(string) bool": parse_check(_parse),
     "sign(Quantity) int": Quantity.sign,
     "Quantity.sign() int": Quantity.sign,
     "Quantity.isInteger() bool": Quantity.is_integer,

@@ -6,7 +6,7 @@ from typing import Any
 import re2  # type: ignore[import-untyped]
 
 from muster.formats.cel.errors import EvaluationError
-from muster.formats.cel.values import Frame, Library, Metered, shown
+from muster.formats.cel.values import Frame, Library, Metered, short_repr
 
 MAX_PATTERN_LENGTH = 2048
 _MAX_MEMORY = 512 * 1024
@@ -14,8 +14,8 @@ _SEARCH_COST = 50
 _COMPILE_COST = 500
 # A Unicode class, or a range that ignores case, is expanded when the pattern is parsed.
 _CLASS_COST = 4000
-# Refusing a pattern as too large takes longest of all.
-_REFUSAL_COST = 50_000
+# Rejecting a pattern as too large takes longest of all.
+_REJECTION_COST = 50_000
 
 
 @functools.lru_cache(maxsize=64)
@@ -32,16 +32,16 @@ def _compile(pattern: str) -> Any:
         return (cause.decode(errors="replace") if isinstance(cause, bytes) else cause).partition(":")[0]
 
 
-def _prepare(frame: Frame, pattern: str) -> Any:
-    # Each evaluation pays once, cached or not, so that its outcome never depends on what ran before.
+def _compile_charged(frame: Frame, pattern: str) -> Any:
+    # Each evaluation is charged once, cached or not, so that its result never depends on what ran before.
     if pattern not in frame.patterns:
         classes = pattern.lower().count("\\p") + (pattern.count("-") if "(?" in pattern else 0)
         frame.charge(_COMPILE_COST + 10 * len(pattern) + _CLASS_COST * classes)
         compiled = frame.patterns[pattern] = _compile(pattern)
-        frame.charge(_REFUSAL_COST if isinstance(compiled, str) else 5 * compiled.programsize)
+        frame.charge(_REJECTION_COST if isinstance(compiled, str) else 5 * compiled.programsize)
     compiled = frame.patterns[pattern]
     if isinstance(compiled, str):
-        raise EvaluationError(f"invalid regular expression {shown(pattern)}: {compiled}")
+        raise EvaluationError(f"invalid regular expression {short_repr(pattern)}: {compiled}")
     return compiled
 
 
@@ -52,23 +52,23 @@ def _search(frame: Frame, compiled: Any, data: bytes, start: int = 0) -> Any:
 
 
 def _matches(frame: Frame, text: str, pattern: str) -> bool:
-    return _search(frame, _prepare(frame, pattern), text.encode(errors="replace")) is not None
+    return _search(frame, _compile_charged(frame, pattern), text.encode(errors="replace")) is not None
 
 
 def _find_all(frame: Frame, text: str, pattern: str, limit: int = -1) -> list[str]:
-    compiled, data = _prepare(frame, pattern), text.encode(errors="replace")
+    compiled, data = _compile_charged(frame, pattern), text.encode(errors="replace")
     found: list[str] = []
-    at, last_end = 0, -1
-    while len(found) != limit and at <= len(data) and (match := _search(frame, compiled, data, at)):
+    offset, last_end = 0, -1
+    while len(found) != limit and offset <= len(data) and (match := _search(frame, compiled, data, offset)):
         start, end = match.span()
         # As in Go, an empty match that touches the previous one does not count.
         if end != last_end:
             found.append(data[start:end].decode(errors="replace"))
-        at = last_end = end
+        offset = last_end = end
         if start == end:
-            at += 1
-            while at < len(data) and data[at] & 0xC0 == 0x80:
-                at += 1
+            offset += 1
+            while offset < len(data) and data[offset] & 0xC0 == 0x80:
+                offset += 1
     return found
 
 

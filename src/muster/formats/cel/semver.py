@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from muster.formats.cel.errors import EvaluationError
-from muster.formats.cel.values import Library, accepts, shown
+from muster.formats.cel.values import Library, parse_check, short_repr
 
 _MAX_LENGTH = 256
 _NUMBER = "(0|[1-9][0-9]{0,17})"
@@ -22,7 +22,7 @@ class Semver:
     patch: int
     released: bool
     prerelease: tuple[tuple[bool, int | str], ...]
-    """Each part after whether it is a word, as numbers sort before words."""
+    """Each identifier, preceded by whether it is alphanumeric, because numeric ones sort first."""
 
 
 def _parse(text: str, normalize: bool = False) -> Semver:
@@ -32,7 +32,9 @@ def _parse(text: str, normalize: bool = False) -> Semver:
     match = _VERSION.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     parts = match[4].split(".") if match and match[4] else []
     if not match or any(re.fullmatch("0[0-9]+", part) for part in parts):
-        raise EvaluationError(f"{shown(text)} is not a semantic version; write it like 1.31.0, without a v")
+        raise EvaluationError(
+            f"{short_repr(text)} is not a semantic version; write it like 1.31.0, without a v"
+        )
     prerelease = tuple((False, int(part)) if part.isdigit() else (True, part) for part in parts)
     return Semver(int(match[1]), int(match[2]), int(match[3]), not parts, prerelease)
 
@@ -40,8 +42,8 @@ def _parse(text: str, normalize: bool = False) -> Semver:
 LIBRARY: Library = {
     "semver(string) Semver": _parse,
     "semver(string, bool) Semver": _parse,
-    "isSemver(string) bool": accepts(_parse),
-    "isSemver(string, bool) bool": accepts(_parse),
+    "isSemver(string) bool": parse_check(_parse),
+    "isSemver(string, bool) bool": parse_check(_parse),
     "Semver.major() int": lambda version: version.major,
     "Semver.minor() int": lambda version: version.minor,
     "Semver.patch() int": lambda version: version.patch,

@@ -22,7 +22,7 @@ from muster.formats.cel.values import (
     comparable,
     equal,
     no_overload,
-    shown,
+    short_repr,
     to_key,
     type_name,
 )
@@ -66,23 +66,23 @@ def _in_map(frame: Frame, key: Any, entries: dict[Any, Any]) -> bool:
     return type(key) in (str, bool, *NUMBERS) and to_key(frame, key) in entries
 
 
-def _whole(value: str | float) -> int:
+def _to_integer(value: str | float) -> int:
     if isinstance(value, str) and _INTEGER.fullmatch(value):
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return int(value)
-    raise EvaluationError(f"cannot convert {shown(value)} to an integer")
+    raise EvaluationError(f"cannot convert {short_repr(value)} to an integer")
 
 
 def _double(text: str) -> float:
     if not _DOUBLE.fullmatch(text):
-        raise EvaluationError(f"cannot convert {shown(text)} to a double")
+        raise EvaluationError(f"cannot convert {short_repr(text)} to a double")
     return float(text)
 
 
 def _bool(text: str) -> bool:
     if text not in _BOOLEANS:
-        raise EvaluationError(f"cannot convert {shown(text)} to a bool")
+        raise EvaluationError(f"cannot convert {short_repr(text)} to a bool")
     return _BOOLEANS[text]
 
 
@@ -121,8 +121,8 @@ def _integer_arithmetic(name: str, checked: Callable[[int], int]) -> Library:
         f"_%_({name}, {name}) {name}": lambda left, right: checked(left - right * quotient(left, right)),
         f"{name}(int) {name}": checked,
         f"{name}(uint) {name}": checked,
-        f"{name}(double) {name}": lambda value: checked(_whole(value)),
-        f"{name}(string) {name}": lambda value: checked(_whole(value)),
+        f"{name}(double) {name}": lambda value: checked(_to_integer(value)),
+        f"{name}(string) {name}": lambda value: checked(_to_integer(value)),
         f"double({name}) double": float,
         f"string({name}) string": lambda value: str(int(value)),
     }

@@ -19,7 +19,7 @@ from muster.formats.cel.values import (
     UInt,
     from_key,
     no_overload,
-    shown,
+    short_repr,
     type_name,
 )
 
@@ -110,7 +110,9 @@ def _clause(frame: Frame, verb: str, precision: int, value: Any) -> str:
     if verb in ("x", "X") and kind in (str, bytes):
         digits: str = (value.encode(errors="replace") if kind is str else value).hex()
         return digits.upper() if verb == "X" else digits
-    raise EvaluationError(f"format cannot apply {shown('%' + verb)} to a value of type {type_name(value)}")
+    raise EvaluationError(
+        f"format cannot apply {short_repr('%' + verb)} to a value of type {type_name(value)}"
+    )
 
 
 def _display(frame: Frame, value: Any) -> str:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from muster.formats.cel.errors import EvaluationError
 from muster.formats.cel.standard import quotient
-from muster.formats.cel.values import Duration, Frame, Library, Metered, Timestamp, shown
+from muster.formats.cel.values import Duration, Frame, Library, Metered, Timestamp, short_repr
 
 _SECOND = 10**9
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -26,7 +26,7 @@ _TERM = re.compile(rf"([0-9]{{1,20}}+(?:\.[0-9]{{0,30}})?|\.[0-9]{{1,30}})({'|'.
 _DURATION = re.compile(rf"[-+]?(?:0|(?:{_TERM.pattern}){{1,16}})")
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[-+]\d\d:\d\d)", re.ASCII)
 _OFFSET = re.compile(r"([-+]?)([01]?[0-9]|2[0-3]):([0-5][0-9])")
-# A zone may have to be looked for on disk.
+# A time zone may have to be read from disk.
 _ZONE_COST = 1000
 _FIELDS: dict[str, Callable[[datetime], int]] = {
     "getFullYear": lambda moment: moment.year,
@@ -56,7 +56,7 @@ def _timestamp(nanoseconds: int) -> Timestamp:
 
 def _parse_duration(text: str) -> Duration:
     if not _DURATION.fullmatch(text):
-        raise EvaluationError(f"{shown(text)} is not a duration; write it like 90s or 1h30m")
+        raise EvaluationError(f"{short_repr(text)} is not a duration; write it like 90s or 1h30m")
     total = sum(int(Fraction(number) * _UNITS[unit]) for number, unit in _TERM.findall(text))
     return duration(-total if text[0] == "-" else total)
 
@@ -68,7 +68,7 @@ def parse_timestamp(text: str) -> Timestamp:
     except ValueError:
         moment = None
     if not match or not moment:
-        raise EvaluationError(f"{shown(text)} is not a timestamp; write it like 2025-01-31T12:00:00Z")
+        raise EvaluationError(f"{short_repr(text)} is not a timestamp; write it like 2025-01-31T12:00:00Z")
     seconds = (moment - _EPOCH) // timedelta(seconds=1)
     return _timestamp(seconds * _SECOND + int((match[2] or "")[:9].ljust(9, "0")))
 
@@ -97,7 +97,7 @@ def _zone(name: str) -> tzinfo:
     try:
         return UTC if name in ("", "UTC") else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise EvaluationError(f"unknown time zone {shown(name)}") from None
+        raise EvaluationError(f"unknown time zone {short_repr(name)}") from None
 
 
 def _field_in_utc(name: str, value: Timestamp) -> int:
@@ -122,12 +122,18 @@ LIBRARY: Library = {
     "int(duration) int": lambda value: value.nanoseconds,
     "string(timestamp) string": timestamp_text,
     "string(duration) string": duration_text,
-    "_+_(duration, duration) duration": lambda a, b: duration(a.nanoseconds + b.nanoseconds),
-    "_+_(timestamp, duration) timestamp": lambda a, b: _timestamp(a.nanoseconds + b.nanoseconds),
-    "_+_(duration, timestamp) timestamp": lambda a, b: _timestamp(a.nanoseconds + b.nanoseconds),
-    "_-_(duration, duration) duration": lambda a, b: duration(a.nanoseconds - b.nanoseconds),
-    "_-_(timestamp, duration) timestamp": lambda a, b: _timestamp(a.nanoseconds - b.nanoseconds),
-    "_-_(timestamp, timestamp) duration": lambda a, b: duration(a.nanoseconds - b.nanoseconds),
+    "_+_(duration, duration) duration": lambda left, right: duration(left.nanoseconds + right.nanoseconds),
+    "_+_(timestamp, duration) timestamp": lambda left, right: _timestamp(
+        left.nanoseconds + right.nanoseconds
+    ),
+    "_+_(duration, timestamp) timestamp": lambda left, right: _timestamp(
+        left.nanoseconds + right.nanoseconds
+    ),
+    "_-_(duration, duration) duration": lambda left, right: duration(left.nanoseconds - right.nanoseconds),
+    "_-_(timestamp, duration) timestamp": lambda left, right: _timestamp(
+        left.nanoseconds - right.nanoseconds
+    ),
+    "_-_(timestamp, timestamp) duration": lambda left, right: duration(left.nanoseconds - right.nanoseconds),
     "duration.getHours() int": lambda value: quotient(value.nanoseconds, _UNITS["h"]),
     "duration.getMinutes() int": lambda value: quotient(value.nanoseconds, _UNITS["m"]),
     "duration.getSeconds() int": lambda value: quotient(value.nanoseconds, _UNITS["s"]),

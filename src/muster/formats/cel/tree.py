@@ -99,16 +99,18 @@ def walk(root: Node) -> Iterator[Node]:
 class _Message:
     def __init__(self, data: bytes) -> None:
         self.fields: defaultdict[int, list[Any]] = defaultdict(list)
-        at = 0
-        while at < len(data):
-            tag, at = _varint(data, at)
+        offset = 0
+        while offset < len(data):
+            tag, offset = _varint(data, offset)
             number, wire_type = divmod(tag, 8)
             value: int | bytes
             if wire_type == 0:
-                value, at = _varint(data, at)
+                value, offset = _varint(data, offset)
             else:
-                size, at = _varint(data, at) if wire_type == 2 else (8 if wire_type == 1 else 4, at)
-                value, at = data[at : at + size], at + size
+                size, offset = (
+                    _varint(data, offset) if wire_type == 2 else (8 if wire_type == 1 else 4, offset)
+                )
+                value, offset = data[offset : offset + size], offset + size
             self.fields[number].append(value)
 
     def first(self, number: int, default: Any) -> Any:
@@ -127,11 +129,11 @@ class _Message:
         return [_node(_Message(data)) for data in self.fields[number]]
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def _varint(data: bytes, offset: int) -> tuple[int, int]:
     value = shift = 0
-    while data[at] & 0x80:
-        value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1
-    return value | data[at] << shift, at + 1
+    while data[offset] & 0x80:
+        value, shift, offset = value | (data[offset] & 0x7F) << shift, shift + 7, offset + 1
+    return value | data[offset] << shift, offset + 1
 
 
 def _node(expression: _Message) -> Node:
@@ -148,9 +150,9 @@ def _node(expression: _Message) -> Node:
             receiver = body.nodes(1)
             return Call(body.text(2), receiver + body.nodes(3), bool(receiver))
         case 7:
-            packed, at, optional = body.first(2, b""), 0, set()
-            while at < len(packed):
-                index, at = _varint(packed, at)
+            packed, offset, optional = body.first(2, b""), 0, set()
+            while offset < len(packed):
+                index, offset = _varint(packed, offset)
                 optional.add(index)
             return ListOf([(item, index in optional) for index, item in enumerate(body.nodes(1))])
         case 8 if not body.text(1):

@@ -1,6 +1,6 @@
 """CEL's values as Python objects, and the state of one evaluation.
 
-JSON stands for itself. The types that JSON lacks are classes here or in the library that owns them.
+JSON values are used as they are. The types that JSON lacks are classes here or in the library that owns them.
 """
 
 import json
@@ -22,18 +22,20 @@ CHARACTERS_PER_UNIT = 10
 
 @dataclass(slots=True)
 class Frame:
+    """The state of one evaluation: its variables and the cost that it may still spend."""
+
     variables: dict[str, Any]
     scores: ScoreLookup | None
     remaining: int
-    overrun: str
+    cost_error_message: str
     patterns: dict[str, Any] = field(default_factory=dict)
-    """The regular expressions that this evaluation has paid to compile."""
+    """The regular expressions that this evaluation has already been charged for compiling."""
 
     def charge(self, cost: int) -> None:
-        """Pay for work before doing it."""
+        """Deducts the cost of work, before the work is done."""
         self.remaining -= cost
         if self.remaining < 0:
-            raise CostError(self.overrun)
+            raise CostError(self.cost_error_message)
 
     def charge_text(self, length: int) -> None:
         self.charge(length // CHARACTERS_PER_UNIT)
@@ -41,7 +43,7 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Metered:
-    """An implementation that takes the frame first, because it may cost more than reading its text."""
+    """A function that takes the frame first, to charge for work beyond reading its string arguments."""
 
     function: Callable[..., Any]
 
@@ -108,8 +110,8 @@ def no_overload(function: str, *arguments: Any) -> EvaluationError:
     )
 
 
-def shown(value: Any) -> str:
-    """A scalar, cut short for an error message."""
+def short_repr(value: Any) -> str:
+    """A scalar, truncated for an error message."""
     if isinstance(value, str):
         return json.dumps(value if len(value) <= 60 else value[:60] + "...")
     return json.dumps(value)
@@ -131,7 +133,7 @@ def from_key(key: Any) -> Any:
 
 
 def equal(frame: Frame, left: Any, right: Any) -> bool:
-    """Charged as it goes: a value whose parts are shared can be far larger than the memory it takes."""
+    """CEL's ==. It charges as it recurses: a value with shared parts can be far larger than the memory it takes."""
     frame.charge(STEP_COST)
     kind = type(left)
     if kind is not type(right):
@@ -168,8 +170,8 @@ def checked_uint(number: int) -> UInt:
     return UInt(number)
 
 
-def accepts(parse: Callable[..., Any]) -> Callable[..., bool]:
-    """Make `isThing` from the function that parses a thing."""
+def parse_check(parse: Callable[..., Any]) -> Callable[..., bool]:
+    """Makes a function such as `isURL` from the corresponding parser."""
 
     def test(*arguments: Any) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""Real helm and Kustomize."""
+"""Renders with the real helm."""
 
 import subprocess
 
@@ -7,14 +7,14 @@ import pytest
 from muster.api.release import REPLACE
 from muster.errors import MusterError
 from muster.sources import tools
-from muster.sources.render import from_chart, from_kustomize
+from muster.sources.helm import from_chart
 
 pytestmark = pytest.mark.usefixtures("programs")
 
 HOOK = "apiVersion: batch/v1\nkind: Job\nmetadata: {{name: {}, annotations: {{helm.sh/hook: '{}'}}}}\n"
 
 
-def test_a_chart_takes_values_and_its_hooks_are_accounted_for(tmp_path):
+def test_a_chart_takes_values_and_its_hooks_are_reported(tmp_path):
     subprocess.run([tools.helm(), "create", chart := tmp_path / "web"], check=True)
     (chart / "templates/migrate.yaml").write_text(HOOK.format("migrate", "pre-install,pre-upgrade"))
     (chart / "templates/wipe.yaml").write_text(HOOK.format("wipe", "pre-delete"))
@@ -23,8 +23,13 @@ def test_a_chart_takes_values_and_its_hooks_are_accounted_for(tmp_path):
     manifests, notes = from_chart(
         "shop", str(chart), "n", values=values, settings=["image.tag=9"], version=None
     )
-    bodies = {each.body["kind"]: each.body for each in manifests}
-    assert [each.body["kind"] for each in manifests] == ["ServiceAccount", "Service", "Deployment", "Job"]
+    bodies = {manifest.body["kind"]: manifest.body for manifest in manifests}
+    assert [manifest.body["kind"] for manifest in manifests] == [
+        "ServiceAccount",
+        "Service",
+        "Deployment",
+        "Job",
+    ]
     assert bodies["Deployment"]["spec"]["replicas"] == 4
     assert bodies["Deployment"]["spec"]["template"]["spec"]["containers"][0]["image"] == "nginx:9"
     assert bodies["Job"]["metadata"]["annotations"][REPLACE] == "true"
@@ -34,13 +39,3 @@ def test_a_chart_takes_values_and_its_hooks_are_accounted_for(tmp_path):
     (chart / "templates/bad.yaml").write_text('{{ required "give a password" .Values.password }}')
     with pytest.raises(MusterError, match=r"^helm failed: .*bad.yaml.*give a password$"):
         from_chart("shop", str(chart), "n", values=[], settings=[], version=None)
-
-
-def test_a_kustomization_is_built(tmp_path):
-    with pytest.raises(MusterError, match=r"kustomize failed: .*kustomization.yaml"):
-        from_kustomize(str(tmp_path))
-    (tmp_path / "kustomization.yaml").write_text(
-        "namePrefix: x-\nconfigMapGenerator: [{name: a, literals: [b=c]}]"
-    )
-    (manifest,) = from_kustomize(str(tmp_path))
-    assert (manifest.body["metadata"]["name"][:4], manifest.body["data"]) == ("x-a-", {"b": "c"})
