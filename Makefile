@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start Python hundreds of times, and each start would compile Muster anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow unit lint bench image charts bench-scale
+.PHONY: setup demo test test-slow unit lint bench image charts docs bench-scale
 
 setup: .venv/.installed
 
@@ -50,6 +50,9 @@ image: setup
 
 charts: setup
 	$(BIN)/python -m deploy.charts
+
+docs: setup
+	$(BIN)/python -m tools.docs
 
 bench: setup
 	$(BIN)/python -m benchmarks --chart bench.svg
