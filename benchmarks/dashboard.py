@@ -32,10 +32,10 @@ from tests.support.browser import chromium
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
-WORKS_EACH = 10
+WORKS_PER_CLUSTER = 10
 CHANGES_A_SECOND = 20
 BUSY_SECONDS = 10
-PATIENCE_MS = 600_000
+TIMEOUT_MS = 600_000
 
 
 def cluster_name(number: int) -> str:
@@ -43,7 +43,7 @@ def cluster_name(number: int) -> str:
 
 
 async def populate(rig: Rig, clusters: int, works: int) -> None:
-    hub, room = rig.hub, {"cpu": "64", "memory": "256Gi"}
+    hub, resources = rig.hub, {"cpu": "64", "memory": "256Gi"}
 
     async def add_cluster(number: int) -> None:
         name, labels = cluster_name(number), {"region": f"region-{number % 10}", "env": "prod"}
@@ -52,16 +52,18 @@ async def populate(rig: Rig, clusters: int, works: int) -> None:
         )
         states = {names.ACCEPTED: True, names.JOINED: True, names.AVAILABLE: number % 97 != 96 or None}
         conditions = merged(
-            [], *(condition(x, holds, "Simulated", "Simulated") for x, holds in states.items())
+            [], *(condition(kind, holds, "Simulated", "Simulated") for kind, holds in states.items())
         )
-        status = {"conditions": conditions, "allocatable": room, "capacity": room}
+        status = {"conditions": conditions, "allocatable": resources, "capacity": resources}
         await hub.patch(CLUSTERS, name, "", {"status": status}, "status")
-        if own := range(min(WORKS_EACH, works - number * WORKS_EACH)):
+        if indexes := range(min(WORKS_PER_CLUSTER, works - number * WORKS_PER_CLUSTER)):
             await hub.create(NAMESPACES, NAMESPACES.body(name))
-        for each in own:
-            await hub.create(WORKS, work(f"work-{each}", name, [config_map("a", "default", text="." * 2800)]))
+        for index in indexes:
+            await hub.create(
+                WORKS, work(f"work-{index}", name, [config_map("a", "default", text="." * 2800)])
+            )
             applied = merged([], condition("Applied", True, "Simulated", "Simulated", 1))
-            await hub.patch(WORKS, f"work-{each}", name, {"status": {"conditions": applied}}, "status")
+            await hub.patch(WORKS, f"work-{index}", name, {"status": {"conditions": applied}}, "status")
 
     await rig.load(add_cluster, range(clusters))
     everyone = {"clusterSelector": {"selectorType": "LabelSelector", "labelSelector": {}}}
@@ -95,7 +97,7 @@ async def measure(rig: Rig, stack: AsyncExitStack, page: Page, clusters: int, wo
     address = file.read_text().strip()
     await page.goto(address)
     await until("Start, until the overview has every cluster", f"of {clusters:,} available", began)
-    await until("Start, until it has every work", f"of {works:,} in order", began)
+    await until("Start, until it has every work", f"of {works:,} OK", began)
     for title, at, text in (
         ("Open the clusters", "clusters", f"All {clusters:,}"),
         ("Open the works", "works", "Part of"),
@@ -125,15 +127,17 @@ async def measure(rig: Rig, stack: AsyncExitStack, page: Page, clusters: int, wo
 async def run() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.dashboard", description=__doc__)
     parser.add_argument("--clusters", type=int, default=5000)
-    parser.add_argument("--works", type=int, default=50_000, help=f"{WORKS_EACH} for each cluster at most")
+    parser.add_argument(
+        "--works", type=int, default=50_000, help=f"{WORKS_PER_CLUSTER} for each cluster at most"
+    )
     options = parser.parse_args()
-    if options.clusters <= 10 or not 0 < options.works <= options.clusters * WORKS_EACH:
-        parser.error(f"it needs over 10 clusters, and from 1 to {WORKS_EACH} times as many works")
+    if options.clusters <= 10 or not 0 < options.works <= options.clusters * WORKS_PER_CLUSTER:
+        parser.error(f"it needs over 10 clusters, and from 1 to {WORKS_PER_CLUSTER} times as many works")
     browser = chromium()
     with temporary_rig(None) as rig:
         async with async_playwright() as playwright, AsyncExitStack() as stack:
             page = await (await playwright.chromium.launch(**browser)).new_page()
-            page.set_default_timeout(PATIENCE_MS)
+            page.set_default_timeout(TIMEOUT_MS)
             lines = await measure(rig, stack, page, options.clusters, options.works)
     print(markdown([f"{options.clusters:,} clusters, {options.works:,} works", "Dashboard"], lines))
 

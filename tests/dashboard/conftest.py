@@ -5,11 +5,11 @@ from playwright.async_api import async_playwright, expect
 
 from muster.dashboard.server import Dashboard
 from muster.kube.client import Client
-from tests.dashboard.reading import Reader
+from tests.dashboard.client import DashboardClient
 from tests.support.browser import chromium
 
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
+TIMEOUT_MS = 60_000
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture
@@ -27,9 +27,9 @@ async def new_dashboard(hub_plane, background):
         await asyncio.wait([address, task], return_when=asyncio.FIRST_COMPLETED)
         if task.done():
             await background.stop(task)
-        reader = Reader(address.result())
-        reader.stop = lambda: background.stop(task)
-        return reader
+        dashboard_client = DashboardClient(address.result())
+        dashboard_client.stop = lambda: background.stop(task)
+        return dashboard_client
 
     return start
 
@@ -51,17 +51,20 @@ def browser_options():
 
 @pytest.fixture
 async def page(browser_options, dashboard):
-    """A tab in Chromium. A script error, a breach of the policy or a request to elsewhere fails the test."""
-    faults, requests = [], []
+    """A tab in Chromium. A script error, a CSP violation or a request to another site fails the test."""
+    errors, requests = [], []
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(**browser_options)
         tab = await browser.new_page()
-        tab.set_default_timeout(PATIENCE_MS)
-        tab.on("pageerror", faults.append)
-        tab.on("console", lambda x: "Failed to load resource" in x.text or faults.append(x.text))
+        tab.set_default_timeout(TIMEOUT_MS)
+        tab.on("pageerror", errors.append)
+        tab.on(
+            "console",
+            lambda message: "Failed to load resource" in message.text or errors.append(message.text),
+        )
         tab.on("request", lambda request: requests.append(request.url))
         tab.visit = lambda at: tab.goto(f"{dashboard.address}#/{at}")
         yield tab
         await browser.close()
-    assert faults == []
+    assert errors == []
     assert [url for url in requests if not url.startswith(f"{dashboard.origin}/")] == []

@@ -9,18 +9,18 @@ from muster.admin.membership.acceptance import open_requests
 from muster.api.cluster import AVAILABLE, CLUSTERS
 from muster.api.conditions import condition, merged
 from muster.api.work import WORKS
-from tests.dashboard.reading import confirm, row
-from tests.hub.placement.sites import scheduler
+from tests.dashboard.client import confirm, row
+from tests.hub.placement.sites import run_scheduler
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
 MARKUP = '<img src="/static/icon.svg" onload="document.title=1"><b id=made>&amp;</b>'
 
-# The lowest contrast between any visible text and what is behind it, as WCAG reckons it.
+# The lowest contrast between any visible text and what is behind it, as WCAG computes it.
 CONTRAST = """() => {
   const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
   const light = (colours) => {
-    for (const each of colours) { pen.fillStyle = each; pen.fillRect(0, 0, 1, 1); }
+    for (const colour of colours) { pen.fillStyle = colour; pen.fillRect(0, 0, 1, 1); }
     const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((x) => ((x / 255 + 0.055) / 1.055) ** 2.4);
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
@@ -68,9 +68,10 @@ async def test_a_cluster_is_accepted_and_its_works_and_add_ons_appear(
 
 
 async def test_a_placement_says_why_and_follows_the_labels(page, site, hub_plane, background):
-    task = background.start(scheduler(hub_plane))
+    task = background.start(run_scheduler(hub_plane))
     await site.join("a", "b", env="prod")
     await site.join("c", env="test")
+    await site.scheduler_sees("abc")
     selector = {"requiredClusterSelector": {"labelSelector": {"matchLabels": {"env": "prod"}}}}
     await site.place(numberOfClusters=1, predicates=[selector])
     await page.visit(f"placements?q={site.namespace}")
@@ -120,7 +121,7 @@ async def test_text_stays_text_and_is_legible_in_light_and_dark(page, site, hub)
     await expect(page.get_by_label("Theme")).to_have_value("dark")
 
 
-async def test_the_keyboard_alone_will_do_and_updates_keep_the_focus(
+async def test_the_keyboard_alone_is_enough_and_updates_keep_the_focus(
     page, dashboard, new_dashboard, site, hub
 ):
     async def tab_to(target):
@@ -153,7 +154,7 @@ async def test_the_keyboard_alone_will_do_and_updates_keep_the_focus(
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
     await expect(page.get_by_text(f"{site.full('c')} is accepted.")).to_be_visible()
-    accepted = [(await hub.get(CLUSTERS, site.full(x))).spec.hub_accepts_client for x in "abc"]
+    accepted = [(await hub.get(CLUSTERS, site.full(name))).spec.hub_accepts_client for name in "abc"]
     assert accepted == [False, False, True]
 
     await dashboard.stop()

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from muster.dashboard.tail import MAX_BYTES
-from tests.dashboard.reading import row
+from muster.dashboard.log_tail import MAX_BYTES
+from tests.dashboard.client import row
 from tests.hub.nodes.conftest import bare_site, gate, nats_site  # noqa: F401
 from tests.support.nodes import shell
 

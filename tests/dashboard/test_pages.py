@@ -1,4 +1,4 @@
-"""What pages make of given objects. No server is needed: the objects go straight to the feeds."""
+"""How pages render given objects. No server is needed: the objects go straight to the caches."""
 
 import json
 import random
@@ -13,66 +13,68 @@ from muster.api.conditions import condition
 from muster.api.meta import Object
 from muster.dashboard import pages
 from muster.dashboard.listing import PAGE_SIZE, search
-from muster.dashboard.rows import Row, spelled
-from muster.dashboard.store import Store
-from muster.dashboard.visit import Visit
+from muster.dashboard.page_session import PageSession
+from muster.dashboard.rows import Row, state_of_phase
+from muster.dashboard.store import HubStore
 from muster.kube.client import Client
 from muster.kube.errors import Expired, Forbidden, NotFound, Unreachable
 from muster.kube.kubeconfig import Connection
-from tests.dashboard.reading import elements, orders, table_rows, text_of
+from tests.dashboard.client import actions, elements, table_rows, text_of
 
 ACCEPTED = {"hubAcceptsClient": True}
-GOING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+DELETING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 APPLIED = condition("Applied", True, "Done", "", 1)
 
 
 @pytest.fixture
 async def store():
     async with Client(Connection("https://127.0.0.1:1")) as unused:
-        yield Store(unused)
+        yield HubStore(unused)
 
 
-def fill(feed, bodies):
-    feed.list_started()
+def fill(cache, bodies):
+    cache.list_started()
     for body in bodies:
         text = msgspec.json.encode(body)
-        feed.listed(msgspec.json.decode(text, type=Object), text)
-    feed.list_ended(1)
+        cache.listed(msgspec.json.decode(text, type=Object), text)
+    cache.list_ended(1)
 
 
-def thing(name, namespace="", *conditions, spec=None, status=None, **metadata):
+def api_object(name, namespace="", *conditions, spec=None, status=None, **metadata):
     meta = {"name": name, "namespace": namespace, "uid": "u", "generation": 1} | metadata
     return {"metadata": meta, "spec": spec or {}, "status": {"conditions": conditions} | (status or {})}
 
 
 def cluster(name, available=True, **labels):
-    return thing(name, "", condition(names.AVAILABLE, available, "Seen", "why"), spec=ACCEPTED, labels=labels)
+    return api_object(
+        name, "", condition(names.AVAILABLE, available, "Seen", "why"), spec=ACCEPTED, labels=labels
+    )
 
 
-async def draw(store, at):
-    async with Visit(store, at) as visit:
-        return json.loads(msgspec.json.encode(await pages.draw(visit)))
+async def render(store, at):
+    async with PageSession(store, at) as session:
+        return json.loads(msgspec.json.encode(await pages.render(session)))
 
 
 @pytest.mark.parametrize(
     ("body", "state"),
     [
-        (thing("a"), "Awaiting acceptance"),
-        (thing("a", "", condition(names.JOINED, True, "Joined", "")), "Denied"),
-        (thing("a", spec=ACCEPTED), "Joining"),
-        (thing("a", "", condition(names.ACCEPTED, False, "Error", ""), spec=ACCEPTED), "Failed"),
+        (api_object("a"), "Awaiting acceptance"),
+        (api_object("a", "", condition(names.JOINED, True, "Joined", "")), "Denied"),
+        (api_object("a", spec=ACCEPTED), "Joining"),
+        (api_object("a", "", condition(names.ACCEPTED, False, "Error", ""), spec=ACCEPTED), "Failed"),
         (cluster("a"), "Available"),
         (cluster("a", False), "Unavailable"),
         (cluster("a", None), "Unreachable"),
-        (thing("a", **GOING), "Deleting"),
-        (thing("a", spec={"taints": "not a list"}), "Unknown"),
+        (api_object("a", **DELETING), "Deleting"),
+        (api_object("a", spec={"taints": "not a list"}), "Unknown"),
     ],
 )
 async def test_a_clusters_state(store, body, state):
     fill(store.clusters, [body])
-    assert table_rows(await draw(store, "#/clusters"))[0].startswith(f"a {state}")
+    assert table_rows(await render(store, "#/clusters"))[0].startswith(f"a {state}")
     for at in ("#/", "#/clusters/a"):
-        assert (await draw(store, at))["title"] != "Error"
+        assert (await render(store, at))["title"] != "Error"
 
 
 @pytest.mark.parametrize(
@@ -81,35 +83,35 @@ async def test_a_clusters_state(store, body, state):
         ([], {}, "Pending"),
         ([APPLIED], {}, "Applied"),
         ([APPLIED], {"generation": 2}, "Pending"),
-        ([APPLIED], GOING, "Deleting"),
+        ([APPLIED], DELETING, "Deleting"),
         ([condition("Applied", False, "No", "", 1)], {}, "Failed"),
         ([APPLIED, condition("Available", False, "Absent", "")], {}, "Degraded"),
         ([APPLIED, condition("Progressing", True, "Slow", "")], {}, "Progressing"),
-        ([APPLIED, condition("Degraded", True, "Ill", "")], {}, "Degraded"),
+        ([APPLIED, condition("Degraded", True, "Unhealthy", "")], {}, "Degraded"),
         ([APPLIED, condition("Degraded", False, "ResourcesHealthy", "")], {}, "Healthy"),
         ([APPLIED, condition("Degraded", False, "NodelessCluster", "")], {}, "Applied"),
         ([APPLIED, condition("Degraded", False, "ConditionRulesAggregated", "")], {}, "Applied"),
     ],
 )
 async def test_a_works_state(store, conditions, metadata, state):
-    fill(store.works, [thing("w", "a", *conditions, **metadata)])
-    assert table_rows(await draw(store, "#/works"))[0].startswith(f"w a {state}")
+    fill(store.works, [api_object("w", "a", *conditions, **metadata)])
+    assert table_rows(await render(store, "#/works"))[0].startswith(f"w a {state}")
 
 
-async def test_a_work_is_not_green_while_its_agent_is_away(store):
-    fill(store.works, [thing("w", "a", APPLIED)])
+async def test_a_work_is_not_green_while_its_agent_is_unreachable(store):
+    fill(store.works, [api_object("w", "a", APPLIED)])
     fill(store.clusters, [cluster("a", None)])
-    assert table_rows(await draw(store, "#/works")) == [
+    assert table_rows(await render(store, "#/works")) == [
         "w a Unknown Its cluster is unreachable; it was last applied"
     ]
     fill(store.clusters, [cluster("a")])
-    assert table_rows(await draw(store, "#/works")) == ["w a Applied"]
+    assert table_rows(await render(store, "#/works")) == ["w a Applied"]
 
 
 def test_every_phase_of_the_apis_has_a_state():
     revision = get_args(release.Revision.__annotations__["state"])[0]
     kinds = release.Phase, release.ClusterState, release.StageState, revision, operation.Phase
-    assert [phase for kind in kinds for phase in get_args(kind) if spelled(phase) == "Unknown"] == []
+    assert [phase for kind in kinds for phase in get_args(kind) if state_of_phase(phase) == "Unknown"] == []
 
 
 @pytest.mark.parametrize(
@@ -129,48 +131,57 @@ def test_searching(text, found):
     rows = [
         Row("paris", labels={"env": "prod"}),
         Row("ohio", note="Its lease ran out", labels={"env": "prod"}),
-        Row("lab", facts=("v1.33.1",)),
+        Row("lab", columns=("v1.33.1",)),
     ]
     assert [row.name for row in search(rows, text)] == found.split()
 
 
-async def test_pages_hold_every_row_once_with_trouble_first(store):
-    dice = random.Random(7)
+async def test_pages_hold_every_row_once_with_the_most_urgent_first(store):
+    rng = random.Random(7)
     fleet = [
-        cluster(f"c{x:03}", dice.choice([True, True, False, None])) for x in dice.sample(range(999), 170)
+        cluster(f"c{number:03}", rng.choice([True, True, False, None]))
+        for number in rng.sample(range(999), 170)
     ]
     fill(store.clusters, fleet)
-    seen = [row.split() for n in range(1, 5) for row in table_rows(await draw(store, f"#/clusters?page={n}"))]
+    seen = [
+        row.split() for n in range(1, 5) for row in table_rows(await render(store, f"#/clusters?page={n}"))
+    ]
     order = ["Unavailable", "Unreachable", "Available"]
-    assert sorted(row[0] for row in seen) == sorted(each["metadata"]["name"] for each in fleet)
+    assert sorted(row[0] for row in seen) == sorted(body["metadata"]["name"] for body in fleet)
     assert seen == sorted(seen, key=lambda row: (order.index(row[1]), row[0]))
     for page, first in (("99", 150), ("0", 0), ("-1", 0), ("x", 0), ("9" * 5000, 0)):
-        assert table_rows(await draw(store, f"#/clusters?page={page}"))[0].split() == seen[first]
+        assert table_rows(await render(store, f"#/clusters?page={page}"))[0].split() == seen[first]
 
 
 async def test_a_browser_gets_one_screenful_of_a_large_fleet(store):
     failed = condition("Applied", False, "No", "x" * 2000, 1)
-    fill(store.clusters, (cluster(f"c{x}", x % 50 > 0, site=f"s{x}") for x in range(5000)))
     fill(
-        store.works, (thing(f"w{x % 10}", f"c{x // 10}", APPLIED if x % 7 else failed) for x in range(50_000))
+        store.clusters, (cluster(f"c{number}", number % 50 > 0, site=f"s{number}") for number in range(5000))
+    )
+    fill(
+        store.works,
+        (
+            api_object(f"w{number % 10}", f"c{number // 10}", APPLIED if number % 7 else failed)
+            for number in range(50_000)
+        ),
     )
     waiting = {"observedGeneration": 1, "phase": "AwaitingApproval"}
-    fill(store.releases, [thing("shop", "muster", status=waiting)])
+    fill(store.releases, [api_object("shop", "muster", status=waiting)])
     for at in ("#/", "#/?by=site", "#/clusters", "#/works", "#/works?page=900&sort=name", "#/clusters/c17"):
-        page = await draw(store, at)
+        page = await render(store, at)
         assert 0 < len(table_rows(page)) <= PAGE_SIZE
         assert len(json.dumps(page)) < 60_000
-    overview = (await draw(store, "#/"))["body"]
+    overview = (await render(store, "#/"))["body"]
     assert "4,900  of 5,000 available" in text_of(overview)
     assert any("shop" in text_of(item[2]) for item in elements(overview, "li"))
-    assert [row.split()[:2] for row in table_rows(await draw(store, "#/works?q=c4999/w3"))] == [
+    assert [row.split()[:2] for row in table_rows(await render(store, "#/works?q=c4999/w3"))] == [
         ["w3", "c4999"]
     ]
 
 
 async def test_what_each_failure_of_a_watch_shows(store):
     async def shown():
-        page = await draw(store, "#/clusters")
+        page = await render(store, "#/clusters")
         return text_of(page["body"]), page["outage"]
 
     assert await shown() == ("Clusters Loading ManagedClusters…", "")
@@ -193,15 +204,18 @@ async def test_what_each_failure_of_a_watch_shows(store):
 async def test_a_release_offers_what_its_state_allows(store):
     async def offered(spec=None, metadata=None, **status):
         status = {"observedGeneration": 1, "revision": len(status.get("history", []))} | status
-        fill(store.releases, [thing("shop", "muster", spec=spec, status=status, **metadata or {})])
-        return orders(await draw(store, "#/releases/muster/shop"))
+        fill(store.releases, [api_object("shop", "muster", spec=spec, status=status, **metadata or {})])
+        return actions(await render(store, "#/releases/muster/shop"))
 
     def history(*states):
-        return [{"number": n, "digest": str(n), "created": "", "state": x} for n, x in enumerate(states, 1)]
+        return [
+            {"number": n, "digest": str(n), "created": "", "state": state}
+            for n, state in enumerate(states, 1)
+        ]
 
     assert list(await offered(history=history("Succeeded"), targetRevision=1)) == ["Pause"]
     assert list(await offered({"paused": True})) == ["Resume"]
-    assert list(await offered(metadata=GOING, history=history("Succeeded", "Failed"))) == []
+    assert list(await offered(metadata=DELETING, history=history("Succeeded", "Failed"))) == []
     assert list(await offered(history=history("Succeeded", "RolledBack"), targetRevision=1)) == ["Pause"]
     assert (await offered(history=history("Succeeded", "Failed"), targetRevision=2))["Roll back"]["to"] == 1
     stages = [{"name": "prod", "state": "AwaitingApproval"}]
@@ -214,7 +228,7 @@ async def test_a_release_offers_what_its_state_allows(store):
     "at",
     ["#/nowhere", "#/clusters/a/b/c", "#/clusters/%2e%2e", "#/works/a%2Fb/%00", "#/nodes/%ff", "#//[?&=&%"],
 )
-async def test_an_odd_address_is_a_page_that_says_so(store, at):
-    for feed in (store.clusters, store.works, store.nodes):
-        fill(feed, [])
-    assert "There is no" in text_of((await draw(store, at))["body"])
+async def test_an_invalid_address_gives_a_not_found_page(store, at):
+    for cache in (store.clusters, store.works, store.nodes):
+        fill(cache, [])
+    assert "There is no" in text_of((await render(store, at))["body"])

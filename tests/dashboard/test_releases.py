@@ -4,7 +4,7 @@ import re
 
 from playwright.async_api import expect
 
-from tests.dashboard.reading import confirm
+from tests.dashboard.client import confirm
 from tests.hub.releases.conftest import new_app, rig  # noqa: F401
 
 

@@ -16,7 +16,7 @@ from muster.api.placement import PLACEMENTS
 from muster.api.work import WORKS
 from muster.dashboard.server import MIN_GAP_SECONDS
 from muster.errors import MusterError
-from tests.dashboard.reading import orders, text_of
+from tests.dashboard.client import actions, text_of
 from tests.support.objects import SECRETS, work
 from tests.support.proxy import TcpProxy
 from tests.support.waiting import eventually, unique
@@ -37,15 +37,15 @@ async def test_it_answers_only_its_own_page_with_the_token(dashboard, new_dashbo
         ("GET", "/?token=é", {}, 401),
         ("GET", f"/?token={another.token}", {}, 401),
         ("GET", f"/api/page?token={token}", {}, 401),
-        ("POST", "/api/orders", {"Origin": dashboard.origin}, 401),
+        ("POST", "/api/actions", {"Origin": dashboard.origin}, 401),
         ("GET", f"/?token={token}", {"Host": f"site.example:{port}"}, 403),
         ("GET", f"/?token={token}", {"Host": "localhost.site.example"}, 403),
         ("GET", "/static/app.js", {"Host": "site.example"}, 403),
         ("GET", "/api/page", own | {"Origin": "http://site.example"}, 403),
-        ("POST", "/api/orders", own | {"Origin": another.origin}, 403),
-        ("POST", "/api/orders", own | {"Origin": "null"}, 403),
-        ("POST", "/api/orders", {"Authorization": own["Authorization"]}, 403),
-        ("GET", "/api/orders", own, 405),
+        ("POST", "/api/actions", own | {"Origin": another.origin}, 403),
+        ("POST", "/api/actions", own | {"Origin": "null"}, 403),
+        ("POST", "/api/actions", {"Authorization": own["Authorization"]}, 403),
+        ("GET", "/api/actions", own, 405),
         ("GET", "/static/..%2Fserver.py", {}, 404),
     ]:
         body = accept if method == "POST" else None
@@ -54,16 +54,16 @@ async def test_it_answers_only_its_own_page_with_the_token(dashboard, new_dashbo
             assert response.headers["Content-Security-Policy"].startswith("default-src 'none'")
             assert "Set-Cookie" not in response.headers
     for body, status in ((b"", 400), (b"\xff", 400), (b'{"action": "delete"}', 400), (b" " * 9000, 413)):
-        async with dashboard.request("POST", "/api/orders", data=body) as response:
+        async with dashboard.request("POST", "/api/actions", data=body) as response:
             assert response.status == status
-    assert await dashboard.order(accept | {"uid": "of an earlier one"}) == (
+    assert await dashboard.perform(accept | {"uid": "of an earlier one"}) == (
         409,
         f"{cluster.name} has been replaced since you looked, so nothing was done",
     )
     assert not (await site.hub.get(CLUSTERS, cluster.name)).spec.hub_accepts_client
 
     sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
-    assert [x[1] for x in sockets if x[3] == "0A" and x[1].endswith(f":{port:04X}")] == [
+    assert [fields[1] for fields in sockets if fields[3] == "0A" and fields[1].endswith(f":{port:04X}")] == [
         f"0100007F:{port:04X}"
     ]
     with pytest.raises(MusterError, match=r"Address already in use; choose another --port"):
@@ -114,18 +114,22 @@ async def test_a_caller_sees_and_does_what_their_kubeconfig_allows(new_dashboard
     for section in ("", "clusters", "releases", "works", "addons", "nodes", "operations", "clusters/x"):
         page = await dashboard.sees(f"#/{section}", "You may not list")
         assert page["outage"] == ""
-    assert page["user"] == user
+
+    async def shows_user():
+        return (await dashboard.page("#/"))["user"] == user
+
+    await eventually(shows_user)
     await dashboard.sees("#/", "Nothing that can be seen needs attention")
     await dashboard.sees(f"#/placements/{site.namespace}/p", "Rules", "You may not list ManagedClusterSets")
 
     await allow(CLUSTERS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS)
     page = await dashboard.sees(f"#/clusters/{cluster.name}", "Details", "You may not list ManifestWorks")
-    status, answer = await dashboard.order(orders(page)["Accept"])
+    status, answer = await dashboard.perform(actions(page)["Accept"])
     assert (status, user in answer) == (403, True)
     assert not (await hub.get(CLUSTERS, cluster.name)).spec.hub_accepts_client
 
 
-async def test_it_keeps_the_last_state_while_the_hub_is_away(new_dashboard, hub_plane, site):
+async def test_it_keeps_the_last_state_while_the_hub_is_unreachable(new_dashboard, hub_plane, site):
     async def refuse(*_):
         return False
 

@@ -5,7 +5,7 @@ import signal
 import aiohttp
 import pytest
 
-from tests.dashboard.reading import Reader
+from tests.dashboard.client import DashboardClient
 from tests.e2e.conftest import ROOT, Fleet
 
 pytestmark = pytest.mark.slow
@@ -33,28 +33,32 @@ async def test_it_runs_in_a_terminal_or_as_part_of_the_fleet(hub_only):
 
     with fleet.start("dashboard") as process:
         try:
-            own = Reader(process.stdout.readline().strip())
-            await own.sees("#/", "No cluster has joined yet")
+            foreground = DashboardClient(process.stdout.readline().strip())
+            await foreground.sees("#/", "No cluster has joined yet")
             for asset in (ROOT / "src/muster/dashboard/static").iterdir():
-                async with own.request("GET", f"/static/{asset.name}") as response:
+                async with foreground.request("GET", f"/static/{asset.name}") as response:
                     assert await response.read() == asset.read_bytes()
-            async with own.stream("#/"):  # An open tab does not hold it up.
+            async with foreground.stream("#/"):  # An open tab does not delay the exit.
                 process.send_signal(signal.SIGINT)
                 assert process.wait(60) == 0
             assert "Traceback" not in process.stdout.read()
         finally:
             process.kill()
 
-    kept = Reader(fleet.run("dashboard", "--detach").stdout.strip())
-    await kept.sees("#/", "No cluster has joined yet")
-    assert fleet.run("dashboard", "--detach").stdout.strip() == kept.address
-    holders = [x for x in fleet.folder.rglob("*.*") if x.is_file() and kept.token.encode() in x.read_bytes()]
-    assert [(x.name, x.stat().st_mode & 0o777) for x in holders] == [("dashboard.url", 0o600)]
+    detached = DashboardClient(fleet.run("dashboard", "--detach").stdout.strip())
+    await detached.sees("#/", "No cluster has joined yet")
+    assert fleet.run("dashboard", "--detach").stdout.strip() == detached.address
+    holders = [
+        file
+        for file in fleet.folder.rglob("*.*")
+        if file.is_file() and detached.token.encode() in file.read_bytes()
+    ]
+    assert [(file.name, file.stat().st_mode & 0o777) for file in holders] == [("dashboard.url", 0o600)]
     fleet.run("dashboard", "--stop")
-    await refuses(kept)
+    await refuses(detached)
 
-    again = Reader(fleet.run("dashboard", "--detach").stdout.strip())
-    assert again.token != kept.token
-    await again.sees("#/", "Overview")
+    restarted = DashboardClient(fleet.run("dashboard", "--detach").stdout.strip())
+    assert restarted.token != detached.token
+    await restarted.sees("#/", "Overview")
     fleet.run("down")
-    await refuses(again)
+    await refuses(restarted)

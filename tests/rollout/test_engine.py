@@ -26,7 +26,7 @@ def per_group(**limits):
 def step(policy, groups=GROUPS, **clusters):
     """Each keyword is a state, with one letter for each cluster that has been in it for 10 s."""
     states = {name: State[state.upper()] for state, names in clusters.items() for name in names}
-    return next_step(policy, groups, {name: Progress(each, NOW - 10) for name, each in states.items()}, NOW)
+    return next_step(policy, groups, {name: Progress(state, NOW - 10) for name, state in states.items()}, NOW)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def step(policy, groups=GROUPS, **clusters):
         (per_group(maxFailures="50%"), {"succeeded": "ea", "failed": "fb"}, "cd"),
         (per_group(maxFailures=1, progressDeadline="5s"), {"succeeded": "e", "progressing": "f"}, "ab"),
         (per_group(mandatoryDecisionGroups=[{"groupIndex": 2}, {"groupIndex": 1}]), {}, "ab"),
-        # Going back to the last template must not be held up by a later group that is unwell on it.
+        # Going back to the last template must not be held up by a later group that is unhealthy on it.
         (per_group(), {"failed": "c", "succeeded": "abd"}, "ef"),
     ],
 )
@@ -131,6 +131,6 @@ def test_percentages_round_up_exactly():
     "limits",
     [{"maxFailures": -1}, {"maxConcurrency": -2}, {"minSuccessTime": "soon"}, {"progressDeadline": "5|"}],
 )
-def test_a_meaningless_setting_is_named(limits):
+def test_an_invalid_setting_is_named(limits):
     with pytest.raises(BadStrategy, match=next(iter(limits))):
         progressive(**limits)

@@ -38,18 +38,18 @@ def fleets(draw, outcomes=(*[State.SUCCEEDED] * 5, State.FAILED, State.PROGRESSI
 
 
 @dataclass
-class Run:
-    """What is true of each cluster is worked out here from its fate, and not taken from the engine."""
+class Simulation:
+    """Simulates a rollout. Each cluster's state is computed here, independently of the engine."""
 
     policy: Policy
     groups: list
-    fates: dict
+    results: dict
 
     def __post_init__(self):
         self.now, self.started = 0, {}
 
     def progress(self, name):
-        outcome, took = self.fates[name]
+        outcome, took = self.results[name]
         ended = self.started[name] + took
         if outcome is State.PROGRESSING or self.now < ended:
             return Progress(State.PROGRESSING, self.started[name])
@@ -72,13 +72,13 @@ class Run:
 
     def is_mandatory(self, group):
         return any(
-            each.group_name == group.name if each.group_name else each.group_index == group.index
-            for each in self.policy.mandatory
+            wanted.group_name == group.name if wanted.group_name else wanted.group_index == group.index
+            for wanted in self.policy.mandatory
         )
 
     def play(self, check=lambda start: None):
         """Asks the engine only when a state changes or it asks to be, and returns its last step."""
-        for _ in range(4 * len(self.fates) + 1):
+        for _ in range(4 * len(self.results) + 1):
             progress = {name: self.progress(name) for name in self.started}
             step = next_step(self.policy, self.groups, progress, self.now)
             if step.start:
@@ -86,7 +86,7 @@ class Run:
                 check(step.start)
                 self.started |= dict.fromkeys(step.start, self.now)
                 continue
-            events = [at + self.fates[name][1] for name, at in self.started.items()]
+            events = [at + self.results[name][1] for name, at in self.started.items()]
             events = [at for at in events if at > self.now] + (
                 [self.now + step.recheck] if step.recheck else []
             )
@@ -104,13 +104,13 @@ def size(share, total, otherwise):
 @settings(max_examples=400)
 @given(POLICIES.filter(lambda policy: policy.pace is not Pace.ALL), fleets())
 def test_budgets_are_never_exceeded(policy, fleet):
-    run = Run(policy, *fleet)
+    run = Simulation(policy, *fleet)
     order = sorted(run.groups, key=lambda group: (not run.is_mandatory(group), group.index))
 
     def check(start):
-        place = next(at for at, group in enumerate(order) if start[0] in group.clusters)
-        by_group = policy.pace is Pace.BY_GROUP or run.is_mandatory(order[place])
-        for group in order[:place]:
+        position = next(at for at, group in enumerate(order) if start[0] in group.clusters)
+        by_group = policy.pace is Pace.BY_GROUP or run.is_mandatory(order[position])
+        for group in order[:position]:
             if run.is_mandatory(group):
                 assert all(map(run.done, group.clusters))
             elif by_group:
@@ -119,12 +119,12 @@ def test_budgets_are_never_exceeded(policy, fleet):
                     policy.max_failures, len(group.clusters), 0
                 )
         if by_group:
-            assert sorted(start) == sorted(order[place].clusters)
+            assert sorted(start) == sorted(order[position].clusters)
             return
         optional = sum(len(group.clusters) for group in order if not run.is_mandatory(group))
         busy = [name for name in run.started if not run.done(name) and not run.timed_out(name)]
         assert len(busy) + len(start) <= size(policy.max_concurrency, optional, optional)
-        assert sum(map(run.failed, run.started)) <= size(policy.max_failures, len(run.fates), 0)
+        assert sum(map(run.failed, run.started)) <= size(policy.max_failures, len(run.results), 0)
 
     run.play(check)
 
@@ -132,23 +132,23 @@ def test_budgets_are_never_exceeded(policy, fleet):
 @settings(max_examples=200)
 @given(POLICIES, fleets([State.SUCCEEDED]))
 def test_a_healthy_fleet_always_gets_the_change(policy, fleet):
-    assert Run(policy, *fleet).play().complete
+    assert Simulation(policy, *fleet).play().complete
 
 
 @settings(max_examples=300)
 @given(POLICIES, fleets())
 def test_a_rollout_ends_with_every_cluster_started_or_a_reason(policy, fleet):
-    run = Run(policy, *fleet)
+    run = Simulation(policy, *fleet)
     step = run.play()
     silent = step.having(State.PROGRESSING)
-    assert run.started.keys() == run.fates.keys() or step.halt or silent
+    assert run.started.keys() == run.results.keys() or step.halt or silent
     assert not (silent and policy.deadline)
 
 
 @given(POLICIES, fleets(), st.data())
 def test_the_order_of_the_input_does_not_matter(policy, fleet, data):
-    groups, fates = fleet
+    groups, results = fleet
     states = st.sampled_from([State.NEW, State.NEW, State.BLOCKED, State.SUCCEEDED, State.FAILED])
-    progress = {name: Progress(data.draw(states)) for name in fates}
-    backwards = [Group(each.index, each.name, each.clusters[::-1]) for each in reversed(groups)]
+    progress = {name: Progress(data.draw(states)) for name in results}
+    backwards = [Group(group.index, group.name, group.clusters[::-1]) for group in reversed(groups)]
     assert next_step(policy, groups, progress, 30) == next_step(policy, backwards, progress, 30)

@@ -39,13 +39,15 @@ def placement_label(name: str) -> str:
 class ClaimSelector(Model):
     """Selects by the claims in a cluster's status."""
 
-    match_expressions: Annotated[list[Requirement], Doc("Tests that must all pass.")] = []
+    match_expressions: Annotated[list[Requirement], Doc("Requirements that must all be met.")] = []
 
 
 class CelSelector(Model):
     """Selects by CEL."""
 
-    cel_expressions: Annotated[list[str], Doc("Tests of `managedCluster`, which must all be true.")] = []
+    cel_expressions: Annotated[
+        list[str], Doc("Expressions over `managedCluster`, which must all be true.")
+    ] = []
 
 
 class GroupSelector(Model):
@@ -74,7 +76,9 @@ class Toleration(Model):
     operator: Annotated[str, Doc("Equal compares the value; Exists does not.")] = "Equal"
     value: TaintValue = ""
     effect: TaintEffect | None = None
-    toleration_seconds: Annotated[Int64 | None, Doc("For how long after the taint was added.")] = None
+    toleration_seconds: Annotated[
+        Int64 | None, Doc("How long the taint is tolerated after it was added; unset means forever.")
+    ] = None
 
 
 class AddOnScore(Model):
@@ -87,7 +91,9 @@ class AddOnScore(Model):
 class ScoreCoordinate(Model):
     """Where a score comes from."""
 
-    type: Annotated[Literal["BuiltIn", "AddOn"], Doc("Which field is set.", required=True)] = "BuiltIn"
+    type: Annotated[
+        Literal["BuiltIn", "AddOn"], Doc("Whether builtIn or addOn names the score.", required=True)
+    ] = "BuiltIn"
     built_in: Annotated[
         str, Doc("Steady, Balance, ResourceAllocatableCPU, ResourceAllocatableMemory or Spread.")
     ] = ""
@@ -95,16 +101,18 @@ class ScoreCoordinate(Model):
 
 
 class Prioritizer(Model):
-    """A score, and how much it counts."""
+    """A score and its weight."""
 
     score_coordinate: ScoreCoordinate
-    weight: Annotated[Int32, Doc("Its factor; 0 turns it off.", minimum=-10, maximum=10)] = 1
+    weight: Annotated[
+        Int32, Doc("The factor that the score is multiplied by; 0 turns it off.", minimum=-10, maximum=10)
+    ] = 1
 
 
 class PrioritizerPolicy(Model):
     """How qualifying clusters are ranked."""
 
-    mode: Annotated[str, Doc("Additive also uses Steady and Balance; Exact only what is listed.")] = (
+    mode: Annotated[str, Doc("Additive also uses Steady and Balance; Exact uses only what is listed.")] = (
         "Additive"
     )
     configurations: Annotated[list[Prioritizer], Doc("The scores to add up.")] = []
@@ -115,20 +123,29 @@ class SpreadConstraint(Model):
 
     topology_key: Annotated[
         str,
-        Doc("The label or claim.", pattern=rf"^{KEY_PREFIX}([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$"),
+        Doc(
+            "The name of the label or claim.",
+            pattern=rf"^{KEY_PREFIX}([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$",
+        ),
         Doc(maxLength=316),
     ]
-    topology_key_type: Annotated[Literal["Label", "Claim"], Doc("Which of the two it is.")]
-    max_skew: Annotated[Int32, Doc("How far one value's count may exceed the smallest.", minimum=1)] = 1
+    topology_key_type: Annotated[Literal["Label", "Claim"], Doc("Whether the key names a label or a claim.")]
+    max_skew: Annotated[
+        Int32,
+        Doc("By how many clusters one value of the key may exceed the value with the fewest.", minimum=1),
+    ] = 1
     when_unsatisfiable: Annotated[
-        Literal["DoNotSchedule", "ScheduleAnyway"], Doc("Whether to stop or go on at the bound.")
+        Literal["DoNotSchedule", "ScheduleAnyway"],
+        Doc("Whether to stop or continue when maxSkew cannot be kept."),
     ] = "ScheduleAnyway"
 
 
 class SpreadPolicy(Model):
     """How the selection is spread."""
 
-    spread_constraints: Annotated[list[SpreadConstraint], Doc("Earlier ones outrank later.", maxItems=8)] = []
+    spread_constraints: Annotated[
+        list[SpreadConstraint], Doc("The constraints; earlier ones take precedence.", maxItems=8)
+    ] = []
 
 
 class DecisionGroup(Model):
@@ -147,14 +164,14 @@ class GroupStrategy(Model):
     clusters_per_decision_group: Annotated[
         int | str,
         Doc(
-            "The largest group, as a count or a percentage.",
+            "The maximum size of a group, as a count or a percentage.",
             pattern=r"^((100|[1-9][0-9]{0,1})%|[1-9][0-9]*)$",
         ),
     ] = "100%"
 
 
 class DecisionStrategy(Model):
-    """How decisions are laid out."""
+    """How the chosen clusters are divided into decisions."""
 
     group_strategy: GroupStrategy = field(default_factory=GroupStrategy)
 
@@ -163,13 +180,15 @@ class PlacementSpec(Model):
     """Which clusters to choose."""
 
     cluster_sets: Annotated[list[str], Doc("The bound sets to choose from; empty means all of them.")] = []
-    number_of_clusters: Annotated[Int32 | None, Doc("How many to choose; unset means all.")] = None
+    number_of_clusters: Annotated[Int32 | None, Doc("How many clusters to choose; unset means all.")] = None
     predicates: Annotated[list[Predicate], Doc("A cluster must pass one of these, if there are any.")] = []
-    tolerations: Annotated[list[Toleration], Doc("The taints to bear.")] = []
+    tolerations: Annotated[list[Toleration], Doc("The cluster taints to tolerate.")] = []
     prioritizer_policy: PrioritizerPolicy = field(default_factory=PrioritizerPolicy)
     spread_policy: SpreadPolicy = field(default_factory=SpreadPolicy)
     decision_strategy: DecisionStrategy = field(default_factory=DecisionStrategy)
-    sort_by: Annotated[Literal["ClusterName", "Score"], Doc("The order within a group.")] = "ClusterName"
+    sort_by: Annotated[Literal["ClusterName", "Score"], Doc("The order of the clusters within a group.")] = (
+        "ClusterName"
+    )
     score_rate_limit: Annotated[
         str, Doc("The shortest time between writes that change only scores.", pattern="^[0-9]+[hms]$")
     ] = "1m"
@@ -178,14 +197,14 @@ class PlacementSpec(Model):
 class GroupStatus(Model):
     """One decision group."""
 
-    decision_group_index: Annotated[Int32 | None, Doc("Its position, from 0.")] = None
-    decision_group_name: Annotated[str, Doc("Its name, if it has one.")] = ""
-    decisions: Annotated[list[str], Doc("The PlacementDecisions that hold it.")] = []
-    cluster_count: Annotated[Int32, Doc("Its size.", default=0)] = 0
+    decision_group_index: Annotated[Int32 | None, Doc("The group's index, from 0.")] = None
+    decision_group_name: Annotated[str, Doc("The group's name, if it has one.")] = ""
+    decisions: Annotated[list[str], Doc("The PlacementDecisions that list its clusters.")] = []
+    cluster_count: Annotated[Int32, Doc("How many clusters it has.", default=0)] = 0
 
 
 class PlacementStatus(Model):
-    """What was chosen."""
+    """The result of scheduling."""
 
     conditions: Conditions = []
     number_of_selected_clusters: Annotated[Int32, Doc("How many clusters were chosen.")] = 0
@@ -201,7 +220,7 @@ class Placement(Object):
 
     @property
     def frozen(self) -> bool:
-        """Whether the scheduler must leave its decisions and status alone."""
+        """Whether the scheduler must not update its decisions and status."""
         return self.deleting or self.metadata.annotations.get(DISABLE_ANNOTATION) == "true"
 
 
@@ -210,7 +229,7 @@ class Decision(Model):
 
     cluster_name: Annotated[str, Doc("The cluster's name.")]
     reason: Annotated[str, Doc("Reserved; always empty.")]
-    score: Annotated[Int64 | None, Doc("Its weighted total.")] = None
+    score: Annotated[Int64 | None, Doc("The weighted sum of the cluster's scores.")] = None
 
 
 class DecisionStatus(Model):
@@ -237,7 +256,7 @@ class ScoreStatus(Model):
 
     conditions: Conditions = []
     scores: Annotated[list[Score], Doc("The scores, by name.", keys=["name"])] = []
-    valid_until: Annotated[Time | None, Doc("When they expire; unset means never.")] = None
+    valid_until: Annotated[Time | None, Doc("When the scores expire; unset means never.")] = None
 
 
 class AddOnPlacementScore(Object):

@@ -16,7 +16,10 @@ class RolloutLimits(Model):
     progress_deadline: Annotated[
         str, Doc("How long a cluster may take before it times out.", pattern=r"^(([0-9])+[h|m|s])|None$")
     ] = "None"
-    max_failures: Annotated[Share, Doc("The failures to bear, as a count or a percentage.", default=0)] = 0
+    max_failures: Annotated[
+        Share,
+        Doc("How many clusters may fail before the rollout halts, as a count or a percentage.", default=0),
+    ] = 0
 
 
 class MandatoryGroup(Model):
@@ -35,11 +38,13 @@ class PerGroupLimits(RolloutLimits):
 class ProgressiveLimits(PerGroupLimits):
     """Settings of the Progressive strategy."""
 
-    max_concurrency: Annotated[Share | None, Doc("Clusters at a time, as a count or a percentage.")] = None
+    max_concurrency: Annotated[
+        Share | None, Doc("How many clusters are updated at a time, as a count or a percentage.")
+    ] = None
 
 
 class RolloutStrategy(Model):
-    """How a change spreads over the chosen clusters."""
+    """How a change is rolled out to the chosen clusters."""
 
     type: Annotated[
         Literal["All", "Progressive", "ProgressivePerGroup"],

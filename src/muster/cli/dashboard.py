@@ -1,10 +1,12 @@
-"""dashboard: the fleet in a browser."""
+"""dashboard: serves the web dashboard."""
 
 import argparse
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any
 
-from muster.cli.options import Commands, LegacyOptions, add_hub, command, path, text
+from muster.cli.common_flags import HubOptions
+from muster.cli.options import Commands, command, option, path, text
 from muster.cli.output import note, say
 from muster.errors import MusterError, UsageError
 
@@ -15,41 +17,51 @@ def register(commands: Commands) -> None:
         muster dashboard --context production --port 8080
         muster dashboard --detach
     """
-    parser = command(commands, "dashboard", dashboard, examples)
-    parser.add_argument("--port", type=_port, help="the port on 127.0.0.1 (default: any free one)")
-    parser.add_argument(
+    command(commands, "dashboard", dashboard, examples)
+
+
+def _port(value: str) -> int:
+    if not (value.isdecimal() and len(value) <= 5 and int(value) <= 65535):
+        raise argparse.ArgumentTypeError(f"{value!r} is not a port from 0 to 65535")
+    return int(value)
+
+
+class DashboardOptions(HubOptions):
+    port: int | None = option("--port", type=_port, help="the port on 127.0.0.1 (default: any free one)")
+    namespace: str | None = option(
         "-n",
         "--namespace",
         type=text,
         metavar="NS",
         help="show only this namespace's releases and placements",
     )
-    parser.add_argument(
+    address_file: Path | None = option(
         "--address-file", type=path, metavar="FILE", help="write the address there, instead of printing it"
     )
-    lasting = parser.add_mutually_exclusive_group()
-    lasting.add_argument(
+    detach: bool = option(
         "-d",
         "--detach",
+        exclusive="background",
         action="store_true",
-        help="have the local fleet run it, print its address, and return",
+        help="run it in the background with the local fleet, and print its address",
     )
-    lasting.add_argument("--stop", action="store_true", help="have the local fleet run it no more")
-    add_hub(parser)
+    stop: bool = option(
+        "--stop", exclusive="background", action="store_true", help="stop the one that --detach started"
+    )
 
 
-def dashboard(options: LegacyOptions) -> Coroutine[Any, Any, None] | None:
+def dashboard(options: DashboardOptions) -> Coroutine[Any, Any, None] | None:
     """Show the fleet in a browser, with live updates.
 
     It listens on 127.0.0.1 and acts with your kubeconfig, so keep the address that it prints to yourself.
     """
     if options.detach or options.stop:
-        _ask_fleet(options)
+        _detach_or_stop(options)
         return None
     return _serve(options)
 
 
-async def _serve(options: LegacyOptions) -> None:
+async def _serve(options: DashboardOptions) -> None:
     import asyncio
     import signal
 
@@ -77,29 +89,30 @@ async def _serve(options: LegacyOptions) -> None:
         await race(Dashboard(hub, options.namespace or "").run(options.port or 0, announce), stop.wait())
 
 
-def _ask_fleet(options: LegacyOptions) -> None:
+def _detach_or_stop(options: DashboardOptions) -> None:
     from muster.kube.kubeconfig import environment_paths
-    from muster.local import dashboard
+    from muster.local import dashboard as detached
     from muster.local.folder import FleetFolder
 
     flag = "--detach" if options.detach else "--stop"
-    for name in ("kubeconfig", "context", "port", "namespace", "address_file"):
-        if getattr(options, name) is not None:
-            raise UsageError(f"{flag} is for the local fleet, and cannot go with --{name.replace('_', '-')}")
+    foreground_only = {
+        "--kubeconfig": options.kubeconfig,
+        "--context": options.context,
+        "--port": options.port,
+        "--namespace": options.namespace,
+        "--address-file": options.address_file,
+    }
+    for other, value in foreground_only.items():
+        if value is not None:
+            raise UsageError(f"{flag} is for the local fleet, and cannot go with {other}")
     folder = FleetFolder(options.dir)
     if options.stop:
-        dashboard.stop(folder)
-        say("The fleet runs no dashboard now.")
+        detached.stop(folder)
+        say("The local fleet's dashboard is stopped.")
         return
-    # Every other command would mean that hub, and this one must not quietly show another.
+    # Every other command would use the hub in $KUBECONFIG, so this one must not silently show another.
     if not options.dir and environment_paths() not in ([], [folder.hub_kubeconfig]):
         raise UsageError("--detach is for the local fleet, and $KUBECONFIG names another hub; pass --dir")
     if folder.supervisor() is None:
         raise MusterError(f"no fleet is running in {folder.path}; run `muster up`, or leave out --detach")
-    say(dashboard.start(folder))
-
-
-def _port(value: str) -> int:
-    if not (value.isdecimal() and len(value) <= 5 and int(value) <= 65535):
-        raise argparse.ArgumentTypeError(f"{value!r} is not a port from 0 to 65535")
-    return int(value)
+    say(detached.start(folder))

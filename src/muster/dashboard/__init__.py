@@ -1,1 +1,1 @@
-"""The web page and its server. Pages are drawn here, as trees of elements that the browser keeps up to date."""
+"""The web dashboard. Pages are rendered on the server, as trees of elements that the browser patches in."""

@@ -1,21 +1,22 @@
-"""Lists that are searched, sorted and paged here, so that a browser gets one screenful of a fleet of any size."""
+"""Searches, sorts and pages lists on the server, so that a browser gets one screenful of any fleet."""
 
 import heapq
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from muster.dashboard.markup import Content, Element, choice, empty, h, muted, table, tally
+from muster.dashboard.elements import Content, Element, h
+from muster.dashboard.markup import count_by_state, dropdown, empty, muted, table
+from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import TONES, URGENCY, Row
-from muster.dashboard.visit import Visit
 
 PAGE_SIZE = 50
 SHARED_PAGE_SIZE = 10
 MAX_TERMS = 10
-_ORDERS = {"urgency": "Attention first", "name": "Name", "newest": "Newest"}
+_SORT_ORDERS = {"urgency": "Attention first", "name": "Name", "newest": "Newest"}
 
 
 def search(rows: Collection[Row], text: str) -> Collection[Row]:
-    """Every word must hold: `key=value` and `key!=value` test a label, and any other is looked for."""
+    """Every term must match: `key=value` and `key!=value` test a label, and any other is a substring."""
     for term in text.split()[:MAX_TERMS]:
         key, equals, value = term.partition("=")
         if equals:
@@ -23,12 +24,16 @@ def search(rows: Collection[Row], text: str) -> Collection[Row]:
             rows = [row for row in rows if ((row.labels or {}).get(key) == value) == wanted]
         else:
             word = term.lower()
-            rows = [x for x in rows if word in f"{x.namespace}/{x.name} {x.note} {' '.join(x.facts)}".lower()]
+            rows = [
+                row
+                for row in rows
+                if word in f"{row.namespace}/{row.name} {row.note} {' '.join(row.columns)}".lower()
+            ]
     return rows
 
 
-def first_in_order(rows: Collection[Row], order: str, count: int) -> list[Row]:
-    """An order that is not known keeps the rows as they are."""
+def first_rows(rows: Collection[Row], order: str, count: int) -> list[Row]:
+    """The first `count` rows in this sort order. An unknown order keeps the rows as they are."""
     if order == "newest":
         return heapq.nlargest(count, rows, key=lambda row: (row.created, row.name, row.namespace))
     keys: dict[str, Callable[[Row], Any]] = {
@@ -39,33 +44,33 @@ def first_in_order(rows: Collection[Row], order: str, count: int) -> list[Row]:
 
 
 def listing(
-    visit: Visit,
+    session: PageSession,
     noun: str,
     rows: Collection[Row],
     header: Sequence[str],
     cells: Callable[[Row], Sequence[Content]],
-    nothing: Element,
+    if_empty: Element,
     *,
     order: str = "urgency",
     prefix: str = "",
 ) -> Content:
-    """Lists that share a page have each a `prefix` for their parameters."""
+    """A table with search, state filter and pager. Lists on one page each have a `prefix` for their parameters."""
     if not rows:
-        return nothing
-    text, state = visit.get(f"{prefix}q"), visit.get(f"{prefix}state")
-    orders = _ORDERS if order in _ORDERS else {order: order.title(), "name": "Name"}
-    if visit.get(f"{prefix}sort") in orders:
-        order = visit.get(f"{prefix}sort")
+        return if_empty
+    text, state = session.parameter(f"{prefix}q"), session.parameter(f"{prefix}state")
+    orders = _SORT_ORDERS if order in _SORT_ORDERS else {order: order.title(), "name": "Name"}
+    if session.parameter(f"{prefix}sort") in orders:
+        order = session.parameter(f"{prefix}sort")
     found = search(rows, text)
-    counts = tally(found)
+    counts = count_by_state(found)
     if state in TONES:
         counts.setdefault(state, 0)
         found = [row for row in found if row.state == state]
     size = SHARED_PAGE_SIZE if prefix else PAGE_SIZE
     last = max(1, -(-len(found) // size))
-    page = min(max(1, visit.number(f"{prefix}page") or 1), last)
+    page = min(max(1, session.int_parameter(f"{prefix}page") or 1), last)
     start = (page - 1) * size
-    shown = first_in_order(found, order, start + size)[start:]
+    shown = first_rows(found, order, start + size)[start:]
 
     def chip(name: str, number: int) -> Element:
         return h(
@@ -73,14 +78,14 @@ def listing(
             name or "All",
             " ",
             h("b", number),
-            href=visit.but({f"{prefix}state": name, f"{prefix}page": ""}),
+            href=session.address_with({f"{prefix}state": name, f"{prefix}page": ""}),
             aria_current="true" if name == (state if state in TONES else "") else None,
             key=name or "All",
         )
 
-    def step(label: str, to: int) -> Element:
+    def page_link(label: str, to: int) -> Element:
         # At either end it stays a link, to the same page, so that it keeps the focus.
-        target = visit.but({f"{prefix}page": str(min(max(to, 1), last))})
+        target = session.address_with({f"{prefix}page": str(min(max(to, 1), last))})
         return h("a.step", label, href=target, aria_disabled=None if 1 <= to <= last else "true", key=label)
 
     hint = f"Search {noun}" + (", or label=value" if next(iter(rows)).labels is not None else "")
@@ -94,15 +99,19 @@ def listing(
             data_parameter=f"{prefix}q",
             value=text,
         ),
-        h("div.chips", chip("", sum(counts.values())), (chip(*each) for each in counts.items())),
-        choice("Sort", f"{prefix}sort", orders, order),
+        h(
+            "div.chips",
+            chip("", sum(counts.values())),
+            (chip(name, number) for name, number in counts.items()),
+        ),
+        dropdown("Sort", f"{prefix}sort", orders, order),
         key="tools",
     )
     pager = h(
         "nav.pager",
         muted(f"{start + 1:,} to {start + len(shown):,} of {len(found):,}"),
-        step("Previous", page - 1),
-        step("Next", page + 1),
+        page_link("Previous", page - 1),
+        page_link("Next", page + 1),
         aria_label=f"Pages of {noun}",
         key="pager",
     )

@@ -1,4 +1,4 @@
-"""Pure: what a list shows of each object. A row is all that is kept of the kinds that a fleet has many of."""
+"""Summarizes each object as a row of a list. Of the kinds that a fleet has many of, only the rows are cached."""
 
 from sys import intern
 from typing import Any, Literal
@@ -33,17 +33,17 @@ _STATES: dict[Tone, str] = {
     "good": "Available, Healthy, Applied, Ready, Satisfied, Succeeded, Chosen",
 }
 TONES: dict[str, Tone] = {state: tone for tone, states in _STATES.items() for state in states.split(", ")}
-URGENCY = {state: at for at, state in enumerate(TONES)}
-_SPELLED = {state.title().replace(" ", ""): state for state in TONES}
+URGENCY = {state: rank for rank, state in enumerate(TONES)}
+_STATE_BY_PHASE = {state.title().replace(" ", ""): state for state in TONES}
 
 
 class Row(msgspec.Struct, gc=False):
     name: str
     state: str = "Unknown"
     note: str = ""
-    facts: tuple[str, ...] = ()  # The kind's own columns, which a search also looks in.
+    columns: tuple[str, ...] = ()  # The kind's own columns, which a search also looks in.
     labels: dict[str, str] | None = None
-    kept: Any = None  # The object, for the kinds whose pages need all of them at once.
+    data: Any = None  # What pages need beyond that. For some kinds it is the whole object.
     namespace: str = ""
     created: str = ""
     version: str = ""
@@ -53,23 +53,23 @@ class Row(msgspec.Struct, gc=False):
         return object_key(self.name, self.namespace)
 
     @property
-    def troubled(self) -> bool:
+    def needs_attention(self) -> bool:
         return TONES[self.state] in ("bad", "warn")
 
 
-def spelled(phase: str | None) -> str:
-    """An API's CamelCase phase as a state."""
-    return _SPELLED.get(phase or "Pending", "Unknown")
+def state_of_phase(phase: str | None) -> str:
+    """The state that is shown for an API's CamelCase phase."""
+    return _STATE_BY_PHASE.get(phase or "Pending", "Unknown")
 
 
-def row_of(obj: Object, state: str = "Unknown", note: str = "", *facts: str, **more: Any) -> Row:
-    meta, short = obj.metadata, note if len(note) <= MAX_NOTE else f"{note[: MAX_NOTE - 1]}…"
+def row_of(obj: Object, state: str = "Unknown", note: str = "", *columns: str, **more: Any) -> Row:
+    meta, truncated = obj.metadata, note if len(note) <= MAX_NOTE else f"{note[: MAX_NOTE - 1]}…"
     # Names, times and causes repeat from cluster to cluster, so each is stored once.
     return Row(
         intern(meta.name),
         state,
-        intern(short),
-        tuple(map(intern, facts)),
+        intern(truncated),
+        tuple(map(intern, columns)),
         namespace=intern(meta.namespace),
         created=intern(meta.creation_timestamp or ""),
         version=meta.resource_version,
@@ -77,14 +77,14 @@ def row_of(obj: Object, state: str = "Unknown", note: str = "", *facts: str, **m
     )
 
 
-def whole(obj: Object) -> Row:
-    return row_of(obj, kept=obj)
+def object_row(obj: Object) -> Row:
+    return row_of(obj, data=obj)
 
 
 def cluster_row(cluster: ManagedCluster) -> Row:
     labels = cluster.metadata.labels
-    facts = cluster.status.version.kubernetes, labels.get(cluster_api.SET_LABEL, "")
-    return row_of(cluster, *_cluster_state(cluster), *facts, labels=labels, kept=cluster)
+    columns = cluster.status.version.kubernetes, labels.get(cluster_api.SET_LABEL, "")
+    return row_of(cluster, *_cluster_state(cluster), *columns, labels=labels, data=cluster)
 
 
 def _cluster_state(cluster: ManagedCluster) -> tuple[str, str]:
@@ -93,7 +93,7 @@ def _cluster_state(cluster: ManagedCluster) -> tuple[str, str]:
         return "Deleting", found.message if (found := find(conditions, "Deleting")) else ""
     if not cluster.spec.hub_accepts_client:
         if find(conditions, cluster_api.JOINED):
-            return "Denied", "Its access to the hub has been taken away"
+            return "Denied", "Its access to the hub has been revoked"
         return "Awaiting acceptance", "It asks to join the fleet"
     accepted, available = find(conditions, cluster_api.ACCEPTED), find(conditions, cluster_api.AVAILABLE)
     if accepted and accepted.reason == "Error":
@@ -149,36 +149,38 @@ def addon_row(addon: ManagedClusterAddOn) -> Row:
         state = "Progressing"
     else:
         state = "Available" if available and available.status == "True" else "Unknown"
-    template = next((x.name for x in addon.status.config_references if x.resource == "addontemplates"), "")
+    template = next(
+        (config.name for config in addon.status.config_references if config.resource == "addontemplates"), ""
+    )
     return row_of(addon, state, trouble(addon), template)
 
 
 def placement_row(placement: Placement) -> Row:
     conditions = placement.status.conditions
-    wrong, satisfied = find(conditions, MISCONFIGURED), find(conditions, SATISFIED)
-    if wrong and wrong.status == "True":
-        state, note = "Misconfigured", wrong.message
+    misconfigured, satisfied = find(conditions, MISCONFIGURED), find(conditions, SATISFIED)
+    if misconfigured and misconfigured.status == "True":
+        state, note = "Misconfigured", misconfigured.message
     elif satisfied is None:
         state, note = "Pending", "The hub has not scheduled it"
     else:
         state, note = ("Satisfied", "") if satisfied.status == "True" else ("Unsatisfied", satisfied.message)
     chosen, wanted = placement.status.number_of_selected_clusters, placement.spec.number_of_clusters
     size = str(chosen) if wanted is None else f"{chosen} of {wanted}"
-    return row_of(placement, state, note, size, labels=placement.metadata.labels, kept=placement)
+    return row_of(placement, state, note, size, labels=placement.metadata.labels, data=placement)
 
 
 def release_row(release: Release) -> Row:
     # No page shows its manifests, which can be large and secret.
     spec = replace(release.spec, manifests=[], patches=[])
-    kept = replace(release, metadata=replace(release.metadata, annotations={}), spec=spec)
-    state, note = spelled(release.status.phase), release.status.message
+    stripped = replace(release, metadata=replace(release.metadata, annotations={}), spec=spec)
+    state, note = state_of_phase(release.status.phase), release.status.message
     if not release.observed and not release.deleting:
-        state, note = "Pending", "The hub has not taken up the last change yet"
-    return row_of(release, state, note, labels=release.metadata.labels, kept=kept)
+        state, note = "Pending", "The hub has not observed the last change yet"
+    return row_of(release, state, note, labels=release.metadata.labels, data=stripped)
 
 
 def request_row(request: SigningRequest) -> Row | None:
-    return whole(request) if request.pending and is_for_cluster(request) else None
+    return object_row(request) if request.pending and is_for_cluster(request) else None
 
 
 def node_row(node: FleetNode) -> Row:
@@ -195,9 +197,9 @@ def operation_row(operation: Operation) -> Row:
     spec, status = operation.spec, operation.status
     done = sum(step.phase == "Succeeded" for step in status.steps)
     nodes = frozenset(intern(node) for step in spec.steps for node in step.nodes)
-    facts = spec.type, spec.target, f"{done} of {len(spec.steps)}"
-    return row_of(operation, operation.phase, status.message, *facts, kept=nodes)
+    columns = spec.type, spec.target, f"{done} of {len(spec.steps)}"
+    return row_of(operation, operation.phase, status.message, *columns, data=nodes)
 
 
 def task_row(task: NodeTask) -> Row:
-    return row_of(task, task.phase, task.status.message, task.spec.step, task.spec.node, kept=task)
+    return row_of(task, task.phase, task.status.message, task.spec.step, task.spec.node, data=task)

@@ -1,10 +1,9 @@
-"""What a Placement has chosen, and how far that can be trusted, for every controller that follows one.
+"""Reads Placements' selections for the controllers that deliver to them.
 
-A selection is spread over several objects, so a reader can catch it half written. Deliver from `Decisions.of`;
-delete only on a selection from `Decisions.confirm` that is `settled`.
+A selection is spread over several objects, so a reader can catch it half written. Deliver from the cached one
+(`of`); delete only by one from the API server (`confirm`) that is `settled`.
 """
 
-from asyncio import sleep
 from collections.abc import Callable, Iterable, Sequence
 
 from muster.api.meta import Object
@@ -16,6 +15,7 @@ from muster.api.placement import (
     PlacementDecision,
     placement_label,
 )
+from muster.clock import sleep
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.scheduling.selection import (
@@ -28,7 +28,7 @@ from muster.scheduling.selection import (
 )
 
 # OCM's scheduler shifts names from page to page, and between two of its writes a chosen cluster is in none
-# although every count agrees. Its pages are believed only after they have stood still for this long.
+# although every count agrees. Its pages are trusted only after they have been unchanged for this long.
 STILL_SECONDS = 2
 
 
@@ -37,12 +37,12 @@ def _placement_of(page: PlacementDecision) -> list[PlacementId]:
     return [(page.metadata.namespace, label)] if label else []
 
 
-def _members(page: PlacementDecision) -> list[str]:
-    return [each.cluster_name for each in page.status.decisions]
+def _cluster_names(page: PlacementDecision) -> list[str]:
+    return [entry.cluster_name for entry in page.status.decisions]
 
 
 def _versions(objects: Iterable[Object | None]) -> list[str]:
-    return [each.metadata.resource_version for each in objects if each]
+    return [obj.metadata.resource_version for obj in objects if obj]
 
 
 class Decisions:
@@ -53,23 +53,29 @@ class Decisions:
         self._placements = hub.informers.of(PLACEMENTS)
         self._pages = hub.informers.of(DECISIONS)
         self._by_placement = self._pages.index("followed placement", _placement_of)
-        self._by_cluster = self._pages.index("followed cluster", _members)
+        self._by_cluster = self._pages.index("followed cluster", _cluster_names)
 
     def wake(self, controller: Controller, keys: Callable[[PlacementId], Iterable[str]]) -> None:
-        """Has the controller wait for the caches, and queue `keys` whenever a selection may have changed."""
+        """Makes the controller wait for the caches, and queue `keys` whenever a selection may have changed."""
         controller.watch(self._placements, lambda obj: keys(placement_id(obj.name, obj.metadata.namespace)))
         controller.watch(
             self._pages,
-            lambda page: [key for each in _placement_of(page) for key in keys(each)],
-            when=lambda page: (page.metadata.labels, page.deleting, _members(page)),  # Not on new scores.
+            lambda page: [key for placement in _placement_of(page) for key in keys(placement)],
+            when=lambda page: (
+                page.metadata.labels,
+                page.deleting,
+                _cluster_names(page),
+            ),  # Not on new scores.
         )
 
     def of(self, name: str, namespace: str) -> Selection:
+        """The selection in the caches."""
         pages = self._by_placement[placement_id(name, namespace)]
         return read_selection(name, self._placements.get(name, namespace), pages)
 
     def choosing(self, cluster: str) -> set[PlacementId]:
-        return {each for page in self._by_cluster[cluster] for each in _placement_of(page)}
+        """The Placements whose cached decisions have this cluster."""
+        return {placement for page in self._by_cluster[cluster] for placement in _placement_of(page)}
 
     async def confirm(self, name: str, namespace: str) -> Selection:
         """The selection as the API server has it now."""

@@ -1,8 +1,8 @@
-"""Which clusters get a change next, given how it has gone on the others.
+"""Decides which clusters get a change next, given the results on the others.
 
-The engine has no memory and no clock, and does not know what the change is. A caller reports each cluster's
-state, gives the change to `Step.start`, and asks again when a state changes or `Step.recheck` has passed.
-So a halt is never final: the rollout goes on when the failures mend.
+The engine has no state and no clock, and does not know what the change is. A caller reports each cluster's state,
+gives the change to the step's `start`, and asks again when a state changes or the step's `recheck` has passed.
+So a halt is never final: the rollout continues when the failed clusters recover.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,10 +14,10 @@ from muster.rollout.policy import Pace, Policy
 
 
 class State(Enum):
-    NEW = "new"  # It lacks the change.
-    BLOCKED = (
-        "blocked"  # It lacks the change and cannot be given it now. Only a mandatory group waits for it.
-    )
+    """Where one cluster is in a rollout."""
+
+    NEW = "new"  # It does not have the change.
+    BLOCKED = "blocked"  # New, and cannot take the change now. Only a mandatory group waits for it.
     PROGRESSING = "progressing"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -28,6 +28,8 @@ class State(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """One cluster's state, as the caller reports it."""
+
     state: State
     since: float = 0  # When it entered this state with this change, on the clock that `now` is read from.
     cause: str = ""  # For people; the engine does not read it.
@@ -35,6 +37,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Group:
+    """A decision group."""
+
     index: int
     name: str
     clusters: Sequence[str]
@@ -45,10 +49,12 @@ class Group:
 
 @dataclass
 class Step:
+    """What a rollout should do now."""
+
     states: dict[str, State]  # Of every cluster in the groups, before `start` is acted on.
-    start: list[str] = field(default_factory=list)
-    group: Group | None = None  # The group that the rollout has reached, while it goes by groups.
-    halt: str = ""  # Why time alone will not take it further.
+    start: list[str] = field(default_factory=list)  # The clusters to give the change to.
+    group: Group | None = None  # The group that the rollout has reached, if it goes group by group.
+    halt: str = ""  # Why it is halted, if waiting alone will not let it continue.
     recheck: float | None = None  # Seconds until the next soak or deadline ends.
 
     def having(self, *states: State) -> list[str]:
@@ -62,48 +68,48 @@ class Step:
 
 _NEW = Progress(State.NEW)
 _FAILURES = State.FAILED, State.TIMED_OUT
-_UNDER_WAY = State.PROGRESSING, State.SOAKING
+_IN_PROGRESS = State.PROGRESSING, State.SOAKING
 
 
 def next_step(policy: Policy, groups: Sequence[Group], progress: Mapping[str, Progress], now: float) -> Step:
-    """A cluster that `progress` leaves out is new. One that is in no group is ignored."""
-    groups = _in_order(groups)
+    """A cluster that is missing from `progress` is new. One that is in no group is ignored."""
+    groups = _ordered_groups(groups)
     step = Step({})
     for cluster in sorted(cluster for group in groups for cluster in group.clusters):
-        step.states[cluster], left = _at(now, progress.get(cluster, _NEW), policy)
-        if left is not None and (step.recheck is None or left < step.recheck):
-            step.recheck = left
+        step.states[cluster], remaining = _state_at(now, progress.get(cluster, _NEW), policy)
+        if remaining is not None and (step.recheck is None or remaining < step.recheck):
+            step.recheck = remaining
     if policy.pace is Pace.ALL:
         step.start = step.having(State.NEW)
         return step
-    mandatory = [group for group in groups if any(_names(each, group) for each in policy.mandatory)]
-    rest = [group for group in groups if not any(_names(each, group) for each in policy.mandatory)]
-    if any(_stops_at(group, step, 0, mandatory=True) for group in mandatory):
+    mandatory = [group for group in groups if any(_refers_to(wanted, group) for wanted in policy.mandatory)]
+    rest = [group for group in groups if not any(_refers_to(wanted, group) for wanted in policy.mandatory)]
+    if any(_advance_group(group, step, 0, mandatory=True) for group in mandatory):
         return step
     if policy.pace is Pace.BY_CLUSTER:
-        _fill_slots(step, policy, sum(len(group.clusters) for group in rest))
+        _advance_clusters(step, policy, sum(len(group.clusters) for group in rest))
         return step
     for group in rest:
-        if _stops_at(group, step, policy.max_failures.of(len(group.clusters), 0), mandatory=False):
+        if _advance_group(group, step, policy.max_failures.of(len(group.clusters), 0), mandatory=False):
             break
     return step
 
 
 def unknown_groups(policy: Policy, groups: Sequence[Group]) -> list[str]:
-    """The mandatory groups that the engine passes over because there are none such."""
+    """The mandatory groups that the engine skips because they do not exist."""
     return [
-        each.group_name or str(each.group_index)
-        for each in policy.mandatory
-        if not any(_names(each, group) for group in groups)
+        wanted.group_name or str(wanted.group_index)
+        for wanted in policy.mandatory
+        if not any(_refers_to(wanted, group) for group in groups)
     ]
 
 
-def _names(wanted: MandatoryGroup, group: Group) -> bool:
+def _refers_to(wanted: MandatoryGroup, group: Group) -> bool:
     return wanted.group_name == group.name if wanted.group_name else wanted.group_index == group.index
 
 
-def _in_order(groups: Sequence[Group]) -> list[Group]:
-    """By index, with each cluster only in the first group that has it."""
+def _ordered_groups(groups: Sequence[Group]) -> list[Group]:
+    """The groups by index, with each cluster only in the first group that has it."""
     seen: set[str] = set()
     ordered = []
     for group in sorted(groups, key=lambda group: group.index):
@@ -112,26 +118,26 @@ def _in_order(groups: Sequence[Group]) -> list[Group]:
     return ordered
 
 
-def _at(now: float, progress: Progress, policy: Policy) -> tuple[State, float | None]:
-    """The state at this time, and the seconds until time alone changes it."""
+def _state_at(now: float, progress: Progress, policy: Policy) -> tuple[State, float | None]:
+    """The state at this time, and the seconds until a soak or deadline changes it."""
     state = progress.state
     if state is State.SUCCEEDED and policy.soak:
-        left = progress.since + policy.soak - now
-        return (State.SOAKING, left) if left > 0 else (state, None)
+        remaining = progress.since + policy.soak - now
+        return (State.SOAKING, remaining) if remaining > 0 else (state, None)
     if state in (State.PROGRESSING, State.FAILED) and policy.deadline is not None:
-        left = progress.since + policy.deadline - now
-        return (state, left) if left > 0 else (State.TIMED_OUT, None)
+        remaining = progress.since + policy.deadline - now
+        return (state, remaining) if remaining > 0 else (State.TIMED_OUT, None)
     return state, None
 
 
-def _stops_at(group: Group, step: Step, budget: int, *, mandatory: bool) -> bool:
-    """Starts what the group lacks, and says whether the groups after it must wait."""
+def _advance_group(group: Group, step: Step, budget: int, *, mandatory: bool) -> bool:
+    """Starts the group's new clusters, and returns whether later groups must wait."""
     states = [step.states[cluster] for cluster in group.clusters]
     failures = sum(state in _FAILURES for state in states)
     if failures > budget:
         allowed = "a mandatory group allows none" if mandatory else f"maxFailures allows {budget}"
         step.halt = f"{failures} failed in {group}, and {allowed}"
-    elif any(state is State.NEW or state in _UNDER_WAY for state in states):
+    elif any(state is State.NEW or state in _IN_PROGRESS for state in states):
         step.start = [cluster for cluster in group.clusters if step.states[cluster] is State.NEW]
     elif mandatory and State.BLOCKED in states:
         step.halt = f"{states.count(State.BLOCKED)} in mandatory {group} cannot take the change yet"
@@ -141,16 +147,17 @@ def _stops_at(group: Group, step: Step, budget: int, *, mandatory: bool) -> bool
     return True
 
 
-def _fill_slots(step: Step, policy: Policy, optional: int) -> None:
+def _advance_clusters(step: Step, policy: Policy, optional: int) -> None:
+    """Starts clusters up to maxConcurrency. `optional` counts those outside the mandatory groups."""
     failures = len(step.having(*_FAILURES))
     budget = policy.max_failures.of(len(step.states), 0)
     if failures > budget:
         step.halt = f"{failures} failed, and maxFailures allows {budget}"
         return
     slots = policy.max_concurrency.of(optional, optional)
-    # A failed cluster is still disturbed, so it keeps its slot until it mends or times out.
+    # A failed cluster is still disrupted, so it keeps its slot until it recovers or times out.
     failed = len(step.having(State.FAILED))
     new = step.having(State.NEW)
-    step.start = new[: max(0, slots - failed - len(step.having(*_UNDER_WAY)))]
+    step.start = new[: max(0, slots - failed - len(step.having(*_IN_PROGRESS)))]
     if new and failed >= slots and policy.deadline is None:
         step.halt = "failed clusters hold every slot of maxConcurrency, and no progressDeadline frees them"

@@ -1,4 +1,4 @@
-"""A rollout strategy, checked and in the units that the engine works in."""
+"""Validates a rollout strategy, and converts it to the units that the engine works in."""
 
 import re
 from dataclasses import dataclass
@@ -16,10 +16,12 @@ from muster.errors import MusterError
 
 
 class BadStrategy(MusterError):
-    """A strategy that the schema admits but that means nothing. The text names the field."""
+    """A strategy that passes the schema but is invalid. The message names the field."""
 
 
 class Pace(Enum):
+    """The strategy's type."""
+
     ALL = "All"
     BY_CLUSTER = "Progressive"
     BY_GROUP = "ProgressivePerGroup"
@@ -40,13 +42,15 @@ class Share:
         return cls(int(match[1]), bool(match[2]))
 
     def of(self, total: int, otherwise: int) -> int:
-        """Zero, or more than there are, counts as not set."""
+        """The count out of `total`. Zero, or more than the total, means unset and gives `otherwise`."""
         count = -(-self.amount * total // 100) if self.percent else self.amount
         return count if 0 < count <= total else otherwise
 
 
 @dataclass(frozen=True)
 class Policy:
+    """A validated rollout strategy."""
+
     pace: Pace = Pace.ALL
     soak: float = 0  # Seconds for which a success keeps its slot.
     deadline: float | None = None  # Seconds after which a cluster that has not succeeded times out.
@@ -56,7 +60,7 @@ class Policy:
 
 
 def read_policy(strategy: RolloutStrategy) -> Policy:
-    """Only the settings of the strategy's own type count. Raises BadStrategy."""
+    """Reads only the settings of the strategy's own type. Raises if one of them is invalid."""
     pace = Pace(strategy.type)
     if pace is Pace.ALL:
         return Policy(deadline=_deadline(strategy.all or RolloutLimits()))

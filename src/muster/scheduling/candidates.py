@@ -15,43 +15,45 @@ from muster.api.times import unix_time
 from muster.formats import quantity
 
 NEVER = math.inf
-MAX_AMOUNT = 10**30  # Agents report amounts, and one absurd value must not overflow everyone's scores.
+MAX_AMOUNT = 10**30  # Agents report amounts, and one absurd value must not overflow every cluster's score.
 
 
-class Aspect(Flag):
+class ClusterAspect(Flag):
     """The parts of a cluster that a change can touch and that a placement can depend on."""
 
-    SELECTION = auto()  # Existence, claims and taints. Labels count one by one: see `relabelled`.
+    SELECTION = auto()  # Existence, claims and taints. Labels are compared by key: see `changed_labels`.
     RESOURCES = auto()
     SCORES = auto()
     OTHER = auto()
 
 
-class Scores(NamedTuple):
+class ScoreSet(NamedTuple):
     """The content of one AddOnPlacementScore."""
 
     values: Mapping[str, int]
-    until: float = NEVER
+    valid_until: float = NEVER
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
+    """A ManagedCluster with its AddOnPlacementScores."""
+
     name: str
     labels: Mapping[str, str]
     claims: Mapping[str, str]
     resources: Mapping[str, float]
-    scores: Mapping[str, Scores]
+    scores: Mapping[str, ScoreSet]
     source: ManagedCluster
 
     def json(self) -> Json:
-        """The cluster for CEL, with the fields that the model leaves out when they have their defaults."""
+        """The cluster for CEL, including the fields that the model omits when they have their defaults."""
         body: Json = msgspec.to_builtins(self.source)
         body["spec"] = {"hubAcceptsClient": False, "leaseDurationSeconds": 60} | body.get("spec", {})
         body["status"] = {"version": {}} | body.get("status", {})
         return body
 
 
-def candidate(cluster: ManagedCluster, scores: Mapping[str, Scores]) -> Candidate:
+def candidate_of(cluster: ManagedCluster, scores: Mapping[str, ScoreSet]) -> Candidate:
     status = cluster.status
     claims = {claim.name: claim.value for claim in status.cluster_claims}
     resources: dict[str, float] = {
@@ -62,31 +64,34 @@ def candidate(cluster: ManagedCluster, scores: Mapping[str, Scores]) -> Candidat
     return Candidate(cluster.name, cluster.metadata.labels, claims, resources, scores, cluster)
 
 
-def scores_of(score: AddOnPlacementScore) -> Scores:
-    until = score.status.valid_until
-    return Scores({each.name: each.value for each in score.status.scores}, moment(until) if until else NEVER)
+def score_set_of(source: AddOnPlacementScore) -> ScoreSet:
+    values, valid_until = (
+        {score.name: score.value for score in source.status.scores},
+        source.status.valid_until,
+    )
+    return ScoreSet(values, unix_time_or_zero(valid_until) if valid_until else NEVER)
 
 
-def difference(old: Candidate | None, new: Candidate | None) -> Aspect:
+def changed_aspects(old: Candidate | None, new: Candidate | None) -> ClusterAspect:
     if old is None or new is None:
-        return Aspect.SELECTION
-    changed = Aspect(0) if old.source is new.source else Aspect.OTHER
+        return ClusterAspect.SELECTION
+    changed = ClusterAspect(0) if old.source is new.source else ClusterAspect.OTHER
     if (old.claims, old.source.spec.taints) != (new.claims, new.source.spec.taints):
-        changed |= Aspect.SELECTION
+        changed |= ClusterAspect.SELECTION
     if old.resources != new.resources:
-        changed |= Aspect.RESOURCES
+        changed |= ClusterAspect.RESOURCES
     if old.scores != new.scores:
-        changed |= Aspect.SCORES
+        changed |= ClusterAspect.SCORES
     return changed
 
 
-def relabelled(old: Candidate | None, new: Candidate | None) -> set[str]:
+def changed_labels(old: Candidate | None, new: Candidate | None) -> set[str]:
     """The keys of the labels that changed."""
     return {key for key, _ in old.labels.items() ^ new.labels.items()} if old and new else set()
 
 
-def moment(text: str) -> float:
-    """A Unix time. The API server admits a few that Python does not, such as the year 0: long ago."""
+def unix_time_or_zero(text: str) -> float:
+    """Parses a timestamp. The API server accepts a few that Python does not, such as the year 0."""
     try:
         return unix_time(text)
     except ValueError:

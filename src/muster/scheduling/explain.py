@@ -1,4 +1,4 @@
-"""Why a placement chooses what it does, in words. It runs the scheduler itself, and writes nothing."""
+"""Explains in words why a placement chooses or excludes each cluster, by running the scheduler."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,153 +7,178 @@ from muster.api.meta import LabelSelector, Requirement
 from muster.api.placement import SpreadConstraint
 from muster.api.times import timestamp
 from muster.kube.selectors import matcher
-from muster.scheduling import spread, status
 from muster.scheduling.candidates import Candidate
-from muster.scheduling.filters import Evaluation, Screen
-from muster.scheduling.rules import Misconfigured, Rules, compile_rules
-from muster.scheduling.scheduler import Facts, Schedule, schedule
+from muster.scheduling.facts import PlacementFacts
+from muster.scheduling.filters import CelEvaluation, ClusterFilter
+from muster.scheduling.rules import Misconfigured, PlacementRules, compile_rules
+from muster.scheduling.scheduler import SchedulingResult, schedule
+from muster.scheduling.spread import topology_value
+from muster.scheduling.status import scheduled_conditions
 
 LAST_DATE = 253402300799  # The end of the year 9999. A toleration can outlast it.
 
 
 @dataclass(frozen=True)
-class Term:
+class PrioritizerScore:
     prioritizer: str
     weight: int
-    score: int
+    score: int  # Before weighting.
 
 
 @dataclass(frozen=True)
-class Account:
-    """One cluster's fate."""
+class ClusterExplanation:
+    """Why one cluster is chosen or not."""
 
     cluster: str
-    chosen: bool  # By the scheduler, were it to run now.
-    decided: bool  # By the stored decisions.
+    chosen: bool  # The scheduler would choose it now.
+    decided: bool  # The stored decisions have it.
     reasons: list[str]
     rank: int | None = None
     total: int | None = None
-    terms: list[Term] = field(default_factory=list)
+    scores: list[PrioritizerScore] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Explanation:
+class PlacementExplanation:
     summary: list[str]
-    clusters: list[Account]  # Those that qualify in rank order, then the others by name.
+    clusters: list[ClusterExplanation]  # Those that qualify in rank order, then the others by name.
 
 
-def explain(facts: Facts) -> Explanation:
+def explain(facts: PlacementFacts) -> PlacementExplanation:
     decided = facts.previous.scores
-    names = sorted(facts.everyone.keys() | decided.keys())
+    names = sorted(facts.candidates.keys() | decided.keys())
     summary = []
     if facts.placement.frozen:
         cause = "it is being deleted" if facts.placement.deleting else "an annotation disables its scheduling"
-        summary.append(f"Its decisions are left alone, because {cause}.")
+        summary.append(f"Its decisions are not updated, because {cause}.")
     try:
         rules = compile_rules(facts.placement.spec)
-        result = schedule(Screen(rules), facts)
+        result = schedule(ClusterFilter(rules), facts)
     except Misconfigured as error:
         summary.append(f"Misconfigured: {error.detail}")
-        kept, barred = "kept from the last good decisions", "not judged while the placement is misconfigured"
-        return Explanation(
-            summary,
-            [Account(x, x in decided, x in decided, [kept if x in decided else barred]) for x in names],
-        )
-    summary.append(status.scheduled(facts, result)[-1].message)
+        return PlacementExplanation(summary, [_while_misconfigured(name, name in decided) for name in names])
+    summary.append(scheduled_conditions(facts, result)[-1].message)
     if result.choice.scores.keys() != decided.keys():
         summary.append("The stored decisions differ from what the scheduler would choose now.")
-    passed = _ranked(rules, facts, result)
     excluded = [
-        Account(name, False, name in decided, _exclusion(rules, facts, result, name))
+        ClusterExplanation(name, False, name in decided, _exclusion_reasons(rules, facts, result, name))
         for name in names
         if name not in result.totals
     ]
-    return Explanation(summary, passed + excluded)
+    return PlacementExplanation(summary, _explain_ranked(rules, facts, result) + excluded)
 
 
-def _ranked(rules: Rules, facts: Facts, result: Schedule) -> list[Account]:
-    positions = {each.name: at for at, each in enumerate(result.passed)}
-    groups = {name: (at, x.name) for at, x in enumerate(result.choice.groups) for name in x.clusters}
-    constraints, expired = rules.spec.spread_policy.spread_constraints, set(result.expired)
-    tallies = [_tally(each, result) for each in constraints]
-    last_chosen = max((at for at, each in enumerate(result.ranked, 1) if each.name in groups), default=0)
-    accounts = []
+def _while_misconfigured(name: str, decided: bool) -> ClusterExplanation:
+    if decided:
+        return ClusterExplanation(name, True, True, ["kept from the last good decisions"])
+    return ClusterExplanation(name, False, False, ["not evaluated while the placement is misconfigured"])
+
+
+def _explain_ranked(
+    rules: PlacementRules, facts: PlacementFacts, result: SchedulingResult
+) -> list[ClusterExplanation]:
+    """The clusters that passed the filters."""
+    positions = {cluster.name: position for position, cluster in enumerate(result.passed)}
+    groups = {
+        name: (index, group.name)
+        for index, group in enumerate(result.choice.groups)
+        for name in group.clusters
+    }
+    spreads = [_Spread(constraint, result) for constraint in rules.spec.spread_policy.spread_constraints]
+    expired = set(result.expired_scores)
+    last_chosen = max(
+        (rank for rank, cluster in enumerate(result.ranked, 1) if cluster.name in groups), default=0
+    )
+    explanations = []
     for rank, cluster in enumerate(result.ranked, 1):
-        name, verdict = cluster.name, result.verdicts[cluster.name]
+        name, filtered = cluster.name, result.filtered[cluster.name]
         if name in groups:
             index, title = groups[name]
             reasons = [f"in decision group {index}{f' ({title})' if title else ''}"]
         elif rank > last_chosen and len(groups) == rules.spec.number_of_clusters:
             reasons = [f"outranked: numberOfClusters is {len(groups)}"]
         else:
-            crowding = (_crowding(x, tally, cluster) for x, tally in zip(constraints, tallies, strict=True))
-            reasons = [next(filter(None, crowding), "passed over to keep the spread")]
-        if verdict.taint:
-            reasons.append(f"ranked after untainted clusters for its taint {verdict.taint}")
-        if verdict.until < LAST_DATE:
-            reasons.append(f"judged again at {timestamp(verdict.until)}, when a toleration or score ends")
-        reasons += [f"its score {x} has expired" for x in cluster.scores if f"{name}/{x}" in expired]
-        terms = [
-            Term(each.name, each.weight, column[positions[name]])
-            for each, column in zip(rules.prioritizers, result.columns, strict=True)
+            violations = (spread.violation(cluster) for spread in spreads)
+            reasons = [next(filter(None, violations), "skipped to keep the spread")]
+        if filtered.taint:
+            reasons.append(f"ranked after untainted clusters for its taint {filtered.taint}")
+        if filtered.valid_until < LAST_DATE:
+            reasons.append(
+                f"evaluated again at {timestamp(filtered.valid_until)}, when a toleration or score expires"
+            )
+        reasons += [
+            f"its score {score} has expired" for score in cluster.scores if f"{name}/{score}" in expired
+        ]
+        scores = [
+            PrioritizerScore(prioritizer.name, prioritizer.weight, column[positions[name]])
+            for prioritizer, column in zip(rules.prioritizers, result.score_columns, strict=True)
         ]
         decided = name in facts.previous.scores
-        accounts.append(Account(name, name in groups, decided, reasons, rank, result.totals[name], terms))
-    return accounts
+        explanations.append(
+            ClusterExplanation(name, name in groups, decided, reasons, rank, result.totals[name], scores)
+        )
+    return explanations
 
 
-def _tally(constraint: SpreadConstraint, result: Schedule) -> tuple[dict[str, int], int]:
-    """How many were chosen for each value, and the smallest such count."""
-    counts: dict[str, int] = {}
-    for each in result.passed:
-        if (value := spread.topology(constraint, each)) is not None:
-            counts[value] = counts.get(value, 0) + (each.name in result.choice.scores)
-    return counts, min(counts.values(), default=0)
+class _Spread:
+    """How many clusters were chosen for each topology value of one constraint."""
+
+    def __init__(self, constraint: SpreadConstraint, result: SchedulingResult) -> None:
+        self._constraint = constraint
+        self._counts: dict[str, int] = {}
+        for cluster in result.passed:
+            if (value := topology_value(constraint, cluster)) is not None:
+                self._counts[value] = self._counts.get(value, 0) + (cluster.name in result.choice.scores)
+        self._smallest = min(self._counts.values(), default=0)
+
+    def violation(self, cluster: Candidate) -> str:
+        """How choosing this cluster too would violate the constraint, if it would."""
+        constraint = self._constraint
+        key, value = constraint.topology_key, topology_value(constraint, cluster)
+        if value is None:
+            return f"spreadPolicy: it has no {constraint.topology_key_type.lower()} {key}"
+        if self._counts[value] - self._smallest >= constraint.max_skew:
+            return f"spreadPolicy: one more with {key}={value} would exceed maxSkew {constraint.max_skew}"
+        return ""
 
 
-def _crowding(constraint: SpreadConstraint, tally: tuple[dict[str, int], int], cluster: Candidate) -> str:
-    key, value, (counts, least) = constraint.topology_key, spread.topology(constraint, cluster), tally
-    if value is None:
-        return f"spreadPolicy: it has no {constraint.topology_key_type.lower()} {key}"
-    if counts[value] - least >= constraint.max_skew:
-        return f"spreadPolicy: one more with {key}={value} would exceed maxSkew {constraint.max_skew}"
-    return ""
-
-
-def _exclusion(rules: Rules, facts: Facts, result: Schedule, name: str) -> list[str]:
-    if name not in facts.everyone:
+def _exclusion_reasons(
+    rules: PlacementRules, facts: PlacementFacts, result: SchedulingResult, name: str
+) -> list[str]:
+    if name not in facts.candidates:
         return ["the cluster is gone, or is being deleted"]
-    if name not in result.verdicts:
+    if name not in result.filtered:
         sets = ", ".join(facts.scope.sets) or "none"
         return [f"not in a cluster set that the placement may use ({sets})"]
-    if taint := result.verdicts[name].taint:
+    if taint := result.filtered[name].taint:
         return [f"its taint {taint} is not tolerated"]
-    return [f"predicates[{at}]: {x}" for at, x in enumerate(_misses(rules, facts.everyone[name], facts.now))]
+    failures = _predicate_failures(rules, facts.candidates[name], facts.now)
+    return [f"predicates[{index}]: {failure}" for index, failure in enumerate(failures)]
 
 
-def _misses(rules: Rules, cluster: Candidate, now: float) -> Iterator[str]:
-    """The first part that fails, in each predicate."""
-    evaluation = Evaluation(cluster, now)
+def _predicate_failures(rules: PlacementRules, cluster: Candidate, now: float) -> Iterator[str]:
+    """The first test that fails in each predicate."""
+    evaluation = CelEvaluation(cluster, now)
     for predicate, compiled in zip(rules.spec.predicates, rules.predicates, strict=True):
         selector = predicate.required_cluster_selector
         labels = selector.label_selector or LabelSelector()
-        tests = [Requirement(key, "In", [value]) for key, value in labels.match_labels.items()]
+        exact_labels = [Requirement(key, "In", [value]) for key, value in labels.match_labels.items()]
         claims = selector.claim_selector.match_expressions if selector.claim_selector else []
         if unmet := (
-            _unmet("label", tests + labels.match_expressions, cluster.labels)
-            or _unmet("claim", claims, cluster.claims)
+            _unmet_requirement("label", exact_labels + labels.match_expressions, cluster.labels)
+            or _unmet_requirement("claim", claims, cluster.claims)
         ):
             yield unmet
-        elif miss := evaluation.miss(compiled):
-            source = " ".join(miss.source.split())
-            yield f"`{source}` failed: {miss.error}" if miss.error else f"`{source}` is false"
+        elif failure := evaluation.first_failure(compiled):
+            source = " ".join(failure.source.split())
+            yield f"`{source}` failed: {failure.error}" if failure.error else f"`{source}` is false"
 
 
-def _unmet(what: str, requirements: Sequence[Requirement], values: Mapping[str, str]) -> str:
-    for each in requirements:
-        if not matcher(LabelSelector(match_expressions=[each]))(values):
-            listed = " or ".join(map(repr, each.values))
-            demand = {"In": f"be {listed}", "NotIn": f"not be {listed}", "Exists": "exist"}
-            found = repr(values[each.key]) if each.key in values else "absent"
-            return f"{what} {each.key} is {found}, but must {demand.get(each.operator, 'not exist')}"
+def _unmet_requirement(noun: str, requirements: Sequence[Requirement], values: Mapping[str, str]) -> str:
+    for requirement in requirements:
+        if not matcher(LabelSelector(match_expressions=[requirement]))(values):
+            key, options = requirement.key, " or ".join(map(repr, requirement.values))
+            demands = {"In": f"be {options}", "NotIn": f"not be {options}", "Exists": "exist"}
+            found = repr(values[key]) if key in values else "absent"
+            return f"{noun} {key} is {found}, but must {demands.get(requirement.operator, 'not exist')}"
     return ""

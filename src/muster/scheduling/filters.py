@@ -1,4 +1,4 @@
-"""Whether a cluster qualifies for a placement: first its predicates, then the cluster's taints."""
+"""Checks whether a cluster qualifies for a placement: first the predicates, then the cluster's taints."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -7,157 +7,167 @@ from muster.api.cluster import Taint
 from muster.api.meta import Json
 from muster.api.placement import Toleration
 from muster.formats.cel import Budget, CostError, EvaluationError
-from muster.scheduling.candidates import NEVER, Candidate, moment
-from muster.scheduling.rules import Misconfigured, Rules, Selector
+from muster.scheduling.candidates import NEVER, Candidate, unix_time_or_zero
+from muster.scheduling.rules import PREDICATE_STAGE, CompiledSelector, Misconfigured, PlacementRules
 
-# Each overrun takes a tenth of a second from every tenant. This many show that the expression is at fault.
-MAX_OVERRUNS = 10
+# Each cluster on which CEL exceeds its budget blocks the hub for a tenth of a second. This many show that the
+# expression is at fault.
+MAX_OVER_BUDGET = 10
 
 
-class Verdict(NamedTuple):
+class FilterResult(NamedTuple):
+    """Whether one cluster qualifies."""
+
     excluded_by: Literal["", "predicate", "taint"] = ""
     taint: str = ""  # The one that excludes the cluster or, if it passes, ranks it last.
     errors: tuple[tuple[int, str], ...] = ()  # The predicates whose CEL failed on it, by index.
     matched: int | None = None  # The predicate that it passed, where the placement uses CEL.
-    overran: bool = False
-    until: float = NEVER  # When time alone may change this.
+    over_budget: bool = False
+    valid_until: float = NEVER  # When a toleration or score that it depends on expires.
 
 
-PASSED = Verdict()
-UNMATCHED = Verdict("predicate")
+PASSED = FilterResult()
+UNMATCHED = FilterResult("predicate")
 
 
-class Miss(NamedTuple):
-    """The CEL expression that did not give true."""
+class CelFailure(NamedTuple):
+    """A CEL expression that was false, or raised an error."""
 
     source: str
     error: EvaluationError | None = None
 
 
-class Screen:
-    """Judges clusters by one placement's rules. CEL runs once for each state of a cluster."""
+class ClusterFilter:
+    """Filters clusters by one placement's rules. CEL results are cached until the cluster changes."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: PlacementRules) -> None:
         self.rules = rules
-        self._known: dict[str, tuple[Candidate, Verdict]] = {}
+        self._cel_results: dict[str, tuple[Candidate, FilterResult]] = {}
 
-    def judge(self, cluster: Candidate, chosen: bool, now: float) -> Verdict:
-        verdict = self._match(cluster, now)
+    def check(self, cluster: Candidate, chosen: bool, now: float) -> FilterResult:
+        result = self._check_predicates(cluster, now)
         taints = cluster.source.spec.taints
-        if verdict.excluded_by or not taints:
-            return verdict
-        return _bear(verdict, taints, self.rules.spec.tolerations, chosen, now)
+        if result.excluded_by or not taints:
+            return result
+        return _check_taints(result, taints, self.rules.spec.tolerations, chosen, now)
 
-    def verdicts(
+    def check_each(
         self, clusters: Iterable[Candidate], chosen: Container[str], now: float
-    ) -> Iterator[Verdict]:
-        """One for each cluster. Raises Misconfigured rather than go on with CEL that costs too much."""
-        overruns = 0
+    ) -> Iterator[FilterResult]:
+        """One result for each cluster. Raises Misconfigured once CEL has proved too expensive."""
+        over_budget = 0
         for cluster in clusters:
-            verdict = self.judge(cluster, cluster.name in chosen, now)
-            if verdict.overran and (overruns := overruns + 1) >= MAX_OVERRUNS:
-                index, error = verdict.errors[-1]
-                raise Misconfigured(f"predicates[{index}]: {error}", "Predicate")
-            yield verdict
+            result = self.check(cluster, cluster.name in chosen, now)
+            if result.over_budget and (over_budget := over_budget + 1) >= MAX_OVER_BUDGET:
+                index, error = result.errors[-1]
+                raise Misconfigured(f"predicates[{index}]: {error}", PREDICATE_STAGE)
+            yield result
 
-    def judge_all(
+    def check_all(
         self, clusters: Sequence[Candidate], chosen: Container[str], now: float
-    ) -> dict[str, Verdict]:
-        """The same verdicts by name, and quicker where `matchLabels` rules out most of a fleet."""
-        hopeful = self._with_required_labels(clusters)
-        found = dict.fromkeys([each.name for each in clusters], UNMATCHED)
-        found.update(zip(hopeful, self.verdicts(hopeful.values(), chosen, now), strict=True))
-        return found
+    ) -> dict[str, FilterResult]:
+        """The same results by name, and faster where `matchLabels` rules out most of a fleet."""
+        possible = self._with_required_labels(clusters)
+        results = dict.fromkeys([cluster.name for cluster in clusters], UNMATCHED)
+        results.update(zip(possible, self.check_each(possible.values(), chosen, now), strict=True))
+        return results
 
     def forget(self, name: str) -> None:
-        self._known.pop(name, None)
+        self._cel_results.pop(name, None)
 
     def _with_required_labels(self, clusters: Sequence[Candidate]) -> dict[str, Candidate]:
-        selectors = [each.required_cluster_selector.label_selector for each in self.rules.spec.predicates]
-        required = [next(iter(each.match_labels.items()), None) if each else None for each in selectors]
+        """The clusters that have the first `matchLabels` entry of some predicate. No other can pass."""
+        predicates = self.rules.spec.predicates
+        selectors = [predicate.required_cluster_selector.label_selector for predicate in predicates]
+        required = [
+            next(iter(selector.match_labels.items()), None) if selector else None for selector in selectors
+        ]
         if not required or not all(required):
-            return {each.name: each for each in clusters}
+            return {cluster.name: cluster for cluster in clusters}
         return {
-            x.name: x for key, value in filter(None, required) for x in clusters if x.labels.get(key) == value
+            cluster.name: cluster
+            for key, value in filter(None, required)
+            for cluster in clusters
+            if cluster.labels.get(key) == value
         }
 
-    def _match(self, cluster: Candidate, now: float) -> Verdict:
+    def _check_predicates(self, cluster: Candidate, now: float) -> FilterResult:
         predicates = self.rules.predicates
         if not self.rules.has_cel:
             for predicate in predicates:
-                if predicate.admits(cluster):
+                if predicate.matches_labels_and_claims(cluster):
                     return PASSED
             return UNMATCHED if predicates else PASSED
-        known = self._known.get(cluster.name)
-        if not known or known[0] is not cluster or now > known[1].until:
-            known = self._known[cluster.name] = cluster, _evaluate(predicates, cluster, now)
-        return known[1]
+        cached = self._cel_results.get(cluster.name)
+        if not cached or cached[0] is not cluster or now > cached[1].valid_until:
+            cached = self._cel_results[cluster.name] = cluster, _check_with_cel(predicates, cluster, now)
+        return cached[1]
 
 
-class Evaluation:
-    """Runs CEL on one cluster, and notes when the first score that it read expires."""
+class CelEvaluation:
+    """Runs CEL on one cluster, and records when the first score that it read expires."""
 
     def __init__(self, cluster: Candidate, now: float) -> None:
         self._cluster, self._now = cluster, now
         self._variables = {"managedCluster": cluster.json()}
-        # One budget for all predicates: with one each, a long list of them could hold the process for minutes.
+        # One budget for all predicates: with one each, a long list of them could block the process for minutes.
         self._budget = Budget()
-        self.until = NEVER
+        self.valid_until = NEVER
 
-    def miss(self, predicate: Selector) -> Miss | None:
+    def first_failure(self, predicate: CompiledSelector) -> CelFailure | None:
         for program in predicate.programs:
             try:
                 if not program.test(self._variables, scores=self._scores, budget=self._budget):
-                    return Miss(program.source)
+                    return CelFailure(program.source)
             except EvaluationError as error:
-                return Miss(program.source, error)
+                return CelFailure(program.source, error)
         return None
 
     def _scores(self, name: str) -> list[Json] | None:
         scores = self._cluster.scores.get(name)
         if scores is None:
             return None
-        if self._now > scores.until:
+        if self._now > scores.valid_until:
             raise EvaluationError(f"the AddOnPlacementScore {name} has expired")
-        self.until = min(self.until, scores.until)
+        self.valid_until = min(self.valid_until, scores.valid_until)
         return [{"name": key, "value": value} for key, value in scores.values.items()]
 
 
-def _evaluate(predicates: Sequence[Selector], cluster: Candidate, now: float) -> Verdict:
-    evaluation = Evaluation(cluster, now)
+def _check_with_cel(predicates: Sequence[CompiledSelector], cluster: Candidate, now: float) -> FilterResult:
+    evaluation = CelEvaluation(cluster, now)
     errors: list[tuple[int, str]] = []
-    overran = False
+    over_budget = False
     for index, predicate in enumerate(predicates):
-        if not predicate.admits(cluster):
+        if not predicate.matches_labels_and_claims(cluster):
             continue
-        miss = evaluation.miss(predicate)
-        if miss is None:
-            return Verdict(matched=index, until=evaluation.until)
-        if miss.error and not overran:
-            errors.append((index, str(miss.error)))
-            overran = isinstance(miss.error, CostError)
-    return Verdict("predicate", "", tuple(errors), None, overran, evaluation.until)
+        failure = evaluation.first_failure(predicate)
+        if failure is None:
+            return FilterResult(matched=index, valid_until=evaluation.valid_until)
+        if failure.error and not over_budget:
+            errors.append((index, str(failure.error)))
+            over_budget = isinstance(failure.error, CostError)
+    return FilterResult("predicate", "", tuple(errors), None, over_budget, evaluation.valid_until)
 
 
-def _bear(
-    verdict: Verdict, taints: Iterable[Taint], tolerations: Sequence[Toleration], chosen: bool, now: float
-) -> Verdict:
+def _check_taints(
+    result: FilterResult, taints: Iterable[Taint], tolerations: Sequence[Toleration], chosen: bool, now: float
+) -> FilterResult:
     for taint in taints:
         if taint.effect == "NoSelectIfNew" and chosen:
             continue
-        ends = _tolerated_until(taint, tolerations, now)
-        if now < ends:
-            if ends < verdict.until:
-                verdict = verdict._replace(until=ends)
+        tolerated_until = _tolerated_until(taint, tolerations, now)
+        if now < tolerated_until:
+            if tolerated_until < result.valid_until:
+                result = result._replace(valid_until=tolerated_until)
             continue
         text = f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
         if taint.effect != "PreferNoSelect":
-            return verdict._replace(excluded_by="taint", taint=text)
-        verdict = verdict._replace(taint=text)
-    return verdict
+            return result._replace(excluded_by="taint", taint=text)
+        result = result._replace(taint=text)
+    return result
 
 
-def _matches(toleration: Toleration, taint: Taint) -> bool:
+def _tolerates(toleration: Toleration, taint: Taint) -> bool:
     return (
         toleration.effect in (None, taint.effect)
         and toleration.key in ("", taint.key)
@@ -169,13 +179,12 @@ def _matches(toleration: Toleration, taint: Taint) -> bool:
 
 
 def _tolerated_until(taint: Taint, tolerations: Sequence[Toleration], now: float) -> float:
-    """A plain loop, since an outage taints a whole fleet and then this runs for every cluster and placement."""
-    ends = -NEVER
-    for each in tolerations:
-        if _matches(each, taint):
-            if each.toleration_seconds is None:
+    # A plain loop for speed: an outage taints a whole fleet, and then this runs for every cluster and placement.
+    latest = -NEVER
+    for toleration in tolerations:
+        if _tolerates(toleration, taint):
+            if toleration.toleration_seconds is None:
                 return NEVER
-            ends = max(
-                ends, (moment(taint.time_added) if taint.time_added else now) + each.toleration_seconds
-            )
-    return ends
+            added = unix_time_or_zero(taint.time_added) if taint.time_added else now
+            latest = max(latest, added + toleration.toleration_seconds)
+    return latest

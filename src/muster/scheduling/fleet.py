@@ -1,4 +1,4 @@
-"""What the scheduler knows about the hub: its clusters, their scores, and the sets that namespaces may use."""
+"""The scheduler's view of the hub: its clusters, their scores, and the sets that each namespace may use."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,29 +15,29 @@ from muster.api.meta import T
 from muster.api.placement import AddOnPlacementScore, Placement
 from muster.kube.selectors import Matcher, SelectorError, keys_of, set_matcher
 from muster.runtime.cache import Cache
-from muster.scheduling.candidates import Candidate, candidate, scores_of
+from muster.scheduling.candidates import Candidate, candidate_of, score_set_of
 
 
 @dataclass(frozen=True)
-class Scope:
-    """The sets that one placement may choose from."""
+class SetScope:
+    """The ManagedClusterSets that one placement may choose from."""
 
-    any_bound: bool
+    any_bound: bool  # Whether any set at all is bound to its namespace.
     sets: Mapping[str, SetSelector]
-    fault: str = field(compare=False)  # Why the members of some set cannot be known, if so.
+    error: str = field(compare=False)  # Set if the selector of one of them is invalid.
     matchers: list[Matcher] = field(compare=False)
 
     @cached_property
-    def labels(self) -> set[str]:
-        """Those that can decide whether it holds a cluster."""
-        return {SET_LABEL}.union(*(keys_of(each.label_selector) for each in self.sets.values()))
+    def label_keys(self) -> set[str]:
+        """The labels that can decide whether a cluster is in the scope."""
+        return {SET_LABEL}.union(*(keys_of(selector.label_selector) for selector in self.sets.values()))
 
-    def holds(self, cluster: Candidate) -> bool:
+    def contains(self, cluster: Candidate) -> bool:
         return any(matches(cluster.labels) for matches in self.matchers)
 
 
 class Fleet:
-    """Follows the caches that it is given. A cluster that is being deleted is no candidate."""
+    """Keeps a Candidate for each cluster in the given caches, except those that are being deleted."""
 
     def __init__(
         self,
@@ -48,43 +48,52 @@ class Fleet:
     ) -> None:
         self.candidates: dict[str, Candidate] = {}
         self.on_change: Callable[[str, Candidate | None, Candidate | None], None] | None = None
-        self._last: tuple[Scope, dict[str, Candidate]] | None = None  # Many placements share a scope.
+        # The members of the last scope that was asked for, since many placements share a scope.
+        self._cached_members: tuple[SetScope, dict[str, Candidate]] | None = None
         self._clusters, self._sets = clusters, sets
         self._bindings, self._scores = bindings.by_namespace(), scores.by_namespace()
-        clusters.listen(lambda old, new: self._update(next(each.name for each in (old, new) if each)))
-        scores.listen(lambda old, new: self._update(next(x.metadata.namespace for x in (old, new) if x)))
+        clusters.listen(lambda old, new: self._update(next(obj.name for obj in (old, new) if obj)))
+        scores.listen(
+            lambda old, new: self._update(next(obj.metadata.namespace for obj in (old, new) if obj))
+        )
 
-    def scope(self, placement: Placement) -> Scope:
-        bindings = self._bindings[placement.metadata.namespace]
-        bound = [found for name in sorted(each.name for each in bindings) if (found := self._sets.get(name))]
+    def scope(self, placement: Placement) -> SetScope:
+        bound_names = sorted(binding.name for binding in self._bindings[placement.metadata.namespace])
+        bound = [cluster_set for name in bound_names if (cluster_set := self._sets.get(name))]
         wanted = set(placement.spec.cluster_sets)
-        eligible = [each for each in bound if not wanted or each.name in wanted]
-        fault, matchers = "", []
-        for each in eligible:
+        eligible = [cluster_set for cluster_set in bound if not wanted or cluster_set.name in wanted]
+        invalid, matchers = "", []
+        for cluster_set in eligible:
             try:
-                matchers.append(set_matcher(each))
+                matchers.append(set_matcher(cluster_set))
             except SelectorError as error:
-                fault = f"the selector of ManagedClusterSet {each.name} is invalid: {error}"
-        return Scope(bool(bound), {x.name: x.spec.cluster_selector for x in eligible}, fault, matchers)
+                invalid = f"the selector of ManagedClusterSet {cluster_set.name} is invalid: {error}"
+        selectors = {cluster_set.name: cluster_set.spec.cluster_selector for cluster_set in eligible}
+        return SetScope(bool(bound), selectors, invalid, matchers)
 
-    def members(self, scope: Scope) -> list[Candidate]:
-        if self._last is None or self._last[0] != scope:
-            everyone = self.candidates.items()
-            found = {name: each for test in scope.matchers for name, each in everyone if test(each.labels)}
-            self._last = scope, found
-        return list(self._last[1].values())
+    def members(self, scope: SetScope) -> list[Candidate]:
+        if self._cached_members is None or self._cached_members[0] != scope:
+            members = {
+                name: cluster
+                for matches in scope.matchers
+                for name, cluster in self.candidates.items()
+                if matches(cluster.labels)
+            }
+            self._cached_members = scope, members
+        return list(self._cached_members[1].values())
 
     def _update(self, name: str) -> None:
-        self._last = None
+        self._cached_members = None
         old, new, cluster = self.candidates.pop(name, None), None, self._clusters.get(name)
         if cluster and not cluster.deleting:
-            scores = {each.name: scores_of(each) for each in self._scores[name]}
-            new = self.candidates[name] = candidate(cluster, scores)
+            scores = {score.name: score_set_of(score) for score in self._scores[name]}
+            new = self.candidates[name] = candidate_of(cluster, scores)
         if self.on_change and (old or new):
             self.on_change(name, old, new)
 
 
 def cache_of(objects: Iterable[T | None]) -> Cache[T]:
+    """A cache with fixed content, for callers that have no informers."""
     cache: Cache[T] = Cache()
     for obj in objects:
         if obj:

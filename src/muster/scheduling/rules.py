@@ -1,4 +1,4 @@
-"""A Placement's spec, checked and compiled. All of it is checked, whether or not any cluster is eligible."""
+"""Validates and compiles a Placement's spec. All of it is validated, even if no cluster is eligible."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,152 +12,170 @@ from muster.api.placement import (
     PrioritizerPolicy,
     Toleration,
 )
+from muster.api.reasons import placement as reasons
 from muster.errors import MusterError
 from muster.formats.cel import CompileError, Dialect, Program, compile_expression
 from muster.kube.selectors import Matcher, SelectorError, keys_of, matcher
-from muster.scheduling.candidates import Aspect, Candidate
+from muster.scheduling.candidates import Candidate, ClusterAspect
 
-RESOURCES = {"ResourceAllocatableCPU": "cpu", "ResourceAllocatableMemory": "memory"}
-BUILT_IN = ("Steady", "Balance", *RESOURCES, "Spread")
-# Compiling cannot be interrupted, so one placement may ask for only so much of it.
+RESOURCE_PRIORITIZERS = {"ResourceAllocatableCPU": "cpu", "ResourceAllocatableMemory": "memory"}
+BUILT_IN_PRIORITIZERS = ("Steady", "Balance", *RESOURCE_PRIORITIZERS, "Spread")
+# Compiling cannot be interrupted, so the CEL of one placement is limited.
 MAX_CEL_CHARACTERS = 50_000
 MAX_CEL_EXPRESSIONS = 200
+# The scheduling stages that the message of PlacementMisconfigured can begin with.
+PREDICATE_STAGE = "Predicate"
+TAINT_STAGE = "TaintToleration"
 
 
 class Misconfigured(MusterError):
     """A placement that cannot be scheduled as it is written."""
+
+    reason = reasons.MISCONFIGURED
 
     def __init__(self, detail: str, stage: str = "") -> None:
         super().__init__(f"{stage}:{detail}")
         self.detail = detail
 
 
-class Selector(NamedTuple):
+class CompiledSelector(NamedTuple):
+    """A predicate, or the selector of a decision group."""
+
     labels: Matcher | None
     claims: Matcher | None
     programs: tuple[Program, ...] = ()
 
-    def admits(self, cluster: Candidate) -> bool:
-        """The verdict of the parts other than CEL."""
+    def matches_labels_and_claims(self, cluster: Candidate) -> bool:
         labels, claims, _ = self
         return (not labels or labels(cluster.labels)) and (not claims or claims(cluster.claims))
 
 
-class Weighted(NamedTuple):
+class WeightedPrioritizer(NamedTuple):
     name: str
     weight: int
     add_on: AddOnScore | None = None
 
 
 @dataclass(frozen=True)
-class Rules:
+class PlacementRules:
+    """A Placement's spec in the form that the scheduler runs."""
+
     spec: PlacementSpec
-    predicates: list[Selector]
-    prioritizers: list[Weighted]
-    groups: list[tuple[str, Selector]]
+    predicates: list[CompiledSelector]
+    prioritizers: list[WeightedPrioritizer]
+    groups: list[tuple[str, CompiledSelector]]
     group_size: int | str
     has_cel: bool
-    reads: Aspect
+    depends_on: ClusterAspect
 
 
-def compile_rules(spec: PlacementSpec) -> Rules:
+def compile_rules(spec: PlacementSpec) -> PlacementRules:
     """Raises Misconfigured."""
     if (spec.number_of_clusters or 0) < 0:
         raise Misconfigured(f"numberOfClusters is {spec.number_of_clusters}; it cannot be negative")
-    predicates = _predicates([each.required_cluster_selector for each in spec.predicates])
+    predicates = _compile_predicates([predicate.required_cluster_selector for predicate in spec.predicates])
     for index, toleration in enumerate(spec.tolerations):
         _check_toleration(toleration, f"tolerations[{index}]")
-    prioritizers = _prioritizers(spec.prioritizer_policy)
+    prioritizers = _compile_prioritizers(spec.prioritizer_policy)
     strategy = spec.decision_strategy.group_strategy
     groups = [
-        (each.group_name, _selector(each.group_cluster_selector, f"decisionGroups[{index}]"))
-        for index, each in enumerate(strategy.decision_groups)
+        (group.group_name, _compile_selector(group.group_cluster_selector, f"decisionGroups[{index}]"))
+        for index, group in enumerate(strategy.decision_groups)
     ]
     size = strategy.clusters_per_decision_group
     if isinstance(size, str) and not size.endswith("%"):
         raise Misconfigured(f'clustersPerDecisionGroup is the string "{size}"; drop the quotes or add a %')
-    has_cel = any(each.programs for each in predicates)
-    reads = ~Aspect(0) if has_cel else Aspect.SELECTION
-    for each in prioritizers:
-        reads |= Aspect.SCORES if each.add_on else Aspect.RESOURCES if each.name in RESOURCES else reads
-    return Rules(spec, predicates, prioritizers, groups, size, has_cel, reads)
+    has_cel = any(predicate.programs for predicate in predicates)
+    depends_on = ~ClusterAspect(0) if has_cel else ClusterAspect.SELECTION
+    for prioritizer in prioritizers:
+        if prioritizer.add_on:
+            depends_on |= ClusterAspect.SCORES
+        elif prioritizer.name in RESOURCE_PRIORITIZERS:
+            depends_on |= ClusterAspect.RESOURCES
+    return PlacementRules(spec, predicates, prioritizers, groups, size, has_cel, depends_on)
 
 
-def labels_read(spec: PlacementSpec) -> set[str]:
-    """Apart from those that its CEL and its sets read."""
-    selectors: list[GroupSelector] = [each.required_cluster_selector for each in spec.predicates]
-    selectors += [x.group_cluster_selector for x in spec.decision_strategy.group_strategy.decision_groups]
-    spread = {each.topology_key for each in spec.spread_policy.spread_constraints}
-    return spread.union(*(keys_of(each.label_selector) for each in selectors))
+def label_keys_used(spec: PlacementSpec) -> set[str]:
+    """The cluster labels that the spec depends on, apart from those that its CEL and its sets read."""
+    selectors: list[GroupSelector] = [predicate.required_cluster_selector for predicate in spec.predicates]
+    selectors += [
+        group.group_cluster_selector for group in spec.decision_strategy.group_strategy.decision_groups
+    ]
+    topology_keys = {constraint.topology_key for constraint in spec.spread_policy.spread_constraints}
+    return topology_keys.union(*(keys_of(selector.label_selector) for selector in selectors))
 
 
-def idle_toleration(spec: PlacementSpec) -> str:
+def toleration_warning(spec: PlacementSpec) -> str:
     """Names a toleration whose operator is misspelt, if there is one. It is valid, but matches no taint."""
-    for index, each in enumerate(spec.tolerations):
-        if each.operator not in ("", "Equal", "Exists"):
-            return f"tolerations[{index}] matches nothing: its operator is {each.operator!r}, not Equal or Exists"
+    for index, toleration in enumerate(spec.tolerations):
+        if (operator := toleration.operator) not in ("", "Equal", "Exists"):
+            return f"tolerations[{index}] matches nothing: its operator is {operator!r}, not Equal or Exists"
     return ""
 
 
-def _predicates(selectors: list[ClusterSelector]) -> list[Selector]:
-    sources = [each.cel_selector.cel_expressions if each.cel_selector else [] for each in selectors]
-    lengths = [len(source) for each in sources for source in each]
+def _compile_predicates(selectors: list[ClusterSelector]) -> list[CompiledSelector]:
+    sources = [
+        selector.cel_selector.cel_expressions if selector.cel_selector else [] for selector in selectors
+    ]
+    lengths = [len(source) for expressions in sources for source in expressions]
     if len(lengths) > MAX_CEL_EXPRESSIONS or sum(lengths) > MAX_CEL_CHARACTERS:
         limit = f"{MAX_CEL_EXPRESSIONS} expressions or {MAX_CEL_CHARACTERS:,} characters"
-        raise Misconfigured(f"the placement's CEL is past the limit of {limit} in all", "Predicate")
+        raise Misconfigured(f"the placement's CEL is past the limit of {limit} in all", PREDICATE_STAGE)
     compiled = []
     for index, selector in enumerate(selectors):
-        where = f"predicates[{index}]"
-        labels, claims, _ = _selector(selector, where, "Predicate")
-        programs = (_program(x, f"{where}.celExpressions[{at}]") for at, x in enumerate(sources[index]))
-        compiled.append(Selector(labels, claims, tuple(programs)))
+        path = f"predicates[{index}]"
+        labels, claims, _ = _compile_selector(selector, path, PREDICATE_STAGE)
+        programs = tuple(
+            _compile_cel(source, f"{path}.celExpressions[{position}]")
+            for position, source in enumerate(sources[index])
+        )
+        compiled.append(CompiledSelector(labels, claims, programs))
     return compiled
 
 
-def _program(source: str, where: str) -> Program:
+def _compile_cel(source: str, path: str) -> Program:
     try:
         return compile_expression(source, Dialect.PLACEMENT)
     except CompileError as error:
-        raise Misconfigured(f"{where}: {error}", "Predicate") from None
+        raise Misconfigured(f"{path}: {error}", PREDICATE_STAGE) from None
 
 
-def _selector(selector: GroupSelector, where: str, stage: str = "") -> Selector:
+def _compile_selector(selector: GroupSelector, path: str, stage: str = "") -> CompiledSelector:
     labels, claims = selector.label_selector, selector.claim_selector
     try:
-        return Selector(
+        return CompiledSelector(
             matcher(labels) if labels else None,
             matcher(LabelSelector(match_expressions=claims.match_expressions)) if claims else None,
         )
     except SelectorError as error:
-        raise Misconfigured(f"{where}: {error}", stage) from None
+        raise Misconfigured(f"{path}: {error}", stage) from None
 
 
-def _check_toleration(toleration: Toleration, where: str) -> None:
+def _check_toleration(toleration: Toleration, path: str) -> None:
     if not toleration.key and toleration.operator != "Exists":
-        fault = "an empty key needs the operator Exists"
-    elif toleration.operator == "Exists" and toleration.value:
-        fault = "the operator Exists takes no value"
-    else:
-        return
-    raise Misconfigured(f"{where}: {fault}", "TaintToleration")
+        raise Misconfigured(f"{path}: an empty key needs the operator Exists", TAINT_STAGE)
+    if toleration.operator == "Exists" and toleration.value:
+        raise Misconfigured(f"{path}: the operator Exists takes no value", TAINT_STAGE)
 
 
-def _prioritizers(policy: PrioritizerPolicy) -> list[Weighted]:
+def _compile_prioritizers(policy: PrioritizerPolicy) -> list[WeightedPrioritizer]:
     if policy.mode not in ("", "Additive", "Exact"):
         raise Misconfigured(f"{policy.mode!r} is not a prioritizer mode; use Additive or Exact")
     weights = {} if policy.mode == "Exact" else {"Steady": 1, "Balance": 1}
     add_ons = []
-    for each in policy.configurations:
-        source = each.score_coordinate
+    for prioritizer in policy.configurations:
+        source = prioritizer.score_coordinate
         if source.type == "BuiltIn":
-            weights[source.built_in] = each.weight
-        elif each.weight:
+            weights[source.built_in] = prioritizer.weight
+        elif prioritizer.weight:
             if not source.add_on:
                 raise Misconfigured("a scoreCoordinate of type AddOn needs the field addOn")
             name = f"AddOn/{source.add_on.resource_name}/{source.add_on.score_name}"
-            add_ons.append(Weighted(name, each.weight, source.add_on))
-    built_in = [Weighted(name, weight) for name, weight in weights.items() if weight]
+            add_ons.append(WeightedPrioritizer(name, prioritizer.weight, source.add_on))
+    built_in = [WeightedPrioritizer(name, weight) for name, weight in weights.items() if weight]
     for name, _, _ in built_in:
-        if name not in BUILT_IN:
-            raise Misconfigured(f"{name!r} is not a built-in prioritizer; use {', '.join(BUILT_IN)}")
+        if name not in BUILT_IN_PRIORITIZERS:
+            raise Misconfigured(
+                f"{name!r} is not a built-in prioritizer; use {', '.join(BUILT_IN_PRIORITIZERS)}"
+            )
     return built_in + add_ons

@@ -1,4 +1,4 @@
-"""Pure: what a Placement has selected, and how far that can be trusted.
+"""Reads what a Placement has selected, and checks whether that is safe to act on.
 
 A selection is spread over several objects, so a reader can catch it half written.
 """
@@ -20,15 +20,18 @@ from muster.api.placement import (
     PlacementDecision,
     placement_label,
 )
+from muster.api.reasons import placement as reasons
 from muster.rollout.engine import Group
 
-# A mistyped set name or a missing binding empties a selection, and neither says that anything should go.
-_UNBOUND = "NoIntersection", "NoManagedClusterSetBindings"
+# A mistyped set name or a missing binding empties a selection, and neither means that workloads should go.
+_UNBOUND_REASONS = reasons.NO_INTERSECTION, reasons.NO_SET_BINDINGS
 
 PlacementId = tuple[str, str]  # A namespace, and the value of the placement label.
 
 
 class Doubt(Enum):
+    """Why a selection cannot be fully trusted. The value completes a sentence about the Placement."""
+
     MISSING = "does not exist"
     OUTDATED = "has not been scheduled since it was edited"
     INCOMPLETE = "has decisions that do not match its status yet"
@@ -38,6 +41,8 @@ class Doubt(Enum):
 
 @dataclass(frozen=True)
 class Selection:
+    """A Placement's chosen clusters, as a consumer of its decisions reads them."""
+
     placement: str
     groups: Sequence[Group] = ()
     doubt: Doubt | None = None
@@ -49,22 +54,22 @@ class Selection:
 
     @property
     def current(self) -> bool:
-        """The clusters in it are wanted, though others may be too."""
+        """Safe to deliver to: the clusters in it are wanted, though others may be too."""
         return self.doubt not in (Doubt.MISSING, Doubt.OUTDATED)
 
     @property
     def whole(self) -> bool:
-        """No group is known to be missing, so a staged rollout cannot skip its canaries."""
+        """Safe for a staged rollout: no group is known to be missing, so it cannot skip its canaries."""
         return self.current and self.doubt is not Doubt.INCOMPLETE
 
     @property
     def settled(self) -> bool:
-        """A cluster that is not in it is not wanted."""
+        """Safe to delete by: a cluster that is not in it is not wanted."""
         return self.doubt is None
 
     @property
     def problem(self) -> str:
-        """The doubt, for a status message."""
+        """Why it cannot be fully trusted, for a status message."""
         if self.doubt is None:
             return ""
         return f"Placement {self.placement} {self.doubt.value}" + (f": {self.detail}" if self.detail else "")
@@ -73,64 +78,68 @@ class Selection:
 def read_selection(name: str, placement: Placement | None, pages: Sequence[PlacementDecision]) -> Selection:
     if placement is None or placement.deleting:
         return Selection(name, doubt=Doubt.MISSING)
-    groups = _groups(pages)
-    doubt = _disagreement(placement, pages, groups)
-    if placement.frozen:  # Someone else writes the decisions, and need not keep the status up.
+    groups = _read_groups(pages)
+    doubt = _compare_with_status(placement, pages, groups)
+    if placement.frozen:  # Someone else writes the decisions, and need not update the status.
         return Selection(name, groups, Doubt.UNCONFIRMED if doubt else None)
     if scheduled_generation(placement) not in (0, placement.metadata.generation):
         return Selection(name, groups, Doubt.OUTDATED)
-    if mistake := _mistake(placement):
-        # The last good decisions still stand, but only if all of them are there.
-        whole = doubt is not Doubt.INCOMPLETE
-        return Selection(name, groups if whole else (), Doubt.MISCONFIGURED, mistake.message.lstrip(":"))
+    if misconfiguration := _misconfiguration(placement):
+        # The last good decisions still count, but only if all of them are there.
+        complete = doubt is not Doubt.INCOMPLETE
+        return Selection(
+            name, groups if complete else (), Doubt.MISCONFIGURED, misconfiguration.message.lstrip(":")
+        )
     return Selection(name, groups, doubt)
 
 
-def _mistake(placement: Placement) -> Condition | None:
+def _misconfiguration(placement: Placement) -> Condition | None:
     misconfigured = find(placement.status.conditions, MISCONFIGURED)
     if misconfigured and misconfigured.status == "True":
         return misconfigured
     satisfied = find(placement.status.conditions, SATISFIED)
-    return satisfied if satisfied and satisfied.reason in _UNBOUND else None
+    return satisfied if satisfied and satisfied.reason in _UNBOUND_REASONS else None
 
 
 def scheduled_generation(placement: Placement) -> int:
-    """0 if the scheduler does not say."""
-    return max((each.observed_generation for each in placement.status.conditions), default=0)
+    """The generation that the status describes, or 0 if the scheduler does not report it."""
+    return max((condition.observed_generation for condition in placement.status.conditions), default=0)
 
 
-def _index(page: PlacementDecision) -> int | None:
+def _group_index(page: PlacementDecision) -> int | None:
     text = page.metadata.labels.get(GROUP_INDEX_LABEL, "")
     return int(text) if text.isdecimal() else None
 
 
-def _groups(pages: Sequence[PlacementDecision]) -> list[Group]:
+def _read_groups(pages: Sequence[PlacementDecision]) -> list[Group]:
     members: dict[tuple[int, str], list[str]] = {}
     for page in pages:
-        key = _index(page) or 0, page.metadata.labels.get(GROUP_NAME_LABEL, "")
-        members.setdefault(key, []).extend(each.cluster_name for each in page.status.decisions)
+        key = _group_index(page) or 0, page.metadata.labels.get(GROUP_NAME_LABEL, "")
+        members.setdefault(key, []).extend(entry.cluster_name for entry in page.status.decisions)
     return [Group(index, name, sorted(set(names))) for (index, name), names in sorted(members.items())]
 
 
-def _disagreement(
+def _compare_with_status(
     placement: Placement, pages: Sequence[PlacementDecision], groups: Sequence[Group]
 ) -> Doubt | None:
     status = placement.status
-    entries = Counter(each.cluster_name for page in pages for each in page.status.decisions)
+    entries = Counter(entry.cluster_name for page in pages for entry in page.status.decisions)
     if not pages or any(page.deleting for page in pages) or entries.total() != len(entries):
         return Doubt.INCOMPLETE
-    counted = len(entries) == status.number_of_selected_clusters
-    if not status.decision_groups:  # A scheduler of the user's own may report the count alone.
-        return Doubt.UNCONFIRMED if counted and entries else Doubt.INCOMPLETE
+    count_matches = len(entries) == status.number_of_selected_clusters
+    if not status.decision_groups:  # A custom scheduler may report the count alone.
+        return Doubt.UNCONFIRMED if count_matches and entries else Doubt.INCOMPLETE
     listed = status.decision_groups
-    listed_pages = {name: each.decision_group_index or 0 for each in listed for name in each.decisions}
-    listed_groups = {(x.decision_group_index or 0, x.decision_group_name): x.cluster_count for x in listed}
-    agreed = (
-        counted
-        and listed_pages == {page.name: _index(page) for page in pages}
+    listed_pages = {name: group.decision_group_index or 0 for group in listed for name in group.decisions}
+    listed_groups = {
+        (group.decision_group_index or 0, group.decision_group_name): group.cluster_count for group in listed
+    }
+    matches = (
+        count_matches
+        and listed_pages == {page.name: _group_index(page) for page in pages}
         and listed_groups == {(group.index, group.name): len(group.clusters) for group in groups}
     )
-    return None if agreed else Doubt.INCOMPLETE
+    return None if matches else Doubt.INCOMPLETE
 
 
 def placement_id(name: str, namespace: str) -> PlacementId:

@@ -1,4 +1,4 @@
-"""What a Placement's status says about its choice."""
+"""Builds a Placement's conditions and status."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,59 +8,65 @@ from msgspec.structs import replace
 from muster.api.conditions import condition, merged
 from muster.api.meta import Condition
 from muster.api.placement import MISCONFIGURED, SATISFIED, GroupStatus, Placement, PlacementStatus
-from muster.scheduling.pages import Page
-from muster.scheduling.rules import Misconfigured, idle_toleration
-from muster.scheduling.scheduler import Facts, Schedule
+from muster.api.reasons import placement as reasons
+from muster.scheduling.facts import PlacementFacts
+from muster.scheduling.pages import DecisionPage
+from muster.scheduling.rules import Misconfigured, toleration_warning
+from muster.scheduling.scheduler import SchedulingResult
+from muster.text import counted, listed
 
-UNSCHEDULED = "NotAllDecisionsScheduled"
-NONE_MATCHED = "NoManagedClusterMatched", "No ManagedCluster matches any of the cluster predicate"
 MAX_NAMED = 3
+_NONE_MATCHED = reasons.NO_CLUSTER_MATCHED, "No ManagedCluster matches any of the cluster predicate"
 
 
-def scheduled(facts: Facts, result: Schedule) -> list[Condition]:
+def scheduled_conditions(facts: PlacementFacts, result: SchedulingResult) -> list[Condition]:
     count, generation = len(result.choice.scores), facts.placement.metadata.generation
     wanted = facts.placement.spec.number_of_clusters
     satisfied = count > 0 and count >= (wanted or 0)
     if satisfied:
-        reason, message = "AllDecisionsScheduled", "All cluster decisions scheduled"
+        reason, message = reasons.ALL_DECISIONS_SCHEDULED, "All cluster decisions scheduled"
     elif count:
-        reason, message = UNSCHEDULED, f"{(wanted or 0) - count} cluster decisions unscheduled"
+        reason = reasons.NOT_ALL_DECISIONS_SCHEDULED
+        message = f"{(wanted or 0) - count} cluster decisions unscheduled"
     else:
-        reason, message = _nothing_eligible(facts) or NONE_MATCHED
-    notes = [*([] if satisfied or wanted == 0 else _obstacles(result)), *_warnings(facts, result)]
+        reason, message = _empty_scope(facts) or _NONE_MATCHED
+    notes = [*([] if satisfied or wanted == 0 else _exclusions(result)), *_warnings(facts, result)]
     return [
         condition(
-            MISCONFIGURED, False, "Succeedconfigured", "Placement configurations check pass", generation
+            MISCONFIGURED, False, reasons.CONFIGURED, "Placement configurations check pass", generation
         ),
         condition(SATISFIED, satisfied, reason, "; ".join([message, *notes]), generation),
     ]
 
 
-def misconfigured(facts: Facts, error: Misconfigured) -> list[Condition]:
+def misconfigured_conditions(facts: PlacementFacts, error: Misconfigured) -> list[Condition]:
     generation = facts.placement.metadata.generation
     if facts.previous.scores:
-        reason, message = UNSCHEDULED, f"The last good decisions are kept until this is fixed: {error.detail}"
+        reason = reasons.NOT_ALL_DECISIONS_SCHEDULED
+        message = f"The last good decisions are kept until this is fixed: {error.detail}"
     else:
-        reason, message = (None if facts.scope.fault else _nothing_eligible(facts)) or NONE_MATCHED
+        reason, message = (None if facts.scope.error else _empty_scope(facts)) or _NONE_MATCHED
     return [
-        condition(MISCONFIGURED, True, "Misconfigured", str(error), generation),
+        condition(MISCONFIGURED, True, error.reason, str(error), generation),
         condition(SATISFIED, False, reason, message, generation),
     ]
 
 
-def refused(conditions: Sequence[Condition], error: Exception) -> list[Condition]:
-    """The conditions for a choice that the API server would not let us write."""
-    message = f"The decisions cannot be written: {error}"
+def refused_conditions(conditions: Sequence[Condition], error: Exception) -> list[Condition]:
+    """The conditions for a choice whose decisions the API server refuses."""
+    reason, message = reasons.NOT_ALL_DECISIONS_SCHEDULED, f"The decisions cannot be written: {error}"
     return [
-        condition(SATISFIED, False, UNSCHEDULED, message, x.observed_generation) if x.type == SATISFIED else x
-        for x in conditions
+        condition(SATISFIED, False, reason, message, old.observed_generation)
+        if old.type == SATISFIED
+        else old
+        for old in conditions
     ]
 
 
-def updated(
-    placement: Placement, conditions: Iterable[Condition], pages: Sequence[Page] | None
+def updated_status(
+    placement: Placement, conditions: Iterable[Condition], pages: Sequence[DecisionPage] | None
 ) -> PlacementStatus:
-    """The whole status. Without pages, what it says about the decisions stays as it is."""
+    """The whole status. Without pages, what it says about the decisions is unchanged."""
     status = replace(placement.status, conditions=merged(placement.status.conditions, *conditions))
     if pages is not None:
         groups: dict[int, GroupStatus] = {}
@@ -69,44 +75,42 @@ def updated(
             group.decisions.append(page.name)
             group.cluster_count += len(page.entries)
         status.decision_groups = list(groups.values())
-        status.number_of_selected_clusters = sum(each.cluster_count for each in groups.values())
+        status.number_of_selected_clusters = sum(group.cluster_count for group in groups.values())
     return status
 
 
-def _nothing_eligible(facts: Facts) -> tuple[str, str] | None:
+def _empty_scope(facts: PlacementFacts) -> tuple[str, str] | None:
+    """The reason and message if the placement has no clusters to choose from."""
     if not facts.scope.any_bound:
-        return (
-            "NoManagedClusterSetBindings",
-            "No valid ManagedClusterSetBindings found in placement namespace",
-        )
+        return reasons.NO_SET_BINDINGS, "No valid ManagedClusterSetBindings found in placement namespace"
     if not facts.scope.sets:
         names = ",".join(facts.placement.spec.cluster_sets)
-        return "NoIntersection", f"None of ManagedClusterSets [{names}] is bound to placement namespace"
+        return (
+            reasons.NO_INTERSECTION,
+            f"None of ManagedClusterSets [{names}] is bound to placement namespace",
+        )
     if not facts.members:
         names = ",".join(facts.scope.sets)
-        return "AllManagedClusterSetsEmpty", f"All ManagedClusterSets [{names}] have no member ManagedCluster"
+        return reasons.ALL_SETS_EMPTY, f"All ManagedClusterSets [{names}] have no member ManagedCluster"
     return None
 
 
-def _obstacles(result: Schedule) -> Iterable[str]:
-    """What keeps out clusters that match the predicates."""
-    taints = Counter(each.taint for each in result.verdicts.values() if each.excluded_by == "taint")
-    for taint in sorted(taints, key=lambda each: (-taints[each], each))[:MAX_NAMED]:
-        yield f"the taint {taint} is not tolerated on {_clusters(taints[taint])}"
-    if left := len(result.passed) - len(result.choice.scores):
-        yield f"spreadPolicy keeps out {_clusters(left)}"
+def _exclusions(result: SchedulingResult) -> Iterable[str]:
+    """Why clusters that match the predicates are not chosen."""
+    taints = Counter(
+        filtered.taint for filtered in result.filtered.values() if filtered.excluded_by == "taint"
+    )
+    for taint in sorted(taints, key=lambda taint: (-taints[taint], taint))[:MAX_NAMED]:
+        yield f"the taint {taint} is not tolerated on {counted(taints[taint], 'cluster')}"
+    if skipped := len(result.passed) - len(result.choice.scores):
+        yield f"spreadPolicy keeps out {counted(skipped, 'cluster')}"
 
 
-def _warnings(facts: Facts, result: Schedule) -> Iterable[str]:
-    if fault := idle_toleration(facts.placement.spec):
-        yield fault
-    if failed := [name for name, verdict in result.verdicts.items() if verdict.errors]:
-        index, error = result.verdicts[min(failed)].errors[0]
-        yield f"CEL failed on {_clusters(len(failed))} ({min(failed)}, predicates[{index}]: {error})"
-    if expired := result.expired:
-        more = f" and {len(expired) - MAX_NAMED} more" if len(expired) > MAX_NAMED else ""
-        yield f"expired scores count as 0: {', '.join(expired[:MAX_NAMED])}{more}"
-
-
-def _clusters(count: int) -> str:
-    return f"{count} cluster{'' if count == 1 else 's'}"
+def _warnings(facts: PlacementFacts, result: SchedulingResult) -> Iterable[str]:
+    if warning := toleration_warning(facts.placement.spec):
+        yield warning
+    if failed := [name for name, filtered in result.filtered.items() if filtered.errors]:
+        index, error = result.filtered[min(failed)].errors[0]
+        yield f"CEL failed on {counted(len(failed), 'cluster')} ({min(failed)}, predicates[{index}]: {error})"
+    if result.expired_scores:
+        yield f"expired scores count as 0: {listed(result.expired_scores, MAX_NAMED)}"

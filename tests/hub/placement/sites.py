@@ -1,4 +1,4 @@
-"""A namespace with a cluster set of its own on a real hub, and what tests do there."""
+"""A namespace with its own cluster set on a real hub, and helpers for the tests that use it."""
 
 from contextlib import suppress
 
@@ -14,7 +14,7 @@ from tests.support.fleet import connect_hub
 from tests.support.waiting import eventually, reaches
 
 
-async def scheduler(plane):
+async def run_scheduler(plane):
     await Hub(await connect_hub(plane), HubSettings(controllers=("placement",), leader_election=False)).run()
 
 
@@ -23,7 +23,7 @@ class Site:
 
     def __init__(self, hub, namespace):
         self.hub, self.namespace = hub, namespace
-        self._made = []
+        self._created = []
 
     def full(self, name):
         return f"{self.namespace}-{name}"
@@ -33,7 +33,7 @@ class Site:
 
     async def create(self, resource, body):
         obj = await self.hub.create(resource, body)
-        self._made.append((resource, obj))
+        self._created.append((resource, obj))
         return obj
 
     async def clean_up(self):
@@ -41,7 +41,7 @@ class Site:
             if resource in (PLACEMENTS, DECISIONS):
                 objects = await self.hub.list(resource, self.namespace)
             else:
-                objects = [obj for kind, obj in self._made if kind is resource]
+                objects = [obj for kind, obj in self._created if kind is resource]
             await map_concurrently(lambda obj, resource=resource: self.hub.delete(resource, obj), objects)
 
     async def bind(self, name, **spec):
@@ -54,7 +54,7 @@ class Site:
     async def join(self, *names, taints=(), **labels):
         metadata = {"labels": {SET_LABEL: self.namespace} | labels}
         bodies = [
-            CLUSTERS.body(self.full(x), metadata=metadata, spec={"taints": list(taints)}) for x in names
+            CLUSTERS.body(self.full(name), metadata=metadata, spec={"taints": list(taints)}) for name in names
         ]
         return await map_concurrently(lambda body: self.create(CLUSTERS, body), bodies)
 
@@ -89,19 +89,29 @@ class Site:
     async def reaches(self, type=SATISFIED, status="True", reason=None, name="p"):
         return await reaches(self.hub, PLACEMENTS, name, self.namespace, type, status, reason)
 
+    async def scheduler_sees(self, clusters):
+        """Waits until the scheduler's cache has these clusters, for a test whose first choice is sticky.
+
+        The placement that shows it stays. It chooses every cluster, so it changes no ranking by Balance.
+        """
+        await self.place("all")
+        await self.settles_on(clusters, "all")
+
     async def settles_on(self, clusters, name="p"):
         """Waits until the decisions hold these clusters and agree with the status, as a consumer would."""
 
         async def check():
             placement = await self.hub.get(PLACEMENTS, name, self.namespace)
             decisions, status = await self.decisions(name), placement.status
-            assert {each.observed_generation for each in status.conditions} == {placement.metadata.generation}
-            assert self.short(x.cluster_name for d in decisions for x in d.status.decisions) == sorted(
-                clusters
-            )
+            assert {condition.observed_generation for condition in status.conditions} == {
+                placement.metadata.generation
+            }
+            assert self.short(
+                entry.cluster_name for decision in decisions for entry in decision.status.decisions
+            ) == sorted(clusters)
             assert status.number_of_selected_clusters == len(clusters)
-            assert {x for group in status.decision_groups for x in group.decisions} == {
-                d.name for d in decisions
+            assert {page for group in status.decision_groups for page in group.decisions} == {
+                decision.name for decision in decisions
             }
             return placement
 

@@ -1,7 +1,5 @@
 """The scheduler against a real API server."""
 
-import time
-
 from muster.api.builtin import EVENTS
 from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS
 from muster.api.conditions import find
@@ -17,15 +15,16 @@ from muster.api.placement import (
     SATISFIED,
 )
 from muster.api.times import timestamp
-from muster.hub.placement import tracking
+from muster.hub.placement import tracker
 from muster.scheduling.pages import entries_of
-from tests.hub.placement.specs import add_on, cel, exact, grouped, labelled, over, spread, taint
+from tests.scheduling.specs import add_on, cel, exact, grouped, labelled, over, spread, taint
 from tests.support.waiting import eventually, gone
 
 
 async def test_decisions_and_status_have_the_form_that_clients_expect(site):
     await site.join("a", "b", "c")
     await site.join("d", tier="canary")
+    await site.scheduler_sees("abcd")
     await site.place(decisionStrategy=grouped(2, canary={"tier": "canary"}))
     placement = await site.settles_on("abcd")
 
@@ -48,7 +47,7 @@ async def test_decisions_and_status_have_the_form_that_clients_expect(site):
         True,
         True,
     )
-    assert [(x["clusterName"], x["reason"]) for x in page["status"]["decisions"]] == [
+    assert [(entry["clusterName"], entry["reason"]) for entry in page["status"]["decisions"]] == [
         (site.full("a"), ""),
         (site.full("b"), ""),
     ]
@@ -57,9 +56,12 @@ async def test_decisions_and_status_have_the_form_that_clients_expect(site):
     await site.settles_on("abcd")
 
     async def events():
-        found = [x.json() for x in await site.hub.list(EVENTS.seen_as(Document), site.namespace)]
+        found = [event.json() for event in await site.hub.list(EVENTS.seen_as(Document), site.namespace)]
+        found = [event for event in found if event["regarding"]["name"] == "p"]
         reasons = ("DecisionCreate", "DecisionUpdate", "DecisionDelete", "ScoreUpdate")
-        return {(x["reason"], x["action"]) for x in found} == {(x, f"{x}d") for x in reasons}
+        return {(event["reason"], event["action"]) for event in found} == {
+            (reason, f"{reason}d") for reason in reasons
+        }
 
     await eventually(events)
 
@@ -116,19 +118,23 @@ async def test_status_names_the_taint_that_keeps_every_candidate_out(site):
     await eventually(named)
 
 
-async def test_a_cluster_leaves_when_its_toleration_ends(site):
+async def test_a_cluster_leaves_when_its_toleration_expires(site, clock):
     await site.join("a", "b")
-    await site.place(tolerations=[{"key": "gpu", "operator": "Exists", "tolerationSeconds": 3600}])
-    await site.settles_on("ab")
-    added = int(time.time()) - 3598
-    for name, when in (("a", added), ("b", time.time())):
+    for name, seconds in (("p", 3600), ("witness", 1000)):
+        await site.place(
+            name, tolerations=[{"key": "gpu", "operator": "Exists", "tolerationSeconds": seconds}]
+        )
+        await site.settles_on("ab", name)
+    for name, added in (("b", clock.now()), ("a", clock.now() - 3100)):
         await site.change(name, {"spec": {"taints": [taint()]}})
-        await site.change(name, {"spec": {"taints": [taint(timeAdded=timestamp(when))]}})  # As the hub does.
+        await site.change(name, {"spec": {"taints": [taint(timeAdded=timestamp(added))]}})  # As the hub does.
+    await site.settles_on("b", "witness")  # The scheduler has seen the taints.
+    assert await site.chosen() == ["a", "b"]
+    clock.advance(500)
     await site.settles_on("b")
-    assert time.time() >= added + 3600
 
 
-async def test_scores_count_until_they_expire_in_prioritizers_and_in_cel(site):
+async def test_scores_count_until_they_expire_in_prioritizers_and_in_cel(site, clock):
     await site.join("a", "b")
     await site.score("a", 10)
     await site.place(numberOfClusters=1, prioritizerPolicy=exact(add_on()))
@@ -138,13 +144,15 @@ async def test_scores_count_until_they_expire_in_prioritizers_and_in_cel(site):
     await site.score("b", 90)
     await site.settles_on("b")
     await site.settles_on("b", "q")
-    await site.score("b", 90, until=timestamp(time.time() + 2))
+    await site.score("b", 90, until=timestamp(clock.now() + 2))
     placement = await site.settles_on("a")
     await site.settles_on("", "q")
-    await eventually(lambda: says(site, placement.name, f"expired scores count as 0: {site.full('b')}/load"))
+    await eventually(
+        lambda: message_contains(site, placement.name, f"expired scores count as 0: {site.full('b')}/load")
+    )
 
 
-async def says(site, name, text):
+async def message_contains(site, name, text):
     placement = await site.hub.get(PLACEMENTS, name, site.namespace)
     return text in find(placement.status.conditions, SATISFIED).message
 
@@ -159,7 +167,8 @@ async def test_score_order_is_rate_limited_but_selection_is_not(site):
 
     await site.join("a", "b")
     await site.score("b", 20)
-    for name, limit in (("slow", "1h"), ("fast", "1s")):
+    # The fast one goes first, to show that the scheduler has the score. The slow one gets only one try.
+    for name, limit in (("fast", "1s"), ("slow", "1h")):
         await site.place(name, sortBy="Score", scoreRateLimit=limit, prioritizerPolicy=exact(add_on(2)))
         await site.settles_on("ab", name)
         await eventually(lambda name=name: holds(name, [("b", 40), ("a", 0)]))
@@ -174,26 +183,27 @@ async def test_spread_follows_a_cluster_that_changes_zone(site):
     await site.join("a", "b", zone="east")
     await site.join("c", zone="west")
     await site.join("d", zone="east")
+    await site.scheduler_sees("abcd")
     await site.place(numberOfClusters=4, spreadPolicy=spread(over("zone", strict=True)))
     await site.settles_on("abc")
     await site.label("d", zone="west")
     await site.settles_on("abcd")
 
 
-async def test_placements_made_together_are_balanced(site):
+async def test_placements_created_together_are_balanced(site):
     await site.join(*"abcdef")
-    await site.place("all")
-    await site.settles_on("abcdef", "all")
+    await site.scheduler_sees("abcdef")
     for name in "pqr":
         await site.place(name, numberOfClusters=2)
     for name in "pqr":
         await site.reaches(name=name)
-    assert sorted([x for name in "pqr" for x in await site.chosen(name)]) == list("abcdef")
+    assert sorted([cluster for name in "pqr" for cluster in await site.chosen(name)]) == list("abcdef")
 
 
 async def test_irrelevant_changes_reschedule_nothing(site, monkeypatch):
     await site.join("a", "b", "c", env="prod")
     await site.join("d")
+    await site.scheduler_sees("abcd")
     await site.place(numberOfClusters=1, predicates=labelled(env="prod"))
     await site.place(
         "q", numberOfClusters=1, predicates=cel('managedCluster.metadata.?labels.?env == optional.of("prod")')
@@ -203,13 +213,13 @@ async def test_irrelevant_changes_reschedule_nothing(site, monkeypatch):
     await site.settles_on("b", "q")
     await site.settles_on("", "witness")
 
-    scheduled, schedule = [], tracking.schedule
+    scheduled, schedule = [], tracker.schedule
 
     def counted(screen, facts):
         scheduled.append(facts.placement.key)
         return schedule(screen, facts)
 
-    monkeypatch.setattr(tracking, "schedule", counted)
+    monkeypatch.setattr(tracker, "schedule", counted)
     alive = {
         "type": "Alive",
         "status": "True",
@@ -227,7 +237,7 @@ async def test_irrelevant_changes_reschedule_nothing(site, monkeypatch):
     assert {key for key in scheduled if key.startswith(site.namespace)} == {f"{site.namespace}/witness"}
 
 
-async def test_bad_placements_report_their_cause_and_hold_up_no_other(site, monkeypatch):
+async def test_bad_placements_report_their_cause_and_block_no_other(site, monkeypatch):
     monkeypatch.setattr("muster.formats.cel.program.EXPRESSION_COST", 50_000)
     await site.join(*"abcdefghijkl")
     digits = str(list(range(60)))
@@ -245,10 +255,11 @@ async def test_bad_placements_report_their_cause_and_hold_up_no_other(site, monk
     await site.place()
     await site.settles_on("abcdefghijkl")
     for name, (_, cause) in causes.items():
+        await site.reaches(MISCONFIGURED, name=name)
         placement = await site.settles_on("", name)
-        mistake = find(placement.status.conditions, MISCONFIGURED)
-        assert (mistake.status, mistake.reason) == ("True", "Misconfigured")
-        assert cause in mistake.message
+        misconfigured = find(placement.status.conditions, MISCONFIGURED)
+        assert (misconfigured.status, misconfigured.reason) == ("True", "Misconfigured")
+        assert cause in misconfigured.message
         assert find(placement.status.conditions, SATISFIED).reason == "NoManagedClusterMatched"
 
 
@@ -261,7 +272,7 @@ async def test_long_names_get_decisions(site):
         assert decision.metadata.owner_references[0].uid == placement.metadata.uid
 
 
-async def test_a_disabled_placement_is_left_alone_and_a_deleted_one_leaves_nothing(site):
+async def test_a_disabled_placement_is_not_updated_and_a_deleted_one_leaves_nothing(site):
     async def disable(value):
         return await site.hub.patch(
             PLACEMENTS, "p", site.namespace, {"metadata": {"annotations": {DISABLE_ANNOTATION: value}}}

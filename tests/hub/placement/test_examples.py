@@ -1,11 +1,11 @@
-"""The manual's examples, applied as it says."""
+"""The examples in the docs, applied as described there."""
 
 import asyncio
 from pathlib import Path
 
 from muster.api.placement import GROUP_NAME_LABEL
 from muster.scheduling.pages import clusters_in
-from tests.hub.placement.sites import Site, scheduler
+from tests.hub.placement.sites import Site, run_scheduler
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples" / "placement"
@@ -17,7 +17,7 @@ async def test_examples(hub, hub_plane, kubectl_path, background, tmp_path):
         process = await asyncio.create_subprocess_exec(kubectl_path, *options, *arguments)
         assert await process.wait() == 0
 
-    background.start(scheduler(hub_plane))
+    background.start(run_scheduler(hub_plane))
     site = Site(hub, "shop")
     await kubectl("apply", "-f", EXAMPLES / "setup.yaml")
     try:
@@ -26,7 +26,9 @@ async def test_examples(hub, hub_plane, kubectl_path, background, tmp_path):
         await site.settles_on(["berlin", "ohio"], "regions")
         await site.settles_on(["paris", "berlin", "ohio", "lab"], "waves")
         waves = await site.decisions("waves")
-        assert [(x.metadata.labels[GROUP_NAME_LABEL], site.short(clusters_in([x]))) for x in waves] == [
+        assert [
+            (wave.metadata.labels[GROUP_NAME_LABEL], site.short(clusters_in([wave]))) for wave in waves
+        ] == [
             ("canary", ["paris"]),
             ("", ["berlin", "lab"]),
             ("", ["ohio"]),
@@ -35,5 +37,5 @@ async def test_examples(hub, hub_plane, kubectl_path, background, tmp_path):
         await kubectl("delete", "--wait=false", "--ignore-not-found", "-f", EXAMPLES)
 
 
-def test_the_manual_quotes_an_example_as_it_is():
+def test_the_docs_quote_an_example_exactly():
     assert (EXAMPLES / "production.yaml").read_text() in (ROOT / "docs" / "placement.md").read_text()

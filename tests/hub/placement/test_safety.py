@@ -7,58 +7,58 @@ from muster.api.conditions import find
 from muster.api.meta import Document, Resource
 from muster.api.placement import DECISIONS, MISCONFIGURED, PLACEMENT_LABEL, PLACEMENTS, SATISFIED, SCORES
 from muster.api.times import timestamp
-from muster.hub.placement import grace
-from muster.hub.placement.confirm import Stale
+from muster.hub.placement.confirm import StaleCache
 from muster.hub.placement.controller import PlacementController
+from muster.hub.placement.score_grace import GRACE_SECONDS
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, Unreachable
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.scheduling.pages import clusters_in
-from tests.hub.placement.sites import scheduler
-from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled
+from tests.hub.placement.sites import run_scheduler
+from tests.scheduling.specs import add_on, built_in, cel, exact, grouped, labelled
 from tests.support.waiting import eventually
 
 QUOTAS = Resource("", "v1", "resourcequotas", "ResourceQuota", Document)
 
 
-class Stepped:
-    """A scheduler whose passes the test runs, and whose caches move only when the test lets them."""
+class SteppedScheduler:
+    """A scheduler whose reconciles the test runs, and whose caches move only when the test lets them."""
 
     def __init__(self, site, client):
         self._site, self.manager = site, Manager(client)
         self._controller = PlacementController(self.manager)
 
-    async def catch_up(self, *, but=None):
+    async def catch_up(self, *, except_for=None):
         for informer in self.manager.informers.all():
-            if informer.resource is not but:
-                live = {each.key: each for each in await self._site.hub.list(informer.resource)}
-                for key in live.keys() | {each.key for each in informer}:
+            if informer.resource is not except_for:
+                live = {obj.key: obj for obj in await self._site.hub.list(informer.resource)}
+                for key in live.keys() | {obj.key for obj in informer}:
                     if informer.get(key) != live.get(key):
                         informer.store(key, live.get(key))
 
     async def step(self, *, lagging=None):
-        await self.catch_up(but=lagging)
+        await self.catch_up(except_for=lagging)
         await self._controller.reconcile(f"{self._site.namespace}/p")
 
 
 @pytest.fixture
 async def stepped(idle_site, hub_plane):
     async with Client(hub_plane.connection) as client:
-        yield Stepped(idle_site, client)
+        yield SteppedScheduler(idle_site, client)
 
 
-async def follow(site, background):
+async def record_history(site, background):
     """The chosen clusters after every single write to a decision, and the size of the largest page."""
     informer, history, sizes = Informer(site.hub, DECISIONS, site.namespace), [], set()
     background.start(informer.run())
     await informer.synced.wait()
 
-    def note(_, new):
+    def record(_, new):
         history.append(set(site.short(clusters_in(informer))))
         sizes.add(len(new.status.decisions) if new else 0)
 
-    informer.listen(note)
+    informer.listen(record)
     return history, sizes
 
 
@@ -67,7 +67,7 @@ async def test_no_chosen_cluster_is_ever_absent_while_pages_shift(site, backgrou
     await site.join(*old)
     await site.place()
     await site.settles_on(old)
-    history, sizes = await follow(site, background)
+    history, sizes = await record_history(site, background)
 
     first = await site.join(*"abcd")
     await site.settles_on(old | set("abcd"))
@@ -75,9 +75,13 @@ async def test_no_chosen_cluster_is_ever_absent_while_pages_shift(site, backgrou
         await site.hub.delete(CLUSTERS, cluster)
     await site.settles_on(old)
     await site.score("m149", 100)  # It trades pages with m099, so neither page can be written first.
-    await site.edit(sortBy="Score", prioritizerPolicy=exact(add_on()))
+    await site.edit(sortBy="Score", prioritizerPolicy=exact(add_on()), scoreRateLimit="0s")
+
+    async def best_is_first():
+        return (await site.decisions())[0].status.decisions[0].cluster_name == site.full("m149")
+
+    await eventually(best_is_first)
     await site.settles_on(old)
-    assert (await site.decisions())[0].status.decisions[0].cluster_name == site.full("m149")
     await site.edit(decisionStrategy=grouped(40))
     await site.settles_on(old)
     await site.edit(decisionStrategy=None)
@@ -109,14 +113,14 @@ async def test_a_scheduler_killed_at_any_write_leaves_no_gap_and_the_next_one_fi
         client = stepped.manager.client
         client.transport.write_guard = guard
         try:
-            await Stepped(site, client).step()
+            await SteppedScheduler(site, client).step()
         except Unreachable:
             assert await site.chosen() == list("abcd")
             assert (await site.hub.get(PLACEMENTS, "p", site.namespace)).status == before.status
         else:
             break
         client.transport.write_guard = None
-        await Stepped(site, client).step()
+        await SteppedScheduler(site, client).step()
         await site.settles_on("abcd")
     assert 5 < allowed < 19
     await site.settles_on("abcd")
@@ -136,6 +140,7 @@ async def test_mistyped_edits_keep_the_last_good_decisions(site):
         ({"decisionStrategy": grouped("5")}, "clustersPerDecisionGroup"),
     ]
     await site.join("a", "b", "c", env="prod")
+    await site.scheduler_sees("abc")
     await site.place(**good)
     await site.settles_on("ab")
     decisions = await site.decisions()
@@ -151,7 +156,7 @@ async def test_mistyped_edits_keep_the_last_good_decisions(site):
         decisions = await site.decisions()
 
 
-async def test_an_edit_that_is_ahead_of_its_binding_waits_for_it(site):
+async def test_an_edit_that_comes_before_its_binding_waits_for_it(site):
     await site.join("a")
     await site.join("b", moved=site.namespace)
     await site.place(clusterSets=[site.namespace])
@@ -181,19 +186,21 @@ async def test_an_invalid_set_selector_keeps_the_decisions(site):
     await site.settles_on("")
 
 
-async def test_a_restart_while_misconfigured_does_not_vouch_for_a_lost_page(idle_site, stepped):
+async def test_a_restart_while_misconfigured_does_not_drop_a_lost_page_from_the_status(idle_site, stepped):
     site = idle_site
     await site.join("a", "b")
     await site.place(decisionStrategy=grouped(1))
     await stepped.step()
     await site.edit(numberOfClusters=-1)
     await site.hub.delete(DECISIONS, (await site.decisions())[1])
-    await Stepped(site, stepped.manager.client).step()
+    await SteppedScheduler(site, stepped.manager.client).step()
     status = (await site.reaches(MISCONFIGURED)).status
     assert (status.number_of_selected_clusters, len(status.decision_groups)) == (2, 2)
 
 
-@pytest.mark.parametrize("lagging", [CLUSTERS, SETS, SET_BINDINGS, SCORES], ids=lambda each: each.plural)
+@pytest.mark.parametrize(
+    "lagging", [CLUSTERS, SETS, SET_BINDINGS, SCORES], ids=lambda resource: resource.plural
+)
 async def test_a_change_seen_before_what_was_prepared_for_it_removes_nothing(idle_site, stepped, lagging):
     site = idle_site
     await site.join("a", home=site.namespace)
@@ -209,15 +216,15 @@ async def test_a_change_seen_before_what_was_prepared_for_it_removes_nothing(idl
     else:
         await site.bind(site.full("next"), clusterSelector=selecting(home=site.namespace))
         await site.label("a", **{SET_LABEL: None})
-    with pytest.raises(Stale):
+    with pytest.raises(StaleCache):
         await stepped.step(lagging=lagging)
     assert await site.chosen() == ["a"]
     await stepped.step()
     await site.settles_on("a")
 
 
-async def test_a_score_that_expired_while_the_hub_was_away_gets_time_to_be_renewed(
-    idle_site, stepped, hub_plane, background, monkeypatch
+async def test_a_score_that_expired_while_the_hub_was_unreachable_gets_time_to_be_renewed(
+    idle_site, stepped, hub_plane, background, clock
 ):
     site, predicates = idle_site, cel('managedCluster.scores("load")[0].value > 50')
     await site.join("a", "b")
@@ -230,7 +237,7 @@ async def test_a_score_that_expired_while_the_hub_was_away_gets_time_to_be_renew
     await stepped.step()
     assert await site.chosen() == ["a", "b"]
 
-    task = background.start(scheduler(hub_plane))
+    task = background.start(run_scheduler(hub_plane))
     await site.place("witness", predicates=predicates)
     await site.settles_on("", "witness")
     await site.score("a", 90)
@@ -238,12 +245,15 @@ async def test_a_score_that_expired_while_the_hub_was_away_gets_time_to_be_renew
     assert await site.chosen() == ["a", "b"]
     await background.stop(task)
 
-    monkeypatch.setattr(grace, "GRACE_SECONDS", 0.2)
-    background.start(scheduler(hub_plane))
+    async def evicted():
+        return await site.chosen() == ["a"]
+
+    background.start(run_scheduler(hub_plane))
+    await clock.advance_until(evicted, GRACE_SECONDS)
     await site.settles_on("a")
 
 
-async def test_a_spec_that_was_already_taken_back_removes_nothing(idle_site, stepped):
+async def test_a_spec_that_was_already_reverted_removes_nothing(idle_site, stepped):
     site = idle_site
     await site.join("a")
     await site.place()
@@ -251,7 +261,7 @@ async def test_a_spec_that_was_already_taken_back_removes_nothing(idle_site, ste
     await site.edit(numberOfClusters=0)
     await stepped.catch_up()
     await site.edit(numberOfClusters=None)
-    with pytest.raises(Stale):
+    with pytest.raises(StaleCache):
         await stepped.step(lagging=PLACEMENTS)
     assert await site.chosen() == ["a"]
 
@@ -290,7 +300,7 @@ async def test_a_surplus_decision_that_a_finalizer_holds_is_emptied(site):
     await site.settles_on("a")
 
 
-async def test_a_refused_write_shows_in_status_and_costs_no_cluster(idle_site, stepped):
+async def test_a_refused_write_shows_in_status_and_evicts_no_cluster(idle_site, stepped):
     site, count = idle_site, f"count/{DECISIONS.full_name}"
     await site.join("a", "b")
     await site.place()
@@ -328,8 +338,8 @@ async def test_a_restart_writes_nothing_and_keeps_the_groups(idle_site, stepped)
     await site.join("a")
     await stepped.step()
     placement, decisions = await site.settles_on("abcd"), await site.decisions()
-    assert [site.short(clusters_in([each])) for each in decisions] == [["b", "c"], ["a", "d"]]
-    await Stepped(site, stepped.manager.client).step()
+    assert [site.short(clusters_in([decision])) for decision in decisions] == [["b", "c"], ["a", "d"]]
+    await SteppedScheduler(site, stepped.manager.client).step()
     assert (await site.settles_on("abcd"), await site.decisions()) == (placement, decisions)
 
 
@@ -343,7 +353,7 @@ async def test_decisions_that_outlived_their_placement_are_adopted(idle_site, hu
     entries = [{"clusterName": site.full("z"), "reason": ""}]
     await site.hub.patch(DECISIONS, orphan.name, site.namespace, {"status": {"decisions": entries}}, "status")
     await site.place(numberOfClusters=1)
-    task = background.start(scheduler(hub_plane))
+    task = background.start(run_scheduler(hub_plane))
     placement = await site.settles_on("z")
     await background.stop(task)
     [decision] = await site.decisions()

@@ -7,7 +7,7 @@ from asyncio.subprocess import PIPE
 import pytest
 
 from muster.api.placement import PLACEMENTS
-from tests.hub.placement.specs import add_on, built_in, exact, labelled, taint
+from tests.scheduling.specs import add_on, built_in, exact, labelled, taint
 
 
 @pytest.fixture

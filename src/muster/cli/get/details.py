@@ -18,122 +18,126 @@ from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from muster.pki.requests import NOT_APPROVED
 
-_NOISE = "kubectl.kubernetes.io/last-applied-configuration"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MAX_EVENTS = 20
 
 
-async def show(query: Query) -> None:
+async def print_details(query: Query) -> None:
     objects = await query.objects()
     if not objects:
-        query.nothing_found()
+        query.report_empty()
     for index, obj in enumerate(objects):
         if index:
             print()
-        _overview(obj)
+        _print_overview(obj)
         if obj["kind"] == WORKS.kind:
-            _manifests(obj)
-        with suppress(Forbidden):  # Whoever may read the object may not be allowed what is around it.
+            _print_manifests(obj)
+        with suppress(Forbidden):  # Whoever may read the object may not be allowed to read related ones.
             if obj["kind"] == CLUSTERS.kind:
-                await _around_cluster(query.hub, obj["metadata"]["name"])
-            await _events(query.hub, obj)
+                await _print_works_and_requests(query.hub, obj["metadata"]["name"])
+            await _print_events(query.hub, obj)
 
 
-def _overview(obj: Json) -> None:
+def _print_overview(obj: Json) -> None:
     metadata, status = obj["metadata"], dict(obj.get("status") or {})
-    facts = {
+    fields = {
         "Name:": metadata["name"],
         "Namespace:": metadata.get("namespace"),
         "Kind:": obj["kind"],
         "Created:": metadata.get("creationTimestamp"),
         "Deleting since:": metadata.get("deletionTimestamp"),
     }
-    Table().print(row for row in facts.items() if row[1])
-    _block("Labels", metadata.get("labels"))
-    _block(
-        "Annotations", {key: value for key, value in metadata.get("annotations", {}).items() if key != _NOISE}
+    Table().print(row for row in fields.items() if row[1])
+    _print_yaml("Labels", metadata.get("labels"))
+    _print_yaml(
+        "Annotations",
+        {key: value for key, value in metadata.get("annotations", {}).items() if key != _LAST_APPLIED},
     )
-    _block("Spec", _without_contents(obj.get("spec")))
+    _print_yaml("Spec", _without_contents(obj.get("spec")))
     conditions = status.pop("conditions", None) or []
     status.pop("resourceStatus", None)
-    _block("Status", status)
+    _print_yaml("Status", status)
     columns = ("type", "status", "reason", "lastTransitionTime", "message")
-    rows = [[each.get(key, "") for key in columns] for each in conditions]
-    _table("Conditions", ["TYPE", "STATUS", "REASON", "SINCE", "MESSAGE"], rows)
+    rows = [[condition.get(key, "") for key in columns] for condition in conditions]
+    _print_table("Conditions", ["TYPE", "STATUS", "REASON", "SINCE", "MESSAGE"], rows)
 
 
 def _without_contents(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {
-        key: f"({len(each)}; `muster get -o yaml` shows them)"
-        if key in ("manifests", "manifestConfigs", "patches") and isinstance(each, list)
-        else _without_contents(each)
-        for key, each in value.items()
+        key: f"({len(item)}; `muster get -o yaml` shows them)"
+        if key in ("manifests", "manifestConfigs", "patches") and isinstance(item, list)
+        else _without_contents(item)
+        for key, item in value.items()
     }
 
 
-def _manifests(work: Json) -> None:
+def _print_manifests(work: Json) -> None:
     rows = []
     for manifest in work.get("status", {}).get("resourceStatus", {}).get("manifests", []):
-        meta, conditions = manifest["resourceMeta"], {each["type"]: each for each in manifest["conditions"]}
+        meta = manifest["resourceMeta"]
+        conditions = {condition["type"]: condition for condition in manifest["conditions"]}
         states = [conditions.get(type, {}).get("status", "") for type in ("Applied", "Available")]
         remarks = [
-            each["message"]
-            for type, each in conditions.items()
-            if (each["status"] == "True") == (type in ("Contested", "Progressing", "Degraded"))
-            if each["message"]
+            condition["message"]
+            for type, condition in conditions.items()
+            if (condition["status"] == "True") == (type in ("Contested", "Progressing", "Degraded"))
+            if condition["message"]
         ]
-        for each in manifest.get("statusFeedback", {}).get("values", []):
+        for feedback in manifest.get("statusFeedback", {}).get("values", []):
             remarks += [
-                f"{each['name']}={value}" for key, value in each["fieldValue"].items() if key != "type"
+                f"{feedback['name']}={value}"
+                for key, value in feedback["fieldValue"].items()
+                if key != "type"
             ]
         rows.append(
             [*(meta.get(key, "") for key in ("kind", "namespace", "name")), *states, "; ".join(remarks)]
         )
-    _table("Manifests", ["KIND", "NAMESPACE", "NAME", "APPLIED", "AVAILABLE", "REMARKS"], rows)
+    _print_table("Manifests", ["KIND", "NAMESPACE", "NAME", "APPLIED", "AVAILABLE", "REMARKS"], rows)
 
 
-async def _around_cluster(hub: Client, name: str) -> None:
+async def _print_works_and_requests(hub: Client, name: str) -> None:
     rows = []
     for work in await hub.list(WORK_SUMMARIES, name):
         applied = find(work.status.conditions, "Applied")
-        rows.append([work.name, *((applied.status, applied.message) if applied else ("", "No answer yet"))])
-    _table("Works", ["NAME", "APPLIED", "MESSAGE"], rows)
+        rows.append([work.name, *((applied.status, applied.message) if applied else ("", "No status yet"))])
+    _print_table("Works", ["NAME", "APPLIED", "MESSAGE"], rows)
     requests = [
-        [each.name, each.spec.username, each.metadata.annotations.get(NOT_APPROVED, "")]
-        for each in await open_requests(hub, name)
+        [request.name, request.spec.username, request.metadata.annotations.get(NOT_APPROVED, "")]
+        for request in await open_requests(hub, name)
     ]
-    _table("Pending certificate requests", ["NAME", "FROM", "NOT APPROVED BECAUSE"], requests)
+    _print_table("Pending certificate requests", ["NAME", "FROM", "NOT APPROVED BECAUSE"], requests)
 
 
-async def _events(hub: Client, obj: Json) -> None:
+async def _print_events(hub: Client, obj: Json) -> None:
     metadata = obj["metadata"]
     namespace = metadata.get("namespace") or (metadata["name"] if obj["kind"] == CLUSTERS.kind else "")
     events = [
-        each.json() for each in await hub.list(EVENTS, namespace, fields=f"regarding.uid={metadata['uid']}")
+        event.json() for event in await hub.list(EVENTS, namespace, fields=f"regarding.uid={metadata['uid']}")
     ]
     rows = sorted(
         [
-            each.get("eventTime") or each["metadata"]["creationTimestamp"],
-            each["type"],
-            each["reason"],
-            each.get("note", ""),
+            event.get("eventTime") or event["metadata"]["creationTimestamp"],
+            event["type"],
+            event["reason"],
+            event.get("note", ""),
         ]
-        for each in events
+        for event in events
     )
-    _table(
+    _print_table(
         "Events",
         ["TIME", "TYPE", "REASON", "MESSAGE"],
         [[f"{row[0][:19]}Z", *row[1:]] for row in rows[-MAX_EVENTS:]],
     )
 
 
-def _block(title: str, value: object) -> None:
+def _print_yaml(title: str, value: object) -> None:
     if value:
         say(f"{title}:\n{indent(yaml.dump(value).rstrip(), '  ')}")
 
 
-def _table(title: str, header: list[str], rows: Sequence[Sequence[object]]) -> None:
+def _print_table(title: str, header: list[str], rows: Sequence[Sequence[object]]) -> None:
     if rows:
         say(f"{title}:")
         Table("  ").print([header, *rows])

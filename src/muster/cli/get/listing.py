@@ -16,7 +16,7 @@ from muster.manifests.secrets import masked
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import race
 
-_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
+_ACCEPT_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 _SHORT_NAMES = {
     "cluster": cluster.CLUSTERS.full_name,
     "set": cluster.SETS.full_name,
@@ -32,6 +32,8 @@ _SHORT_NAMES = {
 
 @dataclass(frozen=True)
 class Query:
+    """Selects objects of one kind on the hub."""
+
     hub: Client
     resource: Resource[Document]
     name: str = ""
@@ -45,14 +47,15 @@ class Query:
 
     async def objects(self) -> list[Json]:
         found = await self.hub.list(self.resource, self.namespace, labels=self.labels, fields=self.fields)
-        return [self.whole(document) for document in found]
+        return [self.printable(document) for document in found]
 
-    def whole(self, document: Document) -> Json:
+    def printable(self, document: Document) -> Json:
         body: Json = {"apiVersion": self.resource.api_version, "kind": self.resource.kind} | document.json()
         body["metadata"].pop("managedFields", None)
         return body if self.show_secrets else masked(body)
 
-    def nothing_found(self) -> None:
+    def report_empty(self) -> None:
+        """Finding nothing is an error only if an object was asked for by name."""
         where = f" in {self.namespace}" if self.namespace else ""
         if self.name:
             raise MusterError(f"there is no {self.resource.kind} {self.name!r}{where}")
@@ -60,6 +63,7 @@ class Query:
 
 
 async def query(hub: Client, kind: str, name: str | None, namespace: str | None, labels: str | None) -> Query:
+    """Resolves a kind as the user typed it, also in the form KIND/NAME."""
     if not name:
         kind, _, name = kind.partition("/")
     resource = await Discovery(hub).named(_SHORT_NAMES.get(kind.lower().removesuffix("s"), kind))
@@ -70,18 +74,18 @@ async def show(query: Query, output: str, *, watch: bool) -> None:
     if watch:
         await _watch(query, output)
     elif output in ("table", "wide"):
-        header, rows = await _rows(query, output)
+        header, rows = await _read_table(query, output)
         if rows:
             Table().print([header, *rows])
         else:
-            query.nothing_found()
+            query.report_empty()
     else:
         objects = await query.objects()
         if query.name and not objects:
-            query.nothing_found()
-        listed = {"apiVersion": "v1", "kind": "List", "items": objects, "metadata": {"resourceVersion": ""}}
-        for each in objects if output == "name" or (query.name and len(objects) == 1) else [listed]:
-            _print_object(query, each, output)
+            query.report_empty()
+        as_list = {"apiVersion": "v1", "kind": "List", "items": objects, "metadata": {"resourceVersion": ""}}
+        for body in objects if output == "name" or (query.name and len(objects) == 1) else [as_list]:
+            _print_object(query, body, output)
 
 
 def _print_object(query: Query, body: Json, output: str) -> None:
@@ -94,7 +98,7 @@ def _print_object(query: Query, body: Json, output: str) -> None:
         print(yaml.dump(body), end="", flush=True)
 
 
-async def _rows(query: Query, output: str) -> tuple[list[str], list[list[str]]]:
+async def _read_table(query: Query, output: str) -> tuple[list[str], list[list[str]]]:
     path = query.resource.path(None, query.namespace)
     params: dict[str, str | int] = {
         "labelSelector": query.labels,
@@ -104,16 +108,13 @@ async def _rows(query: Query, output: str) -> tuple[list[str], list[list[str]]]:
     spans_namespaces = query.resource.namespaced and not query.namespace
     rows = []
     while True:
-        page = await query.hub.get_json(path, accept=_TABLE, **params)
-        shown = [
-            i for i, each in enumerate(page["columnDefinitions"]) if output == "wide" or not each["priority"]
-        ]
-        header = ["NAMESPACE"] * spans_namespaces + [
-            page["columnDefinitions"][i]["name"].upper() for i in shown
-        ]
+        page = await query.hub.get_json(path, accept=_ACCEPT_TABLE, **params)
+        columns = page["columnDefinitions"]
+        shown = [index for index, column in enumerate(columns) if output == "wide" or not column["priority"]]
+        header = ["NAMESPACE"] * spans_namespaces + [columns[index]["name"].upper() for index in shown]
         for row in page.get("rows") or []:
             namespace = [row["object"]["metadata"]["namespace"]] if spans_namespaces else []
-            rows.append(namespace + [_cell(row["cells"][i]) for i in shown])
+            rows.append(namespace + [_cell(row["cells"][index]) for index in shown])
         if not (token := page["metadata"].get("continue")):
             return header, rows
         params["continue"] = token
@@ -125,37 +126,37 @@ def _cell(value: object) -> str:
 
 async def _watch(query: Query, output: str) -> None:
     as_rows, table = output in ("table", "wide"), Table()
-    await _rows(query, output)  # Raises what a watch would only try again.
+    await _read_table(query, output)  # Fails now on an error that the informer would retry forever.
     informer = Informer(query.hub, query.resource, query.namespace, label=query.labels, name=query.name)
     changes: asyncio.Queue[tuple[Document | None, Document | None]] = asyncio.Queue()
 
-    async def follow() -> None:
+    async def print_changes() -> None:
         await informer.synced.wait()
         informer.listen(lambda old, new: changes.put_nowait((old, new)))
-        if as_rows:  # What exists now is one table, not a change to each.
+        if as_rows:  # The existing objects are printed as one table, not as changes.
             while not changes.empty():
                 changes.get_nowait()
-            header, rows = await _rows(query, output)
+            header, rows = await _read_table(query, output)
             table.print([header, *rows])
         while True:
             old, new = await changes.get()
             if new is None:
                 note(f"{old and old.key} has been deleted.")
             elif as_rows:
-                table.print(await _row_of(query, new, output))
+                table.print(await _read_row(query, new, output))
             else:
                 if output == "yaml":
                     print("---")
-                _print_object(query, query.whole(new), output)
+                _print_object(query, query.printable(new), output)
 
-    await race(follow(), informer.run())
+    await race(print_changes(), informer.run())
 
 
-async def _row_of(query: Query, obj: Object, output: str) -> list[list[str]]:
+async def _read_row(query: Query, obj: Object, output: str) -> list[list[str]]:
     namespace = obj.metadata.namespace
     try:
-        _, rows = await _rows(replace(query, name=obj.name, namespace=namespace), output)
+        _, rows = await _read_table(replace(query, name=obj.name, namespace=namespace), output)
     except KubeError as error:
-        note(f"{obj.key} has changed, but: {error}")
+        note(f"{obj.key} has changed, but cannot be read: {error}")
         return []
     return [[namespace] * (namespace != query.namespace) + row for row in rows]

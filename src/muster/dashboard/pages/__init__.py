@@ -1,11 +1,12 @@
-"""Finds the page for an address, and draws it with what surrounds every page."""
+"""Routes an address to its page, and renders it with the data for the navigation bar."""
 
 from collections.abc import Awaitable, Callable
 
 from muster.api.meta import Json
-from muster.dashboard.markup import Page, h, heading, link, notice
+from muster.dashboard.elements import Page, h
+from muster.dashboard.markup import heading, link, notice
+from muster.dashboard.page_session import PageSession
 from muster.dashboard.pages import addons, clusters, nodes, operations, overview, placements, releases, works
-from muster.dashboard.visit import Visit
 from muster.errors import MusterError
 from muster.runtime import logs
 
@@ -29,20 +30,21 @@ _PAGES: dict[tuple[str, int], Callable[..., Awaitable[Page]]] = {
 }
 
 
-async def draw(visit: Visit) -> Json:
-    store, (section, *names) = visit.store, visit.path or [""]
+async def render(session: PageSession) -> Json:
+    store, (section, *names) = session.store, session.path or [""]
     try:
-        page = await _PAGES.get((section, len(names)), _nowhere)(visit, *names)
-    except Exception as error:  # The stream goes on, and the next change may mend the page.
-        logs.failure("cannot draw a page", error, path=visit.path)
-        cause = str(error) if isinstance(error, MusterError) else "Muster has a fault here; its log has more."
+        page = await _PAGES.get((section, len(names)), _unknown_page)(session, *names)
+    except Exception as error:  # The stream continues, since the next change may fix the page.
+        logs.failure("cannot render a page", error, path=session.path)
+        cause = str(error) if isinstance(error, MusterError) else "Internal error; see the dashboard's log."
         page = Page("Error", [heading("This page cannot be shown"), notice(cause, "bad")])
     return {
         "title": page.title,
         "section": section,
         "body": h("main", page.body).children,
-        "troubled": {
-            name: sum(row.troubled for row in rows) for name, rows in overview.sections(store).items()
+        "attention": {
+            name: sum(row.needs_attention for row in rows)
+            for name, rows in overview.rows_by_section(store).items()
         },
         "hub": store.client.server,
         "user": store.user,
@@ -50,5 +52,5 @@ async def draw(visit: Visit) -> Json:
     }
 
 
-async def _nowhere(*_: object) -> Page:
+async def _unknown_page(*_: object) -> Page:
     return Page("Not found", [heading("There is no such page"), h("p", link("Go to the overview"))])

@@ -4,62 +4,65 @@ from collections import defaultdict
 
 from muster.api.addon import ClusterManagementAddOn
 from muster.dashboard import markup as m
+from muster.dashboard.elements import Content, Page
 from muster.dashboard.listing import listing
-from muster.dashboard.markup import Content, Page
+from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row
-from muster.dashboard.visit import Visit
 
 
-async def show_all(visit: Visit) -> Page:
-    store = visit.store
+async def show_all(session: PageSession) -> Page:
+    store = session.store
     installed: dict[str, list[Row]] = defaultdict(list)
     for row in store.addons.rows.values():
         installed[row.name].append(row)
     rows = []
-    for name in sorted(installed.keys() | store.offered.rows.keys()):
-        counts, offered = m.tally(installed[name]), store.offered.rows.get(name)
-        worst, about = next(iter(counts), "Not installed"), _description(offered.kept if offered else None)
-        rows.append(Row(name, worst, about, kept=counts, created=offered.created if offered else ""))
+    for name in sorted(installed.keys() | store.management_addons.rows.keys()):
+        counts, management_row = m.count_by_state(installed[name]), store.management_addons.rows.get(name)
+        worst, created = next(iter(counts), "Not installed"), management_row.created if management_row else ""
+        description = _description(management_row.data if management_row else None)
+        rows.append(Row(name, worst, description, data=counts, created=created))
 
     def cells(row: Row) -> list[Content]:
-        share = m.progress(row.kept, row.kept.get("Available", 0))
-        return [m.link(row.name, "addons", row.name), m.badge(row.state), share, m.message(row.note)]
+        available = m.progress(row.data, row.data.get("Available", 0))
+        return [m.link(row.name, "addons", row.name), m.badge(row.state), available, m.message(row.note)]
 
-    nothing = m.empty("The fleet has no add-ons.", "muster addon create NAME -f FILE")
-    body = listing(visit, "add-ons", rows, ["Name", "Worst state", "Available clusters", ""], cells, nothing)
-    return m.list_page("Add-ons", store.addons, [m.problems(store.offered), body])
+    if_empty = m.empty("The fleet has no add-ons.", "muster addon create NAME -f FILE")
+    body = listing(
+        session, "add-ons", rows, ["Name", "Worst state", "Available clusters", ""], cells, if_empty
+    )
+    return m.list_page("Add-ons", store.addons, [m.cache_notices(store.management_addons), body])
 
 
-async def show(visit: Visit, name: str) -> Page:
-    store = visit.store
-    offered = store.offered.rows.get(name)
+async def show(session: PageSession, name: str) -> Page:
+    store = session.store
+    management_row = store.management_addons.rows.get(name)
     rows = [row for row in store.addons.rows.values() if row.name == name]
-    if offered is None and not rows:
-        return m.missing(store.offered, name, "Add-ons")
-    management: ClusterManagementAddOn | None = offered.kept if offered else None
+    if management_row is None and not rows:
+        return m.not_found_page(store.management_addons, name, "Add-ons")
+    management: ClusterManagementAddOn | None = management_row.data if management_row else None
     rollouts: list[tuple[str, list[Content]]] = [
         (
-            f"{each.namespace}/{each.name}/{found.type}",
+            f"{progression.namespace}/{progression.name}/{condition.type}",
             [
-                m.link(each.name, "placements", each.namespace, each.name),
-                found.reason,
-                m.message(found.message),
+                m.link(progression.name, "placements", progression.namespace, progression.name),
+                condition.reason,
+                m.message(condition.message),
             ],
         )
-        for each in (management.status.install_progressions if management else [])
-        for found in each.conditions
+        for progression in (management.status.install_progressions if management else [])
+        for condition in progression.conditions
     ]
 
     def cells(row: Row) -> list[Content]:
         cluster = m.link(row.namespace, "clusters", row.namespace)
-        return [cluster, m.badge(row.state), row.facts, m.message(row.note)]
+        return [cluster, m.badge(row.state), row.columns, m.message(row.note)]
 
-    nothing = m.empty("No cluster has it.", f"muster addon enable {name}")
-    clusters = listing(visit, "clusters", rows, ["Cluster", "State", "Template", ""], cells, nothing)
+    if_empty = m.empty("No cluster has it.", f"muster addon enable {name}")
+    clusters = listing(session, "clusters", rows, ["Cluster", "State", "Template", ""], cells, if_empty)
     body = [
         m.heading(name, m.muted(_description(management)), under="Add-ons"),
         m.card("Rollout", m.table(["Placement", "Stage", ""], rollouts)) if rollouts else None,
-        m.card("Clusters", m.with_problems(store.addons, clusters)),
+        m.card("Clusters", m.when_loaded(store.addons, clusters)),
     ]
     return Page(name, body)
 

@@ -7,11 +7,11 @@ from muster.admin.membership.acceptance import choose_requests
 from muster.api.builtin import SigningRequest
 from muster.api.cluster import CLUSTER_LABEL, SET_LABEL, ManagedCluster
 from muster.dashboard import markup as m
+from muster.dashboard.actions import Accept
+from muster.dashboard.elements import Content, Element, Page, h
 from muster.dashboard.listing import listing
-from muster.dashboard.markup import Content, Element, Page, h
-from muster.dashboard.orders import Accept
+from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row
-from muster.dashboard.visit import Visit
 from muster.errors import MusterError
 from muster.formats import quantity
 from muster.pki.requests import NOT_APPROVED, Ineligible, requested_user
@@ -20,57 +20,58 @@ MAX_TAGS = 4
 MAX_REQUESTS = 20
 
 
-async def show_all(visit: Visit) -> Page:
-    feed = visit.store.clusters
+async def show_all(session: PageSession) -> Page:
+    cache = session.store.clusters
 
     def cells(row: Row) -> list[Content]:
-        own = sorted(_own_labels(row.labels or {}).items())
-        more = m.muted(f" +{len(own) - MAX_TAGS}") if len(own) > MAX_TAGS else None
+        labels = sorted(_user_labels(row.labels or {}).items())
+        more = m.muted(f" +{len(labels) - MAX_TAGS}") if len(labels) > MAX_TAGS else None
         return [
             m.link(row.name, "clusters", row.name),
             m.badge(row.state),
-            *(row.facts or ("", "")),
-            [m.tags(dict(own[:MAX_TAGS]), "clusters"), more],
+            *(row.columns or ("", "")),
+            [m.tags(dict(labels[:MAX_TAGS]), "clusters"), more],
             accept_button(row) or m.message(row.note),
         ]
 
     header = ["Name", "State", "Kubernetes", "Set", "Labels", ""]
-    nothing = m.empty("No cluster has joined yet.", "muster join NAME")
-    body = listing(visit, "clusters", feed.rows.values(), header, cells, nothing)
-    return m.list_page("Clusters", feed, body)
+    if_empty = m.empty("No cluster has joined yet.", "muster join NAME")
+    body = listing(session, "clusters", cache.rows.values(), header, cells, if_empty)
+    return m.list_page("Clusters", cache, body)
 
 
-async def show(visit: Visit, name: str) -> Page:
-    store = visit.store
+async def show(session: PageSession, name: str) -> Page:
+    store = session.store
     row = store.clusters.rows.get(name)
-    if row is None or row.kept is None:
-        return m.missing(store.clusters, name, "Clusters")
-    cluster: ManagedCluster = row.kept
+    if row is None or row.data is None:
+        return m.not_found_page(store.clusters, name, "Clusters")
+    cluster: ManagedCluster = row.data
     spec, status = cluster.spec, cluster.status
     details: dict[str, Content] = {
         "Kubernetes": status.version.kubernetes,
         "Cluster set": cluster.metadata.labels.get(SET_LABEL),
         "Allocatable": _resources(status.allocatable),
-        "API server": ", ".join(each.url for each in spec.managed_cluster_client_configs),
+        "API server": ", ".join(config.url for config in spec.managed_cluster_client_configs),
         "Heartbeat": f"every {cluster.lease_seconds} s",
-        "Created": m.when(row.created),
+        "Created": m.relative_time(row.created),
     }
     labels = {key: value for key, value in cluster.metadata.labels.items() if key != SET_LABEL}
-    claims = {each.name: each.value for each in status.cluster_claims}
-    marks: dict[str, Content] = {
+    claims = {claim.name: claim.value for claim in status.cluster_claims}
+    tag_lists: dict[str, Content] = {
         "Labels": m.tags(labels, "clusters") if labels else None,
         "Claims": m.tags(claims) if claims else None,
         "Taints": [
-            h("span.tag", f"{x.key}{'=' if x.value else ''}{x.value}:{x.effect}") for x in spec.taints
+            h("span.tag", f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}")
+            for taint in spec.taints
         ],
     }
     body = [
         m.heading(name, m.badge(row.state), under="Clusters", actions=accept_button(row, denied=True)),
-        m.remark(row),
-        _requests(visit, cluster),
-        m.card("Details", m.facts(details), m.facts(marks, wide=True)),
-        _works(visit, name),
-        _addons(visit, name),
+        m.row_notice(row),
+        _requests(session, cluster),
+        m.card("Details", m.fields(details), m.fields(tag_lists, wide=True)),
+        _works(session, name),
+        _addons(session, name),
         m.conditions(status.conditions),
     ]
     return Page(name, body)
@@ -78,30 +79,33 @@ async def show(visit: Visit, name: str) -> Page:
 
 def accept_button(row: Row, *, denied: bool = False) -> Element | None:
     if row.state == "Awaiting acceptance" or (denied and row.state == "Denied"):
-        return _accept(row.kept)
+        return _accept_button(row.data)
     return None
 
 
-def _accept(cluster: ManagedCluster, request: str = "") -> Element:
+def _accept_button(cluster: ManagedCluster, request: str = "") -> Element:
     # Whoever created the cluster chose its labels, and they decide what placements send it.
     labels = ", ".join(f"{key}={value}" for key, value in sorted(cluster.metadata.labels.items()))
     detail = (
         f"The agent behind the request {request}" if request else "Its agent"
     ) + f" gets access to the hub, and whatever is placed on this cluster. Its labels: {labels or 'none'}."
-    order = Accept(cluster.name, cluster.metadata.uid, request)
+    action = Accept(cluster.name, cluster.metadata.uid, request)
     text = "Accept this agent" if request else "Accept"
-    return m.button(text, f"Accept {cluster.name}?", detail, order, "primary")
+    return m.button(text, f"Accept {cluster.name}?", detail, action, "primary")
 
 
-def _requests(visit: Visit, cluster: ManagedCluster) -> Content:
-    feed = visit.store.requests
-    pending = [each for each in feed.objects() if each.metadata.labels.get(CLUSTER_LABEL) == cluster.name]
+def _requests(session: PageSession, cluster: ManagedCluster) -> Content:
+    cache = session.store.requests
+    pending = [
+        request for request in cache.objects() if request.metadata.labels.get(CLUSTER_LABEL) == cluster.name
+    ]
     if not pending:
-        return None if cluster.spec.hub_accepts_client else m.problems(feed)
+        return None if cluster.spec.hub_accepts_client else m.cache_notices(cache)
+    # If it is clear which request to approve, the cluster's own button does it. Otherwise each request has one.
     try:
-        plain = bool(choose_requests(cluster, pending)) and not cluster.spec.hub_accepts_client
+        unambiguous = bool(choose_requests(cluster, pending)) and not cluster.spec.hub_accepts_client
     except MusterError:
-        plain = False
+        unambiguous = False
 
     def cells(request: SigningRequest) -> list[Content]:
         try:
@@ -112,42 +116,48 @@ def _requests(visit: Visit, cluster: ManagedCluster) -> Content:
             request.name,
             agent,
             m.message(request.spec.username),
-            m.when(request.metadata.creation_timestamp),
+            m.relative_time(request.metadata.creation_timestamp),
             m.message(cause or request.metadata.annotations.get(NOT_APPROVED, "")),
-            None if plain or cause else _accept(cluster, request.name),
+            None if unambiguous or cause else _accept_button(cluster, request.name),
         ]
 
-    lines = [(each.name, cells(each)) for each in pending[-MAX_REQUESTS:]]
+    lines = [(request.name, cells(request)) for request in pending[-MAX_REQUESTS:]]
     return m.card(
-        "Certificate requests", m.table(["Name", "Agent", "From", "Made", "Waits because", ""], lines)
+        "Certificate requests",
+        m.table(["Name", "Agent", "From", "Created", "Not approved because", ""], lines),
     )
 
 
-def _works(visit: Visit, name: str) -> Element:
+def _works(session: PageSession, name: str) -> Element:
     def cells(row: Row) -> list[Content]:
-        return [m.link(row.name, "works", name, row.name), m.badge(row.state), row.facts, m.message(row.note)]
+        return [
+            m.link(row.name, "works", name, row.name),
+            m.badge(row.state),
+            row.columns,
+            m.message(row.note),
+        ]
 
-    rows = [row for row in visit.store.work_rows() if row.namespace == name]
-    nothing = m.empty("Nothing is delivered to this cluster.")
-    body = listing(visit, "works", rows, ["Name", "State", "Part of", ""], cells, nothing, prefix="works.")
-    return m.card("Works", m.with_problems(visit.store.works, body))
+    rows = [row for row in session.store.work_rows() if row.namespace == name]
+    if_empty = m.empty("Nothing is delivered to this cluster.")
+    body = listing(session, "works", rows, ["Name", "State", "Part of", ""], cells, if_empty, prefix="works.")
+    return m.card("Works", m.when_loaded(session.store.works, body))
 
 
-def _addons(visit: Visit, name: str) -> Element:
+def _addons(session: PageSession, name: str) -> Element:
     def cells(row: Row) -> list[Content]:
-        return [m.link(row.name, "addons", row.name), m.badge(row.state), row.facts, m.message(row.note)]
+        return [m.link(row.name, "addons", row.name), m.badge(row.state), row.columns, m.message(row.note)]
 
-    feed = visit.store.addons
-    rows = [row for row in feed.rows.values() if row.namespace == name]
-    nothing = m.empty("This cluster has no add-ons.")
+    cache = session.store.addons
+    rows = [row for row in cache.rows.values() if row.namespace == name]
+    if_empty = m.empty("This cluster has no add-ons.")
     body = listing(
-        visit, "add-ons", rows, ["Name", "State", "Template", ""], cells, nothing, prefix="addons."
+        session, "add-ons", rows, ["Name", "State", "Template", ""], cells, if_empty, prefix="addons."
     )
-    return m.card("Add-ons", m.with_problems(feed, body))
+    return m.card("Add-ons", m.when_loaded(cache, body))
 
 
-def _own_labels(labels: Mapping[str, str]) -> dict[str, str]:
-    """Without those that the hub keeps."""
+def _user_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """The labels without those that the hub maintains."""
     return {key: value for key, value in labels.items() if "open-cluster-management.io/" not in key}
 
 
@@ -157,5 +167,5 @@ def _resources(amounts: Mapping[str, int | str]) -> str:
         if "cpu" in amounts:
             parts.append(f"{float(quantity.parse(amounts['cpu'])):g} CPUs")
         if "memory" in amounts:
-            parts.append(m.size(float(quantity.parse(amounts["memory"]))))
+            parts.append(m.gibibytes(float(quantity.parse(amounts["memory"]))))
     return ", ".join(parts)

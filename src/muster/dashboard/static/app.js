@@ -1,6 +1,6 @@
-// Follows the page that the address names, and sends the orders of its buttons.
+// Streams the page that the address names, and sends the actions of its buttons.
 
-import { patch, tellTime } from "./dom.js";
+import { patch, renderTime } from "./dom.js";
 
 const RETRY_MS = 2000;
 const TYPING_MS = 150;
@@ -16,19 +16,19 @@ let shownPath = null;
 
 // The page
 
-async function follow() {
+async function streamPage() {
   stream.abort();
   const { signal } = (stream = new AbortController());
   while (!signal.aborted) {
     try {
       const response = await fetch(`/api/page?${new URLSearchParams({ at: location.hash })}`, { headers, signal });
-      if (!response.ok) return report("Stopped", await response.text());
-      for await (const line of lines(response.body)) if (!signal.aborted) draw(JSON.parse(line));
+      if (!response.ok) return showConnection("Stopped", await response.text());
+      for await (const line of lines(response.body)) if (!signal.aborted) render(JSON.parse(line));
     } catch (error) {
       if (signal.aborted) return;
-      if (!(error instanceof TypeError)) throw error; // That is how the network fails.
+      if (!(error instanceof TypeError)) throw error; // A network failure is a TypeError.
     }
-    report("Disconnected", "muster dashboard does not answer, so this page is out of date. Trying again…");
+    showConnection("Disconnected", "muster dashboard does not answer, so this page is out of date. Trying again…");
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
 }
@@ -43,7 +43,7 @@ async function* lines(body) {
   }
 }
 
-function draw(page) {
+function render(page) {
   const path = location.hash.split("?")[0];
   const focused = document.activeElement;
   const arrived = shownPath !== null && path !== shownPath;
@@ -57,23 +57,23 @@ function draw(page) {
 
   document.title = `${page.title} · Muster`;
   for (const link of document.querySelectorAll("[data-section]")) {
-    const troubled = page.troubled[link.dataset.section];
+    const urgent = page.attention[link.dataset.section];
     const count = link.querySelector("b");
     link.ariaCurrent = link.dataset.section === page.section ? "page" : null;
-    patch(count, troubled ? [troubled.toLocaleString("en")] : []);
-    count.title = troubled ? "need attention" : "";
+    patch(count, urgent ? [urgent.toLocaleString("en")] : []);
+    count.title = urgent ? "need attention" : "";
   }
   patch($("#hub"), [page.hub.replace("https://", "")]);
   patch($("#user"), page.user ? [`as ${page.user}`] : []);
-  if (page.outage) report("Hub is away", `This is the last known state: ${page.outage}`);
-  else report("Live", "");
+  if (page.outage) showConnection("Hub is unreachable", `This is the last known state: ${page.outage}`);
+  else showConnection("Live", "");
 }
 
-function report(state, trouble) {
+function showConnection(state, problem) {
   patch($("#live"), [state]);
-  $("#live").className = `state ${trouble ? "bad" : "good"}`;
-  patch($("#outage"), [trouble]);
-  $("#outage").hidden = !trouble;
+  $("#live").className = `state ${problem ? "bad" : "good"}`;
+  patch($("#outage"), [problem]);
+  $("#outage").hidden = !problem;
 }
 
 // Searches and choices are parameters of the address, so that Back and bookmarks work.
@@ -89,7 +89,7 @@ function setParameter(field) {
   history.replaceState(null, "", (path || "#/") + (search && `?${search}`));
   shownPath = path || "#/";
   field.typing = null;
-  follow();
+  streamPage();
 }
 
 main.addEventListener("input", ({ target }) => {
@@ -97,15 +97,15 @@ main.addEventListener("input", ({ target }) => {
   target.typing = setTimeout(() => target.isConnected && setParameter(target), TYPING_MS);
 });
 
-// Orders
+// Actions
 
-let order = null;
+let action = null;
 let toastTimer = null;
 
 main.addEventListener("click", ({ target }) => {
-  const button = target.closest("[data-order]");
+  const button = target.closest("[data-action]");
   if (!button) return;
-  order = button.dataset.order; // The page goes on changing behind the dialog, and this must not.
+  action = button.dataset.action; // The page keeps changing behind the dialog, and this must not.
   $("#question").textContent = button.dataset.question;
   $("#detail").textContent = button.dataset.detail;
   $("#confirm").textContent = button.textContent;
@@ -119,17 +119,17 @@ $("#cancel").addEventListener("click", () => dialog.close());
 $("#confirm").addEventListener("click", async ({ target }) => {
   if (target.ariaDisabled) return;
   target.ariaDisabled = "true";
-  const sent = order;
+  const sent = action;
   let done = false;
   let answer = "muster dashboard did not answer. Look at the page to see whether it was done.";
   try {
-    const response = await fetch("/api/orders", { method: "POST", headers, body: sent });
+    const response = await fetch("/api/actions", { method: "POST", headers, body: sent });
     [done, answer] = [response.ok, await response.text()];
   } catch {
-    // The answer above stands.
+    // The default answer above is shown.
   }
   target.ariaDisabled = null;
-  const asking = dialog.open && order === sent;
+  const asking = dialog.open && action === sent;
   if (asking && !done) {
     $("#refusal").textContent = answer;
     $("#refusal").hidden = false;
@@ -162,9 +162,9 @@ function setTheme(theme) {
 
 $("#theme").addEventListener("change", ({ target }) => setTheme(target.value));
 
-// A browser opens six connections to one server at most, so a tab that is out of sight gives up its own.
-document.addEventListener("visibilitychange", () => (document.hidden ? stream.abort() : follow()));
-addEventListener("hashchange", follow);
-setInterval(() => document.querySelectorAll("time").forEach(tellTime), 1000);
-if (!document.hidden) follow();
+// A browser opens six connections to one server at most, so a hidden tab closes its stream.
+document.addEventListener("visibilitychange", () => (document.hidden ? stream.abort() : streamPage()));
+addEventListener("hashchange", streamPage);
+setInterval(() => document.querySelectorAll("time").forEach(renderTime), 1000);
+if (!document.hidden) streamPage();
 setTheme(localStorage.getItem("theme") ?? "");

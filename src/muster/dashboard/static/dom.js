@@ -1,4 +1,4 @@
-// Makes the document match what the server has drawn. Elements that stay are kept, and with them the focus,
+// Makes the document match what the server has rendered. Elements that stay are kept, and with them the focus,
 // the selection and the scroll position. Strings only ever become text nodes and attribute values.
 
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
@@ -6,15 +6,15 @@ const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
 
 export function patch(parent, children) {
   const keyed = new Map();
-  const plain = [];
+  const unkeyed = [];
   for (const node of parent.childNodes) {
-    if (node.key === undefined) plain.push(node);
+    if (node.key === undefined) unkeyed.push(node);
     else keyed.set(node.key, node);
   }
   const nodes = children.map((child) => {
-    if (typeof child === "string") return text(plain.shift(), child);
+    if (typeof child === "string") return text(unkeyed.shift(), child);
     const { key } = child[1];
-    const old = key === undefined ? plain.shift() : keyed.get(key);
+    const old = key === undefined ? unkeyed.shift() : keyed.get(key);
     keyed.delete(key);
     return element(old, child);
   });
@@ -27,7 +27,7 @@ export function patch(parent, children) {
   }
 }
 
-export function tellTime(node) {
+export function renderTime(node) {
   const moment = new Date(node.dateTime);
   if (Number.isNaN(+moment)) return patch(node, [node.dateTime]);
   const seconds = (moment - Date.now()) / 1000;
@@ -52,9 +52,9 @@ function element(old, [tag, { key, ...attributes }, children]) {
   for (const [name, value] of Object.entries(attributes)) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  if (tag === "time") tellTime(node);
+  if (tag === "time") renderTime(node);
   else patch(node, children);
-  // The policy forbids style attributes, but not this.
+  // The Content-Security-Policy forbids style attributes, but not this.
   if (node.dataset.share) node.style.flexGrow = node.dataset.share;
   if (node.dataset.parameter && !node.typing) node.value = attributes.value;
   if (atEnd) queueMicrotask(() => (node.scrollTop = node.scrollHeight));

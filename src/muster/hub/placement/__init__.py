@@ -1,7 +1,6 @@
-"""Choosing clusters for Placements.
+"""The controller that chooses clusters for Placements, with the scheduler in `muster.scheduling`.
 
-fleet -> rules -> filters -> scores -> spread -> groups    what `scheduler` decides, without any I/O
-tracking -> confirm -> pages -> writer                     when and how `controller` publishes it
+tracker -> scheduler -> score_grace -> confirm -> writer      the steps of `controller`
 """
 
 from muster.hub.placement.controller import PlacementController

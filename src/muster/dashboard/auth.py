@@ -1,4 +1,4 @@
-"""Keeps out other users of this machine, by a token, and other sites in the browser, by Host and Origin."""
+"""Access control: a token keeps out other users of this machine, and Host and Origin other web sites."""
 
 import re
 import secrets
@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
-# Any port, since an SSH tunnel may end on another. A name that is rebound to 127.0.0.1 is not among these.
-_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
-POLICY = (
+# Any port, since an SSH tunnel may end on another. Other names are refused, against DNS rebinding.
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
+CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
-_HEADERS = {
-    "Content-Security-Policy": POLICY,
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": CONTENT_SECURITY_POLICY,
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -24,19 +24,19 @@ _HEADERS = {
 }
 
 
-def guard(token: str) -> Middleware:
-    """No cookie holds the token, since a browser would send that to every port of this machine."""
+def auth_middleware(token: str) -> Middleware:
+    """The token is not kept in a cookie, since a browser would send that to every port of this machine."""
 
     @web.middleware
     async def check(
         request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
-        if not _HOST.fullmatch(host):
+        if not _LOOPBACK_HOST.fullmatch(host):
             raise web.HTTPForbidden(text="The dashboard answers only at 127.0.0.1 and localhost.")
         if origin != f"http://{host}" and (origin is not None or request.method not in ("GET", "HEAD")):
             raise web.HTTPForbidden(text="The dashboard answers only its own page.")
-        if request.match_info.route.name != "asset":  # Those are the same for everyone.
+        if request.match_info.route.name != "asset":  # Static files hold no data, and need no token.
             given = (
                 request.query.get("token", "")
                 if request.path == "/"
@@ -51,5 +51,5 @@ def guard(token: str) -> Middleware:
     return check
 
 
-async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+async def add_security_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_SECURITY_HEADERS)

@@ -9,8 +9,8 @@ from muster.scheduling import status
 from muster.scheduling.candidates import NEVER
 from muster.scheduling.pages import paginate
 from muster.scheduling.rules import Misconfigured
-from tests.hub.placement.models import NOW, chosen, cluster, facts_of, fleet_of, run, scheduled, score
-from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
+from tests.scheduling.models import NOW, chosen, cluster, facts_of, fleet_of, run, scheduled, score
+from tests.scheduling.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
 
 ABC = [cluster("a"), cluster("b"), cluster("c")]
 
@@ -110,7 +110,7 @@ OLD = taint(timeAdded=timestamp(NOW - 100))
 )
 def test_taints(taints, tolerations, previous, wanted, until):
     result = scheduled([cluster("a", taints=taints)], tolerations=tolerations, previous=previous)
-    assert ("".join(result.choice.scores), result.until) == (wanted, until)
+    assert ("".join(result.choice.scores), result.valid_until) == (wanted, until)
 
 
 def test_prefer_no_select_ranks_last_and_leaves_the_score():
@@ -181,7 +181,8 @@ def test_resource_scores(prioritizer, resource, amounts, wanted):
 def test_spread(count, constraints, wanted):
     zones = dict(zip("abcdefg", "1111223", strict=True))
     clusters = [
-        cluster(x, zone=zone, claims={"cloud": "y" if x in "df" else "x"}) for x, zone in zones.items()
+        cluster(name, zone=zone, claims={"cloud": "y" if name in "df" else "x"})
+        for name, zone in zones.items()
     ]
     assert (
         chosen([*clusters, cluster("h")], numberOfClusters=count, spreadPolicy=spread(*constraints)) == wanted
@@ -231,7 +232,7 @@ def test_pages_hold_a_hundred_and_never_mix_groups():
     pages = paginate(
         "p", scheduled(clusters, decisionStrategy=grouped(150, canary={"tier": "canary"})).choice
     )
-    assert [(x.name[-1], x.group_index, x.group_name, len(x.entries)) for x in pages] == [
+    assert [(page.name[-1], page.group_index, page.group_name, len(page.entries)) for page in pages] == [
         ("1", 0, "canary", 10),
         ("2", 1, "", 100),
         ("3", 1, "", 50),
@@ -243,7 +244,7 @@ def test_pages_hold_a_hundred_and_never_mix_groups():
 def test_sort_by_score_orders_within_groups_only():
     fleet = fleet_of(map(cluster, "abcde"), [score("b", 5), score("c", 5), score("e", 9)])
     result = scheduled(fleet, sortBy="Score", prioritizerPolicy=exact(add_on()), decisionStrategy=grouped(3))
-    assert [x.entries for x in paginate("p", result.choice)] == [
+    assert [page.entries for page in paginate("p", result.choice)] == [
         (("b", 5), ("c", 5), ("a", 0)),
         (("e", 9), ("d", 0)),
     ]
@@ -271,7 +272,7 @@ def test_sort_by_score_orders_within_groups_only():
         ({"decisionStrategy": grouped(canary={"a b": "c"})}, ":decisionGroups[0]: 'a b'"),
     ],
 )
-def test_mistakes_are_named_even_with_no_cluster(spec, cause):
+def test_spec_errors_are_reported_even_with_no_clusters(spec, cause):
     with pytest.raises(Misconfigured) as caught:
         scheduled([], **spec)
     assert str(caught.value).startswith(cause)
@@ -339,7 +340,7 @@ NONE = "NoManagedClusterMatched: No ManagedCluster matches any of the cluster pr
 )
 def test_satisfied_condition(fleet, spec, wanted):
     facts = facts_of(fleet, **spec)
-    configured, satisfied = status.scheduled(facts, run(facts))
+    configured, satisfied = status.scheduled_conditions(facts, run(facts))
     assert f"{satisfied.reason}: {satisfied.message}" == wanted
     assert (satisfied.status == "True") == (satisfied.reason == "AllDecisionsScheduled")
     assert (configured.status, configured.observed_generation, satisfied.observed_generation) == (

@@ -1,4 +1,4 @@
-"""Reading what the dashboard draws, with a browser or without."""
+"""Reads the dashboard's pages, with a browser or without."""
 
 import json
 from contextlib import asynccontextmanager
@@ -11,23 +11,28 @@ from tests.support.waiting import eventually
 
 def text_of(content):
     """All the text in a page's body, with a space between its parts."""
-    return " ".join(filter(None, (x if isinstance(x, str) else text_of(x[2]) for x in content)))
+    return " ".join(
+        filter(None, (child if isinstance(child, str) else text_of(child[2]) for child in content))
+    )
 
 
 def elements(content, tag):
-    for each in content:
-        if not isinstance(each, str):
-            if each[0] == tag:
-                yield each
-            yield from elements(each[2], tag)
+    for child in content:
+        if not isinstance(child, str):
+            if child[0] == tag:
+                yield child
+            yield from elements(child[2], tag)
 
 
 def table_rows(page):
     return [text_of(line[2]) for body in elements(page["body"], "tbody") for line in body[2]]
 
 
-def orders(page):
-    return {text_of(x[2]): json.loads(x[1]["data-order"]) for x in elements(page["body"], "button")}
+def actions(page):
+    return {
+        text_of(button[2]): json.loads(button[1]["data-action"])
+        for button in elements(page["body"], "button")
+    }
 
 
 def row(tab, link):
@@ -39,7 +44,7 @@ async def confirm(tab, button):
     await tab.get_by_role("dialog").get_by_role("button", name=button).click()
 
 
-class Reader:
+class DashboardClient:
     """Talks to a dashboard as its page does."""
 
     def __init__(self, address):
@@ -66,11 +71,11 @@ class Reader:
         async def check():
             page = await self.page(at)
             shown = text_of(page["body"])
-            assert all(each in shown for each in texts), shown
+            assert all(text in shown for text in texts), shown
             return page
 
         return await eventually(check)
 
-    async def order(self, order):
-        async with self.request("POST", "/api/orders", json=order) as response:
+    async def perform(self, action):
+        async with self.request("POST", "/api/actions", json=action) as response:
             return response.status, await response.text()

@@ -1,4 +1,4 @@
-"""One kind on the hub, followed by one watch and kept as rows."""
+"""Watches one kind on the hub, and caches a row for each object."""
 
 from collections.abc import Callable
 from typing import Generic
@@ -12,8 +12,8 @@ from muster.kube.errors import Expired, Forbidden, KubeError, NotFound
 from muster.runtime.reflector import Reflector
 
 
-class Feed(Generic[T]):
-    """`summarize` returns None for an object that is of no interest."""
+class RowCache(Generic[T]):
+    """`summarize` makes an object's row, or returns None to skip it. `notify` is called on every change."""
 
     def __init__(
         self,
@@ -38,28 +38,28 @@ class Feed(Generic[T]):
         await self._reflector.run()
 
     def objects(self) -> list[T]:
-        """For a kind whose rows keep them."""
-        return [row.kept for row in self.rows.values() if row.kept]
+        """The whole objects, for a kind whose rows hold them."""
+        return [row.data for row in self.rows.values() if row.data]
 
     @property
     def refused(self) -> bool:
-        """Whether the hub answers, but will not show this kind."""
+        """Whether the hub answers, but forbids this kind or does not serve it."""
         return isinstance(self.error, Forbidden | NotFound)
 
-    def problem(self) -> str:
-        """Why the rows are missing or late, if the cause lies with this kind alone."""
+    def problem(self, *, brief: bool = False) -> str:
+        """Why the rows are missing or late, if the cause is specific to this kind."""
         kinds = f"{self.resource.kind}s"
         if isinstance(self.error, NotFound):
             return f"This hub does not serve {kinds}. `muster init` adds them."
         if self.refused and self.loaded:
             return f"You may not watch {kinds}, so changes show some seconds late."
         if self.refused:
-            return f"You may not list {kinds}. The hub says: {self.error}"
+            return f"You may not list {kinds}." + ("" if brief else f" The hub says: {self.error}")
         if self.loaded:
             return ""
         return f"Cannot read {kinds}: {self.error}" if self.error else f"Loading {kinds}…"
 
-    # What the reflector calls.
+    # The reflector's Sink protocol.
 
     def list_started(self) -> None:
         self._listed = {}
@@ -82,7 +82,7 @@ class Feed(Generic[T]):
     def failed(self, error: KubeError) -> None:
         if not isinstance(error, Expired):  # That is routine, and a new list follows at once.
             self.error = error
-            if self.refused and self._listed is not None:  # What may no longer be listed is no longer shown.
+            if self.refused and self._listed is not None:  # Rows that may not be listed any more are hidden.
                 self.rows, self.loaded = {}, False
             self._changed()
         self._listed = None

@@ -1,15 +1,19 @@
-"""Scheduling without a server."""
+"""Builds clusters, fleets and placements, to schedule without a server."""
+
+from dataclasses import replace
 
 import msgspec
 
 from muster.api.cluster import SET_LABEL, ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding
 from muster.api.placement import AddOnPlacementScore, Placement
 from muster.api.times import timestamp
-from muster.scheduling.filters import Screen
+from muster.scheduling.facts import facts_for
+from muster.scheduling.filters import ClusterFilter
 from muster.scheduling.fleet import Fleet, cache_of
-from muster.scheduling.groups import Choice, Group
+from muster.scheduling.groups import ClusterGroup, PlacementChoice
 from muster.scheduling.rules import compile_rules
-from muster.scheduling.scheduler import Facts, schedule
+from muster.scheduling.scheduler import schedule
+from muster.scheduling.usage import Usage
 
 NOW = 1_800_000_000
 
@@ -56,15 +60,14 @@ def placement_of(spec, accepted=True):
 def facts_of(fleet, previous="", usage=None, now=NOW, accepted=True, **spec):
     if not isinstance(fleet, Fleet):
         fleet = fleet_of(fleet)
-    if not isinstance(previous, Choice):
-        previous = Choice((Group("", tuple(previous)),), dict.fromkeys(previous))
-    placement = placement_of(spec, accepted)
-    scope = fleet.scope(placement)
-    return Facts(placement, scope, fleet.members(scope), fleet.candidates, previous, usage or {}, now)
+    if not isinstance(previous, PlacementChoice):
+        previous = PlacementChoice((ClusterGroup("", tuple(previous)),), dict.fromkeys(previous))
+    facts = facts_for(placement_of(spec, accepted), fleet, Usage(cache_of([])), now, previous)
+    return replace(facts, usage=usage or {})
 
 
 def run(facts):
-    return schedule(Screen(compile_rules(facts.placement.spec)), facts)
+    return schedule(ClusterFilter(compile_rules(facts.placement.spec)), facts)
 
 
 def scheduled(fleet, **options):

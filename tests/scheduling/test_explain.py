@@ -1,14 +1,14 @@
-"""The words that `muster why` gives for each kind of fate."""
+"""The reasons that `muster why` gives for choosing or excluding a cluster."""
 
 from muster.api.cluster import SET_LABEL
 from muster.api.times import timestamp
-from muster.scheduling.explain import Term, explain
-from tests.hub.placement.models import NOW, cluster, facts_of, fleet_of, score
-from tests.hub.placement.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
+from muster.scheduling.explain import PrioritizerScore, explain
+from tests.scheduling.models import NOW, cluster, facts_of, fleet_of, score
+from tests.scheduling.specs import add_on, built_in, cel, exact, grouped, labelled, over, spread, taint
 
 
 def reasons(fleet, **spec):
-    return {each.cluster: each.reasons for each in explain(facts_of(fleet, **spec)).clusters}
+    return {explained.cluster: explained.reasons for explained in explain(facts_of(fleet, **spec)).clusters}
 
 
 def test_each_exclusion_names_its_rule():
@@ -48,7 +48,7 @@ def test_scores_are_broken_down_in_rank_order():
     explanation = explain(facts_of(fleet, numberOfClusters=1, prioritizerPolicy=policy, previous="a"))
     b, a, c = explanation.clusters
     assert (b.cluster, b.rank, b.total, b.chosen, b.decided) == ("b", 1, 120, True, False)
-    assert b.terms == [Term("Steady", 1, 0), Term("AddOn/load/free", 2, 60)]
+    assert b.scores == [PrioritizerScore("Steady", 1, 0), PrioritizerScore("AddOn/load/free", 2, 60)]
     assert (a.total, a.chosen, a.decided, a.reasons) == (
         100,
         False,
@@ -69,13 +69,16 @@ def test_spread_soft_taints_and_timers():
     ]
     tolerations = [{"key": "slow", "tolerationSeconds": 60}]
     found = reasons(fleet, spreadPolicy=spread(over("zone", strict=True)), tolerations=tolerations)
-    assert found["a"][1].startswith(f"judged again at {timestamp(NOW + 60)}")
+    assert found["a"][1].startswith(f"evaluated again at {timestamp(NOW + 60)}")
     assert found["c"] == ["spreadPolicy: one more with zone=1 would exceed maxSkew 1"]
     assert found["d"][1] == "ranked after untainted clusters for its taint gpu:PreferNoSelect"
     assert found["e"] == ["spreadPolicy: it has no label zone"]
 
 
-def test_a_misconfigured_placement_shows_its_mistake_and_what_it_keeps():
+def test_a_misconfigured_placement_shows_its_error_and_what_it_keeps():
     explanation = explain(facts_of(map(cluster, "ab"), numberOfClusters=-1, previous="b"))
     assert explanation.summary == ["Misconfigured: numberOfClusters is -1; it cannot be negative"]
-    assert [(each.cluster, each.chosen) for each in explanation.clusters] == [("a", False), ("b", True)]
+    assert [(explained.cluster, explained.chosen) for explained in explanation.clusters] == [
+        ("a", False),
+        ("b", True),
+    ]

@@ -1,9 +1,9 @@
-"""The end of one task's log, read from its node for as long as a page shows it."""
+"""Follows the end of one task's log on its node, for as long as a page shows it."""
 
-import asyncio
 import re
 from collections.abc import Callable
 
+from muster import clock
 from muster.admin.nodes.operation_logs import Cursor, LogReader, log_reader
 from muster.api.operation import NodeTask
 from muster.errors import MusterError
@@ -15,12 +15,12 @@ RETRY_SECONDS = 3
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-class Tail:
-    """Keep `task` current: once it has ended, the log is read one last time."""
+class LogTail:
+    """The caller keeps `task` current. Once it has ended, the log is read one last time."""
 
     def __init__(self, hub: Client, task: NodeTask, notify: Callable[[], None]) -> None:
         self.task, self._hub, self._notify = task, hub, notify
-        self.problem, self.cut = "Reading the log…", False
+        self.problem, self.truncated = "Reading the log…", False
         self._data, self._cursor = b"", Cursor(task)
 
     @property
@@ -33,27 +33,27 @@ class Tail:
                 async with log_reader(self._hub) as reader:
                     return await self._read(reader)
             except MusterError as error:
-                self._say(f"The log is not to be had at the moment: {error}")
-                await asyncio.sleep(RETRY_SECONDS)
+                self._set_problem(f"The log cannot be read at the moment: {error}")
+                await clock.sleep(RETRY_SECONDS)
 
     async def _read(self, reader: LogReader) -> None:
         while True:
             ended = self.task.ended
             async for dropped, data in reader.news(self._cursor):
-                self._add(b"\n[the node has dropped part of this log]\n" + data if dropped else data)
-            self._say("The node has no log of this task." if ended and not self._cursor.found else "")
+                self._append(b"\n[the node has dropped part of this log]\n" + data if dropped else data)
+            self._set_problem("The node has no log of this task." if ended and not self._cursor.found else "")
             if ended:
                 return
-            await asyncio.sleep(POLL_SECONDS)
+            await clock.sleep(POLL_SECONDS)
 
-    def _add(self, data: bytes) -> None:
+    def _append(self, data: bytes) -> None:
         self._data += data
-        if len(self._data) > MAX_BYTES:  # Cutting off much at a time lets the text mostly just grow.
+        if len(self._data) > MAX_BYTES:  # Half is dropped at once, so that most updates only append.
             kept = self._data[-MAX_BYTES // 2 :]
-            self._data, self.cut = kept.partition(b"\n")[2] or kept, True
+            self._data, self.truncated = kept.partition(b"\n")[2] or kept, True
         self._notify()
 
-    def _say(self, problem: str) -> None:
+    def _set_problem(self, problem: str) -> None:
         if problem != self.problem:
             self.problem = problem
             self._notify()
