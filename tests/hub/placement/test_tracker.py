@@ -1,17 +1,22 @@
 """The tracker skips scheduling only where the result would be the same."""
 
+import asyncio
+import itertools
 import random
 from collections import Counter
 
+import pytest
 from msgspec.structs import replace
 
 from muster.api.cluster import SET_LABEL
+from muster.clock import Clock, using
 from muster.hub.placement.tracker import PlacementTracker
 from muster.scheduling import status
 from muster.scheduling.candidates import changed_aspects, changed_labels
 from muster.scheduling.outcome import decide_outcome
 from tests.scheduling.generators import TRIALS, random_cluster, random_fleet, random_spec, seeded
-from tests.scheduling.models import NOW, facts_of, fleet_of, run, score
+from tests.scheduling.models import NOW, cluster, facts_of, fleet_of, run, score
+from tests.scheduling.specs import labelled
 
 
 @seeded
@@ -71,3 +76,26 @@ async def test_a_label_change_that_queues_no_placement_would_have_changed_nothin
                 outcome.conditions,
             )
     assert ignored["noise"] > 10
+
+
+async def test_a_reconcile_that_is_cancelled_while_it_checks_changes_loses_none():
+    class SlowClock(Clock):
+        """Every step overruns its time slice."""
+
+        monotonic = itertools.count().__next__
+
+    spec = {"predicates": labelled(env="prod")}
+    before = fleet_of([cluster("a", env="prod"), cluster("b", env="prod")])
+    after = fleet_of([cluster("a", env="prod", noise="x"), cluster("b", env="test")])
+    facts = facts_of(before, **spec)
+    tracker = PlacementTracker(facts.placement)
+    tracker.outcome = decide_outcome(facts, await tracker.schedule(facts), None)
+    tracker.changed = dict(before.candidates)
+
+    with using(SlowClock()):
+        checking = asyncio.create_task(tracker.take_valid_outcome(after, facts.scope, NOW))
+    await asyncio.sleep(0)  # It has checked a, and yields before b.
+    checking.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await checking
+    assert await tracker.take_valid_outcome(after, facts.scope, NOW) is None

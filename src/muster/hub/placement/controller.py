@@ -90,7 +90,6 @@ class PlacementController(Controller):
         if tracker is None or (tracker.uid, tracker.generation) != (meta.uid, meta.generation):
             tracker = self._trackers[key] = PlacementTracker(placement, tracker)
         outcome = await tracker.take_valid_outcome(self._fleet, self._fleet.scope(placement), clock.now())
-        tracker.outcome = None
         if outcome is None:
             tracker.changed.clear()
             previous = tracker.choice or read_choice(self._stored_decisions(placement))

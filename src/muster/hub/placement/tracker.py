@@ -70,8 +70,12 @@ class PlacementTracker:
             return error.with_traceback(None)
 
     async def take_valid_outcome(self, fleet: Fleet, scope: SetScope, now: float) -> SchedulingOutcome | None:
-        """Returns the last outcome, unless something has happened since that could change it."""
-        outcome, changed, self.changed = self.outcome, self.changed, {}
+        """Returns the last outcome, unless something has happened since that could change it.
+
+        The tracker forgets it first, so that a reconcile that is cancelled here cannot lose the changes and keep it.
+        """
+        outcome, changed = self.outcome, self.changed
+        self.outcome, self.changed = None, {}
         if isinstance(self._filter, ClusterFilter):
             for name in changed.keys() - fleet.candidates.keys():
                 self._filter.forget(name)
