@@ -38,4 +38,6 @@ async def test_examples(hub, hub_plane, kubectl_path, background, tmp_path):
 
 
 def test_the_docs_quote_an_example_exactly():
-    assert (EXAMPLES / "production.yaml").read_text() in (ROOT / "docs" / "placement.md").read_text()
+    assert (EXAMPLES / "production.yaml").read_text() in (
+        ROOT / "docs" / "guides" / "placement.md"
+    ).read_text()

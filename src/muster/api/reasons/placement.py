@@ -1,20 +1,19 @@
-"""The reasons in a Placement's conditions and Events. They are spelled as OCM spells them."""
+"""The reasons in a Placement's conditions and Events."""
 
-# PlacementMisconfigured
+# The condition PlacementMisconfigured.
 CONFIGURED = "Succeedconfigured"  # The spec is valid.
-MISCONFIGURED = "Misconfigured"
+MISCONFIGURED = "Misconfigured"  # It cannot be scheduled as written, and keeps its last good decisions.
 
-# PlacementSatisfied
-ALL_DECISIONS_SCHEDULED = "AllDecisionsScheduled"
-# Too few clusters qualify, the last good decisions are kept, or the API server refuses the decisions.
-NOT_ALL_DECISIONS_SCHEDULED = "NotAllDecisionsScheduled"
-NO_SET_BINDINGS = "NoManagedClusterSetBindings"
-NO_INTERSECTION = "NoIntersection"  # None of the sets in `clusterSets` is bound to the namespace.
-ALL_SETS_EMPTY = "AllManagedClusterSetsEmpty"
-NO_CLUSTER_MATCHED = "NoManagedClusterMatched"
+# The condition PlacementSatisfied.
+ALL_DECISIONS_SCHEDULED = "AllDecisionsScheduled"  # It has as many clusters as it asks for.
+NOT_ALL_DECISIONS_SCHEDULED = "NotAllDecisionsScheduled"  # Too few qualify, or updates are blocked.
+NO_SET_BINDINGS = "NoManagedClusterSetBindings"  # No cluster set is bound to its namespace.
+NO_INTERSECTION = "NoIntersection"  # None of the sets in `clusterSets` is bound to its namespace.
+ALL_SETS_EMPTY = "AllManagedClusterSetsEmpty"  # Its sets have no members.
+NO_CLUSTER_MATCHED = "NoManagedClusterMatched"  # No member of its sets is chosen.
 
-# Events
-DECISION_CREATE = "DecisionCreate"
-DECISION_UPDATE = "DecisionUpdate"
-DECISION_DELETE = "DecisionDelete"
-SCORE_UPDATE = "ScoreUpdate"
+# Events.
+DECISION_CREATE = "DecisionCreate"  # A PlacementDecision was created.
+DECISION_UPDATE = "DecisionUpdate"  # A PlacementDecision's clusters or scores changed.
+DECISION_DELETE = "DecisionDelete"  # A surplus PlacementDecision was deleted.
+SCORE_UPDATE = "ScoreUpdate"  # Lists the scores that were written.
