@@ -24,19 +24,19 @@ from benchmarks.rig import (
     temporary_rig,
 )
 from benchmarks.table import markdown
-from muster.admin.nodes.enrolment import new_token
+from muster.admin.nodes.tokens import new_token
 from muster.api.builtin import LEASES
 from muster.api.node import FLEET_NODES, LEASE_SECONDS, NAMESPACE
 from muster.api.operation import OPERATIONS, Step, new_operation
 from muster.api.times import unix_time
-from muster.bus.tokens import Token
+from muster.bus.tokens import NodeToken
 from muster.errors import MusterError
 from muster.local.children import Child
 from muster.local.nats import Nats
 from muster.local.ports import free_port
-from muster.node.config import NodeConfig
+from muster.node.agent import RENEWALS_PER_LEASE, NodeAgent
 from muster.node.joining import join
-from muster.node.service import RENEWALS_PER_LEASE, NodeAgent
+from muster.node.settings import NodeConfig
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import map_concurrently, pause
 from tests.support.nats import require_nats
@@ -48,7 +48,7 @@ Line = tuple[str, str, str]
 
 
 class Bench:
-    def __init__(self, rig: Rig, stack: AsyncExitStack, nats: Child, token: Token) -> None:
+    def __init__(self, rig: Rig, stack: AsyncExitStack, nats: Child, token: NodeToken) -> None:
         self._rig, self._stack, self._nats, self._token = rig, stack, nats, token
         self._background, self._changed = Background(), asyncio.Event()
         stack.push_async_callback(self._background.stop_all)
@@ -75,9 +75,13 @@ class Bench:
         ]
 
     async def many_nodes(self, count: int, rest_seconds: float) -> AsyncIterator[Line]:
-        names, began = [f"n{number}" for number in range(count)], time.perf_counter()
+        names, started_at = [f"n{number}" for number in range(count)], time.perf_counter()
         await map_concurrently(self._add, names)
-        yield f"{count:,} nodes: from joining until all are Ready", f"{time.perf_counter() - began:.1f} s", ""
+        yield (
+            f"{count:,} nodes: from joining until all are Ready",
+            f"{time.perf_counter() - started_at:.1f} s",
+            "",
+        )
         cores = await self._rest(names, rest_seconds)
         yield f"Hub's CPU over {rest_seconds:g} s of their reports, with all Ready", f"{cores:.1%}", ""
         names = names[:MAX_STEP_NODES]
@@ -110,21 +114,21 @@ class Bench:
 
     async def _join(self, name: str) -> NodeConfig:
         folder = self._rig.folder / name
-        given = {
+        overrides = {
             "agentID": name,
             "stateDir": str(folder),
             "hostsFile": str(folder / "hosts"),
             "allowExec": True,
         }
-        return await join(self._token, folder / "node.yaml", given, timeout=WAIT_SECONDS)
+        return await join(self._token, folder / "node.yaml", overrides, timeout=WAIT_SECONDS)
 
     async def _run(self, nodes: list[str], action: str = "noop", **parameters: object) -> float:
         """From creating an operation until a watch shows its end."""
-        name, began = unique("op"), time.perf_counter()
+        name, started_at = unique("op"), time.perf_counter()
         step = Step("step", action, nodes, parameters=parameters)
         await self._rig.hub.create(OPERATIONS, new_operation(name, name, [step]))
         await self._until(lambda: (found := self._operations.get(name)) and found.ended)
-        elapsed, status = time.perf_counter() - began, self._operations.get(name).status
+        elapsed, status = time.perf_counter() - started_at, self._operations.get(name).status
         require((status.phase, status.steps[0].succeeded) == ("Succeeded", len(nodes)), status.message)
         return elapsed
 

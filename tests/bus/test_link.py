@@ -12,7 +12,7 @@ from muster.pki.authority import new_authority
     [b'INFO {"auth_required": true, "nonce": "n", "max_payload": 1024}\r\n', b"SSH-2.0-OpenSSH\r\n", b""],
     ids=["no TLS", "no NATS", "nothing"],
 )
-async def test_a_server_that_offers_no_tls_is_told_nothing(greeting):
+async def test_nothing_is_sent_to_a_server_without_tls(greeting):
     heard, ended = [], asyncio.Event()
 
     async def serve(reader, writer):

@@ -17,15 +17,15 @@ def test_two_blank_hosts_become_a_cluster_that_runs_a_pod_and_are_clean_after_it
         one, two = site.nodes("one", "two")
         blank = [state_of(one), state_of(two)]
         create = ["cluster", "create", "edge", "--control-plane=one", "--workers=two", "--label=tier=edge"]
-        create += [*site.described("edge"), *site.bundle()]
+        create += [*site.spec_option("edge"), *site.bundle()]
 
         assert "init" in site.muster(*create, "--dry-run")
         assert site.get("kubeadmclusters")["items"] == []
         assert "init: done" in site.muster(*create)
-        assert [each["spec"]["type"] for each in site.operations()] == ["Create"]
+        assert [operation["spec"]["type"] for operation in site.operations()] == ["Create"]
         managed = site.get("cluster", "edge")
         assert managed["metadata"]["labels"]["tier"] == "edge"
-        assert {each["type"]: each["status"] for each in managed["status"]["conditions"]}[
+        assert {condition["type"]: condition["status"] for condition in managed["status"]["conditions"]}[
             "ManagedClusterConditionAvailable"
         ] == "True"
 
@@ -39,7 +39,7 @@ def test_two_blank_hosts_become_a_cluster_that_runs_a_pod_and_are_clean_after_it
         public += site.muster("operation", "logs", site.operations()[0]["metadata"]["name"])
         secrets = site.secret_values("muster-nodes", "token", "kubeconfig")
         assert len(secrets) >= 2
-        assert [each for each in secrets if each in public] == []
+        assert [secret for secret in secrets if secret in public] == []
 
         two.run("systemctl", "stop", "kubelet", "containerd")  # Its pods run on.
         site.muster("cluster", "delete", "edge")

@@ -20,17 +20,17 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 def site(installed, tmp_path):
     with running_site(installed, tmp_path) as site:
         yield site
-        site.explain()  # pytest shows it only after a failure.
+        site.print_diagnostics()  # pytest shows it only after a failure.
 
 
 def listed(host, kinds, field=".metadata.name", *arguments):
     return host.kubectl("get", kinds, *arguments, f"-ojsonpath={{.items[*]{field}}}").stdout.split()
 
 
-def test_an_upgrade_moves_every_node_on_and_keeps_the_workload(site):
+def test_an_upgrade_updates_every_node_and_keeps_the_workload(site):
     one, two = site.nodes("one", "two")
     old = ["--version", packages.PREVIOUS, *site.bundle(packages.PREVIOUS)]
-    old += site.described("edge", ignored=["CreateJob"])  # That check allows its Job only 15 s.
+    old += site.spec_option("edge", ignored=["CreateJob"])  # That check allows its Job only 15 s.
     site.muster("cluster", "create", "edge", "--control-plane=one", "--workers=two", *old)
     # kubeadm cannot migrate its own Corefile from this old CoreDNS.
     corefile = json.dumps({"data": {"Corefile": images.COREFILE.decode()}})
@@ -48,14 +48,14 @@ def test_an_upgrade_moves_every_node_on_and_keeps_the_workload(site):
     assert listed(one, "nodes", ".spec.unschedulable") == []
     assert wait_for(lambda: answers(one), "the pod") == two.name
     assert set(listed(one, "pods")).isdisjoint(first)
-    assert [each["spec"]["type"] for each in site.operations()] == ["Create", "Update"]
+    assert [operation["spec"]["type"] for operation in site.operations()] == ["Create", "Update"]
     assert "before-upgrade" in site.muster("cluster", "backup", "edge", "--list")
     site.muster("delete", "web")  # Its agent still works.
 
 
 def test_a_restore_is_verified_before_and_after(site):
     one, two = site.nodes("one", "two")
-    settings = [*site.bundle(), *site.described("edge")]
+    settings = [*site.bundle(), *site.spec_option("edge")]
     site.muster("cluster", "create", "edge", "--control-plane=one", "--workers=two", *settings)
     deliver(site, one)
     site.muster("cluster", "backup", "edge", "--name=good")
@@ -82,22 +82,24 @@ def test_a_restore_is_verified_before_and_after(site):
     site.muster("delete", "web")
 
     def backups():
-        return [each["name"] for each in site.get("kubeadmcluster", "edge")["status"]["backups"]]
+        return [backup["name"] for backup in site.get("kubeadmcluster", "edge")["status"]["backups"]]
 
     site.muster("cluster", "backup", "edge", "--every=1m", "--keep=1")
     first = wait_for(lambda: backups()[1:], "a scheduled backup")
     wait_for(lambda: backups()[1:] != first, "the next", 300)
     site.muster("cluster", "backup", "edge", "--every=never")
     assert backups()[:-1] == ["good"]
-    assert sorted(each.name for each in snapshot.parent.iterdir()) == [
-        f"{x}.one.db" for x in sorted(backups())
+    assert sorted(file.name for file in snapshot.parent.iterdir()) == [
+        f"{name}.one.db" for name in sorted(backups())
     ]
 
 
-def test_three_control_plane_nodes_outlive_the_first(site):
+def test_three_control_plane_nodes_tolerate_the_loss_of_the_first(site):
     a, b, c, d = site.nodes("a", "b", "c", "d")
-    blank = [state_of(each) for each in (b, c, d)]
-    site.muster("cluster", "create", "edge", "--control-plane=a,b,c", *site.bundle(), *site.described("edge"))
+    blank = [state_of(host) for host in (b, c, d)]
+    site.muster(
+        "cluster", "create", "edge", "--control-plane=a,b,c", *site.bundle(), *site.spec_option("edge")
+    )
     site.muster("cluster", "backup", "edge", "--name=good")
     b.kubectl("create", "configmap", "later")
 
@@ -115,9 +117,9 @@ def test_three_control_plane_nodes_outlive_the_first(site):
         assert "later" not in listed(server, "configmaps")
     assert listed(c, "nodes") == ["a", "b", "c", "d"]
 
-    before = [each.path("/etc/kubernetes/pki/apiserver.crt").read_text() for each in (a, b, c)]
+    before = [host.path("/etc/kubernetes/pki/apiserver.crt").read_text() for host in (a, b, c)]
     site.muster("cluster", "renew", "edge")
-    assert {each.path("/etc/kubernetes/pki/apiserver.crt").read_text() for each in (a, b, c)}.isdisjoint(
+    assert {host.path("/etc/kubernetes/pki/apiserver.crt").read_text() for host in (a, b, c)}.isdisjoint(
         before
     )
 
@@ -128,7 +130,7 @@ def test_three_control_plane_nodes_outlive_the_first(site):
     deliver(site, d)
     site.muster("cluster", "delete", "edge")
     for host, state in zip((b, c, d), blank, strict=True):
-        assert_clean(host, state, but="var/lib/muster-backups")
+        assert_clean(host, state, ignoring="var/lib/muster-backups")
 
 
 def network_manifest(path, mirror):
@@ -168,7 +170,7 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
             "--cni",
             network_manifest(tmp_path / "cni", mirror),
         ]
-        create += site.described("edge", imageRepository="", packages={"downloads": downloads})
+        create += site.spec_option("edge", imageRepository="", packages={"downloads": downloads})
 
         one.write("/var/lib/etcd/precious", "another's data")
         assert "precheck: one: /var/lib/etcd/precious exists" in site.muster(*create, status=1)
@@ -196,7 +198,7 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
     assert_clean(one, blank)
     wait_for(lambda: not site.secret_values("muster-nodes", "manifests"), "the CNI's Secret to go")
 
-    site.muster("cluster", "create", "next", "--control-plane=one", *site.bundle(), *site.described("next"))
+    site.muster("cluster", "create", "next", "--control-plane=one", *site.bundle(), *site.spec_option("next"))
     site.muster("cluster", "delete", "next", "--orphan")
     assert listed(one, "nodes") == ["one"]
     assert "not of edge" in one.run(site.command, "node", "reset", "edge", check=False).stderr
@@ -215,7 +217,7 @@ def test_with_an_image_the_agent_runs_under_its_operator_on_a_containerd_that_st
     blank = state_of(one)
     build = [sys.executable, "-m", "deploy.image", "--output", tmp_path / "muster.tar"]
     subprocess.run(build, check=True, cwd=pytestconfig.rootpath)
-    settings = [*site.bundle(KUBERNETES, tmp_path / "muster.tar"), *site.described("edge")]
+    settings = [*site.bundle(KUBERNETES, tmp_path / "muster.tar"), *site.spec_option("edge")]
     site.muster("cluster", "create", "edge", "--control-plane=one", f"--agent-image={LOCAL_IMAGE}", *settings)
 
     assert listed(one, "klusterlets", ".spec.clusterName") == ["edge"]
@@ -225,5 +227,5 @@ def test_with_an_image_the_agent_runs_under_its_operator_on_a_containerd_that_st
     assert wait_for(lambda: answers(one), "the pod") == "one"
 
     site.muster("cluster", "delete", "edge")
-    assert_clean(one, blank, but="var/lib/containerd")
+    assert_clean(one, blank, ignoring="var/lib/containerd")
     assert one.path("/etc/systemd/system/containerd.service").read_text() == unit

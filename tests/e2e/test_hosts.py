@@ -34,7 +34,7 @@ def test_a_host_and_its_privileged_containers_see_the_kernel_read_only_and_leave
         for name in ("net", "cgroup", "mnt", "pid", "ipc", "uts"):
             assert Path(f"/proc/{host.pid}/ns/{name}").readlink() != Path(f"/proc/self/ns/{name}").readlink()
         assert "default" not in host.run("ip", "route").stdout
-        made = [each for parent in own_cgroups() for each in parent.glob("muster-test-*")]
+        made = [cgroup for parent in own_cgroups() for cgroup in parent.glob("muster-test-*")]
         inside = host.run("find", "/sys/fs/cgroup", "-maxdepth", "2", "-name", "muster-test-*").stdout
         assert made
         assert inside == ""
@@ -42,12 +42,12 @@ def test_a_host_and_its_privileged_containers_see_the_kernel_read_only_and_leave
         cluster.install_programs(host)
         host.run("systemd-run", "--service-type=notify", "-pDelegate=yes", "/usr/local/bin/containerd")
         host.import_image(
-            next(each for each in images.archives(cluster.KUBERNETES) if "busybox" in each.name)
+            next(archive for archive in images.archives(cluster.KUBERNETES) if "busybox" in archive.name)
         )
         assert_confined(
             host.run("ctr", "-n", "k8s.io", "run", "--privileged", images.BUSYBOX, "a", *LOOK).stdout
         )
         first = Path(f"/proc/{host.pid}")
-    assert [each for each in (lab.folder, *made) if each.exists()] == []
+    assert [folder for folder in (lab.folder, *made) if folder.exists()] == []
     wait_for(lambda: not first.exists(), "its first process to be reaped")
     assert str(tmp_path) not in Path("/proc/self/mounts").read_text()

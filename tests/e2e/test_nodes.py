@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-async def test_a_machine_joins_a_local_fleet_and_outlasts_its_restart(installed, kubectl_path, tmp_path):
+async def test_a_machine_joins_a_local_fleet_and_survives_its_restart(installed, kubectl_path, tmp_path):
     require_nats()
     fleet, config = Fleet(installed / "muster", kubectl_path, tmp_path / "my fleet"), tmp_path / "n 1.yaml"
     hosts, agent = tmp_path / "hosts", None

@@ -1,6 +1,6 @@
 import pytest
 
-from muster.node.config import NodeConfig
+from muster.node.settings import NodeConfig
 
 
 @pytest.fixture

@@ -6,34 +6,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster.errors import MusterError, UsageError
-from muster.node.config import NodeConfig
-from muster.node.config_file import _KEYS, parse, read_settings
+from muster.node.config_file import _KEYS, parse, read_values
+from muster.node.settings import NodeConfig
 
-LEAST = "agentID: n1\nservers: [hub:4222]\n"
+MINIMAL = "agentID: n1\nservers: [hub:4222]\n"
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "node.yaml").write_bytes(text.encode(encoding))
-        return parse(read_settings(tmp_path / "node.yaml"), "node.yaml")
+        return parse(read_values(tmp_path / "node.yaml"), "node.yaml")
 
     return read
 
 
 def test_the_manual_has_every_key_with_its_default_and_an_example_that_works(read, pytestconfig):
-    section = (
-        (pytestconfig.rootpath / "docs/nodes.md").read_text().split("## Configuration")[1].split("###")[0]
-    )
+    section = (pytestconfig.rootpath / "docs/reference/node-configuration.md").read_text().split("###")[0]
     assert read(section.split("```yaml")[1].split("```")[0]).log_total_bytes == 1 << 30
     defaults = dict(re.findall(r"^\| `([.\w]+)` \| (?:`(.*?)`)?", section, re.MULTILINE))
     assert defaults.keys() == {"format", *_KEYS}
     spelt = "".join(f"{key}: {value}\n" for key, value in defaults.items() if value)
-    assert read(LEAST + spelt) == read(LEAST) == NodeConfig(agent_id="n1", servers=("hub:4222",))
+    assert read(MINIMAL + spelt) == read(MINIMAL) == NodeConfig(agent_id="n1", servers=("hub:4222",))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_as_people_type_it(read, encoding):
+def test_a_hand_written_file_is_read(read, encoding):
     lines = [
         "---",
         "agentID: 'n1'  # mine",
@@ -76,9 +74,9 @@ def test_a_file_as_people_type_it(read, encoding):
         ("oplog: {stepLimit: 100Mi}", "at least four times"),
     ],
 )
-def test_a_bad_line_is_named(read, line, cause):
+def test_a_bad_line_is_refused_with_the_cause(read, line, cause):
     with pytest.raises(UsageError, match=re.escape(cause)):
-        read(LEAST + line)
+        read(MINIMAL + line)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +87,10 @@ def test_a_bad_line_is_named(read, line, cause):
         ("agentID: N_1", "not a valid node name"),
         ("agentID: n1\nservers: [user:secret@hub]", "write HOST:PORT, with no user"),
         ("- n1", "must hold keys and values"),
-        (LEAST + "format: 2\nlater: 1", "has format 2, and this Muster reads 1"),
+        (MINIMAL + "format: 2\nlater: 1", "has format 2, and this Muster reads 1"),
     ],
 )
-def test_a_file_that_cannot_work_says_why(read, text, cause):
+def test_an_invalid_file_is_refused_with_the_cause(read, text, cause):
     with pytest.raises(MusterError, match=cause):
         read(text)
 
@@ -104,7 +102,7 @@ _values = _scalars | st.lists(_scalars, max_size=2) | st.dictionaries(_texts, _s
 
 @pytest.mark.parametrize("key", sorted(_KEYS))
 @given(_values)
-def test_any_value_is_taken_or_refused_by_its_key(key, value):
+def test_any_value_is_accepted_or_refused_with_its_key_named(key, value):
     try:
         parse({"agentID": "n1", "servers": ["hub"], key: value}, "node.yaml")
         refusal = key

@@ -4,8 +4,8 @@ from muster.api.node import Address
 from muster.node import network
 
 FOUND = [
-    Address(*each.split())
-    for each in (
+    Address(*line.split())
+    for line in (
         "lo 127.0.0.1/8",
         "eth0 10.0.0.5/24",
         "eth1 169.254.0.7/16",
@@ -32,7 +32,7 @@ FOUND = [
         ("can-reach=127.0.0.1", "127.0.0.1"),
     ],
 )
-def test_each_method_chooses(method, chosen):
+def test_each_detection_method_chooses_its_address(method, chosen):
     assert network.detector(method)(FOUND) == chosen
 
 

@@ -27,13 +27,13 @@ def on_disk(config):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_long_log_keeps_its_start_and_end_at_their_true_offsets(logs, config, seed):
-    chance, log, written = random.Random(seed), logs.open(name()), ""
+    rng, log, written = random.Random(seed), logs.open(name()), ""
     for _ in range(40):
-        text = chance.randbytes(chance.choice([1, 50, 999, 4000])).hex()
+        text = rng.randbytes(rng.choice([1, 50, 999, 4000])).hex()
         log.write("log", text)
         written += text
         assert on_disk(config) <= STEP
-        if chance.random() < 0.2:  # As after a restart.
+        if rng.random() < 0.2:  # As after a restart.
             log.close()
             log = logs.open(name())
     log.close()
@@ -43,11 +43,11 @@ def test_a_long_log_keeps_its_start_and_end_at_their_true_offsets(logs, config, 
         assert (chunk.data.decode(), chunk.size) == (written[chunk.offset : offset], len(written))
         chunks.append(chunk)
     assert (chunks[0].offset, offset) == (0, len(written))
-    assert max(len(each.data) for each in chunks) == 700
-    assert sum(len(each.data) for each in chunks) > STEP * 2 / 3
+    assert max(len(chunk.data) for chunk in chunks) == 700
+    assert sum(len(chunk.data) for chunk in chunks) > STEP * 2 / 3
 
 
-def test_the_oldest_logs_go_and_other_files_stay(logs, config):
+def test_the_oldest_logs_are_pruned_and_other_files_stay(logs, config):
     foreign = [config.log_dir / "notes.txt", config.log_dir / "op0.0123abcd" / "notes.txt"]
     foreign[1].parent.mkdir()
     for path in foreign:
@@ -58,11 +58,14 @@ def test_the_oldest_logs_go_and_other_files_stay(logs, config):
             log.write(stream, "x" * (STEP - 1))
         log.close()
         assert on_disk(config) <= TOTAL
-    assert [logs.read(LogRequest(name(operation=each))).found for each in ("op0", "op29")] == [False, True]
+    assert [logs.read(LogRequest(name(operation=operation))).found for operation in ("op0", "op29")] == [
+        False,
+        True,
+    ]
     assert all(path.exists() for path in foreign)
 
 
-def test_a_log_that_cannot_be_written_fails_nothing(logs, config, caplog):
+def test_a_log_that_cannot_be_written_only_warns(logs, config, caplog):
     logs.path(name(), "log").parent.touch()
     log = logs.open(name())
     log.write("log", "a")

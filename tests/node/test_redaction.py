@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster.bus.keys import Key
-from muster.node.redaction import Redactor, Stream
+from muster.node.redaction import RedactingStream, Redactor
 
 KEY = "-----BEGIN EC PRIVATE KEY-----\nMHcCAQEE\n-----END EC PRIVATE KEY-----"
 
@@ -25,12 +25,12 @@ KEY = "-----BEGIN EC PRIVATE KEY-----\nMHcCAQEE\n-----END EC PRIVATE KEY-----"
     ids=range(8),
 )
 def test_what_looks_like_a_secret_is_hidden(text, cleaned):
-    assert Redactor().clean(text) == cleaned
+    assert Redactor().redact(text) == cleaned
 
 
 def test_ordinary_output_is_left_alone():
     text = "https://example.com:6443/x registry.k8s.io/pause@sha256:ab --token-ttl 1h\r\nkernel.5\n\nno end"
-    assert Redactor().clean(text) == text
+    assert Redactor().redact(text) == text
 
 
 @given(st.lists(st.integers(0, 150), max_size=8))
@@ -38,7 +38,7 @@ def test_a_secret_is_hidden_however_the_output_is_cut(cuts):
     redactor = Redactor()
     redactor.hide("first-line\r\n  second-line\nno")
     text = f"a first-line b\n{KEY}\nno second-line"
-    stream, edges = Stream(redactor), [0, *sorted(cuts), len(text) + 150]
+    stream, edges = RedactingStream(redactor), [0, *sorted(cuts), len(text) + 150]
     pieces = [stream.feed(text[start:end]) for start, end in pairwise(edges)]
     assert "".join(pieces) + stream.end() == "a [hidden] b\n[hidden]\nno [hidden]"
 
@@ -46,7 +46,7 @@ def test_a_secret_is_hidden_however_the_output_is_cut(cuts):
 def test_an_endless_line_is_passed_on_without_its_secrets():
     redactor = Redactor()
     redactor.hide("the-secret")
-    stream, text = Stream(redactor), "padding the-secret " * 20000
+    stream, text = RedactingStream(redactor), "padding the-secret " * 20000
     early = "".join(stream.feed(text[start : start + 1001]) for start in range(0, len(text), 1001))
     assert len(early) > len(text) / 2
     assert early + stream.end() == text.replace("the-secret", "[hidden]")

@@ -2,28 +2,29 @@
 
 import sys
 
-from muster.admin.nodes import enrolment, operations
+from muster.admin.nodes import operations, tokens
 from muster.api.node import FLEET_NODES, READY
 from muster.api.operation import OPERATIONS, Step, new_operation
 from muster.bus.keys import Key
 from muster.bus.link import Link, Login
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
+from muster.hub.task_outputs import secret_outputs
 from muster.install.accounts import connect_hub
 from muster.local.children import Child
 from muster.node import joining
+from muster.node.agent import NodeAgent
 from muster.node.identity import load_identity, route
-from muster.node.service import NodeAgent
 from tests.support.waiting import eventually, reaches, unique
 
 
 def shell(name, machines, script, **fields):
     parameters = {"command": ["sh", "-c", script], **fields.pop("parameters", {})}
-    return Step(name, "exec", [each.name for each in machines], parameters=parameters, **fields)
+    return Step(name, "exec", [machine.name for machine in machines], parameters=parameters, **fields)
 
 
 def noop(name, machines, **fields):
-    return Step(name, "noop", [each.name for each in machines], **fields)
+    return Step(name, "noop", [machine.name for machine in machines], **fields)
 
 
 class Gate:
@@ -55,9 +56,13 @@ class Machine:
 
     async def join(self, token=None, timeout=60, force=False, **settings):
         token = token or await self.site.token()
-        own = {"agentID": self.name, "stateDir": str(self.folder / "state"), "hostsFile": str(self.hosts)}
-        own |= {"allowExec": True, "killGracePeriod": "300ms"}
-        self.config = await joining.join(token, self.file, own | settings, timeout=timeout, force=force)
+        defaults = {
+            "agentID": self.name,
+            "stateDir": str(self.folder / "state"),
+            "hostsFile": str(self.hosts),
+        }
+        defaults |= {"allowExec": True, "killGracePeriod": "300ms"}
+        self.config = await joining.join(token, self.file, defaults | settings, timeout=timeout, force=force)
         return self
 
     async def start(self, process=False):
@@ -91,7 +96,7 @@ class Site:
         self.machines, self.children = [], []
 
     async def start_hub(self, **settings):
-        """With the rights that it has in a pod."""
+        """Runs the node controllers with the RBAC that the hub has in a pod."""
         self._connection = self._connection or await connect_hub(self.hub)
         settings = HubSettings(controllers=("nodes",), leader_election=False, **settings)
         self._task = self.background.start(Hub(self._connection, settings).run())
@@ -107,11 +112,11 @@ class Site:
         return self.children[-1]
 
     def admits_nodes(self):
-        """Before the hub has given NATS the nodes' account, a login takes two seconds to fail."""
+        """Waits for the hub to push the nodes' account to NATS. Until then, a login takes two seconds to fail."""
         return eventually(lambda: len(list(self.folder.glob("pki/nats/accounts/*.jwt"))) == 2)
 
-    async def token(self, seconds=600, **terms):
-        return (await enrolment.new_token(self.hub, seconds, **terms))[0]
+    async def token(self, seconds=86400, **limits):
+        return (await tokens.new_token(self.hub, seconds, **limits))[0]
 
     def machine(self, name=None):
         self.machines.append(Machine(self, name or unique("n")))
@@ -133,7 +138,7 @@ class Site:
         return await eventually(check)
 
     async def ends(self, operation, phase="Succeeded"):
-        found = await self.until(operation, lambda each: each.ended)
+        found = await self.until(operation, lambda current: current.ended)
         assert found.phase == phase, found.status
         return found
 
@@ -141,9 +146,17 @@ class Site:
         return await self.ends(await self.begin(*steps, **spec), phase)
 
     async def attempts(self, operation):
-        """Each one's step, node, and reason or phase, in the order of their numbers."""
+        """Each task's step, node, and reason or phase, ordered by attempt."""
         tasks = sorted(await operations.tasks_of(self.hub, operation), key=lambda task: task.spec.attempt)
         return [(task.spec.step, task.spec.node, task.status.reason or task.phase) for task in tasks]
+
+    async def outputs(self, operation, step):
+        """By node, for those on which the step has succeeded. Secret outputs are included."""
+        return {
+            task.spec.node: task.status.outputs | await secret_outputs(self.hub, task)
+            for task in await operations.tasks_of(self.hub, operation)
+            if task.spec.step == step and task.phase == "Succeeded"
+        }
 
     async def clean_up(self):
         """Leaves the shared hub without nodes, whether or not its controllers are running."""

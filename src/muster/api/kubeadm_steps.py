@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from muster.api.kubeadm import Network, Overrides, Packages, Snapshot
+from muster.api.kubeadm import KubeadmOverrides, Network, Packages, Snapshot
 from muster.api.meta import Model
 
 
@@ -13,8 +13,8 @@ class Peer(Model):
     pod_cidr: str = ""
 
 
-class Description(Model):
-    """The whole cluster. Nodes keep the last one, so that most steps need not carry it."""
+class ClusterDescription(Model):
+    """The cluster as its nodes know it. They store the latest one, so most steps need not carry it."""
 
     name: str
     version: str
@@ -24,82 +24,84 @@ class Description(Model):
     mirror_plain_http: bool = False
     endpoint: str = ""
     network: Network = field(default_factory=Network)
-    kubeadm: Overrides = field(default_factory=Overrides)
+    kubeadm: KubeadmOverrides = field(default_factory=KubeadmOverrides)
 
 
-class InCluster(Model, kw_only=True):
-    """A node acts only for the cluster that holds it."""
+class StepParameters(Model, kw_only=True):
+    """What every step carries: the cluster's ID, since a node acts only for the cluster that it belongs to."""
 
     cluster: str
 
 
-class Described(InCluster):
-    description: Description
+class ConfigureParameters(StepParameters):
+    description: ClusterDescription
 
 
-class Prepare(Described):
+class PrepareParameters(ConfigureParameters):
     packages: Packages
     hub_server: str = ""
 
 
-class Init(InCluster):
+class InitParameters(StepParameters):
     schedulable: bool = False
 
 
-class Invite(InCluster):
+class InviteParameters(StepParameters):
     control_plane: bool = False
 
 
-class Join(Init):
+class JoinParameters(InitParameters):
     token: str = ""
     ca_hash: str = ""
     certificate_key: str = ""
 
 
-class Manifests(InCluster):
+class ApplyParameters(StepParameters):
     manifests: str = ""
 
 
-class Nodes(InCluster):
+class NodesParameters(StepParameters):
     nodes: list[str]
     force: bool = False
     seconds: int = 600
 
 
-class Check(Nodes):
-    version: str = ""  # That their kubelets must report.
-    whole: bool = False  # Also etcd's members, every API server and DNS.
-    fresh: bool = False  # A restored etcd says that nodes are Ready, so each must be heard from anew.
-    token: str = ""  # To revoke.
+class CheckParameters(NodesParameters):
+    version: str = ""  # The version that their kubelets must report.
+    # Also check etcd's members, every API server, kube-proxy and DNS.
+    check_components: bool = field(default=False, name="whole")
+    # A restored etcd reports nodes as Ready, so each kubelet must be seen to renew its lease.
+    require_heartbeat: bool = field(default=False, name="fresh")
+    token: str = ""  # A bootstrap token to revoke once the check passes.
 
 
-class Stage(InCluster):
+class StageParameters(StepParameters):
     version: str
     packages: Packages
 
 
-class Upgrade(InCluster):
+class UpgradeParameters(StepParameters):
     version: str
     first: bool = False
 
 
-class Save(InCluster):
+class SaveParameters(StepParameters):
     directory: str
     name: str
 
 
-class Snapshots(InCluster):
+class PruneParameters(StepParameters):
     snapshots: list[Snapshot]
 
 
-class Restore(InCluster):
+class RestoreParameters(StepParameters):
     operation: str
     snapshots: list[Snapshot] = []
     seed: str = ""  # The node whose snapshot is used.
 
 
-class Agent(InCluster):
-    """It has one of the two: a kubeconfig for the unit, or the operator with its Klusterlet."""
+class AgentParameters(StepParameters):
+    """Has one of two: a bootstrap kubeconfig for the systemd unit, or manifests of the operator and Klusterlet."""
 
     bootstrap: str = ""
     manifests: str = ""

@@ -17,18 +17,18 @@ LEASE_SECONDS = 240
 NODE_FINALIZER = f"{GROUP}/revoke-credentials"
 
 REGION_LABEL = "topology.kubernetes.io/region"
-# Set by whatever builds a cluster on the node. `muster node remove` refuses a node that has it.
+# Set on the nodes of a built cluster. `muster node remove` refuses a node that has it.
 CLUSTER_LABEL = f"{GROUP}/kubeadm-cluster"
 PROXY_ALIAS = "proxy.muster.internal"
 
 
 class FleetNodeSpec(Model):
-    """Which machine this is."""
+    """The machine's identity."""
 
     public_key: Annotated[
         str,
         Doc(
-            "The key that the agent made as it enrolled. Empty until then.",
+            "The public key that the agent generated when it enrolled. Empty until then.",
             pattern="^U[A-Z2-7]{55}$",
             maxLength=56,
         ),
@@ -47,23 +47,25 @@ class Mount(Model):
 
     device: Annotated[str, Doc("The device.")]
     path: Annotated[str, Doc("Where it is mounted.")]
-    type: Annotated[str, Doc("The file system.")]
+    type: Annotated[str, Doc("The file system's type.")]
     size: Annotated[Int64, Doc("Its size in bytes.")]
 
 
 class Host(Model):
-    """What the agent reports of its machine and of its own configuration."""
+    """Facts about the machine and its agent's configuration, as the agent reports them."""
 
     hostname: Annotated[str, Doc("The machine's host name.")] = ""
     machine_id: Annotated[str, Doc("The content of /etc/machine-id.")] = field(default="", name="machineID")
-    boot_id: Annotated[str, Doc("Changes with each boot.")] = field(default="", name="bootID")
+    boot_id: Annotated[str, Doc("An ID that changes with each boot.")] = field(default="", name="bootID")
     os: Annotated[str, Doc("The operating system, such as linux.")] = ""
-    architecture: Annotated[str, Doc("As Kubernetes names it, such as amd64.")] = ""
+    architecture: Annotated[str, Doc("The CPU architecture as Kubernetes names it, such as amd64.")] = ""
     platform: Annotated[str, Doc("The distribution, such as ubuntu.")] = ""
     platform_family: Annotated[str, Doc("The distribution that it derives from, such as debian.")] = ""
     platform_version: Annotated[str, Doc("The distribution's version.")] = ""
     kernel_version: Annotated[str, Doc("The kernel's release.")] = ""
-    kernel_architecture: Annotated[str, Doc("As the kernel names it, such as x86_64.")] = ""
+    kernel_architecture: Annotated[
+        str, Doc("The CPU architecture as the kernel names it, such as x86_64.")
+    ] = ""
     cpus: Annotated[int, Doc("How many processors it has.")] = 0
     memory: Annotated[Int64, Doc("Its memory in bytes.")] = 0
     storage: Annotated[Int64, Doc("The size of its root file system in bytes.")] = 0
@@ -82,15 +84,15 @@ class Host(Model):
 
 
 class FleetNodeStatus(Model):
-    """What is known of the machine."""
+    """The machine's observed state."""
 
     conditions: Conditions = []
     host: Host = field(default_factory=Host)
 
 
-_KEY_STAYS = {
+_KEY_IS_IMMUTABLE = {
     "!has(oldSelf.publicKey) || (has(self.publicKey) && self.publicKey == oldSelf.publicKey)": (
-        "a node keeps its key; remove the node and join it again"
+        "a node's key cannot be changed; remove the node and join it again"
     )
 }
 
@@ -98,12 +100,14 @@ _KEY_STAYS = {
 class FleetNode(Object):
     """A machine that runs Muster's node agent. Deleting it revokes the agent's credentials."""
 
-    spec: Annotated[FleetNodeSpec, Doc(rules=_KEY_STAYS, default={})] = field(default_factory=FleetNodeSpec)
+    spec: Annotated[FleetNodeSpec, Doc(rules=_KEY_IS_IMMUTABLE, default={})] = field(
+        default_factory=FleetNodeSpec
+    )
     status: FleetNodeStatus = field(default_factory=FleetNodeStatus)
 
     @property
     def ready(self) -> bool:
-        """It can stay true for a lease period after the machine has gone."""
+        """Whether the Ready condition is true. It can stay so for one lease period after the machine has died."""
         return not self.deleting and is_true(self.status.conditions, READY)
 
 
@@ -111,7 +115,7 @@ FLEET_NODES = Resource(GROUP, "v1alpha1", "fleetnodes", "FleetNode", FleetNode, 
 
 
 def name_problem(name: str) -> str:
-    """Why a node cannot have the name, if it cannot. It also names the Kubernetes node."""
+    """Why the name is not valid for a node, or "" if it is. The Kubernetes node gets the same name."""
     if len(name) <= 63 and re.fullmatch(DNS_LABEL, name):
         return ""
     return (

@@ -1,4 +1,4 @@
-"""Operation, a plan of steps to run on nodes, and NodeTask, one attempt at one step on one node."""
+"""Operation, a list of steps to run on nodes, and NodeTask, one attempt at one step on one node."""
 
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
@@ -16,106 +16,120 @@ ENDED = ("Succeeded", "Failed", "Cancelled")
 _DAY = 86400
 
 
-class Input(Model):
-    """A text parameter that is filled in as a node takes its task, and is stored in no task."""
+class StepInput(Model):
+    """A string parameter that is resolved when a node takes its task, so that no task stores it."""
 
     name: Annotated[str, Doc("The action's parameter.", minLength=1, maxLength=63)]
     key: Annotated[str, Doc("The output's name, or the Secret's key.", minLength=1, maxLength=253)]
-    step: Annotated[str, Doc("The earlier step whose output it is, secret or not.", maxLength=63)] = ""
+    step: Annotated[
+        str, Doc("The earlier step that produced the output, which may be a secret one.", maxLength=63)
+    ] = ""
     node: Annotated[
         str,
-        Doc("Whose output; by default the only node that ran that step, else this node.", maxLength=63),
+        Doc(
+            "The node that produced it. By default the only one that ran that step, else this node.",
+            maxLength=63,
+        ),
     ] = ""
-    secret: Annotated[str, Doc("Instead of a step: a Secret in muster-nodes.", maxLength=253)] = ""
+    secret: Annotated[
+        str, Doc("A Secret in muster-nodes to read the value from, instead of a step.", maxLength=253)
+    ] = ""
 
 
 class Step(Model):
     """One action, on a set of nodes. The next step starts when this one has succeeded."""
 
-    name: Annotated[str, Doc("Unique in the operation.", pattern=DNS_LABEL, maxLength=63)]
+    name: Annotated[str, Doc("The step's name, unique in the operation.", pattern=DNS_LABEL, maxLength=63)]
     action: Annotated[str, Doc("What to run, such as exec.", minLength=1, maxLength=63)]
     nodes: Annotated[
-        list[Annotated[str, Doc(maxLength=63)]], Doc("The FleetNodes.", minItems=1, maxItems=1000)
+        list[Annotated[str, Doc(maxLength=63)]],
+        Doc("The FleetNodes to run it on.", minItems=1, maxItems=1000),
     ]
     run_on: Annotated[
         Literal["All", "Any"],
         Doc(
-            "All run it side by side. With Any, one node at a time tries, Ready ones first, until one succeeds."
+            "All runs it on every node in parallel. Any tries one node at a time, Ready ones first, until one succeeds."
         ),
     ] = "All"
     parameters: Annotated[Json, Doc("The action's parameters. Secrets belong in inputs.")] = {}
-    inputs: Annotated[list[Input], Doc("Further parameters, from outputs and Secrets.", maxItems=32)] = []
-    timeout_seconds: Annotated[int, Doc("The limit for one attempt.", minimum=1, maximum=_DAY)] = 600
+    inputs: Annotated[list[StepInput], Doc("Further parameters, from outputs and Secrets.", maxItems=32)] = []
+    timeout_seconds: Annotated[int, Doc("The timeout for one attempt.", minimum=1, maximum=_DAY)] = 600
     start_seconds: Annotated[
         int,
-        Doc("How long an idle node may take to begin, before the step fails there.", minimum=1, maximum=_DAY),
+        Doc("How long an idle node may take to start before the step fails on it.", minimum=1, maximum=_DAY),
     ] = 300
-    retries: Annotated[int, Doc("Further attempts on each node after a failure.", minimum=0, maximum=10)] = 0
+    retries: Annotated[
+        int, Doc("How many times to retry on each node after a failure.", minimum=0, maximum=10)
+    ] = 0
 
 
 class OperationSpec(Model):
-    """The plan, which cannot be changed, and the requests to stop or resume it."""
+    """The steps, which are immutable, and the requests to cancel or retry them."""
 
     target: Annotated[
         str,
         Doc(
-            "What it changes, such as cluster/edge. A target's operations take turns.",
+            "What it changes, such as cluster/edge. Operations on one target run one at a time.",
             minLength=1,
             maxLength=253,
         ),
     ]
-    steps: Annotated[list[Step], Doc("In order.", minItems=1, maxItems=256)]
+    steps: Annotated[list[Step], Doc("The steps, in the order in which they run.", minItems=1, maxItems=256)]
     type: Annotated[str, Doc("What it is for, as one word.", maxLength=63)] = ""
     timeout_seconds: Annotated[
-        int, Doc("The limit for all steps, counted again after a retry.", minimum=1, maximum=7 * _DAY)
+        int, Doc("The timeout for all steps together. A retry restarts it.", minimum=1, maximum=7 * _DAY)
     ] = 5400
     ttl_seconds: Annotated[int, Doc("Delete it this long after it ends; 0 keeps it.", minimum=0)] = 0
-    cancel: Annotated[bool, Doc("Start nothing more, and stop what is running.")] = False
+    cancel: Annotated[bool, Doc("Start no more tasks, and stop the running ones.")] = False
     abandon: Annotated[bool, Doc("With cancel: do not wait for nodes to confirm that they have stopped.")] = (
         False
     )
-    retry: Annotated[int, Doc("Raise it to resume a failed or cancelled operation.", minimum=0)] = 0
+    retry: Annotated[int, Doc("Increment it to resume a failed or cancelled operation.", minimum=0)] = 0
 
 
 class StepStatus(Model):
-    """How far one step is."""
+    """The progress of one step."""
 
     name: Annotated[str, Doc("The step's name.")]
-    phase: Annotated[Phase, Doc("Its state.")]
+    phase: Annotated[Phase, Doc("The step's phase.")]
     succeeded: Annotated[int, Doc("On how many nodes it has succeeded.")] = 0
     message: Annotated[str, Doc("What it waits for, or where and why it failed.")] = ""
 
 
 class OperationStatus(Model):
-    """How far the operation is."""
+    """The progress of the operation."""
 
-    phase: Annotated[Phase | None, Doc("Its state. It ends only when none of its tasks is active.")] = None
+    phase: Annotated[
+        Phase | None, Doc("The operation's phase. It ends only when none of its tasks is active.")
+    ] = None
+    reason: Annotated[str, Doc("Set while it waits for another operation or for NATS.")] = ""
     message: Annotated[str, Doc("What it waits for, or why it failed.")] = ""
-    steps: Annotated[list[StepStatus], Doc("The steps that have begun.")] = []
-    retry: Annotated[int, Doc("The spec.retry that this status answers.")] = 0
+    steps: Annotated[list[StepStatus], Doc("The steps that have started.")] = []
+    retry: Annotated[int, Doc("The spec.retry that this status reflects.")] = 0
     node_uids: Annotated[
-        dict[str, str], Doc("The machines that are meant. One that later takes such a name is sent nothing.")
+        dict[str, str],
+        Doc("The UID of each node, by name. A machine that later reuses the name gets no task."),
     ] = field(default={}, name="nodeUIDs")
-    start_time: Annotated[Time | None, Doc("When it began, or was last resumed.")] = None
+    start_time: Annotated[Time | None, Doc("When it started, or was last resumed.")] = None
     end_time: Annotated[Time | None, Doc("When it ended.")] = None
 
 
-_PLAN_STAYS = {
+_STEPS_ARE_IMMUTABLE = {
     "self.target == oldSelf.target && self.steps == oldSelf.steps": (
-        "an operation's target and steps cannot be changed; make a new operation"
+        "an operation's target and steps cannot be changed; create a new operation"
     )
 }
 
 
 class Operation(Object):
-    """Steps to run on nodes. Its name makes it happen once, however often it is asked for."""
+    """Steps to run on nodes. Applying an existing Operation again runs nothing."""
 
-    spec: Annotated[OperationSpec, Doc(rules=_PLAN_STAYS)]
+    spec: Annotated[OperationSpec, Doc(rules=_STEPS_ARE_IMMUTABLE)]
     status: OperationStatus = field(default_factory=OperationStatus)
 
     @property
     def phase(self) -> Phase:
-        """Pending too from the moment that a retry is asked for."""
+        """The phase in the status, or Pending as soon as a retry is requested."""
         resumed = self.status.phase in ("Failed", "Cancelled") and self.spec.retry > self.status.retry
         return "Pending" if resumed else self.status.phase or "Pending"
 
@@ -124,12 +138,12 @@ class Operation(Object):
         return self.phase in ENDED
 
     def superseded_by(self, others: Iterable["Operation"]) -> "Operation | None":
-        """One of its target that began after it. Then its remaining steps may no longer be right."""
-        began = self.status.start_time or self.status.end_time
+        """An operation on the same target that started later, and so may have invalidated the remaining steps."""
+        started = self.status.start_time or self.status.end_time
         later = (
             other
             for other in others
-            if began and other.spec.target == self.spec.target and (other.status.start_time or "") > began
+            if started and other.spec.target == self.spec.target and (other.status.start_time or "") > started
         )
         return next(later, None)
 
@@ -142,25 +156,29 @@ class TaskSpec(Model):
     node: Annotated[str, Doc("The node's name.")]
     node_uid: Annotated[str, Doc("The node's UID.")] = field(name="nodeUID")
     attempt: Annotated[int, Doc("Counts from 1, for this step on this node.")]
-    retry: Annotated[int, Doc("The operation's spec.retry when it was made.")] = 0
-    cancel: Annotated[bool, Doc("The node is to stop it.")] = False
+    retry: Annotated[int, Doc("The operation's spec.retry when the task was created.")] = 0
+    cancel: Annotated[bool, Doc("Tells the node to stop the task.")] = False
 
 
 class TaskStatus(Model):
     """The attempt's state. Once it has ended, it never changes."""
 
-    phase: Annotated[Phase | None, Doc("Running is stored before the node is given the task.")] = None
+    phase: Annotated[
+        Phase | None, Doc("The task's phase. Running is stored before the node is given the task.")
+    ] = None
     reason: Annotated[str, Doc("Why it did not succeed, as one CamelCase word.")] = ""
-    message: Annotated[str, Doc("The same, for people.")] = ""
-    executor: Annotated[str, Doc("The journal of the agent that took it.")] = ""
+    message: Annotated[str, Doc("A human-readable explanation of the reason.")] = ""
+    executor: Annotated[str, Doc("The ID of the task journal of the agent that took it.")] = ""
     outputs: Annotated[dict[str, str], Doc("What the action returned.")] = {}
-    secret_outputs: Annotated[list[str], Doc("The keys of the Secret of this name in muster-nodes.")] = []
+    secret_outputs: Annotated[
+        list[str], Doc("The names of the secret outputs, in this task's Secret in muster-nodes.")
+    ] = []
     start_time: Annotated[Time | None, Doc("When the node took it.")] = None
-    end_time: Annotated[Time | None, Doc("When the hub learnt its outcome.")] = None
+    end_time: Annotated[Time | None, Doc("When the hub recorded its result.")] = None
 
 
 class NodeTask(Object):
-    """One attempt at one step of an operation, on one node. The hub makes these."""
+    """One attempt at one step of an operation, on one node. The hub creates these."""
 
     spec: TaskSpec
     status: TaskStatus = field(default_factory=TaskStatus)

@@ -7,17 +7,22 @@ from urllib.parse import urlsplit
 from muster.errors import UsageError
 
 DEFAULT_PORT = 4222
+_HOST_NAME = re.compile(r"\w[-\w]{0,62}(\.\w[-\w]{0,62})*\.?", re.ASCII)
 
 
 def address(text: str) -> str:
-    """HOST:PORT, from that, a bare host, or a nats:// or tls:// URL. TLS is used whatever the scheme."""
+    """Normalises HOST:PORT, a bare host, or a nats:// or tls:// URL to HOST:PORT. TLS is used for any scheme."""
     try:
         url = urlsplit(text.strip() if "://" in text else f"tls://{text.strip()}")
         host, port = url.hostname or "", DEFAULT_PORT if url.port is None else url.port
-        named = re.fullmatch(r"\w[-\w]{0,62}(\.\w[-\w]{0,62})*\.?", host, re.ASCII) or ipaddress.ip_address(
-            host
-        )
-        if named and port and url.scheme in ("nats", "tls") and url.path in ("", "/") and not url.username:
+        valid_host = _HOST_NAME.fullmatch(host) or ipaddress.ip_address(host)
+        if (
+            valid_host
+            and port
+            and url.scheme in ("nats", "tls")
+            and url.path in ("", "/")
+            and not url.username
+        ):
             return joined(host, port)
     except ValueError:
         pass

@@ -1,7 +1,8 @@
 """The keys that NATS trusts, and who may use which subjects.
 
-NATS runs in operator mode. It is configured with an operator and a system account, and learns the account
-of the nodes, with its revocations, from the hub. So a server that has lost its files admits no node until then.
+NATS runs in operator mode. It is configured with an operator and a system account, and the hub pushes it the nodes'
+account with its revocations. So a server that has lost its files admits no node until that push.
+JWTs carry the system's time, not `muster.clock`'s, because NATS is what checks them.
 """
 
 import time
@@ -20,8 +21,8 @@ from muster.errors import MusterError
 
 AUTHORITY_SECRET = "nats-authority"
 FORMAT = 1
-NODE_SECONDS = 365 * 86400  # A node's JWT expires so that its revocation need not be kept for ever.
-_LONG_AGO = 1
+NODE_JWT_SECONDS = 365 * 86400  # A node's JWT expires so that its revocation need not be kept for ever.
+_FIXED_ISSUE_TIME = 1  # Keeps the servers' configuration the same each time it is generated.
 _UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
 
 
@@ -31,9 +32,9 @@ class Authority(Model, omit_defaults=False):
     account_seed: str
     ca: str
     ca_key: str
-    server_ca: str = ""  # If the servers have certificates from another CA than ours.
-    servers: list[str] = []  # As nodes reach them.
-    hub_servers: list[str] = []  # As the hub reaches them, if that differs.
+    server_ca: str = ""  # Set if the servers' certificates come from another CA than ours.
+    servers: list[str] = []  # The servers' addresses for nodes.
+    hub_servers: list[str] = []  # Their addresses for the hub, if those differ.
     local_server: str = ""  # Set if `muster up` runs NATS: its address on that machine.
     format: int = FORMAT
 
@@ -46,16 +47,16 @@ class Authority(Model, omit_defaults=False):
 
     @classmethod
     def read(cls, secret: Secret) -> Self:
-        where = f"the Secret {NAMESPACE}/{AUTHORITY_SECRET}"
+        source = f"the Secret {NAMESPACE}/{AUTHORITY_SECRET}"
         try:
             text = secret.data["authority.json"]
             if (found := msgspec.json.decode(text, type=Json).get("format")) != FORMAT:
-                raise MusterError(f"{where} has format {found}, and this Muster reads {FORMAT}")
+                raise MusterError(f"{source} has format {found}, and this Muster reads {FORMAT}")
             authority = msgspec.json.decode(text, type=cls)
             for seed in (authority.operator_seed, authority.system_seed, authority.account_seed):
                 Key(seed)
         except (KeyError, ValueError, msgspec.DecodeError):
-            raise MusterError(f"{where} is damaged; restore it from a backup") from None
+            raise MusterError(f"{source} is damaged; restore it from a backup") from None
         return authority
 
     def secret_data(self) -> dict[str, bytes]:
@@ -66,7 +67,7 @@ class Authority(Model, omit_defaults=False):
         return self.server_ca or self.ca
 
     def route(self, addresses: Sequence[str] = ()) -> Route:
-        """For a command, or the hub, beside the local server if there is one."""
+        """The route for a command or the hub. It prefers the local server if there is one."""
         return Route(
             addresses or ([self.local_server] if self.local_server else self.servers), self.trusted_ca
         )
@@ -76,31 +77,32 @@ class Authority(Model, omit_defaults=False):
         operator, system = Key(self.operator_seed), Key(self.system_seed).public
         claims = {"type": "operator", "system_account": system}
         return {
-            "operator": operator.issue(operator.public, "muster", claims, _LONG_AGO),
+            "operator": operator.issue(operator.public, "muster", claims, _FIXED_ISSUE_TIME),
             "system_account": system,
-            "resolver_preload": {system: self._account(system, "system", {}, _LONG_AGO)},
+            "resolver_preload": {system: self._account(system, "system", {}, _FIXED_ISSUE_TIME)},
         }
 
     def account_jwt(self, revoked: Mapping[str, int], issued: int) -> str:
-        """`revoked` maps a key to the time up to which JWTs issued for it are void."""
+        """The JWT of the nodes' account. `revoked` maps a key to the time up to which its JWTs are invalid."""
         return self._account(Key(self.account_seed).public, "nodes", revoked, issued)
 
-    def node_jwt(self, key: str, name: str, seconds: int = NODE_SECONDS) -> str:
-        rights = _rights(key, [subjects.to_hub(key, "*")], [subjects.to_node(key, "*")])
-        # It may answer what it was sent, once, and send nothing else outside its own subjects.
-        return self._user(key, name, rights | {"resp": {"max": 1, "ttl": 60 * 10**9}}, seconds)
+    def node_jwt(self, key: str, name: str, seconds: int = NODE_JWT_SECONDS) -> str:
+        permissions = _permissions(key, [subjects.to_hub(key, "*")], [subjects.to_node(key, "*")])
+        # A node may reply once to each request, and publish nothing else outside its own subjects.
+        return self._user(key, name, permissions | {"resp": {"max": 1, "ttl": 60 * 10**9}}, seconds)
 
     def token_login(self, seconds: float) -> Login:
         key = Key.new()
         return Login(
-            key, self._user(key.public, "token", _rights(key.public, [subjects.enrol(key.public)]), seconds)
+            key,
+            self._user(key.public, "token", _permissions(key.public, [subjects.enrol(key.public)]), seconds),
         )
 
     def reader_login(self) -> Login:
-        """For a command that reads operation logs."""
+        """Credentials for a command that reads operation logs."""
         key = Key.new()
-        rights = _rights(key.public, [subjects.to_node("*", subjects.LOG)])
-        return Login(key, self._user(key.public, "reader", rights, 7 * 86400))
+        permissions = _permissions(key.public, [subjects.to_node("*", subjects.LOG)])
+        return Login(key, self._user(key.public, "reader", permissions, 7 * 86400))
 
     def hub_login(self) -> Login:
         key = Key.new()
@@ -108,7 +110,7 @@ class Authority(Model, omit_defaults=False):
 
     def system_login(self) -> Login:
         key = Key.new()
-        claims = {"type": "user", **_UNLIMITED, **_rights(key.public, [subjects.ACCOUNT_UPDATE])}
+        claims = {"type": "user", **_UNLIMITED, **_permissions(key.public, [subjects.ACCOUNT_UPDATE])}
         return Login(key, Key(self.system_seed).issue(key.public, "hub", claims, int(time.time())))
 
     def _account(self, key: str, name: str, revoked: Mapping[str, int], issued: int) -> str:
@@ -116,10 +118,10 @@ class Authority(Model, omit_defaults=False):
         claims = {"type": "account", "limits": limits, "revocations": dict(sorted(revoked.items()))}
         return Key(self.operator_seed).issue(key, name, claims, issued)
 
-    def _user(self, key: str, name: str, rights: Json, seconds: float = 0) -> str:
-        now, claims = int(time.time()), {"type": "user", **_UNLIMITED, **rights}
+    def _user(self, key: str, name: str, permissions: Json, seconds: float = 0) -> str:
+        now, claims = int(time.time()), {"type": "user", **_UNLIMITED, **permissions}
         return Key(self.account_seed).issue(key, name, claims, now, now + int(seconds) if seconds else 0)
 
 
-def _rights(key: str, publish: list[str], subscribe: Sequence[str] = ()) -> Json:
+def _permissions(key: str, publish: list[str], subscribe: Sequence[str] = ()) -> Json:
     return {"pub": {"allow": publish}, "sub": {"allow": [f"{subjects.inbox(key)}.>", *subscribe]}, "subs": 16}

@@ -1,4 +1,4 @@
-"""NATS' keys and JWTs. A key is Ed25519, written in base 32 with its role in front and a checksum behind."""
+"""NATS' keys and JWTs. A key is Ed25519, encoded in base 32 with a role prefix and a checksum suffix."""
 
 import base64
 import binascii
@@ -48,7 +48,7 @@ class Key:
         return self._private.sign(data)
 
     def issue(self, subject: str, name: str, nats: Json, issued: int, expires: int = 0) -> str:
-        """A JWT about another key. The same arguments give the same text."""
+        """Issues a JWT for another key. The same arguments give the same JWT."""
         claims = {
             "iat": issued,
             "iss": self.public,
@@ -62,7 +62,7 @@ class Key:
         return (signed + b"." + _base64(self.sign(signed))).decode()
 
 
-def verifies(public: str, data: bytes, signature: bytes) -> bool:
+def is_valid_signature(public: str, data: bytes, signature: bytes) -> bool:
     try:
         raw = _decode(public)
         Ed25519PublicKey.from_public_bytes(raw[1:]).verify(signature, data)
@@ -72,7 +72,7 @@ def verifies(public: str, data: bytes, signature: bytes) -> bool:
 
 
 def expiry_of(jwt: str) -> int:
-    """As the JWT claims it; nothing is verified. Raises ValueError for what is no JWT."""
+    """The expiry time that the JWT claims, unverified. Raises ValueError if it is not a JWT."""
     _, claims, _ = jwt.split(".")
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims).exp

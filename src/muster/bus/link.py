@@ -1,6 +1,6 @@
-"""One TLS connection to any of several NATS servers, made again for as long as it is wanted.
+"""One TLS connection to any of several NATS servers, with reconnection.
 
-The library's own reconnection gives up for good on some errors and hides others, so it is not used.
+The library's own reconnection stops permanently on some errors and hides others, so it is not used.
 """
 
 import asyncio
@@ -9,7 +9,6 @@ import logging
 import random
 import ssl
 import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -17,10 +16,12 @@ from typing import TYPE_CHECKING, NoReturn, Self, TypeVar
 
 import msgspec
 
+from muster import clock
 from muster.api.meta import Model
+from muster.api.reasons import node as reasons
 from muster.bus import subjects
 from muster.bus.keys import Key
-from muster.bus.messages import TRY_AGAIN, Refusal, Reply
+from muster.bus.messages import Reply, RequestRejected
 from muster.errors import MusterError
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
@@ -30,20 +31,20 @@ if TYPE_CHECKING:
     from nats.aio.client import Client
     from nats.aio.msg import Msg
 
-Answer = TypeVar("Answer")
+Response = TypeVar("Response")
 Handler = Callable[["Msg"], Awaitable[None]]
 
 CONNECT_SECONDS = 5
-PING_SECONDS = 10  # A server that has silently gone is given up after three.
+PING_SECONDS = 10  # An unresponsive server is dropped after three pings.
 MAX_RETRY_SECONDS = 7
 REQUEST_SECONDS = 10
 
 
 class NoAnswer(MusterError):
-    """A request may or may not have been acted on."""
+    """No usable reply arrived. The request may or may not have been acted on."""
 
 
-class NotAdmitted(NoAnswer):
+class AuthenticationFailed(NoAnswer):
     """NATS does not accept the credentials."""
 
 
@@ -51,7 +52,7 @@ class NotAdmitted(NoAnswer):
 class Route:
     addresses: Sequence[str]
     ca: str
-    tls_name: str = ""  # What the certificate must cover, if not the host that is dialled.
+    tls_name: str = ""  # The name that the certificate must cover, if not the host that is dialled.
 
 
 @dataclass
@@ -78,24 +79,24 @@ class Link:
         self._tls = ssl.create_default_context(cadata=route.ca)
 
     async def run(self) -> NoReturn:
-        failures, said = 0, ""
+        failures, last_error = 0, ""
         while True:
             try:
                 async with self.once():
                     logs.info("connected to NATS", server=self.address)
-                    began, said = time.monotonic(), ""
+                    connected_at, last_error = clock.monotonic(), ""
                     await race(self._closed.wait(), self._until_broken())
                 logs.warning("lost NATS", server=self.address)
-                failures = 0 if time.monotonic() - began > MAX_RETRY_SECONDS else failures
+                failures = 0 if clock.monotonic() - connected_at > MAX_RETRY_SECONDS else failures
             except NoAnswer as error:
-                if said != (said := str(error)):
+                if last_error != (last_error := str(error)):
                     logs.failure("cannot connect to NATS; retrying", error)
             failures += 1
-            await asyncio.sleep(backoff(failures, 0.1, MAX_RETRY_SECONDS))
+            await clock.sleep(backoff(failures, 0.1, MAX_RETRY_SECONDS))
 
     @asynccontextmanager
     async def once(self) -> AsyncIterator[Self]:
-        """Tries each address once, in an order that spreads a fleet over the servers."""
+        """Connects without reconnection. Each address is tried once, in random order to spread the load."""
         problems: dict[str, NoAnswer] = {}
         for address in random.sample(self._route.addresses, len(self._route.addresses)):
             client, closed = _new_client(), asyncio.Event()
@@ -106,17 +107,21 @@ class Link:
                     problems[address] = error
                     continue
                 self._client, self._closed, self.address = client, closed, address
-                self._set(time.monotonic())
+                self._set_up_since(clock.monotonic())
                 yield self
                 return
             finally:
                 if self._client is client:
                     self._client = None
-                    self._set(None)
+                    self._set_up_since(None)
                 closed.set()
                 await race(_close(client))
-        kind = NotAdmitted if any(isinstance(each, NotAdmitted) for each in problems.values()) else NoAnswer
-        raise kind("; ".join(f"NATS at {each}: {problems[each]}" for each in sorted(problems)))
+        error_type = (
+            AuthenticationFailed
+            if any(isinstance(problem, AuthenticationFailed) for problem in problems.values())
+            else NoAnswer
+        )
+        raise error_type("; ".join(f"NATS at {server}: {problems[server]}" for server in sorted(problems)))
 
     async def request(self, subject: str, data: bytes, timeout: float = REQUEST_SECONDS) -> bytes:
         from nats import errors
@@ -129,38 +134,40 @@ class Link:
         if client is None:
             raise NoAnswer("there is no connection to NATS")
         try:
-            return (await race(client.request(subject, data, timeout), lost())).data
+            # NATS drops messages silently, so this is the protocol's timer for sending a request again.
+            async with clock.timeout(timeout):
+                return (await race(client.request(subject, data, timeout), lost())).data
         except errors.NoRespondersError:
             raise NoAnswer("it is not connected to NATS") from None
         except TimeoutError:
-            raise NoAnswer(f"no answer came in {timeout:g} s") from None
+            raise NoAnswer(f"no answer within {timeout:g} s") from None
         except (errors.Error, OSError) as error:
             raise NoAnswer(_cause(error)) from None
 
     async def ask(
-        self, subject: str, message: Model, answer: type[Answer], timeout: float = REQUEST_SECONDS
-    ) -> Answer:
-        """Raises Refusal, or NoAnswer if asking again may help."""
+        self, subject: str, message: Model, response_type: type[Response], timeout: float = REQUEST_SECONDS
+    ) -> Response:
+        """Sends a request and decodes the reply. RequestRejected is final, and other errors are worth a retry."""
         data = await self.request(subject, msgspec.json.encode(message), timeout)
         try:
             reply = msgspec.json.decode(data, type=Reply)
+            if reply.refusal and reply.code == reasons.TRY_AGAIN:
+                raise NoAnswer(reply.refusal)
             if reply.refusal:
-                raise (
-                    NoAnswer(reply.refusal) if reply.code == TRY_AGAIN else Refusal(reply.refusal, reply.code)
-                )
-            return msgspec.json.decode(reply.body, type=answer)
+                raise RequestRejected(reply.refusal, reason=reply.code)
+            return msgspec.json.decode(reply.body, type=response_type)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            raise NoAnswer(f"the answer cannot be read: {error}") from None
+            raise NoAnswer(f"cannot decode the reply: {error}") from None
 
-    async def answer(self, subject: str, answer: Model | Refusal) -> None:
-        if isinstance(answer, Refusal):
-            reply = Reply(refusal=str(answer), code=answer.code)
+    async def reply(self, subject: str, response: Model | RequestRejected) -> None:
+        if isinstance(response, RequestRejected):
+            reply = Reply(refusal=str(response), code=response.reason)
         else:
-            reply = Reply(msgspec.Raw(msgspec.json.encode(answer)))
+            reply = Reply(msgspec.Raw(msgspec.json.encode(response)))
         await self.send(subject, msgspec.json.encode(reply))
 
     async def send(self, subject: str, data: bytes = b"") -> None:
-        """It may be lost, so whoever waits for it must have another way to find out."""
+        """Publishes without confirmation. The message may be lost, so the receiver must not depend on it."""
         from nats import errors
 
         if self._client and subject:
@@ -168,20 +175,20 @@ class Link:
                 await self._client.publish(subject, data)
 
     async def _until_broken(self) -> None:
-        """The library never reports a connection that breaks while it holds unsent data."""
+        """Polls the connection, since the library never reports one that breaks while it holds unsent data."""
         while self._client and self._client.is_connected:
             await asyncio.sleep(1)
 
-    def _set(self, up_since: float | None) -> None:
+    def _set_up_since(self, up_since: float | None) -> None:
         self.up_since = up_since
         (self.connected.clear if up_since is None else self.connected.set)()
         self._on_change()
 
     async def _connect(self, client: "Client", address: str, closed: asyncio.Event) -> None:
-        seen: list[Exception] = []
+        last_errors: list[Exception] = []
 
         async def on_error(error: Exception) -> None:
-            seen[:] = [error]
+            last_errors[:] = [error]
             if "permissions violation" in str(error):
                 logs.failure("NATS refused a subject", MusterError(_cause(error)))
 
@@ -207,15 +214,15 @@ class Link:
             for subject, handler in self._handlers.items():
                 await client.subscribe(subject, cb=handler)
             await client.flush(CONNECT_SECONDS)
-        except Exception as error:  # What is not a NATS server makes the library fail in many ways.
-            cause = _cause(seen[0] if seen else error)
+        except Exception as error:  # A peer that is not a NATS server makes the library fail in many ways.
+            cause = _cause(last_errors[0] if last_errors else error)
             if "authorization violation" in cause.lower():
-                raise NotAdmitted("these credentials are revoked, expired or unknown") from None
+                raise AuthenticationFailed("these credentials are revoked, expired or unknown") from None
             raise NoAnswer(cause) from None
 
 
 def _new_client() -> "Client":
-    """The library loads aiohttp if it can, for WebSockets. That would be a quarter of a node agent's memory."""
+    """Imports the library without aiohttp, which it loads for WebSockets: a quarter of an agent's memory."""
     logging.getLogger("asyncio").addFilter(_is_worth_logging)
     hidden = "aiohttp" not in sys.modules
     if hidden:
@@ -234,7 +241,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 
 async def _close(client: "Client") -> None:
-    with suppress(Exception):  # It may be half made, or its peer gone.
+    with suppress(Exception):  # It may be half connected, or its peer gone.
         async with asyncio.timeout(1):
             await client.close()
 

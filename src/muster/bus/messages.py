@@ -1,6 +1,6 @@
-"""What the hub and the nodes say to each other, as JSON. Unknown fields are ignored, so either may be newer.
+"""The JSON messages between the hub and the nodes. Unknown fields are ignored, so either side may be newer.
 
-No message is a record of anything: each may be lost or repeated, and its sender asks again until answered.
+No message is durable: each may be lost or duplicated, and its sender retries until it gets a reply.
 """
 
 import re
@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from muster.api.meta import Json, Model
 from muster.api.node import Host
+from muster.api.reasons import operation as reasons
 from muster.errors import MusterError
 
 MAX_PAYLOAD = 4 << 20
@@ -19,33 +20,25 @@ MAX_SECRET_OUTPUTS = 512 << 10
 MAX_MESSAGE = 4000
 
 # Safe as the name of a file.
-Word = Annotated[str, Meta(pattern=r"\A[a-z0-9][-.a-z0-9]*\Z", max_length=253)]
+SafeName = Annotated[str, Meta(pattern=r"\A[a-z0-9][-.a-z0-9]*\Z", max_length=253)]
 LogStream = Literal["log", "stdout", "stderr"]
 
 
-class Refusal(MusterError):
-    """The other side has answered, and says no."""
-
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
-
-
-REVOKED = "Revoked"
-TRY_AGAIN = "TryAgain"
+class RequestRejected(MusterError):
+    """The receiver has replied with an error. `reason` is from `api.reasons.node`, or empty."""
 
 
 class Reply(Model):
     body: msgspec.Raw = msgspec.Raw(b"{}")
     refusal: str = ""
-    code: str = ""
+    code: str = ""  # The reason of the rejection.
 
 
 class Empty(Model):
     pass
 
 
-class Enrolment(Model):
+class EnrolmentRequest(Model):
     name: str
     public_key: str
     proof: bytes  # The new key's signature of `enrolment_text`.
@@ -56,35 +49,38 @@ def enrolment_text(token_key: str, name: str) -> bytes:
     return f"muster enrolment {token_key} {name}".encode()
 
 
-class Grant(Model):
-    jwt: str = ""  # After a renewal, only if the one in use is getting old.
+class CredentialGrant(Model):
+    jwt: str = ""  # In reply to a lease renewal, set only if the JWT in use is old enough to replace.
     lease_seconds: float = 0
 
 
-class Renewal(Model):
+class LeaseRenewal(Model):
     jwt_expires: int
 
 
-class Report(Model):
+class StatusReport(Model):
     host: Host
     address_problem: str = ""
 
 
-class Poll(Model):
-    """With no task running, it asks for one, and so declares that this journal has no unreported task."""
+class TaskPoll(Model):
+    """Asks for a task, or whether the running one is cancelled.
 
-    executor: Word
+    Without `running`, it also tells the hub that this journal has no unreported task.
+    """
+
+    executor: SafeName  # The ID of the agent's task journal.
     running: str = ""  # A task's UID.
 
 
 class LogName(Model):
-    operation: Word
-    operation_uid: Word
-    step: Word
+    operation: SafeName
+    operation_uid: SafeName
+    step: SafeName
     attempt: Annotated[int, Meta(ge=1, le=1 << 31)]
 
 
-class Assignment(Model):
+class TaskAssignment(Model):
     name: str
     uid: str
     log: LogName
@@ -94,13 +90,13 @@ class Assignment(Model):
     secret_parameters: list[str] = []
 
 
-class Orders(Model):
-    task: Assignment | None = None
-    cancel: bool = False  # The running task, or the one given here.
+class PollResponse(Model):
+    task: TaskAssignment | None = None
+    cancel: bool = False  # Applies to the running task, or to the one in this response.
 
 
-class Result(Model):
-    name: Word
+class TaskResult(Model):
+    name: SafeName
     uid: str
     phase: Literal["Succeeded", "Failed", "Cancelled"]
     reason: str = ""
@@ -108,18 +104,20 @@ class Result(Model):
     outputs: dict[str, str] = {}
     secrets: dict[str, str] = {}
 
-    def storable(self) -> "Result":
-        """A result that the hub could not store would be sent for ever, so it becomes a failure."""
-        problem = _unfit(self.outputs, MAX_OUTPUTS) or _unfit(self.secrets, MAX_SECRET_OUTPUTS)
+    def storable(self) -> "TaskResult":
+        """This result, or a failure if it is too large or malformed to store: it would be resent for ever."""
+        problem = _outputs_problem(self.outputs, MAX_OUTPUTS) or _outputs_problem(
+            self.secrets, MAX_SECRET_OUTPUTS
+        )
         if problem:
-            return Result(self.name, self.uid, "Failed", "Refused", problem)
+            return TaskResult(self.name, self.uid, "Failed", reasons.REFUSED, problem)
         message = self.message.encode(errors="replace").decode()[:MAX_MESSAGE]
         return msgspec.structs.replace(self, reason=self.reason[:63], message=message)
 
 
-def _unfit(outputs: dict[str, str], limit: int) -> str:
-    if bad := [name for name in outputs if not re.fullmatch(r"\w[-.\w]{0,252}", name, re.ASCII)]:
-        return f"{bad[0][:60]!r} cannot name an output; use letters, digits, '-', '_' and '.'"
+def _outputs_problem(outputs: dict[str, str], limit: int) -> str:
+    if invalid := [name for name in outputs if not re.fullmatch(r"\w[-.\w]{0,252}", name, re.ASCII)]:
+        return f"{invalid[0][:60]!r} cannot name an output; use letters, digits, '-', '_' and '.'"
     if len(msgspec.json.encode(outputs)) > limit:
         return f"the action's outputs are over the limit of {limit >> 10} KiB"
     return ""

@@ -1,13 +1,13 @@
-"""The subjects. Each holds a public key, and NATS lets a node or a token use only those that hold its own.
+"""The NATS subjects. Each contains a public key, and NATS lets a node or token use only those with its own.
 
-So the subject that a message arrives on proves who sent it. A key is never used twice, whereas a name may be.
+So a message's subject proves who sent it. Keys are used rather than names, since a name can be reused.
 """
 
 _ROOT = "muster.v1"  # The digit is the version of the subjects and of their messages.
 
-# What a node asks of the hub.
+# Requests from a node to the hub.
 STATUS, LEASE, POLL, RESULT, LEAVE = "status", "lease", "poll", "result", "leave"
-# What the hub sends a node.
+# Messages to a node.
 WAKE, LOG = "wake", "log"
 
 ACCOUNT_UPDATE = "$SYS.REQ.CLAIMS.UPDATE"
@@ -26,7 +26,7 @@ def to_node(node_key: str, verb: str) -> str:
 
 
 def inbox(key: str) -> str:
-    """The prefix of the subjects on which the key's holder gets answers."""
+    """The prefix of the subjects on which the key's holder gets replies."""
     return f"{_ROOT}.inbox.{key}"
 
 

@@ -1,4 +1,4 @@
-"""Node tokens: where NATS is, its CA, and a credential that can ask to enrol and nothing else, in one word."""
+"""Node tokens: one string with NATS' addresses, its CA, and a credential that can only request enrolment."""
 
 import base64
 import zlib
@@ -13,12 +13,12 @@ from muster.bus.keys import Key
 from muster.errors import UsageError
 
 PREFIX = "musternode1."  # The digit is the format's version.
-# Each token has a Secret with this label, which holds its terms. Without it, the token is void.
+# Each token has a Secret with this label, which holds its record. Without one, the token is invalid.
 TOKEN_LABEL = f"{GROUP}/node-token"
 _MAX_BYTES = 1 << 20
 
 
-class Token(Model):
+class NodeToken(Model):
     servers: list[str]
     ca: str
     seed: str
@@ -29,18 +29,18 @@ class Token(Model):
         return PREFIX + packed.decode().rstrip("=")
 
 
-class Terms(Model, omit_defaults=False):
+class TokenRecord(Model, omit_defaults=False):
     key: str
     expires: int
     node: str = ""  # The only name that it can enrol, if any.
     format: int = 1
 
 
-def terms_in(secret: Secret) -> Terms | None:
-    """None if they are damaged, or of a newer format, which may have limits that this Muster would miss."""
+def read_token_record(secret: Secret) -> TokenRecord | None:
+    """None if the record is damaged, or of a newer format, whose restrictions this version could miss."""
     with suppress(KeyError, ValueError, msgspec.DecodeError):
-        if (terms := msgspec.json.decode(secret.data["terms.json"], type=Terms)).format == 1:
-            return terms
+        if (record := msgspec.json.decode(secret.data["terms.json"], type=TokenRecord)).format == 1:
+            return record
     return None
 
 
@@ -52,17 +52,17 @@ def secret_name(id: str) -> str:
     return f"token-{id}"
 
 
-def unpack(text: str) -> Token:
-    """Line breaks and spaces from copying are ignored. The compression's checksum catches other damage."""
+def unpack(text: str) -> NodeToken:
+    """Parses a token, ignoring whitespace from copying. zlib's checksum catches other damage."""
     text = "".join(text.split()).lstrip("\ufeff")
     if not text.startswith(PREFIX):
         raise UsageError(f"a node token starts with {PREFIX!r}; get one from `muster node token`")
     inflater = zlib.decompressobj()
     try:
         data = inflater.decompress(base64.urlsafe_b64decode(text.removeprefix(PREFIX) + "=="), _MAX_BYTES)
-        token = msgspec.json.decode(data, type=Token)
+        token = msgspec.json.decode(data, type=NodeToken)
         if inflater.eof and token.servers and Key(token.seed):
             return token
     except (ValueError, zlib.error, msgspec.DecodeError):
         pass
-    raise UsageError("the node token is damaged or cut short; copy all of it")
+    raise UsageError("the node token is damaged or truncated; copy all of it")

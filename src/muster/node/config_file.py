@@ -1,4 +1,4 @@
-"""The agent's configuration file: its keys, and what each may hold."""
+"""Reads and validates the agent's configuration file."""
 
 import difflib
 import ipaddress
@@ -13,8 +13,8 @@ from muster.api.times import duration
 from muster.bus.addresses import address
 from muster.errors import MusterError, UsageError
 from muster.formats import quantity, yaml
-from muster.node.config import NodeConfig
 from muster.node.network import detector
+from muster.node.settings import NodeConfig
 
 FORMAT = 1
 
@@ -54,7 +54,7 @@ def _flag(value: Any) -> bool:
 
 def _servers(value: Any) -> tuple[str, ...]:
     return tuple(
-        address(_text(each)) for each in (value if isinstance(value, list) else _text(value).split(","))
+        address(_text(server)) for server in (value if isinstance(value, list) else _text(value).split(","))
     )
 
 
@@ -70,19 +70,19 @@ def _ip(value: Any) -> str:
         raise ValueError("it must be an IP address, with no port") from None
 
 
-def _seconds(least: float, most: float) -> Callable[[Any], float]:
+def _seconds(minimum: float, maximum: float) -> Callable[[Any], float]:
     def read(value: Any) -> float:
-        if not least <= (seconds := duration(str(value).strip())) <= most:
-            raise ValueError(f"it must be between {least:g}s and {most:g}s")
+        if not minimum <= (seconds := duration(str(value).strip())) <= maximum:
+            raise ValueError(f"it must be between {minimum:g}s and {maximum:g}s")
         return seconds
 
     return read
 
 
-def _bytes(least: str, most: str) -> Callable[[Any], int]:
+def _bytes(minimum: str, maximum: str) -> Callable[[Any], int]:
     def read(value: Any) -> int:
-        if not quantity.parse(least) <= (size := quantity.parse(value)) <= quantity.parse(most):
-            raise ValueError(f"it must be between {least} and {most} bytes")
+        if not quantity.parse(minimum) <= (size := quantity.parse(value)) <= quantity.parse(maximum):
+            raise ValueError(f"it must be between {minimum} and {maximum} bytes")
         return int(size)
 
     return read
@@ -123,50 +123,50 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-def read_settings(path: Path) -> Json:
+def read_values(path: Path) -> Json:
     try:
-        settings = yaml.load(path.read_bytes(), str(path))
+        values = yaml.load(path.read_bytes(), str(path))
     except FileNotFoundError:
         raise MusterError(f"there is no config {path}; `muster node join` writes one") from None
-    if not isinstance(settings, dict | None):
+    if not isinstance(values, dict | None):
         raise MusterError(f"{path} must hold keys and values, such as `agentID: node1`")
-    return settings or {}
+    return values or {}
 
 
-def parse(settings: Json, source: str) -> NodeConfig:
-    """An empty value is the same as none."""
-    if settings.get("format", FORMAT) != FORMAT:
-        raise MusterError(f"{source} has format {settings['format']}, and this Muster reads {FORMAT}")
-    values = {}
-    for key, value in _flattened(settings, source):
+def parse(values: Json, source: str) -> NodeConfig:
+    """Validates a config's values. An empty value counts as absent."""
+    if values.get("format", FORMAT) != FORMAT:
+        raise MusterError(f"{source} has format {values['format']}, and this Muster reads {FORMAT}")
+    fields = {}
+    for key, value in _flattened(values, source):
         if key not in _KEYS:
             raise UsageError(f"{source}: unknown key {key!r}; {_hint(key)}")
         if value not in (None, "", []):
             field, read = _KEYS[key]
             try:
-                values[field] = read(value)
+                fields[field] = read(value)
             except (ValueError, MusterError) as error:
                 raise UsageError(f"{source}: {key}: {str(value)[:80]!r} is wrong: {error}") from None
     for key in ("agentID", "servers"):
-        if _KEYS[key][0] not in values:
+        if _KEYS[key][0] not in fields:
             raise UsageError(f"{source}: {key} is missing; `muster node join` fills it in")
-    config = NodeConfig(**values)
+    config = NodeConfig(**fields)
     if config.log_total_bytes < 4 * config.log_step_bytes:
         raise UsageError(f"{source}: oplog.totalLimit must be at least four times oplog.stepLimit")
     return config
 
 
-def _flattened(settings: Json, source: str) -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
+def _flattened(values: Json, source: str) -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
         if key == "oplog" and not isinstance(value, dict | None):
             raise UsageError(f"{source}: oplog must hold keys and values, such as `dir: /var/log/muster`")
         if key == "oplog":
-            yield from ((f"oplog.{inner}", each) for inner, each in (value or {}).items())
+            yield from ((f"oplog.{inner}", inner_value) for inner, inner_value in (value or {}).items())
         elif key != "format":
             yield key, value
 
 
 def _hint(key: str) -> str:
-    known = {each.lower(): each for each in _KEYS}
+    known = {name.lower(): name for name in _KEYS}
     close = difflib.get_close_matches(key.lower(), known, 1)
     return f"did you mean {known[close[0]]}?" if close else f"the keys are {', '.join(_KEYS)}"

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from muster.errors import MusterError
-from muster.node.config import NodeConfig
-from muster.node.processes import TASK_VARIABLE, end_groups
-from muster.node.redaction import Redactor, Stream
+from muster.node.processes import TASK_VARIABLE, terminate_groups
+from muster.node.redaction import RedactingStream, Redactor
+from muster.node.settings import NodeConfig
 
 Result = TypeVar("Result")
 Sink = Callable[[str], None]
@@ -23,8 +23,8 @@ _DRAIN_SECONDS = 1  # A daemon that left the process group may hold the pipes fo
 
 
 @dataclass(frozen=True)
-class Completed:
-    """The texts are not redacted, and hold the last KEPT_BYTES of each stream. A signal N gives 128 + N."""
+class CommandResult:
+    """The output is not redacted, and is the last KEPT_BYTES of each stream. Signal N gives the code 128 + N."""
 
     code: int
     stdout: str
@@ -36,18 +36,20 @@ class Completed:
 
 
 class CommandFailed(MusterError):
-    pass
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output  # The last lines that the command printed, redacted.
 
 
-class Context:
+class ActionContext:
     def __init__(self, config: NodeConfig, write: Callable[[str, str], None], task_uid: str = "") -> None:
-        """`write(stream, text)` appends to the step's log, which is the stream "log", or to one beside it."""
+        """`write(stream, text)` appends to one of the step's streams: "log", "stdout" or "stderr"."""
         self.config = config
         self.redactor = Redactor()
         self._write, self._task_uid = write, task_uid
 
     def log(self, message: str) -> None:
-        self._write("log", self.redactor.clean(f"{message}\n"))
+        self._write("log", self.redactor.redact(f"{message}\n"))
 
     def hide(self, secret: str) -> None:
         """Keeps a value out of the log and of messages from now on. Secret inputs are hidden already."""
@@ -63,20 +65,20 @@ class Context:
         check: bool = True,
         quiet: bool = False,
         streams: bool = False,
-    ) -> Completed:
+    ) -> CommandResult:
         """Runs a command, with no shell. When this returns or raises, its whole process group has ended.
 
-        It raises CommandFailed if the command cannot start, outlasts `timeout`, or with `check` does not exit
+        It raises CommandFailed if the command cannot start, exceeds `timeout`, or with `check` does not exit
         with 0. `env` adds to the agent's environment. `quiet` keeps standard output out of the log: use it
-        when that is a secret. `streams` also keeps standard output and error apart, beside the log.
+        when that is a secret. `streams` also records standard output and error as separate streams.
         """
         words = [str(word) for word in command]
-        self.log(f"$ {shlex.join(map(self.redactor.clean, words))}")
+        self.log(f"$ {shlex.join(map(self.redactor.redact, words))}")
         out = self._output(*([] if quiet else ["log"]), *(["stdout"] if streams else []))
         err = self._output("log", *(["stderr"] if streams else []))
         loop = asyncio.get_running_loop()
-        child = _Child(out, err)
-        # Not to be interrupted: a command that had begun would be left running.
+        child = _ChildProtocol(out, err)
+        # Shielded from cancellation, which would leave a started command running.
         starting = asyncio.ensure_future(
             loop.subprocess_exec(
                 lambda: child,
@@ -99,34 +101,36 @@ class Context:
         except (OSError, ValueError) as error:
             raise CommandFailed(f"cannot run {words[0]}: {getattr(error, 'strerror', error)}") from None
         finally:
-            await _to_the_end(self._clear_up(starting, child))
+            await _uncancellable(self._clean_up(starting, child))
         code = transport.get_returncode() or 0
-        done = Completed(code if code >= 0 else 128 - code, out.text(), err.text())
+        done = CommandResult(code if code >= 0 else 128 - code, out.text(), err.text())
         if check and not done.ok:
-            said = self.redactor.clean(done.stderr.strip() or ("" if quiet else done.stdout.strip()))
-            last = "; ".join(said.splitlines()[-5:])[-1000:]
-            raise CommandFailed(f"{words[0]} exited with {done.code}" + (f": {last}" if last else ""))
+            output = self.redactor.redact(done.stderr.strip() or ("" if quiet else done.stdout.strip()))
+            tail = "; ".join(output.splitlines()[-5:])[-1000:]
+            raise CommandFailed(f"{words[0]} exited with {done.code}" + (f": {tail}" if tail else ""), tail)
         return done
 
     async def in_thread(self, work: Callable[[], Result]) -> Result:
         """For blocking work. A thread cannot be stopped, so a cancellation waits for it: keep it short."""
-        return await _to_the_end(asyncio.to_thread(work))
+        return await _uncancellable(asyncio.to_thread(work))
 
-    def _output(self, *streams: str) -> "_Output":
+    def _output(self, *streams: str) -> "_OutputCapture":
         def write(text: str) -> None:
             for stream in streams if text else ():
                 self._write(stream, text)
 
-        return _Output(Stream(self.redactor), write)
+        return _OutputCapture(RedactingStream(self.redactor), write)
 
-    async def _clear_up(
-        self, starting: "asyncio.Future[tuple[asyncio.SubprocessTransport, _Child]]", child: "_Child"
+    async def _clean_up(
+        self,
+        starting: "asyncio.Future[tuple[asyncio.SubprocessTransport, _ChildProtocol]]",
+        child: "_ChildProtocol",
     ) -> None:
         await asyncio.wait([starting])
         if starting.exception():
             return
         transport, _ = starting.result()
-        await end_groups({transport.get_pid()}, self.config.kill_grace_seconds)
+        await terminate_groups({transport.get_pid()}, self.config.kill_grace_seconds)
         await child.exited.wait()
         await asyncio.wait([child.drained], timeout=_DRAIN_SECONDS)
         transport.close()
@@ -134,8 +138,8 @@ class Context:
             output.end()
 
 
-class _Output:
-    def __init__(self, stream: Stream, write: Sink) -> None:
+class _OutputCapture:
+    def __init__(self, stream: RedactingStream, write: Sink) -> None:
         self._stream, self._write = stream, write
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._kept = bytearray()
@@ -152,8 +156,8 @@ class _Output:
         return self._kept.decode(errors="replace")
 
 
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self, out: _Output, err: _Output) -> None:
+class _ChildProtocol(asyncio.SubprocessProtocol):
+    def __init__(self, out: _OutputCapture, err: _OutputCapture) -> None:
         self.outputs = {1: out, 2: err}
         self.exited = asyncio.Event()
         self.drained: asyncio.Future[None] = asyncio.Future()
@@ -168,8 +172,8 @@ class _Child(asyncio.SubprocessProtocol):
         self.drained.set_result(None)
 
 
-async def _to_the_end(work: Awaitable[Result]) -> Result:
-    """Lets the work finish however often it is cancelled, and only then passes the cancellation on."""
+async def _uncancellable(work: Awaitable[Result]) -> Result:
+    """Lets the work finish even if this is cancelled, and only then raises the cancellation."""
     future, cancelled = asyncio.ensure_future(work), False
     while not future.done():
         try:

@@ -1,4 +1,4 @@
-"""What the agent reports of its machine."""
+"""Collects the facts that the agent reports about its machine."""
 
 import os
 import platform
@@ -8,17 +8,17 @@ from pathlib import Path
 
 from muster import __version__
 from muster.api.node import Address, Host, Mount
-from muster.bus.messages import Report
+from muster.bus.messages import StatusReport
 from muster.errors import MusterError
 from muster.node import network
-from muster.node.config import NodeConfig
+from muster.node.settings import NodeConfig
 
 MAX_LISTED = 100  # A busy Kubernetes node has an address for each Service, and a mount for each volume.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
 
-def report(config: NodeConfig) -> Report:
-    """It can block, on a name server or a disk."""
+def report(config: NodeConfig) -> StatusReport:
+    """Run it in a thread: it can block on a name server or a disk."""
     addresses, ip, node_ip, problem = _addresses(config)
     system, release = os.uname(), _release()
     host = Host(
@@ -46,7 +46,7 @@ def report(config: NodeConfig) -> Report:
         allow_exec=config.allow_exec,
         agent_version=__version__,
     )
-    return Report(host, problem)
+    return StatusReport(host, problem)
 
 
 def _addresses(config: NodeConfig) -> tuple[list[Address], str, str, str]:

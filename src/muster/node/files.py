@@ -1,6 +1,7 @@
-"""Writing a node's files so that a crash, or the loss of power, leaves the old content or the new."""
+"""Writes a node's files atomically: a crash or a power loss leaves the old content or the new."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +12,7 @@ from muster.api.meta import Json
 from muster.errors import MusterError
 
 Record = TypeVar("Record")
-FORMAT = 1  # Of every record in the state folder.
+FORMAT = 1  # The format of every record in the state folder.
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -40,12 +41,27 @@ def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
         os.close(folder)
 
 
+def write_atomically(path: Path, content: bytes | Path, mode: int = 0o644) -> None:
+    """Replaces a file with exactly that mode. It also works on a program that is running."""
+    partial = path.with_name(f".{path.name}.partial")
+    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if isinstance(content, bytes):
+            file.write(content)
+        else:
+            with content.open("rb") as source:
+                shutil.copyfileobj(source, file)
+        os.fchmod(file.fileno(), mode)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
 def write_record(path: Path, record: msgspec.Struct) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     replace_file(path, msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(record)}) + b"\n")
 
 
-def read_record(path: Path, model: type[Record], cure: str) -> Record | None:
+def read_record(path: Path, model: type[Record], fix: str) -> Record | None:
     try:
         text = path.read_bytes()
         if (found := msgspec.json.decode(text, type=Json).get("format")) != FORMAT:
@@ -54,7 +70,7 @@ def read_record(path: Path, model: type[Record], cure: str) -> Record | None:
     except FileNotFoundError:
         return None
     except (ValueError, msgspec.DecodeError):
-        raise MusterError(f"{path} is damaged; {cure}") from None
+        raise MusterError(f"{path} is damaged; {fix}") from None
 
 
 def _copy_attributes(source: Path, target: Path) -> None:

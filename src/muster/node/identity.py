@@ -1,4 +1,4 @@
-"""The node's key, which is made here and never leaves, and what the hub has given it."""
+"""The node's credentials: its key, which is generated here and never leaves, and the JWT from the hub."""
 
 import ssl
 from pathlib import Path
@@ -9,10 +9,10 @@ from muster.bus.addresses import joined
 from muster.bus.keys import Key, expiry_of
 from muster.bus.link import Route
 from muster.errors import MusterError
-from muster.node.config import NodeConfig
 from muster.node.files import read_record, write_record
+from muster.node.settings import NodeConfig
 
-_CURE = "delete it, remove the node from the hub and join again"
+_FIX = "delete it, remove the node from the hub and join again"
 
 
 class Identity(Model):
@@ -30,7 +30,7 @@ def identity_file(state_dir: Path) -> Path:
 
 
 def load_identity(state_dir: Path) -> Identity | None:
-    identity = read_record(identity_file(state_dir), Identity, _CURE)
+    identity = read_record(identity_file(state_dir), Identity, _FIX)
     try:
         if (
             identity
@@ -40,14 +40,14 @@ def load_identity(state_dir: Path) -> Identity | None:
         ):
             expiry_of(identity.jwt)
     except (ValueError, ssl.SSLError):
-        raise MusterError(f"{identity_file(state_dir)} is damaged; {_CURE}") from None
+        raise MusterError(f"{identity_file(state_dir)} is damaged; {_FIX}") from None
     return identity
 
 
 def route(config: NodeConfig, ca: str) -> Route:
-    """A proxy server stands in for every host, at the same ports.
+    """The route to NATS. A proxy server replaces every host, at the same ports.
 
-    It is dialled by its address, since the hosts file that names it need not be the one that the system reads.
+    The proxy is dialled by address, since the hosts file that names it may not be the one that the system reads.
     """
     if not config.proxy_server:
         return Route(config.servers, ca)

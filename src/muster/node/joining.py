@@ -1,36 +1,39 @@
-"""Enrolling this machine, and writing its configuration. Doing it again with the same name changes nothing."""
+"""Enrols this machine, and writes its configuration. Repeating it with the same name changes nothing."""
 
-import asyncio
 import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.api.meta import Json
+from muster.api.reasons import node as reasons
 from muster.api.times import timestamp
 from muster.bus import subjects
 from muster.bus.keys import Key, expiry_of
-from muster.bus.link import Link, Login, NoAnswer, NotAdmitted
-from muster.bus.messages import REVOKED, Enrolment, Grant, Refusal, enrolment_text
-from muster.bus.tokens import Token
+from muster.bus.link import AuthenticationFailed, Link, Login, NoAnswer
+from muster.bus.messages import CredentialGrant, EnrolmentRequest, RequestRejected, enrolment_text
+from muster.bus.tokens import NodeToken
 from muster.errors import MusterError
 from muster.formats import yaml
 from muster.node import config_file
-from muster.node.config import NodeConfig
 from muster.node.files import replace_file
-from muster.node.hosts import point_alias
+from muster.node.hosts_file import update_alias
 from muster.node.identity import Identity, identity_file, load_identity, route
+from muster.node.settings import NodeConfig
 from muster.runtime.backoff import backoff
 
 
-async def join(token: Token, file: Path, given: Json, *, timeout: float, force: bool = False) -> NodeConfig:
-    """`given` are settings that override the file's. Nothing but a key is written until the hub has agreed."""
-    old = config_file.read_settings(file) if file.exists() else {}
-    settings = {"format": config_file.FORMAT, **old, "servers": token.servers, **given}
-    oplog = settings.get("oplog") or {}
-    if "stateDir" in given and isinstance(oplog, dict) and not oplog.get("dir"):
-        settings["oplog"] = {**oplog, "dir": f"{given['stateDir']}/operations"}
-    config = config_file.parse(settings, str(file))
+async def join(
+    token: NodeToken, file: Path, overrides: Json, *, timeout: float, force: bool = False
+) -> NodeConfig:
+    """`overrides` replace the file's values. Only a key is written until the hub has accepted the node."""
+    old = config_file.read_values(file) if file.exists() else {}
+    values = {"format": config_file.FORMAT, **old, "servers": token.servers, **overrides}
+    oplog = values.get("oplog") or {}
+    if "stateDir" in overrides and isinstance(oplog, dict) and not oplog.get("dir"):
+        values["oplog"] = {**oplog, "dir": f"{overrides['stateDir']}/operations"}
+    config = config_file.parse(values, str(file))
     identity = load_identity(config.state_dir)
     if identity and identity.ca != token.ca:
         if not force:
@@ -38,14 +41,14 @@ async def join(token: Token, file: Path, given: Json, *, timeout: float, force: 
                 f"this machine is the node {identity.name} of another hub; pass --force to leave it"
             )
         identity = None
-    await _enrol(token, config, identity, time.monotonic() + timeout)
-    _write_settings(file, old, settings)
-    point_alias(config.hosts_file, config.proxy_server, config.state_dir)
+    await _enrol(token, config, identity, clock.monotonic() + timeout)
+    _write_config(file, old, values)
+    update_alias(config.hosts_file, config.proxy_server, config.state_dir)
     return config
 
 
-async def _enrol(token: Token, config: NodeConfig, identity: Identity | None, deadline: float) -> None:
-    """A new key is stored first, so that an answer that is lost can be asked for again."""
+async def _enrol(token: NodeToken, config: NodeConfig, identity: Identity | None, deadline: float) -> None:
+    """A new key is stored first, so that the request can be repeated if the reply is lost."""
     pending = config.state_dir / "enrolling"
     if identity is None:
         identity = load_identity(pending)
@@ -54,11 +57,11 @@ async def _enrol(token: Token, config: NodeConfig, identity: Identity | None, de
             config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             identity.save(pending)
     try:
-        jwt = await _ask(token, config, Key(identity.seed), deadline)
-    except Refusal as refusal:
-        if refusal.code != REVOKED:
+        jwt = await _request_jwt(token, config, Key(identity.seed), deadline)
+    except RequestRejected as rejection:
+        if rejection.reason != reasons.REVOKED:
             raise
-        if (kept := load_identity(pending)) and kept.seed == identity.seed:
+        if (stored := load_identity(pending)) and stored.seed == identity.seed:
             _discard(pending)
         return await _enrol(token, config, None, deadline)
     replace(identity, name=config.agent_id, jwt=jwt).save(config.state_dir)
@@ -71,41 +74,41 @@ def _discard(pending: Path) -> None:
         pending.rmdir()
 
 
-async def _ask(token: Token, config: NodeConfig, key: Key, deadline: float) -> str:
+async def _request_jwt(token: NodeToken, config: NodeConfig, key: Key, deadline: float) -> str:
     login, name = Login(Key(token.seed), token.jwt), config.agent_id
     proof = key.sign(enrolment_text(login.key.public, name))
-    request, failures = Enrolment(name, key.public, proof, config.register_node), 0
+    request, failures = EnrolmentRequest(name, key.public, proof, config.register_node), 0
     while True:
         connected = False
         try:
             async with Link(route(config, token.ca), login).once() as link:
                 connected = True
-                return (await link.ask(subjects.enrol(login.key.public), request, Grant)).jwt
+                return (await link.ask(subjects.enrol(login.key.public), request, CredentialGrant)).jwt
         except NoAnswer as error:
-            if isinstance(error, NotAdmitted) and (expiry := expiry_of(token.jwt)) < time.time():
+            if isinstance(error, AuthenticationFailed) and (expiry := expiry_of(token.jwt)) < time.time():
                 raise MusterError(
                     f"the token expired at {timestamp(expiry)}; get a new one from `muster node token`"
                 ) from None
-            if time.monotonic() >= deadline:
+            if clock.monotonic() >= deadline:
                 raise MusterError(
                     f"{'the hub does not answer' if connected else 'cannot join'}: {error}"
                 ) from None
         failures += 1
-        await asyncio.sleep(backoff(failures, 0.1, 2))
+        await clock.sleep(backoff(failures, 0.1, 2))
 
 
-def _write_settings(file: Path, old: Json, settings: Json) -> None:
-    """Keys are added at the end, which keeps comments. If one must change, the old file is kept beside it."""
-    if settings == old:
+def _write_config(file: Path, old: Json, values: Json) -> None:
+    """Appends new keys, which preserves comments. If a value must change, the old file is kept as FILE.old."""
+    if values == old:
         return
     before = file.read_bytes() if file.exists() else b""
-    added = yaml.dump({key: value for key, value in settings.items() if key not in old}).encode()
+    added = yaml.dump({key: value for key, value in values.items() if key not in old}).encode()
     text = before + (b"\n" if before and not before.endswith(b"\n") else b"") + added
     try:
-        fits = yaml.load(text, str(file)) == settings
+        appendable = yaml.load(text, str(file)) == values
     except MusterError:
-        fits = False
-    if not fits:
+        appendable = False
+    if not appendable:
         replace_file(file.with_name(f"{file.name}.old"), before)
-        text = yaml.dump(settings).encode()
+        text = yaml.dump(values).encode()
     replace_file(file, text, 0o644)

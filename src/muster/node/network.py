@@ -22,11 +22,11 @@ _METHODS = "use first-found, interface=PATTERN, cidr=NETWORK or can-reach=HOST"
 
 
 def detector(method: str) -> Detector:
-    """Raises ValueError for a bad method. The detector returns nothing if no address fits."""
+    """Parses a detection method, or raises ValueError. The detector returns "" if no address matches."""
     name, _, argument = method.partition("=")
     values = [value.strip() for value in argument.split(",")]
     if method == "first-found":
-        return _last(lambda each: not _VIRTUAL.match(each.interface))
+        return _last_matching(lambda address: not _VIRTUAL.match(address.interface))
     if not all(values):
         raise ValueError(_METHODS)
     if name == "interface":
@@ -34,24 +34,32 @@ def detector(method: str) -> Detector:
             patterns = [re.compile(value) for value in values]
         except re.error as error:
             raise ValueError(f"the pattern is wrong: {error}") from None
-        return _last(lambda each: any(pattern.fullmatch(each.interface) for pattern in patterns))
+        return _last_matching(
+            lambda address: any(pattern.fullmatch(address.interface) for pattern in patterns)
+        )
     if name == "cidr":
         try:
             networks = [IPv4Network(value, strict=False) for value in values]
         except ValueError:
             raise ValueError("write IPv4 networks, such as cidr=10.0.0.0/8") from None
-        return _last(lambda each: any(IPv4Interface(each.address).ip in network for network in networks))
+        return _last_matching(
+            lambda address: any(IPv4Interface(address.address).ip in network for network in networks)
+        )
     if name == "can-reach" and re.fullmatch(r"[-.\w]+", argument, re.ASCII):
         return lambda _: _source_for(argument)
     raise ValueError(_METHODS)
 
 
-def _last(fits: Callable[[Address], bool]) -> Detector:
-    """The last interface that fits, and its first address, which is the primary one."""
+def _last_matching(matches: Callable[[Address], bool]) -> Detector:
+    """Picks the last interface that matches, and its first address, which is the primary one."""
 
     def detect(addresses: Sequence[Address]) -> str:
-        usable = [each for each in addresses if _is_global(IPv4Interface(each.address).ip) and fits(each)]
-        chosen = next((each for each in usable if each.interface == usable[-1].interface), None)
+        usable = [
+            address
+            for address in addresses
+            if _is_global(IPv4Interface(address.address).ip) and matches(address)
+        ]
+        chosen = next((address for address in usable if address.interface == usable[-1].interface), None)
         return chosen.address.partition("/")[0] if chosen else ""
 
     return detect
@@ -72,16 +80,16 @@ def _source_for(host: str) -> str:
 
 
 def addresses() -> list[Address]:
-    """In the order of their interfaces. The standard library has no call for this, so the kernel is asked."""
+    """The addresses in interface order, read by netlink because the standard library has no call for them."""
     try:
         names = dict(socket.if_nameindex())
-        found = sorted(_ask_kernel(), key=lambda each: each[0])
+        found = sorted(_netlink_addresses(), key=lambda entry: entry[0])
     except OSError as error:
         raise MusterError(f"cannot list the network interfaces: {error.strerror}") from None
     return [Address(names[index], address) for index, address in found if index in names]
 
 
-def _ask_kernel() -> Iterator[tuple[int, str]]:
+def _netlink_addresses() -> Iterator[tuple[int, str]]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
         kernel.send(struct.pack("=IHHIIB7x", 24, _GET_ADDRESSES, _DUMP_REQUEST, 1, 0, socket.AF_INET))
         while True:

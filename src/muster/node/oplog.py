@@ -1,7 +1,7 @@
-"""Operation logs: a file for each attempt at each step, bounded one by one and in all.
+"""Operation logs: a file for each attempt at each step, limited in size individually and in total.
 
-An offset counts every byte that was ever written to a log. One that grows past its limit keeps its first part
-and its last two, the later parts in files that end with the offset at which they start.
+An offset counts every byte that was ever written to a log. A log that grows past its limit keeps its first part
+and its last two. The later parts' file names end with the offset at which they start.
 """
 
 import re
@@ -11,19 +11,19 @@ from typing import BinaryIO
 
 from muster.bus.messages import LogChunk, LogName, LogRequest
 from muster.errors import MusterError
-from muster.node.config import NodeConfig
+from muster.node.settings import NodeConfig
 from muster.runtime import logs
 
 _FOLDER = re.compile(r"[-.a-z0-9]+\.[0-9a-f]{8}")
 _FILE = re.compile(r"[-a-z0-9]+\.\d+\.(log|stdout|stderr)(\.\d+)?")
 _STREAMS = 3
-_BLOCK = 4096  # What the smallest file takes on a disk.
+_BLOCK = 4096  # The disk space that the smallest file takes.
 
 
 class OperationLogs:
     def __init__(self, config: NodeConfig) -> None:
         self._config = config
-        self._used: int | None = None  # Counted at the first need, then kept up.
+        self._used: int | None = None  # Measured on first use, then tracked.
 
     def prepare(self) -> None:
         try:
@@ -32,18 +32,18 @@ class OperationLogs:
             raise MusterError(f"cannot make oplog.dir, {self._config.log_dir}: {error.strerror}") from None
 
     def open(self, name: LogName) -> "StepLog":
-        """It first makes room for the most that this attempt can write."""
-        room = self._config.log_total_bytes - _STREAMS * self._config.log_step_bytes
+        """Opens an attempt's log, after pruning enough for the most that it can write."""
+        budget = self._config.log_total_bytes - _STREAMS * self._config.log_step_bytes
         with suppress(OSError):
-            if self._used is None or self._used > room:
-                self._used = self._prune(room)
+            if self._used is None or self._used > budget:
+                self._used = self._prune(budget)
         return StepLog(self, name, self._config.log_step_bytes // 3)
 
     def path(self, name: LogName, stream: str) -> Path:
         folder = f"{name.operation[:200]}.{name.operation_uid[:8]}"
         return self._config.log_dir / folder / f"{name.step}.{name.attempt}.{stream}"
 
-    def grown(self, size: int) -> None:
+    def add_usage(self, size: int) -> None:
         self._used = (self._used or 0) + size
 
     def read(self, request: LogRequest) -> LogChunk:
@@ -59,7 +59,7 @@ class OperationLogs:
                     return LogChunk(file.read(self._config.log_read_bytes), offset, size)
         return LogChunk(offset=request.offset, size=size)
 
-    def _prune(self, room: int) -> int:
+    def _prune(self, budget: int) -> int:
         """Deletes the oldest logs, and nothing that is not named like one. Returns the size of the rest."""
         files = sorted(
             (found.st_mtime_ns, found.st_size + _BLOCK, path)
@@ -69,7 +69,7 @@ class OperationLogs:
             if _FILE.fullmatch(path.name) and (found := path.lstat())
         )
         used = sum(size for _, size, _ in files)
-        goal = room * 0.9 if used > room else room  # With some to spare, the next task need not count again.
+        goal = budget * 0.9 if used > budget else budget  # The margin saves the next task a scan.
         for _, size, path in files:
             if used <= goal:
                 break
@@ -86,7 +86,7 @@ class StepLog:
     def __init__(self, owner: OperationLogs, name: LogName, part_bytes: int) -> None:
         self._owner, self._name, self._part_bytes = owner, name, part_bytes
         self._open: dict[str, tuple[int, BinaryIO]] = {}
-        self._complained = False
+        self._warned = False
 
     def write(self, stream: str, text: str) -> None:
         try:
@@ -97,12 +97,12 @@ class StepLog:
             while data:
                 file = self._file(stream)
                 written = file.write(data[: self._part_bytes - file.tell()])
-                self._owner.grown(written)
+                self._owner.add_usage(written)
                 data = data[written:]
         except OSError as error:
-            if not self._complained:
+            if not self._warned:
                 logs.warning("cannot write the operation log", error=error.strerror)
-            self._complained = True
+            self._warned = True
 
     def close(self) -> None:
         while self._open:
@@ -124,7 +124,7 @@ class StepLog:
             old.unlink()
         path = first.with_name(f"{first.name}.{start}") if start else first
         self._open[stream] = start, path.open("ab", buffering=0)
-        self._owner.grown(_BLOCK)
+        self._owner.add_usage(_BLOCK)
         return self._file(stream)
 
 

@@ -1,4 +1,4 @@
-"""Ending the processes of a task: those of a command that ran too long, and those that a killed agent left."""
+"""Terminates a task's processes: those of a command that ran too long, and those that a killed agent left."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 TASK_VARIABLE = "MUSTER_TASK"
 
 
-async def end_groups(groups: Set[int], grace_seconds: float) -> None:
+async def terminate_groups(groups: Set[int], grace_seconds: float) -> None:
     """Sends TERM, then KILL. Returns only when every process is gone, so nothing can overlap them."""
     groups = {group for group in groups if _send(group, signal.SIGTERM)}
     deadline, wait = time.monotonic() + grace_seconds, 0.005
@@ -44,7 +44,7 @@ def _send(group: int, number: signal.Signals) -> bool:
 
 
 def _processes() -> Iterator[tuple[Path, int]]:
-    """Each living process's folder in /proc, and its group."""
+    """Each live process's folder in /proc, and its process group."""
     for folder in Path("/proc").iterdir():
         if folder.name.isdecimal():
             with suppress(OSError, ValueError):

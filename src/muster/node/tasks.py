@@ -1,7 +1,7 @@
-"""The task service: takes one task at a time from the hub, runs it, and sees that the hub gets its result.
+"""Takes one task at a time from the hub, runs it, and delivers its result.
 
-The journal says that a task has begun before it does, and holds its result until the hub has stored it. So after
-a crash, what was running is ended and reported, and nothing is run twice under one attempt.
+The journal records a task before it starts, and holds its result until the hub has stored it. So after a crash the
+running task is terminated and reported, and no attempt runs twice.
 """
 
 import asyncio
@@ -9,43 +9,45 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
+from msgspec import field
 from msgspec.structs import replace
 
 from muster.api.meta import Model
+from muster.api.reasons import operation as reasons
 from muster.api.times import timestamp
 from muster.bus import subjects
-from muster.bus.messages import Assignment, Empty, LogName, Orders, Poll, Result
-from muster.node.attempt import Attempt
-from muster.node.config import NodeConfig
+from muster.bus.messages import Empty, LogName, PollResponse, TaskAssignment, TaskPoll, TaskResult
+from muster.node.attempt import TaskAttempt
 from muster.node.files import read_record, write_record
 from muster.node.oplog import OperationLogs
-from muster.node.processes import end_groups, groups_of
+from muster.node.processes import groups_of, terminate_groups
+from muster.node.settings import NodeConfig
 from muster.runtime import logs
 from muster.runtime.tasks import pause, race
 
-Ask = Callable[[str, Model, type[Any]], Awaitable[Any]]  # It asks until it is answered.
+HubRequest = Callable[[str, Model, type[Any]], Awaitable[Any]]  # It retries until the hub replies.
 
-# The hub calls when there is news. Asking anyway finds a task that has been deleted, or was given in answer to
-# a request that the agent had stopped waiting for.
-CHECK_SECONDS = 60
+# The hub wakes the node when there is work. Polling as well finds a task that was deleted, or was assigned in
+# reply to a request that had timed out.
+POLL_SECONDS = 60
 
 
-class Begun(Model):
+class StartedTask(Model):
     name: str
     uid: str
     log: LogName
 
 
 class Journal(Model):
-    id: str  # Lets the hub tell this journal's "I have no task" from that of one that has replaced it.
-    begun: Begun | None = None
-    result: Result | None = None
+    id: str  # Lets the hub tell a task that never arrived from one whose journal was lost.
+    started: StartedTask | None = field(default=None, name="begun")
+    result: TaskResult | None = None
 
 
-class TaskService:
-    def __init__(self, config: NodeConfig, operation_logs: OperationLogs, ask: Ask) -> None:
+class TaskRunner:
+    def __init__(self, config: NodeConfig, operation_logs: OperationLogs, request: HubRequest) -> None:
         self.wake = asyncio.Event()
-        self._config, self._logs, self._ask = config, operation_logs, ask
+        self._config, self._logs, self._request = config, operation_logs, request
         self._file = config.state_dir / "journal.json"
         found = read_record(self._file, Journal, "delete it once no command of an earlier task is running")
         self._journal = found or Journal(secrets.token_hex(16))
@@ -55,59 +57,67 @@ class TaskService:
     async def run(self) -> NoReturn:
         await self._recover()
         while True:
-            await self.deliver()
+            await self.send_result()
             self.wake.clear()
-            orders: Orders = await self._ask(subjects.POLL, Poll(self._journal.id), Orders)
-            if orders.task:
-                await self._carry_out(orders.task, orders.cancel)
+            response: PollResponse = await self._request(
+                subjects.POLL, TaskPoll(self._journal.id), PollResponse
+            )
+            if response.task:
+                await self._run_task(response.task, response.cancel)
             else:
-                await pause(self.wake, CHECK_SECONDS)
+                await pause(self.wake, POLL_SECONDS)
 
-    async def deliver(self) -> None:
+    async def send_result(self) -> None:
         if result := self._journal.result:
-            await self._ask(subjects.RESULT, result, Empty)
-            self._note(None, None)
+            await self._request(subjects.RESULT, result, Empty)
+            self._save(None, None)
 
     async def _recover(self) -> None:
-        if (begun := self._journal.begun) and self._journal.result is None:
-            while groups := groups_of(begun.uid):
+        if (started := self._journal.started) and self._journal.result is None:
+            while groups := groups_of(started.uid):
                 logs.warning(
-                    "ending what the last agent left running", task=begun.name, groups=sorted(groups)
+                    "terminating processes that the previous agent left",
+                    task=started.name,
+                    groups=sorted(groups),
                 )
-                await end_groups(groups, self._config.kill_grace_seconds)
+                await terminate_groups(groups, self._config.kill_grace_seconds)
             message = "the agent or its machine stopped during this attempt"
-            log = self._logs.open(begun.log)
+            log = self._logs.open(started.log)
             log.write("log", f"--- {timestamp()} Failed: {message}\n")
             log.close()
-            self._note(begun, Result(begun.name, begun.uid, "Failed", "Interrupted", message))
+            self._save(started, TaskResult(started.name, started.uid, "Failed", reasons.INTERRUPTED, message))
 
-    async def _carry_out(self, task: Assignment, cancelled: bool) -> None:
-        begun, log = Begun(task.name, task.uid, task.log), self._logs.open(task.log)
-        attempt = Attempt(self._config, task, log.write)
-        if problem := self._note(begun, None):
-            attempt.stop("Failed", "JournalUnwritable", f"the agent cannot write {self._file}: {problem}")
+    async def _run_task(self, task: TaskAssignment, cancelled: bool) -> None:
+        started, log = StartedTask(task.name, task.uid, task.log), self._logs.open(task.log)
+        attempt = TaskAttempt(self._config, task, log.write)
+        if problem := self._save(started, None):
+            attempt.stop(
+                "Failed", reasons.JOURNAL_UNWRITABLE, f"the agent cannot write {self._file}: {problem}"
+            )
         if cancelled:
-            attempt.stop("Cancelled", "Cancelled", "it was cancelled before it began")
-        logs.info("task begins", task=task.name, action=task.action)
+            attempt.stop("Cancelled", reasons.CANCELLED, "it was cancelled before it started")
+        logs.info("task started", task=task.name, action=task.action)
         running = asyncio.create_task(attempt.run())
         try:
             await race(asyncio.wait([running]), self._await_cancellation(task, attempt))
         finally:  # On shutdown too, so that the journal gets the true outcome.
-            attempt.stop("Failed", "Interrupted", "the agent was shut down during this attempt")
+            attempt.stop("Failed", reasons.INTERRUPTED, "the agent was shut down during this attempt")
             result = await asyncio.shield(running)
             log.close()
-            self._note(begun, result)
-            logs.info("task has ended", task=task.name, phase=result.phase)
+            self._save(started, result)
+            logs.info("task ended", task=task.name, phase=result.phase)
 
-    async def _await_cancellation(self, task: Assignment, attempt: Attempt) -> NoReturn:
+    async def _await_cancellation(self, task: TaskAssignment, attempt: TaskAttempt) -> NoReturn:
         while True:
-            await pause(self.wake, CHECK_SECONDS)
-            if (await self._ask(subjects.POLL, Poll(self._journal.id, task.uid), Orders)).cancel:
-                attempt.stop("Cancelled", "Cancelled", "it was cancelled")
+            await pause(self.wake, POLL_SECONDS)
+            if (
+                await self._request(subjects.POLL, TaskPoll(self._journal.id, task.uid), PollResponse)
+            ).cancel:
+                attempt.stop("Cancelled", reasons.CANCELLED, "it was cancelled")
 
-    def _note(self, begun: Begun | None, result: Result | None) -> str:
-        """Returns what kept it from the disk, if anything. A result can still be sent from memory then."""
-        self._journal = replace(self._journal, begun=begun, result=result)
+    def _save(self, started: StartedTask | None, result: TaskResult | None) -> str:
+        """Writes the journal. Returns the error, or "". After an error the result can still be sent from memory."""
+        self._journal = replace(self._journal, started=started, result=result)
         try:
             write_record(self._file, self._journal)
         except OSError as error:

@@ -8,11 +8,14 @@ from functools import partial
 
 import pytest
 
+from muster.api.node import FLEET_NODES
+from muster.cli.operation.progress import show_progress
+from muster.node import config_file
 from muster.runtime.tasks import gather_all
 from tests.support.commands import muster
-from tests.support.nodes import shell
+from tests.support.nodes import noop, shell
 from tests.support.processes import is_running
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, unique
 
 
 @pytest.fixture
@@ -27,13 +30,13 @@ def start(*arguments):
 
 
 async def test_without_nats_the_commands_say_how_to_get_it(bare_site, run):
-    for said in await gather_all(
+    for output in await gather_all(
         run("node", "token", status=1), run("node", "exec", "n", "--", "id", status=1)
     ):
-        assert "apt install nats-server" in said
+        assert "apt install nats-server" in output
 
 
-async def test_exec_gives_the_very_bytes_and_the_status_and_stops_with_its_caller(site, hub, run, gate):
+async def test_exec_passes_on_exact_bytes_and_the_exit_status_and_stops_with_its_caller(site, hub, run, gate):
     node = await site.node(oplog={"stepLimit": "4Ki"})
     script = r'printf "%s|" "$@"; printf "\377\r\n" >&2; exit 7'
     process = await start("node", "exec", node.name, "--", "sh", "-c", script, "sh", "--", "-x", "$é")
@@ -72,3 +75,40 @@ async def test_an_operation_is_followed_cancelled_and_retried(site, hub, run, ga
     ]
     assert part.splitlines()[1].endswith("Z exec, attempt 1")
     assert part.splitlines()[1][0].isdigit()
+
+
+async def test_a_machine_is_joined_listed_described_and_removed(site, hub, run, tmp_path):
+    name, file = unique("n"), tmp_path / "node.yaml"
+    token = (await run("node", "token", "--name", name)).splitlines()[0]
+    assert name in await run("node", "token", "--list")
+    paths = ["--config", file, "--state-dir", tmp_path / "state", "--hosts-file", tmp_path / "hosts"]
+    output = await run("node", "join", token, "--name", name, "--region=eu", "--no-service", *paths)
+    assert f"muster node agent --config {file}" in output
+    config = config_file.parse(config_file.read_values(file), "node.yaml")
+    assert (config.agent_id, config.region, config.allow_exec) == (name, "eu", False)
+    assert (config.state_dir, config.hosts_file) == (tmp_path / "state", tmp_path / "hosts")
+
+    listed, described = await gather_all(run("node", "list"), run("node", "describe", name))
+    assert listed.splitlines()[1].split()[0] == name
+    assert (await hub.get(FLEET_NODES, name)).spec.public_key in described
+    assert "credentials are revoked" in await run("node", "remove", name)
+    assert await hub.find(FLEET_NODES, name) is None
+
+
+async def test_progress_says_that_an_operation_waits_for_its_target(site, gate, capsys):
+    node, target, printed = await site.node(), unique("t"), []
+
+    def output():
+        printed.append(capsys.readouterr().out)
+        return "".join(printed)
+
+    first = await site.begin(shell("hold", [node], gate.script), target=target)
+    await gate.reached()
+    second = await site.begin(noop("waiting", [node]), target=target)
+    progress = site.background.start(show_progress(site.hub, second))
+    await eventually(output)
+    gate.open()
+    await progress
+    # The status message of a step with this name also starts with "waiting".
+    unnumbered = [line for line in output().splitlines() if not line.startswith("[1/1] ")]
+    assert unnumbered == [f"Waiting for the operation {first.name}"]

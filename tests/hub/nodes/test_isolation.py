@@ -8,8 +8,17 @@ from muster.admin.nodes.nats import require_authority
 from muster.api.node import FLEET_NODES
 from muster.bus import subjects
 from muster.bus.keys import Key
-from muster.bus.link import Link, Login, NotAdmitted, Route
-from muster.bus.messages import Empty, Enrolment, Grant, Orders, Poll, Refusal, Result, enrolment_text
+from muster.bus.link import AuthenticationFailed, Link, Login, Route
+from muster.bus.messages import (
+    CredentialGrant,
+    Empty,
+    EnrolmentRequest,
+    PollResponse,
+    RequestRejected,
+    TaskPoll,
+    TaskResult,
+    enrolment_text,
+)
 from muster.runtime.tasks import gather_all
 from tests.support.nodes import noop, shell
 from tests.support.waiting import eventually
@@ -43,7 +52,7 @@ async def test_nats_refuses_every_subject_of_another_node(site, caplog, holder):
             await link._client.subscribe(subject, cb=hear)
         for subject in sends:
             await link.send(subject, b"{}")
-        refusals = lambda: [each for each in caplog.records if each.message == "NATS refused a subject"]  # noqa: E731
+        refusals = lambda: [record for record in caplog.records if record.message == "NATS refused a subject"]  # noqa: E731
         await eventually(lambda: len(refusals()) == len(listens) + len(sends))
         await site.run(noop("unheard", [other]))
         await link._client.flush()
@@ -66,10 +75,10 @@ async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gat
     inbox = f"{subjects.inbox(other.key.public)}.watched"
     async with own.link().once() as link, other.link({inbox: hear}).once() as others_link:
         # The hub may publish there, so it must not let a sender direct an answer there.
-        await link._client.publish(poll, msgspec.json.encode(Poll("x")), reply=inbox)
-        assert (await link.ask(poll, Poll(task.status.executor), Orders)).task is None
-        await link.ask(result, Result(task.name, task.metadata.uid, "Succeeded"), Empty)
-        with pytest.raises(Refusal, match="cannot read the request"):
+        await link._client.publish(poll, msgspec.json.encode(TaskPoll("x")), reply=inbox)
+        assert (await link.ask(poll, TaskPoll(task.status.executor), PollResponse)).task is None
+        await link.ask(result, TaskResult(task.name, task.metadata.uid, "Succeeded"), Empty)
+        with pytest.raises(RequestRejected, match="cannot read the request"):
             await link.ask(result, Empty(), Empty)
         await others_link._client.flush()
     assert answers == []
@@ -79,22 +88,22 @@ async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gat
     await gather_all(site.ends(running), site.ends(pending))
 
 
-async def test_another_nodes_key_or_jwt_is_of_no_use_without_its_seed(site, hub):
+async def test_another_nodes_key_or_jwt_is_useless_without_its_seed(site, hub):
     other, token, own = await site.machine().join(), await site.token(), Key.new()
     token_key = Key(token.seed).public
-    request = Enrolment("twin", other.key.public, own.sign(enrolment_text(token_key, "twin")))
+    request = EnrolmentRequest("twin", other.key.public, own.sign(enrolment_text(token_key, "twin")))
     async with token_link(token).once() as link:
-        with pytest.raises(Refusal, match="not signed with the key"):
-            await link.ask(subjects.enrol(token_key), request, Grant)
+        with pytest.raises(RequestRejected, match="not signed with the key"):
+            await link.ask(subjects.enrol(token_key), request, CredentialGrant)
     assert await hub.find(FLEET_NODES, "twin") is None
 
     route = Route(token.servers, token.ca)
-    with pytest.raises(NotAdmitted):
+    with pytest.raises(AuthenticationFailed):
         async with Link(route, Login(own, other.link().login.jwt)).once():
             pass
     # Were NATS to admit a key that is no node's, the hub would still not serve it.
     async with Link(
         route, Login(own, (await require_authority(hub)).node_jwt(own.public, other.name))
     ).once() as link:
-        with pytest.raises(Refusal, match="not a member"):
-            await link.ask(subjects.to_hub(own.public, subjects.POLL), Poll("x"), Orders)
+        with pytest.raises(RequestRejected, match="not a member"):
+            await link.ask(subjects.to_hub(own.public, subjects.POLL), TaskPoll("x"), PollResponse)

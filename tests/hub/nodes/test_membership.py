@@ -5,24 +5,32 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from muster.admin.nodes import enrolment
+from muster.admin.nodes import fleet_nodes, tokens
 from muster.admin.nodes.nats import require_authority
 from muster.api.builtin import LEASES, SECRETS
 from muster.api.conditions import find
-from muster.api.node import ADDRESSES_FOUND, CLUSTER_LABEL, FLEET_NODES, NAMESPACE, READY, REGION_LABEL
+from muster.api.node import (
+    ADDRESSES_FOUND,
+    CLUSTER_LABEL,
+    FLEET_NODES,
+    LEASE_SECONDS,
+    NAMESPACE,
+    READY,
+    REGION_LABEL,
+)
 from muster.bus import subjects
 from muster.bus.keys import Key, expiry_of
-from muster.bus.link import NotAdmitted
-from muster.bus.messages import Grant, Renewal
+from muster.bus.link import AuthenticationFailed
+from muster.bus.messages import CredentialGrant, LeaseRenewal
 from muster.bus.tokens import secret_name, token_id
 from muster.errors import MusterError
+from muster.node.agent import NodeAgent
 from muster.node.identity import load_identity
-from muster.node.service import NodeAgent
 from tests.support.nodes import noop
 from tests.support.waiting import eventually, gone, unique
 
 
-async def test_a_machine_joins_reports_and_says_when_it_stops(site, hub):
+async def test_a_machine_joins_and_reports_its_status_and_its_shutdown(site, hub):
     machine = await site.node(
         region="eu-west", ipDetect="can-reach=127.0.0.1", nodeIPDetect="interface=absent"
     )
@@ -51,20 +59,20 @@ async def test_a_machine_joins_reports_and_says_when_it_stops(site, hub):
     assert REGION_LABEL not in again.metadata.labels
 
 
-async def test_what_a_token_cannot_do(site, hub):
+async def test_an_enrolment_with_a_bad_token_or_name_is_rejected(site, hub):
     brief = await site.token(1)
     first = await site.machine().join()
     revoked = await site.token()
-    await enrolment.revoke_token(hub, token_id(Key(revoked.seed).public))
-    newer, terms = await enrolment.new_token(hub, 600)
-    data = {"terms.json": msgspec.json.encode(replace(terms, format=2))}
-    await hub.patch(SECRETS, secret_name(token_id(terms.key)), NAMESPACE, {"data": data})
+    await tokens.revoke_token(hub, token_id(Key(revoked.seed).public))
+    newer, record = await tokens.new_token(hub, 600)
+    data = {"terms.json": msgspec.json.encode(replace(record, format=2))}
+    await hub.patch(SECRETS, secret_name(token_id(record.key)), NAMESPACE, {"data": data})
     for machine, token, settings, cause in [
         (site.machine(), newer, {}, "from a newer Muster"),
         (site.machine(first.name), None, {}, "another machine is the node"),
-        (first, None, {"agentID": "renamed"}, f"is the node {first.name} already"),
+        (first, None, {"agentID": "renamed"}, f"is already the node {first.name}"),
         (site.machine(), revoked, {}, "expired or been revoked"),
-        (site.machine(), await site.token(node="other"), {}, "for the node other alone"),
+        (site.machine(), await site.token(node="other"), {}, "only for the node other"),
         (site.machine(), None, {"registerNode": False}, "there is no FleetNode"),
     ]:
         before = machine.file.read_bytes() if machine.file.exists() else None
@@ -80,15 +88,15 @@ async def test_what_a_token_cannot_do(site, hub):
     await (await site.machine(name).join(await site.token(node=name), registerNode=False)).start()
 
 
-async def test_removal_revokes_for_good_and_the_machine_can_join_anew(site, hub):
+async def test_removal_revokes_the_key_permanently_and_the_machine_can_join_again(site, hub):
     machine, bystander = await site.machine().join(), await site.node()
     link, old_key = machine.link(), machine.key.public
     await hub.patch(FLEET_NODES, machine.name, "", {"metadata": {"labels": {CLUSTER_LABEL: "edge"}}})
     with pytest.raises(MusterError, match="part of the cluster edge"):
-        await enrolment.remove_nodes(hub, [bystander.name, machine.name], force=False, timeout=60)
+        await fleet_nodes.remove_nodes(hub, [bystander.name, machine.name], force=False, timeout=60)
     async with link.once():
-        await link.ask(subjects.to_hub(old_key, subjects.LEASE), Renewal(0), Grant)
-        await enrolment.remove_nodes(hub, [machine.name], force=True, timeout=60)
+        await link.ask(subjects.to_hub(old_key, subjects.LEASE), LeaseRenewal(0), CredentialGrant)
+        await fleet_nodes.remove_nodes(hub, [machine.name], force=True, timeout=60)
         await eventually(lambda: link._closed.is_set())
     await gone(hub, LEASES, machine.name, NAMESPACE)
 
@@ -97,7 +105,7 @@ async def test_removal_revokes_for_good_and_the_machine_can_join_anew(site, hub)
         file.unlink()
     site.nats.child.start()
     await site.run(noop("still-served", [bystander]))
-    with pytest.raises(NotAdmitted):
+    with pytest.raises(AuthenticationFailed):
         async with link.once():
             pass
 
@@ -105,22 +113,38 @@ async def test_removal_revokes_for_good_and_the_machine_can_join_anew(site, hub)
     assert machine.key.public != old_key
 
 
-async def test_silence_counts_only_while_the_hub_can_hear(nats_site, hub):
-    site = nats_site
-    await site.start_hub(node_lease_seconds=2)
-    await site.admits_nodes()
-    silent, never = await site.node(process=True), await site.machine().join()
-    await never.reaches("Unknown", "NodeStatusNeverUpdated")
+async def test_a_lease_expires_only_while_the_hub_is_connected_to_nats(site, hub, clock, caplog):
+    async def ready(machine):
+        return find((await hub.get(FLEET_NODES, machine.name)).status.conditions, READY)
+
+    async def is_unknown(machine, reason):
+        found = await ready(machine)
+        return found and (found.status, found.reason) == ("Unknown", reason)
+
+    async def reconciled_a_new_node():
+        spec = {"publicKey": Key.new().public}
+        name = (await hub.create(FLEET_NODES, FLEET_NODES.body(unique("n"), spec=spec))).name
+
+        async def finalizers():
+            return (await hub.get(FLEET_NODES, name)).metadata.finalizers
+
+        await eventually(finalizers)
+
+    never = await site.machine().join()
+    await clock.advance_until(lambda: is_unknown(never, "NodeStatusNeverUpdated"), step=LEASE_SECONDS / 8)
+    silent = await site.node(process=True)
 
     site.nats.child.kill()
     silent.process.kill()
-    await eventually(lambda: site.nats.child.pid is None)
-    before = find((await hub.get(FLEET_NODES, silent.name)).status.conditions, READY)
-    await asyncio.sleep(2.5)  # Longer than the lease. That nothing happens cannot be waited for.
-    assert find((await hub.get(FLEET_NODES, silent.name)).status.conditions, READY) == before
+    await eventually(lambda: caplog.messages.count("lost NATS") == 2)  # The hub has two connections.
+    before = await ready(silent)
+    assert before.status == "True"
+    clock.advance(2 * LEASE_SECONDS)
+    await reconciled_a_new_node()  # It is queued behind the node whose lease was due.
+    assert await ready(silent) == before
 
     site.nats.child.start()
-    await silent.reaches("Unknown", "NodeStatusUnknown")
+    await clock.advance_until(lambda: is_unknown(silent, "NodeStatusUnknown"), step=LEASE_SECONDS / 8)
     await silent.start()
 
 
@@ -135,7 +159,7 @@ async def test_an_aging_credential_is_renewed(site, hub):
         pass
 
 
-async def test_a_proxy_stands_in_for_nats_under_its_alias(site):
+async def test_nats_is_reached_through_a_proxy_under_its_alias(site):
     port = int(site.nats.address.rpartition(":")[2])
 
     async def forward(reader, writer):

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import pytest
 
-from muster.admin.nodes import enrolment
+from muster.admin.nodes import fleet_nodes
 from muster.admin.nodes.nats import require_authority
-from muster.bus.link import Link, NoAnswer, NotAdmitted, Route
+from muster.bus.link import AuthenticationFailed, Link, NoAnswer, Route
 from muster.local.children import Child
 from muster.local.ports import free_port
 from muster.pki.authority import issue, new_authority
@@ -18,7 +18,7 @@ from tests.support.nodes import noop, shell
 from tests.support.waiting import eventually
 
 
-class Trio:
+class NatsCluster:
     def __init__(self, site, page):
         self.site, self._ports, self.servers = site, [], []
         while len(self._ports) < 6:
@@ -51,18 +51,19 @@ class Trio:
 
 
 @pytest.fixture
-def trio(bare_site, pytestconfig):
-    return Trio(bare_site, (pytestconfig.rootpath / "docs/nats.md").read_text())
+def nats_cluster(bare_site, pytestconfig):
+    return NatsCluster(bare_site, (pytestconfig.rootpath / "docs/guides/nats.md").read_text())
 
 
-async def test_work_goes_on_as_each_server_is_lost_in_turn(trio, gate):
-    site = trio.site
-    await trio.start("--server", ",".join(trio.addresses))
-    site.hub_process("--nats", ",".join(f"tls://{address}" for address in trio.addresses))
+async def test_operations_continue_as_each_server_is_lost_in_turn(nats_cluster, gate):
+    site = nats_cluster.site
+    await nats_cluster.start("--server", ",".join(nats_cluster.addresses))
+    site.hub_process("--nats", ",".join(f"tls://{address}" for address in nats_cluster.addresses))
     busy, idle = await gather_all(site.node(), site.node())
     held = await site.begin(shell("across", [busy], gate.script))
     await gate.reached()
-    for server in trio.servers:  # Wherever the hub and the nodes began, each loses its server at least once.
+    # Wherever the hub and the nodes began, each loses its server at least once.
+    for server in nats_cluster.servers:
         server.kill()
         await site.run(noop("with-two", [idle]))
         server.start()
@@ -71,44 +72,50 @@ async def test_work_goes_on_as_each_server_is_lost_in_turn(trio, gate):
     assert len(gate.visitors) == 1
 
 
-async def test_a_hub_with_no_flag_finds_its_own_addresses_and_every_server_learns_of_a_removal(trio, hub):
-    site, unreachable = trio.site, f"127.0.0.1:{free_port()}"
+async def test_a_hub_with_no_flag_finds_its_own_addresses_and_every_server_learns_of_a_removal(
+    nats_cluster, hub
+):
+    site, unreachable = nats_cluster.site, f"127.0.0.1:{free_port()}"
     await site.start_hub()  # As in a pod, it runs before NATS is set up.
-    await trio.start("--server", unreachable, "--hub-server", ",".join(trio.addresses))
+    await nats_cluster.start("--server", unreachable, "--hub-server", ",".join(nats_cluster.addresses))
     assert (await site.token()).servers == [unreachable]
-    machine = await site.machine().join(await site.token(servers=trio.addresses))
-    route = Route(trio.addresses[:1], (await require_authority(hub)).ca)
+    machine = await site.machine().join(await site.token(servers=nats_cluster.addresses))
+    route = Route(nats_cluster.addresses[:1], (await require_authority(hub)).ca)
 
     async def admits():
         with suppress(NoAnswer):
             try:
                 async with Link(route, machine.link().login).once():
                     return "yes"
-            except NotAdmitted:
+            except AuthenticationFailed:
                 return "no"
 
     async def answer_is(wanted):
         return await admits() == wanted
 
     await eventually(lambda: answer_is("yes"))
-    trio.servers[0].kill()
-    await enrolment.remove_nodes(hub, [machine.name], force=False, timeout=60)
-    trio.servers[0].start()
+    nats_cluster.servers[0].kill()
+    await fleet_nodes.remove_nodes(hub, [machine.name], force=False, timeout=60)
+    nats_cluster.servers[0].start()
     await eventually(lambda: answer_is("no"))
 
 
 @pytest.mark.slow
-async def test_servers_with_a_ca_of_their_own_serve_and_one_that_freezes_is_left(trio, tmp_path):
-    site, ca = trio.site, new_authority("theirs")
+async def test_servers_with_a_custom_ca_work_and_a_node_fails_over_from_a_frozen_one(nats_cluster, tmp_path):
+    site, ca = nats_cluster.site, new_authority("theirs")
     pair = issue(ca, "nats", hosts=["127.0.0.1"])
     (tmp_path / "ca.pem").write_bytes(ca.key + ca.certificate.replace(b"\n", b"\r\n"))
     files = [("ca.crt", ca.certificate), ("tls.crt", pair.certificate), ("tls.key", pair.key)]
-    await trio.start("--server", ",".join(trio.addresses), "--ca", tmp_path / "ca.pem", files=files)
+    await nats_cluster.start(
+        "--server", ",".join(nats_cluster.addresses), "--ca", tmp_path / "ca.pem", files=files
+    )
     assert (await site.token()).ca == ca.certificate.decode()
     await site.start_hub()
     node = await site.node(process=True)
-    used = next(n for n, address in enumerate(trio.addresses) if address in node.process.log.read_text())
-    trio.servers[used].send(signal.SIGSTOP)
+    used = next(
+        n for n, address in enumerate(nats_cluster.addresses) if address in node.process.log.read_text()
+    )
+    nats_cluster.servers[used].send(signal.SIGSTOP)
     operation = await site.begin(noop("elsewhere", [node]))
     await eventually(lambda: "lost NATS" in node.process.log.read_text())
     await site.ends(operation)

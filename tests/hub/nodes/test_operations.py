@@ -1,14 +1,14 @@
 import pytest
 
-from muster.admin.nodes import enrolment, operations
+from muster.admin.nodes import fleet_nodes, operations
 from muster.admin.nodes.operation_logs import Cursor, log_reader
 from muster.api.builtin import SECRETS
 from muster.api.meta import Document
 from muster.api.node import NAMESPACE
-from muster.api.operation import OPERATIONS, TASKS, Input, Step
+from muster.api.operation import OPERATIONS, TASKS, Step, StepInput
+from muster.api.reasons import operation as reasons
 from muster.errors import MusterError
 from muster.formats import yaml
-from muster.hub.nodes.outputs import step_outputs
 from muster.runtime.tasks import gather_all
 from tests.support.nodes import noop, shell
 from tests.support.processes import is_running
@@ -20,19 +20,23 @@ async def test_outputs_reach_later_steps_and_secrets_reach_no_task_or_log(site, 
     given = await hub.create(SECRETS, SECRETS.body(unique("given"), NAMESPACE, data={"k": b"given-value"}))
     operation = await site.run(
         shell("make", [a], "echo made-$((6*7))", parameters={"secretOutput": "key"}),
-        shell("use", [a, b], f"tee -a {tmp_path}/made", inputs=[Input("stdin", "key", "make")]),
-        shell("given", [b], f"tee {tmp_path}/given", inputs=[Input("stdin", "k", secret=given.name)]),
+        shell("use", [a, b], f"tee -a {tmp_path}/made", inputs=[StepInput("stdin", "key", "make")]),
+        shell("given", [b], f"tee {tmp_path}/given", inputs=[StepInput("stdin", "k", secret=given.name)]),
         shell("own", [a, b], "echo $$", parameters={"output": "pid"}),
-        shell("echo", [a, b], "cat", inputs=[Input("stdin", "pid", "own")], parameters={"output": "pid"}),
+        shell("echo", [a, b], "cat", inputs=[StepInput("stdin", "pid", "own")], parameters={"output": "pid"}),
     )
     assert (tmp_path / "made").read_text() == "made-42made-42"
     assert (tmp_path / "given").read_text() == "given-value"
-    assert await step_outputs(hub, operation, "make") == {a.name: {"exitCode": "0", "key": "made-42"}}
-    assert await step_outputs(hub, operation, "echo") == await step_outputs(hub, operation, "own")
+    assert await site.outputs(operation, "make") == {a.name: {"exitCode": "0", "key": "made-42"}}
+    assert await site.outputs(operation, "echo") == await site.outputs(operation, "own")
 
-    stored = [each.text for kind in (OPERATIONS, TASKS) for each in await hub.list(kind.seen_as(Document))]
+    stored = [
+        document.text for kind in (OPERATIONS, TASKS) for document in await hub.list(kind.seen_as(Document))
+    ]
     await gather_all(a.stop(), b.stop())
-    written = [file.read_bytes() for each in (a, b) for file in each.folder.rglob("*") if file.is_file()]
+    written = [
+        file.read_bytes() for machine in (a, b) for file in machine.folder.rglob("*") if file.is_file()
+    ]
     assert any(b"[hidden]" in text for text in written)
     assert not [text for text in stored + written if b"made-42" in text or b"given-value" in text]
 
@@ -45,7 +49,9 @@ async def test_outputs_reach_later_steps_and_secrets_reach_no_task_or_log(site, 
 
 async def test_the_documented_example_runs(site, hub, tmp_path, pytestconfig):
     a, b = await gather_all(site.node(), site.node())
-    text = (pytestconfig.rootpath / "docs/operations.md").read_text().split("```yaml")[1].split("```")[0]
+    text = (
+        (pytestconfig.rootpath / "docs/guides/operations.md").read_text().split("```yaml")[1].split("```")[0]
+    )
     text = text.replace("n1, n2", f"{a.name}, {b.name}").replace("> /etc/", f">> {tmp_path}/")
     await site.ends(await hub.create(OPERATIONS, yaml.load(text.encode(), "example")))
     keys = (tmp_path / "backup.key").read_text()
@@ -76,9 +82,9 @@ async def test_retries_are_new_attempts_and_a_success_is_never_run_again(site, h
     assert sorted(await site.attempts(operation)) == sorted(before + added)
 
 
-async def test_a_plan_that_cannot_work_says_why(site):
+async def test_an_invalid_operation_fails_with_the_cause(site):
     node = await site.node()
-    first, missing = noop("first", [node]), Input("stdin", "k", secret="absent")
+    first, missing = noop("first", [node]), StepInput("stdin", "k", secret="absent")
     for steps, cause, began in [
         ([first, Step("typo", "noop", ["nobody"])], "typo: nobody: there is no such node", 0),
         ([first, first], "two steps are named first", 0),
@@ -92,27 +98,34 @@ async def test_a_plan_that_cannot_work_says_why(site):
         assert len(await site.attempts(operation)) == began
 
 
-async def test_operations_take_turns_and_cancellation_ends_the_command(site, hub, gate):
+async def test_operations_on_one_target_run_in_order_and_cancellation_stops_the_command(
+    site, hub, gate, clock
+):
     a, b = await gather_all(site.node(), site.node())
     target = unique("cluster/c")
     holder = await site.begin(shell("hold", [a], gate.script), noop("never", [a]), target=target)
     await gate.reached()
     queued = await site.begin(noop("next", [b]), target=target)
-    same_node = await site.begin(noop("patient", [a], start_seconds=5))
-    await site.until(queued, lambda each: holder.name in each.status.message)
-    await site.run(shell("elsewhere", [b], "sleep 5.2"))
+    same_node = await site.begin(noop("patient", [a], start_seconds=60))
+    waiting = await site.until(queued, lambda current: holder.name in current.status.message)
+    assert waiting.status.reason == reasons.TARGET_BUSY
+    await eventually(lambda: site.attempts(same_node))
+    await site.run(noop("elsewhere", [b]))
+    clock.advance(61)  # The time for which its node is busy does not count against startSeconds.
+    await site.run(noop("elsewhere", [b]))
     assert (await site.attempts(queued), await site.attempts(same_node)) == (
         [],
         [("patient", a.name, "Pending")],
     )
     with pytest.raises(MusterError, match=f"running the operation {holder.name}"):
-        await enrolment.remove_nodes(hub, [a.name], force=False, timeout=60)
+        await fleet_nodes.remove_nodes(hub, [a.name], force=False, timeout=60)
 
     await operations.cancel(hub, holder.name)
     await site.ends(holder, "Cancelled")
     assert not is_running(gate.visitors[0])
     assert await site.attempts(holder) == [("hold", a.name, "Cancelled")]
-    await gather_all(site.ends(queued), site.ends(same_node))
+    assert (await site.ends(queued)).status.reason == ""
+    await site.ends(same_node)
 
     with pytest.raises(MusterError, match=f"since {queued.name} has run after it"):
         await operations.retry(hub, holder.name)
@@ -120,7 +133,7 @@ async def test_operations_take_turns_and_cancellation_ends_the_command(site, hub
     assert "cannot be retried" in (await site.ends(holder, "Cancelled")).status.message
 
 
-async def test_deleting_or_outlasting_an_operation_stops_it_and_a_ttl_removes_it(site, hub, gate):
+async def test_deletion_or_a_timeout_stops_an_operation_and_a_ttl_removes_it(site, hub, gate):
     node = await site.node()
     deleted = await site.begin(shell("hold", [node], gate.script))
     await gate.reached()
@@ -130,11 +143,11 @@ async def test_deleting_or_outlasting_an_operation_stops_it_and_a_ttl_removes_it
 
     brief = await site.begin(noop("brief", [node]), ttl_seconds=1)
     late = await site.run(shell("hold", [node], gate.script), timeout_seconds=1, phase="Failed")
-    assert "passed its limit of 1 s" in late.status.message
+    assert "exceeded its timeout of 1 s" in late.status.message
     await gone(hub, OPERATIONS, brief.name)
 
 
-async def test_any_node_will_do_when_the_first_is_down_though_still_ready(site):
+async def test_run_on_any_moves_on_from_a_node_that_is_down_but_still_ready(site):
     down, up = await gather_all(site.node(process=True), site.node())
     down.process.kill()
     operation = await site.run(noop("one", [down, up], run_on="Any", start_seconds=2))

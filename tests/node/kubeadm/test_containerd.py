@@ -2,8 +2,8 @@ import tomllib
 
 import pytest
 
-from muster.node.actions import Refused
-from muster.node.kubeadm.containerd import configured, hosts_files, mirror_url, users_own
+from muster.node.actions import ActionRefused
+from muster.node.kubeadm.containerd import hosts_files, mirror_url, with_muster_keys, without_muster_keys
 
 CRI = 'plugins."io.containerd.grpc.v1.cri"'
 OWN = f"""\
@@ -31,10 +31,10 @@ FILES = {
 
 
 @pytest.mark.parametrize("own", FILES.values(), ids=FILES)
-def test_when_the_mirror_changes_only_our_part_does(own):
-    first = configured(own, "one.test/pause:1", "https://one.test")
+def test_a_mirror_change_touches_only_our_keys(own):
+    first = with_muster_keys(own, "one.test/pause:1", "https://one.test")
     edited = f"{first}\n[debug]  # Since then.\nlevel = 'warn'\n"
-    second = configured(users_own(edited, first, own), "two.test/pause:1", "https://two.test")
+    second = with_muster_keys(without_muster_keys(edited, first, own), "two.test/pause:1", "https://two.test")
 
     expected = tomllib.loads(edited.replace("one.test", "two.test"))
     assert tomllib.loads(second) == expected
@@ -43,22 +43,22 @@ def test_when_the_mirror_changes_only_our_part_does(own):
     changed = set(own.removeprefix("\ufeff").splitlines()) - set(second.splitlines())
     assert changed <= {'disabled_plugins = ["cri"]', '      bin_dir = "/usr/lib/cni"'}
     assert "[debug]  # Since then." in second
-    assert configured(second, "two.test/pause:1", "https://two.test") == second
+    assert with_muster_keys(second, "two.test/pause:1", "https://two.test") == second
 
 
 @pytest.mark.parametrize("own", FILES.values(), ids=FILES)
-def test_taking_our_part_out_gives_the_very_file_back(own):
-    written = configured(own, "pause:1", "https://one.test")
-    assert users_own(written, written, own) == own
+def test_removing_our_keys_restores_the_exact_file(own):
+    written = with_muster_keys(own, "pause:1", "https://one.test")
+    assert without_muster_keys(written, written, own) == own
 
 
 @pytest.mark.parametrize(("text", "cause"), [("[plugins", "not valid TOML"), ("[plugins.cri]\n", "migrate")])
-def test_a_file_that_cannot_be_edited_is_named(text, cause):
-    with pytest.raises(Refused, match=cause):
-        configured(text, "pause:1", "")
+def test_a_file_that_cannot_be_edited_is_refused_with_the_cause(text, cause):
+    with pytest.raises(ActionRefused, match=cause):
+        with_muster_keys(text, "pause:1", "")
 
 
-def test_a_mirror_with_a_path_stands_in_for_the_whole_registry():
+def test_a_mirror_with_a_path_replaces_the_whole_registry():
     url = mirror_url("mirror.test:5000/k8s", plain_http=False)
     hosts = tomllib.loads(hosts_files("mirror.test:5000/k8s", plain_http=False)["registry.k8s.io"])["host"]
     assert url == "https://mirror.test:5000/v2/k8s"

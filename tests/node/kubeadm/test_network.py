@@ -1,7 +1,7 @@
 import asyncio
 
 from muster.local.ports import free_port
-from muster.node.kubeadm.network import removal_of_rules
+from muster.node.kubeadm.network import rule_removal_script
 from muster.node.kubeadm.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -22,7 +22,7 @@ COMMIT
 
 
 def test_only_the_clusters_own_rules_are_removed():
-    assert removal_of_rules(SAVED).splitlines() == [
+    assert rule_removal_script(SAVED).splitlines() == [
         "*nat",
         ":KUBE-SERVICES - [0:0]",
         '-D POSTROUTING -m comment --comment "service portals" -j KUBE-SERVICES',
@@ -31,7 +31,7 @@ def test_only_the_clusters_own_rules_are_removed():
     ]
 
 
-async def test_the_proxy_passes_over_a_server_that_is_down_and_follows_its_file(background, tmp_path):
+async def test_the_proxy_skips_a_server_that_is_down_and_rereads_its_backends(background, tmp_path):
     def named(name):
         def greet(_, writer):
             writer.write(name)
@@ -50,7 +50,7 @@ async def test_the_proxy_passes_over_a_server_that_is_down_and_follows_its_file(
             writer.close()
 
     async with await named(b"one") as one, await named(b"two") as two:
-        first, second = (f"127.0.0.1:{each.sockets[0].getsockname()[1]}" for each in (one, two))
+        first, second = (f"127.0.0.1:{server.sockets[0].getsockname()[1]}" for server in (one, two))
         port, backends = free_port(), tmp_path / "backends"
         backends.write_text(f"{second}\n{first}\n")
         background.start(Proxy(backends, tmp_path / "no-ca-yet").run(port))

@@ -59,13 +59,13 @@ def write_image(path, name, layers, entrypoint=(), user=""):
         blobs[f"blobs/sha256/{digest}"] = content
         return {"mediaType": f"{_OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(content)}
 
-    parts = [blob("layer.v1.tar", each) for each in layers]
+    parts = [blob("layer.v1.tar", content) for content in layers]
     config = {
         "architecture": ARCHITECTURE,
         "os": "linux",
         "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], "Entrypoint": list(entrypoint)}
         | ({"User": user} if user else {}),
-        "rootfs": {"type": "layers", "diff_ids": [each["digest"] for each in parts]},
+        "rootfs": {"type": "layers", "diff_ids": [part["digest"] for part in parts]},
     }
     manifest = {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json", "layers": parts}
     entry = blob("manifest.v1+json", manifest | {"config": blob("config.v1+json", config)})
@@ -135,5 +135,5 @@ def _iptables():
     system = packages.debian() / "system"
     root = system if (system / "usr/sbin/xtables-nft-multi").exists() else Path("/")
     found = [root / "usr/sbin/xtables-nft-multi", *root.glob("usr/lib/*/xtables/*.so")]
-    links = {f"/usr/sbin/{each.name}": "xtables-nft-multi" for each in system.glob("usr/sbin/ip*tables*")}
+    links = {f"/usr/sbin/{link.name}": "xtables-nft-multi" for link in system.glob("usr/sbin/ip*tables*")}
     return {f"/{path.relative_to(root)}": path for path in found} | links | _libraries(*found)

@@ -1,6 +1,6 @@
 """Runs a command in cgroups of its own until standard input closes, then ends it and removes them.
 
-It is a process apart so that a test run which is killed leaves nothing behind either.
+It is a separate process so that a test run which is killed leaves nothing behind either.
 """
 
 import os

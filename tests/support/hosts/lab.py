@@ -1,4 +1,4 @@
-"""Hosts on a bridge that has no way out, and the means to reach them."""
+"""Test hosts on an isolated bridge, and the means to reach them."""
 
 import ctypes
 import secrets
@@ -35,7 +35,7 @@ def wait_for(check, what, timeout=120):
 
 
 def _run(command, *, check=True, stdin="", timeout=900, env=None):
-    command = [str(each) for each in command]
+    command = [str(word) for word in command]
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=timeout, env=env)
     assert not check or done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
     return done
@@ -159,7 +159,7 @@ class Host:
         return self
 
     def kill(self):
-        """Like pulling the plug. The disk stays, and `boot` starts it again."""
+        """Simulates a power loss. The disk stays, and `boot` starts it again."""
         if self._keeper:
             self._keeper.communicate()
             self.pid = self._keeper = None
@@ -250,9 +250,9 @@ class Lab:
             with suppress(OSError):
                 while data := source.recv(65536):
                     sink.sendall(data)
-            for each in (source, sink):
+            for end in (source, sink):
                 with suppress(OSError):
-                    each.shutdown(socket.SHUT_RDWR)
+                    end.shutdown(socket.SHUT_RDWR)
 
         def serve(near):
             with near, new_socket() as far, suppress(OSError):

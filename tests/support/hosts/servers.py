@@ -22,7 +22,7 @@ class _Quiet(SimpleHTTPRequestHandler):
 
 @contextmanager
 def web_server(folder):
-    """Gives its port."""
+    """Yields its port."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
@@ -33,7 +33,7 @@ def web_server(folder):
 
 def publish(folder, programs, plugins):
     """Lays programs out as their projects' releases do. Returns the paths that `packages.downloads` needs."""
-    by_name = {each.name: each for each in programs}
+    by_name = {program.name: program for program in programs}
     folder.mkdir(exist_ok=True)
 
     def sums(name, file, alone=False):
@@ -53,7 +53,7 @@ def publish(folder, programs, plugins):
 
 @contextmanager
 def registry(folder):
-    """Gives its port."""
+    """Yields its port."""
     port = free_port()
     folder.mkdir()
     settings = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(folder)}}}

@@ -13,7 +13,7 @@ from tests.support.nats import require_nats
 from tests.support.needs import need_root
 
 # What the agent, systemd and Python leave by themselves.
-_NOT_THE_CLUSTERS = ("var/log/journal", "var/log/muster-node", "var/lib/systemd", "var/lib/muster-node/tasks")
+_IGNORED_PATHS = ("var/log/journal", "var/log/muster-node", "var/lib/systemd", "var/lib/muster-node/tasks")
 
 
 class Site:
@@ -44,7 +44,8 @@ class Site:
     def operations(self):
         made = self.get("operations")["items"]
         return sorted(
-            made, key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"])
+            made,
+            key=lambda operation: (operation["metadata"]["creationTimestamp"], operation["metadata"]["name"]),
         )
 
     def nodes(self, *names, containerd=cluster.CONTAINERD):
@@ -61,7 +62,8 @@ class Site:
     def await_node(self, name, status="True"):
         def reached():
             conditions = self.get("fleetnode", name).get("status", {}).get("conditions", [])
-            return [each["status"] for each in conditions if each["type"] == "Ready"] == [status]
+            ready = [condition["status"] for condition in conditions if condition["type"] == "Ready"]
+            return ready == [status]
 
         wait_for(reached, f"the node {name}")
 
@@ -73,7 +75,7 @@ class Site:
         printed = self.muster("node", "bundle", "--offline", "--version", version, "-o", path, *contents)
         return ["--bundle", path, "--sha256", printed.split()[0]]
 
-    def described(self, name, ignored=(), **spec):
+    def spec_option(self, name, ignored=(), **spec):
         """The option that gives a cluster the settings that test hosts need."""
         kubeadm = {
             "clusterConfiguration": cluster.CLUSTER,
@@ -103,12 +105,12 @@ class Site:
         self.on_hub("patch", "kubeadmcluster", name, "--type=merge", "-p", json.dumps({"spec": spec}))
 
     def secret_values(self, namespace, *keys):
-        """Of each, the longest word: in a kubeconfig that is a key or certificate."""
+        """The longest word of each matching value. In a kubeconfig, that is a key or certificate."""
         secrets = json.loads(self.on_hub("get", "secrets", "-n", namespace, "-o", "json"))["items"]
-        values = [each["data"][key] for each in secrets for key in keys if key in each.get("data", {})]
+        values = [secret["data"][key] for secret in secrets for key in keys if key in secret.get("data", {})]
         return [max(base64.b64decode(value).decode().split(), key=len) for value in values]
 
-    def explain(self):
+    def print_diagnostics(self):
         for operation in self.operations()[-1:]:
             logs = ["operation", "logs", operation["metadata"]["name"]]
             print(self.lab.hub.run(self.command, *logs, env=self._environment, check=False).stdout[-12000:])
@@ -132,7 +134,7 @@ def running_site(installed, folder):
             try:
                 yield site
             except BaseException:
-                site.explain()
+                site.print_diagnostics()
                 raise
         finally:
             site.muster("down", "--purge")
@@ -140,10 +142,13 @@ def running_site(installed, folder):
                 path.unlink()
 
 
-def assert_clean(host, blank, but="\0"):
+def assert_clean(host, blank, ignoring="\0"):
     now = state_of(host)
     now["files"] = sorted(
-        {*(x for x in now["files"] if but not in x), *(x for x in blank["files"] if but in x)}
+        {
+            *(file for file in now["files"] if ignoring not in file),
+            *(file for file in blank["files"] if ignoring in file),
+        }
     )
     for part in blank:
         assert now[part] == blank[part], f"{host.name}'s {part}: {sorted({*now[part]} ^ {*blank[part]})[:30]}"
@@ -156,12 +161,12 @@ def state_of(host):
         host.folder / "upper",
     ]
     paths = {path for folder in folders for path in folder.rglob("*")}
-    ignored = [host.root / name for name in _NOT_THE_CLUSTERS]
+    ignored = [host.root / name for name in _IGNORED_PATHS]
     mounts = host.run("cat", "/proc/1/mountinfo").stdout.splitlines()
     rules = host.run("iptables-save").stdout.splitlines()
     return {
         "files": sorted(
-            str(x.relative_to(host.folder)) for x in paths if not any(map(x.is_relative_to, ignored))
+            str(path.relative_to(host.folder)) for path in paths if not any(map(path.is_relative_to, ignored))
         ),
         "containerd": host.path("/etc/containerd/config.toml").read_text(),
         "hosts": host.path("/etc/hosts").read_text(),

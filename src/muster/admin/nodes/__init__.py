@@ -1,1 +1,1 @@
-"""Enrolling nodes, and following their operations."""
+"""Node tokens, NATS set-up, removing nodes, and following their operations."""

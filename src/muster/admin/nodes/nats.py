@@ -1,4 +1,4 @@
-"""Setting NATS up for a hub: its keys, and the files that its servers need."""
+"""Sets NATS up for a hub: its keys, and the files that its servers need."""
 
 import json
 from collections.abc import Sequence
@@ -40,24 +40,24 @@ async def require_authority(hub: Client) -> Authority:
 async def record_servers(
     hub: Client, servers: Sequence[str], local_server: str = "", ca: str = "", hub_servers: Sequence[str] = ()
 ) -> Authority:
-    """The keys are made the first time, and never change."""
-    where: dict[str, Any] = {"servers": list(servers), "local_server": local_server, "server_ca": ca}
-    where["hub_servers"] = list(hub_servers)
+    """Stores the servers' addresses on the hub. The keys are generated the first time, and never change."""
+    addresses: dict[str, Any] = {"servers": list(servers), "local_server": local_server, "server_ca": ca}
+    addresses["hub_servers"] = list(hub_servers)
     if secret := await hub.find(SECRETS, AUTHORITY_SECRET, NAMESPACE):
         old = Authority.read(secret)
-        if (authority := replace(old, **where)) != old:
+        if (authority := replace(old, **addresses)) != old:
             await hub.update(SECRETS, secret, {"data": authority.secret_data()})
         return authority
     if await hub.find(NAMESPACES, NAMESPACE) is None:
         raise MusterError(f"{hub.server} is not ready for nodes; run `muster init`")
     pair = new_authority("muster-nats")
-    authority = replace(Authority.new(pair.certificate.decode(), pair.key.decode()), **where)
+    authority = replace(Authority.new(pair.certificate.decode(), pair.key.decode()), **addresses)
     await hub.create(SECRETS, SECRETS.body(AUTHORITY_SECRET, NAMESPACE, data=authority.secret_data()))
     return authority
 
 
 def server_files(authority: Authority, hosts: Sequence[str]) -> dict[str, bytes]:
-    """By name. With a CA of the user's own, the certificate is theirs to provide."""
+    """The servers' files, by name. Users who bring their own CA provide the certificate themselves."""
     files = {"muster.conf": config_text(authority.server_settings() | {"max_payload": MAX_PAYLOAD})}
     if not authority.server_ca:
         ca = Pair(authority.ca.encode(), authority.ca_key.encode())
@@ -67,15 +67,15 @@ def server_files(authority: Authority, hosts: Sequence[str]) -> dict[str, bytes]
 
 
 def config_text(settings: Json) -> bytes:
-    """NATS reads values as JSON, but for its Unicode escapes."""
+    """Renders a NATS config. NATS reads values as JSON, except for Unicode escapes."""
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False, indent=2)}\n" for key, value in settings.items())
     return "".join(lines).encode(errors="surrogateescape")
 
 
-def certificates_in(file: Path) -> str:
-    """As PEM, without whatever else the file holds: it goes into every token."""
+def read_certificates(file: Path) -> str:
+    """The file's certificates as PEM, without anything else that it holds: they go into every token."""
     try:
         found = x509.load_pem_x509_certificates(file.read_bytes())
     except ValueError:
         raise UsageError(f"{file} holds no PEM certificate") from None
-    return b"".join(each.public_bytes(PEM) for each in found).decode()
+    return b"".join(certificate.public_bytes(PEM) for certificate in found).decode()

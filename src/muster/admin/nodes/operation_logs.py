@@ -1,4 +1,4 @@
-"""Reading operation logs. They stay on their nodes, so a command asks those, through NATS."""
+"""Reads operation logs. They stay on their nodes, so they are requested through NATS."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -32,7 +32,7 @@ class LogReader:
         self._keys: dict[str, str] = {}
 
     async def news(self, cursor: Cursor) -> AsyncIterator[tuple[int, bytes]]:
-        """What has been written since: the count of bytes that the node has dropped, and those after them."""
+        """Yields what was written after the cursor: how many bytes the node dropped, and the data that follows."""
         task, end = cursor.task, None
         subject = subjects.to_node(await self._key(task), subjects.LOG)
         name = LogName(task.spec.operation, task.operation_uid, task.spec.step, task.spec.attempt)

@@ -1,4 +1,4 @@
-"""What commands do with operations on a hub: follow, cancel and retry them."""
+"""Watches, cancels and retries operations."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -24,11 +24,11 @@ async def tasks_of(hub: Client, operation: Operation) -> Sequence[NodeTask]:
     return await hub.list(TASKS, labels=f"{OPERATION_LABEL}={operation.metadata.uid}")
 
 
-class Following:
-    """An operation and its tasks, kept current. It rides out a restart of the API server."""
+class OperationWatch:
+    """An operation and its tasks, kept current by watches that survive a restart of the API server."""
 
     def __init__(self, hub: Client, operation: Operation) -> None:
-        self._first = operation
+        self._initial = operation
         self._operations = Informer(hub, OPERATIONS, name=operation.name)
         self._tasks = Informer(hub, TASKS, label=f"{OPERATION_LABEL}={operation.metadata.uid}")
         self._changed = asyncio.Event()
@@ -38,15 +38,15 @@ class Following:
 
     @property
     def operation(self) -> Operation:
-        found = self._operations.get(self._first.name)
-        if found is None or found.metadata.uid != self._first.metadata.uid:
-            raise MusterError(f"the operation {self._first.name} has been deleted")
+        found = self._operations.get(self._initial.name)
+        if found is None or found.metadata.uid != self._initial.metadata.uid:
+            raise MusterError(f"the operation {self._initial.name} has been deleted")
         return found
 
     @property
     def tasks(self) -> list[NodeTask]:
-        """By step, node and attempt."""
-        order = {step.name: number for number, step in enumerate(self._first.spec.steps)}
+        """Sorted by step, node and attempt."""
+        order = {step.name: number for number, step in enumerate(self._initial.spec.steps)}
         return sorted(
             self._tasks, key=lambda task: (order.get(task.spec.step, 0), task.spec.node, task.spec.attempt)
         )
@@ -57,32 +57,32 @@ class Following:
             raise MusterError(f"the task {task.name} has been deleted")
         return found
 
-    async def change(self, timeout: float | None = None) -> None:
+    async def wait_for_change(self, timeout: float | None = None) -> None:
         await pause(self._changed, timeout)
 
 
 @asynccontextmanager
-async def following(hub: Client, operation: Operation) -> AsyncIterator[Following]:
-    view = Following(hub, operation)
-    watches = [asyncio.create_task(informer.run()) for informer in view.informers]
+async def watch_operation(hub: Client, operation: Operation) -> AsyncIterator[OperationWatch]:
+    watch = OperationWatch(hub, operation)
+    running = [asyncio.create_task(informer.run()) for informer in watch.informers]
     try:
-        for informer in view.informers:
+        for informer in watch.informers:
             while not informer.synced.is_set():
                 if informer.error:
                     raise informer.error
                 await asyncio.wait([waiting := asyncio.create_task(informer.synced.wait())], timeout=0.2)
                 waiting.cancel()
-        yield view
+        yield watch
     finally:
-        for watch in watches:
-            watch.cancel()
-        await asyncio.wait(watches)
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running)
 
 
 async def cancel(hub: Client, name: str, *, abandon: bool = False) -> Operation:
     def change(operation: Operation) -> Json:
         if operation.ended:
-            raise MusterError(f"{name} has ended already: {operation.phase}")
+            raise MusterError(f"{name} has already ended: {operation.phase}")
         return {"cancel": True} | ({"abandon": True} if abandon else {})
 
     return await _edit(hub, name, change)

@@ -1,4 +1,4 @@
-"""Running one command on a node, as if it ran here."""
+"""Runs one command on a node, as if it ran here."""
 
 import asyncio
 import math
@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from muster.admin.nodes import operations
-from muster.admin.nodes.enrolment import get_node
+from muster.admin.nodes.fleet_nodes import get_node
 from muster.admin.nodes.operation_logs import Cursor, LogReader, log_reader
 from muster.api.operation import OPERATIONS, NodeTask, Operation, Step, new_operation
 from muster.bus.link import NoAnswer
-from muster.cli.operation.progress import await_change, copier, follow_logs
+from muster.cli.operation.log_output import follow_logs, log_writer
+from muster.cli.operation.progress import await_update
 from muster.cli.output import note
 from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
 
 START_SECONDS = 30
-KEPT_SECONDS = 86400
+TTL_SECONDS = 86400
 
 
 async def run_command(hub: Client, name: str, command: Sequence[str], timeout: float) -> int:
@@ -38,7 +39,7 @@ async def run_command(hub: Client, name: str, command: Sequence[str], timeout: f
         [step],
         type="Exec",
         timeout_seconds=limit + 86400,
-        ttl_seconds=KEPT_SECONDS,
+        ttl_seconds=TTL_SECONDS,
     )
     async with log_reader(hub) as reader:
         operation = await hub.create(OPERATIONS, body)
@@ -54,24 +55,27 @@ async def run_command(hub: Client, name: str, command: Sequence[str], timeout: f
 
 
 async def _follow(hub: Client, operation: Operation, reader: LogReader) -> NodeTask:
-    async with operations.following(hub, operation) as view:
-        said = ""
-        while not view.tasks:
-            status = view.operation.status
+    async with operations.watch_operation(hub, operation) as watch:
+        last_message = ""
+        while not watch.tasks:
+            status = watch.operation.status
             # The watch of tasks may be behind that of the operation.
-            if view.operation.ended and not await operations.tasks_of(hub, operation):
+            if watch.operation.ended and not await operations.tasks_of(hub, operation):
                 raise MusterError(status.message)
-            if status.phase == "Pending" and said != (said := status.message):
-                note(said.capitalize())
-            await await_change(view)
-        task = view.tasks[0]
-        outputs = [(Cursor(task, "stdout"), copier(sys.stdout)), (Cursor(task, "stderr"), copier(sys.stderr))]
+            if status.phase == "Pending" and last_message != (last_message := status.message):
+                note(last_message.capitalize())
+            await await_update(watch)
+        task = watch.tasks[0]
+        outputs = [
+            (Cursor(task, "stdout"), log_writer(sys.stdout)),
+            (Cursor(task, "stderr"), log_writer(sys.stderr)),
+        ]
         try:
-            task = await follow_logs(reader, view, outputs)
+            task = await follow_logs(reader, watch, outputs)
         except NoAnswer as error:
-            outcome = view.current(task).status.message or "the command has succeeded"
+            outcome = watch.current(task).status.message or "the command has succeeded"
             raise MusterError(f"{task.spec.node}: {outcome}\nIts output may be incomplete: {error}") from None
-        # A script that saves the output must not take a part for the whole.
+        # A script that saves the output must not mistake a part of it for the whole.
         if task.phase == "Succeeded" and outputs[0][0].dropped:
             raise MusterError(
                 f"{task.spec.node}: the command has succeeded, but part of its output is missing; "

@@ -1,7 +1,7 @@
-"""Maintains KubeadmClusters: makes their operations one at a time, and records what each has done.
+"""Reconciles KubeadmClusters: creates their operations one at a time, and records the result of each.
 
-Watches clusters, their operations, nodes, and what their agents ask of the hub. An operation is made before
-the status mentions it, under a name that follows from that status, so no crash or stale cache makes two.
+Watches clusters, their operations, nodes, and their agents' requests to join. An operation is created before the
+status mentions it, under a name derived from that status, so a crash or a stale cache cannot create two.
 """
 
 from contextlib import suppress
@@ -11,32 +11,42 @@ import msgspec
 from msgspec.structs import replace
 
 from muster import clock
-from muster.api import cluster as managed_names
+from muster.api import cluster as cluster_api
 from muster.api import kubeadm as api
 from muster.api.builtin import CRDS, SIGNING_REQUESTS
 from muster.api.conditions import condition, is_true, merged
-from muster.api.kubeadm import ID_LABEL, KUBEADM_CLUSTERS, Answer, KubeadmCluster, KubeadmStatus, RequestType
+from muster.api.kubeadm import (
+    ID_LABEL,
+    KUBEADM_CLUSTERS,
+    KubeadmCluster,
+    KubeadmStatus,
+    RequestResult,
+    RequestType,
+)
+from muster.api.kubeadm import INTENT as INTENT
 from muster.api.meta import Object
-from muster.api.node import CLUSTER_LABEL, FLEET_NODES, GROUP, FleetNode
+from muster.api.node import CLUSTER_LABEL, FLEET_NODES, FleetNode
 from muster.api.operation import OPERATION_LABEL, OPERATIONS, TASKS, Operation, Step, new_operation
+from muster.api.reasons import kubeadm as reasons
 from muster.errors import MusterError
-from muster.hub.kubeadm import chores, joining, outcomes
-from muster.hub.kubeadm.changes import plan_change
-from muster.hub.kubeadm.checks import Blocked
-from muster.hub.kubeadm.steps import FORMAT, Intent, Plan, bootstrap_secret, operation_name
-from muster.hub.nodes.outputs import secret_outputs
-from muster.hub.registration.grants import owner_of
+from muster.hub.kubeadm import credentials, registration, status_updates
+from muster.hub.owners import owner_of
+from muster.hub.task_outputs import secret_outputs
 from muster.kube.absence import look_up
 from muster.kube.errors import NotFound
+from muster.kubeadm import maintenance
+from muster.kubeadm.changes import plan_change
+from muster.kubeadm.plan import INTENT_FORMAT, OperationIntent, OperationPlan, next_operation_name
+from muster.kubeadm.validation import PlanBlocked, is_name_taken
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
 
-INTENT = f"{GROUP}/intent"
 KEPT_OPERATIONS = 20
+BOOTSTRAP_CHECK_SECONDS = 600
 
 
-class Clusters(Controller):
+class KubeadmController(Controller):
     name = "kubeadm"
     workers = 2
 
@@ -44,26 +54,30 @@ class Clusters(Controller):
         super().__init__()
         self._client = hub.client
         self._clusters = self.watch(hub.informers.of(KUBEADM_CLUSTERS))
-        self._with_node = self._clusters.index("node", _node_names)
-        self._operations = self.watch(hub.informers.of(OPERATIONS), _cluster_of, when=lambda each: each.phase)
-        self._of_cluster = self._operations.index(
-            "kubeadm", lambda each: [each.metadata.labels.get(ID_LABEL)]
+        self._clusters_by_node = self._clusters.index("node", _node_names)
+        self._operations = self.watch(
+            hub.informers.of(OPERATIONS), _cluster_of, when=lambda operation: operation.phase
         )
-        self._nodes = self.watch(hub.informers.of(FLEET_NODES), self._concerned, when=_what_counts)
-        self._labelled = self._nodes.index("kubeadm", lambda node: [node.metadata.labels.get(CLUSTER_LABEL)])
+        self._operations_by_cluster = self._operations.index(
+            "kubeadm", lambda operation: [operation.metadata.labels.get(ID_LABEL)]
+        )
+        self._nodes = self.watch(hub.informers.of(FLEET_NODES), self._clusters_with, when=_planning_inputs)
+        self._nodes_by_cluster = self._nodes.index(
+            "kubeadm", lambda node: [node.metadata.labels.get(CLUSTER_LABEL)]
+        )
         self._managed = self.watch(
-            hub.informers.of(managed_names.CLUSTERS), lambda each: self._own([each.name])
+            hub.informers.of(cluster_api.CLUSTERS), lambda managed: self._built_here([managed.name])
         )
-        requests = hub.informers.of(SIGNING_REQUESTS, label=managed_names.CLUSTER_LABEL)
-        self._requests = self.watch(requests, lambda each: self._own(owner_of(each))).index(
+        requests = hub.informers.of(SIGNING_REQUESTS, label=cluster_api.CLUSTER_LABEL)
+        self._requests = self.watch(requests, lambda request: self._built_here(owner_of(request))).index(
             "cluster", owner_of
         )
 
-    def _own(self, names: list[str]) -> list[str]:
+    def _built_here(self, names: list[str]) -> list[str]:
         return [name for name in names if self._clusters.get(name)]
 
-    def _concerned(self, node: FleetNode) -> list[str]:
-        return [cluster.name for cluster in self._with_node[node.name]]
+    def _clusters_with(self, node: FleetNode) -> list[str]:
+        return [cluster.name for cluster in self._clusters_by_node[node.name]]
 
     async def reconcile(self, key: str) -> float | None:
         cluster = self._clusters.get(key)
@@ -71,59 +85,59 @@ class Clusters(Controller):
             return None
         if not cluster.deleting:
             cluster = await self._clusters.add_finalizers(cluster, api.FINALIZER)
-        cluster = await self._set(cluster, replace(cluster.status, id=cluster.id))
-        if made := self._operations.get(operation_name(cluster)):
-            cluster = await self._set(
-                cluster, outcomes.begun(cluster.status, made.name, _intent(made, cluster))
+        cluster = await self._write_status(cluster, replace(cluster.status, id=cluster.id))
+        if created := self._operations.get(next_operation_name(cluster)):
+            cluster = await self._write_status(
+                cluster, status_updates.after_start(cluster.status, created.name, _intent(created, cluster))
             )
-        cluster = await self._drop_answered(cluster)
+        cluster = await self._remove_handled_requests(cluster)
         operation = await self._last_operation(cluster)
         if operation and not operation.ended:
-            return await self._accompany(cluster, operation)
-        cluster = await self._settle(cluster, operation)
+            return await self._track_running(cluster, operation)
+        cluster = await self._record_result(cluster, operation)
         if cluster.deleting:
-            return await self._finish(cluster, operation)
-        await self._label_nodes(cluster, _held(cluster.status))
-        cluster = await self._admit(cluster)
-        return await self._next(cluster)
+            return await self._finalize(cluster, operation)
+        await self._label_nodes(cluster, _member_names(cluster.status))
+        cluster = await self._register(cluster)
+        return await self._plan_next(cluster)
 
-    async def _next(self, cluster: KubeadmCluster) -> float | None:
+    async def _plan_next(self, cluster: KubeadmCluster) -> float | None:
         status, replan = cluster.status, cluster.request("replan")
         for type in get_args(RequestType):
             if type != "replan" and (value := cluster.request(type)):
                 try:
-                    return await self._start(chores.plan_request(cluster, self._nodes.get, type, value))
-                except Blocked as error:
-                    return await self._answer(cluster, type, Answer(value, refusal=str(error)))
-        ready = True, "Ready", f"Kubernetes {status.built.version}"
+                    return await self._start(maintenance.plan_request(cluster, self._nodes.get, type, value))
+                except PlanBlocked as error:
+                    return await self._record_request(cluster, type, RequestResult(value, refusal=str(error)))
+        ready = True, reasons.READY, f"Kubernetes {status.built.version}"
         if status.failure and status.planned_generation == cluster.metadata.generation and not replan:
-            ready = False, "Failed", status.failure
+            ready = False, reasons.FAILED, status.failure
         else:
             try:
-                if not status.built.version and joining.is_anothers(cluster, self._managed.get(cluster.name)):
-                    raise Blocked(f"the hub has another cluster named {cluster.name}")
+                if not status.built.version and is_name_taken(cluster, self._managed.get(cluster.name)):
+                    raise PlanBlocked(f"the hub has another cluster named {cluster.name}")
                 if plan := plan_change(cluster, self._nodes.get, self._client.server):
                     plan.intent.request = ("replan", replan) if replan else None
                     return await self._start(plan)
-            except Blocked as error:
-                ready = False, "Blocked", str(error)
-        cluster = await self._report(cluster, *ready)
+            except PlanBlocked as error:
+                ready = False, reasons.BLOCKED, str(error)
+        cluster = await self._set_ready(cluster, *ready)
         if replan:
-            return await self._answer(cluster, "replan", Answer(replan))
+            return await self._record_request(cluster, "replan", RequestResult(replan))
         due = (
-            chores.plan_due(cluster, self._nodes.get, clock.now(), settled=ready[0])
+            maintenance.plan_due(cluster, self._nodes.get, clock.now(), matches_spec=ready[0])
             if status.built.version
             else None
         )
-        return await self._start(due) if isinstance(due, Plan) else due
+        return await self._start(due) if isinstance(due, OperationPlan) else due
 
-    async def _start(self, plan: Plan) -> float | None:
-        cluster, name = plan.cluster, operation_name(plan.cluster)
+    async def _start(self, plan: OperationPlan) -> float | None:
+        cluster, name = plan.cluster, next_operation_name(plan.cluster)
         if plan.intent.during:
-            await self._label_nodes(cluster, _held(replace(cluster.status, built=plan.intent.during)))
+            await self._label_nodes(cluster, _member_names(replace(cluster.status, built=plan.intent.during)))
         if _starts_agent(plan.steps):
-            await joining.keep_bootstrap(self._client, cluster)
-        marks = {
+            await credentials.ensure_bootstrap(self._client, cluster)
+        metadata = {
             "labels": {ID_LABEL: cluster.id},
             "annotations": {INTENT: msgspec.json.encode(plan.intent).decode()},
         }
@@ -131,10 +145,10 @@ class Clusters(Controller):
         target, type = f"cluster/{cluster.name}", plan.intent.type
         ttl = 7 * 86400 if type == "Delete" else 0
         body = new_operation(
-            name, target, plan.steps, marks, type=type, timeout_seconds=limit, ttl_seconds=ttl
+            name, target, plan.steps, metadata, type=type, timeout_seconds=limit, ttl_seconds=ttl
         )
         await self._operations.create(body)
-        await self._tidy(cluster, KEPT_OPERATIONS)
+        await self._prune_operations(cluster, KEPT_OPERATIONS)
         return None
 
     async def _last_operation(self, cluster: KubeadmCluster) -> Operation | None:
@@ -144,90 +158,96 @@ class Clusters(Controller):
             await look_up(self._client, OPERATIONS, name) if name and not cluster.status.settled else None
         )
 
-    async def _accompany(self, cluster: KubeadmCluster, operation: Operation) -> float | None:
+    async def _track_running(self, cluster: KubeadmCluster, operation: Operation) -> float | None:
         type = operation.spec.type
-        cluster = await self._set(cluster, replace(cluster.status, settled=""))  # It may have been retried.
-        if cluster.deleting and (type != "Delete" or _deletion(cluster) == "orphan"):
-            abandon = _deletion(cluster) == "force"
+        # An operation that was recorded as ended may have been retried.
+        cluster = await self._write_status(cluster, replace(cluster.status, settled=""))
+        if cluster.deleting and (type != "Delete" or _deletion_mode(cluster) == "orphan"):
+            abandon = _deletion_mode(cluster) == "force"
             if not operation.spec.cancel or abandon > operation.spec.abandon:
                 await self._operations.update(operation, {"spec": {"cancel": True, "abandon": abandon}})
-            await self._report(
-                cluster, False, "Deleting", f"waiting for the operation {operation.name} to stop"
+            await self._set_ready(
+                cluster, False, reasons.DELETING, f"waiting for the operation {operation.name} to stop"
             )
-        elif busy := outcomes.busy(type, operation.name, cluster.status.planned_generation):
-            await self._set(
-                cluster, replace(cluster.status, conditions=merged(cluster.status.conditions, busy))
+        elif in_progress := status_updates.in_progress_condition(
+            type, operation.name, cluster.status.planned_generation
+        ):
+            await self._write_status(
+                cluster, replace(cluster.status, conditions=merged(cluster.status.conditions, in_progress))
             )
         if _starts_agent(operation.spec.steps):
-            await joining.keep_bootstrap(self._client, cluster)
-            return 600
+            await credentials.ensure_bootstrap(self._client, cluster)
+            return BOOTSTRAP_CHECK_SECONDS
         return None
 
-    async def _settle(self, cluster: KubeadmCluster, operation: Operation | None) -> KubeadmCluster:
+    async def _record_result(self, cluster: KubeadmCluster, operation: Operation | None) -> KubeadmCluster:
         status = cluster.status
         if operation is None and status.operation and not status.settled:
             failure = f"the operation {status.operation} was deleted before its outcome was known"
-            return await self._set(cluster, replace(status, settled="deleted", failure=failure))
-        if operation is None or status.settled == outcomes.run_of(operation):
+            return await self._write_status(cluster, replace(status, settled="deleted", failure=failure))
+        if operation is None or status.settled == status_updates.run_id(operation):
             return cluster
-        listed = await self._client.list(TASKS, labels=f"{OPERATION_LABEL}={operation.metadata.uid}")
+        all_tasks = await self._client.list(TASKS, labels=f"{OPERATION_LABEL}={operation.metadata.uid}")
         tasks = sorted(
-            (each for each in listed if each.phase == "Succeeded"), key=lambda x: x.status.end_time or ""
+            (task for task in all_tasks if task.phase == "Succeeded"),
+            key=lambda task: task.status.end_time or "",
         )
-        status = outcomes.ended(status, operation, _intent(operation, cluster), tasks, clock.now())
-        # Before the status, which is what says that it need not be done again.
-        latest = next((each for each in reversed(tasks) if "kubeconfig" in each.status.secret_outputs), None)
+        status = status_updates.after_end(status, operation, _intent(operation, cluster), tasks, clock.now())
+        # Stored before the status is, since the status is what marks the operation as recorded.
+        latest = next((task for task in reversed(tasks) if "kubeconfig" in task.status.secret_outputs), None)
         if latest and status.built.version:
             with suppress(NotFound):
                 text = (await secret_outputs(self._client, latest))["kubeconfig"]
-                await joining.store_kubeconfig(self._client, replace(cluster, status=status), text)
+                await credentials.store_kubeconfig(self._client, replace(cluster, status=status), text)
         if _starts_agent(operation.spec.steps):
-            await joining.delete_secrets(self._client, cluster, bootstrap_secret(cluster.name))
-        return await self._set(cluster, status)
+            await credentials.delete_secrets(self._client, cluster, api.bootstrap_secret(cluster.name))
+        return await self._write_status(cluster, status)
 
-    async def _admit(self, cluster: KubeadmCluster) -> KubeadmCluster:
+    async def _register(self, cluster: KubeadmCluster) -> KubeadmCluster:
         key, managed = cluster.status.agent_key, self._managed.get(cluster.name)
         if not key:
             return cluster
         ours = managed and managed.metadata.labels.get(ID_LABEL) == cluster.id
-        outcome = False, "Waiting", "its agent has not reported to the hub"
-        if joining.is_anothers(cluster, managed):
-            outcome = False, "NameTaken", f"another cluster has joined the hub as {cluster.name}"
-        elif managed and (request := joining.own_request(key, self._requests[cluster.name])):
-            await joining.admit(self._client, cluster, managed, request)
-        elif managed and ours and is_true(managed.status.conditions, managed_names.AVAILABLE):
-            outcome = True, "Joined", "its agent has reported to the hub"
-        conditions = merged(cluster.status.conditions, condition("JoinedHub", *outcome))
-        return await self._set(cluster, replace(cluster.status, conditions=conditions))
+        outcome = False, reasons.WAITING, "its agent has not reported to the hub"
+        if is_name_taken(cluster, managed):
+            outcome = False, reasons.NAME_TAKEN, f"another cluster has joined the hub as {cluster.name}"
+        elif managed and (request := registration.find_agent_request(key, self._requests[cluster.name])):
+            await registration.accept(self._client, cluster, managed, request)
+        elif managed and ours and is_true(managed.status.conditions, cluster_api.AVAILABLE):
+            outcome = True, reasons.JOINED, "its agent has reported to the hub"
+        conditions = merged(cluster.status.conditions, condition(api.JOINED_HUB, *outcome))
+        return await self._write_status(cluster, replace(cluster.status, conditions=conditions))
 
-    async def _finish(self, cluster: KubeadmCluster, last: Operation | None) -> float | None:
-        # Removing the CRD deletes every object of it, which says nothing of what should become of the clusters.
+    async def _finalize(self, cluster: KubeadmCluster, last: Operation | None) -> float | None:
+        # Deleting the CRD deletes all its objects, which is not a request to reset their nodes.
         definition = await self._client.get(CRDS.seen_as(Object), KUBEADM_CLUSTERS.full_name)
-        if _deletion(cluster) != "orphan" and not definition.deleting:
-            tried, replan = last is not None and last.spec.type == "Delete", cluster.request("replan")
-            if cluster.status.built.members and (not tried or replan):
+        if _deletion_mode(cluster) != "orphan" and not definition.deleting:
+            attempted, replan = last is not None and last.spec.type == "Delete", cluster.request("replan")
+            if cluster.status.built.members and (not attempted or replan):
                 try:
-                    plan = chores.delete(cluster, self._nodes.get)
-                except Blocked as error:
-                    cluster = await self._report(cluster, False, "Blocked", str(error))
-                    return await self._answer(cluster, "replan", Answer(replan)) if replan else None
+                    plan = maintenance.plan_deletion(cluster, self._nodes.get)
+                except PlanBlocked as error:
+                    cluster = await self._set_ready(cluster, False, reasons.BLOCKED, str(error))
+                    if replan:
+                        await self._record_request(cluster, "replan", RequestResult(replan))
+                    return None
                 if plan.steps:
                     plan.intent.request = ("replan", replan) if replan else None
                     return await self._start(plan)
-            elif cluster.status.failure and tried and _deletion(cluster) != "force":
-                await self._report(cluster, False, "Failed", cluster.status.failure)
+            elif cluster.status.failure and attempted and _deletion_mode(cluster) != "force":
+                await self._set_ready(cluster, False, reasons.FAILED, cluster.status.failure)
                 return None
-            if not await joining.remove(self._client, cluster):
-                await self._report(cluster, False, "Deleting", "waiting for it to leave the hub")
+            if not await registration.remove_managed_cluster(self._client, cluster):
+                await self._set_ready(cluster, False, reasons.DELETING, "waiting for it to leave the hub")
                 return 1
-            await joining.delete_secrets(self._client, cluster)
-            await self._tidy(cluster, 1)
+            await credentials.delete_secrets(self._client, cluster)
+            await self._prune_operations(cluster, 1)
         await self._label_nodes(cluster, set())
         await self._clusters.remove_finalizers(cluster, api.FINALIZER)
         return None
 
     async def _label_nodes(self, cluster: KubeadmCluster, names: set[str]) -> None:
-        """The write fails if another cluster has taken the node since the plan was made."""
+        """Labels exactly these nodes. A write conflicts if another cluster has taken the node since planning."""
 
         async def label(node: FleetNode) -> None:
             value = cluster.name if node.name in names else None
@@ -237,59 +257,67 @@ class Clusters(Controller):
             node for node in map(self._nodes.get, names) if node and CLUSTER_LABEL not in node.metadata.labels
         ]
         await map_concurrently(
-            label, [*nodes, *(node for node in self._labelled[cluster.name] if node.name not in names)]
+            label,
+            [*nodes, *(node for node in self._nodes_by_cluster[cluster.name] if node.name not in names)],
         )
 
-    async def _tidy(self, cluster: KubeadmCluster, keep: int) -> None:
-        """Old operations go, and with them the Secrets of their outputs."""
-        made = sorted(self._of_cluster[cluster.id], key=lambda each: int(each.name.rpartition("-")[2]))
+    async def _prune_operations(self, cluster: KubeadmCluster, keep: int) -> None:
+        """Deletes old operations, and with them the Secrets of their outputs."""
+        operations = sorted(
+            self._operations_by_cluster[cluster.id],
+            key=lambda operation: int(operation.name.rpartition("-")[2]),
+        )
         await map_concurrently(
-            self._operations.delete, [old for old in made[:-keep] if old.ended and not old.deleting]
+            self._operations.delete, [old for old in operations[:-keep] if old.ended and not old.deleting]
         )
 
-    async def _drop_answered(self, cluster: KubeadmCluster) -> KubeadmCluster:
-        asked = [
+    async def _remove_handled_requests(self, cluster: KubeadmCluster) -> KubeadmCluster:
+        requested = [
             type
             for type in get_args(RequestType)
             if api.REQUEST_PREFIX + type in cluster.metadata.annotations
         ]
-        done = {api.REQUEST_PREFIX + type: None for type in asked if not cluster.request(type)}
+        done = {api.REQUEST_PREFIX + type: None for type in requested if not cluster.request(type)}
         return await self._clusters.update(cluster, {"metadata": {"annotations": done}} if done else {})
 
-    async def _answer(self, cluster: KubeadmCluster, type: str, answer: Answer) -> float | None:
-        await self._set(cluster, replace(cluster.status, answers=cluster.status.answers | {type: answer}))
+    async def _record_request(
+        self, cluster: KubeadmCluster, type: str, result: RequestResult
+    ) -> float | None:
+        await self._write_status(
+            cluster, replace(cluster.status, answers=cluster.status.answers | {type: result})
+        )
         return None
 
-    async def _report(
-        self, cluster: KubeadmCluster, holds: bool, reason: str, message: str
+    async def _set_ready(
+        self, cluster: KubeadmCluster, is_ready: bool, reason: str, message: str
     ) -> KubeadmCluster:
-        ready = condition(api.READY, holds, reason, message, cluster.metadata.generation)
-        return await self._set(
+        ready = condition(api.READY, is_ready, reason, message, cluster.metadata.generation)
+        return await self._write_status(
             cluster, replace(cluster.status, conditions=merged(cluster.status.conditions, ready))
         )
 
-    async def _set(self, cluster: KubeadmCluster, status: KubeadmStatus) -> KubeadmCluster:
+    async def _write_status(self, cluster: KubeadmCluster, status: KubeadmStatus) -> KubeadmCluster:
         return await self._clusters.update_status(cluster, status)
 
 
-def _intent(operation: Operation, cluster: KubeadmCluster) -> Intent:
-    marks = operation.metadata.annotations
+def _intent(operation: Operation, cluster: KubeadmCluster) -> OperationIntent:
+    annotations = operation.metadata.annotations
     with suppress(msgspec.DecodeError):
-        intent = msgspec.json.decode(marks.get(INTENT, ""), type=Intent)
-        if intent.format == FORMAT and operation.metadata.labels.get(ID_LABEL) == cluster.id:
+        intent = msgspec.json.decode(annotations.get(INTENT, ""), type=OperationIntent)
+        if intent.format == INTENT_FORMAT and operation.metadata.labels.get(ID_LABEL) == cluster.id:
             return intent
-    raise MusterError(f"the operation {operation.name} was made by a newer hub, or by someone else")
+    raise MusterError(f"the operation {operation.name} was created by a newer hub, or by someone else")
 
 
 def _starts_agent(steps: list[Step]) -> bool:
     return any(step.name == "agent" for step in steps)
 
 
-def _deletion(cluster: KubeadmCluster) -> str:
-    return cluster.metadata.annotations.get(api.DELETION, "")
+def _deletion_mode(cluster: KubeadmCluster) -> str:
+    return cluster.metadata.annotations.get(api.DELETION_ANNOTATION, "")
 
 
-def _held(status: KubeadmStatus) -> set[str]:
+def _member_names(status: KubeadmStatus) -> set[str]:
     return {member.name for member in status.built.members if member.phase != "Left"}
 
 
@@ -297,7 +325,7 @@ def _node_names(cluster: KubeadmCluster) -> list[str]:
     return [
         *cluster.spec.control_plane,
         *cluster.spec.workers,
-        *(x.name for x in cluster.status.built.members),
+        *(member.name for member in cluster.status.built.members),
     ]
 
 
@@ -305,7 +333,7 @@ def _cluster_of(operation: Operation) -> list[str]:
     return [operation.spec.target.removeprefix("cluster/")] if ID_LABEL in operation.metadata.labels else []
 
 
-def _what_counts(node: FleetNode) -> object:
+def _planning_inputs(node: FleetNode) -> object:
     host = node.status.host
     return (
         node.ready,

@@ -1,17 +1,17 @@
-"""Pure: what kubeadm is told, and the text of the units."""
+"""Pure: kubeadm's configuration, and the text of the systemd units."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from muster.api.kubeadm import API_PORT, PROXY_PORT
-from muster.api.kubeadm_steps import Description, Join, Peer
+from muster.api.kubeadm_steps import ClusterDescription, JoinParameters, Peer
 from muster.api.meta import Json
-from muster.node.kubeadm.machine import BIN, SOCKET
-from muster.node.unit import quoted
+from muster.node.kubeadm.paths import BIN, CONTAINERD_SOCKET
+from muster.node.systemd import quoted
 
 PATCHES = Path("/etc/kubernetes/muster-patches")
 _KUBEADM = {"apiVersion": "kubeadm.k8s.io/v1beta4"}
-WANTED = "\n[Install]\nWantedBy=multi-user.target\n"
+INSTALL_SECTION = "\n[Install]\nWantedBy=multi-user.target\n"
 
 CONTAINERD_UNIT = f"""\
 [Unit]
@@ -28,7 +28,7 @@ RestartSec=2
 LimitNOFILE=1048576
 TasksMax=infinity
 OOMScoreAdjust=-999
-{WANTED}"""
+{INSTALL_SECTION}"""
 
 KUBELET_UNIT = f"""\
 [Unit]
@@ -40,9 +40,9 @@ StartLimitIntervalSec=0
 [Service]
 Restart=always
 RestartSec=2
-{WANTED}"""
+{INSTALL_SECTION}"""
 
-# Under the name that distributions give theirs, so that it takes its place.
+# It has the same name as the distributions' drop-in, so that it replaces that.
 KUBELET_DROP_IN = f"""\
 [Service]
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
@@ -53,18 +53,18 @@ ExecStart={BIN}/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/
 """
 
 
-def service(description: str, command: Sequence[str | Path]) -> str:
+def service_unit(description: str, command: Sequence[str | Path]) -> str:
     line = " ".join(quoted(str(word)) for word in command)
     return (
         f"[Unit]\nDescription={description}\nAfter=network.target\nStartLimitIntervalSec=0\n\n"
-        f"[Service]\nExecStart={line}\nRestart=always\nRestartSec=2\n{WANTED}"
+        f"[Service]\nExecStart={line}\nRestart=always\nRestartSec=2\n{INSTALL_SECTION}"
     )
 
 
-def merged(base: Json, over: Json) -> Json:
-    """Mappings are merged. kubeadm's lists of arguments and names are added to, and other values replaced."""
+def merged(base: Json, overrides: Json) -> Json:
+    """Merges mappings, appends to kubeadm's lists of arguments and names, and replaces other values."""
     result = dict(base)
-    for key, value in over.items():
+    for key, value in overrides.items():
         old = base.get(key)
         if isinstance(value, dict) and isinstance(old, dict):
             value = merged(old, value)
@@ -74,15 +74,17 @@ def merged(base: Json, over: Json) -> Json:
     return result
 
 
-def endpoint(cluster: Description) -> str:
+def endpoint(cluster: ClusterDescription) -> str:
     if not cluster.endpoint:
         return f"127.0.0.1:{PROXY_PORT}"
     return cluster.endpoint if ":" in cluster.endpoint else f"{cluster.endpoint}:{API_PORT}"
 
 
-def init_configuration(cluster: Description, me: Peer, schedulable: bool = False, **more: str) -> list[Json]:
+def init_configuration(
+    cluster: ClusterDescription, me: Peer, schedulable: bool = False, **more: str
+) -> list[Json]:
     network = cluster.network
-    own: Json = {
+    defaults: Json = {
         "clusterName": cluster.name,
         "imageRepository": cluster.repository,
         "controlPlaneEndpoint": endpoint(cluster),
@@ -92,18 +94,18 @@ def init_configuration(cluster: Description, me: Peer, schedulable: bool = False
             "dnsDomain": network.dns_domain,
         },
     }
-    if not network.manifests_secret:  # The hub hands out the ranges, and a second set would only mislead.
-        own["controllerManager"] = {"extraArgs": [{"name": "allocate-node-cidrs", "value": "false"}]}
+    if not network.manifests_secret:  # The hub allocates the pod ranges.
+        defaults["controllerManager"] = {"extraArgs": [{"name": "allocate-node-cidrs", "value": "false"}]}
     init = _node(cluster, me, schedulable) | {"localAPIEndpoint": {"advertiseAddress": me.address}}
-    init["bootstrapTokens"] = [{"ttl": "5m"}]  # kubeadm insists on one. Nodes join with tokens of their own.
+    init["bootstrapTokens"] = [{"ttl": "5m"}]  # kubeadm requires one. Nodes join with tokens of their own.
     fixed = _KUBEADM | {"kind": "ClusterConfiguration", "kubernetesVersion": f"v{cluster.version}"}
     return [
         _KUBEADM | {"kind": "InitConfiguration"} | init | more,
-        merged(own, cluster.kubeadm.cluster_configuration) | fixed,
+        merged(defaults, cluster.kubeadm.cluster_configuration) | fixed,
     ]
 
 
-def component_configurations(cluster: Description) -> list[Json]:
+def component_configurations(cluster: ClusterDescription) -> list[Json]:
     # Pods get no swap by default, so the machine's can stay on.
     kubelet = merged({"cgroupDriver": "systemd", "failSwapOn": False}, cluster.kubeadm.kubelet_configuration)
     proxy = cluster.kubeadm.kube_proxy_configuration
@@ -113,7 +115,7 @@ def component_configurations(cluster: Description) -> list[Json]:
     ]
 
 
-def join_configuration(cluster: Description, me: Peer, step: Join) -> list[Json]:
+def join_configuration(cluster: ClusterDescription, me: Peer, step: JoinParameters) -> list[Json]:
     token = {"apiServerEndpoint": endpoint(cluster), "token": step.token, "caCertHashes": [step.ca_hash]}
     join = _node(cluster, me, step.schedulable) | {"discovery": {"bootstrapToken": token}}
     if me.control_plane:
@@ -122,12 +124,12 @@ def join_configuration(cluster: Description, me: Peer, step: Join) -> list[Json]
     return [_KUBEADM | {"kind": "JoinConfiguration"} | join]
 
 
-def _node(cluster: Description, me: Peer, schedulable: bool) -> Json:
+def _node(cluster: ClusterDescription, me: Peer, schedulable: bool) -> Json:
     registration: Json = {
         "name": me.name,
-        "criSocket": f"unix://{SOCKET}",
+        "criSocket": f"unix://{CONTAINERD_SOCKET}",
         "kubeletExtraArgs": [{"name": "node-ip", "value": me.address}],
-        "imagePullPolicy": "Never",  # They are there by now.
+        "imagePullPolicy": "Never",  # The prepare step has provided the images.
         "ignorePreflightErrors": cluster.kubeadm.ignore_preflight_errors,
     }
     if schedulable:

@@ -1,6 +1,6 @@
-"""Pure: Muster's few keys in containerd's configuration. Every other line of the file is the user's.
+"""Pure: sets and removes Muster's keys in containerd's configuration, and preserves the user's lines.
 
-They are edited in place, since a file that is imported replaces a plugin's whole section.
+The file is edited in place, since an imported file would replace a plugin's whole section.
 """
 
 import tomllib
@@ -11,7 +11,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from muster.api.kubeadm import DEFAULT_REPOSITORY
-from muster.node.actions import Refused
+from muster.node.actions import ActionRefused
 
 CONFIG = "/etc/containerd/config.toml"
 HOSTS = "/etc/containerd/certs.d"
@@ -22,13 +22,13 @@ Key = tuple[str, ...]
 Table = MutableMapping[str, Any]
 
 
-def configured(text: str, sandbox_image: str, mirror_url: str) -> str:
+def with_muster_keys(text: str, sandbox_image: str, mirror_url: str) -> str:
     document = _parse(text)
     version = document.get("version")
     if version is None and "plugins" not in document:
         document["version"] = version = 2
     if version not in (2, 3):
-        raise Refused(f"{CONFIG} is not of version 2 or 3; convert it with `containerd config migrate`")
+        raise ActionRefused(f"{CONFIG} is not of version 2 or 3; convert it with `containerd config migrate`")
     images, runtime = _sections(version)
     runc = (*runtime, "containerd", "runtimes", "runc")
     values: dict[Key, Any] = {
@@ -38,9 +38,8 @@ def configured(text: str, sandbox_image: str, mirror_url: str) -> str:
     }
     if _get(document, (*runtime, "cni", "bin_dir")):
         values[(*runtime, "cni", "bin_dir")] = CNI_BIN
-    if mirror_url and _get(
-        document, (*images, "registry", "mirrors")
-    ):  # containerd refuses both ways at once.
+    # containerd rejects `mirrors` together with `config_path`.
+    if mirror_url and _get(document, (*images, "registry", "mirrors")):
         values[(*images, "registry", "mirrors", DEFAULT_REPOSITORY, "endpoint")] = [mirror_url]
     elif mirror_url and not _get(document, (*images, "registry", "config_path")):
         values[(*images, "registry", "config_path")] = HOSTS
@@ -48,20 +47,20 @@ def configured(text: str, sandbox_image: str, mirror_url: str) -> str:
         values[("disabled_plugins",)] = [name for name in disabled if name not in ("cri", _CRI)]
     text = tomlkit.dumps(document)
     for key, value in values.items():
-        text = _with(text, key, value)
+        text = _with_key(text, key, value)
     return text
 
 
-def users_own(current: str, written: str | None, before: str | None) -> str | None:
-    """The file without Muster's part, None if there was none. `written` is what was last made of `before`."""
+def without_muster_keys(current: str, written: str | None, before: str | None) -> str | None:
+    """The user's own file, or None if there was none. `written` is what Muster last made from `before`."""
     if written is None:
         return current
     if current in (written, before):
         return before
-    ours, theirs, now = (_leaves(_parse(each).unwrap()) for each in (written, before or "", current))
+    ours, original, now = (_leaves(_parse(text).unwrap()) for text in (written, before or "", current))
     for key, value in ours.items():
-        if key != ("version",) and theirs.get(key) != value and now.get(key) == value:
-            current = _with(current, key, theirs.get(key))
+        if key != ("version",) and original.get(key) != value and now.get(key) == value:
+            current = _with_key(current, key, original.get(key))
     return current
 
 
@@ -78,7 +77,7 @@ def mirror_url(mirror: str, plain_http: bool) -> str:
 
 
 def hosts_files(mirror: str, plain_http: bool) -> dict[str, str]:
-    """By registry: pods that name registry.k8s.io get the mirror too."""
+    """The hosts.toml files by registry, so that pods that name registry.k8s.io use the mirror too."""
     if not mirror:
         return {}
     host, _, path = mirror.partition("/")
@@ -99,7 +98,7 @@ def _parse(text: str) -> tomlkit.TOMLDocument:
     try:
         return tomlkit.parse(text.removeprefix("\ufeff"))
     except TOMLKitError as error:
-        raise Refused(f"{CONFIG} is not valid TOML: {error}") from None
+        raise ActionRefused(f"{CONFIG} is not valid TOML: {error}") from None
 
 
 def _get(table: Any, key: Key) -> Any:
@@ -115,7 +114,7 @@ def _leaves(table: Table, above: Key = ()) -> dict[Key, Any]:
     return found
 
 
-def _with(text: str, key: Key, value: Any) -> str:
+def _with_key(text: str, key: Key, value: Any) -> str:
     """Sets one key, or with None removes it, and checks that nothing else has changed its meaning."""
     document = _parse(text)
     expected = _leaves(document.unwrap()) | {key: value}
@@ -140,7 +139,9 @@ def _with(text: str, key: Key, value: Any) -> str:
                 return edit
         except tomllib.TOMLDecodeError:
             continue
-    raise Refused(f"cannot set {'.'.join(key)} in {CONFIG} as it is laid out; set it to {value!r} yourself")
+    raise ActionRefused(
+        f"cannot set {'.'.join(key)} in {CONFIG} as it is laid out; set it to {value!r} yourself"
+    )
 
 
 def _header(key: Key) -> str:
@@ -148,7 +149,7 @@ def _header(key: Key) -> str:
 
 
 def _without_empty(text: str, key: Key) -> str:
-    """An empty table can count: containerd takes one under `mirrors` for a mirror."""
+    """Removes the table if it is empty, since containerd takes an empty one under `mirrors` for a mirror."""
     if key and _get(tomllib.loads(text), key) == {}:
         return text.replace(f"{_header(key)}\n", "", 1)
     return text

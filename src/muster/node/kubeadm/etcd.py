@@ -1,4 +1,4 @@
-"""etcd's tools, run from the cluster's own etcd image so that their version is right, and its static pods."""
+"""Runs etcd's tools from the cluster's own etcd image, so that their version matches, and stops static pods."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,9 @@ import msgspec
 
 from muster.api.meta import Json
 from muster.errors import MusterError
-from muster.node.kubeadm.machine import KUBERNETES, Machine, until
+from muster.node.kubeadm.machine import Machine
+from muster.node.kubeadm.paths import KUBERNETES
+from muster.node.kubeadm.waiting import wait_until_resolved
 
 MANIFEST = KUBERNETES / "manifests/etcd.yaml"
 PKI = KUBERNETES / "pki/etcd"
@@ -33,40 +35,42 @@ def peer_url(address: str) -> str:
     return f"https://{address}:2380"
 
 
-async def tool(machine: Machine, *command: str, folders: tuple[Path, ...] = ()) -> str:
-    mounts = [f"--mount=type=bind,src={each},dst={each},options=rbind:rw" for each in (PKI, *folders)]
-    await end_tool(machine)
+async def run_tool(machine: Machine, *command: str, folders: tuple[Path, ...] = ()) -> str:
+    mounts = [f"--mount=type=bind,src={folder},dst={folder},options=rbind:rw" for folder in (PKI, *folders)]
+    await stop_tool(machine)
     return (await machine.ctr("run", "--rm", "--net-host", *mounts, image(), TOOL, *command)).stdout
 
 
-async def end_tool(machine: Machine) -> None:
-    """One that outlived a stopped task must not overlap the next."""
+async def stop_tool(machine: Machine) -> None:
+    """Removes a tool container that outlived a cancelled task, so that it cannot overlap the next."""
     if (await machine.ctr("containers", "ls", "-q", f"id=={TOOL}", check=False)).stdout.strip():
         await machine.ctr("tasks", "delete", "--force", TOOL, check=False)
         await machine.ctr("containers", "delete", TOOL)
 
 
 async def etcdctl(machine: Machine, *arguments: str, at: str = "", folders: tuple[Path, ...] = ()) -> str:
-    way = [f"--endpoints=https://{at or machine.me.address}:2379", f"--cacert={PKI}/ca.crt"]
-    way += [f"--cert={PKI}/healthcheck-client.crt", f"--key={PKI}/healthcheck-client.key"]
-    return await tool(machine, "etcdctl", *way, *arguments, folders=folders)
+    connection = [f"--endpoints=https://{at or machine.me.address}:2379", f"--cacert={PKI}/ca.crt"]
+    connection += [f"--cert={PKI}/healthcheck-client.crt", f"--key={PKI}/healthcheck-client.key"]
+    return await run_tool(machine, "etcdctl", *connection, *arguments, folders=folders)
 
 
 async def members(machine: Machine, at: str = "") -> list[Json]:
-    """One that has been added but has never started has no name."""
+    """etcd's members. One that was added but has never started has an empty name."""
     listed = msgspec.json.decode(await etcdctl(machine, "member", "list", "-wjson", at=at))
     return [{"name": ""} | member for member in listed["members"]]
 
 
 async def stop_pods(machine: Machine, *names: str) -> None:
-    """Ends the containers of those static pods. A kubelet that is running starts them again."""
+    """Stops the containers of those static pods. A running kubelet starts them again."""
     for name in names:
         await _stop_pod(machine, name)
 
 
 async def _stop_pod(machine: Machine, name: str) -> None:
-    which = f'labels."io.kubernetes.container.name"=={name},labels."io.kubernetes.pod.namespace"==kube-system'
-    containers = set((await machine.ctr("containers", "ls", "-q", which)).stdout.split())
+    selector = (
+        f'labels."io.kubernetes.container.name"=={name},labels."io.kubernetes.pod.namespace"==kube-system'
+    )
+    containers = set((await machine.ctr("containers", "ls", "-q", selector)).stdout.split())
 
     async def running() -> str:
         tasks = map(str.split, (await machine.ctr("tasks", "ls", quiet=True)).stdout.splitlines())
@@ -76,7 +80,12 @@ async def _stop_pod(machine: Machine, name: str) -> None:
         for container in (await running()).split():
             await machine.ctr("tasks", "kill", "--signal", signal, container, check=False)
         try:
-            return await until(running, seconds, pause=0.5)
+            return await wait_until_resolved(running, seconds, pause=0.5)
         except MusterError:
             continue
     raise MusterError(f"{name} does not stop")
+
+
+def snapshot_tool() -> str:
+    """The tool for snapshot files. Kubernetes' etcd 3.5 images lack etcdutl, and from 3.6 etcdctl cannot do it."""
+    return "etcdutl" if version() >= (3, 6) else "etcdctl"

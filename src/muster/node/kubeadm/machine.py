@@ -1,120 +1,46 @@
-"""A node of a cluster: the record of what was changed on it, and the programs that actions run."""
+"""A node of a cluster: the programs that actions run on it, and file changes that a reset can undo."""
 
-import asyncio
 import filecmp
 import os
 import shutil
-import time
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from muster.api.kubeadm import API_PORT
-from muster.api.kubeadm_steps import Description, InCluster, Peer
-from muster.api.meta import Json, Model
-from muster.errors import MusterError
-from muster.node.actions import Refused
-from muster.node.context import CommandFailed, Completed, Context
-
-FORMAT = 1
-BIN = Path("/usr/local/bin")
-UNITS = Path("/etc/systemd/system")
-KUBERNETES = Path("/etc/kubernetes")
-ADMIN = KUBERNETES / "admin.conf"
-CA = KUBERNETES / "pki/ca.crt"
-ETCD_DATA = Path("/var/lib/etcd")
-SOCKET = "/run/containerd/containerd.sock"
-
-
-class Ledger(Model):
-    """Each change is recorded before it is made, so that no crash leaves something that a reset would miss."""
-
-    format: int
-    cluster: str
-    description: Description
-    own_containerd: bool = False
-    files: dict[str, bool] = {}  # Whether another file was there, which is kept to be put back.
-    folders: list[str] = []  # That did not exist.
-    units: list[str] = []
-    images: list[str] = []  # Imported or pulled for kubeadm.
-    staged: str = ""  # Which packages are unpacked.
-    joined: bool = False
-    containerd_before: str | None = None
-    containerd_written: str | None = None
-
-
-def state_folder(context: Context) -> Path:
-    return context.config.state_dir / "kubeadm"
-
-
-def read_ledger(context: Context) -> Ledger | None:
-    path = state_folder(context) / "ledger.json"
-    if not path.exists():
-        return None
-    try:
-        found = msgspec.json.decode(path.read_bytes(), type=Json).get("format")
-        if found != FORMAT:
-            raise Refused(f"{path} has format {found}, and this agent reads {FORMAT}; upgrade the agent")
-        return msgspec.json.decode(path.read_bytes(), type=Ledger)
-    except msgspec.DecodeError as error:
-        raise Refused(f"{path} is damaged ({error}); restore it, or clean the machine by hand") from None
-
-
-def replace_file(path: Path, content: bytes | Path, mode: int = 0o644) -> None:
-    """Whole or not at all, and possible while the old one is running."""
-    partial = path.with_name(f".{path.name}.partial")
-    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        if isinstance(content, bytes):
-            file.write(content)
-        else:
-            with content.open("rb") as source:
-                shutil.copyfileobj(source, file)
-        os.fchmod(file.fileno(), mode)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-async def until(problem: Callable[[], Awaitable[str]], seconds: float, pause: float = 1) -> None:
-    """Waits for `problem` to find none, and fails with the last one if the time runs out."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            found = await problem()
-        except Refused:
-            raise
-        except MusterError as error:
-            found = str(error)
-        if not found:
-            return
-        if time.monotonic() >= deadline:
-            raise MusterError(f"after {seconds:g} s, {found}")
-        await asyncio.sleep(pause)
+from muster.api.kubeadm_steps import ClusterDescription, Peer, StepParameters
+from muster.api.meta import Json
+from muster.node.actions import ActionRefused
+from muster.node.context import ActionContext, CommandFailed, CommandResult
+from muster.node.files import write_atomically
+from muster.node.kubeadm.ledger import Ledger, read_ledger, state_folder
+from muster.node.kubeadm.paths import ADMIN_KUBECONFIG, BIN, CONTAINERD_SOCKET, UNITS
 
 
 class Machine:
-    def __init__(self, context: Context, ledger: Ledger) -> None:
+    def __init__(self, context: ActionContext, ledger: Ledger) -> None:
         self.context, self.ledger = context, ledger
         self.name, self.folder = context.config.agent_id, state_folder(context)
         self.run = context.run
 
     @classmethod
-    def of(cls, context: Context, step: InCluster) -> "Machine":
+    def of(cls, context: ActionContext, step: StepParameters) -> "Machine":
         ledger = read_ledger(context)
         if ledger is None:
-            raise Refused("this machine has not been set up for the cluster; remove it, then add it again")
+            raise ActionRefused(
+                "this machine has not been set up for the cluster; remove it, then add it again"
+            )
         if ledger.cluster != step.cluster:
             name = ledger.description.name
-            raise Refused(
+            raise ActionRefused(
                 f"this machine belongs to another cluster, named {name};"
                 f" if that is no longer wanted, run `muster node reset {name}` on it"
             )
         return cls(context, ledger)
 
     @property
-    def cluster(self) -> Description:
+    def cluster(self) -> ClusterDescription:
         return self.ledger.description
 
     @property
@@ -123,25 +49,25 @@ class Machine:
 
     def save(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(self.folder / "ledger.json", msgspec.json.encode(self.ledger), 0o600)
+        write_atomically(self.folder / "ledger.json", msgspec.json.encode(self.ledger), 0o600)
 
-    def kept(self, path: Path) -> Path:
-        """Where the file that was at that path is kept."""
+    def backup_path(self, path: Path) -> Path:
+        """Where the original of a replaced file is saved."""
         return self.folder / "replaced" / path.relative_to("/")
 
     def make_folder(self, folder: Path) -> None:
-        if missing := [str(each) for each in (folder, *folder.parents) if not each.exists()]:
+        if missing := [str(path) for path in (folder, *folder.parents) if not path.exists()]:
             self.ledger.folders = list(dict.fromkeys([*self.ledger.folders, *missing]))
             self.save()
             folder.mkdir(parents=True)
 
     def write(self, path: Path, content: str | Path, mode: int = 0o644) -> bool:
-        """Puts a file in place, to be taken away by a reset. Returns whether it changed."""
+        """Writes a file, and records it for the reset. Returns whether it changed."""
         if str(path) not in self.ledger.files:
             if existed := os.path.lexists(path):
-                self.kept(path).parent.mkdir(parents=True, exist_ok=True)
-                self.kept(path).unlink(missing_ok=True)
-                shutil.copy2(path, self.kept(path), follow_symlinks=False)
+                self.backup_path(path).parent.mkdir(parents=True, exist_ok=True)
+                self.backup_path(path).unlink(missing_ok=True)
+                shutil.copy2(path, self.backup_path(path), follow_symlinks=False)
             self.ledger.files[str(path)] = existed
             self.save()
         data = content.encode() if isinstance(content, str) else content
@@ -150,22 +76,22 @@ class Machine:
         ):
             return False
         self.make_folder(path.parent)
-        replace_file(path, data, mode)
+        write_atomically(path, data, mode)
         return True
 
-    def take_back(self, path: Path) -> None:
+    def undo_write(self, path: Path) -> None:
         """Undoes `write`."""
         if not self.ledger.files[str(path)]:
             path.unlink(missing_ok=True)
-        elif os.path.lexists(self.kept(path)):
+        elif os.path.lexists(self.backup_path(path)):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
-            shutil.copy2(self.kept(path), path, follow_symlinks=False)
+            shutil.copy2(self.backup_path(path), path, follow_symlinks=False)
         del self.ledger.files[str(path)]
         self.save()
 
     async def install_unit(self, name: str, text: str, *, path: str = "") -> bool:
-        """Enables it too, if it says when it is wanted. Returns whether it changed."""
+        """Writes a unit, and enables it if it has an [Install] section. Returns whether it changed."""
         if name not in self.ledger.units:
             self.ledger.units.append(name)
             self.save()
@@ -173,31 +99,33 @@ class Machine:
         await self.systemctl(*(["enable", name] if "[Install]" in text else ["daemon-reload"]))
         return changed
 
-    async def systemctl(self, *arguments: str, check: bool = True) -> Completed:
+    async def systemctl(self, *arguments: str, check: bool = True) -> CommandResult:
         return await self.run("systemctl", *arguments, check=check)
 
-    async def ctr(self, *arguments: str | Path, check: bool = True, quiet: bool = False) -> Completed:
-        return await self.run("ctr", "-a", SOCKET, "-n", "k8s.io", *arguments, check=check, quiet=quiet)
+    async def ctr(self, *arguments: str | Path, check: bool = True, quiet: bool = False) -> CommandResult:
+        return await self.run(
+            "ctr", "-a", CONTAINERD_SOCKET, "-n", "k8s.io", *arguments, check=check, quiet=quiet
+        )
 
     async def kubeadm(self, *arguments: str | Path, config: list[Json] | None = None, **options: Any) -> str:
         """The configuration can hold a token, so its file lasts only as long as the command."""
         program, path = options.pop("program", BIN / "kubeadm"), self.folder / "kubeadm.yaml"
         try:
             if config:
-                replace_file(path, b"\n---\n".join(map(msgspec.json.encode, config)), 0o600)
-            given = [f"--config={path}"] if config else []
-            return (await self.run(program, *arguments, *given, **options)).stdout
+                write_atomically(path, b"\n---\n".join(map(msgspec.json.encode, config)), 0o600)
+            flags = [f"--config={path}"] if config else []
+            return (await self.run(program, *arguments, *flags, **options)).stdout
         finally:
             path.unlink(missing_ok=True)
 
     async def kubectl(self, *arguments: str, **options: Any) -> str:
-        """Through this node's own API server, so that a step fails here if that is down, and moves on."""
-        way = [f"--kubeconfig={ADMIN}", f"--server=https://{self.me.address}:{API_PORT}"]
-        way += [f"--cache-dir={self.folder / 'cache'}", "--request-timeout=30s"]
-        return (await self.run(BIN / "kubectl", *arguments, *way, **options)).stdout
+        """Uses this node's own API server, so that if that is down the step fails here and tries another node."""
+        connection = [f"--kubeconfig={ADMIN_KUBECONFIG}", f"--server=https://{self.me.address}:{API_PORT}"]
+        connection += [f"--cache-dir={self.folder / 'cache'}", "--request-timeout=30s"]
+        return (await self.run(BIN / "kubectl", *arguments, *connection, **options)).stdout
 
     async def apply(self, manifests: str) -> None:
-        """Twice if need be: objects of a kind that the same manifests define are refused the first time."""
+        """Applies twice if needed: objects of a CRD in the same manifests are rejected the first time."""
         command = ["apply", "--server-side", "--force-conflicts", "--field-manager=muster", "-f", "-"]
         try:
             await self.kubectl(*command, input=manifests)
@@ -206,10 +134,10 @@ class Machine:
             await self.kubectl(*command, input=manifests)
 
     async def objects(self, kinds: str, *arguments: str) -> list[Json]:
-        """Only the fields in use are fetched from kubectl, since a large cluster's would not fit."""
+        """Lists objects with only the fields in use, since a large cluster's full output would be truncated."""
         found: list[Json] = []
         for line in (
-            await self.kubectl("get", kinds, *arguments, f"-ojsonpath={_OUTLINE}", quiet=True)
+            await self.kubectl("get", kinds, *arguments, f"-ojsonpath={_JSONPATH}", quiet=True)
         ).splitlines():
             fields = dict(zip(_FIELDS, line.split("\t"), strict=True))
             found.append(fields | {"ready": fields["ready"] == "True"})
@@ -226,11 +154,11 @@ _FIELDS = {
     "node": ".spec.nodeName",
     "renewed": ".spec.renewTime",
 }
-_OUTLINE = "{range .items[*]}" + '{"\\t"}'.join(f"{{{path}}}" for path in _FIELDS.values()) + '{"\\n"}{end}'
+_JSONPATH = "{range .items[*]}" + '{"\\t"}'.join(f"{{{path}}}" for path in _FIELDS.values()) + '{"\\n"}{end}'
 
 
-def peer_named(cluster: Description, name: str) -> Peer:
+def peer_named(cluster: ClusterDescription, name: str) -> Peer:
     found = next((peer for peer in cluster.peers if peer.name == name), None)
     if found is None:
-        raise Refused(f"{name} is not a node of the cluster {cluster.name}")
+        raise ActionRefused(f"{name} is not a node of the cluster {cluster.name}")
     return found

@@ -9,11 +9,12 @@ from pathlib import Path
 import msgspec
 
 from muster.api.kubeadm import API_PORT, PROXY_PORT
-from muster.api.kubeadm_steps import Description, Peer
-from muster.node.actions import Refused
+from muster.api.kubeadm_steps import ClusterDescription, Peer
+from muster.node.actions import ActionRefused
 from muster.node.kubeadm import configs, proxy
 from muster.node.kubeadm.containerd import CNI_BIN
-from muster.node.kubeadm.machine import CA, Machine
+from muster.node.kubeadm.machine import Machine
+from muster.node.kubeadm.paths import CA
 
 BRIDGE = "cni0"
 ROUTE_PROTOCOL = "77"  # Marks the routes as ours.
@@ -25,13 +26,13 @@ _SYSCTLS = (
     "net.bridge.bridge-nf-call-ip6tables",
 )
 _CLUSTERS_CHAIN = re.compile(r"(KUBE|CNI|MUSTER)-\S+")
-# Network managers drop routes that they do not know whenever they restart.
+# Restores the routes, since network managers drop unknown ones whenever they restart.
 _TIMER = "[Timer]\nOnUnitInactiveSec=30\nAccuracySec=5\n\n[Install]\nWantedBy=timers.target\n"
 
 
 async def set_up_kernel(machine: Machine) -> None:
-    for module, sign in _MODULES.items():
-        if not Path(sign).exists() and module not in Path("/proc/filesystems").read_text().split():
+    for module, evidence in _MODULES.items():
+        if not Path(evidence).exists() and module not in Path("/proc/filesystems").read_text().split():
             await machine.run("modprobe", module)
     machine.write(Path("/etc/modules-load.d/muster.conf"), "".join(f"{name}\n" for name in _MODULES))
     machine.write(Path("/etc/sysctl.d/99-muster.conf"), "".join(f"{name} = 1\n" for name in _SYSCTLS))
@@ -45,7 +46,7 @@ async def set_up_proxy(machine: Machine) -> None:
     if machine.cluster.endpoint:
         return
     script, backends = machine.folder / "proxy.py", machine.folder / "backends"
-    machine.write(backends, "".join(f"{each}\n" for each in backends_of(machine.cluster, machine.me)))
+    machine.write(backends, "".join(f"{backend}\n" for backend in backends_of(machine.cluster, machine.me)))
     changed = machine.write(script, Path(proxy.__file__))
     command = [
         str(Path(sys.executable).resolve()),
@@ -56,13 +57,13 @@ async def set_up_proxy(machine: Machine) -> None:
         str(backends),
         str(CA),
     ]
-    unit = configs.service("Muster's proxy to the Kubernetes API servers", command)
+    unit = configs.service_unit("Muster's proxy to the Kubernetes API servers", command)
     changed |= await machine.install_unit("muster-api-proxy.service", unit)
     await machine.systemctl("restart" if changed else "start", "muster-api-proxy")
 
 
-def backends_of(cluster: Description, me: Peer) -> list[str]:
-    """Its own server first. Workers start at different ones, which spreads their load."""
+def backends_of(cluster: ClusterDescription, me: Peer) -> list[str]:
+    """The API servers, with the node's own first. Workers start at different ones, to spread the load."""
     servers = [peer for peer in cluster.peers if peer.control_plane]
     first = servers.index(me) if me in servers else int(ipaddress.ip_address(me.address)) % len(servers)
     return [f"{peer.address}:{API_PORT}" for peer in servers[first:] + servers[:first]]
@@ -74,7 +75,7 @@ async def set_up_bridge(machine: Machine) -> None:
         return
     plugins = ("bridge", "host-local", "loopback", "portmap")
     if missing := [name for name in plugins if not Path(CNI_BIN, name).exists()]:
-        raise Refused(f"the packages lack the CNI plugins {', '.join(missing)}")
+        raise ActionRefused(f"the packages lack the CNI plugins {', '.join(missing)}")
     script = machine.folder / "network.sh"
     machine.write(script, network_script(cluster, me))
     unit = (
@@ -82,10 +83,10 @@ async def set_up_bridge(machine: Machine) -> None:
         "After=network-online.target\nBefore=kubelet.service\nStartLimitIntervalSec=0\n\n"
         f'[Service]\nType=oneshot\nLogLevelMax=notice\nSyslogLevel=warning\nExecStart=/bin/sh "{script}"\n'
     )
-    await machine.install_unit("muster-network.service", unit + configs.WANTED)
+    await machine.install_unit("muster-network.service", unit + configs.INSTALL_SECTION)
     await machine.install_unit("muster-network.timer", _TIMER)
     if not (await machine.systemctl("restart", "muster-network.service", check=False)).ok:
-        await machine.run("/bin/sh", script)  # Fails with the cause.
+        await machine.run("/bin/sh", script)  # Run directly, it fails with the cause.
     await machine.systemctl("start", "muster-network.timer")
     ipam = {"type": "host-local", "ranges": [[{"subnet": me.pod_cidr}]]}
     bridge = {"type": "bridge", "bridge": BRIDGE, "isDefaultGateway": True, "hairpinMode": True, "ipam": ipam}
@@ -94,7 +95,7 @@ async def set_up_bridge(machine: Machine) -> None:
     machine.write(Path("/etc/cni/net.d/10-muster.conflist"), msgspec.json.encode(listed).decode())
 
 
-def network_script(cluster: Description, me: Peer) -> str:
+def network_script(cluster: ClusterDescription, me: Peer) -> str:
     """Every value is parsed as an address first, so nothing else can reach the shell."""
     pods = ipaddress.IPv4Network(cluster.network.pod_cidr)
     routes = {
@@ -104,15 +105,15 @@ def network_script(cluster: Description, me: Peer) -> str:
     }
     rules = [
         ("nat", "POSTROUTING", f"-s {pods} ! -d {pods} -j MASQUERADE"),
-        ("filter", "FORWARD", f"-s {pods} -j ACCEPT"),  # Docker, for one, has the rest dropped.
+        ("filter", "FORWARD", f"-s {pods} -j ACCEPT"),  # Docker, for example, drops the rest.
         ("filter", "FORWARD", f"-d {pods} -j ACCEPT"),
     ]
     lines = ["set -e"]
     for table, hook, rule in rules:
         iptables = f"iptables -w -t {table}"
         lines.append(f"{iptables} -N {CHAIN} 2>/dev/null || true")
-        for each in (f"{CHAIN} {rule}", f"{hook} -j {CHAIN}"):
-            lines.append(f"{iptables} -C {each} 2>/dev/null || {iptables} -A {each}")
+        for entry in (f"{CHAIN} {rule}", f"{hook} -j {CHAIN}"):
+            lines.append(f"{iptables} -C {entry} 2>/dev/null || {iptables} -A {entry}")
     lines += [
         f"ip route show proto {ROUTE_PROTOCOL} | while read -r range rest; do",
         f'  case " {" ".join(map(str, routes))} " in *" $range "*) ;;',
@@ -125,7 +126,7 @@ def network_script(cluster: Description, me: Peer) -> str:
     return "\n".join(lines) + "\n"
 
 
-async def take_down(machine: Machine) -> None:
+async def tear_down(machine: Machine) -> None:
     await machine.run("ip", "route", "flush", "proto", ROUTE_PROTOCOL)
     for link in (BRIDGE, "kube-ipvs0"):
         if Path("/sys/class/net", link).exists():
@@ -133,12 +134,12 @@ async def take_down(machine: Machine) -> None:
     for program in ("iptables", "ip6tables"):
         if shutil.which(f"{program}-save"):
             saved = await machine.run(f"{program}-save", check=False, quiet=True)
-            if script := removal_of_rules(saved.stdout):
+            if script := rule_removal_script(saved.stdout):
                 await machine.run(f"{program}-restore", "--noflush", "--wait", input=script)
 
 
-def removal_of_rules(saved: str) -> str:
-    """For iptables-restore: takes away the cluster's chains and the jumps to them, and no other rule."""
+def rule_removal_script(saved: str) -> str:
+    """An iptables-restore script that removes the cluster's chains and the jumps to them, and nothing else."""
     script = []
     for table, body in re.findall(r"^\*(\w+)\n(.*?)^COMMIT", saved, re.MULTILINE | re.DOTALL):
         chains = [
@@ -147,13 +148,13 @@ def removal_of_rules(saved: str) -> str:
         rules = re.findall(r"^-A ((\S+) (?:.* )?-[jg] (\S+))$", body, re.MULTILINE)
         ours = set(chains)
         if chains:
-            script += [f"*{table}", *(f":{name} - [0:0]" for name in chains)]  # Naming one empties it.
+            script += [f"*{table}", *(f":{name} - [0:0]" for name in chains)]  # Declaring a chain empties it.
             script += [f"-D {rule}" for rule, chain, target in rules if target in ours and chain not in ours]
             script += [*(f"-X {name}" for name in chains), "COMMIT"]
     return "".join(f"{line}\n" for line in script)
 
 
 async def _mtu(machine: Machine) -> dict[str, int]:
-    """Of the link that pods' traffic leaves by."""
+    """The MTU of the link that pod traffic leaves by."""
     shown = await machine.run("ip", "-json", "address", "show", "to", f"{machine.me.address}/32", quiet=True)
     return next(({"mtu": link["mtu"]} for link in msgspec.json.decode(shown.stdout) if "mtu" in link), {})

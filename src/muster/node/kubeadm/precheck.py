@@ -10,34 +10,37 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from muster.api.kubeadm import API_PORT, PROXY_PORT
-from muster.api.kubeadm_steps import Peer, Prepare
-from muster.node.actions import Refused
-from muster.node.context import Context
-from muster.node.kubeadm import bundle, containerd
-from muster.node.kubeadm.machine import ETCD_DATA, KUBERNETES, Machine, peer_named, read_ledger
-from muster.node.kubeadm.runtime import bundle_source
+from muster.api.kubeadm_steps import Peer, PrepareParameters
+from muster.kubeadm.packages import bundle
+from muster.node.actions import ActionRefused
+from muster.node.context import ActionContext
+from muster.node.kubeadm import containerd
+from muster.node.kubeadm.ledger import read_ledger
+from muster.node.kubeadm.machine import Machine, peer_named
+from muster.node.kubeadm.paths import ETCD_DATA, KUBERNETES
+from muster.node.kubeadm.programs import bundle_source
 
 MIN_CPUS, MIN_MEMORY_MIB, MIN_DISK_GIB = 2, 1700, 3
 
 
-async def precheck(context: Context, step: Prepare) -> None:
-    """Reports every cause at once, so that one visit to the machine is enough."""
+async def precheck(context: ActionContext, step: PrepareParameters) -> None:
+    """Reports all problems at once, so that they can be fixed in one go."""
     me = peer_named(step.description, context.config.agent_id)
     if os.geteuid() != 0:
-        raise Refused("the agent must run as root to build a cluster")
-    problems = [*_system(step, me), *_packages(context, step)]
+        raise ActionRefused("the agent must run as root to build a cluster")
+    problems = [*_system_problems(step, me), *_package_problems(context, step)]
     if read_ledger(context):
-        Machine.of(context, step)  # What an earlier attempt left is ours, but not what another cluster did.
+        Machine.of(context, step)  # Accepts this cluster's earlier attempt, and refuses another cluster.
     else:
-        problems += _occupants(step, me)
+        problems += _conflicts(step, me)
     if shutil.which("ip"):
-        problems += [each async for each in _network(context, step, me)]
+        problems += [problem async for problem in _network_problems(context, step, me)]
     if problems:
-        raise Refused("; ".join(problems))
+        raise ActionRefused("; ".join(problems))
     context.log("This machine can become a node.")
 
 
-def _system(step: Prepare, me: Peer) -> Iterator[str]:
+def _system_problems(step: PrepareParameters, me: Peer) -> Iterator[str]:
     ignored = {name.lower() for name in step.description.kubeadm.ignore_preflight_errors}
     if not Path("/run/systemd/system").is_dir():
         yield "systemd is not running"
@@ -53,41 +56,41 @@ def _system(step: Prepare, me: Peer) -> Iterator[str]:
         yield f"/var/lib needs {MIN_DISK_GIB} GiB free, and has {free:.1f}"
 
 
-def _packages(context: Context, step: Prepare) -> Iterator[str]:
+def _package_problems(context: ActionContext, step: PrepareParameters) -> Iterator[str]:
     try:
-        source = bundle.filled(bundle_source(context, step.packages), step.description.version)
+        source = bundle.expand_placeholders(bundle_source(context, step.packages), step.description.version)
         if source.startswith("/") and not Path(source).is_file():
             yield f"there is no bundle at {source}"
         if (config := Path(containerd.CONFIG)).exists():
-            containerd.configured(config.read_text(errors="replace"), "pause", "")
-    except Refused as error:
+            containerd.with_muster_keys(config.read_text(errors="replace"), "pause", "")
+    except ActionRefused as error:
         yield str(error)
 
 
-def _occupants(step: Prepare, me: Peer) -> Iterator[str]:
-    """A reset empties these folders, so they must hold nothing of anyone else's."""
+def _conflicts(step: PrepareParameters, me: Peer) -> Iterator[str]:
+    """Files and ports in use. A reset empties these folders, so they must hold nothing of anyone else's."""
     for folder in (KUBERNETES, ETCD_DATA, Path("/var/lib/kubelet"), Path("/etc/cni/net.d")):
         files = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
-        if found := next((each for each in files if each.name != ".kubelet-keep"), None):
+        if found := next((file for file in files if file.name != ".kubelet-keep"), None):
             yield f"{found} exists: if what it belongs to is no longer wanted, empty {folder}"
     ports = [10250, *([] if step.description.endpoint else [PROXY_PORT])]
     for port in ports + ([API_PORT, 2379, 2380, 10257, 10259] if me.control_plane else []):
-        if _binding("", port) == errno.EADDRINUSE:
+        if _bind_error("", port) == errno.EADDRINUSE:
             yield f"port {port} is in use"
 
 
-async def _network(context: Context, step: Prepare, me: Peer) -> AsyncIterator[str]:
-    if _binding(me.address, 0):
+async def _network_problems(context: ActionContext, step: PrepareParameters, me: Peer) -> AsyncIterator[str]:
+    if _bind_error(me.address, 0):
         yield f"it no longer has the address {me.address}"
     if not step.description.network.manifests_secret:
         others = "".join(f"route get {peer.address}\n" for peer in step.description.peers if peer != me)
         routes = await context.run(
             "ip", "-force", "-batch", "-", input=others or "\n", check=False, quiet=True
         )
-        far = [line.split()[0] for line in routes.stdout.splitlines() if " via " in line]
-        if far or not routes.ok:
-            which = f" with {far[0]}" if far else " with every other node"
-            yield f"it does not share a subnet{which}, as the bridge network needs: give another CNI"
+        routed = [line.split()[0] for line in routes.stdout.splitlines() if " via " in line]
+        if routed or not routes.ok:
+            which = f" with {routed[0]}" if routed else " with every other node"
+            yield f"it does not share a subnet{which}, as the bridge network needs: use another CNI"
     if me.control_plane and step.hub_server:
         hub = urlsplit(step.hub_server)
         try:
@@ -101,8 +104,8 @@ async def _network(context: Context, step: Prepare, me: Peer) -> AsyncIterator[s
             yield f"it cannot reach the hub at {step.hub_server} ({cause}): set hub.server to an address that it can"
 
 
-def _binding(address: str, port: int) -> int | None:
-    """The error that listening there gives."""
+def _bind_error(address: str, port: int) -> int | None:
+    """The errno from binding to the address, or None if that works."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

@@ -1,7 +1,7 @@
-"""Carries a node's connections from a loopback port to a healthy API server.
+"""Forwards a node's connections from a loopback port to a healthy API server.
 
 Usage: proxy.py PORT BACKENDS_FILE CA_FILE. It has a unit and a copy of its own, and uses the standard library
-alone, so that the cluster goes on while the agent is stopped or upgraded.
+alone, so that the cluster keeps working while the agent is stopped or upgraded.
 """
 
 import asyncio
@@ -12,11 +12,13 @@ from pathlib import Path
 
 CONNECT_SECONDS = 2
 PROBE_SECONDS = 2
-PATIENCE = 3  # Failed probes in a row, after which a backend's connections are cut if another is healthy.
+MAX_FAILED_PROBES = (
+    3  # Failed probes in a row, after which a backend's connections are cut if another is healthy.
+)
 
 
 async def is_ready(backend: str, ca: Path) -> bool:
-    """An API server that takes no anonymous requests is taken at its word that it is up."""
+    """Probes /readyz. A 401 counts as ready, since the server may not accept anonymous requests."""
     host, _, port = backend.rpartition(":")
     try:
         async with asyncio.timeout(5):
@@ -45,20 +47,20 @@ class Proxy:
                 await asyncio.sleep(PROBE_SECONDS)
 
     def _backends(self) -> list[str]:
-        """In the file's order, healthy ones first. One that is not may still be all there is."""
-        return sorted(self._file.read_text().split(), key=lambda each: self._failures.get(each, 0) > 0)
+        """In the file's order, healthy ones first. Unhealthy ones stay as a last resort."""
+        return sorted(self._file.read_text().split(), key=lambda backend: self._failures.get(backend, 0) > 0)
 
     async def _probe(self) -> None:
         if not self._ca.exists():  # The node has yet to join.
             return
         backends = self._backends()
-        ready = await asyncio.gather(*(is_ready(each, self._ca) for each in backends))
+        ready = await asyncio.gather(*(is_ready(backend, self._ca) for backend in backends))
         self._failures = {
-            each: 0 if good else self._failures.get(each, 0) + 1
-            for each, good in zip(backends, ready, strict=True)
+            backend: 0 if is_up else self._failures.get(backend, 0) + 1
+            for backend, is_up in zip(backends, ready, strict=True)
         }
         for writer, backend in list(self._open.items()) if any(ready) else ():
-            if self._failures.get(backend, PATIENCE) >= PATIENCE:
+            if self._failures.get(backend, MAX_FAILED_PROBES) >= MAX_FAILED_PROBES:
                 writer.transport.abort()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -67,15 +69,15 @@ class Proxy:
                 host, _, port = backend.rpartition(":")
                 try:
                     async with asyncio.timeout(CONNECT_SECONDS):
-                        far_reader, far_writer = await asyncio.open_connection(host, port)
+                        backend_reader, backend_writer = await asyncio.open_connection(host, port)
                 except OSError:
                     self._failures[backend] = self._failures.get(backend) or 1
                     continue
-                self._open[far_writer] = backend
+                self._open[backend_writer] = backend
                 try:
-                    await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+                    await asyncio.gather(_copy(reader, backend_writer), _copy(backend_reader, writer))
                 finally:
-                    del self._open[far_writer]
+                    del self._open[backend_writer]
                 return
         finally:
             writer.close()

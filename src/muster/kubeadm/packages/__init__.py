@@ -1,0 +1,1 @@
+"""The programs and images of a cluster: downloading them, and packing and unpacking bundles."""
