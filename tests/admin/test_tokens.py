@@ -15,7 +15,13 @@ def test_a_token_survives_being_pasted():
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda t: t[:-5], lambda t: t[:40] + "AAAA" + t[44:], lambda t: t + "é", lambda t: t[3:]]
+    "damage",
+    [
+        lambda token: token[:-5],
+        lambda token: token[:40] + "AAAA" + token[44:],
+        lambda token: token + "é",
+        lambda token: token[3:],
+    ],
 )
 def test_a_damaged_token_is_refused(damage):
     with pytest.raises(UsageError, match="join token"):

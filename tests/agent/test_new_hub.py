@@ -19,9 +19,8 @@ SETTINGS = HubSettings(leader_election=False)
 
 @pytest.mark.parametrize("same_authority", [True, False], ids=["same-ca", "new-ca"])
 async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
-    new_plane, cluster, namespace, background, tmp_path, monkeypatch, same_authority
+    new_plane, cluster, namespace, background, tmp_path, clock, same_authority
 ):
-    monkeypatch.setattr("muster.agent.registration.membership.FORGOTTEN_SECONDS", 1)
     plane, name = await new_plane(install_hub, hub=True), unique("w")
     manifests = [config_map("a", namespace)]
     controllers = background.start(Hub(plane.connection, SETTINGS).run())
@@ -43,7 +42,7 @@ async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
             hub.transport.use(plane.connection)
         background.start(Hub(plane.connection, SETTINGS).run())
         await member.write_bootstrap()
-        await eventually(lambda: hub.find(CLUSTERS, member.name))
+        await clock.advance_until(lambda: hub.find(CLUSTERS, member.name), step=2)
         await acceptance.accept(hub, member.name)
         await member.reaches("ManagedClusterConditionAvailable")
         await member.catch_up()  # The agent has now seen a hub without the work.
@@ -54,7 +53,7 @@ async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
         await background.stop_all()
 
 
-async def test_objects_pass_to_the_same_work_on_another_hub(
+async def test_the_same_work_on_another_hub_adopts_the_objects(
     member, new_plane, cluster, namespace, background
 ):
     moved, left = unique("w"), unique("w")

@@ -1,8 +1,8 @@
 import pytest
 
 from muster.errors import MusterError, UsageError
-from muster.local.folder import FleetFolder, Member
-from muster.local.lifecycle import describe
+from muster.local.folder import AgentConfig, FleetFolder
+from muster.local.lifecycle import configure
 from muster.sources.programs import programs_folder
 
 FORMAT_1 = """{
@@ -18,59 +18,59 @@ def folder(tmp_path):
     return FleetFolder(tmp_path)
 
 
-def test_format_1_opens_whole(folder):
-    folder.description_file.write_text(FORMAT_1)
-    fleet = describe(folder, None, None, None)
+def test_format_1_is_read(folder):
+    folder.config_file.write_text(FORMAT_1)
+    fleet = configure(folder, None, None, None)
     assert (fleet.clusters, fleet.advertised_url()) == (["cluster1"], "https://hub.example:20003")
-    assert fleet.agents == {"edge": Member("/k", "agents/edge.kubeconfig", "c", 3)}
+    assert fleet.agents == {"edge": AgentConfig("/k", "agents/edge.kubeconfig", "c", 3)}
     assert folder.read() == fleet
 
 
 @pytest.mark.parametrize(
     ("text", "cause"), [('{"format": 2}', "has format 2"), ('{"format": 1,', "damaged"), ("[]", "damaged")]
 )
-def test_a_description_that_cannot_be_read_is_left_as_it_is(folder, text, cause):
-    folder.description_file.write_text(text)
-    for action in (lambda: describe(folder, 3, None, None), folder.purge):
+def test_an_unreadable_config_is_left_unchanged(folder, text, cause):
+    folder.config_file.write_text(text)
+    for action in (lambda: configure(folder, 3, None, None), folder.purge):
         with pytest.raises(MusterError, match=cause):
             action()
-    assert folder.description_file.read_text() == text
+    assert folder.config_file.read_text() == text
 
 
 @pytest.mark.parametrize("name", ["logs", "hub.kubeconfig", "cluster2.kubeconfig"])
 def test_someone_elses_files_are_never_taken_over(folder, name):
     (folder.path / name).write_text("mine")
     with pytest.raises(MusterError, match=f"{name} is in the way"):
-        describe(folder, None, None, None)
+        configure(folder, None, None, None)
     assert [path.name for path in folder.path.iterdir()] == [name]
 
 
 def test_clusters_are_only_added_and_ports_stay(folder):
-    first = describe(folder, None, None, None)
+    first = configure(folder, None, None, None)
     with folder.edit() as fleet:
         fleet.unaccepted = []
-    assert describe(folder, 1, None, None).clusters == ["cluster1", "cluster2"]
-    grown = describe(folder, 3, None, None)
+    assert configure(folder, 1, None, None).clusters == ["cluster1", "cluster2"]
+    grown = configure(folder, 3, None, None)
     assert first.ports.items() < grown.ports.items()
     assert len(set(grown.ports.values())) == len(first.ports) + 1
 
 
-def test_clusters_that_never_came_up_can_be_given_up(folder):
-    describe(folder, 30, None, None)
+def test_clusters_that_never_started_can_be_dropped(folder):
+    configure(folder, 30, None, None)
     with folder.edit() as fleet:
         fleet.unaccepted.remove("cluster2")
     (folder.path / "cluster3.kubeconfig").write_text("written by the start that failed")
-    fleet = describe(folder, 1, None, None)
+    fleet = configure(folder, 1, None, None)
     assert fleet.clusters == list(fleet.agents) == ["cluster1", "cluster2"]
-    assert describe(folder, 3, None, None).clusters[-1] == "cluster3"
+    assert configure(folder, 3, None, None).clusters[-1] == "cluster3"
 
 
 def test_the_hub_keeps_the_address_that_its_agents_know(folder):
-    describe(folder, 0, None, None)
+    configure(folder, 0, None, None)
     with pytest.raises(MusterError, match=r"must stay at 127\.0\.0\.1"):
-        describe(folder, None, "127.0.0.2", None)
+        configure(folder, None, "127.0.0.2", None)
     with pytest.raises(UsageError, match="without scheme or port"):
-        describe(folder, None, None, "https://hub.example")
+        configure(folder, None, None, "https://hub.example")
 
 
 def test_a_folder_that_lacks_programs_says_which(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from muster.pki.authority import issue, new_authority
 AUTHORITY = new_authority("tests")
 
 
-def test_a_certificate_names_its_holder_and_serves_only_if_it_has_hosts():
+def test_a_certificate_has_its_subject_and_is_a_server_certificate_only_with_hosts():
     client, server = (
         x509.load_pem_x509_certificate(issue(AUTHORITY, "u" * 100, ("a", "b"), hosts=hosts).certificate)
         for hosts in ([], ["::1", "hub.test"])
@@ -22,12 +22,12 @@ def test_a_certificate_names_its_holder_and_serves_only_if_it_has_hosts():
     ]
 
 
-def test_a_chain_lasts_as_long_as_its_shortest_link():
+def test_a_chain_is_valid_only_while_every_certificate_is():
     brief = issue(AUTHORITY, "u", seconds=60).certificate
     assert keys.lifetime(AUTHORITY.certificate + brief) == keys.lifetime(brief)
 
 
-def test_pairs():
+def test_is_pair_matches_a_certificate_only_with_its_own_key():
     assert keys.is_pair(AUTHORITY.certificate, AUTHORITY.key)
     assert not keys.is_pair(AUTHORITY.certificate, keys.new_key())
     assert not keys.is_pair(b"", AUTHORITY.key)

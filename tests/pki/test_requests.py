@@ -34,7 +34,7 @@ def request(labels=None, **spec):
 
 
 @pytest.mark.parametrize("spec", [{}, {"request": pem(groups=[GROUP])}, {"usages": ["client auth"]}])
-def test_eligible(spec):
+def test_a_valid_request_yields_its_user(spec):
     assert requests.requested_user(request(**spec)) == USER
 
 
@@ -63,7 +63,7 @@ INELIGIBLE = {
 
 
 @pytest.mark.parametrize(("changes", "cause"), INELIGIBLE.values(), ids=INELIGIBLE)
-def test_ineligible(changes, cause):
+def test_a_request_for_anything_else_is_ineligible(changes, cause):
     with pytest.raises(Ineligible, match=cause):
         requests.requested_user(request(**changes))
 
@@ -73,7 +73,7 @@ def test_an_add_on_request_is_not_the_clusters():
     assert not requests.is_for_cluster(request({ADDON_LABEL: "x"}))
 
 
-def test_the_name_follows_from_the_key():
+def test_the_name_is_derived_from_the_key():
     names = [requests.new_request("east", "a", key)["metadata"]["name"] for key in (KEY, KEY, keys.new_key())]
     assert names[0] == names[1] != names[2]
 

@@ -1,4 +1,4 @@
-"""The kinds that hold a hub's state, found by API group, so that those of add-ons and later releases count too."""
+"""Finds the kinds that hold a hub's state. It goes by API group, to include those of add-ons and later releases."""
 
 from muster.api import node
 from muster.api.builtin import CRDS
@@ -14,7 +14,7 @@ _CLUSTER_SIDE = {definition.versions[0].full_name for definition in crds.CLUSTER
 
 
 async def hub_definitions(client: Client) -> list[Document]:
-    """Their CRDs. The operators' kinds describe an installation, not a fleet, and are left out."""
+    """The CRDs of those kinds. The operators' kinds describe an installation, not a fleet, and are left out."""
     names = [crd.name for crd in await client.list(CRDS.seen_as(Object))]
     chosen = [
         name
@@ -25,9 +25,9 @@ async def hub_definitions(client: Client) -> list[Document]:
 
 
 def stored_resource(crd: Json) -> Resource[Document]:
-    """At the stored version, which needs no conversion webhook, unless that is not served."""
+    """The CRD's resource at its storage version, which needs no conversion webhook, or else at a served one."""
     spec = crd["spec"]
-    version = max(spec["versions"], key=lambda each: (each["served"], each["storage"]))["name"]
+    version = max(spec["versions"], key=lambda entry: (entry["served"], entry["storage"]))["name"]
     names = spec["names"]
     return Resource(
         spec["group"], version, names["plural"], names["kind"], Document, spec["scope"] == "Namespaced"

@@ -1,11 +1,11 @@
-"""Recognises the parts of an installation of OCM's own programs."""
+"""Detects an installation of OCM's own controllers, by its webhooks and leader leases."""
 
-from muster.agent.registration.identity import Identity
-from muster.api.builtin import LEASES, Secret
+from muster.api.builtin import LEASES
 from muster.api.meta import Document, Resource
 from muster.api.times import unix_time
 from muster.install.roles import ADMISSION_GROUP
 from muster.kube.client import Client
+from muster.pki.identity import stored_identity as stored_identity
 
 VALIDATING = Resource(
     ADMISSION_GROUP,
@@ -32,7 +32,7 @@ async def ocm_webhooks(client: Client) -> list[tuple[Resource[Document], Documen
 
 
 async def live_locks(client: Client, namespace: str, now: float) -> list[str]:
-    """The Leases there that OCM's controllers hold. They are named after the component, with `-lock`."""
+    """The unexpired leader Leases of OCM's controllers. They are named after the component, with `-lock`."""
     return [
         lease.key
         for lease in await client.list(LEASES, namespace)
@@ -41,13 +41,3 @@ async def live_locks(client: Client, namespace: str, now: float) -> list[str]:
         and lease.spec.renew_time
         and now < unix_time(lease.spec.renew_time) + lease.spec.lease_duration_seconds
     ]
-
-
-def stored_identity(secret: Secret) -> Identity:
-    """Either agent's, as it stands in its Secret."""
-    cluster, agent = (
-        secret.data.get(key, b"").decode(errors="replace") for key in ("cluster-name", "agent-name")
-    )
-    return Identity(
-        cluster, agent, *(secret.data.get(key, b"") for key in ("tls.crt", "tls.key", "kubeconfig"))
-    )

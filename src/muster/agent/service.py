@@ -1,6 +1,6 @@
 """The agent process: gets a credential for the hub, then reports on its cluster and applies its work.
 
-Only applying work needs the lease. Reporting is safe from any replica, and has to go on while the cluster's API
+Only applying work needs the lease. Reporting is safe from any replica, and must continue while the cluster's API
 server, which holds the lease, is down: that is when there is something to report.
 """
 
@@ -8,20 +8,21 @@ from collections.abc import Callable
 
 from muster import clock
 from muster.agent import addons, work
-from muster.agent.registration.bootstrap import BootstrapFile
+from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
+from muster.agent.registration.failover import HubSelector
 from muster.agent.registration.heartbeat import Heartbeat
-from muster.agent.registration.hubs import Hubs
-from muster.agent.registration.identity import Identity, IdentityStore
-from muster.agent.registration.link import Link
-from muster.agent.registration.membership import Membership
-from muster.agent.registration.probe import Probe
-from muster.agent.registration.rotation import Rotation
-from muster.agent.registration.status import StatusReport
+from muster.agent.registration.hub_status import HubStatus
+from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.probe import ApiServerProbe
+from muster.agent.registration.rejoin import RejoinMonitor
+from muster.agent.registration.rotation import CertificateRotation
+from muster.agent.registration.status import ClusterStatusController
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS
 from muster.install.managed import install_cluster
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
+from muster.pki.identity import Identity
 from muster.runtime import logs
 from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, retry_until_ready
@@ -35,77 +36,85 @@ class Agent:
         self, connection: Connection, settings: AgentSettings, host: Connection | None = None
     ) -> None:
         """A hosted agent keeps its credential and lease on `host`, the cluster that it runs on."""
-        self._connection, self._settings, self._host = connection, settings, host
-        self._hubs = Hubs(settings)
+        self._connection, self._settings, self._host_connection = connection, settings, host
+        self._hubs = HubSelector(settings)
         self._problems: Callable[[], list[str]] = lambda: ["the cluster's API server has not answered yet"]
 
     def problems(self) -> list[str]:
         return self._problems()
 
     async def run(self) -> None:
-        async with Client(self._connection) as cluster, Client(self._host or self._connection) as home:
-            await retry_until_ready(lambda: install_cluster(cluster, self._settings.namespace, home))
-            store = IdentityStore(home if self._host else cluster, self._settings, cluster)
-            await race(self._hubs.follow(), self._serve(store))
+        async with (
+            Client(self._connection) as cluster,
+            Client(self._host_connection or self._connection) as host,
+        ):
+            await retry_until_ready(lambda: install_cluster(cluster, self._settings.namespace, host))
+            store = IdentityStore(host if self._host_connection else cluster, self._settings, cluster)
+            await race(self._hubs.watch_kubeconfigs(), self._join_and_run(store))
 
-    async def _serve(self, store: IdentityStore) -> None:
+    async def _join_and_run(self, store: IdentityStore) -> None:
         rejected: Identity | None = None
         while True:
             identity = await retry_until_ready(store.load)
             bootstrap = None if identity == rejected else self._hubs.issuer_of(identity)
             if bootstrap is None:
-                await self._hubs.join(store, identity, self._waiting_for, rejected)
+                await self._hubs.join(store, identity, self._on_waiting, rejected)
                 continue
-            rejected = await self._work_as(identity, store, bootstrap)
+            rejected = await self._run_with_identity(identity, store, bootstrap)
             await clock.sleep(0.1)
 
-    def _waiting_for(self, cause: str) -> None:
+    def _on_waiting(self, cause: str) -> None:
         self._problems = lambda: [cause]
 
-    async def _work_as(
-        self, identity: Identity, store: IdentityStore, bootstrap: BootstrapFile
+    async def _run_with_identity(
+        self, identity: Identity, store: IdentityStore, bootstrap: BootstrapKubeconfig
     ) -> Identity | None:
-        """Runs until the credential has to be replaced. Returns it if the hub no longer takes it."""
+        """Runs until the credential has to be replaced. Returns the credential if the hub has rejected it."""
         name = self._settings.cluster_name
         async with Client(identity.connection()) as hub_client, Client(identity.connection()) as work_client:
             hub, cluster = Manager(hub_client), Manager(store.cluster)
-            home = Manager(store.client) if self._host else cluster
-            own = hub.informers.of(CLUSTERS, name=name)
-            probe = Probe(store.cluster)
-            report = StatusReport(hub, cluster, own, probe, self._settings)
-            rotation = Rotation(identity, store, home, [hub_client, work_client], report.certificate_rotated)
-            membership = Membership(own, bootstrap, store.cluster, self._settings)
-            heartbeat = Heartbeat(own, name, report.heartbeat)
-            link = Link(own, heartbeat, name)
-            self._problems = lambda: link.problems() + hub.problems() + cluster.problems()
+            host = Manager(store.client) if self._host_connection else cluster
+            clusters = hub.informers.of(CLUSTERS, name=name)
+            probe = ApiServerProbe(store.cluster)
+            status = ClusterStatusController(hub, cluster, clusters, probe, self._settings)
+            rotation = CertificateRotation(
+                identity, store, host, [hub_client, work_client], status.on_certificate_rotation
+            )
+            rejoin = RejoinMonitor(clusters, bootstrap, store.cluster, self._settings)
+            heartbeat = Heartbeat(clusters, name, status.on_heartbeat)
+            hub_status = HubStatus(clusters, heartbeat, name)
+            self._problems = lambda: hub_status.problems() + hub.problems() + cluster.problems()
             logs.info("agent is running", cluster=name, hub=hub_client.server)
             await race(
-                hub.run([report]),
-                *(each.run() for each in {cluster, home}),
+                hub.run([status]),
+                *(manager.run() for manager in {cluster, host}),
                 probe.run(),
                 heartbeat.run(),
-                self._deliver(work_client, identity, link),
-                # Each of these ends when the credential is of no more use.
+                self._apply_works_as_leader(work_client, identity, hub_status),
+                # Each of these returns when the credential has to be replaced.
                 rotation.run(),
-                membership.run(),
-                bootstrap.names_another_hub(identity.connection()),
-                self._hubs.fail_over(bootstrap, link, store),
+                rejoin.run(),
+                bootstrap.wait_until_hub_changed(identity.connection()),
+                self._hubs.fail_over(bootstrap, hub_status, store),
             )
-            return rotation.identity if membership.rejected else None
+            return rotation.identity if rejoin.rejected else None
 
-    async def _deliver(self, hub: Client, identity: Identity, link: Link) -> None:
+    async def _apply_works_as_leader(self, hub: Client, identity: Identity, hub_status: HubStatus) -> None:
         settings = self._settings
-        async with Client(self._connection) as cluster, Client(self._host or self._connection) as home:
+        async with (
+            Client(self._connection) as cluster,
+            Client(self._host_connection or self._connection) as host,
+        ):
 
             async def lead() -> None:
-                hub.transport.write_guard = cluster.transport.write_guard = home.transport.write_guard
-                link.works = Manager(hub)
+                hub.transport.write_guard = cluster.transport.write_guard = host.transport.write_guard
+                hub_status.work_manager = Manager(hub)
                 try:
                     await race(
-                        work.run(link.works, Manager(cluster), identity.agent_name, settings),
+                        work.run(hub_status.work_manager, Manager(cluster), identity.agent_name, settings),
                         addons.run(Manager(hub), Manager(cluster), settings),
                     )
                 finally:
-                    link.works = None
+                    hub_status.work_manager = None
 
-            await as_leader(lead, home, [LEASE] if settings.leader_election else [], settings.namespace)
+            await as_leader(lead, host, [LEASE] if settings.leader_election else [], settings.namespace)

@@ -1,4 +1,4 @@
-"""What the operator of an agent can choose."""
+"""The agent's configuration."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,17 +13,17 @@ class AgentSettings:
     cluster_name: str
     bootstrap_kubeconfig: Path
     standby_kubeconfigs: tuple[Path, ...] = ()  # The bootstrap kubeconfigs of further hubs, in order.
-    hub_timeout_seconds: float = 120  # For how long a hub must fail before the agent turns to another.
-    agent_id: str = ""  # Empty means the stored one, or a new one.
+    hub_timeout_seconds: float = 120  # How long a hub must fail before the agent fails over.
+    agent_id: str = ""  # If empty, the stored id is used, or a new one is generated.
     namespace: str = AGENT_NAMESPACE
     leader_election: bool = True
     external_urls: tuple[str, ...] = ()
-    annotations: dict[str, str] = field(default_factory=dict)  # For the ManagedCluster, when it is created.
+    annotations: dict[str, str] = field(default_factory=dict)  # Set on the ManagedCluster when it is created.
     labels: dict[str, str] = field(default_factory=dict)  # Likewise.
     certificate_seconds: int | None = None
     max_custom_claims: int = 20
     reserved_claim_suffixes: tuple[str, ...] = ()
-    eviction_seconds: float | None = None  # None means that objects stay when no work claims them.
+    eviction_seconds: float | None = None  # If None, objects whose work is not on the hub are kept.
     addon_driver: Literal["csr", "token"] = "csr"  # The kind of hub credential that add-ons get.
 
     def __post_init__(self) -> None:

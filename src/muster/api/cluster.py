@@ -28,7 +28,7 @@ REGISTER_GROUP = "register.open-cluster-management.io"
 CLUSTER_LABEL = "open-cluster-management.io/cluster-name"
 SET_LABEL = f"{GROUP}/clusterset"
 AGENT_ANNOTATION_PREFIX = "agent.open-cluster-management.io"
-# On a ManagedCluster: the user whose request was approved. Another needs an explicit approval.
+# Annotation on a ManagedCluster: the agent user that was approved. Any other agent needs an explicit approval.
 AGENT_USER = "fleet.muster.dev/agent"
 ACCESS_FINALIZER = f"{GROUP}/api-resource-cleanup"
 RESOURCE_FINALIZER = f"{GROUP}/resource-cleanup"
@@ -36,11 +36,17 @@ UNREACHABLE_TAINT = f"{GROUP}/unreachable"
 UNAVAILABLE_TAINT = f"{GROUP}/unavailable"
 NODELESS_CLAIM = "nodeless.fleet.muster.dev"
 
+# Condition types
 ACCEPTED = "HubAcceptedManagedCluster"
 JOINED = "ManagedClusterJoined"
 AVAILABLE = "ManagedClusterConditionAvailable"
 CLOCK_SYNCED = "ManagedClusterConditionClockSynced"
 CERTIFICATE_ROTATED = "ClusterCertificateRotated"
+CLAIMS_OMITTED = "ClusterClaimsOmitted"
+DELETING = "Deleting"
+NAMESPACE_AVAILABLE = "NamespaceAvailable"
+SET_EMPTY = "ClusterSetEmpty"
+SET_BOUND = "Bound"
 
 LEASE_NAME = "managed-cluster-lease"
 HUB_NAMESPACE = "open-cluster-management"
@@ -50,7 +56,7 @@ BOOTSTRAP_GROUP = "system:bootstrappers:managedcluster"
 IDENTITY_PREFIX = "system:open-cluster-management:"
 ALL_CLUSTERS_GROUP = f"{IDENTITY_PREFIX}managed-clusters"
 
-# A cluster is given its namespace on the hub, and its name becomes a group and a role. These are spoken for.
+# A cluster's name is also used for a namespace, a group and a role on the hub, where these are already taken.
 RESERVED_NAMES = (
     "kube-system",
     "kube-public",
@@ -75,13 +81,16 @@ TaintKey = Annotated[
 TaintValue = Annotated[str, Doc("The taint's value.", maxLength=1024)]
 TaintEffect = Annotated[
     Literal["NoSelect", "PreferNoSelect", "NoSelectIfNew"],
-    Doc("NoSelect drops the cluster, NoSelectIfNew only bars new selection, PreferNoSelect ranks it last."),
+    Doc(
+        "NoSelect deselects the cluster, NoSelectIfNew only prevents new selection, PreferNoSelect ranks it last."
+    ),
 ]
 NamespaceName = Annotated[str, Doc("The namespace's name.", pattern=DNS_LABEL, maxLength=63)]
-ClaimValue = Annotated[str, Doc("What is claimed.", minLength=1, maxLength=1024)]
+ClaimValue = Annotated[str, Doc("The claim's value.", minLength=1, maxLength=1024)]
 
 
 def check_label_name(name: str, what: str) -> None:
+    """Raises unless `name` is a DNS label. `what` is the kind of thing that it names."""
     if len(name) > 63 or not re.fullmatch(DNS_LABEL, name):
         raise UsageError(
             f"{name!r} is not a valid {what} name: use up to 63 lower-case letters, digits and inner hyphens"
@@ -94,42 +103,47 @@ def check_cluster_name(name: str) -> None:
         raise UsageError(f"the cluster name {name!r} is reserved on the hub; choose another")
 
 
+def cluster_label_of(obj: Object) -> list[str]:
+    """A key function for watches and indexes: the cluster in the object's cluster-name label, if it has one."""
+    return [name] if (name := obj.metadata.labels.get(CLUSTER_LABEL)) else []
+
+
 class Taint(Model):
-    """Keeps away the placements that do not tolerate it."""
+    """Affects whether placements select this cluster, unless they tolerate it."""
 
     key: TaintKey
     effect: TaintEffect
     value: TaintValue = ""
-    time_added: Annotated[Time | None, Doc("When it was added. The hub fills this in.", nullable=True)] = None
+    time_added: Annotated[Time | None, Doc("When the taint was added. Set by the hub.", nullable=True)] = None
 
 
 class ClientConfig(Model):
-    """A way to reach the cluster's API server."""
+    """An endpoint of the cluster's API server."""
 
-    url: Annotated[str, Doc("Its https address.")]
-    ca_bundle: Annotated[Base64, Doc("The certificates that it is verified with.")] = ""
+    url: Annotated[str, Doc("The API server's HTTPS URL.")]
+    ca_bundle: Annotated[Base64, Doc("The CA certificates that verify the API server.")] = ""
 
 
 class ClusterSpec(Model):
-    """What the hub's administrator decides about the cluster."""
+    """The settings that the hub's administrator controls."""
 
     hub_accepts_client: Annotated[bool, Doc("Whether the cluster's agent may use this hub.")] = False
     lease_duration_seconds: Annotated[Int32, Doc("Seconds between heartbeats.")] = 60
-    managed_cluster_client_configs: Annotated[list[ClientConfig], Doc("The cluster's own addresses.")] = []
-    taints: Annotated[list[Taint], Doc("Reasons not to choose this cluster.")] = []
+    managed_cluster_client_configs: Annotated[list[ClientConfig], Doc("The cluster's API endpoints.")] = []
+    taints: Annotated[list[Taint], Doc("Taints that placements must tolerate.")] = []
 
 
 class Claim(Model):
-    """A fact that the cluster states about itself."""
+    """A property that the cluster reports about itself."""
 
     name: Annotated[str, Doc("The claim's name.", minLength=1, maxLength=253)] = ""
     value: ClaimValue = ""
 
 
 class ManagedNamespace(Model):
-    """A namespace that a cluster set wants on this cluster."""
+    """A namespace that a cluster set requires on this cluster."""
 
-    cluster_set: Annotated[str, Doc("The set that wants it.")]
+    cluster_set: Annotated[str, Doc("The cluster set that requires the namespace.")]
     name: NamespaceName
     conditions: Conditions = []
 
@@ -141,20 +155,21 @@ class ClusterVersion(Model):
 
 
 class ClusterStatus(Model):
-    """What the agent and the hub report."""
+    """The cluster's state, as reported by its agent and the hub."""
 
     conditions: Conditions = []
     version: ClusterVersion = field(default_factory=ClusterVersion)
-    capacity: Annotated[dict[str, Quantity], Doc("The resources of all nodes.")] = {}
-    allocatable: Annotated[dict[str, Quantity], Doc("What schedulable nodes offer to pods.")] = {}
+    capacity: Annotated[dict[str, Quantity], Doc("The total capacity of all nodes.")] = {}
+    allocatable: Annotated[dict[str, Quantity], Doc("The allocatable resources of schedulable nodes.")] = {}
     cluster_claims: Annotated[list[Claim], Doc("The cluster's claims, reserved ones first.")] = []
     managed_namespaces: Annotated[
-        list[ManagedNamespace], Doc("The namespaces that its sets want.", keys=["clusterSet", "name"])
+        list[ManagedNamespace],
+        Doc("The namespaces that the cluster's sets require.", keys=["clusterSet", "name"]),
     ] = []
 
 
 class ManagedCluster(Object):
-    """A cluster that has joined the hub, or asks to. Once accepted, it has a namespace of its name here."""
+    """A cluster that has joined the hub or asked to join. Once accepted, it has a hub namespace of the same name."""
 
     spec: ClusterSpec = field(default_factory=ClusterSpec)
     status: ClusterStatus = field(default_factory=ClusterStatus)
@@ -172,17 +187,17 @@ class ManagedCluster(Object):
 
 
 class SetSelector(Model):
-    """How the set finds its members."""
+    """How the set selects its member clusters."""
 
     selector_type: Annotated[
         Literal["ExclusiveClusterSetLabel", "LabelSelector"],
-        Doc("Either the clusters whose clusterset label names this set, or labelSelector.", required=True),
+        Doc("Select by the clusterset label, which must name this set, or by labelSelector.", required=True),
     ] = "ExclusiveClusterSetLabel"
     label_selector: LabelSelector | None = None
 
 
-class WantedNamespace(Model):
-    """A namespace to create on every member."""
+class RequiredNamespace(Model):
+    """A namespace to create on every member cluster."""
 
     name: NamespaceName
 
@@ -191,20 +206,22 @@ _EXCLUSIVE = {"selectorType": "ExclusiveClusterSetLabel"}
 
 
 class SetSpec(Model):
-    """The set's members, and what they share."""
+    """The set's member clusters, and the namespaces that they must have."""
 
     cluster_selector: Annotated[SetSelector, Doc(default=_EXCLUSIVE)] = field(default_factory=SetSelector)
-    managed_namespaces: Annotated[list[WantedNamespace], Doc("Created on every member.", keys=["name"])] = []
+    managed_namespaces: Annotated[
+        list[RequiredNamespace], Doc("Namespaces to create on every member cluster.", keys=["name"])
+    ] = []
 
 
 class SetStatus(Model):
-    """What the hub reports."""
+    """The state reported by the hub."""
 
     conditions: UnkeyedConditions = []
 
 
 class ManagedClusterSet(Object):
-    """A named group of clusters, which can be bound to namespaces for their placements to choose from."""
+    """A named group of clusters. Bind it to a namespace to let the placements there select from it."""
 
     spec: Annotated[SetSpec, Doc(default={"clusterSelector": _EXCLUSIVE})] = field(default_factory=SetSpec)
     status: SetStatus = field(default_factory=SetStatus)
@@ -213,27 +230,30 @@ class ManagedClusterSet(Object):
 class BindingSpec(Model):
     """The set to bind."""
 
-    cluster_set: Annotated[str, Doc("The set's name, which is also the binding's.", minLength=1)] = ""
+    cluster_set: Annotated[str, Doc("The set's name. It must equal the binding's name.", minLength=1)] = ""
 
 
 class ManagedClusterSetBinding(Object):
-    """Lets the placements in its namespace choose from a cluster set."""
+    """Lets the placements in its namespace select from a cluster set."""
 
     spec: BindingSpec = field(default_factory=BindingSpec)
     status: SetStatus = field(default_factory=SetStatus)
 
 
 class ClaimSpec(Model):
-    """The claim."""
+    """The content of the claim."""
 
     value: ClaimValue = ""
 
 
 class ClusterClaim(Object):
-    """A fact about this cluster, which its agent reports to the hub."""
+    """A property of this cluster, which its agent reports to the hub."""
 
     spec: ClaimSpec = field(default_factory=ClaimSpec)
 
+
+# The cluster sets that every hub has.
+BUILT_IN_SETS = {"default": SetSelector(), "global": SetSelector("LabelSelector", LabelSelector())}
 
 CLUSTERS = Resource(GROUP, "v1", "managedclusters", "ManagedCluster", ManagedCluster, namespaced=False)
 SETS = Resource(GROUP, "v1beta2", "managedclustersets", "ManagedClusterSet", ManagedClusterSet, False)

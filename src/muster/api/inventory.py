@@ -1,4 +1,4 @@
-"""The two kinds that come from Kubernetes' multicluster group: ClusterProperty and ClusterProfile."""
+"""The kinds defined by Kubernetes' SIG Multicluster: ClusterProperty and ClusterProfile."""
 
 from typing import Annotated
 
@@ -9,9 +9,9 @@ from muster.api.meta import Base64, Doc, Json, Model, Object, Resource, Time, Un
 
 
 class PropertySpec(Model):
-    """The property."""
+    """The content of the property."""
 
-    value: Annotated[str, Doc("Its value.", minLength=1, required=True)] = ""
+    value: Annotated[str, Doc("The property's value.", minLength=1, required=True)] = ""
 
 
 class PropertyStatus(Model):
@@ -19,68 +19,68 @@ class PropertyStatus(Model):
 
 
 class ClusterProperty(Object):
-    """A fact about this cluster. The agent reports it as a claim, in place of a ClusterClaim of that name."""
+    """A property of this cluster. The agent reports it as a claim; it overrides a ClusterClaim of the same name."""
 
     spec: PropertySpec = field(default_factory=PropertySpec)
     status: PropertyStatus | None = None
 
 
-class Manager(Model):
-    """The fleet manager that keeps this profile."""
+class FleetManager(Model):
+    """The fleet manager that maintains this profile."""
 
-    name: Annotated[str, Doc("Its name.")]
+    name: Annotated[str, Doc("The fleet manager's name.")]
 
 
 class ProfileSpec(Model):
-    """Which cluster this is."""
+    """Identifies the cluster and its manager."""
 
-    cluster_manager: Annotated[Manager, Doc(rules={"self == oldSelf": "clusterManager is immutable"})]
-    display_name: Annotated[str, Doc("A name for people.")] = ""
+    cluster_manager: Annotated[FleetManager, Doc(rules={"self == oldSelf": "clusterManager is immutable"})]
+    display_name: Annotated[str, Doc("A human-readable name.")] = ""
 
 
-class Extension(Model):
+class KubeconfigExtension(Model):
     """Extra data for a credential plugin."""
 
     name: Annotated[str, Doc("The extension's name.")]
-    extension: Annotated[Json, Doc("Its content.")]
+    extension: Annotated[Json, Doc("The extension's content.")]
 
 
-class Connection(Model, rename="kebab"):
+class KubeconfigCluster(Model, rename="kebab"):
     """A cluster entry, as in a kubeconfig."""
 
     server: Annotated[str, Doc("The API server's address.")]
     certificate_authority: Annotated[str, Doc("The path of a CA file.")] = ""
     certificate_authority_data: Annotated[Base64, Doc("The CA's certificates.")] = ""
     disable_compression: Annotated[bool, Doc("Whether to ask for uncompressed responses.")] = False
-    extensions: Annotated[list[Extension], Doc("Extra data.")] = []
-    insecure_skip_tls_verify: Annotated[bool, Doc("Whether to trust any certificate.")] = False
-    proxy_url: Annotated[str, Doc("A proxy for every request.")] = ""
+    extensions: Annotated[list[KubeconfigExtension], Doc("Extra data for credential plugins.")] = []
+    insecure_skip_tls_verify: Annotated[bool, Doc("Whether to skip TLS verification.")] = False
+    proxy_url: Annotated[str, Doc("The proxy for all requests.")] = ""
     tls_server_name: Annotated[str, Doc("The name to verify, if not the server's host.")] = ""
 
 
-class Provider(Model):
-    """One way to get access to the cluster."""
+class AccessProvider(Model):
+    """A provider of access to the cluster."""
 
     name: Annotated[str, Doc("The provider's name.")]
-    cluster: Connection | None = None
+    cluster: KubeconfigCluster | None = None
 
 
-class Property(Model):
-    """A fact about the cluster."""
+class ProfileProperty(Model):
+    """A property of the cluster."""
 
     name: Annotated[str, Doc("The property's name.", minLength=1, maxLength=253)]
     value: ClaimValue
-    last_observed_time: Annotated[Time, Doc("When it was last seen.")] = ""
+    last_observed_time: Annotated[Time, Doc("When the property was last observed.")] = ""
 
 
 class ProfileStatus(Model):
-    """What the fleet manager reports."""
+    """The cluster's state, as reported by the fleet manager."""
 
     conditions: UnkeyedConditions = []
     version: ClusterVersion | None = None
-    properties: Annotated[list[Property], Doc("Facts about the cluster.")] = []
-    access_providers: Annotated[list[Provider], Doc("Ways to get access.")] = []
-    credential_providers: Annotated[list[Provider], Doc("The older name of accessProviders.")] = []
+    properties: Annotated[list[ProfileProperty], Doc("The cluster's properties.")] = []
+    access_providers: Annotated[list[AccessProvider], Doc("The providers of access to the cluster.")] = []
+    credential_providers: Annotated[list[AccessProvider], Doc("The older name of accessProviders.")] = []
 
 
 class ClusterProfile(Object):

@@ -1,4 +1,4 @@
-"""doctor."""
+"""The `doctor` command."""
 
 from pathlib import Path
 
@@ -29,30 +29,31 @@ class DoctorOptions(HubOptions):
 
 
 async def doctor(options: DoctorOptions) -> None:
-    """Check a hub or a managed cluster, and print a cure for each finding.
+    """Check a hub or a managed cluster, and print how to fix each finding.
 
     It changes nothing, and exits with 1 if it finds an error.
     """
     import json
-    from dataclasses import asdict
 
-    from muster.admin.doctor import examine
+    import msgspec
+
+    from muster.admin.doctor import run_checks
     from muster.cli.connect import find_hub
     from muster.kube.client import Client
 
     async with Client(find_hub(options)) as client:
-        report = await examine(client, options.stuck_after)
+        report = await run_checks(client, options.stuck_after)
     total = f"{counted(report.errors, 'error')}, {counted(len(report.findings) - report.errors, 'warning')}"
     if options.output == "json":
-        print(json.dumps(asdict(report), indent=2), flush=True)
+        print(json.dumps(msgspec.to_builtins(report), indent=2), flush=True)
     else:
         say(f"{report.server} is a {' and a '.join(report.roles)}.")
         for check in report.checks:
-            found = [each for each in report.findings if each.check == check]
-            if not found:
+            findings = [finding for finding in report.findings if finding.check == check]
+            if not findings:
                 say(f"{'ok':8}{check}")
-            for each in found:
-                say(f"{each.level:8}{check}: {plain(each.problem)}\n{'':8}Cure: {plain(each.cure)}")
+            for finding in findings:
+                say(f"{finding.level:8}{check}: {plain(finding.problem)}\n{'':8}Cure: {plain(finding.fix)}")
     if report.errors or (options.strict and report.findings):
         raise MusterError(total)
     if options.output == "text":

@@ -1,10 +1,11 @@
-"""up and down."""
+"""The `up` and `down` commands."""
 
 import shlex
 from typing import TYPE_CHECKING
 
-from muster.cli.options import Commands, LegacyOptions, add_folder, command, count
-from muster.cli.output import note, say
+from muster.cli.common_flags import FolderOptions
+from muster.cli.options import Commands, command, count, option
+from muster.cli.output import Table, note, say
 
 if TYPE_CHECKING:
     from muster.local.folder import FleetFolder
@@ -16,27 +17,33 @@ def register(commands: Commands) -> None:
         muster up --dir ./fleet --clusters 3
         muster up --detach --listen 0.0.0.0 --advertise hub.example.com
     """
-    parser = command(commands, "up", up, examples)
-    add_folder(parser)
-    parser.add_argument(
-        "--clusters", type=count, metavar="N", help="local clusters (default: 2); it only ever adds"
+    command(commands, "up", up, examples)
+    command(commands, "down", down, "muster down\nmuster down --dir ./fleet --purge")
+
+
+class UpOptions(FolderOptions):
+    clusters: int | None = option(
+        "--clusters",
+        type=count,
+        metavar="N",
+        help="local clusters (default: 2); existing ones are never removed",
     )
-    parser.add_argument(
+    detach: bool = option(
         "-d", "--detach", action="store_true", help="return once all are Available, and keep running"
     )
-    parser.add_argument(
+    listen: str | None = option(
         "--listen", metavar="IP", help="where the hub's API server listens (default: 127.0.0.1)"
     )
-    parser.add_argument(
+    advertise: str | None = option(
         "--advertise", metavar="HOST", help="the hub's name or address as other machines see it"
     )
 
-    parser = command(commands, "down", down, "muster down\nmuster down --dir ./fleet --purge")
-    add_folder(parser)
-    parser.add_argument("--purge", action="store_true", help="also delete the fleet's data, for good")
+
+class DownOptions(FolderOptions):
+    purge: bool = option("--purge", action="store_true", help="also delete the fleet's data permanently")
 
 
-def up(options: LegacyOptions) -> None:
+def up(options: UpOptions) -> None:
     """Start or resume a hub and clusters on this machine.
 
     They are real etcd and Kubernetes API servers, fetched once; no root or Docker is needed.
@@ -46,29 +53,29 @@ def up(options: LegacyOptions) -> None:
     from muster.local.folder import FleetFolder
     from muster.local.supervisor import supervise
     from muster.runtime import logs
-    from muster.sources import programs as binaries
+    from muster.sources.programs import programs_folder
 
     folder = FleetFolder(options.dir)
-    fleet = lifecycle.describe(folder, options.clusters, options.listen, options.advertise)
+    fleet = lifecycle.configure(folder, options.clusters, options.listen, options.advertise)
     if options.clusters is not None and options.clusters < len(fleet.clusters):
         note(f"The fleet keeps its {len(fleet.clusters)} clusters; `muster unjoin` removes one from the hub.")
     starting = None
     if folder.supervisor() is None:
-        programs = binaries.programs_folder()
+        programs = programs_folder()
         note(f"Starting the fleet in {folder.path}")
         if options.detach:
             starting = lifecycle.start_detached(folder, programs)
         elif lock := folder.lock():
             logs.configure()
             with lock:
-                return supervise(folder, programs, lambda: _summarize(folder, "Ctrl-C"))
-    lifecycle.await_revision(folder, fleet.revision, starting)
-    return _summarize(
+                return supervise(folder, programs, lambda: _print_summary(folder, "Ctrl-C"))
+    lifecycle.wait_for_revision(folder, fleet.revision, starting)
+    return _print_summary(
         folder, "muster down" + (f" --dir {shlex.quote(str(folder.path))}" if options.dir else "")
     )
 
 
-def down(options: LegacyOptions) -> None:
+def down(options: DownOptions) -> None:
     """Stop the local fleet. Its data stays unless purged."""
     from muster.local import lifecycle
     from muster.local.folder import FleetFolder
@@ -86,8 +93,7 @@ def down(options: LegacyOptions) -> None:
         )
 
 
-def _summarize(folder: "FleetFolder", stop: str) -> None:
-    from muster.cli.output import Table
+def _print_summary(folder: "FleetFolder", stop_hint: str) -> None:
     from muster.kube import kubeconfig
 
     say("The fleet is up.")
@@ -98,4 +104,4 @@ def _summarize(folder: "FleetFolder", stop: str) -> None:
         for name, file in files.items()
     )
     say("Local clusters have real APIs but no nodes, so their pods stay Pending.")
-    say(f"Stop it with: {stop}")
+    say(f"Stop it with: {stop_hint}")

@@ -1,4 +1,4 @@
-"""The hub process: the chosen groups of controllers, on shared caches, while it holds their leases."""
+"""The hub process: runs the selected controller groups on shared caches, while it holds their leases."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +19,7 @@ from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, retry_until_ready
 from muster.runtime.tasks import race
 
+LEASE_PREFIX = "muster-hub-"  # Followed by the name of a controller group.
 GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "registration": registration.controllers,
     "placement": placement.controllers,
@@ -37,9 +38,9 @@ class Hub:
         chosen = set(self._settings.controllers or GROUPS.keys() - {"profiles"}) - set(self._settings.skipped)
         self._groups = sorted(chosen | {"profiles"} if self._settings.cluster_profiles else chosen)
         self._manager: Manager | None = None
-        self._answered = False
-        # Kept from one term as leader to the next: every outage ends a term, and works are dear to list.
-        self._works: dict[Resource[Any], Mapping[str, Any]] = {}
+        self._connected = False
+        # Kept from one leadership term to the next: every outage ends a term, and listing works is expensive.
+        self._cached_works: dict[Resource[Any], Mapping[str, Any]] = {}
         self._webhook = Webhook(connection, self._settings)
         if unknown := [name for name in (*self._groups, *self._settings.skipped) if name not in GROUPS]:
             raise UsageError(
@@ -47,30 +48,37 @@ class Hub:
             )
 
     def problems(self) -> list[str]:
-        """A replica that waits for the lease is ready: it does all that is asked of it."""
-        if not self._answered:
+        """Why the hub is not ready. A standby replica that waits for the leases counts as ready."""
+        if not self._connected:
             return ["the API server has not answered yet"]
         return self._manager.problems() if self._manager else []
 
     async def run(self) -> None:
         async with Client(self._connection) as client:
             await retry_until_ready(lambda: require_hub(client))
-            self._answered = True
-            # A lease for each group keeps two processes apart whichever subsets they were given.
+            self._connected = True
+            # With one lease per group, no group runs twice, whichever subsets the processes were given.
             leases = (
-                [f"muster-hub-{group}" for group in self._groups] if self._settings.leader_election else []
+                [LEASE_PREFIX + group for group in self._groups] if self._settings.leader_election else []
             )
-            leading = as_leader(lambda: self._control(client), client, leases, HUB_NAMESPACE)
+            leading = as_leader(lambda: self._run_controllers(client), client, leases, HUB_NAMESPACE)
             await race(self._webhook.run(), leading)
 
-    async def _control(self, client: Client) -> None:
+    async def _run_controllers(self, client: Client) -> None:
         manager = self._manager = Manager(client, quick_lists=True)
-        controllers = [each for group in self._groups for each in GROUPS[group](manager, self._settings)]
-        works = [each for each in manager.informers.all() if each.resource.full_name == WORKS.full_name]
+        controllers = [
+            controller for group in self._groups for controller in GROUPS[group](manager, self._settings)
+        ]
+        works = [
+            informer for informer in manager.informers.all() if informer.resource.full_name == WORKS.full_name
+        ]
         for informer in works:
-            informer.list_in_parts(self._works.pop(informer.resource, {}))
+            informer.list_in_parts(self._cached_works.pop(informer.resource, {}))
         logs.info("hub is running", server=client.server, controllers=self._groups)
         try:
             await manager.run(controllers)
         finally:
-            self._manager, self._works = None, {each.resource: each.known() for each in works}
+            self._manager, self._cached_works = (
+                None,
+                {informer.resource: informer.known() for informer in works},
+            )

@@ -1,4 +1,4 @@
-"""What the operator of a hub can choose."""
+"""The hub's configuration."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,14 +14,14 @@ class HubSettings:
     auto_approve_users: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)  # For each cluster's namespace and RBAC.
     missed_heartbeats: float = 5
-    addon_grace_seconds: float = (
-        10  # For how long a cluster must be unchosen before its add-on is uninstalled.
-    )
+    # How long a cluster must stay deselected before its add-on is uninstalled.
+    addon_grace_seconds: float = 10
     cluster_profiles: bool = False  # Adds the group `profiles`, which is otherwise left out.
     nats: tuple[str, ...] = ()  # Each HOST:PORT. Empty means the servers that the hub has on record.
     node_lease_seconds: float = LEASE_SECONDS
-    # How the API server reaches the conversion webhook. With neither, on loopback if that is where it is itself.
+    # How the API server reaches the conversion webhook.
+    # With neither set, over loopback if the API server is on loopback.
     webhook_url: str = ""
     webhook_service: str = ""  # NAMESPACE/NAME, at port 9443.
-    webhook_address: tuple[str, int] | None = None  # Where to listen for either of them.
+    webhook_address: tuple[str, int] | None = None  # Where the webhook listens, in both cases.
     webhook_certificates: Path | None = None  # Instead of either: an operator points the CRDs at the webhook.

@@ -1,1 +1,1 @@
-"""A whole fleet on one machine: programs, certificates and process supervision."""
+"""The local fleet of `muster up` and `muster down`: its folder, certificates and processes."""

@@ -33,7 +33,7 @@ class Child:
         return self._process.pid if self._process and self.alive else None
 
     def start(self) -> None:
-        """Call from the main thread: Linux ends the child when the thread that started it ends."""
+        """Call from the main thread: Linux kills the child when the thread that started it exits."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         # etcd reads its flags from ETCD_* too, and refuses to start if they clash with ours.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
@@ -47,15 +47,15 @@ class Child:
                     env=inherited | self._environment,
                     cwd=self.log.parent,
                     process_group=0,  # Ctrl-C goes to the parent alone, which stops children in order.
-                    preexec_fn=_tie_to_parent(),
+                    preexec_fn=_die_with_parent(),
                 )
             except OSError as error:
                 raise MusterError(f"cannot run {self.command[0]}: {error.strerror}") from None
         self.started_at = time.monotonic()
 
-    def send(self, number: signal.Signals) -> None:
+    def send(self, signal_number: signal.Signals) -> None:
         if self._process:
-            self._process.send_signal(number)
+            self._process.send_signal(signal_number)
 
     def kill(self) -> None:
         if self._process:
@@ -66,14 +66,14 @@ class Child:
         return last_line(self.log)
 
     def trim_log(self) -> None:
-        """Keeps the newest part of a log that has grown large. The child appends, so it can go on writing."""
+        """Keeps the newest part of a log that has grown large. The child appends, so it can keep writing."""
         if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.with_suffix(".old").write_bytes(_tail(self.log, MAX_LOG_BYTES))
             os.truncate(self.log, 0)
 
 
 def stop_all(children: Iterable[Child], patience: float = 5) -> None:
-    """Asks them all to end, and kills those that have not after `patience` seconds."""
+    """Sends SIGTERM to all, and kills those that are still running after `patience` seconds."""
     children = list(children)
     for child in children:
         child.send(signal.SIGTERM)
@@ -95,14 +95,14 @@ def _tail(path: Path, size: int) -> bytes:
         return file.read()
 
 
-def _tie_to_parent() -> Callable[[], None] | None:
+def _die_with_parent() -> Callable[[], None] | None:
     if sys.platform != "linux":
         return None
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
-    def tie() -> None:
+    def set_up() -> None:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
 
-    return tie
+    return set_up

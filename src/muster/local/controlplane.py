@@ -1,6 +1,6 @@
 """The certificates and command lines of one etcd, and of the API servers that share it.
 
-Each has a CA of its own, so a credential for one is worth nothing on another, and only API servers reach etcd.
+Each has a CA of its own, so a credential for one is invalid on another, and only API servers reach etcd.
 """
 
 import asyncio
@@ -35,8 +35,8 @@ HUB_CONTROLLERS = (
 )
 
 
-class Certificates:
-    """A CA in a folder. The CA is made once; what it signs is made anew at each start."""
+class CertificateFolder:
+    """A CA in a folder. The CA is created once; its certificates are reissued at each start."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -59,7 +59,7 @@ class Etcd:
     def __init__(self, programs: Path, root: Path, port: int, peer_port: int) -> None:
         self.programs, self.root = programs, root
         self.url = kubeconfig.https_url(LOOPBACK, port)
-        certificates = Certificates(root / "pki" / "etcd")
+        certificates = CertificateFolder(root / "pki" / "etcd")
         self.ca_file, self.client_files = certificates.ca_file, certificates.issue("client")
         certificate, key = certificates.issue("server", [LOOPBACK])
         peer = kubeconfig.https_url(LOOPBACK, peer_port)
@@ -83,16 +83,16 @@ class Etcd:
             **tls,
             **{f"peer-{name}": value for name, value in tls.items()},
         }
-        self.child = self.program("etcd", "etcd", flags)
+        self.child = self.new_child("etcd", "etcd", flags)
 
-    def program(self, name: str, program: str, flags: Mapping[str, object]) -> Child:
+    def new_child(self, name: str, program: str, flags: Mapping[str, object]) -> Child:
         command = [str(self.programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
-        # etcd 3.4 asks to be told that it may run on Arm.
+        # etcd 3.4 refuses to run on Arm without this variable.
         return Child(name, command, self.root / "logs" / f"{name}.log", {"ETCD_UNSUPPORTED_ARCH": "arm64"})
 
 
 class ControlPlane:
-    """An API server and its controller manager. Making one writes NAME.kubeconfig, for an administrator."""
+    """An API server and its controller manager. Creating one writes NAME.kubeconfig, for an administrator."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class ControlPlane:
         advertise: str = "",
     ) -> None:
         self.name = name
-        self.certificates = Certificates(etcd.root / "pki" / "planes" / name)
+        self.certificates = CertificateFolder(etcd.root / "pki" / "planes" / name)
         host = reachable_at(listen)
         self._anonymous = Connection(
             kubeconfig.https_url(host, port), self.certificates.authority.certificate, cluster_name=name
@@ -153,10 +153,12 @@ class ControlPlane:
             "cluster-signing-cert-file": self.certificates.ca_file,
             "cluster-signing-key-file": self.certificates.ca_key_file,
             "service-account-private-key-file": account_key,
-            "flex-volume-plugin-dir": etcd.root / "logs" / ".plugins",  # Else it makes a folder under /usr.
+            "flex-volume-plugin-dir": etcd.root
+            / "logs"
+            / ".plugins",  # Otherwise it creates a folder under /usr.
         }
-        self.api_server = etcd.program(f"{name}-apiserver", "kube-apiserver", api_flags)
-        self.controllers = etcd.program(f"{name}-controllers", "kube-controller-manager", controller_flags)
+        self.api_server = etcd.new_child(f"{name}-apiserver", "kube-apiserver", api_flags)
+        self.controllers = etcd.new_child(f"{name}-controllers", "kube-controller-manager", controller_flags)
 
     def connection_as(self, user: str, *groups: str) -> Connection:
         pair = issue(self.certificates.authority, user, groups)

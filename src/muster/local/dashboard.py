@@ -1,4 +1,4 @@
-"""The dashboard that a local fleet runs, so that it outlives the command that asked for it and ends with the fleet."""
+"""Has the supervisor start or stop the dashboard, so that it outlives the command and ends with the fleet."""
 
 import http.client
 import time
@@ -13,10 +13,10 @@ WAIT_SECONDS = 60
 
 
 def start(folder: FleetFolder) -> str:
-    """Returns its address. Harmless if it is running."""
-    _want(folder, True)
+    """Starts the dashboard unless it is running, and returns its address."""
+    _set_enabled(folder, True)
     deadline = time.monotonic() + WAIT_SECONDS
-    while not (address := _answering(folder)):
+    while not (address := _live_address(folder)):
         if folder.supervisor() is None or time.monotonic() > deadline:
             log = folder.log("dashboard")
             raise MusterError(f"the dashboard has not started: {last_line(log)}\nSee {log}")
@@ -25,22 +25,22 @@ def start(folder: FleetFolder) -> str:
 
 
 def stop(folder: FleetFolder) -> None:
-    _want(folder, False)
+    _set_enabled(folder, False)
     deadline = time.monotonic() + WAIT_SECONDS
-    while _answering(folder):
+    while _live_address(folder):
         if time.monotonic() > deadline:
             raise MusterError(f"the dashboard does not stop; see {folder.log('supervisor')}")
         time.sleep(0.1)
 
 
-def _want(folder: FleetFolder, running: bool) -> None:
-    if folder.read().dashboard != running:
+def _set_enabled(folder: FleetFolder, enabled: bool) -> None:
+    if folder.read().dashboard != enabled:
         with folder.edit() as fleet:
-            fleet.dashboard = running
+            fleet.dashboard = enabled
 
 
-def _answering(folder: FleetFolder) -> str:
-    """The file may be left from an earlier run, whose token is of no use."""
+def _live_address(folder: FleetFolder) -> str:
+    """The dashboard's address if it answers there. The file may be left from an earlier run, with a stale token."""
     try:
         address = folder.dashboard_address.read_text().strip()
         url = urlsplit(address)

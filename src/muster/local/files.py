@@ -1,4 +1,4 @@
-"""Writing the files of a fleet folder."""
+"""Writes private files atomically."""
 
 import os
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_private(path: Path, data: bytes) -> Path:
-    """Readable by this user alone, and either whole or absent after a crash."""
+    """Writes a file that only this user can read. A crash never leaves it half written."""
     if path.exists() and path.read_bytes() == data:
         return path
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A fleet folder: its description, its lock, and the files that belong to it."""
+"""A fleet folder: its configuration, its lock, and the files that belong to it."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ FORMAT = 1
 _FOLDERS = ("etcd", "pki", "logs", "agents")
 
 
-class Member(msgspec.Struct, rename="camel"):
+class AgentConfig(msgspec.Struct, rename="camel"):
     """An agent to run. Relative paths start at the fleet folder."""
 
     kubeconfig: str
@@ -28,8 +28,8 @@ class Member(msgspec.Struct, rename="camel"):
     joined: int = 0  # The revision at which it last joined. A change restarts the agent.
 
 
-class Description(msgspec.Struct, rename="camel"):
-    """What fleet.json holds. Commands edit it, and the supervisor follows."""
+class FleetConfig(msgspec.Struct, rename="camel"):
+    """The content of fleet.json. Commands edit it, and the supervisor applies it."""
 
     format: int = FORMAT
     revision: int = 0
@@ -38,16 +38,16 @@ class Description(msgspec.Struct, rename="camel"):
     ports: dict[str, int] = {}
     clusters: list[str] = []
     unaccepted: list[str] = []  # Local clusters that are yet to be accepted for the first time.
-    agents: dict[str, Member] = {}
+    agents: dict[str, AgentConfig] = {}
     dashboard: bool = False
 
     def advertised_url(self) -> str:
-        """The hub's address for other machines, or nothing if it has none of its own."""
+        """The hub's address for other machines, or an empty string if none is advertised."""
         return https_url(self.advertise, self.ports["hub"]) if self.advertise else ""
 
 
-class Outcome(msgspec.Struct):
-    """What the running supervisor made of a revision."""
+class SupervisorStatus(msgspec.Struct):
+    """The supervisor's result of applying a revision."""
 
     pid: int
     revision: int
@@ -59,52 +59,48 @@ class FleetFolder:
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
         given = path or os.environ.get("MUSTER_DIR") or data / "muster" / "fleet"
         self.path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 - as in the shell, `~nobody` stays.
-        self.description_file = self.path / "fleet.json"
+        self.config_file = self.path / "fleet.json"
         self.hub_kubeconfig = self.path / "hub.kubeconfig"
         self.bootstrap_kubeconfig = self.path / "bootstrap.kubeconfig"
         self.dashboard_address = self.path / "pki" / "dashboard.url"  # It holds a token.
-        self._outcome_file, self._lock_file = self.path / "supervisor.json", self.path / "supervisor.lock"
+        self._status_file, self._lock_file = self.path / "supervisor.json", self.path / "supervisor.lock"
 
     def exists(self) -> bool:
-        return self.description_file.exists()
+        return self.config_file.exists()
 
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
 
-    def read(self) -> Description:
+    def read(self) -> FleetConfig:
         try:
-            data = self.description_file.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            data = self.config_file.read_bytes().removeprefix(b"\xef\xbb\xbf")
             if (found := msgspec.json.decode(data, type=dict).get("format")) != FORMAT:
-                raise MusterError(
-                    f"{self.description_file} has format {found}, and this Muster reads {FORMAT}"
-                )
-            return msgspec.json.decode(data, type=Description)
+                raise MusterError(f"{self.config_file} has format {found}, and this Muster reads {FORMAT}")
+            return msgspec.json.decode(data, type=FleetConfig)
         except FileNotFoundError:
             raise MusterError(f"there is no fleet in {self.path}; start one with `muster up`") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise MusterError(f"{self.description_file} is damaged: {error}") from None
+            raise MusterError(f"{self.config_file} is damaged: {error}") from None
 
     @contextmanager
-    def edit(self) -> Iterator[Description]:
-        """Saves the changes, as the next revision, if the block ends well. Makes the folder a fleet if it is none."""
+    def edit(self) -> Iterator[FleetConfig]:
+        """Saves the changes as the next revision, unless the block raises. Creates the fleet if there is none."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             if not self.exists():
-                self.require_free(*self._files(Description()))
-            description = self.read() if self.exists() else Description()
-            description.revision += 1
-            yield description
-            write_private(
-                self.description_file, msgspec.json.format(msgspec.json.encode(description)) + b"\n"
-            )
+                self.require_absent(*self._owned_paths(FleetConfig()))
+            config = self.read() if self.exists() else FleetConfig()
+            config.revision += 1
+            yield config
+            write_private(self.config_file, msgspec.json.format(msgspec.json.encode(config)) + b"\n")
             (self.path / "logs").mkdir(mode=0o700, exist_ok=True)
         finally:
             os.close(folder)
 
-    def require_free(self, *paths: Path) -> None:
-        """The fleet will overwrite these, and `purge` remove them, so they must not be someone else's."""
+    def require_absent(self, *paths: Path) -> None:
+        """Raises if one of the paths exists, since the fleet would overwrite it and `purge` would delete it."""
         if taken := [path for path in paths if path.exists()]:
             raise MusterError(
                 f"{taken[0]} is in the way and is not the fleet's; move it, or choose another --dir"
@@ -113,7 +109,7 @@ class FleetFolder:
     def lock(self) -> IO[str] | None:
         """Makes this process the supervisor for as long as it keeps the file open. None if another is."""
         file = self._lock_file.open("a")
-        for _ in range(20):  # Whoever asks for the supervisor holds the lock for an instant.
+        for _ in range(20):  # A process that looks up the supervisor's id holds the lock briefly.
             with suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 file.truncate(0)
@@ -124,7 +120,7 @@ class FleetFolder:
         return None
 
     def supervisor(self) -> int | None:
-        """The supervisor's process id. The lock dies with it, so this is never a stale one."""
+        """The supervisor's process id, if it runs. Its lock is released when it exits, so the id is never stale."""
         with suppress(FileNotFoundError, NotADirectoryError), self._lock_file.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -133,20 +129,20 @@ class FleetFolder:
                 return int(file.read() or 0) or None
         return None
 
-    def report(self, outcome: Outcome) -> None:
-        write_private(self._outcome_file, msgspec.json.encode(outcome))
+    def write_status(self, status: SupervisorStatus) -> None:
+        write_private(self._status_file, msgspec.json.encode(status))
 
-    def outcome(self) -> Outcome | None:
+    def read_status(self) -> SupervisorStatus | None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(self._outcome_file.read_bytes(), type=Outcome)
+            return msgspec.json.decode(self._status_file.read_bytes(), type=SupervisorStatus)
         return None
 
-    def forget_outcome(self) -> None:
-        self._outcome_file.unlink(missing_ok=True)
+    def clear_status(self) -> None:
+        self._status_file.unlink(missing_ok=True)
 
     def purge(self) -> None:
         """Removes the fleet's own files and no others."""
-        for path in [*self._files(self.read()), self.description_file]:
+        for path in [*self._owned_paths(self.read()), self.config_file]:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
@@ -154,7 +150,7 @@ class FleetFolder:
         with suppress(OSError):
             self.path.rmdir()
 
-    def _files(self, description: Description) -> list[Path]:
-        names = [*_FOLDERS, *(f"{Path(name).name}.kubeconfig" for name in description.clusters)]
-        own = [self.hub_kubeconfig, self.bootstrap_kubeconfig, self._outcome_file, self._lock_file]
+    def _owned_paths(self, config: FleetConfig) -> list[Path]:
+        names = [*_FOLDERS, *(f"{Path(name).name}.kubeconfig" for name in config.clusters)]
+        own = [self.hub_kubeconfig, self.bootstrap_kubeconfig, self._status_file, self._lock_file]
         return [*(self.path / name for name in names), *own]

@@ -1,11 +1,10 @@
-"""Runs an agent for any cluster beside the local fleet, and stops it again."""
+"""Has the local fleet's supervisor start or stop an agent for an external cluster."""
 
 import asyncio
 import time
 from pathlib import Path
 
 from muster.admin.membership.acceptance import open_requests
-from muster.agent.registration.identity import PENDING_SECRET, SECRET
 from muster.api.builtin import SECRETS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, check_cluster_name
 from muster.errors import MusterError
@@ -14,43 +13,43 @@ from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.local.children import last_line
 from muster.local.files import write_private
-from muster.local.folder import FleetFolder, Member
-from muster.local.lifecycle import await_revision
+from muster.local.folder import AgentConfig, FleetFolder
+from muster.local.lifecycle import wait_for_revision
+from muster.pki.identity import PENDING_SECRET, SECRET, stored_identity
 
-ASK_SECONDS = 60
+JOIN_REQUEST_SECONDS = 60
 
 
 async def join(
     folder: FleetFolder, name: str, config: Path, context: str | None, bootstrap: bytes | None
 ) -> None:
-    """Returns once the agent has asked the hub. Without `bootstrap`, that is the local fleet's own hub."""
+    """Starts the agent, and returns once it has asked to join. Without `bootstrap`, it joins the fleet's hub."""
     check_cluster_name(name)
     connection = kubeconfig.load([config], context)
-    # Pinned, because a later `kubectl config use-context` must not turn the agent on another cluster.
+    # Pinned, because a later `kubectl config use-context` must not point the agent at another cluster.
     context = context or str(yaml.load(config.read_bytes(), str(config))["current-context"])
     if folder.supervisor() is None:
         raise MusterError(
             f"no fleet is running in {folder.path} to run the agent; use `muster up` or `muster agent`"
         )
-    way_in = (
+    bootstrap_connection = (
         kubeconfig.parse(bootstrap, "the token")
         if bootstrap
         else kubeconfig.load([folder.bootstrap_kubeconfig])
     )
-    async with Client(connection) as cluster, Client(way_in) as hub:
-        await _check_not_another(folder, cluster, name)
-        await hub.find(
-            CLUSTERS, name
-        )  # Shows an expired token or a wrong address before anything is changed.
+    async with Client(connection) as cluster, Client(bootstrap_connection) as hub:
+        await _check_name_matches_cluster(folder, cluster, name)
+        # Reveals an expired token or a wrong address before anything is changed.
+        await hub.find(CLUSTERS, name)
         bootstrap_file = folder.bootstrap_kubeconfig
         if bootstrap:
             bootstrap_file = write_private(_bootstrap_copy(folder, name), bootstrap)
         with folder.edit() as fleet:
-            paths = [_from_folder(folder, path) for path in (config.absolute(), bootstrap_file)]
-            fleet.agents[name] = Member(paths[0], paths[1], context, joined=fleet.revision)
-        await asyncio.to_thread(await_revision, folder, fleet.revision)
-        deadline = time.monotonic() + ASK_SECONDS
-        while not await _has_asked(hub, cluster, name):
+            paths = [_relative_to_folder(folder, path) for path in (config.absolute(), bootstrap_file)]
+            fleet.agents[name] = AgentConfig(paths[0], paths[1], context, joined=fleet.revision)
+        await asyncio.to_thread(wait_for_revision, folder, fleet.revision)
+        deadline = time.monotonic() + JOIN_REQUEST_SECONDS
+        while not await _has_requested_to_join(hub, cluster, name):
             if time.monotonic() > deadline:
                 log = folder.log(f"{name}-agent")
                 raise MusterError(
@@ -62,10 +61,10 @@ async def join(
 async def leave(folder: FleetFolder, name: str) -> None:
     """Stops the cluster's agent, and removes its credential from the cluster."""
     with folder.edit() as fleet:
-        member = fleet.agents.pop(name)
-    await asyncio.to_thread(await_revision, folder, fleet.revision)
+        agent = fleet.agents.pop(name)
+    await asyncio.to_thread(wait_for_revision, folder, fleet.revision)
     _bootstrap_copy(folder, name).unlink(missing_ok=True)
-    async with Client(kubeconfig.load([folder.path / member.kubeconfig], member.context or None)) as cluster:
+    async with Client(kubeconfig.load([folder.path / agent.kubeconfig], agent.context or None)) as cluster:
         for secret_name in (SECRET, PENDING_SECRET):
             secret = await cluster.find(SECRETS, secret_name, AGENT_NAMESPACE)
             if secret and secret.data.get("cluster-name") == name.encode():
@@ -74,32 +73,32 @@ async def leave(folder: FleetFolder, name: str) -> None:
 
 def runs_agent(folder: FleetFolder, name: str, hub_server: str) -> bool:
     """Whether the running fleet has an agent of this name for that hub."""
-    member = folder.read().agents.get(name) if folder.supervisor() else None
-    if member is None:
+    agent = folder.read().agents.get(name) if folder.supervisor() else None
+    if agent is None:
         return False
     own_hub = kubeconfig.load([folder.hub_kubeconfig]).server == hub_server
-    server = kubeconfig.load([folder.path / member.bootstrap_kubeconfig]).server
+    server = kubeconfig.load([folder.path / agent.bootstrap_kubeconfig]).server
     return server == hub_server or (own_hub and server == folder.read().advertised_url())
 
 
-async def _check_not_another(folder: FleetFolder, cluster: Client, name: str) -> None:
+async def _check_name_matches_cluster(folder: FleetFolder, cluster: Client, name: str) -> None:
     secret = await cluster.find(SECRETS, SECRET, AGENT_NAMESPACE)
-    stored = secret.data.get("cluster-name", b"").decode(errors="replace") if secret else ""
+    stored = stored_identity(secret).cluster_name
     if stored and stored != name:
         raise MusterError(
             f"{cluster.server} has joined as {stored} already; run `muster unjoin {stored}`,"
             f" or delete its Secret {AGENT_NAMESPACE}/{SECRET} if that agent is gone"
         )
-    member = folder.read().agents.get(name)
-    if member and not stored:
-        server = kubeconfig.load([folder.path / member.kubeconfig], member.context or None).server
+    agent = folder.read().agents.get(name)
+    if agent and not stored:
+        server = kubeconfig.load([folder.path / agent.kubeconfig], agent.context or None).server
         if server != cluster.server:
             raise MusterError(
                 f"the name {name} belongs to {server}; choose another, or run `muster unjoin {name}`"
             )
 
 
-async def _has_asked(hub: Client, cluster: Client, name: str) -> bool:
+async def _has_requested_to_join(hub: Client, cluster: Client, name: str) -> bool:
     if await hub.find(CLUSTERS, name) is None:
         return False
     secret = await cluster.find(SECRETS, SECRET, AGENT_NAMESPACE)
@@ -110,5 +109,5 @@ def _bootstrap_copy(folder: FleetFolder, name: str) -> Path:
     return folder.path / "agents" / f"{name}.kubeconfig"
 
 
-def _from_folder(folder: FleetFolder, path: Path) -> str:
+def _relative_to_folder(folder: FleetFolder, path: Path) -> str:
     return str(path.relative_to(folder.path) if path.is_relative_to(folder.path) else path)

@@ -1,4 +1,4 @@
-"""Starting, changing and stopping a local fleet from outside its supervisor."""
+"""Starts, reconfigures and stops a local fleet from outside its supervisor."""
 
 import ipaddress
 import os
@@ -13,18 +13,18 @@ from pathlib import Path
 from muster.errors import MusterError, UsageError
 from muster.local.children import last_line
 from muster.local.controlplane import reachable_at
-from muster.local.folder import Description, FleetFolder, Member
-from muster.local.ports import free_port, unavailable
+from muster.local.folder import AgentConfig, FleetConfig, FleetFolder
+from muster.local.ports import bind_error, free_port
 
 DEFAULT_CLUSTERS = 2
-MAX_CLUSTERS = 32  # Each is an API server and a controller manager, of some hundred megabytes.
+MAX_CLUSTERS = 32  # Each is an API server and a controller manager, which take several hundred megabytes.
 STOP_SECONDS = 40
 
 
-def describe(
+def configure(
     folder: FleetFolder, clusters: int | None, listen: str | None, advertise: str | None
-) -> Description:
-    """Records what `up` asks for. What it leaves out stays as it is, and no cluster that came up is taken away."""
+) -> FleetConfig:
+    """Saves the options of `up`. Omitted ones keep their value, and a cluster that has run is never removed."""
     if clusters is not None and not 0 <= clusters <= MAX_CLUSTERS:
         raise UsageError(f"--clusters must be between 0 and {MAX_CLUSTERS}")
     _check_addresses(listen, advertise)
@@ -39,17 +39,17 @@ def describe(
         for name in (f"cluster{number}" for number in range(len(fleet.clusters) + 1, count + 1)):
             if name in fleet.agents:
                 raise MusterError(f"a joined cluster has the name {name} already")
-            folder.require_free(folder.path / f"{name}.kubeconfig")
+            folder.require_absent(folder.path / f"{name}.kubeconfig")
             fleet.clusters.append(name)
             fleet.unaccepted.append(name)
-            fleet.agents[name] = Member(f"{name}.kubeconfig", folder.bootstrap_kubeconfig.name)
+            fleet.agents[name] = AgentConfig(f"{name}.kubeconfig", folder.bootstrap_kubeconfig.name)
         for name in ("etcd", "etcd-peer", "hub", "nats", *fleet.clusters):
             fleet.ports[name] = fleet.ports.get(name) or free_port(fleet.ports.values())
     return fleet
 
 
-def _drop_unstarted(folder: FleetFolder, fleet: Description, count: int) -> None:
-    """Lets someone who asked for more than the machine can run ask for fewer. No data is removed."""
+def _drop_unstarted(folder: FleetFolder, fleet: FleetConfig, count: int) -> None:
+    """Lowers the count after more clusters were requested than the machine can run. No data is removed."""
     while len(fleet.clusters) > count and fleet.clusters[-1] in fleet.unaccepted:
         name = fleet.clusters.pop()
         fleet.unaccepted.remove(name)
@@ -71,17 +71,17 @@ def start_detached(folder: FleetFolder, programs: Path) -> subprocess.Popen[byte
         )
 
 
-def await_revision(
+def wait_for_revision(
     folder: FleetFolder, revision: int, starting: subprocess.Popen[bytes] | None = None
 ) -> None:
-    """Returns once the supervisor has brought that revision up. It has deadlines of its own for each step."""
+    """Returns once the supervisor has applied that revision. The supervisor has a deadline for each step."""
     while True:
         alive = starting is not None and starting.poll() is None
-        pid, outcome = folder.supervisor(), folder.outcome()
-        if outcome and outcome.revision >= revision:
-            if outcome.error:
-                raise MusterError(outcome.error)
-            if outcome.pid == pid:
+        pid, status = folder.supervisor(), folder.read_status()
+        if status and status.revision >= revision:
+            if status.error:
+                raise MusterError(status.error)
+            if status.pid == pid:
                 return
         if pid is None and not alive:
             log = folder.log("supervisor")
@@ -91,13 +91,13 @@ def await_revision(
 
 
 def stop(folder: FleetFolder) -> bool:
-    """Returns whether the fleet was running."""
+    """Stops the supervisor. Returns whether it was running."""
     pid = folder.supervisor()
     if pid is None:
         return False
-    for number in (signal.SIGTERM, signal.SIGKILL):
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError):
-            os.kill(pid, number)
+            os.kill(pid, signal_number)
         deadline = time.monotonic() + STOP_SECONDS
         while time.monotonic() < deadline:
             if folder.supervisor() != pid:
@@ -113,11 +113,11 @@ def _check_addresses(listen: str | None, advertise: str | None) -> None:
         )
     if listen is not None and not _is_address(listen):
         raise UsageError(f"--listen takes an IP address, such as 0.0.0.0, not {listen!r}")
-    if listen is not None and (problem := unavailable(listen, 0)):
+    if listen is not None and (problem := bind_error(listen, 0)):
         raise MusterError(f"cannot listen on {listen}: {problem}")
 
 
-def _set_addresses(folder: FleetFolder, fleet: Description, listen: str, advertise: str) -> None:
+def _set_addresses(folder: FleetFolder, fleet: FleetConfig, listen: str, advertise: str) -> None:
     if fleet.ports and (listen, advertise) != (fleet.listen, fleet.advertise):
         if folder.supervisor():
             raise MusterError("the addresses of a running fleet cannot change; run `muster down` first")

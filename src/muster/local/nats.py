@@ -21,7 +21,7 @@ START_SECONDS = 60
 
 
 class Nats:
-    """Its keys are the hub's, so its files are made anew at each start and need no backup."""
+    """Its keys are stored on the hub, so its files are regenerated at each start and need no backup."""
 
     def __init__(self, root: Path, port: int, listen: str = LOOPBACK, advertise: str = "") -> None:
         self.child: Child | None = None
@@ -60,10 +60,8 @@ class Nats:
         return write_private(folder / "nats.conf", config_text(settings) + b"include muster.conf\n")
 
     async def _wait_until_ready(self, authority: Authority, child: Child) -> None:
-        link, deadline = (
-            Link(authority.route([self.address]), authority.system_login()),
-            time.monotonic() + START_SECONDS,
-        )
+        link = Link(authority.route([self.address]), authority.system_login())
+        deadline = time.monotonic() + START_SECONDS
         while child.alive and time.monotonic() < deadline:
             with suppress(NoAnswer):
                 async with link.once():

@@ -1,4 +1,4 @@
-"""Choosing TCP ports."""
+"""Finds free TCP ports."""
 
 import random
 import socket
@@ -10,7 +10,7 @@ from muster.errors import MusterError
 _RANGE = range(20000, 32000)
 
 
-def unavailable(host: str, port: int) -> str | None:
+def bind_error(host: str, port: int) -> str | None:
     """Why a server could not listen there, or None if it could."""
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -23,6 +23,6 @@ def unavailable(host: str, port: int) -> str | None:
 
 def free_port(taken: Collection[int] = ()) -> int:
     for port in random.SystemRandom().sample(_RANGE, 200):
-        if port not in taken and not unavailable("127.0.0.1", port):
+        if port not in taken and not bind_error("127.0.0.1", port):
             return port
     raise MusterError(f"no free port on loopback between {_RANGE.start} and {_RANGE.stop}")

@@ -1,4 +1,4 @@
-"""The process behind `muster up`: runs what fleet.json describes, and follows changes to it."""
+"""The process behind `muster up`: runs what fleet.json describes, and applies changes to it."""
 
 import asyncio
 import os
@@ -24,64 +24,65 @@ from muster.local import ports
 from muster.local.children import Child
 from muster.local.controlplane import LOOPBACK, START_SECONDS, ControlPlane, Etcd, certificate_kubeconfig
 from muster.local.files import write_private
-from muster.local.folder import Description, FleetFolder, Member, Outcome
-from muster.local.keeper import TICK_SECONDS, Keeper
+from muster.local.folder import AgentConfig, FleetConfig, FleetFolder, SupervisorStatus
 from muster.local.nats import Nats
+from muster.local.restarter import TICK_SECONDS, Restarter
 from muster.runtime import logs
 from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import gather_all, race
 
-ETCD, API_SERVERS, CONTROLLERS = range(3)
+ETCD, API_SERVERS, CONTROLLERS = range(3)  # The layers, each depending on those before it.
 
 
 def supervise(folder: FleetFolder, programs: Path, on_ready: Callable[[], None] = lambda: None) -> None:
     """Runs until SIGTERM, SIGINT or SIGHUP. The caller holds the folder's lock."""
-    keeper = Keeper()
+    restarter = Restarter()
 
     async def main() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if (
+                signal_number != signal.SIGHUP or signal.getsignal(signal_number) != signal.SIG_IGN
+            ):  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
         try:
-            fleet = _Fleet(folder, programs, keeper)
-            await race(fleet.follow(on_ready), keeper.run(), stop.wait(), _while_findable(folder))
-            logs.info("stopping, as asked")
+            fleet = _FleetSupervisor(folder, programs, restarter)
+            await race(fleet.run(on_ready), restarter.run(), stop.wait(), _fail_if_folder_removed(folder))
+            logs.info("stopping on a signal")
         finally:
-            keeper.stop_everything()
+            restarter.stop_everything()
 
-    folder.forget_outcome()
+    folder.clear_status()
     asyncio.run(main())
 
 
-async def _while_findable(folder: FleetFolder) -> None:
-    """With its folder gone, `muster down` could not find this process, and `muster up` would start a second."""
+async def _fail_if_folder_removed(folder: FleetFolder) -> None:
+    """Without its folder, `muster down` could not find this process, and `muster up` would start a second."""
     while folder.supervisor() == os.getpid():
         await asyncio.sleep(2)
     raise MusterError(f"the fleet has stopped, because {folder.path} was removed or moved")
 
 
-class _Fleet:
-    def __init__(self, folder: FleetFolder, programs: Path, keeper: Keeper) -> None:
-        self._folder, self._keeper = folder, keeper
-        description = folder.read()
-        own = description.ports
+class _FleetSupervisor:
+    def __init__(self, folder: FleetFolder, programs: Path, restarter: Restarter) -> None:
+        self._folder, self._restarter = folder, restarter
+        config = folder.read()
         for name in ("etcd", "etcd-peer", "hub"):
-            _require_port(name, description.listen if name == "hub" else LOOPBACK, own[name])
-        self._etcd = Etcd(programs, folder.path, own["etcd"], own["etcd-peer"])
+            _require_port(name, config.listen if name == "hub" else LOOPBACK, config.ports[name])
+        self._etcd = Etcd(programs, folder.path, config.ports["etcd"], config.ports["etcd-peer"])
         self._hub = ControlPlane(
             self._etcd,
             "hub",
-            own["hub"],
+            config.ports["hub"],
             hub=True,
-            listen=description.listen,
-            advertise=description.advertise,
+            listen=config.listen,
+            advertise=config.advertise,
         )
-        self._nats = Nats(folder.path, own["nats"], description.listen, description.advertise)
-        joiner = self._hub.connection_as("muster-bootstrap", BOOTSTRAP_GROUP)
-        write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(joiner))
-        self._hub_process = self._muster("hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}")
-        self._dashboard = self._muster(
+        self._nats = Nats(folder.path, config.ports["nats"], config.listen, config.advertise)
+        bootstrap = self._hub.connection_as("muster-bootstrap", BOOTSTRAP_GROUP)
+        write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(bootstrap))
+        self._hub_process = self._muster_child("hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}")
+        self._dashboard = self._muster_child(
             "dashboard",
             "dashboard",
             f"--kubeconfig={self._hub.kubeconfig}",
@@ -89,104 +90,100 @@ class _Fleet:
         )
         self._planes: dict[str, ControlPlane] = {}
         self._prepared: set[str] = set()
-        self._agents: dict[str, tuple[Member, Child]] = {}
+        self._agents: dict[str, tuple[AgentConfig, Child]] = {}
         self._agents_started: dict[str, float] = {}
 
-    async def follow(self, on_ready: Callable[[], None]) -> None:
-        done = (
-            await self._converge()
-        )  # A failure of the first start ends the fleet. A later one is only reported.
+    async def run(self, on_ready: Callable[[], None]) -> None:
+        # A failure of the first start ends the fleet. A later one is only reported.
+        applied = await self._apply_config()
         on_ready()
         while True:
             await asyncio.sleep(TICK_SECONDS)
             with suppress(MusterError):  # Someone may be editing the file by hand.
-                if (revision := self._folder.read().revision) != done:
-                    done = revision
-                    done = await self._converge()
+                if (revision := self._folder.read().revision) != applied:
+                    applied = revision
+                    applied = await self._apply_config()
 
-    async def _converge(self) -> int:
-        description = self._folder.read()
+    async def _apply_config(self) -> int:
+        config = self._folder.read()
         try:
-            await race(self._bring_up(description), self._keeper.fail_if_hopeless(self._essential))
+            await race(self._bring_up(config), self._restarter.fail_on_crash_loop(self._essential_children))
         except MusterError as error:
-            self._folder.report(Outcome(os.getpid(), description.revision, str(error)))
+            self._folder.write_status(SupervisorStatus(os.getpid(), config.revision, str(error)))
             raise
-        self._folder.report(Outcome(os.getpid(), description.revision))
-        logs.info("fleet is up", revision=description.revision)
-        return description.revision
+        self._folder.write_status(SupervisorStatus(os.getpid(), config.revision))
+        logs.info("fleet is up", revision=config.revision)
+        return config.revision
 
-    def _essential(self) -> list[Child]:
+    def _essential_children(self) -> list[Child]:
         planes = [self._hub, *self._planes.values()]
         agents = [child for name, (_, child) in self._agents.items() if name in self._planes]
         parts = [child for plane in planes for child in (plane.api_server, plane.controllers)]
         return [self._etcd.child, self._hub_process, *parts, *agents]
 
-    async def _bring_up(self, description: Description) -> None:
-        for name in description.clusters:
+    async def _bring_up(self, config: FleetConfig) -> None:
+        for name in config.clusters:
             if name not in self._planes:
-                _require_port(name, LOOPBACK, description.ports[name])
-                self._planes[name] = ControlPlane(self._etcd, name, description.ports[name])
-        self._keeper.start(self._etcd.child, ETCD)
+                _require_port(name, LOOPBACK, config.ports[name])
+                self._planes[name] = ControlPlane(self._etcd, name, config.ports[name])
+        self._restarter.start(self._etcd.child, ETCD)
         planes = [plane for plane in (self._hub, *self._planes.values()) if plane.name not in self._prepared]
-        await gather_all(*(self._start(plane, description) for plane in planes))
-        self._run_agents(description.agents)
-        if description.dashboard:
-            self._keeper.start(self._dashboard, CONTROLLERS)
+        await gather_all(*(self._start_plane(plane, config) for plane in planes))
+        self._sync_agents(config.agents)
+        if config.dashboard:
+            self._restarter.start(self._dashboard, CONTROLLERS)
         else:
-            self._keeper.stop(self._dashboard)
+            self._restarter.stop(self._dashboard)
         async with Client(self._hub.connection) as hub:
-            await self._nats.start(hub, lambda child: self._keeper.start(child, API_SERVERS))
-            local = [name for name in description.clusters if name in description.agents]
+            await self._nats.start(hub, lambda child: self._restarter.start(child, API_SERVERS))
+            local = [name for name in config.clusters if name in config.agents]
             await gather_all(
-                *(self._await_cluster(hub, name, name in description.unaccepted) for name in local)
+                *(self._wait_for_cluster(hub, name, name in config.unaccepted) for name in local)
             )
-        if description.unaccepted:
+        if config.unaccepted:
             with self._folder.edit() as current:
-                current.unaccepted = [
-                    name for name in current.unaccepted if name not in description.unaccepted
-                ]
+                current.unaccepted = [name for name in current.unaccepted if name not in config.unaccepted]
 
-    async def _start(self, plane: ControlPlane, description: Description) -> None:
-        self._keeper.start(plane.api_server, API_SERVERS)
+    async def _start_plane(self, plane: ControlPlane, config: FleetConfig) -> None:
+        self._restarter.start(plane.api_server, API_SERVERS)
         await plane.wait_until_ready()
         async with Client(plane.connection) as client:
             if plane is self._hub:
                 await install_hub(client)
                 _write_process_kubeconfig(plane, await accounts.connect_hub(client))
-                self._keeper.start(self._hub_process, CONTROLLERS)
+                self._restarter.start(self._hub_process, CONTROLLERS)
             else:
                 _write_process_kubeconfig(plane, await accounts.connect_agent(client, any_kind=True))
-                if plane.name in description.unaccepted:
+                if plane.name in config.unaccepted:
                     with suppress(Conflict):
                         await client.create(CLAIMS, CLAIMS.body(NODELESS_CLAIM, spec={"value": "true"}))
-        self._keeper.start(
-            plane.controllers, CONTROLLERS
-        )  # After the CRDs, which it would take 30 s to notice.
+        # Started after the CRDs are installed, since it would take 30 s to notice them.
+        self._restarter.start(plane.controllers, CONTROLLERS)
         self._prepared.add(plane.name)
 
-    def _run_agents(self, wanted: dict[str, Member]) -> None:
-        for name, (member, child) in list(self._agents.items()):
-            if wanted.get(name) != member:
-                self._keeper.stop(child)
+    def _sync_agents(self, wanted: dict[str, AgentConfig]) -> None:
+        for name, (agent, child) in list(self._agents.items()):
+            if wanted.get(name) != agent:
+                self._restarter.stop(child)
                 del self._agents[name]
         for name in wanted.keys() - self._agents.keys():
-            member, root = wanted[name], self._folder.path
-            config, context = root / member.kubeconfig, member.context
-            if (plane := self._planes.get(name)) and config == plane.kubeconfig:
-                config, context = _process_kubeconfig(plane), ""
-            child = self._muster(
+            agent, root = wanted[name], self._folder.path
+            kubeconfig_file, context = root / agent.kubeconfig, agent.context
+            if (plane := self._planes.get(name)) and kubeconfig_file == plane.kubeconfig:
+                kubeconfig_file, context = _process_kubeconfig(plane), ""
+            child = self._muster_child(
                 f"{name}-agent",
                 "agent",
                 f"--cluster-name={name}",
-                f"--kubeconfig={config}",
-                f"--bootstrap-kubeconfig={root / member.bootstrap_kubeconfig}",
+                f"--kubeconfig={kubeconfig_file}",
+                f"--bootstrap-kubeconfig={root / agent.bootstrap_kubeconfig}",
                 *([f"--context={context}"] if context else []),
             )
-            self._agents[name], self._agents_started[name] = (member, child), time.time()
-            self._keeper.start(child, CONTROLLERS)
+            self._agents[name], self._agents_started[name] = (agent, child), time.time()
+            self._restarter.start(child, CONTROLLERS)
 
-    async def _await_cluster(self, hub: Client, name: str, is_new: bool) -> None:
-        """Waits for a heartbeat of this run, since the status may be left from the last. A denial is respected."""
+    async def _wait_for_cluster(self, hub: Client, name: str, is_new: bool) -> None:
+        """Waits for a heartbeat from this run, since the status may be stale. A denied cluster stays denied."""
 
         async def settled() -> bool:
             cluster, lease = await hub.find(CLUSTERS, name), await hub.find(LEASES, LEASE_NAME, name)
@@ -213,12 +210,12 @@ class _Fleet:
             agent = self._agents[name][1]
             raise MusterError(f"{name} is not Available: {agent.last_words()}\nSee {agent.log}") from None
 
-    def _muster(self, name: str, *arguments: str) -> Child:
+    def _muster_child(self, name: str, *arguments: str) -> Child:
         return Child(name, [sys.executable, "-m", "muster", *arguments], self._folder.log(name))
 
 
 def _process_kubeconfig(plane: ControlPlane) -> Path:
-    """For the hub or agent process, which has only the rights that an operator would give it."""
+    """The kubeconfig of the hub or agent process, with only the rights that an operator would give it."""
     return plane.certificates.folder / "muster.kubeconfig"
 
 
@@ -227,10 +224,9 @@ def _write_process_kubeconfig(plane: ControlPlane, connection: Connection) -> No
 
 
 def _require_port(name: str, host: str, port: int) -> None:
-    deadline = (
-        time.monotonic() + 3
-    )  # The children of a supervisor that was killed take a moment to follow it.
-    while problem := ports.unavailable(host, port):
+    # The children of a supervisor that was killed take a moment to exit.
+    deadline = time.monotonic() + 3
+    while problem := ports.bind_error(host, port):
         if time.monotonic() > deadline:
             raise MusterError(
                 f"{name} cannot listen on {host}:{port}: {problem}. The fleet's addresses are fixed."

@@ -1,1 +1,1 @@
-"""Keys, certificates and certificate requests."""
+"""Keys, certificates, certificate requests and the agent's identity."""

@@ -1,4 +1,4 @@
-"""A certificate authority."""
+"""Creates certificate authorities, and issues certificates with them."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -11,20 +11,21 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from muster.pki import keys
 
-DECADE = 10 * 365 * 86400
+TEN_YEARS = 10 * 365 * 86400
 
 
 @dataclass(frozen=True)
 class Pair:
+    """A certificate and its private key, as PEM."""
+
     certificate: bytes
     key: bytes = field(repr=False)
 
 
-def new_authority(name: str, seconds: float = DECADE) -> Pair:
+def new_authority(name: str, seconds: float = TEN_YEARS) -> Pair:
     key, subject = keys.new_key(), keys.subject(name)
-    usage = x509.KeyUsage(
-        True, False, False, False, False, True, True, False, False
-    )  # Sign data, certificates, CRLs.
+    # May sign data, certificates and CRLs.
+    usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
     builder = _builder(subject, subject, key, seconds)
     builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
     return Pair(_sign(builder.add_extension(usage, critical=True), key), key)
@@ -36,15 +37,17 @@ def issue(
     groups: tuple[str, ...] = (),
     *,
     hosts: Sequence[str] = (),
-    seconds: float = DECADE,
+    seconds: float = TEN_YEARS,
 ) -> Pair:
-    """A client certificate. With `hosts`, a server can use it too."""
+    """Issues a client certificate. With `hosts`, it is also a server certificate."""
     key, issuer = keys.new_key(), x509.load_pem_x509_certificate(authority.certificate)
     builder = _builder(keys.subject(user, groups), issuer.subject, key, seconds)
     usages = [ExtendedKeyUsageOID.CLIENT_AUTH]
     if hosts:
         usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
-        builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
+        builder = builder.add_extension(
+            x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False
+        )
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(keys.load_key(authority.key).public_key())
     builder = builder.add_extension(signer, critical=False)
     return Pair(
@@ -53,6 +56,7 @@ def issue(
 
 
 def _builder(subject: x509.Name, issuer: x509.Name, key: bytes, seconds: float) -> x509.CertificateBuilder:
+    # Not `muster.clock`: TLS peers check validity against the system clock.
     now, public = datetime.now(UTC), keys.load_key(key).public_key()
     return (
         x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number())
@@ -66,7 +70,7 @@ def _sign(builder: x509.CertificateBuilder, key: bytes) -> bytes:
     return builder.sign(keys.load_key(key), hashes.SHA256()).public_bytes(keys.PEM)
 
 
-def _host(host: str) -> x509.GeneralName:
+def _alternative_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:

@@ -32,6 +32,7 @@ def fingerprint(key: PublicKeyTypes) -> str:
 
 
 def is_pair(certificate: bytes, key: bytes) -> bool:
+    """Whether the certificate is for this private key. False if either is unreadable."""
     try:
         private = serialization.load_pem_private_key(key, password=None)
         return x509.load_pem_x509_certificate(certificate).public_key() == private.public_key()
@@ -43,13 +44,13 @@ def lifetime(chain: bytes) -> tuple[float, float]:
     """The Unix times between which every certificate of the chain is valid."""
     certificates = x509.load_pem_x509_certificates(chain)
     return (
-        max(each.not_valid_before_utc for each in certificates).timestamp(),
-        min(each.not_valid_after_utc for each in certificates).timestamp(),
+        max(certificate.not_valid_before_utc for certificate in certificates).timestamp(),
+        min(certificate.not_valid_after_utc for certificate in certificates).timestamp(),
     )
 
 
 def subject(user: str, groups: tuple[str, ...] = ()) -> x509.Name:
-    # X.509 stops a common name at 64 characters. Kubernetes does not, and a cluster's identity is often longer.
+    # X.509 limits a common name to 64 characters. Kubernetes does not, and a cluster's identity is often longer.
     with warnings.catch_warnings(action="ignore"):
         common = x509.NameAttribute(NameOID.COMMON_NAME, user, _validate=False)
     return x509.Name([*(x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups), common])
@@ -64,7 +65,7 @@ def identity(signed: x509.Certificate | x509.CertificateSigningRequest) -> tuple
     """The common names and the organizations, which Kubernetes reads as user and groups."""
     name = subject_of(signed)
     users, groups = (
-        [str(each.value) for each in name.get_attributes_for_oid(oid)]
+        [str(attribute.value) for attribute in name.get_attributes_for_oid(oid)]
         for oid in (NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME)
     )
     return users, groups

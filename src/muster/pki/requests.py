@@ -1,4 +1,4 @@
-"""A cluster's certificate request: how an agent makes one, and what a hub demands of one."""
+"""Builds, validates and approves the CertificateSigningRequest of a cluster's agent."""
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -13,7 +13,7 @@ from muster.kube.client import Client
 from muster.pki import keys
 
 SIGNER = "kubernetes.io/kube-apiserver-client"
-NOT_APPROVED = "fleet.muster.dev/not-approved"  # On a request: why the hub does not approve it.
+NOT_APPROVED = "fleet.muster.dev/not-approved"  # Annotation: why the hub has not approved the request.
 USAGES = ["digital signature", "key encipherment", "client auth"]
 
 
@@ -26,7 +26,7 @@ def agent_user(cluster: str, agent: str) -> str:
 
 
 def new_request(cluster: str, agent: str, key: bytes, seconds: int | None = None) -> Json:
-    """Its name follows from the key, so that asking again after a crash never adds a second request."""
+    """Builds the request. Its name is derived from the key, so a retry after a crash creates no duplicate."""
     private = keys.load_key(key)
     subject = keys.subject(agent_user(cluster, agent), (f"{IDENTITY_PREFIX}{cluster}", ALL_CLUSTERS_GROUP))
     pem = x509.CertificateSigningRequestBuilder(subject).sign(private, hashes.SHA256()).public_bytes(keys.PEM)
@@ -38,6 +38,7 @@ def new_request(cluster: str, agent: str, key: bytes, seconds: int | None = None
 
 
 def is_for_cluster(request: SigningRequest) -> bool:
+    """Whether the request is for a cluster's own agent, and not for an add-on."""
     return CLUSTER_LABEL in request.metadata.labels and ADDON_LABEL not in request.metadata.labels
 
 
@@ -46,7 +47,7 @@ def read_request(request: SigningRequest) -> x509.CertificateSigningRequest:
         raise Ineligible("it holds more than one PEM block")
     try:
         parsed = x509.load_pem_x509_csr(request.spec.request)
-        _ = keys.identity(parsed), parsed.extensions  # These are decoded only when asked for.
+        _ = keys.identity(parsed), parsed.extensions  # These are decoded lazily.
     except (
         ValueError,
         TypeError,

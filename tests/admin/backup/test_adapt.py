@@ -1,4 +1,4 @@
-"""The backup file, what goes into it, and what changes on the way back."""
+"""The backup file, what goes into it, and what changes when it is restored."""
 
 import gzip
 import json
@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.admin.backup import adapt, archive, scope
+from muster.admin.backup import adapt, archive, ordering, scope
 from muster.api import builtin
 from muster.api.addon import ADDON_LABEL, MANAGEMENT_ADDONS
 from muster.api.addon_config import TEMPLATES
@@ -22,7 +22,7 @@ from muster.releases import stamps
 from muster.works import template
 from tests.support.objects import CONFIG_MAPS
 
-HEADER = archive.Header(
+HEADER = archive.BackupHeader(
     archive.KIND, 1, "id", "2026-01-01T00:00:00Z", "0.1.0", "https://hub", "ca", ["default"]
 )
 # As release 0.1.0 wrote it. Every later one must read it.
@@ -40,11 +40,11 @@ def uid(number):
 
 
 def saved(resource, number, namespace="east", owners=(), metadata=None, name="", **fields):
-    references = [{"apiVersion": "v1", "kind": "Any", "name": "any", "uid": uid(each)} for each in owners]
+    references = [{"apiVersion": "v1", "kind": "Any", "name": "any", "uid": uid(owner)} for owner in owners]
     metadata = {"uid": uid(number), "ownerReferences": references} | (metadata or {})
     whole = resource.seen_as(Document)
     body = whole.body(name or f"o{number}", namespace, metadata, **fields)
-    return archive.Saved(whole, whole.decode(json.dumps(body).encode()))
+    return archive.SavedObject(whole, whole.decode(json.dumps(body).encode()))
 
 
 @pytest.mark.parametrize(
@@ -74,12 +74,12 @@ def test_format_1_is_read_and_written(data, tmp_path):
         (FORMAT_1 + FORMAT_1, "should count 1"),
         (FORMAT_1.replace(b',"uid":"1"', b""), "UID"),
         (FORMAT_1.replace(b'"kind":"ConfigMap",', b""), "damaged"),
-        (gzip.compress(FORMAT_1)[:-3], "cut short"),
+        (gzip.compress(FORMAT_1)[:-3], "truncated"),
         (gzip.compress(FORMAT_1)[:-8] + bytes(8), "damaged"),
     ],
     ids=range(11),
 )
-def test_a_bad_file_is_refused_whole(data, cause, tmp_path):
+def test_a_damaged_file_is_refused(data, cause, tmp_path):
     (path := tmp_path / "backup").write_bytes(data)
     with pytest.raises(MusterError, match=cause):
         archive.read(path)
@@ -89,82 +89,82 @@ def test_a_backup_that_fails_leaves_the_last_one(tmp_path):
     (path := tmp_path / "backup").write_bytes(b"the last")
     with pytest.raises(KeyError), archive.writing(path, HEADER):
         raise KeyError
-    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"the last"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"the last"]
 
 
 @given(st.lists(st.sets(st.integers(0, 11), max_size=3), max_size=12), st.randoms())
-def test_owners_come_first_whatever_else_names_what(mentions, random):
+def test_owners_come_first_despite_other_references(mentions, random):
     """An object is owned by the earlier ones that it mentions, and has the others in a label."""
     objects = [
         saved(
             WORKS,
             number,
-            owners=[each for each in named if each < number],
-            metadata={"labels": {str(each): uid(each) for each in named}},
+            owners=[other for other in named if other < number],
+            metadata={"labels": {str(other): uid(other) for other in named}},
         )
         for number, named in enumerate(mentions)
     ]
     random.shuffle(objects)
-    waves = adapt.waves(objects)
-    position = {each.uid: at for at, wave in enumerate(waves) for each in wave}
+    waves = ordering.creation_waves(objects)
+    position = {obj.uid: at for at, wave in enumerate(waves) for obj in wave}
     assert sum(map(len, waves)) == len(position) == len(objects)
-    for each in objects:
-        assert all(position[x.uid] < position[each.uid] for x in each.object.metadata.owner_references)
+    for obj in objects:
+        assert all(position[owner.uid] < position[obj.uid] for owner in obj.object.metadata.owner_references)
 
 
-def test_what_was_being_deleted_does_not_come_back():
-    leaving = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+def test_terminating_objects_and_their_dependents_are_not_restored():
+    terminating = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
     objects = [
-        saved(WORKS, 1, metadata=leaving),
+        saved(WORKS, 1, metadata=terminating),
         saved(WORKS, 2, owners=[1]),
         saved(WORKS, 3, owners=[2]),
         saved(WORKS, 4),
         saved(WORKS, 5, owners=[1, 4]),
-        saved(builtin.NAMESPACES, 6, "", metadata=leaving, name="west"),
+        saved(builtin.NAMESPACES, 6, "", metadata=terminating, name="west"),
         saved(WORKS, 7, "west"),
     ]
-    assert [each.object.name for each in adapt.without_leaving(objects)] == ["o4", "o5"]
+    assert [obj.object.name for obj in ordering.without_terminating(objects)] == ["o4", "o5"]
 
 
-def test_uids_follow_except_in_lasting_ids_and_what_is_delivered():
+def test_uids_are_replaced_except_in_permanent_ids_and_manifests():
     spec = {"nodeUIDs": {"a": uid(1)}, "id": uid(1), "workload": {"manifests": [{"uid": uid(1)}]}}
     work = saved(
         WORKS, 2, metadata={"labels": {"of-uid": uid(1)}}, spec=spec, status={"text": f"UID: {uid(1)}."}
     )
-    body = adapt.body(work, {uid(1): uid(9)}, [])
+    body = adapt.creation_body(work, {uid(1): uid(9)}, [])
     assert (body["metadata"]["labels"], body["spec"]) == (
         {"of-uid": uid(9)},
         spec | {"nodeUIDs": {"a": uid(9)}},
     )
     assert "uid" not in body["metadata"]
-    assert adapt.status(work, {uid(1): uid(9)}, 1) == {"text": f"UID: {uid(9)}."}
+    assert adapt.restored_status(work, {uid(1): uid(9)}, 1) == {"text": f"UID: {uid(9)}."}
 
 
-@pytest.mark.parametrize(("noted", "now"), [(3, 1), (1, 0)], ids=["current", "outdated"])
-def test_what_was_current_stays_so_and_what_was_outdated_does_not_become_current(noted, now):
-    def notes(generation):
+@pytest.mark.parametrize(("recorded", "now"), [(3, 1), (1, 0)], ids=["current", "outdated"])
+def test_recorded_generations_stay_current_or_outdated(recorded, now):
+    def recording(generation):
         release = stamps.Stamp(1, 2, "digest", generation, 5.0).annotation_at(generation)
         addon = {delivery.STAMP: f"v1:hash:{generation}"}
         return template.Stamp("hash", generation, 5.0).annotation_at(generation) | release | addon
 
-    annotations = notes(noted)
-    applied = {"type": "Applied", "status": "True", "observedGeneration": noted}
-    status = {"observedGeneration": noted, "conditions": [applied]}
+    annotations = recording(recorded)
+    applied = {"type": "Applied", "status": "True", "observedGeneration": recorded}
+    status = {"observedGeneration": recorded, "conditions": [applied]}
     work = saved(WORKS, 1, metadata={"generation": 3, "annotations": annotations}, status=status)
-    assert adapt.stamps(work, 1) == notes(now)
+    assert adapt.generation_annotations(work, 1) == recording(now)
     conditions = [applied | {"observedGeneration": 1}] if now else []
-    assert adapt.status(work, {}, 1) == {"observedGeneration": now, "conditions": conditions}
+    assert adapt.restored_status(work, {}, 1) == {"observedGeneration": now, "conditions": conditions}
 
 
 @pytest.mark.parametrize(("phase", "cancelled"), [(None, True), ("Running", True), ("Succeeded", None)])
-def test_an_operation_that_had_not_ended_does_not_go_on_by_itself(phase, cancelled):
+def test_an_unfinished_operation_is_cancelled(phase, cancelled):
     spec = {"target": "cluster/a", "steps": [{"name": "reset", "action": "exec", "nodes": ["n"]}]}
     operation = saved(OPERATIONS, 1, "", spec=spec, status={"phase": phase})
-    assert adapt.body(operation, {}, [])["spec"].get("cancel") is cancelled
+    assert adapt.creation_body(operation, {}, [])["spec"].get("cancel") is cancelled
 
 
 @pytest.mark.parametrize(
-    ("resource", "namespace", "name", "labels", "fields", "taken"),
+    ("resource", "namespace", "name", "labels", "fields", "included"),
     [
         (builtin.SECRETS, "shop", "password", {}, {}, False),
         (builtin.SECRETS, "shop", "revision", {"fleet.muster.dev/release": "a"}, {}, True),
@@ -184,12 +184,12 @@ def test_an_operation_that_had_not_ended_does_not_go_on_by_itself(phase, cancell
         ),
     ],
 )
-def test_which_shared_objects_are_the_hubs(resource, namespace, name, labels, fields, taken):
+def test_which_objects_of_shared_kinds_are_backed_up(resource, namespace, name, labels, fields, included):
     obj = saved(resource, 1, namespace, metadata={"labels": labels}, name=name, **fields)
-    assert scope.is_hubs(obj, {"east"}) is taken
+    assert scope.belongs_to_hub(obj, {"east"}) is included
 
 
-def test_what_add_ons_name_comes_along():
+def test_objects_that_add_ons_refer_to_are_backed_up():
     role = {"namespace": "logs", "roleRef": {"kind": "Role", "name": "writer"}}
     permissions = [{"currentCluster": {"clusterRoleName": "reader"}}, {"singleNamespace": role}]
     registration = [
@@ -202,7 +202,7 @@ def test_what_add_ons_name_comes_along():
         saved(TEMPLATES, 1, "", spec={"registration": registration, "agentSpec": on_cluster}),
         saved(MANAGEMENT_ADDONS, 2, "", spec={"supportedConfigs": configs}),
     ]
-    assert {each[1:] for obj in objects for each in scope.references(obj)} == {
+    assert {reference[1:] for obj in objects for reference in scope.references_from(obj)} == {
         ("clusterroles", "", "reader"),
         ("roles", "logs", "writer"),
         ("secrets", "pki", "ca"),

@@ -1,4 +1,4 @@
-"""A hub is lost and restored, while its agent runs on."""
+"""A hub is lost and restored, while its agent keeps running."""
 
 import asyncio
 
@@ -30,7 +30,7 @@ from tests.support.planes import stop_plane
 from tests.support.waiting import eventually, gone, reaches, unique
 
 TEAM = "team"
-ALONE = HubSettings(leader_election=False)
+SETTINGS = HubSettings(leader_election=False)
 
 
 async def populate(hub, member, namespace, run):
@@ -59,7 +59,9 @@ async def populate(hub, member, namespace, run):
 
 async def workloads(cluster, namespace):
     found = [*await cluster.list(CONFIG_MAPS, namespace), *await cluster.list(DEPLOYMENTS, namespace)]
-    return {(x.name, x.metadata.uid, x.metadata.generation, str(x.json().get("data"))) for x in found}
+    return {
+        (obj.name, obj.metadata.uid, obj.metadata.generation, str(obj.json().get("data"))) for obj in found
+    }
 
 
 async def hub_objects(hub):
@@ -69,13 +71,12 @@ async def hub_objects(hub):
 
 @pytest.mark.timeout(900)
 async def test_a_hub_is_restored_in_place_and_then_elsewhere(
-    new_plane, cluster, namespace, background, tmp_path, monkeypatch
+    new_plane, cluster, namespace, background, tmp_path
 ):
-    monkeypatch.setattr("muster.agent.registration.membership.FORGOTTEN_SECONDS", 1)
     plane, elsewhere = await asyncio.gather(
         new_plane(lambda client: install_hub(client, ["edge"]), hub=True), new_plane(hub=True)
     )
-    controllers, path = background.start(Hub(plane.connection, ALONE).run()), tmp_path / "hub.backup"
+    controllers, path = background.start(Hub(plane.connection, SETTINGS).run()), tmp_path / "hub.backup"
     async with Client(plane.connection) as hub:
         member = await Member(hub, cluster, background, tmp_path, leader_election=False).join()
 
@@ -105,16 +106,16 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
         for key, obj in restored.items():
             owners = obj.metadata.owner_references
             assert len(owners) == len(before[key].metadata.owner_references)
-            assert {each.uid for each in owners} <= uids
+            assert {owner.uid for owner in owners} <= uids
             assert obj.json().get("spec") == before[key].json().get("spec")
             assert bool(obj.json().get("status")) == bool(before[key].json().get("status"))
         assert await joinable_sets_of(hub) == ["default", "edge"]
         assert (await hub.list(DECISIONS, TEAM))[0].status.decisions[0].cluster_name == member.name
         await reaches(hub, WORKS, "plain", member.name, "Applied", timeout=0)
         managers = (await read(hub, REPLICA_SETS, "app", TEAM))["metadata"]["managedFields"]
-        assert ("gitops", "Apply") in {(each["manager"], each["operation"]) for each in managers}
+        assert ("gitops", "Apply") in {(entry["manager"], entry["operation"]) for entry in managers}
 
-        controllers = background.start(Hub(plane.connection, ALONE).run())
+        controllers = background.start(Hub(plane.connection, SETTINGS).run())
         await reaches(hub, CLUSTERS, member.name, "", AVAILABLE)
         await member.catch_up()
         release = await reaches(hub, RELEASES, "shop", RELEASE_NAMESPACE, READY)
@@ -129,11 +130,10 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
     async with Client(elsewhere.connection) as member.hub:
         await install_hub(member.hub)
         await member.write_bootstrap()
-        await eventually(
-            lambda: member.hub.find(CLUSTERS, member.name)
-        )  # The agent is there before the backup.
+        # The agent asks to join before the backup is restored.
+        await eventually(lambda: member.hub.find(CLUSTERS, member.name))
         assert "CA differs" in await muster("restore", path, "--kubeconfig", elsewhere.kubeconfig)
-        background.start(Hub(elsewhere.connection, ALONE).run())
+        background.start(Hub(elsewhere.connection, SETTINGS).run())
         await acceptance.accept(member.hub, member.name)
         await member.catch_up()
         for work in await member.hub.list(WORKS, member.name):
@@ -153,9 +153,12 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
 
 
 async def test_a_restore_that_is_refused_keeps_the_hub_paused_and_can_be_repeated(
-    hub, hub_plane, hub_namespace, background, tmp_path, monkeypatch
+    hub, hub_plane, hub_namespace, background, tmp_path, clock
 ):
-    monkeypatch.setattr(hold, "SETTLE_SECONDS", 0)
+    def skip_pause(_message):
+        """The restore reports its progress just before it waits for the hub to stop."""
+        asyncio.get_running_loop().call_soon(clock.advance, hold.SETTLE_SECONDS)
+
     crd, _ = custom_kind()
     crd["spec"]["group"] = group = f"{unique('g')}.open-cluster-management.io"
     crd["metadata"]["name"] = f"widgets.{group}"
@@ -171,14 +174,16 @@ async def test_a_restore_that_is_refused_keeps_the_hub_paused_and_can_be_repeate
     await collect.backup(hub, path := tmp_path / "backup")
     header, everything = archive.read(path)
     objects = [
-        x for x in everything if x.object.metadata.namespace == hub_namespace or group in x.object.name
+        saved
+        for saved in everything
+        if saved.object.metadata.namespace == hub_namespace or group in saved.object.name
     ]
-    assert sorted(x.object.name for x in objects) == ["edited", "mine", "owned", f"widgets.{group}"]
+    assert sorted(saved.object.name for saved in objects) == ["edited", "mine", "owned", f"widgets.{group}"]
 
     def extra(resource, name, metadata, **fields):
         whole = resource.seen_as(Document)
         text = msgspec.json.encode(whole.body(name, hub_namespace, {"uid": name} | metadata, **fields))
-        return archive.Saved(whole, whole.decode(text))
+        return archive.SavedObject(whole, whole.decode(text))
 
     objects.append(extra(CONFIG_MAPS, "orphan", {"ownerReferences": [node]}))
     empty = extra(WORKS, "empty", {}, spec={})
@@ -190,10 +195,12 @@ async def test_a_restore_that_is_refused_keeps_the_hub_paused_and_can_be_repeate
     background.start(service.run())
     await eventually(lambda: service._manager)
 
-    outcome = await restore(hub, header, [*objects, empty], merge=True)
-    assert [each.partition(":")[0] for each in outcome.refused] == [f"ManifestWork {hub_namespace}/empty"]
-    assert outcome.notes == [
-        f"ConfigMap {hub_namespace}/orphan is restored without its owner, Node absent, which is not here"
+    result = await restore(hub, header, [*objects, empty], merge=True, progress=skip_pause)
+    assert [refusal.partition(":")[0] for refusal in result.refused] == [
+        f"ManifestWork {hub_namespace}/empty"
+    ]
+    assert result.notes == [
+        f"ConfigMap {hub_namespace}/orphan is restored without its owner, Node absent, which does not exist here"
     ]
     await eventually(lambda: service._manager is None)
     with pytest.raises(MusterError, match="half restored"):
@@ -201,13 +208,12 @@ async def test_a_restore_that_is_refused_keeps_the_hub_paused_and_can_be_repeate
     with pytest.raises(MusterError, match="another restore"):
         await restore(hub, header, objects)
 
-    outcome = await restore(hub, header, [*objects, empty], merge=True, partial=True)
+    result = await restore(hub, header, [*objects, empty], merge=True, progress=skip_pause, partial=True)
     await eventually(lambda: service._manager)
     widget = await hub.get(widgets, "mine", hub_namespace)
     assert widget.json()["status"] == {"seen": True}
-    assert (await hub.get(CONFIG_MAPS, "owned", hub_namespace)).metadata.owner_references[
-        0
-    ].uid == widget.metadata.uid
+    owned = await hub.get(CONFIG_MAPS, "owned", hub_namespace)
+    assert owned.metadata.owner_references[0].uid == widget.metadata.uid
     assert (await hub.get(CONFIG_MAPS, "orphan", hub_namespace)).metadata.owner_references == []
     assert (await hub.get(PLACEMENTS, "edited", hub_namespace)).spec.number_of_clusters == 2
     await hub.delete(builtin.CRDS, await hub.get(builtin.CRDS, f"widgets.{group}"))

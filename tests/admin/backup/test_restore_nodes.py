@@ -1,4 +1,4 @@
-"""A hub with nodes is restored on another API server, while NATS and the node's agent run on."""
+"""A hub with nodes is restored on another API server, while NATS and the node's agent keep running."""
 
 import asyncio
 
@@ -30,15 +30,15 @@ async def being_built(site, node, gate):
     cluster = await hub.patch(KUBEADM_CLUSTERS, "prod", "", {"spec": {"version": "1.34.0"}})
     await hub.patch(KUBEADM_CLUSTERS, "prod", "", {"status": {"id": cluster.id}}, "status")
     intent = '{"format":1,"type":"Create","generation":2,"version":""}'
-    marks = {"labels": {ID_LABEL: cluster.id}, "annotations": {INTENT: intent}}
+    metadata = {"labels": {ID_LABEL: cluster.id}, "annotations": {INTENT: intent}}
     steps = [shell("first", [node], gate.script), noop("second", [node])]
-    body = new_operation(f"prod-{cluster.id[:5]}-1", "cluster/prod", steps, marks, type="Create")
+    body = new_operation(f"prod-{cluster.id[:5]}-1", "cluster/prod", steps, metadata, type="Create")
     operation = await hub.create(OPERATIONS, body)
     await gate.reached()
     return cluster, operation
 
 
-async def test_a_node_reconnects_and_nothing_is_done_to_it_again(new_plane, background, tmp_path):
+async def test_a_node_reconnects_and_no_step_runs_twice(new_plane, background, tmp_path):
     require_nats()
     lost, new = await asyncio.gather(new_plane(install_hub, hub=True), new_plane(hub=True))
     nats, gate, path = Nats(tmp_path, free_port()), Gate(tmp_path), tmp_path / "hub.backup"
@@ -56,11 +56,11 @@ async def test_a_node_reconnects_and_nothing_is_done_to_it_again(new_plane, back
             await site.ends(unfinished)
             await site.stop_hub()
 
-            outcome = await restore(hub, *archive.read(path))
-            assert outcome.refused == []
-            assert sorted(outcome.notes) == [
+            result = await restore(hub, *archive.read(path))
+            assert result.refused == []
+            assert sorted(result.notes) == [
                 "KubeadmCluster prod had an open request, restore; ask again if it is still needed",
-                f"Operation {unfinished.name} had not ended, and is cancelled; look before you retry it",
+                f"Operation {unfinished.name} had not finished, and is cancelled; check its nodes before retrying it",
             ]
             site.hub = hub
             background.start(Hub(new.connection, HubSettings(controllers=("nodes", "kubeadm"))).run())
@@ -70,7 +70,7 @@ async def test_a_node_reconnects_and_nothing_is_done_to_it_again(new_plane, back
 
             later = await site.run(noop("only", [node]))
             assert len(gate.visitors) == 1
-            operations = {each.name: each for each in await hub.list(OPERATIONS)}
+            operations = {operation.name: operation for operation in await hub.list(OPERATIONS)}
             assert operations.keys() == {finished.name, unfinished.name, later.name}
             assert await site.attempts(operations[finished.name]) == [("only", node.name, "Succeeded")]
         finally:

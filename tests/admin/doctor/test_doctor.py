@@ -1,21 +1,21 @@
-"""A healthy fleet has no findings, and each fault that is put into it is found, with its cure."""
+"""A healthy fleet has no findings, and each fault that is injected is found, with its fix."""
 
 import json
-import time
 
 import pytest
 
 from muster.admin.backup import hold
-from muster.admin.doctor import examine
-from muster.admin.doctor.cluster import unclaimed
-from muster.admin.doctor.common import skew
-from muster.admin.doctor.findings import DAY, expiry
+from muster.admin.doctor import run_checks
+from muster.admin.doctor.cluster import unclaimed_records
+from muster.admin.doctor.common import clock_skew_findings
+from muster.admin.doctor.findings import DAY, certificate_findings
 from muster.api import builtin
 from muster.api.cluster import AGENT_NAMESPACE, CLOCK_SYNCED, CLUSTERS, HUB_NAMESPACE
 from muster.api.conditions import condition, merged
 from muster.api.meta import ObjectMeta
 from muster.api.placement import SCORES
 from muster.api.work import WORKS, AppliedManifestWork, RecordSpec
+from muster.clock import using
 from muster.hub.service import Hub
 from muster.install import access
 from muster.install.accounts import connect_agent, connect_hub
@@ -24,6 +24,7 @@ from muster.kube.client import Client
 from muster.pki import keys
 from muster.pki.authority import new_authority
 from muster.pki.requests import new_request
+from tests.support.clock import MovableClock
 from tests.support.commands import muster
 from tests.support.fleet import Member
 from tests.support.objects import config_map
@@ -39,19 +40,23 @@ from tests.support.waiting import eventually
         (1e10, "error", "until"),
     ],
 )
-def test_a_certificate_is_reported_near_its_end(left, level, words):
+def test_a_certificate_is_reported_when_it_is_about_to_expire(left, level, words):
     certificate = new_authority("test").certificate
-    found = list(expiry("it", certificate, keys.lifetime(certificate)[1] - left, "Renew it."))
-    assert [(each.level, words in each.problem) for each in found] == ([(level, True)] if level else [])
+    found = list(certificate_findings("it", certificate, keys.lifetime(certificate)[1] - left, "Renew it."))
+    assert [(finding.level, words in finding.problem) for finding in found] == (
+        [(level, True)] if level else []
+    )
 
 
 @pytest.mark.parametrize(("seconds", "words"), [(5, []), (90, ["90 s ahead of b"]), (-90, ["90 s behind b"])])
 def test_clocks_may_differ_a_little(seconds, words):
-    assert [each.problem.partition(" is ")[2] for each in skew("a", "b", seconds)] == words
+    assert [
+        finding.problem.partition(" is ")[2] for finding in clock_skew_findings("a", "b", seconds)
+    ] == words
 
 
 @pytest.mark.parametrize(
-    ("claims", "named"),
+    ("works_by_hub", "reported"),
     [
         ({"hub": {"kept"}}, ["hub-lost", "old-kept"]),
         ({"hub": None}, []),
@@ -59,15 +64,15 @@ def test_clocks_may_differ_a_little(seconds, words):
         ({}, []),
     ],
 )
-def test_a_work_is_called_unclaimed_only_on_a_hubs_word(claims, named):
+def test_a_work_is_reported_as_unclaimed_only_if_a_hub_has_answered(works_by_hub, reported):
     records = [
         AppliedManifestWork(ObjectMeta(f"{hub}-{work}"), RecordSpec(hub, work, "agent"))
         for hub, work in [("hub", "kept"), ("hub", "lost"), ("old", "kept")]
     ]
-    assert [each.name for each in unclaimed(records, claims)] == named
+    assert [record.name for record in unclaimed_records(records, works_by_hub)] == reported
 
 
-async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_path, monkeypatch):
+async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_path):
     """One server is both."""
     plane = await new_plane(hub=True)
     assert "neither a hub nor" in await muster("doctor", "--kubeconfig", plane.kubeconfig, status=1)
@@ -82,7 +87,7 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
             await member.deliver(work, [config_map(work, "default")])
 
         async def healthy():
-            assert (await examine(hub)).findings == []
+            assert (await run_checks(hub)).findings == []
             return True
 
         await eventually(healthy)
@@ -110,8 +115,6 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
         await hub.patch(CLUSTERS, name, "", {"status": {"conditions": skewed}}, "status")
 
         arguments = "doctor", "--kubeconfig", plane.kubeconfig, "--stuck-after", "0", "-o", "json"
-        report, _ = json.JSONDecoder().raw_decode(await muster(*arguments, status=1))
-        found = [" | ".join(each.values()) for each in report["findings"]]
         expected = [
             ("error | versions", SCORES.full_name, "muster init"),
             ("error | processes", "no hub process", "muster hub"),
@@ -129,23 +132,32 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
             ("warning | unclaimed works", "lost is not on the hub", member.record_name("lost")),
             ("warning | admission", "v1beta1"),
         ]
-        assert [x for x in expected if not any(all(part in line for part in x) for line in found)] == [], (
-            found
-        )
-        assert len(found) == len(expected), found
+
+        async def all_found():  # The API server's authorizer learns of the deleted bindings from a watch.
+            report, _ = json.JSONDecoder().raw_decode(await muster(*arguments, status=1))
+            assert {tuple(finding) for finding in report["findings"]} == {
+                ("level", "check", "problem", "cure")
+            }
+            found = [" | ".join(finding.values()) for finding in report["findings"]]
+            missing = [
+                parts for parts in expected if not any(all(part in line for part in parts) for line in found)
+            ]
+            assert missing == [], found
+            assert len(found) == len(expected), found
+            return True
+
+        await eventually(all_found)
 
         # The same, seen from a machine whose clock is slow, with the cluster denied and a restore under way.
         await hub.patch(CLUSTERS, name, "", {"spec": {"hubAcceptsClient": False}})
-        await hold.take(hub, "unfinished", print)
-        with monkeypatch.context() as patched:
-            patched.setattr(
-                "muster.admin.doctor.common.time", type("Slow", (), {"time": lambda: time.time() - 90})
-            )
-            text = str((await examine(hub)).findings)
+        await hold.acquire(hub, "unfinished", print)
+        with using(slow_clock := MovableClock()):
+            slow_clock.advance(-90)
+            text = str((await run_checks(hub)).findings)
         for words in "ahead of this machine's", f"has denied {name}", "a restore has not finished":
             assert words in text
 
-        # Whoever may not read something is told so, and gets the other findings all the same.
+        # A user who may not read something is told so, and still gets the other findings.
         rules = [access.rule("apiextensions.k8s.io", "customresourcedefinitions", "get list")]
         role = await hub.create(builtin.CLUSTER_ROLES, builtin.CLUSTER_ROLES.body("guest", rules=rules))
         role_ref = {"apiGroup": builtin.RBAC, "kind": "ClusterRole", "name": role.name}
@@ -155,6 +167,6 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
             builtin.CLUSTER_ROLE_BINDINGS.body("guest", roleRef=role_ref, subjects=subjects),
         )
         async with Client(plane.connection_as("guest")) as guest:
-            text = str((await eventually(lambda: examine(guest))).findings)
+            text = str((await eventually(lambda: run_checks(guest))).findings)
         assert "as an administrator" in text
         assert SCORES.full_name in text

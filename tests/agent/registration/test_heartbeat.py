@@ -17,15 +17,15 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-async def beating(hub, hub_plane, hub_namespace, background):
+async def running(hub, hub_plane, hub_namespace, background):
     """A heartbeat that has succeeded once. `results` has what it has reported since."""
     lease = await hub.create(LEASES, LEASES.body(LEASE_NAME, hub_namespace, spec={}))
     status = {"conditions": merged([], condition(ACCEPTED, True, "Accepted", ""))}
     body = CLUSTERS.body(hub_namespace, spec={"leaseDurationSeconds": 1}, status=status)
     async with Gateway(hub_plane) as gateway, Client(gateway.connection) as client:
-        own, results = Informer(client, CLUSTERS), []
-        own.store(hub_namespace, CLUSTERS.decode(msgspec.json.encode(body)))
-        heartbeat = Heartbeat(own, hub_namespace, results.append)
+        clusters, results = Informer(client, CLUSTERS), []
+        clusters.store(hub_namespace, CLUSTERS.decode(msgspec.json.encode(body)))
+        heartbeat = Heartbeat(clusters, hub_namespace, results.append)
         task = background.start(heartbeat.run())
         await eventually(lambda: True in results)
         results.clear()
@@ -34,26 +34,26 @@ async def beating(hub, hub_plane, hub_namespace, background):
         await background.stop(task)
 
 
-async def test_the_first_heartbeat_after_an_outage_is_one_request(beating):
-    beating.gateway.fails = lambda: "before"
-    await eventually(lambda: False in beating.results)
-    beating.results.clear()
-    beating.gateway.fails = lambda: None
-    await eventually(lambda: True in beating.results)
-    assert {method for method, _ in beating.gateway.passed} == {"PUT"}
+async def test_the_first_heartbeat_after_an_outage_is_one_request(running):
+    running.gateway.fails = lambda: "before"
+    await eventually(lambda: False in running.results)
+    running.results.clear()
+    running.gateway.fails = lambda: None
+    await eventually(lambda: True in running.results)
+    assert {method for method, _ in running.gateway.passed} == {"PUT"}
 
 
-async def test_a_lease_that_another_wrote_is_read_again_and_keeps_the_change(beating, hub, hub_namespace):
+async def test_a_modified_lease_is_read_again_and_keeps_the_change(running, hub, hub_namespace):
     await hub.patch(LEASES, LEASE_NAME, hub_namespace, {"metadata": {"labels": {"team": "a"}}})
-    beating.results.clear()
-    await eventually(lambda: len(beating.results) > 1)
-    assert all(beating.results)
+    running.results.clear()
+    await eventually(lambda: len(running.results) > 1)
+    assert all(running.results)
     assert (await hub.get(LEASES, LEASE_NAME, hub_namespace)).metadata.labels == {"team": "a"}
 
 
-async def test_a_deleted_lease_is_left_to_the_hub_and_renewed_once_it_is_back(beating, hub, hub_namespace):
-    await hub.delete(LEASES, beating.lease)
-    await eventually(lambda: isinstance(beating.heartbeat.error, NotFound))
+async def test_a_deleted_lease_is_not_recreated_but_renewed_once_it_is_back(running, hub, hub_namespace):
+    await hub.delete(LEASES, running.lease)
+    await eventually(lambda: isinstance(running.heartbeat.error, NotFound))
     await hub.create(LEASES, LEASES.body(LEASE_NAME, hub_namespace, spec={}))
-    await eventually(lambda: beating.heartbeat.error is None)
+    await eventually(lambda: running.heartbeat.error is None)
     assert (await hub.get(LEASES, LEASE_NAME, hub_namespace)).spec.renew_time

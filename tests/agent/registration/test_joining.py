@@ -1,4 +1,4 @@
-"""What an agent does with its stored identity, and what it says when a hub will not have it."""
+"""What an agent does with its stored identity, and what it reports when a hub rejects it."""
 
 import asyncio
 from dataclasses import replace
@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from muster.admin.membership import acceptance
-from muster.agent.registration.bootstrap import BootstrapFile, enrol
-from muster.agent.registration.identity import PENDING_SECRET, SECRET, IdentityStore
+from muster.agent.registration.bootstrap import join_hub
+from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
+from muster.agent.registration.identity import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.builtin import CLUSTER_ROLES, SECRETS
 from muster.api.cluster import CLUSTERS
@@ -15,6 +16,7 @@ from muster.errors import MusterError
 from muster.install.access import role_name
 from muster.kube import kubeconfig
 from muster.local.controlplane import certificate_kubeconfig
+from muster.pki.identity import PENDING_SECRET, SECRET
 from muster.pki.requests import agent_user
 from tests.support.waiting import eventually, unique
 
@@ -28,11 +30,13 @@ def store_for(cluster, namespace, name, bootstrap=None):
 async def certify(store, plane, hub):
     identity = await store.load()
     signed = plane.connection_as(agent_user(identity.cluster_name, identity.agent_name))
-    await store.save(identity.issued(signed.certificate, signed.key, hub))
+    await store.save(identity.with_certificate(signed.certificate, signed.key, hub))
 
 
-def says(member, *parts):
-    return eventually(lambda: any(all(part in each for part in parts) for each in member.agent.problems()))
+def reports(member, *parts):
+    return eventually(
+        lambda: any(all(part in problem for part in parts) for problem in member.agent.problems())
+    )
 
 
 async def test_a_cluster_can_be_renamed_only_until_it_has_a_certificate(cluster, namespace, hub_plane):
@@ -51,12 +55,12 @@ async def test_a_cluster_can_be_renamed_only_until_it_has_a_certificate(cluster,
 async def test_a_replica_stops_asking_once_another_has_stored_a_credential(
     cluster, namespace, hub_plane, new_member
 ):
-    member, said = new_member(), []
+    member, problems = new_member(), []
     await member.write_bootstrap()
-    bootstrap = BootstrapFile(member.bootstrap)
+    bootstrap = BootstrapKubeconfig(member.bootstrap)
     store = store_for(cluster, namespace, member.name, member.bootstrap)
-    waiting = asyncio.create_task(enrol(bootstrap, store, store.settings, said.append))
-    await eventually(lambda: any("muster accept" in each for each in said))
+    waiting = asyncio.create_task(join_hub(bootstrap, store, store.settings, problems.append))
+    await eventually(lambda: any("muster accept" in problem for problem in problems))
 
     await certify(store_for(cluster, namespace, member.name), hub_plane, bootstrap.connection)
     await asyncio.wait_for(waiting, 30)
@@ -65,31 +69,31 @@ async def test_a_replica_stops_asking_once_another_has_stored_a_credential(
     await member.hub.delete(CLUSTERS, await member.hub.get(CLUSTERS, member.name))
 
 
-async def test_readiness_tells_of_a_denial_and_of_a_403(member, hub, running_hub, background):
+async def test_readiness_reports_a_denial_and_a_403(member, hub, running_hub, background):
     await eventually(lambda: not member.agent.problems())
     await acceptance.deny(hub, member.name)
-    await says(member, hub.server, "403", f"muster accept {member.name}")
+    await reports(member, hub.server, "403", f"muster accept {member.name}")
     await acceptance.accept(hub, member.name)
     await eventually(lambda: not member.agent.problems())
 
-    await background.stop(running_hub)  # Or it would mend the role.
+    await background.stop(running_hub)  # Or it would repair the role.
     await hub.patch(CLUSTER_ROLES, role_name(member.name), "", {"rules": []})
     await member.stop()
     await member.start()
-    await says(member, f"the hub {hub.server} answers 403")
+    await reports(member, f"the hub {hub.server} answers 403")
 
 
 async def test_a_refused_token_is_reported_with_the_server(hub, new_member):
     member = new_member()
     member.bootstrap.write_bytes(kubeconfig.render(hub.transport.connection.anonymous(), {"token": "stale"}))
     await member.start()
-    await says(member, f"{hub.server} does not accept the bootstrap token", "muster token")
+    await reports(member, f"{hub.server} does not accept the bootstrap token", "muster token")
 
 
 @pytest.mark.parametrize("groups", [["system:masters"], []], ids=["404", "403"])
-async def test_a_server_that_is_no_hub_is_called_that(cluster_plane, new_member, groups):
+async def test_a_server_that_is_not_a_hub_is_reported(cluster_plane, new_member, groups):
     member = new_member()
     connection = replace(cluster_plane.connection_as(unique("user"), *groups), cluster_name="hub")
     member.bootstrap.write_bytes(certificate_kubeconfig(connection))
     await member.start()
-    await says(member, f"{connection.server} is not a hub")
+    await reports(member, f"{connection.server} is not a hub")

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from muster.agent.registration.probe import Probe
+from muster.agent.registration.probe import ApiServerProbe
 
 
 async def test_a_probe_stops_when_it_is_cancelled_just_as_its_check_ends(cluster):
-    class Cancelling(Probe):
+    class Cancelling(ApiServerProbe):
         async def _check(self):
             version = await super()._check()
             asyncio.get_running_loop().call_soon(running.cancel)

@@ -8,7 +8,7 @@ from muster.api.cluster import ManagedClusterSet as Set
 from muster.api.conditions import condition, merged
 from muster.api.inventory import PROFILES
 from muster.api.meta import LabelSelector, ObjectMeta, Requirement
-from muster.hub.profiles.describe import MANAGER, MANAGER_LABEL, is_wanted
+from muster.hub.profiles.desired_state import MANAGER, MANAGER_LABEL, is_wanted
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from tests.support.waiting import eventually, gone, reaches, unique
@@ -20,7 +20,7 @@ def selecting(operator):
 
 
 @pytest.mark.parametrize(
-    ("deleted", "operators", "verdict"),
+    ("deleted", "operators", "wanted"),
     [
         (None, [], False),
         (None, ["DoesNotExist"], False),
@@ -30,15 +30,15 @@ def selecting(operator):
         ("2026-01-01T00:00:00Z", ["Exists"], False),
     ],
 )
-def test_who_gets_a_profile(deleted, operators, verdict):
+def test_which_clusters_get_a_profile(deleted, operators, wanted):
     cluster = ManagedCluster(ObjectMeta("c", labels={"a": "b"}, deletion_timestamp=deleted))
-    assert is_wanted(cluster, map(selecting, operators)) is verdict
+    assert is_wanted(cluster, map(selecting, operators)) is wanted
 
 
-@pytest.mark.parametrize("switch", [False, True])
-def test_they_are_kept_only_when_asked_for(switch):
-    hub = Hub(None, HubSettings(cluster_profiles=switch))
-    assert ("profiles" in hub._groups) is switch
+@pytest.mark.parametrize("enabled", [False, True])
+def test_profiles_are_maintained_only_when_enabled(enabled):
+    hub = Hub(None, HubSettings(cluster_profiles=enabled))
+    assert ("profiles" in hub._groups) is enabled
     assert "registration" in hub._groups
 
 
@@ -53,8 +53,8 @@ async def team(hub, as_hub, hub_namespace, background):
     await hub.create(SET_BINDINGS, SET_BINDINGS.body(name, hub_namespace, spec={"clusterSet": name}))
     yield name
     await hub.delete(SETS, made)
-    for each in await hub.list(CLUSTERS, labels=name):
-        await hub.delete(CLUSTERS, each)
+    for cluster in await hub.list(CLUSTERS, labels=name):
+        await hub.delete(CLUSTERS, cluster)
 
 
 async def add_cluster(hub, team, name=None):
@@ -83,11 +83,17 @@ async def test_a_profile_follows_its_cluster_and_keeps_what_others_add(hub, hub_
         "clusterClaims": [{"name": "region", "value": "north"}],
     }
     await hub.patch(CLUSTERS, name, "", {"status": status}, "status")
-    profile = await reaches(hub, PROFILES, name, hub_namespace, "ControlPlaneHealthy", "False", "Down")
+    await reaches(hub, PROFILES, name, hub_namespace, "ControlPlaneHealthy", "False", "Down")
+
+    async def repaired():
+        profile = await hub.get(PROFILES, name, hub_namespace)
+        assert (profile.spec.display_name, profile.metadata.labels.get(MANAGER_LABEL)) == (name, MANAGER)
+        return profile
+
+    profile = await eventually(repaired)
     assert profile.status.version.kubernetes == "v1.30.1"
-    assert [(each.name, each.value) for each in profile.status.properties] == [("region", "north")]
-    assert [each.name for each in profile.status.access_providers] == ["proxy"]
-    assert (profile.spec.display_name, profile.metadata.labels[MANAGER_LABEL]) == (name, MANAGER)
+    assert [(entry.name, entry.value) for entry in profile.status.properties] == [("region", "north")]
+    assert [provider.name for provider in profile.status.access_providers] == ["proxy"]
     assert profile.metadata.labels["theirs"] == "1"
 
     await hub.patch(CLUSTERS, name, "", {"metadata": {"labels": {team: "no"}}})

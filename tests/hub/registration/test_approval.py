@@ -5,17 +5,18 @@ import time
 import pytest
 
 from muster.admin.membership import acceptance
-from muster.agent.registration.identity import SECRET
 from muster.api import cluster as names
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import CLUSTERS
+from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp
-from muster.hub.registration.approval import AUTO_ACCEPTED, REASON
+from muster.hub.registration.approval import AUTO_ACCEPTED_ANNOTATION
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.setup import install_hub
 from muster.kube.client import Client
 from muster.pki import keys
+from muster.pki.identity import SECRET
 from muster.pki.requests import NOT_APPROVED, new_request
 from tests.support.fleet import Member
 from tests.support.waiting import eventually, unique
@@ -29,10 +30,11 @@ async def trusting_hub(as_hub, background):
     background.start(Hub(as_hub, settings).run())
 
 
-async def refusal(hub, name):
+async def why_not_approved(hub, name):
     async def explained():
         return [
-            each.metadata.annotations.get(NOT_APPROVED) for each in await acceptance.open_requests(hub, name)
+            request.metadata.annotations.get(NOT_APPROVED)
+            for request in await acceptance.open_requests(hub, name)
         ]
 
     async def check():
@@ -41,12 +43,12 @@ async def refusal(hub, name):
     return await eventually(check)
 
 
-async def test_a_trusted_user_brings_in_a_new_cluster_but_takes_over_none(trusting_hub, new_member, hub):
+async def test_a_trusted_user_can_add_a_cluster_but_not_take_one_over(trusting_hub, new_member, hub):
     bystander = await hub.create(CLUSTERS, CLUSTERS.body(unique("c"), spec={}))
     member = await new_member().start()
-    assert AUTO_ACCEPTED in (await member.reaches(names.AVAILABLE)).metadata.annotations
+    assert AUTO_ACCEPTED_ANNOTATION in (await member.reaches(names.AVAILABLE)).metadata.annotations
     await new_member(name=member.name).start()
-    assert "belongs to an agent already" in await refusal(hub, member.name)
+    assert "belongs to an agent already" in await why_not_approved(hub, member.name)
     assert not (await hub.get(CLUSTERS, bystander.name)).spec.hub_accepts_client
 
 
@@ -56,7 +58,7 @@ async def test_automatic_approval_does_not_undo_a_denial(trusting_hub, new_membe
     await member.reaches(names.ACCEPTED)
     await acceptance.deny(hub, member.name)
     await member.start()
-    assert await refusal(hub, member.name) == "the cluster has been denied"
+    assert await why_not_approved(hub, member.name) == "the cluster has been denied"
 
 
 async def test_a_cluster_cannot_get_a_certificate_for_another(member, hub, hub_plane):
@@ -67,7 +69,7 @@ async def test_a_cluster_cannot_get_a_certificate_for_another(member, hub, hub_p
     async with Client(hub_plane.connection_as(user, f"{names.IDENTITY_PREFIX}{member.name}")) as agent:
         foreign = await agent.create(SIGNING_REQUESTS, new_request(other, "x", keys.new_key()))
         await agent.create(SIGNING_REQUESTS, mislabelled)
-    assert "groups are not those of the cluster" in await refusal(hub, member.name)
+    assert "groups are not those of the cluster" in await why_not_approved(hub, member.name)
     await hub.create(CLUSTERS, CLUSTERS.body(other, spec={}))
     await acceptance.accept(hub, other, timeout=0)
     assert (await hub.get(SIGNING_REQUESTS, foreign.name)).pending
@@ -81,9 +83,8 @@ async def test_an_agent_that_was_replaced_cannot_renew(member, hub, hub_plane):
     await member.stop()
     request = await hub.create(SIGNING_REQUESTS, new_request(member.name, "new", keys.new_key()))
     approved = {"type": "Approved", "status": "True", "lastUpdateTime": timestamp(time.time() + 1)}
-    await hub.update(
-        SIGNING_REQUESTS, request, {"status": {"conditions": [approved]}}, "approval"
-    )  # As kubectl does.
+    # As `kubectl certificate approve` does.
+    await hub.update(SIGNING_REQUESTS, request, {"status": {"conditions": [approved]}}, "approval")
 
     async def replaced():
         return (await agent_user()).endswith(":new")
@@ -91,7 +92,7 @@ async def test_an_agent_that_was_replaced_cannot_renew(member, hub, hub_plane):
     await eventually(replaced)
     async with Client(hub_plane.connection_as(old, f"{names.IDENTITY_PREFIX}{member.name}")) as agent:
         await agent.create(SIGNING_REQUESTS, new_request(member.name, old.rpartition(":")[2], keys.new_key()))
-    assert "another agent has taken its place" in await refusal(hub, member.name)
+    assert "another agent has taken its place" in await why_not_approved(hub, member.name)
 
 
 async def test_certificates_are_renewed_while_the_agent_runs(new_plane, cluster, background, tmp_path):
@@ -112,6 +113,10 @@ async def test_certificates_are_renewed_while_the_agent_runs(new_plane, cluster,
         await eventually(first_has_expired)
         await member.reaches(names.CERTIFICATE_ROTATED, reason="ClientCertificateUpdated")
         await member.catch_up()
-        approvals = [c.reason for each in await hub.list(SIGNING_REQUESTS) for c in each.status.conditions]
-        assert approvals.count(REASON) == len(approvals) - 1
+        approvals = [
+            entry.reason
+            for request in await hub.list(SIGNING_REQUESTS)
+            for entry in request.status.conditions
+        ]
+        assert approvals.count(reasons.AUTO_APPROVED) == len(approvals) - 1
         await background.stop_all()

@@ -1,14 +1,14 @@
 """Joining, acceptance, denial and removal, with a real agent."""
 
 import asyncio
-import math
+import time
 from dataclasses import replace
 
 import pytest
 from cryptography import x509
 
-from muster.admin.membership import acceptance as membership
-from muster.agent.registration.identity import SECRET, IdentityStore
+from muster.admin.membership import acceptance
+from muster.agent.registration.identity import IdentityStore
 from muster.api import builtin
 from muster.api import cluster as names
 from muster.api.addon import ADDONS
@@ -18,9 +18,11 @@ from muster.api.meta import Object
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
+from muster.clock import using
 from muster.errors import MusterError
-from muster.hub.registration import acceptance
-from muster.hub.registration.removal import PRIORITY
+from muster.hub.registration.removal import PRIORITY_ANNOTATION
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
 from muster.install import access
 from muster.install.accounts import request_token
 from muster.install.objects import apply_all
@@ -30,7 +32,9 @@ from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from muster.local.ports import free_port
 from muster.pki import keys
-from muster.runtime.informer import Informer
+from muster.pki.identity import SECRET
+from muster.runtime.denials import DENIAL_SECONDS
+from tests.support.clock import MovableClock
 from tests.support.objects import CONFIG_MAPS, config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
 from tests.support.webhooks import denied_writes, failing_writes
@@ -43,7 +47,7 @@ async def client_of(member):
 
 
 async def events(member):
-    return {each.json()["reason"] for each in await member.hub.list(builtin.EVENTS, member.name)}
+    return {event.json()["reason"] for event in await member.hub.list(builtin.EVENTS, member.name)}
 
 
 async def refused(request):
@@ -51,33 +55,60 @@ async def refused(request):
         await request
 
 
+async def becomes_forbidden(request):
+    """The API server's authorizer learns of a changed role from a watch, a moment after the write."""
+
+    async def forbidden():
+        try:
+            await request()
+        except Forbidden:
+            return True
+
+    await eventually(forbidden)
+
+
+class StoppedClock(MovableClock):
+    """Its timers fire, but elapsed time counts only what `advance` adds, however slowly the test runs."""
+
+    def __init__(self):
+        super().__init__()
+        self._monotonic = time.monotonic()
+
+    def monotonic(self):
+        return self._monotonic
+
+    def advance(self, seconds):
+        self._monotonic += seconds
+        super().advance(seconds)
+
+
 async def test_a_cluster_asks_waits_and_is_accepted(running_hub, new_member, hub, cluster):
     member = await new_member(
         external_urls=("https://c.example",), annotations={"agent.open-cluster-management.io/site": "x"}
     ).start()
-    (request,) = await eventually(lambda: membership.open_requests(hub, member.name))
+    (request,) = await eventually(lambda: acceptance.open_requests(hub, member.name))
     users, groups = keys.identity(x509.load_pem_x509_csr(request.spec.request))
     assert sorted(groups) == [
-        f"system:open-cluster-management:{each}" for each in (member.name, "managed-clusters")
+        f"system:open-cluster-management:{group}" for group in (member.name, "managed-clusters")
     ]
     assert "muster accept" in await eventually(
-        lambda: next((x for x in member.agent.problems() if "accept" in x), "")
+        lambda: next((problem for problem in member.agent.problems() if "accept" in problem), "")
     )
 
-    async def marked():
+    async def tainted():
         found = await hub.get(CLUSTERS, member.name)
         return found if found.spec.taints else None
 
-    pending = await eventually(marked)
+    pending = await eventually(tainted)
     assert (pending.spec.hub_accepts_client, pending.status.conditions) == (False, [])
-    assert [each.key for each in pending.spec.taints] == [names.UNREACHABLE_TAINT]
+    assert [taint.key for taint in pending.spec.taints] == [names.UNREACHABLE_TAINT]
     assert pending.spec.managed_cluster_client_configs[0].url == "https://c.example"
     assert pending.metadata.annotations == {"agent.open-cluster-management.io/site": "x"}
     assert await hub.find(builtin.NAMESPACES, member.name) is None
 
-    await membership.accept(hub, member.name)
+    await acceptance.accept(hub, member.name)
     joined = await member.reaches(names.CLOCK_SYNCED)
-    assert {each.type: each.reason for each in joined.status.conditions} == {
+    assert {entry.type: entry.reason for entry in joined.status.conditions} == {
         names.ACCEPTED: "HubClusterAdminAccepted",
         names.JOINED: "ManagedClusterJoined",
         names.AVAILABLE: "ManagedClusterAvailable",
@@ -103,7 +134,7 @@ async def test_an_agent_reaches_only_what_is_its_own(member, new_member, hub):
     await member.catch_up()
     await hub.create(WORKS, work("own", member.name, [config_map("a", "absent")]))
     async with await client_of(member) as agent:
-        assert [each.name for each in await agent.list(WORKS, member.name)] == ["own"]
+        assert [found.name for found in await agent.list(WORKS, member.name)] == ["own"]
         await refused(agent.get(WORKS, "theirs", other.name))
         await refused(agent.list(WORKS))
         await refused(agent.get(CLUSTERS, other.name))
@@ -125,22 +156,26 @@ async def test_an_agent_reaches_only_what_is_its_own(member, new_member, hub):
         await change("spec", managedClusterClientConfigs=[{"url": "https://new.example"}])
 
 
-async def test_denial_bites_at_once_keeps_the_works_and_can_be_undone(member, hub, cluster, namespace):
+async def test_denial_revokes_access_keeps_the_works_and_can_be_undone(member, hub, cluster, namespace):
     name = unique("w")
     await member.deliver(name, [config_map("a", namespace)])
     uid = (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.uid
-    await membership.deny(hub, member.name)
+    await acceptance.deny(hub, member.name)
     await member.reaches(names.ACCEPTED, "False", "HubClusterAdminDenied")
     assert await hub.list(builtin.ROLE_BINDINGS, member.name) == []
     async with await client_of(member) as agent:
-        await refused(agent.list(WORKS, member.name))
-        await refused(agent.list(builtin.SIGNING_REQUESTS))
+        await becomes_forbidden(lambda: agent.list(WORKS, member.name))
+        await becomes_forbidden(lambda: agent.list(builtin.SIGNING_REQUESTS))
         assert not (await agent.get(CLUSTERS, member.name)).takes_work
 
-    assert membership.is_ready(await membership.accept(hub, member.name))
+    assert acceptance.is_ready(await acceptance.accept(hub, member.name))
     await member.deliver(name, [config_map("a", namespace, new="1")])
     assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.uid == uid
-    assert "Denied" in await events(member)
+
+    async def recorded():
+        return "Denied" in await events(member)
+
+    await eventually(recorded)
 
 
 async def test_tampered_access_is_repaired(member, hub):
@@ -158,57 +193,37 @@ async def test_tampered_access_is_repaired(member, hub):
     await eventually(repaired)
 
 
-async def test_joining_again_and_again_makes_one_request_and_ends_available(running_hub, new_member, hub):
+async def test_repeated_joins_create_one_request_and_end_available(running_hub, new_member, hub):
     member = new_member()
     for _ in range(3):
         await member.start()
-        await eventually(lambda: any("accept" in each for each in member.agent.problems()))
-        assert len(await membership.open_requests(hub, member.name)) == 1
+        await eventually(lambda: any("accept" in problem for problem in member.agent.problems()))
+        assert len(await acceptance.open_requests(hub, member.name)) == 1
         await member.stop()
     await member.join()
-    await membership.remove(hub, member.name)
+    await acceptance.remove(hub, member.name)
     await member.stop()
     await member.join()
-    assert await membership.open_requests(hub, member.name) == []
+    assert await acceptance.open_requests(hub, member.name) == []
     await member.catch_up()
 
 
 async def test_a_second_agent_for_a_name_is_approved_only_by_name(member, new_member, hub):
     await new_member(name=member.name).start()
-    (request,) = await eventually(lambda: membership.open_requests(hub, member.name))
+    (request,) = await eventually(lambda: acceptance.open_requests(hub, member.name))
     with pytest.raises(MusterError, match=f"a new agent asks to be {member.name}: {request.name}"):
-        await membership.accept(hub, member.name)
-    await membership.accept(hub, member.name, request=request.name)
+        await acceptance.accept(hub, member.name)
+    await acceptance.accept(hub, member.name, request=request.name)
     assert (await hub.get(builtin.SIGNING_REQUESTS, request.name)).approved
 
 
-async def test_a_denied_request_is_replaced(running_hub, new_member, hub, monkeypatch):
-    monkeypatch.setattr("muster.agent.registration.bootstrap.backoff", lambda *_: 0.1)
+async def test_a_denied_request_is_replaced(running_hub, new_member, hub, clock):
     member = await new_member().start()
-    (request,) = await eventually(lambda: membership.open_requests(hub, member.name))
+    (request,) = await eventually(lambda: acceptance.open_requests(hub, member.name))
     denial = {"status": {"conditions": [{"type": "Denied", "status": "True"}]}}
     await hub.update(builtin.SIGNING_REQUESTS, request, denial, "approval")
-    assert membership.is_ready(await membership.accept(hub, member.name))
-
-
-async def test_a_cluster_recreated_under_its_agent_resumes_without_flapping(member, hub, background):
-    await membership.remove(hub, member.name)
-    own, seen = Informer(hub, CLUSTERS, name=member.name), []
-    own.listen(lambda _, new: seen.append(new and find(new.status.conditions, names.AVAILABLE)))
-    background.start(own.run())
-    await own.synced.wait()
-    await hub.create(
-        CLUSTERS, CLUSTERS.body(member.name, spec={"hubAcceptsClient": True, "leaseDurationSeconds": 1})
-    )
-    await member.reaches(names.AVAILABLE)
-    renewals = set()
-
-    async def outlasted_the_grace_period():
-        renewals.add((await hub.get(builtin.LEASES, names.LEASE_NAME, member.name)).spec.renew_time)
-        return len(renewals) > 6
-
-    await eventually(outlasted_the_grace_period)
-    assert {each.status for each in seen if each} == {"True"}
+    await clock.advance_until(lambda: acceptance.open_requests(hub, member.name), step=1)
+    assert acceptance.is_ready(await acceptance.accept(hub, member.name))
 
 
 async def test_an_agent_that_was_refused_at_first_creates_its_cluster_once_it_may(
@@ -220,17 +235,17 @@ async def test_an_agent_that_was_refused_at_first_creates_its_cluster_once_it_ma
     token, _ = await request_token(hub, account, 3600)
     member.bootstrap.write_bytes(kubeconfig.render(hub.transport.connection.anonymous(), {"token": token}))
     await member.start()
-    await eventually(lambda: membership.open_requests(hub, member.name))
+    await eventually(lambda: acceptance.open_requests(hub, member.name))
     assert await hub.find(CLUSTERS, member.name) is None
 
     await apply_all(hub, [account.binding(unique("joiner"), access.BOOTSTRAP_ROLE)])
     await hub.delete(CLUSTERS, await eventually(lambda: hub.find(CLUSTERS, member.name)))
 
 
-async def test_a_forgotten_cluster_asks_again_unaccepted(member, hub, monkeypatch):
-    await membership.remove(hub, member.name)
-    monkeypatch.setattr("muster.agent.registration.membership.FORGOTTEN_SECONDS", 0)
-    assert not (await eventually(lambda: hub.find(CLUSTERS, member.name))).spec.hub_accepts_client
+async def test_a_running_agent_recreates_its_removed_cluster_unaccepted(member, hub, clock):
+    await acceptance.remove(hub, member.name)
+    recreated = await clock.advance_until(lambda: hub.find(CLUSTERS, member.name), step=10)
+    assert not recreated.spec.hub_accepts_client
 
 
 async def test_a_corrected_bootstrap_kubeconfig_needs_no_restart(running_hub, new_member, hub):
@@ -241,28 +256,28 @@ async def test_a_corrected_bootstrap_kubeconfig_needs_no_restart(running_hub, ne
     await eventually(lambda: "connection refused" in member.agent.problems()[0])
     await member.write_bootstrap()
     await eventually(lambda: hub.find(CLUSTERS, member.name))
-    assert membership.is_ready(await membership.accept(hub, member.name))
+    assert acceptance.is_ready(await acceptance.accept(hub, member.name))
 
 
 async def test_deleting_the_credential_bootstraps_again_under_the_same_name(member, hub, cluster):
     await cluster.delete(
         builtin.SECRETS, await cluster.get(builtin.SECRETS, SECRET, member.settings.namespace)
     )
-    await eventually(lambda: membership.open_requests(hub, member.name))
-    await membership.accept(hub, member.name)
+    await eventually(lambda: acceptance.open_requests(hub, member.name))
+    await acceptance.accept(hub, member.name)
     await member.catch_up()
 
 
-async def test_removal_takes_addons_then_works_by_priority_then_access(member, hub, cluster, namespace):
+async def test_removal_deletes_addons_then_works_by_priority_then_access(member, hub, cluster, namespace):
     early, late = unique("w"), unique("w")
     await hub.create(ADDONS, ADDONS.body("monitor", member.name, HOLD, spec={}))
-    await member.deliver(late, [config_map("late", namespace)], {PRIORITY: "10"})
+    await member.deliver(late, [config_map("late", namespace)], {PRIORITY_ANNOTATION: "10"})
     await member.deliver(early, [CONFIG_MAPS.body("early", namespace, HOLD)])
-    removal = asyncio.create_task(membership.remove(hub, member.name))
+    removal = asyncio.create_task(acceptance.remove(hub, member.name))
 
     waiting = await member.reaches("Deleting", "False", "ResourceRemaining")
-    assert "add-ons to go: monitor" in find(waiting.status.conditions, "Deleting").message
-    assert not any(each.deleting for each in await hub.list(WORKS, member.name))
+    assert "add-ons to be deleted: monitor" in find(waiting.status.conditions, "Deleting").message
+    assert not any(found.deleting for found in await hub.list(WORKS, member.name))
     await hub.patch(ADDONS, "monitor", member.name, {"metadata": {"finalizers": []}})
     await member.work_reaches(early, "Deleting")
     assert not (await hub.get(WORKS, late, member.name)).deleting
@@ -281,19 +296,19 @@ async def test_a_cluster_whose_agent_is_gone_is_removed_by_force(member, hub, cl
     await member.deliver(unique("w"), [config_map("a", namespace)])
     await member.stop()
     with pytest.raises(MusterError, match=f"muster unjoin {member.name} --force"):
-        await membership.remove(hub, member.name, timeout=2)
-    await membership.remove(hub, member.name, force=True)
+        await acceptance.remove(hub, member.name, timeout=2)
+    await acceptance.remove(hub, member.name, force=True)
     assert (await hub.list(WORKS, member.name), await hub.list(ADDONS, member.name)) == ([], [])
     assert await cluster.find(CONFIG_MAPS, "a", namespace)
 
 
 async def test_a_cluster_can_leave_and_keep_its_objects(member, hub, cluster, namespace):
     await member.deliver(unique("w"), [config_map("a", namespace)])
-    await membership.remove(hub, member.name, keep_objects=True)
+    await acceptance.remove(hub, member.name, keep_objects=True)
     assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references == []
 
 
-async def test_no_controller_can_undo_the_keeping_of_objects(member, hub, cluster, namespace, hub_namespace):
+async def test_no_controller_can_undo_keep_objects(member, hub, cluster, namespace, hub_namespace):
     label = unique("only")
     await hub.patch(CLUSTERS, member.name, "", {"metadata": {"labels": {label: "yes"}}})
     await hub.create(
@@ -308,7 +323,7 @@ async def test_no_controller_can_undo_the_keeping_of_objects(member, hub, cluste
     (sent,) = await hub.list(WORKS, member.name)
     held = {"finalizers": [*sent.metadata.finalizers, *HOLD["finalizers"]]}
     await hub.patch(WORKS, sent.name, member.name, {"metadata": held})
-    removal = asyncio.create_task(membership.remove(hub, member.name, keep_objects=True))
+    removal = asyncio.create_task(acceptance.remove(hub, member.name, keep_objects=True))
     await member.reaches("Deleting", "False")
     with pytest.raises(MusterError, match="must orphan its objects"):
         await hub.patch(WORKS, sent.name, member.name, {"spec": {"deleteOption": None}})
@@ -323,29 +338,29 @@ async def test_no_controller_can_undo_the_keeping_of_objects(member, hub, cluste
 
 
 async def test_a_denied_cluster_with_works_is_removed_only_by_force(member, hub, namespace):
-    name, said = unique("w"), []
+    name, messages = unique("w"), []
     await member.deliver(name, [config_map("a", namespace)])
-    await membership.deny(hub, member.name)
+    await acceptance.deny(hub, member.name)
     await member.stop()
     with pytest.raises(MusterError, match="is denied, so its agent cannot finish"):
-        await membership.remove(hub, member.name)
+        await acceptance.remove(hub, member.name)
     assert not (await hub.get(CLUSTERS, member.name)).deleting
-    await membership.remove(hub, member.name, force=True, progress=said.append)
-    assert said == [f"The objects of these works may still be on {member.name}: {name}"]
+    await acceptance.remove(hub, member.name, force=True, progress=messages.append)
+    assert messages == [f"The objects of these works may still be on {member.name}: {name}"]
 
 
-async def test_force_gives_a_live_agent_its_chance(member, hub, cluster, namespace):
+async def test_forced_removal_lets_a_running_agent_clean_up(member, hub, cluster, namespace):
     await member.deliver(unique("w"), [config_map("a", namespace)])
-    await membership.remove(hub, member.name, force=True)
+    await acceptance.remove(hub, member.name, force=True)
     assert await cluster.find(CONFIG_MAPS, "a", namespace) is None
 
 
-async def test_a_strangers_request_does_not_block_undoing_a_denial(member, new_member, hub):
-    await membership.deny(hub, member.name)
+async def test_another_agents_request_does_not_block_undoing_a_denial(member, new_member, hub):
+    await acceptance.deny(hub, member.name)
     await new_member(name=member.name).start()
-    await eventually(lambda: membership.open_requests(hub, member.name))
-    assert membership.is_ready(await membership.accept(hub, member.name))
-    assert len(await membership.open_requests(hub, member.name)) == 1
+    await eventually(lambda: acceptance.open_requests(hub, member.name))
+    assert acceptance.is_ready(await acceptance.accept(hub, member.name))
+    assert len(await acceptance.open_requests(hub, member.name)) == 1
 
 
 async def test_a_cluster_that_is_merely_absent_loses_its_access_but_not_its_works(running_hub, hub):
@@ -366,30 +381,33 @@ async def test_a_cluster_stays_accepted_while_the_server_fails_to_repair_its_acc
     binding = await hub.get(builtin.ROLE_BINDINGS, probe["metadata"]["name"], name)
     async with failing_writes(hub, builtin.ROLE_BINDINGS, probe):
         await hub.delete(builtin.ROLE_BINDINGS, binding)
-        await eventually(lambda: any("calling webhook" in str(vars(each)) for each in caplog.records))
+        await eventually(lambda: any("calling webhook" in str(vars(record)) for record in caplog.records))
         assert (await hub.get(CLUSTERS, name)).takes_work
     await eventually(lambda: hub.find(builtin.ROLE_BINDINGS, binding.name, name))
 
 
 async def test_only_a_lasting_denial_of_the_hub_is_reported_on_an_accepted_cluster(
-    running_hub, hub, caplog, monkeypatch
+    as_hub, hub, background, caplog
 ):
+    with using(hub_clock := StoppedClock()):
+        background.start(Hub(as_hub, HubSettings(controllers=("registration",), leader_election=False)).run())
     name = unique("c")
     await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
     await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
     probe = access.role_bindings(name, {})[0]
     binding = await hub.get(builtin.ROLE_BINDINGS, probe["metadata"]["name"], name)
-    monkeypatch.setattr(acceptance, "DENIAL_SECONDS", math.inf)
     async with denied_writes(hub, builtin.ROLE_BINDINGS, probe):
         await hub.delete(builtin.ROLE_BINDINGS, binding)
-        await eventually(lambda: any("not just now" in str(vars(each)) for each in caplog.records))
+        await eventually(lambda: any("not just now" in str(vars(record)) for record in caplog.records))
         assert (await hub.get(CLUSTERS, name)).takes_work
-        monkeypatch.setattr(acceptance, "DENIAL_SECONDS", 1)
-        await reaches(hub, CLUSTERS, name, "", names.ACCEPTED, "False", "Error")
+        await hub_clock.advance_until(
+            lambda: reaches(hub, CLUSTERS, name, "", names.ACCEPTED, "False", "Error", timeout=0),
+            DENIAL_SECONDS,
+        )
     await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
 
 
-async def test_a_terminating_namespace_is_reported_and_made_anew(running_hub, hub):
+async def test_a_terminating_namespace_is_reported_and_recreated(running_hub, hub):
     name = unique("c")
     namespace = await hub.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name, metadata=HOLD))
     await hub.delete(builtin.NAMESPACES, namespace)

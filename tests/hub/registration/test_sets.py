@@ -22,7 +22,7 @@ async def test_the_built_in_sets_are_restored(running_hub, hub):
     await eventually(restored)
 
 
-async def test_sets_count_their_members_and_a_bad_one_harms_no_other(running_hub, hub):
+async def test_sets_count_their_members_despite_an_invalid_set(running_hub, hub):
     name, bad = unique("set"), unique("bad")
     await hub.create(
         SETS, SETS.body(bad, spec=selecting({"matchExpressions": [{"key": "a", "operator": "Near"}]}))
@@ -43,7 +43,7 @@ async def test_a_binding_follows_its_set(running_hub, hub, hub_namespace):
     await reaches(hub, SET_BINDINGS, name, hub_namespace, "Bound", "True", "ClusterSetBound")
 
 
-async def test_a_sets_namespaces_are_made_on_its_members_and_never_deleted(member, hub, cluster):
+async def test_a_sets_namespaces_are_created_on_its_members_and_never_deleted(member, hub, cluster):
     name, wanted = unique("set"), unique("team")
     label = f"clusterset.open-cluster-management.io/{hub_hash(hub.server)[:63]}"
     await hub.create(SETS, SETS.body(name, spec={"managedNamespaces": [{"name": wanted}]}))
@@ -51,13 +51,17 @@ async def test_a_sets_namespaces_are_made_on_its_members_and_never_deleted(membe
 
     async def reported():
         entries = (await hub.get(CLUSTERS, member.name)).status.managed_namespaces
-        return [(x.cluster_set, x.name) for x in entries if is_true(x.conditions, "NamespaceAvailable")]
+        return [
+            (entry.cluster_set, entry.name)
+            for entry in entries
+            if is_true(entry.conditions, "NamespaceAvailable")
+        ]
 
-    async def marked(value):
+    async def labelled(value):
         return (await cluster.get(NAMESPACES, wanted)).metadata.labels[label] == value
 
     assert await eventually(reported) == [(name, wanted)]
-    assert await marked("true")
+    assert await labelled("true")
     await hub.patch(CLUSTERS, member.name, "", {"metadata": {"labels": {SET_LABEL: "default"}}})
-    await eventually(lambda: marked("false"))
+    await eventually(lambda: labelled("false"))
     assert not (await cluster.get(NAMESPACES, wanted)).deleting

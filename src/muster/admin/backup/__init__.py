@@ -1,1 +1,1 @@
-"""Saving a hub's objects to a file, and putting them on another API server."""
+"""Backs a hub's objects up to a file, and restores them to an API server."""

@@ -1,4 +1,4 @@
-"""Reads a hub's objects, all as they were at one instant, into a backup. It changes nothing on the hub."""
+"""Writes a consistent snapshot of a hub's objects to a backup. It changes nothing on the hub."""
 
 import hashlib
 import secrets
@@ -11,7 +11,7 @@ import msgspec
 
 from muster import __version__
 from muster.admin.backup import archive, hold, scope
-from muster.admin.backup.archive import Header, Saved
+from muster.admin.backup.archive import BackupHeader, SavedObject
 from muster.admin.kinds import hub_definitions, stored_resource
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.cluster import CLUSTERS
@@ -25,26 +25,26 @@ from muster.kube.discovery import Discovery
 from muster.kube.errors import Expired
 from muster.kube.kubeconfig import Connection
 
-_INSTALLED = {definition.versions[0].full_name for definition in crds.HUB}
+_BUILT_IN_CRDS = {definition.versions[0].full_name for definition in crds.HUB}
 
 
-def authority_of(connection: Connection) -> str:
+def ca_digest(connection: Connection) -> str:
     return hashlib.sha256(connection.ca.strip()).hexdigest()
 
 
 async def backup(hub: Client, path: Path) -> Counter[str]:
     """Returns how many objects of each kind were saved."""
     await require_hub(hub)
-    if await hold.unfinished(hub):
+    if await hold.unfinished_restore(hub):
         raise MusterError(f"{hub.server} is half restored; run `muster restore` again before backing it up")
-    header = Header(
+    header = BackupHeader(
         archive.KIND,
         archive.FORMAT,
         secrets.token_hex(8),
         timestamp(),
         __version__,
         hub.server,
-        authority_of(hub.transport.connection),
+        ca_digest(hub.transport.connection),
         await joinable_sets_of(hub),
     )
     with archive.writing(path, header) as write:
@@ -53,72 +53,74 @@ async def backup(hub: Client, path: Path) -> Counter[str]:
             await collector.run()
         except Expired:
             raise MusterError(
-                "the API server dropped its history before the backup was done; try again from closer by"
+                "the API server compacted its history before the backup finished; try again over a faster connection"
             ) from None
     return collector.counts
 
 
 class _Collector:
-    def __init__(self, hub: Client, write: Callable[[Saved], None], version: str) -> None:
-        self._hub, self._write, self._version = hub, write, version
+    def __init__(self, hub: Client, write: Callable[[SavedObject], None], version: str) -> None:
+        self._hub, self._write, self._resource_version = hub, write, version
         self.counts: Counter[str] = Counter()
         self._uids: set[str] = set()
         self._namespaces: set[str] = set()
         self._clusters: set[str] = set()
-        self._named: set[scope.Reference] = set()
+        self._referenced: set[scope.Reference] = set()
 
     async def run(self) -> None:
-        done = {(each.group, each.plural) for each in scope.SHARED}
+        done = {(resource.group, resource.plural) for resource in scope.SHARED_KINDS}
         for crd in await hub_definitions(self._hub):
             resource = stored_resource(crd.json())
             done.add((resource.group, resource.plural))
-            if crd.name not in _INSTALLED:
-                self._save(Saved(CRDS, crd))
-            async for saved in self._objects(resource):
+            if crd.name not in _BUILT_IN_CRDS:
+                self._save(SavedObject(CRDS, crd))
+            async for saved in self._list(resource):
                 self._save(saved)
-        for group, plural in sorted({each[:2] for each in self._named} - done):
+        for group, plural in sorted({reference[:2] for reference in self._referenced} - done):
             await self._save_configs(group, plural)
-        for shared in scope.SHARED:
-            async for saved in self._objects(shared.seen_as(Document)):
-                if scope.is_named(saved, self._named, self._uids) or scope.is_hubs(saved, self._clusters):
+        for shared in scope.SHARED_KINDS:
+            async for saved in self._list(shared.seen_as(Document)):
+                if scope.is_referenced_or_owned(saved, self._referenced, self._uids) or scope.belongs_to_hub(
+                    saved, self._clusters
+                ):
                     self._save(saved)
-        async for saved in self._objects(NAMESPACES.seen_as(Document)):
+        async for saved in self._list(NAMESPACES.seen_as(Document)):
             if saved.object.name in self._namespaces or saved.object.name in self._clusters:
                 self._save(saved)
 
     async def _save_configs(self, group: str, plural: str) -> None:
-        """An add-on's configuration may be of any kind."""
+        """Saves the referenced add-on configurations, which may be of any kind."""
         resource = await Discovery(self._hub).current(group, plural)
         if resource is None:
             return
         if crd := await self._hub.find(CRDS, resource.full_name):
-            self._save(Saved(CRDS, crd))
+            self._save(SavedObject(CRDS, crd))
             resource = stored_resource(crd.json())
-        async for saved in self._objects(resource):
-            if scope.reference(saved) in self._named:
+        async for saved in self._list(resource):
+            if scope.reference_to(saved) in self._referenced:
                 self._save(saved)
 
-    def _save(self, saved: Saved) -> None:
+    def _save(self, saved: SavedObject) -> None:
         if "kubernetes.io/bootstrapping" in saved.object.metadata.labels:
             return  # One of Kubernetes' own roles, which differ from version to version.
         self._write(saved)
         self.counts[saved.resource.kind] += 1
         self._uids.add(saved.uid)
         self._namespaces.add(saved.object.metadata.namespace)
-        self._named.update(scope.references(saved))
+        self._referenced.update(scope.references_from(saved))
         if saved.resource.full_name == CLUSTERS.full_name:
             self._clusters.add(saved.object.name)
 
-    async def _objects(self, resource: Resource[Document]) -> AsyncIterator[Saved]:
-        """One etcd numbers the changes to every kind, so one version names the same instant for all."""
-        params: dict[str, Any] = {"resourceVersion": self._version, "resourceVersionMatch": "Exact"}
+    async def _list(self, resource: Resource[Document]) -> AsyncIterator[SavedObject]:
+        """Lists at the snapshot's resourceVersion. All kinds share one etcd, so it is the same instant for all."""
+        params: dict[str, Any] = {"resourceVersion": self._resource_version, "resourceVersionMatch": "Exact"}
         type = {"apiVersion": resource.api_version, "kind": resource.kind}  # Lists of built-in kinds omit it.
         while True:
             text = await self._hub.request("GET", resource.path(), params=params | {"limit": PAGE_SIZE})
             page = msgspec.json.decode(text, type=Page)
             for item in page.texts():
                 body = type | msgspec.json.decode(item, type=Json)
-                yield Saved(resource, resource.decode(msgspec.json.encode(body)))
+                yield SavedObject(resource, resource.decode(msgspec.json.encode(body)))
             if not page.metadata.next_page:
                 return
             params = {"continue": page.metadata.next_page}

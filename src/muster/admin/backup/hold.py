@@ -1,6 +1,6 @@
-"""Keeps every replica of the hub from acting during a restore, by holding its leases.
+"""Pauses every hub replica during a restore, by holding the hub's leader leases.
 
-The hold does not run out. If the restore is killed, the hub stays off a fleet that is only half there.
+The hold never expires. If the restore is killed, the hub does not act on a half-restored fleet.
 """
 
 from collections.abc import Callable
@@ -13,41 +13,43 @@ from muster.api.builtin import LEASES, Lease
 from muster.api.cluster import HUB_NAMESPACE
 from muster.api.times import timestamp
 from muster.errors import MusterError
-from muster.hub.service import GROUPS
+from muster.hub.service import GROUPS, LEASE_PREFIX
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.runtime.leader import Timing
 from muster.runtime.tasks import map_concurrently
 
-LEASE_PREFIX = "muster-hub-"
-_HOLDER = "muster-restore/"
+_HOLDER_PREFIX = "muster-restore/"
 _FOREVER = 2**31 - 1
-# A leader goes on writing until this long after its last renewal, and its last requests then need time to land.
+# A leader keeps writing until this long after its last renewal, and its last requests then need time to complete.
 SETTLE_SECONDS = Timing().deadline + 2
 
 
 async def hub_leases(hub: Client) -> list[Lease]:
-    return [each for each in await hub.list(LEASES, HUB_NAMESPACE) if each.name.startswith(LEASE_PREFIX)]
+    return [lease for lease in await hub.list(LEASES, HUB_NAMESPACE) if lease.name.startswith(LEASE_PREFIX)]
 
 
-async def unfinished(hub: Client) -> str:
-    """The mark of the restore that holds the hub, if one does."""
-    holders = (each.spec.holder_identity for each in await hub_leases(hub))
-    return next((each.removeprefix(_HOLDER) for each in holders if each.startswith(_HOLDER)), "")
+async def unfinished_restore(hub: Client) -> str:
+    """The id of the restore that holds the hub, or an empty string."""
+    holders = (lease.spec.holder_identity for lease in await hub_leases(hub))
+    return next(
+        (holder.removeprefix(_HOLDER_PREFIX) for holder in holders if holder.startswith(_HOLDER_PREFIX)), ""
+    )
 
 
-async def refuse_ocm(hub: Client) -> None:
-    """OCM's controllers pay no heed to our leases."""
+async def require_no_ocm(hub: Client) -> None:
+    """Raises if OCM's hub is running, since its controllers ignore Muster's leases."""
     if live := await live_locks(hub, cluster_manager.NAMESPACE, clock.now()):
         raise MusterError(f"OCM's hub is running here (it holds the Lease {live[0]}); stop it first")
 
 
-async def take(hub: Client, mark: str, progress: Callable[[str], None]) -> None:
-    """Returns once no replica can be writing."""
+async def acquire(hub: Client, restore_id: str, progress: Callable[[str], None]) -> None:
+    """Takes every lease, and returns once no replica can still be writing."""
 
-    async def seize(name: str) -> bool:
+    async def take_over(name: str) -> bool:
+        """Returns whether the lease had a holder."""
         spec = {
-            "holderIdentity": _HOLDER + mark,
+            "holderIdentity": _HOLDER_PREFIX + restore_id,
             "leaseDurationSeconds": _FOREVER,
             "renewTime": timestamp(micro=True),
         }
@@ -61,12 +63,12 @@ async def take(hub: Client, mark: str, progress: Callable[[str], None]) -> None:
                 return bool(lease.spec.holder_identity)
 
     names = {LEASE_PREFIX + group for group in GROUPS} | {lease.name for lease in await hub_leases(hub)}
-    if any(await map_concurrently(seize, sorted(names))):
+    if any(await map_concurrently(take_over, sorted(names))):
         progress(f"Pausing the hub; that takes {SETTLE_SECONDS:g} s")
         await clock.sleep(SETTLE_SECONDS)
 
 
 async def release(hub: Client) -> None:
     for lease in reversed(await hub_leases(hub)):
-        if lease.spec.holder_identity.startswith(_HOLDER):
+        if lease.spec.holder_identity.startswith(_HOLDER_PREFIX):
             await hub.update(LEASES, lease, {"spec": {"holderIdentity": "", "leaseDurationSeconds": 1}})

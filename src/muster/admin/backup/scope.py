@@ -1,9 +1,9 @@
-"""Pure: which of an API server's objects make up the hub."""
+"""Decides which of an API server's objects belong in a hub's backup."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from muster.admin.backup.archive import Saved
+from muster.admin.backup.archive import SavedObject
 from muster.api import addon, builtin, cluster_manager, node
 from muster.api.cluster import BOOTSTRAP_GROUP, HUB_NAMESPACE
 from muster.api.meta import Json, Resource
@@ -16,7 +16,7 @@ OWN_GROUP = node.GROUP
 OWN_NAMESPACES = RELEASE_NAMESPACE, node.NAMESPACE
 _SIGNER_NAMESPACES = HUB_NAMESPACE, cluster_manager.NAMESPACE
 # Kubernetes' own kinds, of which only some objects belong to the hub.
-SHARED: list[Resource[Any]] = [
+SHARED_KINDS: list[Resource[Any]] = [
     builtin.SECRETS,
     CONFIG_MAPS,
     builtin.SERVICE_ACCOUNTS,
@@ -25,25 +25,28 @@ SHARED: list[Resource[Any]] = [
     builtin.CLUSTER_ROLES,
     builtin.CLUSTER_ROLE_BINDINGS,
 ]
-# On the objects that an operator makes, and would make again.
-_INSTALLED = "open-cluster-management.io/created-by-"
+# The label prefix on objects that an operator creates, and would create again.
+_OPERATOR_LABEL_PREFIX = "open-cluster-management.io/created-by-"
 
 Reference = tuple[str, str, str, str]  # Group, plural, namespace and name.
 
 
-def reference(saved: Saved) -> Reference:
+def reference_to(saved: SavedObject) -> Reference:
     meta = saved.object.metadata
     return saved.resource.group, saved.resource.plural, meta.namespace, meta.name
 
 
-def is_named(saved: Saved, named: Collection[Reference], owners: Collection[str]) -> bool:
-    return reference(saved) in named or any(x.uid in owners for x in saved.object.metadata.owner_references)
+def is_referenced_or_owned(
+    saved: SavedObject, referenced: Collection[Reference], owner_uids: Collection[str]
+) -> bool:
+    owners = saved.object.metadata.owner_references
+    return reference_to(saved) in referenced or any(owner.uid in owner_uids for owner in owners)
 
 
-def is_hubs(saved: Saved, clusters: Collection[str]) -> bool:
-    """For an object of a shared kind that nothing names or owns."""
+def belongs_to_hub(saved: SavedObject, clusters: Collection[str]) -> bool:
+    """Decides for an object of a shared kind that no saved object references or owns."""
     meta, kind = saved.object.metadata, saved.resource.kind
-    if any(key.startswith(_INSTALLED) for key in meta.labels):
+    if any(key.startswith(_OPERATOR_LABEL_PREFIX) for key in meta.labels):
         return False
     if kind == "Secret":
         secret = builtin.SECRETS.decode(saved.object.text)
@@ -64,24 +67,24 @@ def is_hubs(saved: Saved, clusters: Collection[str]) -> bool:
     return False
 
 
-def references(saved: Saved) -> Iterator[Reference]:
-    """The configs, signers and roles that an add-on's objects name."""
+def references_from(saved: SavedObject) -> Iterator[Reference]:
+    """The configs, signers and roles that an add-on's objects refer to."""
     if saved.resource.group == addon.GROUP:
         body = saved.object.json()
-        body.get("spec", {}).pop("agentSpec", None)  # Its manifests name objects on the clusters.
-        yield from _references([body.get("spec"), body.get("status")])
+        body.get("spec", {}).pop("agentSpec", None)  # Its manifests refer to objects on the clusters.
+        yield from _nested_references([body.get("spec"), body.get("status")])
 
 
-def _references(value: Any) -> Iterator[Reference]:
+def _nested_references(value: Any) -> Iterator[Reference]:
     if isinstance(value, list):
-        for each in value:
-            yield from _references(each)
+        for item in value:
+            yield from _nested_references(item)
     elif isinstance(value, dict):
-        yield from _named_in(value)
-        yield from _references(list(value.values()))
+        yield from _direct_references(value)
+        yield from _nested_references(list(value.values()))
 
 
-def _named_in(entry: Json) -> Iterator[Reference]:
+def _direct_references(entry: Json) -> Iterator[Reference]:
     def text(source: Any, key: str) -> str:
         return str(source.get(key, "")) if isinstance(source, dict) else ""
 

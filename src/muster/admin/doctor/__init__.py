@@ -1,12 +1,13 @@
-"""Examines a hub or a managed cluster, and names a cure for each thing that is wrong. It changes nothing."""
+"""Checks a hub or a managed cluster, and suggests a fix for each problem. It changes nothing."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from muster import clock
-from muster.admin.doctor import cluster, hub
-from muster.admin.doctor.common import clock_offset, common_checks
-from muster.admin.doctor.findings import Check, Finding, Patient, warning
+from muster.admin.doctor import cluster, hub, server
+from muster.admin.doctor.common import clock_offset
+from muster.admin.doctor.findings import Check, CheckContext, Finding, warning
 from muster.api.builtin import CRDS
 from muster.api.cluster import CLUSTERS
 from muster.api.meta import Object
@@ -17,7 +18,7 @@ from muster.kube.errors import Forbidden, KubeError
 
 
 @dataclass(frozen=True)
-class Report:
+class DoctorReport:
     server: str
     roles: list[str]
     checks: list[str]
@@ -25,12 +26,12 @@ class Report:
 
     @property
     def errors(self) -> int:
-        return sum(each.level == "error" for each in self.findings)
+        return sum(finding.level == "error" for finding in self.findings)
 
 
-async def examine(client: Client, stuck_seconds: float = 300) -> Report:
+async def run_checks(client: Client, stuck_seconds: float = 300) -> DoctorReport:
     installed = {crd.name for crd in await client.list(CRDS.seen_as(Object))}
-    roles, checks = [], common_checks()
+    roles, checks = [], server.checks()
     if CLUSTERS.full_name in installed:
         roles.append("hub")
         checks += hub.checks()
@@ -42,23 +43,20 @@ async def examine(client: Client, stuck_seconds: float = 300) -> Report:
             f"{client.server} is neither a hub nor a managed cluster; see `muster init` and `muster join`"
         )
     offset = await clock_offset(client)
-    patient = Patient(client, clock.now() + (offset or 0), offset, stuck_seconds)
-    findings = [finding for name, check in checks for finding in await _run(name, check, patient)]
-    findings.sort(key=lambda each: each.level)
-    return Report(client.server, roles, list(dict.fromkeys(name for name, _ in checks)), findings)
+    context = CheckContext(client, clock.now() + (offset or 0), offset, stuck_seconds)
+    findings = [finding for name, check in checks for finding in await _run_check(name, check, context)]
+    findings.sort(key=lambda finding: finding.level)
+    return DoctorReport(client.server, roles, list(dict.fromkeys(name for name, _ in checks)), findings)
 
 
-async def _run(name: str, check: Check, patient: Patient) -> Iterable[Finding]:
-    """A check that cannot be made is a finding too, and does not stop the others."""
-    found = []
+async def _run_check(name: str, check: Check, context: CheckContext) -> list[Finding]:
+    """A check that cannot run gives a finding too, and does not stop the others."""
+    findings = []
     try:
-        async for each in check(patient):
-            found.append(each)
+        async for finding in check(context):
+            findings.append(finding)
     except KubeError as error:
-        cure = (
-            "Run this as an administrator."
-            if isinstance(error, Forbidden)
-            else "Mend that, and run this again."
-        )
-        found.append(warning(f"this could not be checked: {error}", cure))
-    return [Finding(each.level, name, each.problem, each.cure) for each in found]
+        forbidden = isinstance(error, Forbidden)
+        fix = "Run this as an administrator." if forbidden else "Fix that, and run this again."
+        findings.append(warning(f"this could not be checked: {error}", fix))
+    return [replace(finding, check=name) for finding in findings]

@@ -1,13 +1,20 @@
-"""The checks of a managed cluster. Its hub is asked too, with the agent's own credential."""
+"""The checks of a managed cluster. Its hub is queried too, with the agent's own credential."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from muster.admin.doctor import common
-from muster.admin.doctor.findings import Check, Finding, Patient, error, expiry, some, warning
-from muster.admin.ocm import live_locks, stored_identity
-from muster.agent.registration.identity import PENDING_SECRET, SECRET, Identity
+from muster.admin.doctor.findings import (
+    Check,
+    CheckContext,
+    Finding,
+    certificate_findings,
+    error,
+    name_list,
+    warning,
+)
+from muster.admin.ocm import live_locks
 from muster.agent.service import LEASE
 from muster.api import builtin
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, LEASE_NAME
@@ -20,124 +27,134 @@ from muster.install.roles import Account
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, Unauthorized, Unreachable
 from muster.kube.own_access import permitted
+from muster.pki.identity import PENDING_SECRET, SECRET, Identity, stored_identity
 
-_INSTALL = "Restart the agent, or run `muster upgrade` if an operator runs it."
+_REINSTALL = "Restart the agent, or run `muster upgrade` if an operator runs it."
 
 
 def checks() -> list[tuple[str, Check]]:
     return [
-        ("versions", lambda patient: common.definitions(patient.client, crds.CLUSTER, _INSTALL)),
-        ("processes", _running),
-        ("certificates", _credentials),
-        ("requests", _waiting),
-        ("RBAC", _rbac),
-        ("hub", _hubs),
-        ("unclaimed works", _unclaimed),
-        ("finalizers", _finalizers),
+        ("versions", lambda context: common.crd_findings(context.client, crds.CLUSTER, _REINSTALL)),
+        ("processes", _check_agent_running),
+        ("certificates", _check_certificates),
+        ("requests", _check_requests),
+        ("RBAC", _check_rbac),
+        ("hub", _check_hubs),
+        ("unclaimed works", _check_unclaimed_works),
+        ("finalizers", _check_finalizers),
     ]
 
 
-async def _agents(client: Client) -> dict[str, Identity]:
-    """By the namespace in which each keeps its state."""
+async def _agent_identities(client: Client) -> dict[str, Identity]:
+    """The agents' identities, by the namespace in which each keeps its state."""
     secrets = await client.list(builtin.SECRETS, fields=f"metadata.name={SECRET}")
     return {secret.metadata.namespace: stored_identity(secret) for secret in secrets}
 
 
-async def _members(client: Client) -> dict[str, Identity]:
+async def _joined_identities(client: Client) -> dict[str, Identity]:
     return {
-        namespace: each for namespace, each in (await _agents(client)).items() if each.certified_cluster()
+        namespace: identity
+        for namespace, identity in (await _agent_identities(client)).items()
+        if identity.certified_cluster()
     }
 
 
-async def _running(patient: Patient) -> AsyncIterator[Finding]:
-    if not await _agents(patient.client):
+async def _check_agent_running(context: CheckContext) -> AsyncIterator[Finding]:
+    if not await _agent_identities(context.client):
         yield warning(
             f"no agent keeps its state here, as the Secret {AGENT_NAMESPACE}/{SECRET}",
-            "Run `muster join`. If the agent is hosted on another cluster, examine that one.",
+            "Run `muster join`. If the agent is hosted on another cluster, check that one.",
         )
-    for namespace, identity in (await _members(patient.client)).items():
-        lease = await patient.client.find(builtin.LEASES, LEASE, namespace)
-        ours = lease is not None and common.is_renewed(lease, patient.now)
-        theirs = await live_locks(patient.client, namespace, patient.now)
-        if ours and theirs:
+    for namespace, identity in (await _joined_identities(context.client)).items():
+        lease = await context.client.find(builtin.LEASES, LEASE, namespace)
+        muster_running = lease is not None and common.is_renewed(lease, context.now)
+        ocm_running = await live_locks(context.client, namespace, context.now)
+        if muster_running and ocm_running:
             yield error(f"OCM's agent runs beside Muster's in {namespace}", "Finish `muster migrate agent`.")
-        elif lease and not ours and not theirs:
+        elif lease and not muster_running and not ocm_running:
             yield error(
                 f"no agent of {identity.cluster_name} holds the Lease {lease.key}",
                 "Start `muster agent`, or see why it has stopped.",
             )
 
 
-async def _credentials(patient: Patient) -> AsyncIterator[Finding]:
-    cure = (
+async def _check_certificates(context: CheckContext) -> AsyncIterator[Finding]:
+    fix = (
         "A running agent renews it while the hub is up. Once it has expired, give the agent a new bootstrap "
         "kubeconfig and run `muster accept`."
     )
-    for identity in (await _agents(patient.client)).values():
-        what = f"the certificate of {identity.cluster_name}"
-        for finding in expiry(what, identity.certificate, patient.now, cure) if identity.certificate else ():
-            yield finding
+    for identity in (await _agent_identities(context.client)).values():
+        if identity.certificate:
+            what = f"the certificate of {identity.cluster_name}"
+            for finding in certificate_findings(what, identity.certificate, context.now, fix):
+                yield finding
 
 
-async def _waiting(patient: Patient) -> AsyncIterator[Finding]:
-    for namespace, identity in (await _agents(patient.client)).items():
+async def _check_requests(context: CheckContext) -> AsyncIterator[Finding]:
+    for namespace, identity in (await _agent_identities(context.client)).items():
         name = identity.cluster_name
         if identity.certificate:
             continue
-        if await patient.client.find(builtin.SECRETS, PENDING_SECRET, namespace):
-            yield warning(f"{name} has asked to join, and waits", f"Run `muster accept {name}` on the hub.")
+        if await context.client.find(builtin.SECRETS, PENDING_SECRET, namespace):
+            yield warning(
+                f"{name} has asked to join, and is waiting for approval",
+                f"Run `muster accept {name}` on the hub.",
+            )
         else:
             yield error(
-                f"{name} has no credential for a hub", "The agent's log says what stops it from asking."
+                f"{name} has no credential for a hub", "The agent's log says why it cannot request one."
             )
 
 
-async def _rbac(patient: Patient) -> AsyncIterator[Finding]:
-    client = patient.client
+async def _check_rbac(context: CheckContext) -> AsyncIterator[Finding]:
+    client = context.client
     accounts = {
         Account(
-            each.json()["spec"]["template"]["spec"].get("serviceAccountName", ""), each.metadata.namespace
+            deployment.json()["spec"]["template"]["spec"].get("serviceAccountName", ""),
+            deployment.metadata.namespace,
         )
-        for each in await common.own_deployments(client)
-        if each.metadata.labels[ROLE_LABEL] == "agent"
+        for deployment in await common.own_deployments(client)
+        if deployment.metadata.labels[ROLE_LABEL] == "agent"
     }
-    for namespace in await _agents(client):
-        found = await client.list(builtin.SERVICE_ACCOUNTS, namespace)
-        own = [x.name for x in found if x.name.startswith("muster") and x.name.endswith("-work-sa")]
-        accounts |= {Account(name, namespace) for name in own}
-    for account in sorted(each for each in accounts if each.name.endswith("-work-sa")):
+    for namespace in await _agent_identities(client):
+        names = [account.name for account in await client.list(builtin.SERVICE_ACCOUNTS, namespace)]
+        accounts |= {Account(name, namespace) for name in names if name.startswith("muster")}
+    for account in sorted(account for account in accounts if account.name.endswith("-work-sa")):
         name = account.name.removesuffix("-work-sa")
         needed = [*roles.agent_access(name, account), *roles.agent_state_access(name, account)]
-        if denied := await common.denied_to(client, account, needed):
+        if denied := await common.missing_permissions(client, account, needed):
             yield error(
-                f"the agent's account {account.namespace}/{account.name} may not {some(denied)}", _INSTALL
+                f"the agent's account {account.namespace}/{account.name} may not {name_list(denied)}",
+                _REINSTALL,
             )
 
 
-async def _hubs(patient: Patient) -> AsyncIterator[Finding]:
-    for identity in (await _members(patient.client)).values():
+async def _check_hubs(context: CheckContext) -> AsyncIterator[Finding]:
+    for identity in (await _joined_identities(context.client)).values():
         name = identity.cluster_name
         accept = f"Run `muster accept {name}` on the hub, and `muster doctor` there if that does not help."
         try:
             async with Client(identity.connection()) as hub, asyncio.timeout(common.ANSWER_SECONDS):
-                found = await _standing(patient, hub, name, accept)
+                findings = await _hub_access_findings(context, hub, name, accept)
         except Unauthorized:
-            cure = "Give the agent a new bootstrap kubeconfig, then run `muster accept`."
-            found = [error(f"the hub does not accept the certificate of {name}", cure)]
+            fix = "Give the agent a new bootstrap kubeconfig, then run `muster accept`."
+            findings = [error(f"the hub does not accept the certificate of {name}", fix)]
         except Forbidden:
-            found = [error(f"the hub gives {name} no access", accept)]
+            findings = [error(f"the hub gives {name} no access", accept)]
         except (Unreachable, TimeoutError) as cause:
-            cure = "Check the hub and the way to it. It may be reachable from the cluster, but not from here."
-            found = [warning(f"the hub of {name} was not checked: {str(cause) or 'no answer in time'}", cure)]
+            fix = "Check the hub and the network. It may be reachable from the cluster, but not from here."
+            findings = [
+                warning(f"the hub of {name} was not checked: {str(cause) or 'no answer in time'}", fix)
+            ]
         except MusterError as cause:
-            found = [
+            findings = [
                 error(f"the credential of {name} cannot be used: {cause}", f"Delete the Secret {SECRET}.")
             ]
-        for finding in found:
+        for finding in findings:
             yield finding
 
 
-async def _standing(patient: Patient, hub: Client, name: str, accept: str) -> list[Finding]:
+async def _hub_access_findings(context: CheckContext, hub: Client, name: str, accept: str) -> list[Finding]:
     cluster = await hub.find(CLUSTERS, name)
     if cluster is None or not cluster.spec.hub_accepts_client:
         return [error(f"the hub {hub.server} has {'denied' if cluster else 'no cluster'} {name}", accept)]
@@ -149,56 +166,66 @@ async def _standing(patient: Patient, hub: Client, name: str, accept: str) -> li
         ("create", builtin.SIGNING_REQUESTS, {}),
     ]
     denied = [
-        f"{verb} {kind.plural}" for verb, kind, more in needs if not await permitted(hub, verb, kind, **more)
+        f"{verb} {kind.plural}"
+        for verb, kind, attributes in needs
+        if not await permitted(hub, verb, kind, **attributes)
     ]
-    found = [error(f"the hub does not let {name} {some(denied)}", accept)] if denied else []
-    if patient.offset is not None and (offset := await common.clock_offset(hub)) is not None:
-        found += common.skew(name, "its hub's", patient.offset - offset)
-    return found
+    findings = [error(f"the hub does not let {name} {name_list(denied)}", accept)] if denied else []
+    if context.offset is not None and (offset := await common.clock_offset(hub)) is not None:
+        findings += common.clock_skew_findings(name, "its hub's", context.offset - offset)
+    return findings
 
 
-async def _unclaimed(patient: Patient) -> AsyncIterator[Finding]:
-    claims: dict[str, set[str] | None] = {}  # The works on each hub in use, if it could be asked.
-    for identity in (await _members(patient.client)).values():
+async def _check_unclaimed_works(context: CheckContext) -> AsyncIterator[Finding]:
+    works_by_hub: dict[str, set[str] | None] = {}  # None for a hub that could not be queried.
+    for identity in (await _joined_identities(context.client)).values():
         key = ""
         try:
             async with Client(identity.connection()) as hub, asyncio.timeout(3 * common.ANSWER_SECONDS):
                 key = hub_hash(hub.server)
-                listed = {x.name for x in await hub.list(WORKS.seen_as(Object), identity.cluster_name)}
-            if (known := claims.get(key, set())) is not None:
-                claims[key] = known | listed
+                names = {work.name for work in await hub.list(WORKS.seen_as(Object), identity.cluster_name)}
+            if (known := works_by_hub.get(key, set())) is not None:
+                works_by_hub[key] = known | names
         except (MusterError, TimeoutError):
-            claims[key] = None  # The check of the hub says why.
-    for record in unclaimed(await patient.client.list(RECORDS), claims):
+            works_by_hub[key] = None  # The `hub` check reports why.
+    for record in unclaimed_records(await context.client.list(RECORDS), works_by_hub):
         spec, since = record.spec, record.status.eviction_start_time
-        where = "is not on the hub" if spec.hub_hash in claims else "came from a hub that no agent here uses"
-        fate = f"its eviction began at {since}" if since else "its objects stay"
+        where = (
+            "is not on the hub"
+            if spec.hub_hash in works_by_hub
+            else "came from a hub that no agent here uses"
+        )
+        effect = f"its eviction began at {since}" if since else "its objects stay"
         yield warning(
-            f"the work {spec.manifest_work_name} {where}; {fate}",
+            f"the work {spec.manifest_work_name} {where}; {effect}",
             f"Create the work again to keep them, or remove them: `kubectl delete appliedmanifestwork {record.name}`.",
         )
 
 
-def unclaimed(
-    records: Sequence[AppliedManifestWork], claims: dict[str, set[str] | None]
+def unclaimed_records(
+    records: Sequence[AppliedManifestWork], works_by_hub: dict[str, set[str] | None]
 ) -> list[AppliedManifestWork]:
-    """The cure deletes workloads, so none is named unless a hub has answered, and none whose hub has not."""
-    if all(works is None for works in claims.values()) or "" in claims:
+    """The records whose work is not on a hub.
+
+    The fix deletes workloads, so none is reported unless some hub has answered, and none whose own hub has not.
+    """
+    if all(works is None for works in works_by_hub.values()) or "" in works_by_hub:
         return []
     return [
         record
         for record in records
         if not record.deleting
-        and (works := claims.get(record.spec.hub_hash, set())) is not None
+        and (works := works_by_hub.get(record.spec.hub_hash, set())) is not None
         and record.spec.manifest_work_name not in works
     ]
 
 
-async def _finalizers(patient: Patient) -> AsyncIterator[Finding]:
-    for record in await patient.client.list(RECORDS):
-        if patient.is_stuck(record):
+async def _check_finalizers(context: CheckContext) -> AsyncIterator[Finding]:
+    for record in await context.client.list(RECORDS):
+        if context.is_stuck(record):
             objects = (
-                some(f"{x.resource}/{x.name}" for x in record.status.applied_resources) or "none are listed"
+                name_list(f"{entry.resource}/{entry.name}" for entry in record.status.applied_resources)
+                or "none are listed"
             )
-            cure = f"Check that the agent runs, and the finalizers of the work's objects: {objects}."
-            yield common.stuck(RECORDS.kind, record, cure)
+            fix = f"Check that the agent runs, and the finalizers of the work's objects: {objects}."
+            yield common.stuck_deletion(RECORDS.kind, record, fix)

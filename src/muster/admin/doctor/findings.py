@@ -1,67 +1,71 @@
-"""Pure: what a check is given and what it reports, and the judgements that several checks share."""
+"""A check's input and its findings, and the findings that several checks share."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from muster.api.meta import Object
 from muster.api.times import timestamp, unix_time
 from muster.kube.client import Client
 from muster.pki import keys
+from muster.text import listed
 
-MAX_NAMED = 10
+MAX_LISTED = 10
 DAY = 86400
 # Every certificate here is renewed with a fifth of its life left, so one with less than this is overdue.
-OVERDUE_SHARE = 0.15
-NOTICE_SECONDS = 30 * DAY
+OVERDUE_FRACTION = 0.15
+EXPIRY_WARNING_SECONDS = 30 * DAY
 
 
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["error", "warning"]  # An error does not work now. A warning may, or will stop.
+class Finding(msgspec.Struct, frozen=True):
+    level: Literal["error", "warning"]  # An error is broken now. A warning may be, or will break.
     check: str
     problem: str
-    cure: str
+    fix: str = msgspec.field(name="cure")  # The key in `muster doctor -o json`.
 
 
 @dataclass(frozen=True)
-class Patient:
+class CheckContext:
     client: Client
-    now: float  # By the server's clock, where it tells the time.
-    offset: float | None  # How far that is ahead of this machine's.
+    now: float  # By the server's clock, if the server reports it.
+    offset: float | None  # How far that clock is ahead of this machine's.
     stuck_seconds: float
 
     def is_stuck(self, obj: Object) -> bool:
         since = obj.metadata.deletion_timestamp
-        return since is not None and self.now - unix_time(since) >= self.stuck_seconds - 1  # Times are whole.
+        # Timestamps have whole seconds.
+        return since is not None and self.now - unix_time(since) >= self.stuck_seconds - 1
 
 
-Check = Callable[[Patient], AsyncIterator[Finding]]
+Check = Callable[[CheckContext], AsyncIterator[Finding]]
 
 
-def error(problem: str, cure: str) -> Finding:
-    return Finding("error", "", problem, cure)
+def error(problem: str, fix: str) -> Finding:
+    return Finding("error", "", problem, fix)
 
 
-def warning(problem: str, cure: str) -> Finding:
-    return Finding("warning", "", problem, cure)
+def warning(problem: str, fix: str) -> Finding:
+    return Finding("warning", "", problem, fix)
 
 
-def some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    more = f" and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
-    return ", ".join(listed[:MAX_NAMED]) + more
+def name_list(names: Iterable[str]) -> str:
+    return listed(sorted(names), MAX_LISTED)
 
 
-def expiry(what: str, certificate: bytes, now: float, cure: str) -> Iterator[Finding]:
+some = name_list
+
+
+def certificate_findings(what: str, certificate: bytes, now: float, fix: str) -> Iterator[Finding]:
     try:
-        begins, ends = keys.lifetime(certificate)
+        valid_from, valid_until = keys.lifetime(certificate)
     except ValueError:
-        yield error(f"{what} is not a readable certificate", cure)
+        yield error(f"{what} is not a readable certificate", fix)
         return
-    if now >= ends:
-        yield error(f"{what} expired at {timestamp(ends)}", cure)
-    elif now < begins:
-        yield error(f"{what} is not valid until {timestamp(begins)}", "Set the clocks right, with NTP.")
-    elif ends - now < min(NOTICE_SECONDS, OVERDUE_SHARE * (ends - begins)):
-        yield warning(f"{what} expires at {timestamp(ends)}", cure)
+    if now >= valid_until:
+        yield error(f"{what} expired at {timestamp(valid_until)}", fix)
+    elif now < valid_from:
+        yield error(f"{what} is not valid until {timestamp(valid_from)}", "Synchronize the clocks with NTP.")
+    elif valid_until - now < min(EXPIRY_WARNING_SECONDS, OVERDUE_FRACTION * (valid_until - valid_from)):
+        yield warning(f"{what} expires at {timestamp(valid_until)}", fix)

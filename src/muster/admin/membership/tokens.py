@@ -1,4 +1,4 @@
-"""Join tokens: the hub's address, its CA and a short-lived bootstrap credential, in one word."""
+"""Join tokens: the hub's address, its CA and a short-lived bootstrap credential, packed into one string."""
 
 import base64
 import zlib
@@ -19,24 +19,24 @@ MAX_BYTES = 1 << 20
 
 
 async def bootstrap_kubeconfig(hub: Client, seconds: float, server: str = "") -> tuple[bytes, str]:
-    """A kubeconfig that can ask to join and nothing else, and when it expires.
+    """Returns a kubeconfig that can only ask to join, and its expiry time.
 
-    `server` is the hub's address as joining clusters see it, if that is not ours.
+    `server` is the hub's address as joining clusters see it, if it differs from the one in use here.
     """
     if seconds < MIN_SECONDS:
         raise UsageError("a token must last at least 10m")
     path = SERVICE_ACCOUNTS.path(BOOTSTRAP_ACCOUNT, HUB_NAMESPACE, "token")
     try:
-        answer = await hub.request("POST", path, {"spec": {"expirationSeconds": int(seconds)}})
+        response = await hub.request("POST", path, {"spec": {"expirationSeconds": int(seconds)}})
     except NotFound:
         raise MusterError(f"{hub.server} has no bootstrap account; run `muster init`") from None
-    status = msgspec.json.decode(answer)["status"]
-    # Our own proxy may have a password in it, and is unlikely to be the cluster's.
-    way = replace(
+    status = msgspec.json.decode(response)["status"]
+    # The caller's proxy URL may contain a password, and is unlikely to suit the cluster.
+    connection = replace(
         hub.transport.connection.anonymous(), server=server or hub.server, proxy_url="", cluster_name="hub"
     )
-    config = kubeconfig.render(way, {"token": status["token"]})
-    kubeconfig.parse(config, "--server")
+    config = kubeconfig.render(connection, {"token": status["token"]})
+    kubeconfig.parse(config, "--server")  # Validates the address.
     return config, status["expirationTimestamp"]
 
 
@@ -55,5 +55,5 @@ def unpack(token: str) -> bytes:
     except (ValueError, zlib.error):
         config = b""
     if not config or not inflater.eof:
-        raise UsageError("the join token is damaged or cut short; copy all of it")
+        raise UsageError("the join token is damaged or truncated; copy all of it")
     return config

@@ -1,1 +1,1 @@
-"""Joining the hub, staying known to it, and telling it about the cluster."""
+"""Registers the cluster with its hub, keeps the credential valid, and reports heartbeats and status."""

@@ -1,15 +1,14 @@
-"""Creates the namespaces that the cluster's sets ask for. It marks those no longer wanted, and deletes none."""
+"""Creates the namespaces that the cluster's sets require. One that no set requires is relabelled, never deleted."""
 
 from msgspec.structs import replace
 
 from muster.api.builtin import NAMESPACES
-from muster.api.cluster import ManagedCluster, ManagedNamespace
+from muster.api.cluster import NAMESPACE_AVAILABLE, ManagedCluster, ManagedNamespace
 from muster.api.conditions import condition, merged
+from muster.api.reasons import cluster as reasons
 from muster.api.work import hub_hash
 from muster.kube.errors import ApiError, Conflict
 from muster.runtime.manager import Manager
-
-AVAILABLE = "NamespaceAvailable"
 
 
 class ManagedNamespaces:
@@ -18,7 +17,7 @@ class ManagedNamespaces:
         self.informer = cluster.informers.of(NAMESPACES, label=self._label)
 
     async def sync(self, cluster: ManagedCluster) -> list[ManagedNamespace]:
-        """Returns the cluster's entries, each with its condition."""
+        """Applies the entries of status.managedNamespaces, and returns them with updated conditions."""
         entries = cluster.status.managed_namespaces
         wanted = set() if cluster.deleting else {entry.name for entry in entries}
         for namespace in self.informer:
@@ -31,18 +30,19 @@ class ManagedNamespaces:
             problem = await self._ensure(entry.name)
         except ApiError as error:
             problem = str(error)
-        reason = "NamespaceApplyFailed" if problem else "NamespaceApplied"
-        verdict = condition(AVAILABLE, not problem, reason, problem or "The namespace exists")
-        return replace(entry, conditions=merged(entry.conditions, verdict))
+        reason = reasons.NAMESPACE_APPLY_FAILED if problem else reasons.NAMESPACE_APPLIED
+        available = condition(NAMESPACE_AVAILABLE, not problem, reason, problem or "The namespace exists")
+        return replace(entry, conditions=merged(entry.conditions, available))
 
     async def _ensure(self, name: str) -> str:
-        marked = {"labels": {self._label: "true"}}
+        """Returns why the namespace is unusable, or an empty string."""
+        metadata = {"labels": {self._label: "true"}}
         live = self.informer.get(name)
         if live is None or live.metadata.labels[self._label] != "true":
             try:
-                live = await self.informer.create(NAMESPACES.body(name, metadata=marked))
+                live = await self.informer.create(NAMESPACES.body(name, metadata=metadata))
             except Conflict:
                 live = self.informer.observe(
-                    await self.informer.client.patch(NAMESPACES, name, "", {"metadata": marked})
+                    await self.informer.client.patch(NAMESPACES, name, "", {"metadata": metadata})
                 )
         return "the namespace is being deleted" if live.deleting else ""

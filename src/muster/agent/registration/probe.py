@@ -1,4 +1,4 @@
-"""Watches the health and version of the cluster's API server."""
+"""Polls the health and version of the cluster's API server."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,16 +7,17 @@ from muster import clock
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, KubeError, NotFound
 
-HEALTHY_SECONDS = 15
+INTERVAL_SECONDS = 15
 RETRY_SECONDS = 5
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 10
+FAILURE_THRESHOLD_SECONDS = 20
 
 
-class Probe:
+class ApiServerProbe:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.version = ""  # Empty until the first success.
-        self.problem = ""  # Set once failures have lasted, since a restart of the server is no outage.
+        self.problem = ""  # Set only once failures have lasted, since a server restart is not an outage.
         self.on_change: Callable[[], None] = lambda: None
 
     async def run(self) -> None:
@@ -24,16 +25,16 @@ class Probe:
         while True:
             before, began = (self.version, self.problem), clock.monotonic()
             try:
-                async with asyncio.timeout(2 * RETRY_SECONDS):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
                     self.version = await self._check()
                 self.problem, failing_since = "", None
             except (KubeError, TimeoutError) as error:
                 failing_since = failing_since or began
-                if clock.monotonic() - failing_since >= PATIENCE_SECONDS:
+                if clock.monotonic() - failing_since >= FAILURE_THRESHOLD_SECONDS:
                     self.problem = str(error) or "the API server does not answer in time"
             if (self.version, self.problem) != before:
                 self.on_change()
-            await clock.sleep(RETRY_SECONDS if failing_since else HEALTHY_SECONDS)
+            await clock.sleep(RETRY_SECONDS if failing_since else INTERVAL_SECONDS)
 
     async def _check(self) -> str:
         try:

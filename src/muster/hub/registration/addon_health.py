@@ -1,4 +1,4 @@
-"""Marks the add-ons of a silent cluster Unknown, since its agent can no longer speak for them."""
+"""Sets the add-ons of an unreachable cluster to Unknown, since its agent cannot report on them."""
 
 from msgspec.structs import replace
 
@@ -9,20 +9,20 @@ from muster.runtime.controller import Controller, namespace_of
 from muster.runtime.manager import Manager
 
 # A new add-on has no health yet, so recording that can wait. Add-ons that arrive together then cost their cluster
-# one write, and installing one on a fleet goes first.
-NEW_ADDON_SECONDS = 2
+# one write, and installing an add-on across the fleet takes priority.
+NEW_ADDON_DELAY_SECONDS = 2
 
 
-class AddOnHealth(Controller):
+class AddOnHealthController(Controller):
     name = "addon-health"
 
     def __init__(self, hub: Manager) -> None:
         super().__init__()
         self._clusters = self.watch(
-            hub.informers.of(CLUSTERS), when=lambda x: find(x.status.conditions, AVAILABLE)
+            hub.informers.of(CLUSTERS), when=lambda cluster: find(cluster.status.conditions, AVAILABLE)
         )
         self._addons = self.needs(hub.informers.of(ADDONS))
-        self.follow(self._addons, namespace_of, delay_new=NEW_ADDON_SECONDS)
+        self.follow(self._addons, namespace_of, delay_new=NEW_ADDON_DELAY_SECONDS)
 
     async def reconcile(self, key: str) -> None:
         cluster = self._clusters.get(key)

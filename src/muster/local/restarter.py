@@ -1,4 +1,4 @@
-"""Keeps child processes running."""
+"""Restarts child processes that exit, and stops them in dependency order."""
 
 import asyncio
 import time
@@ -10,31 +10,31 @@ from muster.runtime import logs
 from muster.runtime.backoff import backoff
 
 TICK_SECONDS = 0.2
-STEADY_SECONDS = 30  # A child that lives this long has its earlier deaths forgiven.
-HOPELESS = 3
+STABLE_SECONDS = 30  # A child that runs this long has its crash count reset.
+CRASH_LOOP_THRESHOLD = 3
 
 
-class Keeper:
+class Restarter:
     def __init__(self) -> None:
         self._layers: dict[Child, int] = {}
-        self._deaths: dict[Child, int] = {}
+        self._crashes: dict[Child, int] = {}
         self._restart_at: dict[Child, float] = {}
 
     def start(self, child: Child, layer: int) -> None:
-        """A child depends on those of lower layers, and is stopped before them."""
+        """Starts the child unless it is managed already. It depends on lower layers, and is stopped before them."""
         if child not in self._layers:
             child.start()
             self._layers[child] = layer
             logs.info("started", program=child.name, pid=child.pid)
 
     def stop(self, child: Child) -> None:
-        for table in (self._layers, self._deaths, self._restart_at):
+        for table in (self._layers, self._crashes, self._restart_at):
             table.pop(child, None)
         stop_all([child])
 
     def stop_everything(self) -> None:
         for layer in sorted(set(self._layers.values()), reverse=True):
-            stop_all([child for child, own in self._layers.items() if own == layer])
+            stop_all([child for child, child_layer in self._layers.items() if child_layer == layer])
 
     async def run(self) -> None:
         while True:
@@ -42,23 +42,25 @@ class Keeper:
             for child in self._layers:
                 child.trim_log()
                 if not child.alive:
-                    self._revive(child)
+                    self._restart_when_due(child)
 
-    async def fail_if_hopeless(self, children: Callable[[], Iterable[Child]]) -> None:
-        """Raises once one of them has died several times in a row, so that nobody waits for it in vain."""
-        before = dict(self._deaths)
+    async def fail_on_crash_loop(self, children: Callable[[], Iterable[Child]]) -> None:
+        """Raises once one of the children has crashed several times in a row, so that waiting for it ends."""
+        before = dict(self._crashes)
         while True:
             await asyncio.sleep(TICK_SECONDS)
             for child in children():
-                if self._deaths.get(child, 0) - before.get(child, 0) >= HOPELESS:
+                if self._crashes.get(child, 0) - before.get(child, 0) >= CRASH_LOOP_THRESHOLD:
                     raise MusterError(f"{child.name} keeps stopping: {child.last_words()}\nSee {child.log}")
 
-    def _revive(self, child: Child) -> None:
+    def _restart_when_due(self, child: Child) -> None:
         now = time.monotonic()
         if child not in self._restart_at:
-            deaths = 1 if now - child.started_at > STEADY_SECONDS else self._deaths.get(child, 0) + 1
-            self._deaths[child], self._restart_at[child] = deaths, now + backoff(deaths, 0.2, 10)
-            logs.warning("child has stopped; restarting", program=child.name, last_words=child.last_words())
+            crashes = 1 if now - child.started_at > STABLE_SECONDS else self._crashes.get(child, 0) + 1
+            self._crashes[child], self._restart_at[child] = crashes, now + backoff(crashes, 0.2, 10)
+            logs.warning(
+                "child has stopped; restarting", program=child.name, last_log_line=child.last_words()
+            )
         elif now >= self._restart_at[child]:
             del self._restart_at[child]
             try:

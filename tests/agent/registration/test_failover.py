@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from muster.admin.membership import acceptance, tokens
-from muster.agent.registration.hubs import Hubs, Offer, best
+from muster.agent.registration.failover import HubSelector
+from muster.agent.registration.hub_candidates import HubCandidate, best_candidate
 from muster.agent.registration.identity import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS
@@ -25,24 +26,24 @@ from tests.support.waiting import eventually, reaches, unique
 
 
 @pytest.mark.parametrize(
-    ("offers", "chosen"),
+    ("candidates", "chosen"),
     [
-        ([Offer("a"), Offer("b")], "a"),
-        ([Offer("a", "down"), Offer("b"), Offer("c")], "b"),
-        ([Offer("a", held_back=True), Offer("b")], "b"),
-        ([Offer("a", held_back=True), Offer("b", "down")], "a"),
-        ([Offer("a", "denied", denied=True)], None),
+        ([HubCandidate("a"), HubCandidate("b")], "a"),
+        ([HubCandidate("a", "down"), HubCandidate("b"), HubCandidate("c")], "b"),
+        ([HubCandidate("a", last_resort=True), HubCandidate("b")], "b"),
+        ([HubCandidate("a", last_resort=True), HubCandidate("b", "down")], "a"),
+        ([HubCandidate("a", "denied", denied=True)], None),
     ],
 )
-def test_the_first_willing_hub_is_chosen(offers, chosen):
-    assert getattr(best(offers), "hub", None) == chosen
+def test_the_first_usable_hub_is_chosen(candidates, chosen):
+    assert getattr(best_candidate(candidates), "hub", None) == chosen
 
 
 def test_one_hub_cannot_be_its_own_standby(tmp_path):
     path = tmp_path / "hub"
     path.write_bytes(kubeconfig.render(Connection("https://127.0.0.1:1"), {"token": "t"}))
     with pytest.raises(UsageError, match="two bootstrap kubeconfigs name"):
-        Hubs(AgentSettings(cluster_name="c", bootstrap_kubeconfig=path, standby_kubeconfigs=(path,)))
+        HubSelector(AgentSettings(cluster_name="c", bootstrap_kubeconfig=path, standby_kubeconfigs=(path,)))
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def standby_plane(etcd):
     stop_plane(plane)
 
 
-class Pair:
+class TwoHubs:
     def __init__(self, member, proxy, standby):
         self.member, self.proxy, self.standby = member, proxy, standby
 
@@ -60,7 +61,7 @@ class Pair:
         self.proxy.target = f"https://127.0.0.1:{free_port()}"
         self.proxy.cut()
 
-    def mend(self):
+    def reconnect(self):
         self.proxy.target = self.member.hub.server
 
     async def server(self):
@@ -74,8 +75,7 @@ class Pair:
 
 
 @pytest.fixture
-async def pair(hub, running_hub, standby_plane, new_member, background, tmp_path, monkeypatch):
-    monkeypatch.setattr("muster.agent.registration.hubs.RETRY_SECONDS", 0.3)
+async def hubs(hub, running_hub, standby_plane, new_member, background, tmp_path):
     settings = HubSettings(controllers=("registration",), leader_election=False)
     background.start(Hub(standby_plane.connection, settings).run())
     async with TcpProxy(hub.server) as proxy, Client(standby_plane.connection) as standby:
@@ -83,71 +83,73 @@ async def pair(hub, running_hub, standby_plane, new_member, background, tmp_path
         second.write_bytes((await tokens.bootstrap_kubeconfig(standby, 3600))[0])
         member = new_member(standby_kubeconfigs=(second,), hub_timeout_seconds=1)
         member.bootstrap.write_bytes((await tokens.bootstrap_kubeconfig(hub, 3600, proxy.url))[0])
-        yield Pair(member, proxy, standby)
+        yield TwoHubs(member, proxy, standby)
         await background.stop_all()
 
 
-async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(pair, hub, cluster, namespace):
-    member, standby, name = await pair.member.join(), pair.standby, unique("w")
+async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(hubs, hub, cluster, namespace):
+    member, standby, name = await hubs.member.join(), hubs.standby, unique("w")
     await member.deliver(name, [config_map("moved", namespace, hub="first")])
     await member.deliver(unique("w"), [config_map("left", namespace)])
-    uids = {each.name: each.metadata.uid for each in await cluster.list(CONFIG_MAPS, namespace)}
+    uids = {obj.name: obj.metadata.uid for obj in await cluster.list(CONFIG_MAPS, namespace)}
     assert await standby.find(CLUSTERS, member.name) is None
 
     async def holds(value):
         return (await cluster.get(CONFIG_MAPS, "moved", namespace)).json()["data"] == {"hub": value}
 
-    pair.cut_off()
+    hubs.cut_off()
     await eventually(lambda: standby.find(CLUSTERS, member.name))
     await acceptance.accept(standby, member.name)
     await standby.create(WORKS, work(name, member.name, [config_map("moved", namespace, hub="second")]))
     await reaches(standby, WORKS, name, member.name, "Applied")
     assert await holds("second")
 
-    pair.mend()
+    hubs.reconnect()
     await member.stop()
     member.bootstrap.write_bytes(
         kubeconfig.render(kubeconfig.load([member.bootstrap]).anonymous(), {"token": "expired"})
     )
     await member.start()
-    await pair.uses(standby.server)  # Neither the first hub's return nor a restart moves it back.
+    await hubs.uses(standby.server)  # Neither the first hub's return nor a restart moves it back.
 
     await acceptance.deny(standby, member.name)
-    await pair.uses(pair.proxy.url)
+    await hubs.uses(hubs.proxy.url)
     await eventually(lambda: holds("first"))
     assert not await acceptance.open_requests(hub, member.name)
     assert {
-        each.name: each.metadata.uid for each in await cluster.list(CONFIG_MAPS, namespace)
+        obj.name: obj.metadata.uid for obj in await cluster.list(CONFIG_MAPS, namespace)
     }.items() >= uids.items()
 
 
-async def test_it_stays_if_its_hub_returns_before_the_standby_has_accepted_it(pair):
-    member = await pair.member.join()
-    pair.cut_off()
-    await eventually(lambda: acceptance.open_requests(pair.standby, member.name))
-    pair.mend()
+async def test_it_stays_if_its_hub_returns_before_the_standby_has_accepted_it(hubs):
+    member = await hubs.member.join()
+    hubs.cut_off()
+    await eventually(lambda: acceptance.open_requests(hubs.standby, member.name))
+    hubs.reconnect()
     await member.catch_up()
-    await pair.uses(pair.proxy.url)
+    await hubs.uses(hubs.proxy.url)
 
 
-async def test_a_newcomer_passes_over_a_hub_that_is_down_and_keeps_its_one_request(pair):
-    member = pair.member
-    pair.cut_off()
+async def test_a_new_agent_skips_an_unreachable_hub_and_keeps_its_one_request(hubs):
+    member = hubs.member
+    hubs.cut_off()
     await member.start()
-    (request,) = await eventually(lambda: acceptance.open_requests(pair.standby, member.name))
+    (request,) = await eventually(lambda: acceptance.open_requests(hubs.standby, member.name))
     await member.stop()
     await member.start()
-    await eventually(lambda: any("muster accept" in each for each in member.agent.problems()))
-    assert await acceptance.open_requests(pair.standby, member.name) == [request]
-    await acceptance.accept(pair.standby, member.name)
-    await pair.uses(pair.standby.server)
+    await eventually(lambda: any("muster accept" in problem for problem in member.agent.problems()))
+    assert await acceptance.open_requests(hubs.standby, member.name) == [request]
+    await acceptance.accept(hubs.standby, member.name)
+    await hubs.uses(hubs.standby.server)
 
 
-async def test_with_no_hub_to_use_it_says_what_is_wrong_with_each(pair):
-    member, second = pair.member, pair.member.settings.standby_kubeconfigs[0]
-    pair.cut_off()
+async def test_without_a_usable_hub_it_reports_the_problem_of_each(hubs):
+    member, second = hubs.member, hubs.member.settings.standby_kubeconfigs[0]
+    hubs.cut_off()
     second.write_bytes(kubeconfig.render(kubeconfig.load([second]).anonymous(), {"token": "expired"}))
     await member.start()
-    (problem,) = await eventually(lambda: [x for x in member.agent.problems() if "no hub can be used" in x])
-    assert f"cannot reach {pair.proxy.url}" in problem
-    assert f"{pair.standby.server} does not accept the bootstrap token" in problem
+    (problem,) = await eventually(
+        lambda: [problem for problem in member.agent.problems() if "no hub can be used" in problem]
+    )
+    assert f"cannot reach {hubs.proxy.url}" in problem
+    assert f"{hubs.standby.server} does not accept the bootstrap token" in problem

@@ -5,8 +5,8 @@ from muster.api import cluster as names
 from muster.api.addon import AddOnSpec, ManagedClusterAddOn
 from muster.api.cluster import ManagedCluster, ManagedClusterSet
 from muster.api.meta import Object, ObjectMeta
-from muster.hub.registration import marks
-from muster.hub.registration.removal import PRIORITY, first_wave
+from muster.hub.registration import desired_state
+from muster.hub.registration.removal import PRIORITY_ANNOTATION, first_wave
 
 NOW, EARLIER = "2026-01-02T00:00:00Z", "2026-01-01T00:00:00Z"
 UNREACHABLE, UNAVAILABLE = names.UNREACHABLE_TAINT, names.UNAVAILABLE_TAINT
@@ -18,7 +18,7 @@ def cluster(available=None, taints=(), labels=None, **status):
     )
     body = {
         "metadata": {"name": "c", "labels": labels or {}},
-        "spec": {"taints": [{"effect": "NoSelect", "timeAdded": EARLIER} | each for each in taints]},
+        "spec": {"taints": [{"effect": "NoSelect", "timeAdded": EARLIER} | taint for taint in taints]},
         "status": {"conditions": conditions, **status},
     }
     return msgspec.convert(body, ManagedCluster)
@@ -36,15 +36,21 @@ def cluster(available=None, taints=(), labels=None, **status):
     ],
 )
 def test_taints_follow_availability(available, before, after):
-    assert [(each.key, each.time_added) for each in marks.taints(cluster(available, before), NOW)] == after
+    assert [
+        (taint.key, taint.time_added) for taint in desired_state.taints(cluster(available, before), NOW)
+    ] == after
 
 
-def test_stale_addon_labels_go_and_an_overlong_name_gets_none():
+def test_stale_addon_labels_are_removed_and_an_overlong_name_gets_none():
     addons = [ManagedClusterAddOn(ObjectMeta(name), AddOnSpec()) for name in ("new", "x" * 58)]
-    labels = marks.labels(
-        cluster("True", labels={f"{marks.ADDON_PREFIX}old": "available", "env": "a"}), addons
+    labels = desired_state.labels(
+        cluster("True", labels={f"{desired_state.ADDON_LABEL_PREFIX}old": "available", "env": "a"}), addons
     )
-    assert labels == {"env": "a", names.SET_LABEL: "default", f"{marks.ADDON_PREFIX}new": "unreachable"}
+    assert labels == {
+        "env": "a",
+        names.SET_LABEL: "default",
+        f"{desired_state.ADDON_LABEL_PREFIX}new": "unreachable",
+    }
 
 
 def test_a_set_with_a_mistyped_selector_keeps_the_namespaces_that_it_had():
@@ -57,11 +63,11 @@ def test_a_set_with_a_mistyped_selector_keeps_the_namespaces_that_it_had():
     member = cluster(
         managedNamespaces=[{"clusterSet": "s", "name": "old"}, {"clusterSet": "gone", "name": "x"}]
     )
-    assert [each.name for each in marks.managed_namespaces(member, [broken])] == ["old"]
+    assert [entry.name for entry in desired_state.managed_namespaces(member, [broken])] == ["old"]
 
 
 def test_an_invalid_cleanup_priority_counts_as_zero():
     texts = ["", "0", "5", "100", "101", "-1", "high", "²"]
-    objects = [Object(ObjectMeta(text, annotations={PRIORITY: text})) for text in texts]
-    assert [each.name for each in first_wave(objects)] == ["", "0", "101", "-1", "high", "²"]
-    assert [each.name for each in first_wave(objects[2:4])] == ["5"]
+    objects = [Object(ObjectMeta(text, annotations={PRIORITY_ANNOTATION: text})) for text in texts]
+    assert [obj.name for obj in first_wave(objects)] == ["", "0", "101", "-1", "high", "²"]
+    assert [obj.name for obj in first_wave(objects[2:4])] == ["5"]
