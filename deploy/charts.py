@@ -17,8 +17,8 @@ from muster.install.operators import AGENT, HUB, Side, operator_manifests
 FOLDER = Path(__file__).parents[1] / "charts"
 _NOTICE = "# Written by `make charts`, from deploy/charts.py.\n"
 _IMAGE = 'required "set image to the reference of Muster\'s image" .Values.image'
-_VALUES = {HUB.name: "clusterManager", AGENT.name: "klusterlet"}
-_SPEC = {
+_VALUES_KEY = {HUB.name: "clusterManager", AGENT.name: "klusterlet"}
+_DEFAULT_SPEC = {
     HUB.name: f'(dict "{HUB.image_field}" .Values.image)',
     AGENT.name: f'(dict "{AGENT.image_field}" .Values.image "deployOption" (dict "mode" "Singleton")'
     ' "clusterName" (required "set clusterName to the cluster\'s name on the hub" .Values.clusterName))',
@@ -26,15 +26,15 @@ _SPEC = {
 
 
 def files(side: Side) -> dict[str, str]:
-    """Everything in the side's chart but values.yaml."""
-    _, crd, account, role, binding, secret, workload = operator_manifests(
+    """The content of every file in the chart except values.yaml, by path."""
+    _, crd, account, role, binding, secret, deployment = operator_manifests(
         side, "any", "any", pull_secret=b"{}"
     )
-    for manifest in (account, secret, workload):
-        manifest["metadata"]["namespace"] = _value(".Release.Namespace")
-    binding["subjects"][0]["namespace"] = _value(".Release.Namespace")
-    secret["data"][".dockerconfigjson"] = _value("b64enc .Values.pullSecret")
-    _take_values(workload)
+    for manifest in (account, secret, deployment):
+        manifest["metadata"]["namespace"] = _placeholder(".Release.Namespace")
+    binding["subjects"][0]["namespace"] = _placeholder(".Release.Namespace")
+    secret["data"][".dockerconfigjson"] = _placeholder("b64enc .Values.pullSecret")
+    _substitute_values(deployment)
     chart = {
         "apiVersion": "v2",
         "name": f"muster-{side.runs}",
@@ -46,55 +46,57 @@ def files(side: Side) -> dict[str, str]:
         "Chart.yaml": _NOTICE + yaml.dump(chart | ({"kubeVersion": ">=1.30.0-0"} if side is HUB else {})),
         "values.schema.json": json.dumps(_schema(side), indent=2) + "\n",
         f"crds/{side.resource.plural}.yaml": _NOTICE + yaml.dump(crd),
-        "templates/operator.yaml": _template(account, role, binding, workload)
-        + _when(".Values.pullSecret", secret),
-        f"templates/{side.name}.yaml": _object(side),
-        "templates/uninstall.yaml": _template(_uninstall_job(side, workload)),
+        "templates/operator.yaml": _template(account, role, binding, deployment)
+        + _conditional(".Values.pullSecret", secret),
+        f"templates/{side.name}.yaml": _owner_template(side),
+        "templates/uninstall.yaml": _template(_uninstall_job(side, deployment)),
     }
 
 
-def _take_values(workload: Json) -> None:
-    pod = workload["spec"]["template"]["spec"]
+def _substitute_values(deployment: Json) -> None:
+    pod = deployment["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    words = " ".join(map(json.dumps, container["args"]))
+    arguments = " ".join(map(json.dumps, container["args"]))
     container |= {
-        "image": _value(_IMAGE),
-        "args": _value(f"concat (list {words}) .Values.operator.arguments"),
-        "resources": _value(".Values.operator.resources"),
+        "image": _placeholder(_IMAGE),
+        "args": _placeholder(f"concat (list {arguments}) .Values.operator.arguments"),
+        "resources": _placeholder(".Values.operator.resources"),
     }
     for variable in container["env"]:
         if variable.get("value") == "any":
-            variable["value"] = _value(".Values.image")
-    private = '(or .Values.existingPullSecret (ne .Values.pullSecret ""))'
-    pod["imagePullSecrets"] = _value(f'ternary (list (dict "name" "{PULL_SECRET}")) list {private}')
-    pod |= {key: _value(f".Values.operator.{key}") for key in ("nodeSelector", "tolerations")}
+            variable["value"] = _placeholder(".Values.image")
+    has_pull_secret = '(or .Values.existingPullSecret (ne .Values.pullSecret ""))'
+    pod["imagePullSecrets"] = _placeholder(
+        f'ternary (list (dict "name" "{PULL_SECRET}")) list {has_pull_secret}'
+    )
+    pod |= {key: _placeholder(f".Values.operator.{key}") for key in ("nodeSelector", "tolerations")}
 
 
-def _object(side: Side) -> str:
-    values = f".Values.{_VALUES[side.name]}"
-    metadata = {"annotations": _value(f"{values}.annotations")}
-    spec = _value(f"mergeOverwrite {_SPEC[side.name]} {values}.spec")
+def _owner_template(side: Side) -> str:
+    values = f".Values.{_VALUES_KEY[side.name]}"
+    metadata = {"annotations": _placeholder(f"{values}.annotations")}
+    spec = _placeholder(f"mergeOverwrite {_DEFAULT_SPEC[side.name]} {values}.spec")
     text = _template(side.resource.body(side.name, "", metadata, spec=spec))
     if side is HUB:
         return text
-    namespace = _value(f'default "{AGENT_NAMESPACE}" {values}.spec.namespace')
-    # The operator removes it if it is empty. Helm would take whatever is in it along.
+    namespace = _placeholder(f'default "{AGENT_NAMESPACE}" {values}.spec.namespace')
+    # The operator deletes it if it is empty. Helm would delete it with everything in it.
     kept = NAMESPACES.body(namespace, "", {"annotations": {"helm.sh/resource-policy": "keep"}})
-    data = {"kubeconfig": _value("b64enc .Values.bootstrapKubeconfig")}
-    return text + _when(
+    data = {"kubeconfig": _placeholder("b64enc .Values.bootstrapKubeconfig")}
+    return text + _conditional(
         ".Values.bootstrapKubeconfig", kept, SECRETS.body(BOOTSTRAP_SECRET, namespace, data=data)
     )
 
 
-def _uninstall_job(side: Side, workload: Json) -> Json:
-    """Helm would delete the operator along with its object, and nobody would be left to clean up."""
-    pod = workload["spec"]["template"]["spec"]
+def _uninstall_job(side: Side, deployment: Json) -> Json:
+    """A pre-delete hook. Helm would otherwise delete the operator before it has cleaned up after its object."""
+    pod = deployment["spec"]["template"]["spec"]
     kept = ("image", "resources", "securityContext", "terminationMessagePolicy")
     container = {key: pod["containers"][0][key] for key in kept}
     container |= {"name": "uninstall", "args": ["uninstall", side.runs, "--keep-operator"]}
     spec = {key: value for key, value in pod.items() if key not in ("affinity", "volumes")}
     hook = {"helm.sh/hook": "pre-delete", "helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded"}
-    metadata = {"name": f"{side.operator}-uninstall", "namespace": workload["metadata"]["namespace"]}
+    metadata = {"name": f"{side.operator_name}-uninstall", "namespace": deployment["metadata"]["namespace"]}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -107,31 +109,33 @@ def _uninstall_job(side: Side, workload: Json) -> Json:
 
 
 def _schema(side: Side) -> Json:
-    """A mistyped value is refused, where Helm by itself would ignore it."""
+    """The schema of the values. It rejects a mistyped key, which Helm would otherwise ignore."""
 
-    def of(**types: Any) -> Json:
+    def object_of(**types: Any) -> Json:
         fields = {key: {"type": type} if isinstance(type, str) else type for key, type in types.items()}
         return {"type": "object", "additionalProperties": False, "properties": fields}
 
-    texts = {"type": "object", "additionalProperties": {"type": "string"}}
-    words = {"type": "array", "items": {"type": "string"}}
-    return of(
-        **{"global": "object", _VALUES[side.name]: of(annotations=texts, spec="object")},
+    string_map = {"type": "object", "additionalProperties": {"type": "string"}}
+    string_list = {"type": "array", "items": {"type": "string"}}
+    return object_of(
+        **{"global": "object", _VALUES_KEY[side.name]: object_of(annotations=string_map, spec="object")},
         image="string",
         pullSecret="string",
         existingPullSecret="boolean",
-        operator=of(arguments=words, resources="object", nodeSelector=texts, tolerations="array"),
+        operator=object_of(
+            arguments=string_list, resources="object", nodeSelector=string_map, tolerations="array"
+        ),
         **({"clusterName": "string", "bootstrapKubeconfig": "string"} if side is AGENT else {}),
     )
 
 
-def _value(expression: str) -> str:
-    """Stands for a template action in a manifest, as one word that YAML leaves alone."""
+def _placeholder(expression: str) -> str:
+    """A placeholder for a template action, encoded as one word so that YAML does not quote it."""
     return f"ACTION{expression.encode().hex()}"
 
 
 def _documents(*manifests: Json) -> str:
-    text = "".join(f"---\n{yaml.dump(each)}" for each in manifests)
+    text = "".join(f"---\n{yaml.dump(manifest)}" for manifest in manifests)
     # As JSON, a value of any shape and content fits on its line.
     return re.sub(
         "ACTION([0-9a-f]+)", lambda found: f"{{{{ {bytes.fromhex(found[1]).decode()} | toJson }}}}", text
@@ -142,7 +146,7 @@ def _template(*manifests: Json) -> str:
     return f"{{{{- /* {_NOTICE[2:-1]} */ -}}}}\n{_documents(*manifests)}"
 
 
-def _when(condition: str, *manifests: Json) -> str:
+def _conditional(condition: str, *manifests: Json) -> str:
     return f"{{{{- if {condition} }}}}\n{_documents(*manifests)}{{{{- end }}}}\n"
 
 

@@ -32,7 +32,7 @@ def build(archive: Path, name: str = LOCAL_IMAGE) -> None:
 
 
 def write(archive: Path, name: str, root: Path) -> None:
-    """Muster's own code is a layer by itself, so that an upgrade often pulls only that."""
+    """Packs a root folder. Muster's code is a separate layer, so that an upgrade often pulls only that."""
     paths = sorted(root.rglob("*"))
     own = {path for path in paths if path.is_relative_to(root / rootfs.PACKAGE)}
     layers = [_layer(root, (path for path in paths if path not in own)), _layer(root, sorted(own))]
@@ -52,22 +52,25 @@ def write(archive: Path, name: str, root: Path) -> None:
             "Entrypoint": ["muster"],
             "Labels": labels,
         },
-        "rootfs": {"type": "layers", "diff_ids": [_digest(each) for each in layers]},
+        "rootfs": {"type": "layers", "diff_ids": [_digest(layer) for layer in layers]},
     }
-    settings = blob("config.v1+json", _json(config))
-    packed = [blob("layer.v1.tar+gzip", gzip.compress(each, 6, mtime=0)) for each in layers]
+    config_descriptor = blob("config.v1+json", _json(config))
+    layer_descriptors = [blob("layer.v1.tar+gzip", gzip.compress(layer, 6, mtime=0)) for layer in layers]
     manifest = {
         "schemaVersion": 2,
         "mediaType": f"{_OCI}.manifest.v1+json",
-        "config": settings,
-        "layers": packed,
+        "config": config_descriptor,
+        "layers": layer_descriptors,
     }
     names = {"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}
     entry = blob("manifest.v1+json", _json(manifest)) | {"annotations": names}
     files["index.json"] = _json({"schemaVersion": 2, "manifests": [entry]})
     files["oci-layout"] = _json({"imageLayoutVersion": "1.0.0"})
     # `docker load` reads this one instead.
-    config_path, *layer_paths = (f"blobs/{each['digest'].replace(':', '/')}" for each in (settings, *packed))
+    config_path, *layer_paths = (
+        f"blobs/{descriptor['digest'].replace(':', '/')}"
+        for descriptor in (config_descriptor, *layer_descriptors)
+    )
     files["manifest.json"] = _json([{"Config": config_path, "RepoTags": [name], "Layers": layer_paths}])
     partial = archive.with_name(f"{archive.name}.partial")
     with tarfile.open(partial, "w") as tar:
@@ -79,7 +82,7 @@ def write(archive: Path, name: str, root: Path) -> None:
 
 
 def _layer(root: Path, paths: Iterable[Path]) -> bytes:
-    def neutral(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    def normalize(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.mode = 0o1777 if entry.name == "tmp" else 0o755 if entry.mode & 0o100 else 0o644
         entry.mtime = entry.uid = entry.gid = 0
         entry.uname = entry.gname = ""
@@ -88,7 +91,7 @@ def _layer(root: Path, paths: Iterable[Path]) -> bytes:
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as tar:
         for path in paths:
-            tar.add(path, str(path.relative_to(root)), recursive=False, filter=neutral)
+            tar.add(path, str(path.relative_to(root)), recursive=False, filter=normalize)
     return data.getvalue()
 
 

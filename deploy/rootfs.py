@@ -1,4 +1,4 @@
-"""The image's files: conda-forge's Python and glibc, Muster and its libraries. There is no shell."""
+"""Assembles the image's files: conda-forge's Python and glibc, Muster and its libraries. There is no shell."""
 
 import platform
 import re
@@ -20,12 +20,15 @@ PACKAGE = f"{LIBRARY}/site-packages/muster"
 ENVIRONMENT = ["PATH=/usr/local/bin", "HOME=/tmp", "SSL_CERT_FILE=/etc/ssl/cert.pem"]
 
 _PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
-_FOR_PEOPLE = ("py-rattler", "argcomplete")  # They fetch a local fleet's programs, and complete in a shell.
+_WORKSTATION_ONLY = (
+    "py-rattler",
+    "argcomplete",
+)  # For fetching a local fleet's programs, and shell completion.
 _UNUSED = (
     "__pycache__ site-packages test idlelib tkinter turtle* lib2to3 ensurepip venv pydoc_data config-* "
     "curses sqlite3 _test* _xx* xx* *_test.* _tkinter* _curses* _sqlite3* readline* nis.* _crypt* _codecs_*"
 )
-_CEL_EXTENSION = "ext_optional"  # The others weigh 40 MB, and Muster evaluates CEL itself.
+_CEL_EXTENSION = "ext_optional"  # The others take 40 MB, and Muster evaluates CEL itself.
 _COMMAND = f"#!/usr/local/bin/python{PYTHON} -I\nfrom muster.cli.main import main\n\nmain()\n"
 
 
@@ -72,13 +75,13 @@ def assemble(root: Path) -> None:
 
 
 def _install_libraries(folder: Path) -> None:
-    wanted = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    requirements = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     tags = [f"manylinux2014_{MACHINE}", *(f"manylinux_2_{minor}_{MACHINE}" for minor in range(17, GLIBC + 1))]
     _run(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
         *(f"--target={folder}", f"--python-version={PYTHON}", f"--constraint={CHECKOUT / 'constraints.txt'}"),
         *(f"--platform={tag}" for tag in tags),
-        *(each for each in wanted if not each.startswith(_FOR_PEOPLE)),
+        *(requirement for requirement in requirements if not requirement.startswith(_WORKSTATION_ONLY)),
     )
     shutil.rmtree(folder / "bin", ignore_errors=True)
     for path in folder.glob("cel_expr_python/ext/*.so"):
@@ -87,15 +90,15 @@ def _install_libraries(folder: Path) -> None:
 
 
 def _add_shared_objects(root: Path, sources: list[Path], readelf: Path) -> None:
-    """Copies what the binaries ask the loader for, and what that asks for in turn."""
+    """Copies the shared libraries that the binaries need, transitively."""
     pending = _binaries(root)
     present = {path.name for path in pending}
     while pending:
-        user = pending.pop()
-        for name in set(re.findall(r"\(NEEDED\).*\[(.+)\]", _run(readelf, "--dynamic", user))) - present:
+        binary = pending.pop()
+        for name in set(re.findall(r"\(NEEDED\).*\[(.+)\]", _run(readelf, "--dynamic", binary))) - present:
             source = next((folder / name for folder in sources if (folder / name).exists()), None)
             if source is None:
-                raise MusterError(f"{user.name} needs {name}, which none of the image's packages has")
+                raise MusterError(f"{binary.name} needs {name}, which none of the image's packages has")
             pending.append(_copy(source, root / "lib64" / name))
             present.add(name)
 

@@ -1,4 +1,3 @@
-import argparse
 import os
 import re
 import shlex
@@ -10,20 +9,9 @@ import pytest
 
 from muster.cli.main import parser, run
 from muster.cli.output import plain
+from tests.cli.support import COMMANDS
 
-
-def commands(group, prefix=""):
-    """The commands that run something, such as `up` and `addon create`."""
-    for action in group._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for name, each in action.choices.items():
-                if each.get_default("run"):
-                    yield f"{prefix}{name}", each
-                yield from commands(each, f"{prefix}{name} ")
-
-
-COMMANDS = dict(commands(parser()))
-REFERENCE = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+REFERENCE = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
 OPTIONS = set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", REFERENCE))
 
 
@@ -38,9 +26,9 @@ def test_every_command_has_examples_that_parse(name):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_reference_has_every_command_and_option(name):
-    options = [each.option_strings for each in COMMANDS[name]._actions if each.option_strings]
+    options = [action.option_strings for action in COMMANDS[name]._actions if action.option_strings]
     assert f"muster {name}" in REFERENCE or f"`{name}" in REFERENCE
-    assert [each for each in options if OPTIONS.isdisjoint(each)] == []
+    assert [flags for flags in options if OPTIONS.isdisjoint(flags)] == []
 
 
 def test_help_loads_none_of_the_heavy_libraries():
@@ -77,21 +65,21 @@ def test_a_failure_is_a_short_message_and_creates_nothing(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_closed_streams_are_no_crash_and_errors_stay_off_standard_output(tmp_path):
+def test_closed_streams_do_not_crash_and_errors_stay_off_standard_output(tmp_path):
     command = [sys.executable, "-m", "muster", "get", "clusters", "--dir", "~nobody-here/x"]
-    for closed, said in (("2>&-", ""), (">&- <&-", "muster: no fleet is running")):
+    for closed, message in (("2>&-", ""), (">&- <&-", "muster: no fleet is running")):
         done = subprocess.run(
             ["sh", "-c", f'"$@" {closed}', "-", *command], capture_output=True, text=True, cwd=tmp_path
         )
-        assert (done.returncode, done.stdout, done.stderr[: len(said)]) == (1, "", said)
+        assert (done.returncode, done.stdout, done.stderr[: len(message)]) == (1, "", message)
 
 
-def test_text_from_a_cluster_cannot_drive_the_terminal():
+def test_text_from_a_cluster_cannot_control_the_terminal():
     assert plain("a\x1b[2Jb\nc\u202e") == "a\\x1b[2Jb c\\u202e"
 
 
 @pytest.mark.parametrize("chosen", [None, "/my/authorities.pem"])
-def test_an_agent_keeps_the_users_choice_of_authorities(chosen, monkeypatch, tmp_path):
+def test_an_agent_keeps_the_users_choice_of_ca_certificates(chosen, monkeypatch, tmp_path):
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     if chosen:
         monkeypatch.setenv("SSL_CERT_FILE", chosen)

@@ -28,21 +28,21 @@ def no_cluster(tmp_path, monkeypatch):
 def printed(capsys):
     def manifests(*arguments):
         assert run([*arguments, "-o", "yaml"]) == 0
-        return [each for _, each in yaml.load_all(capsys.readouterr().out.encode(), "the output")]
+        return [manifest for _, manifest in yaml.load_all(capsys.readouterr().out.encode(), "the output")]
 
     return manifests
 
 
 def secrets_in(manifests):
-    found = [each for each in manifests if each["kind"] == "Secret"]
-    return {x["metadata"]["name"]: base64.b64decode(*x["data"].values()) for x in found}
+    found = [manifest for manifest in manifests if manifest["kind"] == "Secret"]
+    return {secret["metadata"]["name"]: base64.b64decode(*secret["data"].values()) for secret in found}
 
 
 def test_init_prints_the_operator_and_then_its_object(printed):
     manifests = printed("init", IMAGE)
-    assert [each["kind"] for each in manifests[-2:]] == ["Deployment", "ClusterManager"]
+    assert [manifest["kind"] for manifest in manifests[-2:]] == ["Deployment", "ClusterManager"]
     assert manifests[-1]["spec"] == {"registrationImagePullSpec": "images.test/muster:1"}
-    kinds = {each["kind"] for each in printed("init")}
+    kinds = {manifest["kind"] for manifest in printed("init")}
     assert "ValidatingAdmissionPolicy" in kinds
     assert "Deployment" not in kinds
 
@@ -83,7 +83,7 @@ def test_only_the_logins_of_a_docker_config_are_taken(printed, tmp_path, encodin
         (["upgrade", "hub", "--image=a b"], 2, "not an image reference"),
     ],
 )
-def test_a_mistake_is_one_line(arguments, status, cause, tmp_path, capsys):
+def test_an_error_is_one_line(arguments, status, cause, tmp_path, capsys):
     (tmp_path / "helper.json").write_text('{"auths": {"images.test": {}}, "credsStore": "desktop"}')
     (tmp_path / "local").write_bytes(kubeconfig.render(Connection("https://127.0.0.1:1"), {"token": "t"}))
     assert run(arguments) == status

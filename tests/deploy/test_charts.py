@@ -29,16 +29,20 @@ def helm(tmp_path):
 
 def without_blanks(value):
     if isinstance(value, dict):
-        return {key: without_blanks(each) for key, each in value.items() if each not in ({}, [], None)}
-    return [without_blanks(each) for each in value] if isinstance(value, list) else value
+        return {key: without_blanks(item) for key, item in value.items() if item not in ({}, [], None)}
+    return [without_blanks(item) for item in value] if isinstance(value, list) else value
 
 
 def documents(text):
-    return [each for _, each in yaml.load_all(text.encode(), "helm")]
+    return [manifest for _, manifest in yaml.load_all(text.encode(), "helm")]
 
 
 def by_name(manifests):
-    return {(each["kind"], each["metadata"]["name"]): without_blanks(each) for each in manifests if each}
+    return {
+        (manifest["kind"], manifest["metadata"]["name"]): without_blanks(manifest)
+        for manifest in manifests
+        if manifest
+    }
 
 
 @pytest.mark.parametrize("side", [HUB, AGENT], ids=lambda side: side.runs)
@@ -62,7 +66,7 @@ def test_a_chart_passes_lint_and_holds_what_the_command_applies(helm, side):
     helm("lint", side, values, "--strict")
     text = helm("template", side, values, "--include-crds", "--namespace=open-cluster-management")
     rendered, expected = (
-        {key: each for key, each in by_name(manifests).items() if key[0] not in ("Namespace", "Job")}
+        {key: manifest for key, manifest in by_name(manifests).items() if key[0] not in ("Namespace", "Job")}
         for manifests in (documents(text), wanted)
     )
     assert rendered == expected
@@ -77,7 +81,7 @@ def test_values_stay_text_and_reach_the_object_and_the_operator(helm):
     found = by_name(documents(helm("template", "agent", values)))
     obj, pod = (
         found["Klusterlet", AGENT.name],
-        found["Deployment", AGENT.operator]["spec"]["template"]["spec"],
+        found["Deployment", AGENT.operator_name]["spec"]["template"]["spec"],
     )
     assert (obj["metadata"]["annotations"], obj["spec"]["deployOption"]) == (
         {"note": odd},

@@ -1,4 +1,4 @@
-"""The archive's form. tests/operator/test_real_cluster.py runs the real one."""
+"""The image archive's format. tests/operator/test_real_cluster.py runs the real one."""
 
 import gzip
 import hashlib
@@ -34,7 +34,9 @@ def contents(archive):
             return content
 
         manifest = json.loads(blob(json.load(tar.extractfile("index.json"))["manifests"][0]))
-        return json.loads(blob(manifest["config"])), [gzip.decompress(blob(x)) for x in manifest["layers"]]
+        return json.loads(blob(manifest["config"])), [
+            gzip.decompress(blob(layer)) for layer in manifest["layers"]
+        ]
 
 
 def test_the_same_files_give_the_same_bytes_and_a_new_release_changes_one_layer(root, tmp_path):
@@ -63,7 +65,7 @@ def test_the_containerfile_sets_what_the_archive_does(root, tmp_path):
 @pytest.mark.parametrize(
     "name", ["muster", "host.test:5000/muster", "Muster:1", f"muster:1@sha256:{'a' * 64}"]
 )
-def test_a_bad_name_is_refused_before_anything_is_built(name, tmp_path):
+def test_a_bad_name_is_rejected_before_anything_is_built(name, tmp_path):
     with pytest.raises(MusterError):
         image.build(tmp_path / "dist/muster.tar", name)
     assert list(tmp_path.iterdir()) == []

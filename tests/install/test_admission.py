@@ -20,7 +20,7 @@ async def editor(hub, hub_plane):
     name = unique("editor")
     resources = [CLUSTERS, SET_BINDINGS, WORKS, REPLICA_SETS]
     verbs = ["get", "list", "create", "patch"]
-    rules = [{"apiGroups": [each.group], "resources": [each.plural], "verbs": verbs} for each in resources]
+    rules = [{"apiGroups": [kind.group], "resources": [kind.plural], "verbs": verbs} for kind in resources]
     await hub.create(CLUSTER_ROLES, CLUSTER_ROLES.body(name, rules=rules))
     role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
     binding = CLUSTER_ROLE_BINDINGS.body(name, roleRef=role, subjects=[{"kind": "User", "name": name}])
@@ -40,7 +40,7 @@ async def editor(hub, hub_plane):
         (CLUSTERS.body("c", spec={"managedClusterClientConfigs": [{"url": "http://c"}]}), "https"),
     ],
 )
-async def test_a_malformed_cluster_is_refused(hub, body, cause):
+async def test_a_malformed_cluster_is_denied(hub, body, cause):
     with pytest.raises(Invalid, match=cause):
         await hub.create(CLUSTERS, body, dryRun="All")
 
@@ -101,7 +101,7 @@ async def test_a_binding_needs_the_sets_name_and_the_bind_permission(hub, editor
         ([config_map(f"m{i}", "n") for i in [*range(199), 7]], "duplicate manifest: m7 in n"),
     ],
 )
-async def test_a_malformed_work_is_refused(hub, hub_namespace, manifests, cause):
+async def test_a_malformed_work_is_denied(hub, hub_namespace, manifests, cause):
     with pytest.raises(Invalid, match=cause):
         await hub.create(WORKS, work("w", hub_namespace, manifests))
 

@@ -1,4 +1,4 @@
-"""The hub and the agent with no more than the rights that the operators grant."""
+"""The hub and the agent with only the RBAC that the operators grant."""
 
 import pytest
 
@@ -40,17 +40,17 @@ async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
     await gone(cluster, DEPLOYMENTS, "web", namespace)
 
     async with Client(as_hub) as client:
-        for refused in (
+        for request in (
             client.list(SECRETS),
             client.list(NODES),
             client.create(DEPLOYMENTS, deployment("web", "default")),
             client.patch(CRDS, CLUSTERS.full_name, "", {}),
         ):
             with pytest.raises(Forbidden):
-                await refused
+                await request
 
 
-async def test_only_the_rights_for_addons_let_a_hub_grant_what_it_lacks(hub):
+async def test_only_the_addon_role_lets_a_hub_bind_and_escalate(hub):
     name = unique("hub")
     account = roles.hub_account(name, HUB_NAMESPACE)
 

@@ -1,4 +1,4 @@
-"""Operators change a whole cluster, so each file of tests has its own."""
+"""Operators change a whole cluster, so the tests of each file share API servers of their own."""
 
 import asyncio
 
@@ -14,9 +14,9 @@ from tests.support.waiting import unique
 
 @pytest.fixture(scope="module")
 def home_plane(etcd):
-    """Where the operator runs."""
+    """The cluster that the operator runs on."""
     plane = ControlPlane(etcd, unique("home"), free_port())
-    # So that it looks for a Service's pods, which have no address here, and never dials a cluster IP.
+    # With this flag it looks for a Service's pods, which have no address here, and never dials a cluster IP.
     plane.api_server.command.append("--enable-aggregator-routing=true")
     plane.api_server.start()
     asyncio.run(plane.wait_until_ready())

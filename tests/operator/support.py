@@ -1,4 +1,4 @@
-"""An operator under its own RBAC, and a kubelet for API servers that have no nodes."""
+"""Runs an operator under its own RBAC, and a minimal kubelet for API servers that have no nodes."""
 
 import asyncio
 import itertools
@@ -11,21 +11,22 @@ from pathlib import Path
 
 from muster.api.builtin import SECRETS
 from muster.api.conditions import find
-from muster.cli.operator.commands import check_command
+from muster.cli.service.command_check import check_command
 from muster.install.accounts import request_token
 from muster.install.objects import DEPLOYMENTS, PODS
 from muster.install.operators import operator_manifests
 from muster.install.pods import ROLE_LABEL
 from muster.install.roles import Account
 from muster.install.setup import install_manifests
+from muster.install.workload import MOUNT_ROOT
 from muster.kube import kubeconfig
 from muster.kube.access import allowed
 from muster.kube.errors import Conflict, NotFound
 from muster.local.children import Child
-from muster.operator.pods import FOLDER
+from muster.operator.cluster_applier import OWNED_RESOURCES
 from muster.operator.service import Operator
 from muster.operator.settings import OperatorSettings
-from muster.operator.site import OWNED
+from muster.runtime import metrics
 from tests.support.waiting import eventually, reaches
 
 CHARTS = Path(__file__).parents[2] / "charts"
@@ -39,15 +40,17 @@ async def connect_as(admin, account):
 
 
 class Installation:
-    """One object of an operator that runs in the test's process."""
+    """A ClusterManager or Klusterlet, and its operator, which runs in the test's process."""
 
     def __init__(self, client, side, background):
         self.client, self.side, self.name, self._background = client, side, side.name, background
 
     async def start(self, **settings):
         manifests = operator_manifests(self.side, IMAGE)
-        await install_manifests(self.client, [each for each in manifests if each["kind"] != DEPLOYMENTS.kind])
-        account = Account(self.side.operator, "open-cluster-management")
+        await install_manifests(
+            self.client, [manifest for manifest in manifests if manifest["kind"] != DEPLOYMENTS.kind]
+        )
+        account = Account(self.side.operator_name, "open-cluster-management")
         await eventually(lambda: allowed(self.client, {"user": account.user}, verb="list", resource="nodes"))
         settings = OperatorSettings(
             image=IMAGE, check_command=check_command, leader_election=False, **settings
@@ -70,34 +73,37 @@ class Installation:
     async def delete(self):
         await self.client.delete(self.side.resource, await self.client.get(self.side.resource, self.name))
 
+    async def deleted(self, clock):
+        """Waits for the deletion. The clock skips the pauses between the operator's checks of what blocks it."""
+
+        async def absent():
+            return await self.client.find(self.side.resource, self.name) is None
+
+        await clock.advance_until(absent, step=0.5)
+
     async def reaches(self, type, status="True", reason=None):
-        """Returns the condition's message."""
-
-        async def has_status():
-            return (await self.client.get(self.side.resource, self.name)).status
-
-        await eventually(has_status)
+        """Waits for a condition, and returns its message."""
         obj = await reaches(self.client, self.side.resource, self.name, "", type, status, reason)
         return find(obj.status.conditions, type).message
 
     async def versions(self, client=None):
-        """Of everything that bears the object's label. A Deployment's status does not count."""
-        label = f"{self.side.label}={self.name}"
+        """The versions of all objects with the owner label. A Deployment's status does not count."""
+        label = f"{self.side.owner_label}={self.name}"
         return {
-            f"{kind.kind} {each.key}": each.metadata.generation or each.metadata.resource_version
-            for kind in OWNED
-            for each in await (client or self.client).list(kind, labels=label)
-            if not each.deleting
+            f"{kind.kind} {obj.key}": obj.metadata.generation or obj.metadata.resource_version
+            for kind in OWNED_RESOURCES
+            for obj in await (client or self.client).list(kind, labels=label)
+            if not obj.deleting
         }
 
 
 class Kubelet:
-    """Reports Muster's pods ready. Those of the `real` roles it also runs, as processes with the pod's account."""
+    """Reports Muster's pods as ready. It runs those of the `real` roles as processes, with the pod's account."""
 
     def __init__(self, client, folder):
         self.client, self._folder = client, folder
         self.real, self.children = set(), {}
-        self.cut_off = False  # Like a node that does not learn that its pods were deleted.
+        self.partitioned = False  # Like a node that does not learn that its pods were deleted.
         network = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
         self._free = (f"{network}.{last}" for last in itertools.count(1))
         self.next_address = next(self._free)
@@ -105,15 +111,15 @@ class Kubelet:
     def logs(self):
         return "".join(path.read_text() for path in self._folder.glob("*/log"))
 
-    def refusals(self):
-        """Of the accounts that operators make. An agent may well ask the hub a moment before it is let in."""
+    def denials(self):
+        """The RBAC denials of service accounts. An agent's certificate may be denied just before it is accepted."""
         return re.findall(r".*forbidden: User \W+system:serviceaccount:.*", self.logs())
 
     async def run(self):
         try:
             while True:
                 pods = {pod.name: pod for pod in await self.client.list(PODS, labels=ROLE_LABEL)}
-                for name in () if self.cut_off else self.children.keys() - pods.keys():
+                for name in () if self.partitioned else self.children.keys() - pods.keys():
                     self.children.pop(name).kill()
                 for pod in pods.values():
                     if "conditions" not in pod.json()["status"] and not pod.deleting:
@@ -146,9 +152,9 @@ class Kubelet:
     async def _execute(self, pod, spec, container):
         root, namespace = self._folder / pod.name, pod.metadata.namespace
         root.mkdir(parents=True, exist_ok=True)
-        mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
-        for volume in (each for each in spec["volumes"] if "secret" in each):
-            folder = root / Path(mounts[volume["name"]]).relative_to(FOLDER)
+        mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+        for volume in (volume for volume in spec["volumes"] if "secret" in volume):
+            folder = root / Path(mounts[volume["name"]]).relative_to(MOUNT_ROOT)
             folder.mkdir(exist_ok=True)
             for key, value in (
                 await self.client.get(SECRETS, volume["secret"]["secretName"], namespace)
@@ -157,11 +163,12 @@ class Kubelet:
         connection = await connect_as(self.client, Account(spec["serviceAccountName"], namespace))
         (root / "account").write_bytes(kubeconfig.render(connection, {"token": connection.token}))
         address, self.next_address = self.next_address, next(self._free)
-        words = [
-            each.replace(str(FOLDER), str(root)).replace("$(POD_IP)", address) for each in container["args"]
+        arguments = [
+            argument.replace(str(MOUNT_ROOT), str(root)).replace("$(POD_IP)", address)
+            for argument in container["args"]
         ]
-        command = [sys.executable, "-m", "muster", *words]
-        variables = {each["name"]: each["value"] for each in container["env"] if "value" in each}
+        command = [sys.executable, "-m", "muster", *arguments]
+        variables = {entry["name"]: entry["value"] for entry in container["env"] if "value" in entry}
         self.children[pod.name] = Child(
             pod.name, command, root / "log", variables | {"KUBECONFIG": str(root / "account")}
         )
@@ -170,3 +177,18 @@ class Kubelet:
 
 async def pod_spec(client, name, namespace):
     return (await client.get(DEPLOYMENTS, name, namespace)).json()["spec"]["template"]["spec"]
+
+
+async def wait_until_idle(controller_class):
+    """Waits until the controller in this process has no reconcile running or queued."""
+
+    def gauge(metric):
+        (collected,) = metric.collect()
+        (value,) = [
+            sample.value
+            for sample in collected.samples
+            if sample.labels["controller"] == controller_class.name
+        ]
+        return value
+
+    await eventually(lambda: gauge(metrics.LONGEST_RECONCILE) == gauge(metrics.QUEUE_DEPTH) == 0)

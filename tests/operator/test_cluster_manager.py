@@ -1,7 +1,8 @@
 """The hub's operator, on real API servers."""
 
+import asyncio
 import ssl
-import time
+from functools import partial
 
 import pytest
 
@@ -19,14 +20,17 @@ from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SETS
 from muster.api.cluster_manager import FORCE_REMOVAL, JOINABLE_SETS, NAMESPACE
 from muster.api.operator import ARGUMENTS, PULL_SECRET
 from muster.api.work import WORKS
-from muster.install import access, admission
+from muster.install import access, admission, conversion, hub_plan
+from muster.install.location import LOCATION_ANNOTATION
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS, SERVICES
 from muster.install.operators import HUB
 from muster.install.setup import joinable_sets_of
 from muster.kube.errors import ApiError
-from muster.operator.cluster_manager import certificates, plan
-from muster.operator.place import INSTALLED
-from tests.operator.support import IMAGE, Installation, pod_spec
+from muster.operator.cluster_manager import certificates
+from muster.operator.cluster_manager.controller import ClusterManagerController
+from muster.operator.context import RESYNC_SECONDS
+from muster.runtime.informer import Informer
+from tests.operator.support import IMAGE, Installation, pod_spec, wait_until_idle
 from tests.support.objects import config_map, deployment, read
 from tests.support.waiting import eventually, gone, reaches
 
@@ -34,17 +38,32 @@ DEPLOYMENT, ROLE = "cluster-manager-hub", "open-cluster-management:cluster-manag
 
 
 @pytest.fixture
-async def operator(home, kubelet, background, monkeypatch):
-    monkeypatch.setattr("muster.operator.cluster_manager.webhook.PATIENCE_SECONDS", 0.6)
-    monkeypatch.setattr("muster.operator.cluster_manager.controller.HELD_SECONDS", 0.2)
+async def operator(home, kubelet, background):
     operator = await Installation(home, HUB, background).start()
     yield operator
     await operator.stop()
 
 
 @pytest.fixture
-async def manager(operator, home):
-    """The usual ClusterManager. It stays from test to test, so each also shows that a restart carries on."""
+async def fast_webhook_probes(home, background, clock):
+    """Runs the clock fast while the operator probes the conversion webhook, which nothing serves here."""
+    crds = Informer(home, conversion.SWITCHES, name=conversion.CONVERTED[0])
+
+    async def advance_while_probing():
+        while True:
+            if any(crd.served and crd.has_webhook for crd in crds):
+                clock.advance(1)
+            await asyncio.sleep(0.05)
+
+    tasks = [background.start(crds.run()), background.start(advance_while_probing())]
+    yield
+    for task in tasks:
+        await background.stop(task)
+
+
+@pytest.fixture
+async def manager(operator, home, fast_webhook_probes):
+    """The default ClusterManager. It is kept between tests, so each also covers a restart of the operator."""
     if await home.find(HUB.resource, HUB.name) is None:
         await operator.create()
     await operator.reaches("Applied", reason="ClusterManagerApplied")
@@ -52,7 +71,7 @@ async def manager(operator, home):
     return operator
 
 
-async def test_an_empty_spec_gives_a_hub_with_admission_and_says_what_it_made(manager, home):
+async def test_an_empty_spec_gives_a_hub_with_admission_and_lists_its_objects(manager, home):
     await manager.reaches("HubRegistrationDegraded", "False", "RegistrationFunctional")
     await manager.reaches("HubPlacementDegraded", "False", "PlacementFunctional")
     await manager.reaches("ValidFeatureGates", reason="FeatureGatesAllValid")
@@ -60,17 +79,18 @@ async def test_an_empty_spec_gives_a_hub_with_admission_and_says_what_it_made(ma
     with pytest.raises(ApiError, match="denied request"):
         await home.create(CLUSTERS, CLUSTERS.body("a.b", spec={}))
     status = (await home.get(HUB.resource, HUB.name)).status
-    assert [(each.name, each.last_generation) for each in status.generations] == [(DEPLOYMENT, 1)]
-    assert {WORKS.full_name, ROLE, plan.SERVICE} <= {each.name for each in status.related_resources}
+    assert [(workload.name, workload.last_generation) for workload in status.generations] == [(DEPLOYMENT, 1)]
+    assert {WORKS.full_name, ROLE, hub_plan.SERVICE} <= {related.name for related in status.related_resources}
 
 
-async def test_a_webhook_that_cannot_be_reached_is_reported_and_switched_off(manager, home):
-    async def reported():
-        return "cannot reach the webhook" in await manager.reaches("AddOnConversionDegraded")
+async def test_a_webhook_that_cannot_be_reached_is_reported_and_v1beta1_is_disabled(manager, home):
+    async def reported_and_disabled():
+        assert "cannot reach the webhook" in await manager.reaches("AddOnConversionDegraded")
+        versions = (await read(home, CRDS, addon_beta.ADDONS.full_name))["spec"]["versions"]
+        return [version["name"] for version in versions if version["served"]] == ["v1alpha1"]
 
-    await eventually(reported)
-    versions = (await read(home, CRDS, addon_beta.ADDONS.full_name))["spec"]["versions"]
-    assert [each["name"] for each in versions if each["served"]] == ["v1alpha1"]
+    # The condition can be from before the operator's restart, after which it probes the webhook again.
+    await eventually(reported_and_disabled)
 
 
 async def test_drift_is_repaired(manager, home):
@@ -80,51 +100,38 @@ async def test_drift_is_repaired(manager, home):
     await home.patch(DEPLOYMENTS, DEPLOYMENT, NAMESPACE, edit)
     await home.patch(CLUSTER_ROLES, ROLE, "", {"rules": [access.rule("*", "*", "*")]})
     deleted = [
-        (SERVICES, plan.SERVICE, NAMESPACE),
-        (SECRETS, plan.SERVING_SECRET, NAMESPACE),
+        (SERVICES, hub_plan.SERVICE, NAMESPACE),
+        (SECRETS, hub_plan.SERVING_SECRET, NAMESPACE),
         (POLICIES, policy, ""),
         (CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE, ""),
     ]
-    for place in deleted:
-        await home.delete(place[0], await home.get(*place))
+    for reference in deleted:
+        await home.delete(reference[0], await home.get(*reference))
 
     async def repaired():
         assert await pod_spec(home, DEPLOYMENT, NAMESPACE) == pod
         assert (await home.get(CLUSTER_ROLES, ROLE)).rules == rules
-        return [await home.get(*place) for place in deleted]
+        return [await home.get(*reference) for reference in deleted]
 
     await eventually(repaired)
 
 
-async def test_a_certificate_that_is_due_is_replaced_unprompted_and_stays_trusted(manager, home, monkeypatch):
+async def test_a_due_certificate_is_renewed_by_a_timer_and_stays_trusted(manager, home, clock):
     async def serving():
-        return (await home.get(SECRETS, plan.SERVING_SECRET, NAMESPACE)).data["tls.crt"]
+        return (await home.get(SECRETS, hub_plan.SERVING_SECRET, NAMESPACE)).data["tls.crt"]
 
-    first, seen = await serving(), set()
-    monkeypatch.setattr(certificates, "_due", due_after(2, certificates._due))
-    await manager.edit({"note": "1"})
+    async def differs_from(old):
+        return await serving() != old
 
-    async def replaced_twice():
-        seen.add(await serving())
-        return len(seen - {first}) >= 2
-
-    await eventually(replaced_twice)
+    for _ in range(2):
+        old = await serving()
+        clock.advance(certificates.RENEW_AT * certificates.SERVING_SECONDS)
+        await clock.advance_until(partial(differs_from, old), step=RESYNC_SECONDS)
     bundle = (await read(home, CONFIG_MAPS, certificates.BUNDLE, NAMESPACE))["data"][certificates.BUNDLE_KEY]
     assert ssl.create_default_context(cadata=bundle).cert_store_stats()["x509_ca"] == 1
 
 
-def due_after(seconds, usual):
-    first_seen = {}
-
-    def due(pair):
-        if certificates.hosts_of(pair):
-            return first_seen.setdefault(pair.certificate, time.time()) + seconds
-        return usual(pair)
-
-    return due
-
-
-async def test_an_older_crd_is_upgraded_and_a_newer_one_left(manager, home):
+async def test_an_older_crd_is_upgraded_and_a_newer_one_is_left_unchanged(manager, home):
     async def mark(name, version):
         patch = {"metadata": {"annotations": {"fleet.muster.dev/version": version}}}
         await home.patch(CRDS, name, "", patch | {"spec": {"names": {"singular": f"marked{version[0]}"}}})
@@ -132,6 +139,10 @@ async def test_an_older_crd_is_upgraded_and_a_newer_one_left(manager, home):
     async def singular(name):
         return (await read(home, CRDS, name))["spec"]["names"]["singular"]
 
+    # The restarted operator applies every CRD, and would overwrite a mark made between its read and its write.
+    await manager.edit(placementConfiguration={})
+    await manager.reaches("Applied")
+    await wait_until_idle(ClusterManagerController)
     await mark(WORKS.full_name, "99.0.0")
     await mark(SETS.full_name, "0.0.1")
 
@@ -142,9 +153,10 @@ async def test_an_older_crd_is_upgraded_and_a_newer_one_left(manager, home):
     await eventually(settled)
     assert await singular(WORKS.full_name) == "marked9"
     await mark(WORKS.full_name, "0.0.1")
+    await manager.edit(placementConfiguration=None)
 
 
-async def test_settings_reach_the_pod_and_go_again(manager, home):
+async def test_settings_reach_the_pod_and_can_be_removed(manager, home):
     login = {"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": b"{}"}}
     source = await home.create(SECRETS, SECRETS.body(PULL_SECRET, HUB_NAMESPACE, **login))
     labels = {"labels": {"node-role.kubernetes.io/control-plane": ""}}
@@ -189,7 +201,7 @@ async def test_settings_reach_the_pod_and_go_again(manager, home):
     assert await home.find(CLUSTER_ROLES, f"{ROLE}:addons")
 
 
-async def test_an_invalid_object_names_the_field_and_leaves_the_hub_alone(manager, home):
+async def test_an_invalid_object_names_the_field_and_leaves_the_hub_unchanged(manager, home):
     before = await manager.versions()
     too_much = {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}
     for field, annotations, spec in [
@@ -205,7 +217,7 @@ async def test_an_invalid_object_names_the_field_and_leaves_the_hub_alone(manage
         ("spec.workConfiguration.workDriver", {}, {"workConfiguration": {"workDriver": "grpc"}}),
         (ARGUMENTS, {ARGUMENTS: "--no-such-option"}, {"placementConfiguration": {}}),
     ]:
-        # Were the rest applied, this would show.
+        # This valid change would show if anything were applied.
         await manager.edit(
             annotations, addOnManagerConfiguration={"featureGates": [{"feature": "AddonManagement"}]}, **spec
         )
@@ -217,17 +229,20 @@ async def test_an_invalid_object_names_the_field_and_leaves_the_hub_alone(manage
     assert await manager.versions() == before
 
 
-async def test_a_record_from_a_newer_release_is_refused_and_kept(manager, home):
-    known = (await home.get(HUB.resource, HUB.name)).metadata.annotations[INSTALLED]
+async def test_a_location_annotation_from_a_newer_release_is_rejected_and_kept(manager, home):
+    known = (await home.get(HUB.resource, HUB.name)).metadata.annotations[LOCATION_ANNOTATION]
     before, newer = await manager.versions(), known.replace('"format":1', '"format":2')
-    await manager.edit({INSTALLED: newer})
+    await manager.edit({LOCATION_ANNOTATION: newer})
     assert "newer Muster" in await manager.reaches("Applied", "False")
-    assert (await home.get(HUB.resource, HUB.name)).metadata.annotations[INSTALLED] == newer
+    assert (await home.get(HUB.resource, HUB.name)).metadata.annotations[LOCATION_ANNOTATION] == newer
     assert await manager.versions() == before
-    await manager.edit({INSTALLED: known})
+    await manager.edit({LOCATION_ANNOTATION: known})
+    await manager.reaches("Applied")
 
 
-async def test_a_second_object_gets_nothing_and_its_deletion_takes_nothing(manager, home, background):
+async def test_a_second_cluster_manager_installs_nothing_and_its_deletion_removes_nothing(
+    manager, home, background
+):
     before, second = await manager.versions(), Installation(home, HUB, background)
     second.name = "second"
     await second.create()
@@ -238,25 +253,25 @@ async def test_a_second_object_gets_nothing_and_its_deletion_takes_nothing(manag
 
 
 async def test_it_waits_for_ocms_deployments_to_stop_and_never_deletes_them(manager, home):
-    theirs = deployment("cluster-manager-registration-controller", NAMESPACE)
-    theirs["metadata"]["labels"] = {HUB.label: HUB.name}
-    made = await home.create(DEPLOYMENTS, theirs)
-    assert made.name in await manager.reaches("Applied", "False", "OcmIsRunning")
-    await home.patch(DEPLOYMENTS, made.name, NAMESPACE, {"spec": {"replicas": 0}})
+    ocm_deployment = deployment("cluster-manager-registration-controller", NAMESPACE)
+    ocm_deployment["metadata"]["labels"] = {HUB.owner_label: HUB.name}
+    created = await home.create(DEPLOYMENTS, ocm_deployment)
+    assert created.name in await manager.reaches("Applied", "False", "OcmIsRunning")
+    await home.patch(DEPLOYMENTS, created.name, NAMESPACE, {"spec": {"replicas": 0}})
     await manager.reaches("Applied")
-    await home.delete(DEPLOYMENTS, await home.get(DEPLOYMENTS, made.name, NAMESPACE))
+    await home.delete(DEPLOYMENTS, await home.get(DEPLOYMENTS, created.name, NAMESPACE))
 
 
-async def test_deletion_is_held_by_clusters_and_then_leaves_the_crds_and_what_users_made(manager, home):
+async def test_clusters_block_deletion_and_it_keeps_the_crds_and_users_objects(manager, home, clock):
     cluster = await home.create(CLUSTERS, CLUSTERS.body("edge1", spec={"hubAcceptsClient": False}))
     await home.create(CONFIG_MAPS, config_map("mine", NAMESPACE))
     await manager.delete()
     assert "edge1" in await manager.reaches("Deleting", "False", "ClustersRemain")
     await home.delete(DEPLOYMENTS, await home.get(DEPLOYMENTS, DEPLOYMENT, NAMESPACE))
-    await eventually(lambda: home.get(DEPLOYMENTS, DEPLOYMENT, NAMESPACE))  # It is still looked after.
+    await eventually(lambda: home.get(DEPLOYMENTS, DEPLOYMENT, NAMESPACE))  # Drift is still repaired.
 
     await home.delete(CLUSTERS, cluster)
-    await gone(home, HUB.resource, HUB.name)
+    await manager.deleted(clock)
     assert await manager.versions() == {}
     assert await home.list(POLICIES) == []
     assert await home.find(CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE) is None
@@ -265,22 +280,19 @@ async def test_deletion_is_held_by_clusters_and_then_leaves_the_crds_and_what_us
     assert await home.find(CONFIG_MAPS, "mine", NAMESPACE)
 
 
-async def test_a_forced_deletion_stops_the_hub_and_leaves_its_clusters_guarded(manager, home):
+async def test_a_forced_deletion_stops_the_hub_and_keeps_its_clusters_and_policies(manager, home, clock):
     cluster = await home.create(CLUSTERS, CLUSTERS.body("edge1", spec={"hubAcceptsClient": False}))
     await manager.edit({FORCE_REMOVAL: "true"})
     await manager.delete()
-    await gone(home, HUB.resource, HUB.name)
+    await manager.deleted(clock)
     assert await manager.versions() == {}
     assert len(await home.list(POLICIES)) == len(admission.policies())
     assert not (await home.get(CLUSTERS, "edge1")).deleting
     await home.delete(CLUSTERS, cluster)
 
 
-async def test_a_hosted_hub_serves_another_cluster(
-    operator, home, remote, remote_plane, kubelet, monkeypatch
-):
-    monkeypatch.setattr("muster.operator.cluster_manager.webhook.PATIENCE_SECONDS", 60)
-    operator.name, kubelet.real = "tenant", {plan.ROLE}
+async def test_a_hosted_hub_serves_another_cluster(operator, home, remote, remote_plane, kubelet, clock):
+    operator.name, kubelet.real = "tenant", {hub_plan.ROLE}
     webhook = {"address": kubelet.next_address, "port": 9443}
     await operator.create(
         deployOption={"mode": "Hosted", "hosted": {"registrationWebhookConfiguration": webhook}}
@@ -297,7 +309,7 @@ async def test_a_hosted_hub_serves_another_cluster(
     await reaches(remote, CLUSTERS, "edge1", "", "HubAcceptedManagedCluster")
     assert await remote.list(DEPLOYMENTS) == []
     assert await home.find(CLUSTER_ROLES, "open-cluster-management:tenant-hub") is None
-    assert kubelet.refusals() == []
+    assert kubelet.denials() == []
 
     await home.delete(SECRETS, await home.get(SECRETS, "external-hub-kubeconfig", "tenant"))
     await operator.delete()
@@ -305,6 +317,7 @@ async def test_a_hosted_hub_serves_another_cluster(
     await home.create(SECRETS, given)
     await operator.reaches("Deleting", "False", "ClustersRemain")
     await remote.delete(CLUSTERS, cluster)
-    await gone(home, HUB.resource, "tenant")
+    await gone(remote, CLUSTERS, cluster.name)
+    await operator.deleted(clock)
     assert (await operator.versions(), await operator.versions(remote)) == ({}, {})
     assert await remote.list(builtin.POLICY_BINDINGS) == []

@@ -8,31 +8,31 @@ from cryptography import x509
 
 from muster.api.builtin import SECRETS
 from muster.api.klusterlet import HostAlias
+from muster.install.secret_kubeconfig import connection_from_secret
 from muster.kube.errors import ConfigError
 from muster.kube.kubeconfig import Connection
-from muster.operator.cluster_manager.certificates import Certificates, hosts_of, renewed
-from muster.operator.hosting import connection_in
-from muster.operator.klusterlet.connection import aliased
+from muster.operator.cluster_manager.certificates import WebhookCertificates, hosts_of, renewed
+from muster.operator.klusterlet.hub_connection import with_host_alias
 from muster.pki.authority import Pair
 
 HOSTS, DAY = ["webhook.hub.svc"], 86400
-NOTHING = Pair(b"", b"")
+EMPTY_PAIR = Pair(b"", b"")
 
 
 @pytest.fixture
 def first():
-    return renewed(Certificates(NOTHING, b"", NOTHING), HOSTS, time.time())
+    return renewed(WebhookCertificates(EMPTY_PAIR, b"", EMPTY_PAIR), HOSTS, time.time())
 
 
 def issuers(certificates):
-    return [each.subject for each in x509.load_pem_x509_certificates(certificates.bundle)]
+    return [ca.subject for ca in x509.load_pem_x509_certificates(certificates.bundle)]
 
 
 def issuer(pair):
     return x509.load_pem_x509_certificate(pair.certificate).issuer
 
 
-def test_each_is_renewed_with_a_fifth_of_its_life_left(first):
+def test_certificates_are_renewed_with_a_fifth_of_their_lifetime_left(first):
     def after(days, old=first):
         return renewed(old, HOSTS, time.time() + days * DAY)
 
@@ -45,14 +45,16 @@ def test_each_is_renewed_with_a_fifth_of_its_life_left(first):
     assert issuer(first.serving) not in issuers(after(366, later))
 
 
-def test_a_lost_signer_does_not_end_trust_in_what_is_served(first):
-    new = renewed(Certificates(Pair(b"junk", b"junk"), first.bundle, first.serving), HOSTS, time.time() + 1)
+def test_the_serving_certificate_stays_trusted_when_its_signer_is_lost(first):
+    new = renewed(
+        WebhookCertificates(Pair(b"junk", b"junk"), first.bundle, first.serving), HOSTS, time.time() + 1
+    )
     assert (new.serving, issuers(new)) == (first.serving, [issuer(new.signer), issuer(first.serving)])
 
 
 def test_a_certificate_is_replaced_when_its_names_change_or_its_issuer_is_unknown(first):
     assert hosts_of(renewed(first, ["10.0.0.1", *HOSTS], time.time()).serving) == ["10.0.0.1", *HOSTS]
-    new = renewed(Certificates(NOTHING, b"junk", first.serving), HOSTS, time.time() + 1)
+    new = renewed(WebhookCertificates(EMPTY_PAIR, b"junk", first.serving), HOSTS, time.time() + 1)
     assert issuers(new) == [issuer(new.serving)] != issuers(first)
 
 
@@ -67,8 +69,8 @@ def secret(cluster, user, **files):
     return SECRETS.decode(msgspec.json.encode(SECRETS.body("config", "tenant", data=data)))
 
 
-def test_files_are_keys_of_the_same_secret():
-    found = connection_in(
+def test_kubeconfig_file_paths_refer_to_keys_of_the_same_secret():
+    found = connection_from_secret(
         secret({"certificate-authority": "ca"}, {"tokenFile": "token"}, ca=b"CA", token=b"t\n")
     )
     assert (found.ca, found.token) == (b"CA", "t")
@@ -84,11 +86,11 @@ def test_nothing_on_the_operators_machine_is_read_or_run(tmp_path):
         ({}, {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "true"}}, "plugin"),
     ]:
         with pytest.raises(ConfigError, match=cause):
-            connection_in(secret(cluster, user))
+            connection_from_secret(secret(cluster, user))
 
 
 def test_a_host_alias_changes_the_address_and_not_the_name_that_is_verified():
     alias = HostAlias(hostname="Hub.test", ip="10.0.0.1")
-    found = aliased(Connection("https://hub.test:6443/x"), alias)
+    found = with_host_alias(Connection("https://hub.test:6443/x"), alias)
     assert (found.server, found.tls_server_name.lower()) == ("https://10.0.0.1:6443/x", "hub.test")
-    assert aliased(Connection("https://other.test"), alias).server == "https://other.test"
+    assert with_host_alias(Connection("https://other.test"), alias).server == "https://other.test"

@@ -9,13 +9,13 @@ from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.api.meta import Document
 from muster.api.operator import ARGUMENTS, PULL_SECRET
 from muster.api.work import RECORDS, WORKS
+from muster.install import agent_plan
+from muster.install.location import ADDON_NAMESPACE
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
 from muster.install.operators import AGENT
 from muster.kube import kubeconfig
-from muster.operator.klusterlet import plan
-from muster.operator.klusterlet.controller import UNREACHABLE_SINCE
-from muster.operator.place import ADDON_NAMESPACE
-from tests.operator.support import IMAGE, Installation, pod_spec
+from muster.operator.klusterlet.controller import UNREACHABLE_SECONDS, KlusterletController
+from tests.operator.support import IMAGE, Installation, pod_spec, wait_until_idle
 from tests.support.fleet import requests_to
 from tests.support.objects import config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
@@ -34,12 +34,14 @@ class Klusterlet(Installation):
         spec |= {"clusterName": self.cluster_name, "namespace": self.managed_namespace}
         await self.create(deployOption={"mode": mode}, **spec)
 
-    async def give(self, name, config):
+    async def put_kubeconfig(self, name, config):
         await self.client.apply(NAMESPACES, NAMESPACES.body(self.namespace))
         await self.client.apply(SECRETS, SECRETS.body(name, self.namespace, data={"kubeconfig": config}))
 
     async def join(self):
-        await self.give(api.BOOTSTRAP_SECRET, (await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
+        await self.put_kubeconfig(
+            api.BOOTSTRAP_SECRET, (await tokens.bootstrap_kubeconfig(self.hub, 3600))[0]
+        )
         await eventually(lambda: acceptance.open_requests(self.hub, self.cluster_name))
         assert acceptance.is_ready(await acceptance.accept(self.hub, self.cluster_name))
         await self.reaches(CONNECTION, "False", "HubConnectionFunctional")
@@ -57,33 +59,32 @@ class Klusterlet(Installation):
 
 
 @pytest.fixture
-async def klusterlet(home, hub, kubelet, background, monkeypatch):
-    monkeypatch.setattr("muster.operator.klusterlet.controller.HELD_SECONDS", 0.2)
+async def klusterlet(home, hub, kubelet, background):
     klusterlet = await Klusterlet(home, hub, background).start()
     yield klusterlet
     await klusterlet.stop()
 
 
-# Each of the slow two installs the same as one of the others.
+# Each of the two slow modes installs the same objects as one of the others.
 @pytest.mark.parametrize(
     "mode",
     [
         "Default",
         "SingletonHosted",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("Singleton", "Hosted")),
+        *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("Singleton", "Hosted")),
     ],
 )
-async def test_each_mode_joins_delivers_and_is_removed_without_its_workloads(
+async def test_each_mode_joins_delivers_and_is_removed_while_its_workloads_are_kept(
     mode, klusterlet, running_hub, kubelet, home, remote, remote_plane
 ):
-    kubelet.real, name, managed = {plan.ROLE}, unique("app"), home
+    kubelet.real, name, managed = {agent_plan.ROLE}, unique("app"), home
     await klusterlet.install(mode)
     if "Hosted" in mode:
         managed = remote
         assert api.MANAGED_SECRET in await klusterlet.reaches(
             "ReadyToApply", "False", "KlusterletPrepareFailed"
         )
-        await klusterlet.give(api.MANAGED_SECRET, remote_plane.kubeconfig.read_bytes())
+        await klusterlet.put_kubeconfig(api.MANAGED_SECRET, remote_plane.kubeconfig.read_bytes())
         await klusterlet.reaches("ReadyToApply", reason="KlusterletPrepared")
     await klusterlet.reaches("Applied", reason="KlusterletApplied")
     await klusterlet.reaches(CONNECTION, reason="BootstrapSecretMissing,HubKubeConfigSecretMissing")
@@ -92,46 +93,46 @@ async def test_each_mode_joins_delivers_and_is_removed_without_its_workloads(
     await klusterlet.reaches("WorkDesiredDegraded", "False", "DeploymentsFunctional")
     await klusterlet.deliver(name)
     assert await home.find(SECRETS, api.IDENTITY_SECRET, klusterlet.namespace)
-    assert kubelet.refusals() == []
+    assert kubelet.denials() == []
     if managed is not home:
         assert await home.find(CONFIG_MAPS, name, "default") is None
         assert await managed.list(DEPLOYMENTS) == []
 
-    kubelet.cut_off = True  # An agent that outlives its pod must not undo the removal.
+    kubelet.partitioned = True  # An agent that outlives its pod must not undo the removal.
     await klusterlet.remove()
     assert (await klusterlet.versions(), await klusterlet.versions(managed)) == ({}, {})
-    (record,) = [each for each in await managed.list(RECORDS) if each.spec.manifest_work_name == name]
+    (record,) = [record for record in await managed.list(RECORDS) if record.spec.manifest_work_name == name]
     assert (record.metadata.finalizers, record.deleting) == ([], False)
     assert await managed.find(CONFIG_MAPS, name, "default")
     left = await home.find(NAMESPACES, klusterlet.namespace)
     assert left is None or left.deleting
 
-    async def said():
+    async def event_names_the_work():
         return any(
-            name in each.json()["note"] for each in await home.list(EVENTS.seen_as(Document), HUB_NAMESPACE)
+            name in event.json()["note"] for event in await home.list(EVENTS.seen_as(Document), HUB_NAMESPACE)
         )
 
-    await eventually(said)
+    await eventually(event_names_the_work)
 
 
 @pytest.mark.slow
-async def test_an_agent_moves_to_another_namespace_and_can_be_held_for_its_works(
-    klusterlet, running_hub, kubelet, home, hub
+async def test_an_agent_moves_to_another_namespace_and_its_works_can_block_its_removal(
+    klusterlet, running_hub, kubelet, home, hub, clock
 ):
-    kubelet.real, name = {plan.ROLE}, unique("app")
+    kubelet.real, name = {agent_plan.ROLE}, unique("app")
     await klusterlet.install()
     await klusterlet.join()
     await klusterlet.deliver(name)
-    former, uid = klusterlet.namespace, (await home.get(CONFIG_MAPS, name, "default")).metadata.uid
-    identity = (await home.get(SECRETS, api.IDENTITY_SECRET, former)).data
+    old_namespace, uid = klusterlet.namespace, (await home.get(CONFIG_MAPS, name, "default")).metadata.uid
+    identity = (await home.get(SECRETS, api.IDENTITY_SECRET, old_namespace)).data
 
     await klusterlet.edit(clusterName="another")
     assert "spec.clusterName: the cluster has joined as" in await klusterlet.reaches("Applied", "False")
-    klusterlet.namespace = f"{former}-2"
+    klusterlet.namespace = f"{old_namespace}-2"
     await klusterlet.edit(
         {api.ON_REMOVAL: "Hold"}, clusterName=klusterlet.cluster_name, namespace=klusterlet.namespace
     )
-    await gone(home, SECRETS, api.IDENTITY_SECRET, former)
+    await gone(home, SECRETS, api.IDENTITY_SECRET, old_namespace)
     await klusterlet.deliver(f"{name}-2")
     assert (await home.get(SECRETS, api.IDENTITY_SECRET, klusterlet.namespace)).data == identity
     assert (await home.get(CONFIG_MAPS, name, "default")).metadata.uid == uid
@@ -139,7 +140,7 @@ async def test_an_agent_moves_to_another_namespace_and_can_be_held_for_its_works
     await klusterlet.delete()
     assert name in await klusterlet.reaches("Deleting", "False", "WorksRemain")
     await acceptance.remove(hub, klusterlet.cluster_name)
-    await gone(home, AGENT.resource, klusterlet.name)
+    await klusterlet.deleted(clock)
     await gone(home, CONFIG_MAPS, name, "default")
     assert await hub.find(CLUSTERS, klusterlet.cluster_name) is None
 
@@ -187,7 +188,7 @@ async def test_settings_and_the_pull_secret_reach_the_pod_and_drift_is_repaired(
     assert await home.find(CRDS, RECORDS.full_name)
 
 
-async def test_an_invalid_object_names_the_field_and_leaves_the_agent_alone(klusterlet, home):
+async def test_an_invalid_object_names_the_field_and_leaves_the_agent_unchanged(klusterlet, home):
     await klusterlet.install()
     await klusterlet.reaches("Applied")
     await klusterlet.reaches("Progressing", "False")
@@ -206,7 +207,7 @@ async def test_an_invalid_object_names_the_field_and_leaves_the_agent_alone(klus
             {registration: {"featureGates": [{"feature": "MultipleHubs", "mode": "Enable"}]}},
         ),
     ]:
-        await klusterlet.edit({api.ANY_KIND: "true"}, **spec)  # Were the rest applied, this would show.
+        await klusterlet.edit({api.ANY_KIND: "true"}, **spec)  # The annotation would show if applied.
         assert field in await klusterlet.reaches("Applied", "False")
         await klusterlet.reaches("Available")
         await klusterlet.edit({api.ANY_KIND: None}, **dict.fromkeys(spec) | {"deployOption": singleton})
@@ -214,11 +215,13 @@ async def test_an_invalid_object_names_the_field_and_leaves_the_agent_alone(klus
         assert await klusterlet.versions() == before
     await klusterlet.edit({ARGUMENTS: "--max-custom-claims many"}, namespace=ADDON_NAMESPACE)
     assert "spec.namespace" in await klusterlet.reaches("Applied", "False")
-    await klusterlet.remove()  # From where it is installed, not from where its spec points.
+    await klusterlet.remove()  # Removal uses the recorded namespace, not the spec's.
     assert await klusterlet.versions() == {}
 
 
-async def test_a_restarted_operator_changes_nothing_and_later_passes_write_only_the_status(klusterlet, home):
+async def test_a_restarted_operator_changes_nothing_and_later_reconciles_write_only_the_status(
+    klusterlet, home
+):
     await klusterlet.install()
     await klusterlet.reaches("Progressing", "False")
     before = await klusterlet.versions()
@@ -227,15 +230,20 @@ async def test_a_restarted_operator_changes_nothing_and_later_passes_write_only_
     await klusterlet.start()
     await klusterlet.reaches("Applied")
     assert await klusterlet.versions() == before
-    for pass_number in range(2):
-        writes = requests_to(home, "POST", "PUT", "PATCH", "DELETE")
-        await klusterlet.edit(deployOption={"mode": plan.MODES[pass_number]})
+
+    async def writes_after_edit(mode):
+        await klusterlet.edit(deployOption={"mode": mode})
         await klusterlet.reaches("Applied")
-    assert requests_to(home, "POST", "PUT", "PATCH", "DELETE") - writes == 1  # The status.
+        # The status is visible before the operator has the response, which is when it counts the request.
+        await wait_until_idle(KlusterletController)
+        return requests_to(home, "POST", "PUT", "PATCH", "DELETE")
+
+    writes = await writes_after_edit("Default")
+    assert await writes_after_edit("Singleton") - writes == 1  # The status.
     await klusterlet.remove()
 
 
-async def test_a_hosted_agent_takes_nothing_of_the_one_that_runs_on_its_cluster(
+async def test_a_hosted_agent_shares_a_namespace_with_a_local_one_and_deletes_nothing_of_it(
     klusterlet, home, home_plane, hub, background
 ):
     await klusterlet.install()
@@ -243,14 +251,18 @@ async def test_a_hosted_agent_takes_nothing_of_the_one_that_runs_on_its_cluster(
     hosted = Klusterlet(home, hub, background)
     hosted.managed_namespace = klusterlet.namespace
     await hosted.install("SingletonHosted")
-    await hosted.give(api.MANAGED_SECRET, home_plane.kubeconfig.read_bytes())
+    await hosted.put_kubeconfig(api.MANAGED_SECRET, home_plane.kubeconfig.read_bytes())
     await hosted.reaches("Applied")
-    assert (await home.get(NAMESPACES, klusterlet.namespace)).metadata.labels[AGENT.label] == klusterlet.name
+    assert (await home.get(NAMESPACES, klusterlet.namespace)).metadata.labels[
+        AGENT.owner_label
+    ] == klusterlet.name
 
     await klusterlet.remove()
     await hosted.edit(workConfiguration={})
     await hosted.reaches("Applied")
-    assert (await home.get(NAMESPACES, klusterlet.namespace)).metadata.labels[AGENT.label] == hosted.name
+    assert (await home.get(NAMESPACES, klusterlet.namespace)).metadata.labels[
+        AGENT.owner_label
+    ] == hosted.name
     await home.create(
         SECRETS, SECRETS.body(api.IDENTITY_SECRET, klusterlet.namespace, data={"agent-name": b"other"})
     )
@@ -259,7 +271,7 @@ async def test_a_hosted_agent_takes_nothing_of_the_one_that_runs_on_its_cluster(
     assert not (await home.get(NAMESPACES, klusterlet.namespace)).deleting
 
 
-async def test_labels_are_copied_if_asked_for(klusterlet, home):
+async def test_labels_are_synced_if_enabled(klusterlet, home):
     await klusterlet.stop()
     await klusterlet.start(sync_labels=True, replicas=2)
     await klusterlet.install()
@@ -278,32 +290,36 @@ async def test_labels_are_copied_if_asked_for(klusterlet, home):
     await klusterlet.remove()
 
 
-async def test_a_refused_token_is_reported(klusterlet, hub):
+async def test_a_rejected_token_is_reported(klusterlet, hub):
     await klusterlet.install()
     config = kubeconfig.render(hub.transport.connection, {"token": "expired"})
-    await klusterlet.give(api.BOOTSTRAP_SECRET, config)
+    await klusterlet.put_kubeconfig(api.BOOTSTRAP_SECRET, config)
     reason = "BootstrapSecretUnauthorized,HubKubeConfigSecretMissing"
     assert "muster token" in await klusterlet.reaches(CONNECTION, reason=reason)
     await klusterlet.remove()
 
 
-async def test_a_hosted_agent_whose_cluster_is_lost_says_so_and_goes_in_the_end(
-    klusterlet, home, remote_plane
+async def test_a_hosted_agent_with_an_unreachable_cluster_is_removed_after_a_timeout(
+    klusterlet, home, remote_plane, clock
 ):
     await klusterlet.install("Hosted")
-    await klusterlet.give(api.MANAGED_SECRET, remote_plane.kubeconfig.read_bytes())
+    await klusterlet.put_kubeconfig(api.MANAGED_SECRET, remote_plane.kubeconfig.read_bytes())
     await klusterlet.reaches("Applied")
-    credential = await home.get(SECRETS, plan.CREDENTIAL, klusterlet.namespace)
+    credential = await home.get(SECRETS, agent_plan.KUBECONFIG_SECRET, klusterlet.namespace)
     assert set(credential.data) == {"kubeconfig", "token", "expiration"}
-    await home.patch(SECRETS, plan.CREDENTIAL, klusterlet.namespace, {"data": {"token": b"damaged"}})
+    await home.patch(
+        SECRETS, agent_plan.KUBECONFIG_SECRET, klusterlet.namespace, {"data": {"token": b"damaged"}}
+    )
 
     async def replaced():
-        return (await home.get(SECRETS, plan.CREDENTIAL, klusterlet.namespace)).data["token"] != b"damaged"
+        return (await home.get(SECRETS, agent_plan.KUBECONFIG_SECRET, klusterlet.namespace)).data[
+            "token"
+        ] != b"damaged"
 
     await eventually(replaced)
     await home.delete(SECRETS, await home.get(SECRETS, api.MANAGED_SECRET, klusterlet.namespace))
     await klusterlet.delete()
     assert api.MANAGED_SECRET in await klusterlet.reaches("Deleting", "False", "ManagedClusterUnreachable")
-    await klusterlet.edit({UNREACHABLE_SINCE: "2020-01-01T00:00:00Z"})
-    await gone(home, AGENT.resource, klusterlet.name)
+    clock.advance(UNREACHABLE_SECONDS)
+    await klusterlet.deleted(clock)
     assert await klusterlet.versions() == {}

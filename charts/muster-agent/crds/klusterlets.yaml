@@ -35,7 +35,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The agent to run.
+            description: The desired state of the agent.
             properties:
               clusterName:
                 description: The cluster's name on the hub.
@@ -50,16 +50,16 @@ spec:
                     type: string
                 type: object
               externalServerURLs:
-                description: The cluster's own addresses.
+                description: The URLs of the cluster's API server.
                 items:
-                  description: A way to reach the cluster's API server.
+                  description: An endpoint of the cluster's API server.
                   properties:
                     caBundle:
-                      description: The certificates that it is verified with.
+                      description: The CA certificates that verify the API server.
                       format: byte
                       type: string
                     url:
-                      description: Its https address.
+                      description: The API server's HTTPS URL.
                       type: string
                   required:
                   - url
@@ -84,12 +84,12 @@ spec:
                 description: The image to run.
                 type: string
               namespace:
-                description: Where the agent runs.
+                description: The namespace that the agent runs in.
                 maxLength: 57
                 pattern: ^open-cluster-management-[-a-z0-9]*[a-z0-9]$
                 type: string
               nodePlacement:
-                description: Where the pods may run.
+                description: Which nodes the pods may run on.
                 properties:
                   nodeSelector:
                     additionalProperties:
@@ -97,7 +97,7 @@ spec:
                     description: Labels that a node must have.
                     type: object
                   tolerations:
-                    description: The node taints to bear.
+                    description: The node taints that the pods tolerate.
                     items:
                       description: A toleration, as in a pod's spec.
                       properties:
@@ -111,7 +111,7 @@ spec:
                           description: Equal or Exists.
                           type: string
                         tolerationSeconds:
-                          description: For how long a NoExecute taint is borne.
+                          description: How long a NoExecute taint is tolerated.
                           format: int64
                           type: integer
                         value:
@@ -121,7 +121,7 @@ spec:
                     type: array
                 type: object
               priorityClassName:
-                description: The priority class of its pods.
+                description: The priority class of the agent's pods.
                 type: string
               registrationConfiguration:
                 description: Settings of registration.
@@ -130,7 +130,7 @@ spec:
                     description: How add-ons get their hub credentials.
                     properties:
                       authType:
-                        description: Certificates or tokens.
+                        description: csr for certificates, or token.
                         enum:
                         - csr
                         - token
@@ -139,7 +139,7 @@ spec:
                         description: Settings of add-on tokens.
                         properties:
                           expirationSeconds:
-                            description: How long a token lasts.
+                            description: A token's lifetime.
                             format: int64
                             type: integer
                         type: object
@@ -152,12 +152,12 @@ spec:
                         properties:
                           hubConnectionTimeoutSeconds:
                             default: 600
-                            description: When to give up on a hub.
+                            description: How long a hub may be unreachable before the agent tries the next.
                             format: int32
                             minimum: 180
                             type: integer
                           kubeConfigSecrets:
-                            description: Their kubeconfigs, by preference.
+                            description: Their bootstrap Secrets, in order of preference.
                             items:
                               description: A Secret that holds a bootstrap kubeconfig.
                               properties:
@@ -173,7 +173,7 @@ spec:
                         type: object
                       type:
                         default: None
-                        description: Where they are.
+                        description: Where they are stored.
                         enum:
                         - None
                         - LocalSecrets
@@ -182,7 +182,7 @@ spec:
                     - type
                     type: object
                   clientCertExpirationSeconds:
-                    description: The certificate lifetime to ask for.
+                    description: The certificate lifetime to request.
                     format: int32
                     type: integer
                   clusterAnnotations:
@@ -191,15 +191,15 @@ spec:
                     description: Annotations for the new ManagedCluster.
                     type: object
                   clusterClaimConfiguration:
-                    description: Which claims are reported.
+                    description: Settings for reporting ClusterClaims.
                     properties:
                       maxCustomClusterClaims:
                         default: 20
-                        description: The most custom claims.
+                        description: The maximum number of custom claims to report.
                         format: int32
                         type: integer
                       reservedClusterClaimSuffixes:
-                        description: Claims with these endings do not count as custom.
+                        description: Claims with these suffixes do not count as custom.
                         items:
                           maxLength: 64
                           minLength: 1
@@ -224,7 +224,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -279,13 +279,13 @@ spec:
                 description: The image to run.
                 type: string
               resourceRequirement:
-                description: The resources of every container.
+                description: The resource requests and limits of every container.
                 properties:
                   resourceRequirements:
                     description: A container's resources.
                     properties:
                       claims:
-                        description: The claims that it uses.
+                        description: The resource claims that it uses.
                         items:
                           description: One of the pod's resource claims.
                           properties:
@@ -293,7 +293,7 @@ spec:
                               description: The claim's name.
                               type: string
                             request:
-                              description: One request in it; empty means all.
+                              description: One request in the claim; empty means all.
                               type: string
                           required:
                           - name
@@ -309,7 +309,7 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: The most that it may use.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
@@ -318,12 +318,12 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: What it needs.
+                        description: The resources to reserve for the container.
                         type: object
                     type: object
                   type:
                     default: Default
-                    description: The built-in requests, none, or resourceRequirements.
+                    description: Default sets built-in requests, BestEffort none, and ResourceRequirement those given.
                     enum:
                     - Default
                     - BestEffort
@@ -334,7 +334,7 @@ spec:
                 description: Settings of work delivery.
                 properties:
                   appliedManifestWorkEvictionGracePeriod:
-                    description: How long objects stay once no work on the hub claims them.
+                    description: How long applied objects are kept after their ManifestWork is missing from the hub.
                     pattern: ^([0-9]+(s|m|h))+$
                     type: string
                   featureGates:
@@ -347,7 +347,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -386,10 +386,10 @@ spec:
                 type: string
             type: object
           status:
-            description: What the operator reports.
+            description: The state of the installation, as reported by the operator.
             properties:
               conditions:
-                description: The latest observations.
+                description: The conditions that describe the current state.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -398,28 +398,28 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable explanation.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation that was judged.
+                      description: The metadata.generation that this condition describes.
                       format: int64
                       minimum: 0
                       type: integer
                     reason:
-                      description: The cause, as one CamelCase word.
+                      description: Why the condition has this status, as a CamelCase identifier for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The condition's type, in CamelCase.
                       maxLength: 316
                       type: string
                   required:
@@ -434,7 +434,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               generations:
-                description: Its workloads.
+                description: The Deployments that the operator maintains.
                 items:
                   description: A workload that the operator maintains.
                   properties:
@@ -442,7 +442,7 @@ spec:
                       description: The API group; empty for the core group.
                       type: string
                     lastGeneration:
-                      description: The generation that it last wrote.
+                      description: The workload's generation after the last reconcile.
                       format: int64
                       type: integer
                     name:
@@ -466,11 +466,11 @@ spec:
                   type: object
                 type: array
               observedGeneration:
-                description: The generation that was acted on.
+                description: The generation that was last reconciled.
                 format: int64
                 type: integer
               relatedResources:
-                description: Everything that it maintains.
+                description: All objects that the operator maintains.
                 items:
                   description: An object that the operator maintains.
                   properties:

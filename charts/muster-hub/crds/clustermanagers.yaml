@@ -38,7 +38,7 @@ spec:
             default:
               deployOption:
                 mode: Default
-            description: The hub to run.
+            description: The desired state of the hub.
             properties:
               addOnManagerConfiguration:
                 description: Settings of one component.
@@ -53,7 +53,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -170,7 +170,7 @@ spec:
                         description: A webhook server outside the hub.
                         properties:
                           address:
-                            description: Its host name or address.
+                            description: The host name or IP address at which the hub reaches it.
                             pattern: ^(([a-zA-Z0-9]|[a-zA-Z0-9][a-zA-Z0-9\-]*[a-zA-Z0-9])\.)*([A-Za-z0-9]|[A-Za-z0-9][A-Za-z0-9\-]*[A-Za-z0-9])$
                             type: string
                           bindConfiguration:
@@ -211,7 +211,7 @@ spec:
                         description: A webhook server outside the hub.
                         properties:
                           address:
-                            description: Its host name or address.
+                            description: The host name or IP address at which the hub reaches it.
                             pattern: ^(([a-zA-Z0-9]|[a-zA-Z0-9][a-zA-Z0-9\-]*[a-zA-Z0-9])\.)*([A-Za-z0-9]|[A-Za-z0-9][A-Za-z0-9\-]*[A-Za-z0-9])$
                             type: string
                           bindConfiguration:
@@ -251,7 +251,7 @@ spec:
                     type: object
                   mode:
                     default: Default
-                    description: On the hub, or elsewhere.
+                    description: Default runs them on the hub, Hosted on another cluster.
                     enum:
                     - Default
                     - Hosted
@@ -260,7 +260,7 @@ spec:
                 - mode
                 type: object
               nodePlacement:
-                description: Where the pods may run.
+                description: Which nodes the pods may run on.
                 properties:
                   nodeSelector:
                     additionalProperties:
@@ -268,7 +268,7 @@ spec:
                     description: Labels that a node must have.
                     type: object
                   tolerations:
-                    description: The node taints to bear.
+                    description: The node taints that the pods tolerate.
                     items:
                       description: A toleration, as in a pod's spec.
                       properties:
@@ -282,7 +282,7 @@ spec:
                           description: Equal or Exists.
                           type: string
                         tolerationSeconds:
-                          description: For how long a NoExecute taint is borne.
+                          description: How long a NoExecute taint is tolerated.
                           format: int64
                           type: integer
                         value:
@@ -304,7 +304,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -322,7 +322,7 @@ spec:
                 description: Settings of registration.
                 properties:
                   autoApproveUsers:
-                    description: Who may join without an administrator.
+                    description: Users whose join requests are auto-approved.
                     items:
                       type: string
                     type: array
@@ -336,7 +336,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -355,9 +355,9 @@ spec:
                         type: array
                     type: object
                   registrationDrivers:
-                    description: The ways to register.
+                    description: The enabled registration drivers.
                     items:
-                      description: One way for agents to register.
+                      description: A registration driver, which is a way for agents to authenticate to the hub.
                       properties:
                         authType:
                           default: csr
@@ -371,7 +371,7 @@ spec:
                           description: Settings of the AWS registration driver.
                           properties:
                             autoApprovedIdentities:
-                              description: Who may join without an administrator.
+                              description: Users whose join requests are auto-approved.
                               items:
                                 type: string
                               type: array
@@ -389,7 +389,7 @@ spec:
                           description: Settings of one registration driver.
                           properties:
                             autoApprovedIdentities:
-                              description: Who may join without an administrator.
+                              description: Users whose join requests are auto-approved.
                               items:
                                 type: string
                               type: array
@@ -398,7 +398,7 @@ spec:
                           description: Settings of one registration driver.
                           properties:
                             autoApprovedIdentities:
-                              description: Who may join without an administrator.
+                              description: Users whose join requests are auto-approved.
                               items:
                                 type: string
                               type: array
@@ -416,13 +416,13 @@ spec:
                 description: The image to run.
                 type: string
               resourceRequirement:
-                description: The resources of every container.
+                description: The resource requests and limits of every container.
                 properties:
                   resourceRequirements:
                     description: A container's resources.
                     properties:
                       claims:
-                        description: The claims that it uses.
+                        description: The resource claims that it uses.
                         items:
                           description: One of the pod's resource claims.
                           properties:
@@ -430,7 +430,7 @@ spec:
                               description: The claim's name.
                               type: string
                             request:
-                              description: One request in it; empty means all.
+                              description: One request in the claim; empty means all.
                               type: string
                           required:
                           - name
@@ -446,7 +446,7 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: The most that it may use.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
@@ -455,12 +455,12 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: What it needs.
+                        description: The resources to reserve for the container.
                         type: object
                     type: object
                   type:
                     default: Default
-                    description: The built-in requests, none, or resourceRequirements.
+                    description: Default sets built-in requests, BestEffort none, and ResourceRequirement those given.
                     enum:
                     - Default
                     - BestEffort
@@ -471,7 +471,7 @@ spec:
                 description: Settings of the gRPC server.
                 properties:
                   endpointsExposure:
-                    description: How it is reached.
+                    description: How the server is exposed.
                     items:
                       description: One exposed server.
                       properties:
@@ -479,10 +479,10 @@ spec:
                           description: How a server is exposed.
                           properties:
                             hostname:
-                              description: An address that is known.
+                              description: A server address with a fixed host name.
                               properties:
                                 caBundle:
-                                  description: The certificates that it is verified with.
+                                  description: The CA certificates that verify the server.
                                   format: byte
                                   type: string
                                 host:
@@ -492,10 +492,10 @@ spec:
                               - host
                               type: object
                             loadBalancer:
-                              description: An address that may be assigned later.
+                              description: A server address, whose host name may be assigned later.
                               properties:
                                 caBundle:
-                                  description: The certificates that it is verified with.
+                                  description: The CA certificates that verify the server.
                                   format: byte
                                   type: string
                                 host:
@@ -503,10 +503,10 @@ spec:
                                   type: string
                               type: object
                             route:
-                              description: An address that may be assigned later.
+                              description: A server address, whose host name may be assigned later.
                               properties:
                                 caBundle:
-                                  description: The certificates that it is verified with.
+                                  description: The CA certificates that verify the server.
                                   format: byte
                                   type: string
                                 host:
@@ -515,7 +515,7 @@ spec:
                               type: object
                             type:
                               default: hostname
-                              description: Which field is set.
+                              description: The kind of endpoint.
                               enum:
                               - hostname
                               - loadBalancer
@@ -528,10 +528,10 @@ spec:
                           description: How a server is exposed.
                           properties:
                             hostname:
-                              description: An address that is known.
+                              description: A server address with a fixed host name.
                               properties:
                                 caBundle:
-                                  description: The certificates that it is verified with.
+                                  description: The CA certificates that verify the server.
                                   format: byte
                                   type: string
                                 host:
@@ -541,10 +541,10 @@ spec:
                               - host
                               type: object
                             loadBalancer:
-                              description: An address that may be assigned later.
+                              description: A server address, whose host name may be assigned later.
                               properties:
                                 caBundle:
-                                  description: The certificates that it is verified with.
+                                  description: The CA certificates that verify the server.
                                   format: byte
                                   type: string
                                 host:
@@ -552,10 +552,10 @@ spec:
                                   type: string
                               type: object
                             route:
-                              description: An address that may be assigned later.
+                              description: A server address, whose host name may be assigned later.
                               properties:
                                 caBundle:
-                                  description: The certificates that it is verified with.
+                                  description: The CA certificates that verify the server.
                                   format: byte
                                   type: string
                                 host:
@@ -564,7 +564,7 @@ spec:
                               type: object
                             type:
                               default: hostname
-                              description: Which field is set.
+                              description: The kind of endpoint.
                               enum:
                               - hostname
                               - loadBalancer
@@ -575,13 +575,13 @@ spec:
                           type: object
                         protocol:
                           default: grpc
-                          description: Which field is set.
+                          description: The endpoint's protocol.
                           enum:
                           - grpc
                           - https
                           type: string
                         usage:
-                          description: What it is for.
+                          description: What the endpoint is used for.
                           type: string
                       required:
                       - protocol
@@ -597,7 +597,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -625,7 +625,7 @@ spec:
                           type: string
                         mode:
                           default: Disable
-                          description: On or off.
+                          description: Whether the feature is enabled or disabled.
                           enum:
                           - Enable
                           - Disable
@@ -636,7 +636,7 @@ spec:
                     type: array
                   workDriver:
                     default: kube
-                    description: How work travels.
+                    description: The transport for ManifestWorks.
                     enum:
                     - kube
                     - mqtt
@@ -649,10 +649,10 @@ spec:
                 type: string
             type: object
           status:
-            description: What the operator reports.
+            description: The state of the installation, as reported by the operator.
             properties:
               conditions:
-                description: The latest observations.
+                description: The conditions that describe the current state.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -661,28 +661,28 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable explanation.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation that was judged.
+                      description: The metadata.generation that this condition describes.
                       format: int64
                       minimum: 0
                       type: integer
                     reason:
-                      description: The cause, as one CamelCase word.
+                      description: Why the condition has this status, as a CamelCase identifier for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The condition's type, in CamelCase.
                       maxLength: 316
                       type: string
                   required:
@@ -697,7 +697,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               generations:
-                description: Its workloads.
+                description: The Deployments that the operator maintains.
                 items:
                   description: A workload that the operator maintains.
                   properties:
@@ -705,7 +705,7 @@ spec:
                       description: The API group; empty for the core group.
                       type: string
                     lastGeneration:
-                      description: The generation that it last wrote.
+                      description: The workload's generation after the last reconcile.
                       format: int64
                       type: integer
                     name:
@@ -729,11 +729,11 @@ spec:
                   type: object
                 type: array
               observedGeneration:
-                description: The generation that was acted on.
+                description: The generation that was last reconciled.
                 format: int64
                 type: integer
               relatedResources:
-                description: Everything that it maintains.
+                description: All objects that the operator maintains.
                 items:
                   description: An object that the operator maintains.
                   properties:

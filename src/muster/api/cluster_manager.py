@@ -1,4 +1,4 @@
-"""ClusterManager: the description of a hub for its operator."""
+"""ClusterManager: the desired state of a hub that an operator installs."""
 
 from typing import Annotated, Literal
 
@@ -17,14 +17,20 @@ from muster.api.pods import NodePlacement
 
 NAME = "cluster-manager"
 NAMESPACE = "open-cluster-management-hub"
+EXTERNAL_HUB_SECRET = "external-hub-kubeconfig"  # Holds the kubeconfig of a hosted hub's API server.
+
+# Annotations.
 JOINABLE_SETS = "fleet.muster.dev/joinable-sets"
 FORCE_REMOVAL = "fleet.muster.dev/force-removal"
+
+# Condition types.
+CONVERSION_DEGRADED = "AddOnConversionDegraded"
 
 Port = Annotated[Int32, Doc("A TCP port.", maximum=65535)]
 _IMAGES = "quay.io/open-cluster-management"
 
 
-class Bind(Model):
+class BindConfiguration(Model):
     """Where a webhook server listens."""
 
     port: Port = 9443
@@ -36,15 +42,15 @@ class Bind(Model):
 class Webhook(Model):
     """A webhook server on the hub."""
 
-    bind_configuration: Bind | None = None
+    bind_configuration: BindConfiguration | None = None
 
 
 class HostedWebhook(Model):
     """A webhook server outside the hub."""
 
-    address: Annotated[str, Doc("Its host name or address.", pattern=HOSTNAME)]
+    address: Annotated[str, Doc("The host name or IP address at which the hub reaches it.", pattern=HOSTNAME)]
     port: Port = 443
-    bind_configuration: Bind | None = None
+    bind_configuration: BindConfiguration | None = None
 
 
 class DefaultMode(Model):
@@ -65,7 +71,10 @@ class HostedMode(Model):
 class DeployOption(Model):
     """Where the hub's controllers run."""
 
-    mode: Annotated[Literal["Default", "Hosted"], Doc("On the hub, or elsewhere.", required=True)] = "Default"
+    mode: Annotated[
+        Literal["Default", "Hosted"],
+        Doc("Default runs them on the hub, Hosted on another cluster.", required=True),
+    ] = "Default"
     default: DefaultMode | None = None
     hosted: HostedMode | None = None
 
@@ -73,7 +82,7 @@ class DeployOption(Model):
 class AutoApproval(Model):
     """Settings of one registration driver."""
 
-    auto_approved_identities: Annotated[list[str], Doc("Who may join without an administrator.")] = []
+    auto_approved_identities: Annotated[list[str], Doc("Users whose join requests are auto-approved.")] = []
 
 
 class AwsDriver(AutoApproval):
@@ -84,7 +93,7 @@ class AwsDriver(AutoApproval):
 
 
 class Driver(Model):
-    """One way for agents to register."""
+    """A registration driver, which is a way for agents to authenticate to the hub."""
 
     auth_type: AuthType = "csr"
     csr: AutoApproval | None = None
@@ -101,26 +110,28 @@ class Importer(Model):
 class Registration(Features):
     """Settings of registration."""
 
-    auto_approve_users: Annotated[list[str], Doc("Who may join without an administrator.")] = []
-    registration_drivers: Annotated[list[Driver], Doc("The ways to register.", keys=["authType"])] = []
+    auto_approve_users: Annotated[list[str], Doc("Users whose join requests are auto-approved.")] = []
+    registration_drivers: Annotated[
+        list[Driver], Doc("The enabled registration drivers.", keys=["authType"])
+    ] = []
     importer_configuration: Importer | None = None
 
 
 class Work(Features):
     """Settings of work delivery."""
 
-    work_driver: Annotated[Literal["kube", "mqtt", "grpc"], Doc("How work travels.")] = "kube"
+    work_driver: Annotated[Literal["kube", "mqtt", "grpc"], Doc("The transport for ManifestWorks.")] = "kube"
 
 
 class Address(Model):
-    """An address that may be assigned later."""
+    """A server address, whose host name may be assigned later."""
 
     host: Annotated[str, Doc("The host name.")] = ""
-    ca_bundle: Annotated[Base64, Doc("The certificates that it is verified with.")] = ""
+    ca_bundle: Annotated[Base64, Doc("The CA certificates that verify the server.")] = ""
 
 
 class FixedAddress(Address):
-    """An address that is known."""
+    """A server address with a fixed host name."""
 
     host: Annotated[str, Doc("The host name.", required=True)] = ""
 
@@ -129,7 +140,7 @@ class Endpoint(Model):
     """How a server is exposed."""
 
     type: Annotated[
-        Literal["hostname", "loadBalancer", "route"], Doc("Which field is set.", required=True)
+        Literal["hostname", "loadBalancer", "route"], Doc("The kind of endpoint.", required=True)
     ] = "hostname"
     hostname: FixedAddress | None = None
     load_balancer: Address | None = None
@@ -139,8 +150,8 @@ class Endpoint(Model):
 class Exposure(Model):
     """One exposed server."""
 
-    protocol: Annotated[Literal["grpc", "https"], Doc("Which field is set.", required=True)] = "grpc"
-    usage: Annotated[str, Doc("What it is for.")] = ""
+    protocol: Annotated[Literal["grpc", "https"], Doc("The endpoint's protocol.", required=True)] = "grpc"
+    usage: Annotated[str, Doc("What the endpoint is used for.")] = ""
     grpc: Endpoint | None = None
     https: Endpoint | None = None
 
@@ -149,11 +160,11 @@ class Server(Features):
     """Settings of the gRPC server."""
 
     image_pull_spec: Image = ""
-    endpoints_exposure: Annotated[list[Exposure], Doc("How it is reached.")] = []
+    endpoints_exposure: Annotated[list[Exposure], Doc("How the server is exposed.")] = []
 
 
-class ManagerSpec(Model):
-    """The hub to run."""
+class ClusterManagerSpec(Model):
+    """The desired state of the hub."""
 
     deploy_option: Annotated[DeployOption | None, Doc(default={"mode": "Default"})] = None
     registration_image_pull_spec: Image = f"{_IMAGES}/registration"
@@ -172,7 +183,7 @@ class ManagerSpec(Model):
 class ClusterManager(Object):
     """Describes a hub, for an operator to install."""
 
-    spec: Annotated[ManagerSpec | None, Doc(default={"deployOption": {"mode": "Default"}})] = None
+    spec: Annotated[ClusterManagerSpec | None, Doc(default={"deployOption": {"mode": "Default"}})] = None
     status: OperatorStatus | None = None
 
 

@@ -1,4 +1,4 @@
-"""Klusterlet: the description of an agent for its operator."""
+"""Klusterlet: the desired state of an agent that an operator installs."""
 
 from typing import Annotated, Literal
 
@@ -21,10 +21,16 @@ from muster.api.pods import NodePlacement
 NAME = "klusterlet"
 BOOTSTRAP_SECRET = "bootstrap-hub-kubeconfig"
 IDENTITY_SECRET = "hub-kubeconfig-secret"
-MANAGED_SECRET = "external-managed-kubeconfig"
-HUB_CONNECTION = "HubConnectionDegraded"
+MANAGED_SECRET = "external-managed-kubeconfig"  # Holds the kubeconfig of a hosted agent's cluster.
+
+# Annotations.
 ANY_KIND = "fleet.muster.dev/any-kind"
 ON_REMOVAL = "fleet.muster.dev/on-removal"
+
+# Condition types.
+AVAILABLE = "Available"
+READY_TO_APPLY = "ReadyToApply"
+HUB_CONNECTION_DEGRADED = "HubConnectionDegraded"
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|[01]?[0-9][0-9]?)"
 _DURATION = Doc(pattern="^([0-9]+(s|m|h))+$")
@@ -48,13 +54,13 @@ class HostAlias(Model):
 class Token(Model):
     """Settings of add-on tokens."""
 
-    expiration_seconds: Annotated[Int64, Doc("How long a token lasts.")] = 0
+    expiration_seconds: Annotated[Int64, Doc("A token's lifetime.")] = 0
 
 
 class AddOnDriver(Model):
     """How add-ons get their hub credentials."""
 
-    auth_type: Annotated[Literal["csr", "token"] | None, Doc("Certificates or tokens.")] = None
+    auth_type: Annotated[Literal["csr", "token"] | None, Doc("csr for certificates, or token.")] = None
     token: Token | None = None
 
 
@@ -67,24 +73,28 @@ class SecretName(Model):
 class LocalSecrets(Model):
     """The hubs to choose from."""
 
-    kube_config_secrets: Annotated[list[SecretName], Doc("Their kubeconfigs, by preference.")]
-    hub_connection_timeout_seconds: Annotated[Int32, Doc("When to give up on a hub.", minimum=180)] = 600
+    kube_config_secrets: Annotated[list[SecretName], Doc("Their bootstrap Secrets, in order of preference.")]
+    hub_connection_timeout_seconds: Annotated[
+        Int32, Doc("How long a hub may be unreachable before the agent tries the next.", minimum=180)
+    ] = 600
 
 
 class BootstrapKubeconfigs(Model):
     """Bootstrap credentials for several hubs."""
 
-    type: Annotated[Literal["None", "LocalSecrets"], Doc("Where they are.", required=True)] = "None"
+    type: Annotated[Literal["None", "LocalSecrets"], Doc("Where they are stored.", required=True)] = "None"
     local_secrets_config: LocalSecrets | None = None
 
 
 class Claims(Model):
-    """Which claims are reported."""
+    """Settings for reporting ClusterClaims."""
 
-    max_custom_cluster_claims: Annotated[Int32, Doc("The most custom claims.", required=True)] = 20
+    max_custom_cluster_claims: Annotated[
+        Int32, Doc("The maximum number of custom claims to report.", required=True)
+    ] = 20
     reserved_cluster_claim_suffixes: Annotated[
         list[Annotated[str, Doc(minLength=1, maxLength=64)]],
-        Doc("Claims with these endings do not count as custom.", maxItems=10),
+        Doc("Claims with these suffixes do not count as custom.", maxItems=10),
     ] = []
 
 
@@ -110,7 +120,7 @@ class ClientSettings(Features):
 class Registration(ClientSettings):
     """Settings of registration."""
 
-    client_cert_expiration_seconds: Annotated[Int32, Doc("The certificate lifetime to ask for.")] = 0
+    client_cert_expiration_seconds: Annotated[Int32, Doc("The certificate lifetime to request.")] = 0
     cluster_annotations: Annotated[dict[str, str], Doc("Annotations for the new ManagedCluster.")] = {}
     cluster_labels: Annotated[dict[str, str], Doc("Labels for the new ManagedCluster.")] = {}
     cluster_claim_configuration: Claims | None = None
@@ -126,30 +136,36 @@ class Work(ClientSettings):
     hub_kube_api_burst: Burst = field(default=100, name="hubKubeAPIBurst")
     status_sync_interval: Annotated[str, Doc("How often status is polled."), _DURATION] = ""
     applied_manifest_work_eviction_grace_period: Annotated[
-        str, Doc("How long objects stay once no work on the hub claims them."), _DURATION
+        str,
+        Doc("How long applied objects are kept after their ManifestWork is missing from the hub."),
+        _DURATION,
     ] = ""
 
 
 class KlusterletSpec(Model):
-    """The agent to run."""
+    """The desired state of the agent."""
 
     cluster_name: Annotated[str, Doc("The cluster's name on the hub.", pattern=DNS_LABEL, maxLength=63)] = ""
     namespace: Annotated[
         str,
-        Doc("Where the agent runs.", pattern="^open-cluster-management-[-a-z0-9]*[a-z0-9]$", maxLength=57),
+        Doc(
+            "The namespace that the agent runs in.",
+            pattern="^open-cluster-management-[-a-z0-9]*[a-z0-9]$",
+            maxLength=57,
+        ),
     ] = ""
     deploy_option: DeployOption | None = None
     image_pull_spec: Image = ""
     registration_image_pull_spec: Image = ""
     work_image_pull_spec: Image = ""
-    external_server_urls: Annotated[list[ClientConfig], Doc("The cluster's own addresses.")] = field(
+    external_server_urls: Annotated[list[ClientConfig], Doc("The URLs of the cluster's API server.")] = field(
         default_factory=list, name="externalServerURLs"
     )
     hub_api_server_host_alias: HostAlias | None = None
     registration_configuration: Registration | None = None
     work_configuration: Work | None = None
     node_placement: NodePlacement | None = None
-    priority_class_name: Annotated[str, Doc("The priority class of its pods.")] = ""
+    priority_class_name: Annotated[str, Doc("The priority class of the agent's pods.")] = ""
     resource_requirement: ResourcePolicy | None = None
 
 

@@ -1,4 +1,4 @@
-"""What ClusterManager and Klusterlet have in common."""
+"""The models and constants that ClusterManager and Klusterlet share."""
 
 from typing import Annotated, Literal
 
@@ -7,11 +7,15 @@ from muster.api.pods import Resources
 
 GROUP = "operator.open-cluster-management.io"
 PULL_SECRET = "open-cluster-management-image-pull-credentials"
-APPLIED = "Applied"
-SUPPORTED = "SettingsSupported"
-REMOVING = "Deleting"
-# More options for `muster hub` or `muster agent`, for what OCM's schemas have no field for.
+# An annotation with extra options for `muster hub` or `muster agent`, for settings that OCM's schemas lack.
 ARGUMENTS = "fleet.muster.dev/arguments"
+
+# Condition types.
+APPLIED = "Applied"
+PROGRESSING = "Progressing"
+SETTINGS_SUPPORTED = "SettingsSupported"
+VALID_FEATURE_GATES = "ValidFeatureGates"
+DELETING = "Deleting"
 
 HOSTNAME = (
     r"^(([a-zA-Z0-9]|[a-zA-Z0-9][a-zA-Z0-9\-]*[a-zA-Z0-9])\.)*"
@@ -33,7 +37,9 @@ class FeatureGate(Model):
     """Turns one feature on or off."""
 
     feature: Annotated[str, Doc("The feature's name.")]
-    mode: Annotated[Literal["Enable", "Disable"], Doc("On or off.")] = "Disable"
+    mode: Annotated[Literal["Enable", "Disable"], Doc("Whether the feature is enabled or disabled.")] = (
+        "Disable"
+    )
 
 
 class Features(Model):
@@ -43,11 +49,11 @@ class Features(Model):
 
 
 class ResourcePolicy(Model):
-    """The resources of every container."""
+    """The resource requests and limits of every container."""
 
     type: Annotated[
         Literal["Default", "BestEffort", "ResourceRequirement"],
-        Doc("The built-in requests, none, or resourceRequirements."),
+        Doc("Default sets built-in requests, BestEffort none, and ResourceRequirement those given."),
     ] = "Default"
     resource_requirements: Resources | None = None
 
@@ -65,13 +71,15 @@ class RelatedResource(Model):
 class Generation(RelatedResource):
     """A workload that the operator maintains."""
 
-    last_generation: Annotated[Int64, Doc("The generation that it last wrote.", required=True)] = 0
+    last_generation: Annotated[
+        Int64, Doc("The workload's generation after the last reconcile.", required=True)
+    ] = 0
 
 
 class OperatorStatus(Model):
-    """What the operator reports."""
+    """The state of the installation, as reported by the operator."""
 
     conditions: Conditions = []
-    observed_generation: Annotated[Int64, Doc("The generation that was acted on.")] = 0
-    generations: Annotated[list[Generation], Doc("Its workloads.")] = []
-    related_resources: Annotated[list[RelatedResource], Doc("Everything that it maintains.")] = []
+    observed_generation: Annotated[Int64, Doc("The generation that was last reconciled.")] = 0
+    generations: Annotated[list[Generation], Doc("The Deployments that the operator maintains.")] = []
+    related_resources: Annotated[list[RelatedResource], Doc("All objects that the operator maintains.")] = []

@@ -1,6 +1,6 @@
 """completion."""
 
-from muster.cli.options import Commands, LegacyOptions, command
+from muster.cli.options import Commands, Options, command, option
 
 
 def register(commands: Commands) -> None:
@@ -8,11 +8,14 @@ def register(commands: Commands) -> None:
         eval "$(muster completion bash)"
         muster completion fish > ~/.config/fish/completions/muster.fish
     """
-    parser = command(commands, "completion", completion, examples)
-    parser.add_argument("shell", choices=["bash", "zsh", "fish"], help="your shell")
+    command(commands, "completion", completion, examples)
 
 
-def completion(options: LegacyOptions) -> None:
+class CompletionOptions(Options):
+    shell: str = option(choices=["bash", "zsh", "fish"], help="your shell")
+
+
+def completion(options: CompletionOptions) -> None:
     """Print the code that makes a shell complete commands and options."""
     from argcomplete.shell_integration import shellcode
 

@@ -91,7 +91,7 @@ def run(arguments: Sequence[str]) -> int:
 
             asyncio.run(result)
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except MusterError as error:

@@ -1,1 +1,1 @@
-"""The CRDs, RBAC and admission rules of a hub and of a managed cluster."""
+"""What is installed on a hub and on a managed cluster: CRDs, RBAC, admission policies and Deployments."""

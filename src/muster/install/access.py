@@ -1,4 +1,4 @@
-"""The RBAC of a hub: what a joining cluster may do, and what an accepted one may."""
+"""The RBAC that a hub gives to clusters: the bootstrap role for joining, and the roles of an accepted cluster."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ def bootstrap_account() -> Json:
 
 
 def bootstrap_role(sets: Sequence[str]) -> Json:
-    """`sets` are the cluster sets, besides `default`, that a joining cluster may put itself in."""
+    """The role of joining clusters. `sets` are the cluster sets that they may join, besides `default`."""
     rules = [
         rule(*_REQUEST_CERTIFICATES),
         rule(cluster.GROUP, "managedclusters", "create get list watch"),
@@ -69,12 +69,12 @@ def shared_roles() -> list[Json]:
     ]
 
 
-def role_name(name: str) -> str:
-    return f"{_PREFIX}:{name}"
+def role_name(cluster_name: str) -> str:
+    return f"{_PREFIX}:{cluster_name}"
 
 
 def cluster_role(name: str, labels: Json, *, denied: bool = False) -> Json:
-    """A denied cluster may still read its own object, which is how it learns that it is accepted again."""
+    """A cluster's own role. A denied cluster may still read its ManagedCluster, to learn of a new acceptance."""
     rules = [
         rule(*_REQUEST_CERTIFICATES),
         rule(cluster.REGISTER_GROUP, "managedclusters/clientcertificates", "renew"),

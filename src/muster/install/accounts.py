@@ -1,4 +1,4 @@
-"""Credentials for running a hub or an agent outside a pod, with no more rights than an operator would give it."""
+"""Credentials for running a hub or an agent outside a pod, with the same RBAC that an operator would grant."""
 
 from dataclasses import replace
 
@@ -8,19 +8,20 @@ from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE
 from muster.api.meta import Json
 from muster.install import roles
+from muster.install.ensure import until
+from muster.install.managed import install_cluster
 from muster.install.objects import apply_all
 from muster.install.roles import Account
-from muster.install.setup import install_cluster, until
 from muster.kube.access import allowed
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 
-NAME = "muster"  # In place of a ClusterManager's or Klusterlet's name.
+NAME = "muster"  # Used in RBAC names where a ClusterManager's or Klusterlet's name would be.
 DECADE = 10 * 365 * 86400
 
 
 async def connect_hub(admin: Client, seconds: int = DECADE) -> Connection:
-    """Installs the hub process's RBAC on a hub, and returns a connection as its account."""
+    """Installs the hub process's RBAC on a hub, and returns a connection as its service account."""
     account = roles.hub_account(NAME, HUB_NAMESPACE)
     parts = roles.hub_access, roles.addon_access, roles.conversion_access
     await apply_all(admin, [manifest for part in parts for manifest in part(NAME, account)])
@@ -30,25 +31,28 @@ async def connect_hub(admin: Client, seconds: int = DECADE) -> Connection:
 async def connect_agent(
     admin: Client, namespace: str = AGENT_NAMESPACE, *, any_kind: bool = False, seconds: int = DECADE
 ) -> Connection:
-    """The same for the agent that keeps its state in this namespace. With `any_kind`, works can hold anything."""
+    """Like `connect_hub`, for the agent in this namespace. With `any_kind`, it may apply objects of any kind."""
     name = NAME if namespace == AGENT_NAMESPACE else f"{NAME}-{namespace}"
     account = roles.agent_account(name, namespace)
     await install_cluster(admin, namespace)
     parts = [roles.agent_access, roles.agent_state_access, *([roles.any_kind_access] if any_kind else [])]
     await apply_all(admin, [manifest for part in parts for manifest in part(name, account)])
-    # The controller manager fills the role `admin` in, and on a new cluster has yet to.
+    # The role `admin` is aggregated by the controller manager, which on a new cluster may not have run yet.
     return await _connect(admin, account, seconds, verb="create", group="apps", resource="deployments")
 
 
 async def request_token(client: Client, account: Account, seconds: int) -> tuple[str, str]:
-    """A token and when it expires. The server may choose a shorter life."""
+    """Returns a service account token and its expiry time. The server may shorten the lifetime."""
     path = SERVICE_ACCOUNTS.path(*account, "token")
-    answer = await client.request("POST", path, {"spec": {"expirationSeconds": seconds}})
-    status: Json = msgspec.json.decode(answer)["status"]
+    response = await client.request("POST", path, {"spec": {"expirationSeconds": seconds}})
+    status: Json = msgspec.json.decode(response)["status"]
     return status["token"], status["expirationTimestamp"]
 
 
-async def _connect(admin: Client, account: Account, seconds: int, **sample: str) -> Connection:
-    await until(lambda: allowed(admin, {"user": account.user}, **sample), f"{account.user} has no access")
+async def _connect(admin: Client, account: Account, seconds: int, **sample_request: str) -> Connection:
+    """Waits until the RBAC is in effect, which the sample request shows."""
+    await until(
+        lambda: allowed(admin, {"user": account.user}, **sample_request), f"{account.user} has no access"
+    )
     token, _ = await request_token(admin, account, seconds)
     return replace(admin.transport.connection.anonymous(), token=token)

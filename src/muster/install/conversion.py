@@ -1,11 +1,11 @@
-"""Switches v1beta1 of the add-on kinds on and off, as the webhook that converts it comes and goes.
+"""Enables and disables v1beta1 of the add-on CRDs, depending on whether their conversion webhook works.
 
-Kubernetes' garbage collector and namespace deletion use a kind's newest served version, and wait for as long as
-it cannot be converted. Serving it unconverted is no cure: OCM's agent would misread its add-ons and delete their
-credentials. So while no webhook answers, the version is not served.
+Kubernetes' garbage collector and namespace deletion use a kind's newest served version, and block for as long as
+it cannot be converted. Serving it unconverted is no fix: OCM's agent would misread its add-ons and delete their
+credentials. So the version is not served while no webhook responds.
 
-That is safe only while no owner reference names the version: for half a minute the collector goes on asking for
-owners there, and takes the 404 for their deletion. Muster's own references name the stored version.
+That is safe only while no owner reference names the version: the garbage collector keeps looking up owners at it
+for half a minute, and treats the 404 as their deletion. Muster's own references name the stored version.
 """
 
 from muster.api import addon, addon_beta
@@ -31,13 +31,13 @@ class _Spec(Model):
 
 
 class Switch(Object):
-    """What a CRD says about its versions."""
+    """The part of a CRD that holds its versions and conversion settings."""
 
     spec: _Spec
 
     @property
     def served(self) -> bool:
-        return any(each.name == _BETA and each.served for each in self.spec.versions)
+        return any(version.name == _BETA and version.served for version in self.spec.versions)
 
     @property
     def has_webhook(self) -> bool:
@@ -48,74 +48,80 @@ SWITCHES = CRDS.seen_as(Switch)
 
 
 async def publish(client: Client, crd: Switch, target: Json) -> bool:
-    """Serves the version through the webhook at `target`, a clientConfig. Returns whether that is news."""
+    """Serves v1beta1 through the webhook at `target`, a clientConfig. Returns whether the CRD changed."""
     wanted = {"strategy": "Webhook", "webhook": {"clientConfig": target, "conversionReviewVersions": ["v1"]}}
     if crd.served and crd.spec.conversion == wanted:
         return False
-    await _write(client, crd, True, {"/spec/conversion": wanted})
+    await _patch_crd(client, crd, True, {"/spec/conversion": wanted})
     return True
 
 
 async def withdraw(client: Client) -> None:
-    if owned := await _owned_at_beta(client):
+    """Stops serving v1beta1, unless an owner reference names it."""
+    if owned := await _find_beta_dependent(client):
         logs.warning("add-ons stay served at v1beta1, so no namespace can be deleted for now", owned=owned)
         return
     for name in CONVERTED:
         crd = await client.find(SWITCHES, name)
         if crd and crd.served:
-            await _write(client, crd, False, {})
+            await _patch_crd(client, crd, False, {})
 
 
 async def failure(client: Client) -> str:
-    """Why the API server does not convert just now. A refusal for any other cause says nothing about that."""
+    """Probes conversion with a dry run. Returns why it fails, or nothing. Unrelated errors are ignored."""
     resource = addon_beta.MANAGEMENT_ADDONS
     probe = resource.body(
         "conversion.check", spec={"defaultConfigs": [{"resource": "checks", "name": "check"}]}
     )
     try:
-        answer = await client.create(resource, probe, dryRun="All")
+        created = await client.create(resource, probe, dryRun="All")
     except NotFound:
         return f"{_BETA} is not served"
     except ApiError as error:
+        # The API server says only in its message that the webhook failed.
         return str(error) if "conversion webhook" in str(error) else ""
-    return "" if answer.spec.default_configs else f"{_BETA} is served without conversion"
+    return "" if created.spec.default_configs else f"{_BETA} is served without conversion"
 
 
 async def withdraw_if_unanswered(client: Client) -> None:
+    """Stops serving v1beta1 if its webhook fails."""
     crds = [await client.find(SWITCHES, name) for name in CONVERTED]
     if any(crd and crd.served and crd.has_webhook for crd in crds) and await failure(client):
         await withdraw(client)
 
 
-async def as_served(client: Client, manifest: Json) -> Json:
-    """A CRD to install, with the version left switched off if it is so now."""
+async def keep_served_state(client: Client, manifest: Json) -> Json:
+    """Returns a CRD manifest in which v1beta1 stays disabled if it is disabled on the server."""
     name = manifest["metadata"]["name"]
     crd = await client.find(SWITCHES, name) if name in CONVERTED else None
     for version in manifest["spec"]["versions"]:
-        if crd and version["name"] == _BETA and any(each.name == _BETA for each in crd.spec.versions):
+        if crd and version["name"] == _BETA and any(live.name == _BETA for live in crd.spec.versions):
             version["served"] = crd.served
     return manifest
 
 
-async def _owned_at_beta(client: Client) -> str:
-    """One of the objects that an add-on's own manager has given such an owner, if there are any."""
+async def _find_beta_dependent(client: Client) -> str:
+    """Names an object with an owner reference at v1beta1, if any. An add-on's own manager can create those."""
     for resource, label in (addon.ADDONS, ""), (WORKS, addon.ADDON_LABEL):
-        for each in await client.list(resource.seen_as(Object), labels=label):
-            if any(x.api_version == addon_beta.ADDONS.api_version for x in each.metadata.owner_references):
-                return f"{resource.kind} {each.key}"
+        for obj in await client.list(resource.seen_as(Object), labels=label):
+            owners = obj.metadata.owner_references
+            if any(owner.api_version == addon_beta.ADDONS.api_version for owner in owners):
+                return f"{resource.kind} {obj.key}"
     return ""
 
 
-async def _write(client: Client, crd: Switch, served: bool, more: Json) -> None:
-    steps: list[Json] = [{"op": "add", "path": path, "value": value} for path, value in more.items()]
+async def _patch_crd(client: Client, crd: Switch, served: bool, extra_fields: Json) -> None:
+    operations: list[Json] = [
+        {"op": "add", "path": path, "value": value} for path, value in extra_fields.items()
+    ]
     for index, version in enumerate(crd.spec.versions):
         if version.name == _BETA:
-            steps.append({"op": "test", "path": f"/spec/versions/{index}/name", "value": _BETA})
-            steps.append({"op": "add", "path": f"/spec/versions/{index}/served", "value": served})
+            operations.append({"op": "test", "path": f"/spec/versions/{index}/name", "value": _BETA})
+            operations.append({"op": "add", "path": f"/spec/versions/{index}/served", "value": served})
     await client.request(
         "PATCH",
         CRDS.path(crd.name),
-        steps,
+        operations,
         params={"fieldManager": MANAGER},
         content_type="application/json-patch+json",
     )

@@ -1,4 +1,4 @@
-"""The steps that every installation takes: namespaces, CRDs, and waiting for them."""
+"""Creates namespaces and CRDs, and waits for an installation step to take effect."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -25,7 +25,7 @@ async def ensure_namespace(client: Client, name: str) -> None:
 async def install_crds(
     client: Client, definitions: Sequence[Definition], *, upgrade: bool = True
 ) -> list[str]:
-    """Returns, once all are served, the names of those that are newer than ours. They are never written."""
+    """Installs CRDs and waits until they are served. Returns the names of newer ones, which are left unchanged."""
     newer = await map_concurrently(partial(_install_crd, client, upgrade=upgrade), definitions)
     return [name for name in newer if name]
 
@@ -36,25 +36,29 @@ async def _install_crd(client: Client, definition: Definition, upgrade: bool) ->
     newer = live is not None and versions.is_newer(live.metadata.annotations)
     # Kinds from Kubernetes' own groups may have been installed, at a newer version, by another program.
     if upgrade and not newer and not resource.group.endswith("k8s.io"):
-        await client.apply(builtin.CRDS, await conversion.as_served(client, versions.stamped(definition)))
+        await client.apply(
+            builtin.CRDS, await conversion.keep_served_state(client, versions.annotated_manifest(definition))
+        )
     elif live is None:
         with suppress(Conflict):
-            await client.create(builtin.CRDS, versions.stamped(definition))
+            await client.create(builtin.CRDS, versions.annotated_manifest(definition))
 
     async def established() -> bool:
         status = (await client.get(builtin.CRDS, resource.full_name)).json().get("status", {})
         return any(
-            x["type"] == "Established" and x["status"] == "True" for x in status.get("conditions") or []
+            (condition["type"], condition["status"]) == ("Established", "True")
+            for condition in status.get("conditions") or []
         )
 
     await until(established, f"the CRD {resource.full_name} is not established")
     return resource.full_name if newer else ""
 
 
-async def until(holds: Callable[[], Awaitable[bool]], failure: str) -> None:
+async def until(check: Callable[[], Awaitable[bool]], failure: str) -> None:
+    """Polls until the check passes. On the event loop's clock, since it waits for a real API server."""
     try:
         async with asyncio.timeout(WAIT_SECONDS):
-            while not await holds():
+            while not await check():
                 await asyncio.sleep(0.15)
     except TimeoutError:
         raise MusterError(f"{failure} after {WAIT_SECONDS} s") from None

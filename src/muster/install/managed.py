@@ -1,4 +1,4 @@
-"""Prepares a managed cluster. It stands apart from the hub's installation, whose models an agent need not load."""
+"""Prepares a managed cluster. It is separate from the hub's setup so that an agent need not load the hub's models."""
 
 from muster.api import cluster, inventory, work
 from muster.api.crd import Column, Definition
@@ -6,7 +6,7 @@ from muster.api.klusterlet import KLUSTERLETS
 from muster.install.ensure import ensure_namespace, install_crds
 from muster.kube.client import Client
 
-# The API server takes a CRD in a k8s.io group only with this annotation.
+# The API server accepts a CRD in a k8s.io group only with this annotation.
 _UNAPPROVED = {"api-approved.kubernetes.io": "unapproved, a compatible schema maintained by Muster"}
 _VALUE = [Column("Value", ".spec.value")]
 
@@ -25,6 +25,6 @@ CRDS = [
 
 
 async def install_cluster(client: Client, namespace: str, home: Client | None = None) -> None:
-    """Creates what an agent needs and the cluster lacks. The namespace is on `home`, if that is given."""
+    """Creates an agent's CRDs and namespace if they are missing. A hosted agent's namespace is on `home`."""
     await ensure_namespace(home or client, namespace)
     await install_crds(client, CRDS, upgrade=False)

@@ -1,28 +1,31 @@
-"""Deleting a namespace deletes all that is in it, so one of ours goes only when nobody else has moved in."""
+"""Deletes a namespace of Muster's only if it holds nobody else's objects, which would be deleted with it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from muster.api.builtin import NAMESPACES
 from muster.api.meta import Object, Resource
-from muster.install.operators import TENANTS
+from muster.install.operators import WORKLOAD_RESOURCES
 from muster.kube.client import Client
 from muster.runtime.tasks import map_concurrently
 
 Kinds = Sequence[Resource[Object]]
+ObjectFilter = Callable[[str, Object], bool]  # Takes the plural of the object's resource, and the object.
 
-USUAL: Kinds = [
-    Resource(group, "v1", plural, "", Object) for group, plurals in TENANTS for plural in plurals.split()
+_WORKLOAD_KINDS: Kinds = [
+    Resource(group, "v1", plural, "", Object)
+    for group, plurals in WORKLOAD_RESOURCES
+    for plural in plurals.split()
 ]
-# What clusters put in every namespace.
-_FURNITURE = {
+# Objects that clusters create in every namespace.
+_DEFAULT_OBJECTS = {
     "configmaps": ("kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"),
     "serviceaccounts": ("default", "builder", "deployer"),
 }
 
 
-async def every_kind(client: Client) -> Kinds:
-    """It fails if one API cannot be read, since that might be the one with something in it."""
+async def discover_kinds(client: Client) -> Kinds:
+    """Discovers all namespaced kinds. It fails if an API cannot be read, since that one might have objects."""
     groups = (await client.get_json("/apis")).get("groups", [])
     found: dict[tuple[str, str], Resource[Object]] = {}
     for api_version in [
@@ -30,8 +33,8 @@ async def every_kind(client: Client) -> Kinds:
         *(version["groupVersion"] for group in groups for version in group["versions"]),
     ]:
         group, _, version = api_version.rpartition("/")
-        listed = await client.get_json(f"/apis/{api_version}" if group else "/api/v1")
-        for entry in listed.get("resources") or []:
+        discovery = await client.get_json(f"/apis/{api_version}" if group else "/api/v1")
+        for entry in discovery.get("resources") or []:
             if (
                 entry["namespaced"]
                 and {"list", "delete"} <= set(entry["verbs"])
@@ -41,10 +44,10 @@ async def every_kind(client: Client) -> Kinds:
     return list(found.values())
 
 
-async def remove_if_empty(
-    client: Client, name: str, kinds: Kinds = USUAL, ours: Callable[[str, Object], bool] = lambda *_: False
+async def delete_if_empty(
+    client: Client, name: str, kinds: Kinds = _WORKLOAD_KINDS, is_disposable: ObjectFilter = lambda *_: False
 ) -> str:
-    """Returns an object that keeps the namespace, if one does. `ours(plural, obj)` says which may go with it."""
+    """Deletes the namespace, or names an object that prevents it. Ignores those that `is_disposable` accepts."""
     namespace = await client.find(NAMESPACES, name)
     if namespace is None or namespace.deleting:
         return ""
@@ -52,7 +55,11 @@ async def remove_if_empty(
         kinds, await map_concurrently(partial(client.list, namespace=name), kinds), strict=True
     ):
         for obj in objects:
-            if not (obj.deleting or obj.name in _FURNITURE.get(kind.plural, ()) or ours(kind.plural, obj)):
+            if not (
+                obj.deleting
+                or obj.name in _DEFAULT_OBJECTS.get(kind.plural, ())
+                or is_disposable(kind.plural, obj)
+            ):
                 return f"{kind.full_name}/{obj.name}"
     await client.delete(NAMESPACES, namespace)
     return ""

@@ -1,4 +1,4 @@
-"""The kinds that an installation is made of, and applying a list of them."""
+"""The kinds that an installation consists of, and helpers for their manifests."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -34,21 +34,22 @@ _RESOURCES: list[Resource[Any]] = [
     CLUSTER_MANAGERS,
     KLUSTERLETS,
 ]
-BY_KIND = {each.kind: each.seen_as(Document) for each in _RESOURCES}
+BY_KIND = {resource.kind: resource.seen_as(Document) for resource in _RESOURCES}
 
 
-def location(manifest: Json) -> tuple[Resource[Document], str, str]:
-    """The resource, name and namespace, in the order that the client takes them."""
+def reference(manifest: Json) -> tuple[Resource[Document], str, str]:
+    """A manifest's resource, name and namespace, in the order that the client takes them."""
     metadata = manifest["metadata"]
     return BY_KIND[manifest["kind"]], metadata["name"], metadata.get("namespace", "")
 
 
-def labelled(manifest: Json, labels: dict[str, str]) -> Json:
+def with_labels(manifest: Json, labels: dict[str, str]) -> Json:
+    """A copy with these labels added. The manifest's own labels take precedence."""
     metadata = manifest["metadata"]
     return manifest | {"metadata": metadata | {"labels": labels | metadata.get("labels", {})}}
 
 
 async def apply_all(client: Client, manifests: Iterable[Json]) -> None:
-    """By server-side apply, one after another."""
+    """Applies the manifests in order, with server-side apply."""
     for manifest in manifests:
         await client.apply(BY_KIND[manifest["kind"]], manifest)

@@ -1,4 +1,4 @@
-"""Pure: the manifests that install an operator and its object, in the order to apply them in."""
+"""Builds the manifests that install an operator and its ClusterManager or Klusterlet, in apply order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from muster.api.meta import Json, Resource
 from muster.api.operator import GROUP, PULL_SECRET
 from muster.install import crds, pods, versions
 from muster.install.access import rule
-from muster.install.objects import labelled
+from muster.install.objects import with_labels
 from muster.install.roles import ADMISSION_GROUP, CRD_GROUP, LEASE_GROUP, READ, WRITE, Account
 from muster.kube.kubeconfig import encode
 
 IMAGE_VARIABLE = "MUSTER_IMAGE"
 NAMESPACE_VARIABLE = "POD_NAMESPACE"
-INSTALLED_BY = {"app.kubernetes.io/name": "muster"}
-# A namespace that holds any of these, besides what an operator put there, is never deleted by it.
-TENANTS = [
+MUSTER_LABELS = {"app.kubernetes.io/name": "muster"}
+# An operator never deletes a namespace that holds any of these, apart from objects that it created itself.
+WORKLOAD_RESOURCES = [
     ("", "pods persistentvolumeclaims services secrets configmaps serviceaccounts"),
     ("apps", "deployments statefulsets daemonsets"),
     ("batch", "jobs cronjobs"),
@@ -28,23 +28,23 @@ TENANTS = [
 
 @dataclass(frozen=True)
 class Side:
-    """The hub's side of a fleet, or a managed cluster's."""
+    """What differs between the hub's operator and the agent's."""
 
-    name: str  # Of the operator, and the usual one of its object.
-    runs: str
+    name: str  # As in `muster operator NAME`. Also the default name of its ClusterManager or Klusterlet.
+    runs: str  # "hub" or "agent".
     resource: Resource[Any]
     image_field: str
-    label: str  # On what the operator makes. Its value is the object's name.
-    rules: Sequence[Json]
+    owner_label: str  # On every object that the operator creates. Its value is the owner's name.
+    rules: Sequence[Json]  # The RBAC that only this operator needs.
 
     @property
-    def operator(self) -> str:
-        """Not OCM's name for it, so that theirs can stay, scaled to zero, as the way back."""
+    def operator_name(self) -> str:
+        """It differs from OCM's, so that OCM's Deployment can stay at zero replicas for a rollback."""
         return f"muster-{self.name}"
 
     @property
     def definition(self) -> Definition:
-        return next(each for each in [*crds.HUB, *crds.CLUSTER] if each.versions[0] is self.resource)
+        return next(crd for crd in [*crds.HUB, *crds.CLUSTER] if crd.versions[0] is self.resource)
 
 
 HUB = Side(
@@ -55,7 +55,7 @@ HUB = Side(
     "open-cluster-management.io/created-by-clustermanager",
     [
         rule(ADMISSION_GROUP, "validatingadmissionpolicies validatingadmissionpolicybindings", WRITE),
-        # It creates these only as dry runs, to see that admission and conversion are in force.
+        # It creates these only as dry runs, to check that admission and conversion work.
         rule(cluster.GROUP, "managedclusters managedclustersetbindings", f"{READ} create"),
         rule(work.GROUP, "manifestworks manifestworkreplicasets", "list create"),
         rule(addon.GROUP, "clustermanagementaddons", "create"),
@@ -82,9 +82,9 @@ SIDES = {side.runs: side for side in (HUB, AGENT)}
 def operator_manifests(
     side: Side, image: str, namespace: str = HUB_NAMESPACE, *, pull_secret: bytes = b""
 ) -> list[Json]:
-    """The operator alone, with its CRD. `pull_secret` is the content of a Docker config.json."""
+    """The manifests of an operator and its CRD. `pull_secret` is the content of a Docker config.json."""
     pods.check_image(image)
-    account = Account(side.operator, namespace)
+    account = Account(side.operator_name, namespace)
     own_namespace = {
         "name": NAMESPACE_VARIABLE,
         "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}},
@@ -93,8 +93,8 @@ def operator_manifests(
         "env": [{"name": IMAGE_VARIABLE, "value": image}, own_namespace],
         "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
     }
-    workload = pods.deployment(
-        side.operator,
+    deployment = pods.deployment(
+        side.operator_name,
         account,
         f"{side.name}-operator",
         image,
@@ -111,21 +111,21 @@ def operator_manifests(
     )
     parts = [
         account.manifest(),
-        *account.grant(side.operator, _rules(side)),
+        *account.grant(side.operator_name, _rules(side)),
         *([secret] if pull_secret else []),
     ]
     return [
         builtin.NAMESPACES.body(namespace),
-        versions.stamped(side.definition),
-        *(labelled(each, INSTALLED_BY) for each in parts),
-        workload,
+        versions.annotated_manifest(side.definition),
+        *(with_labels(manifest, MUSTER_LABELS) for manifest in parts),
+        deployment,
     ]
 
 
 def init_manifests(
     image: str, *, joinable_sets: Sequence[str] | None = None, pull_secret: bytes = b""
 ) -> list[Json]:
-    """What makes a cluster a hub: the operator, then its ClusterManager."""
+    """The manifests that make a cluster a hub: the operator, then its ClusterManager."""
     annotations = {} if joinable_sets is None else {cluster_manager.JOINABLE_SETS: ",".join(joinable_sets)}
     metadata = {"annotations": annotations} if annotations else {}
     manager = HUB.resource.body(HUB.name, "", metadata, spec={HUB.image_field: image})
@@ -142,9 +142,9 @@ def join_manifests(
     pull_secret: bytes = b"",
     spec: Json | None = None,
 ) -> list[Json]:
-    """What has a cluster ask to join: the operator, the bootstrap kubeconfig, then a Klusterlet.
+    """The manifests that join a cluster: the operator, the bootstrap kubeconfig, then a Klusterlet.
 
-    With `managed`, the kubeconfig of another cluster, it is that one which joins, and its agent is hosted here.
+    With `managed`, the kubeconfig of another cluster, that cluster joins and its agent is hosted on this one.
     `spec` holds further fields of the Klusterlet.
     """
     check_cluster_name(cluster_name)
@@ -179,9 +179,9 @@ def _rules(side: Side) -> list[Json]:
         rule("events.k8s.io", "events", "create"),
         rule("apps", "deployments", WRITE),
         rule(LEASE_GROUP, "leases", f"{READ} create patch delete"),
-        # It grants what it does not hold itself.
+        # It grants permissions that it does not hold itself.
         rule(builtin.RBAC, "clusterroles roles", f"{WRITE} escalate bind"),
         rule(builtin.RBAC, "clusterrolebindings rolebindings", WRITE),
-        *(rule(group, resources, "list") for group, resources in TENANTS),
+        *(rule(group, resources, "list") for group, resources in WORKLOAD_RESOURCES),
         *side.rules,
     ]

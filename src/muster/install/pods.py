@@ -1,4 +1,4 @@
-"""The Deployment of any of Muster's roles. Its pods meet the restricted Pod Security Standard."""
+"""Builds the Deployment of a hub, agent or operator. Its pods meet the restricted Pod Security Standard."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from muster.errors import UsageError
 from muster.install.objects import DEPLOYMENTS
 from muster.install.roles import Account
 
-LOCAL_IMAGE = f"localhost/muster:{__version__}"  # What `make image` names it.
+LOCAL_IMAGE = f"localhost/muster:{__version__}"  # The name that `make image` gives the image.
 ROLE_LABEL = "fleet.muster.dev/role"
 HEALTH_PORT = 8000
 USER = 65532
@@ -44,7 +44,7 @@ def deployment(
     ports: dict[str, int] | None = None,
     ready_path: str = "/readyz",
 ) -> Json:
-    """`container` and `pod` hold further fields of each; empty ones are left out.
+    """A Deployment manifest. `container` and `pod` hold extra fields for their specs; empty ones are left out.
 
     For each of `ports`, the process gets the option --NAME-address.
     """
@@ -57,12 +57,12 @@ def deployment(
         target = {"path": path, "port": "health"}
         return {"httpGet": target, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
 
-    main = {
+    main_container = {
         "name": role,
         "image": image,
-        # The kubelet would put variables' values in place of $(NAME), even in text that a user wrote.
+        # Escaped, since the kubelet would expand $(NAME) even in text that a user wrote.
         "args": [
-            *(each.replace("$", "$$") for each in arguments),
+            *(argument.replace("$", "$$") for argument in arguments),
             *(f"--{key}-address=[$(POD_IP)]:{port}" for key, port in ports.items()),
         ],
         **container,
@@ -81,7 +81,7 @@ def deployment(
             "capabilities": {"drop": ["ALL"]},
         },
     }
-    apart = [
+    anti_affinity = [
         {
             "weight": weight,
             "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": selector}},
@@ -91,15 +91,15 @@ def deployment(
     spec = {
         "serviceAccountName": account.name,
         "enableServiceLinks": False,
-        # The image names its user, which leaves a cluster that assigns one free to.
+        # No runAsUser: the image has a user, and some clusters assign their own.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}},
-        "containers": [_filled(main)],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": anti_affinity}},
+        "containers": [_without_empty(main_container)],
         **(pod or {}),
         "volumes": [{"name": "tmp", "emptyDir": {}}, *(pod or {}).get("volumes", [])],
     }
-    # A pod that cannot start must never replace one that runs. With the node's ports, though, it needs its place.
-    spare = 0 if spec.get("hostNetwork") else 1
+    # A pod that cannot start must never replace a running one. With host ports, though, both cannot run at once.
+    surge = 0 if spec.get("hostNetwork") else 1
     return DEPLOYMENTS.body(
         name,
         account.namespace,
@@ -109,15 +109,15 @@ def deployment(
             "selector": {"matchLabels": selector},
             "strategy": {
                 "type": "RollingUpdate",
-                "rollingUpdate": {"maxSurge": spare, "maxUnavailable": 1 - spare},
+                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge},
             },
             "template": {
-                "metadata": _filled({"labels": labels, "annotations": annotations}),
-                "spec": _filled(spec),
+                "metadata": _without_empty({"labels": labels, "annotations": annotations}),
+                "spec": _without_empty(spec),
             },
         },
     )
 
 
-def _filled(fields: Json) -> Json:
+def _without_empty(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value not in (None, "", [], {})}

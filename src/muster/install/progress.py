@@ -1,4 +1,4 @@
-"""How far a Deployment has got, and why its pods do not run if they do not."""
+"""Reads a Deployment's rollout progress, and why its pods are not running."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class Progress:
     available: int
     done: bool  # Every pod is of the current template, and available.
     image: str
-    refusal: str  # Why pods cannot even be created.
+    create_error: str  # Why pods cannot be created, if they cannot.
 
     @classmethod
     def of(cls, deployment: Document) -> "Progress":
@@ -23,7 +23,9 @@ class Progress:
         counts = [status.get(key, 0) for key in ("replicas", "updatedReplicas", "availableReplicas")]
         current = status.get("observedGeneration", 0) >= deployment.metadata.generation
         failures = [
-            x for x in status.get("conditions", []) if (x["type"], x["status"]) == ("ReplicaFailure", "True")
+            condition
+            for condition in status.get("conditions", [])
+            if (condition["type"], condition["status"]) == ("ReplicaFailure", "True")
         ]
         return cls(
             wanted,
@@ -36,25 +38,41 @@ class Progress:
     def __str__(self) -> str:
         counts = f"{min(self.available, self.wanted)} of {self.wanted} pods are available"
         rolling = ", but not all are up to date" if self.available >= self.wanted and not self.done else ""
-        return counts + rolling + (f": {self.refusal}" if self.refusal else "")
+        return counts + rolling + (f": {self.create_error}" if self.create_error else "")
+
+
+@dataclass(frozen=True)
+class PodProblem:
+    reason: str  # The kubelet's or the scheduler's, such as ErrImagePull.
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+
+async def find_pod_problem(client: Client, deployment: Document) -> PodProblem | None:
+    """Why a pod of the Deployment does not run. Pods with another image are from an earlier rollout."""
+    image, pods = Progress.of(deployment).image, await _pods(client, deployment)
+    problems = (problem_in(pod.get("status", {})) for pod in pods if _image(pod) == image)
+    return next(filter(None, problems), None)
 
 
 async def pod_trouble(client: Client, deployment: Document) -> str:
-    """A pod of another image is left from an earlier attempt, and says nothing about this one."""
-    image, pods = Progress.of(deployment).image, await _pods(client, deployment)
-    return next(filter(None, (trouble(pod.get("status", {})) for pod in pods if _image(pod) == image)), "")
+    """`find_pod_problem` as text for a message. It is empty if there is no problem."""
+    return str(await find_pod_problem(client, deployment) or "")
 
 
-async def working_image(client: Client, deployment: Document) -> str:
-    """That of a ready pod, if there is one. After a failed rollout it is not the Deployment's."""
+async def ready_pod_image(client: Client, deployment: Document) -> str:
+    """The image of a ready pod, if there is one. After a failed rollout it differs from the Deployment's."""
     for pod in await _pods(client, deployment):
-        if any((x["type"], x["status"]) == ("Ready", "True") for x in pod["status"].get("conditions", [])):
+        conditions = pod["status"].get("conditions", [])
+        if any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions):
             return _image(pod)
     return ""
 
 
 async def _pods(client: Client, deployment: Document) -> list[Json]:
-    """The newest first."""
+    """The Deployment's pods that are not terminating, newest first."""
     selector = deployment.json()["spec"]["selector"].get("matchLabels", {})
     labels = ",".join(f"{key}={value}" for key, value in selector.items())
     pods = await client.list(PODS, deployment.metadata.namespace, labels=labels)
@@ -66,17 +84,15 @@ def _image(pod: Json) -> str:
     return str(pod["spec"]["containers"][0]["image"])
 
 
-def trouble(status: Json) -> str:
-    """From a pod's status. It is empty while the pod is merely starting."""
-    for container in status.get("containerStatuses", []):
-        waiting, ended = (
-            container.get("state", {}).get("waiting"),
-            container.get("lastState", {}).get("terminated"),
-        )
+def problem_in(pod_status: Json) -> PodProblem | None:
+    """Why a pod does not run. None if it runs or is merely starting."""
+    for container in pod_status.get("containerStatuses", []):
+        waiting = container.get("state", {}).get("waiting")
         if waiting and waiting.get("reason") != "ContainerCreating":
-            last_words = (ended or {}).get("message", "").strip().rpartition("\n")[2]
-            return f"{waiting.get('reason')}: {last_words or waiting.get('message', '')}"
-    for condition in status.get("conditions", []):
+            terminated = container.get("lastState", {}).get("terminated") or {}
+            last_log_line = terminated.get("message", "").strip().rpartition("\n")[2]
+            return PodProblem(waiting.get("reason", ""), last_log_line or waiting.get("message", ""))
+    for condition in pod_status.get("conditions", []):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
-            return f"{condition.get('reason')}: {condition.get('message', '')}"
-    return ""
+            return PodProblem(condition.get("reason", ""), condition.get("message", ""))
+    return None

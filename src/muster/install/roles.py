@@ -1,4 +1,4 @@
-"""What the hub process and the agent process may do. The operators grant exactly this."""
+"""The RBAC of the hub process and the agent process. The operators grant exactly this."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,10 +24,12 @@ CRD_GROUP = "apiextensions.k8s.io"
 ADMISSION_GROUP = "admissionregistration.k8s.io"
 LEASE_GROUP = "coordination.k8s.io"
 _CERTIFICATES = "certificates.k8s.io"
-_OWN_GROUP = "fleet.muster.dev"
+_MUSTER_GROUP = "fleet.muster.dev"
 
 
 class Account(NamedTuple):
+    """A service account."""
+
     name: str
     namespace: str
 
@@ -39,7 +41,7 @@ class Account(NamedTuple):
         return SERVICE_ACCOUNTS.body(*self)
 
     def binding(self, name: str, role: str, namespace: str = "") -> Json:
-        """To a Role in the namespace, or without one to a ClusterRole."""
+        """Binds the account to a Role in the namespace or, without a namespace, to a ClusterRole."""
         resource, kind = (
             (ROLE_BINDINGS, ROLES.kind) if namespace else (CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES.kind)
         )
@@ -48,6 +50,7 @@ class Account(NamedTuple):
         return resource.body(name, namespace, roleRef=role_ref, subjects=[subject])
 
     def grant(self, name: str, rules: Sequence[Json], namespace: str = "") -> list[Json]:
+        """A role with these rules, and its binding to the account."""
         role = (ROLES if namespace else CLUSTER_ROLES).body(name, namespace, rules=list(rules))
         return [role, self.binding(name, name, namespace)]
 
@@ -57,26 +60,26 @@ def hub_account(manager: str, namespace: str) -> Account:
 
 
 def agent_account(klusterlet: str, namespace: str) -> Account:
-    return Account(f"{klusterlet}-work-sa", namespace)  # OCM's name, which people bind more roles to.
+    return Account(f"{klusterlet}-work-sa", namespace)  # OCM's name, to which users bind more roles.
 
 
 def hub_access(manager: str, account: Account) -> list[Json]:
-    own = [
+    hub_namespace_rules = [
         rule("", "secrets", WRITE),
         rule("", "serviceaccounts/token", "create", cluster.BOOTSTRAP_ACCOUNT),
     ]
     name = f"open-cluster-management:{manager}-hub"
     return [
         account.manifest(),
-        *account.grant(name, [*_registration(), *_delivery(), *_own_kinds()]),
-        *account.grant(name, own, cluster.HUB_NAMESPACE),
+        *account.grant(name, [*_registration_rules(), *_delivery_rules(), *_muster_kind_rules()]),
+        *account.grant(name, hub_namespace_rules, cluster.HUB_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], RELEASE_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], node.NAMESPACE),
     ]
 
 
 def addon_access(manager: str, account: Account) -> list[Json]:
-    """Kept apart because it is wide: a template can have any role bound for its add-on, and name any CA."""
+    """The hub's RBAC for add-ons. It is separate because it is broad: a template can bind any role, and use any CA."""
     rules = [
         rule(addon.GROUP, "clustermanagementaddons", f"{READ} patch"),
         rule(addon.GROUP, "managedclusteraddons", "create patch"),
@@ -85,8 +88,8 @@ def addon_access(manager: str, account: Account) -> list[Json]:
         rule("", "serviceaccounts", f"{READ} create delete"),
         rule("", "secrets", "get"),
         rule(RBAC, "roles", f"{READ} create delete escalate bind"),
-        # Whoever may bind any role gains nothing by `escalate`. Without it, the server takes longer over each
-        # cluster's role the more clusters there are, as it works out what the hub itself holds.
+        # Whoever may bind any role gains nothing by `escalate`. Without it, the API server resolves the
+        # hub's own permissions for each cluster's role, which gets slower as the fleet grows.
         rule(RBAC, "clusterroles", "bind escalate"),
         rule(_CERTIFICATES, "certificatesigningrequests/status", "patch"),
         rule(_CERTIFICATES, "signers", "approve sign"),
@@ -95,15 +98,15 @@ def addon_access(manager: str, account: Account) -> list[Json]:
 
 
 def conversion_access(manager: str, account: Account) -> list[Json]:
-    """For a hub without an operator, which has to point the CRDs at its webhook itself."""
+    """Lets a hub that has no operator point the CRDs at its conversion webhook."""
     rules = [
         rule(CRD_GROUP, "customresourcedefinitions", f"{READ} patch", *conversion.CONVERTED),
-        rule(addon.GROUP, "clustermanagementaddons", "create"),  # As a dry run, to see that it converts.
+        rule(addon.GROUP, "clustermanagementaddons", "create"),  # As a dry run, to check conversion.
     ]
     return account.grant(f"open-cluster-management:{manager}-hub:conversion", rules)
 
 
-def _registration() -> list[Json]:
+def _registration_rules() -> list[Json]:
     """Kubernetes lets nobody grant more than they hold, so this includes all that the hub gives to clusters."""
     return [
         rule(CRD_GROUP, "customresourcedefinitions", "get", cluster.CLUSTERS.full_name),
@@ -131,7 +134,7 @@ def _registration() -> list[Json]:
     ]
 
 
-def _delivery() -> list[Json]:
+def _delivery_rules() -> list[Json]:
     return [
         rule(cluster.GROUP, "placements placementdecisions managedclustersetbindings", WRITE),
         rule(cluster.GROUP, "placements/status placementdecisions/status", "update patch"),
@@ -143,18 +146,18 @@ def _delivery() -> list[Json]:
     ]
 
 
-def _own_kinds() -> list[Json]:
-    plurals = [each.versions[0].plural for each in crds.HUB if each.versions[0].group == _OWN_GROUP]
-    parts = " ".join(f"{plural}/status {plural}/finalizers" for plural in plurals)
+def _muster_kind_rules() -> list[Json]:
+    plurals = [crd.versions[0].plural for crd in crds.HUB if crd.versions[0].group == _MUSTER_GROUP]
+    subresources = " ".join(f"{plural}/status {plural}/finalizers" for plural in plurals)
     return (
-        [rule(_OWN_GROUP, " ".join(plurals), WRITE), rule(_OWN_GROUP, parts, "update patch")]
+        [rule(_MUSTER_GROUP, " ".join(plurals), WRITE), rule(_MUSTER_GROUP, subresources, "update patch")]
         if plurals
         else []
     )
 
 
 def agent_access(klusterlet: str, account: Account) -> list[Json]:
-    """On the managed cluster. Works may hold what `admin` may write, and what roles with AGGREGATE_TO_WORK add."""
+    """The agent's RBAC on the managed cluster. It can apply what `admin` or an AGGREGATE_TO_WORK role may write."""
     prefix = f"open-cluster-management:{klusterlet}"
     registration = [
         rule("", "nodes", READ),
@@ -168,7 +171,7 @@ def agent_access(klusterlet: str, account: Account) -> list[Json]:
         rule(work.GROUP, "appliedmanifestworks/status appliedmanifestworks/finalizers", "update patch"),
         rule("authorization.k8s.io", "subjectaccessreviews", "create"),
         rule("", "serviceaccounts", "impersonate"),  # To ask, as an executor, whether it may grant a role.
-        rule("*", "*", "list"),  # To see that nobody else has anything in a Namespace or CRD that is to go.
+        rule("*", "*", "list"),  # To check for foreign objects before it deletes a Namespace or CRD.
     ]
     aggregate, selector = f"{prefix}-work:aggregate", {"matchLabels": {AGGREGATE_TO_WORK: "true"}}
     return [
@@ -177,7 +180,7 @@ def agent_access(klusterlet: str, account: Account) -> list[Json]:
         *account.grant(f"{prefix}-registration:addon-management", addons),
         *account.grant(f"{prefix}-work:agent", records),
         CLUSTER_ROLES.body(
-            f"{prefix}-work:execution", "", {"labels": selector["matchLabels"]}, rules=_execution()
+            f"{prefix}-work:execution", "", {"labels": selector["matchLabels"]}, rules=_execution_rules()
         ),
         account.binding(f"{prefix}-work:execution", f"{prefix}-work:execution"),
         CLUSTER_ROLES.body(aggregate, aggregationRule={"clusterRoleSelectors": [selector]}),
@@ -187,7 +190,7 @@ def agent_access(klusterlet: str, account: Account) -> list[Json]:
 
 
 def agent_state_access(klusterlet: str, account: Account) -> list[Json]:
-    """Where the agent runs: its credential and its lease."""
+    """The agent's RBAC in its own namespace, for its credential and its Lease."""
     rules = [
         rule("", "secrets", f"{READ} create patch delete"),
         rule(LEASE_GROUP, "leases", f"{READ} create patch"),
@@ -198,11 +201,11 @@ def agent_state_access(klusterlet: str, account: Account) -> list[Json]:
 
 
 def any_kind_access(klusterlet: str, account: Account) -> list[Json]:
-    """Lets works hold custom resources without a role for each."""
+    """Lets the agent apply custom resources without a role for each kind."""
     return account.grant(f"open-cluster-management:{klusterlet}-work:any-kind", [rule("*", "*", WRITE)])
 
 
-def _execution() -> list[Json]:
+def _execution_rules() -> list[Json]:
     """Kubernetes' own kinds that applications ship and `admin` does not cover."""
     admission = (
         "mutatingwebhookconfigurations validatingwebhookconfigurations"

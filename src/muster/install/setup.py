@@ -1,4 +1,4 @@
-"""Prepares an API server to be a hub, which can be repeated."""
+"""Makes an API server a hub. Every step is idempotent."""
 
 import re
 from collections.abc import Sequence
@@ -10,43 +10,47 @@ from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
 from muster.install import access, admission, conversion, crds, versions
-from muster.install.ensure import ensure_namespace as ensure_namespace
+from muster.install.admission_probe import ProbeResult, probe_policy
+from muster.install.ensure import ensure_namespace
 from muster.install.ensure import install_crds as install_crds
 from muster.install.ensure import until as until
 from muster.install.managed import install_cluster as install_cluster
 from muster.install.objects import apply_all
 from muster.kube.client import Client
-from muster.kube.errors import ApiError, NotFound
+from muster.kube.errors import NotFound
 from muster.runtime.tasks import map_concurrently
+from muster.text import listed
 
 MIN_HUB_VERSION = (1, 30)
 HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE]))
 
 
 async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
-    """Returns once the CRDs are served and the admission rules are in force.
+    """Installs a hub's API and RBAC. Returns once the CRDs are served and the admission policies are enforced.
 
-    `joinable_sets` are the cluster sets that a joining cluster may put itself in; None keeps them as they are.
+    `joinable_sets` are the cluster sets that a joining cluster may join; None keeps them as they are.
     """
     await install_hub_api(client)
     await install_hub_access(client, joinable_sets)
 
 
 async def install_hub_api(client: Client) -> list[str]:
-    """The CRDs and admission rules. Returns the names of the CRDs that are newer than ours, and were left so."""
+    """Installs the CRDs and admission policies. Returns the names of newer CRDs, which are left unchanged."""
     await check_hub_version(client)
     await map_concurrently(partial(ensure_namespace, client), HUB_NAMESPACES)
     policies = admission.policies()
     await _install_policies(client, policies)
     newer = await install_crds(client, crds.HUB)
     await conversion.withdraw_if_unanswered(client)
-    await map_concurrently(partial(_await_refusal, client), [policy for policy in policies if policy.refused])
+    await map_concurrently(
+        partial(_wait_until_enforced, client), [policy for policy in policies if policy.probe]
+    )
     await apply_all(client, [release_binding()])
     return newer
 
 
 async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
-    """This comes last: without the policies, a bootstrap identity could create its cluster already accepted."""
+    """Installs the bootstrap RBAC. Call it last: without the policies, a joining cluster could accept itself."""
     if joinable_sets is None:
         joinable_sets = await joinable_sets_of(client)
     await client.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
@@ -55,8 +59,8 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
-    """Applies a list from `operators`. A CRD in it is awaited, and never replaces a newer one."""
-    known = {each.versions[0].full_name: each for each in [*crds.HUB, *crds.CLUSTER]}
+    """Applies manifests from `install.operators`. It waits for a CRD, and never replaces a newer one."""
+    known = {crd.versions[0].full_name: crd for crd in [*crds.HUB, *crds.CLUSTER]}
     for manifest in manifests:
         if manifest["kind"] == builtin.CRDS.kind:
             await install_crds(client, [known[manifest["metadata"]["name"]]])
@@ -65,10 +69,10 @@ async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
 
 
 def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
-    """What `install_hub` writes, in the order to apply it in."""
+    """The manifests that `install_hub` writes, in apply order."""
     return [
         *map(builtin.NAMESPACES.body, HUB_NAMESPACES),
-        *(versions.stamped(definition) for definition in crds.HUB),
+        *(versions.annotated_manifest(definition) for definition in crds.HUB),
         *(manifest for policy in admission.policies() for manifest in policy.manifests()),
         release_binding(),
         access.bootstrap_account(),
@@ -78,19 +82,19 @@ def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
 
 
 def release_binding() -> Json:
-    """Lets releases reach every cluster."""
+    """The ManagedClusterSetBinding that lets releases target every cluster."""
     return SET_BINDINGS.body("global", RELEASE_NAMESPACE, spec={"clusterSet": "global"})
 
 
-async def some_clusters(client: Client) -> str:
-    """The first few names of a hub's clusters, for a message. It is empty if there are none."""
+async def list_cluster_names(client: Client) -> str:
+    """Names a hub's first few clusters, for a message. It is empty if there are none."""
     try:
-        names = [each.name for each in await client.list(CLUSTERS.seen_as(Object))]
+        names = [cluster.name for cluster in await client.list(CLUSTERS.seen_as(Object))]
     except NotFound:
         if await client.find(builtin.CRDS, CLUSTERS.full_name):
             raise
         return ""
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return listed(names)
 
 
 async def require_hub(client: Client) -> None:
@@ -122,14 +126,9 @@ async def _install_policies(client: Client, policies: Sequence[admission.Policy]
     await map_concurrently(install, policies)
 
 
-async def _await_refusal(client: Client, policy: admission.Policy) -> None:
-    async def refused() -> bool:
-        try:
-            await client.create(policy.resource, policy.refused, dryRun="All")
-        except NotFound:
-            return False
-        except ApiError as error:  # A webhook of another hub program may answer first.
-            return "denied request" in str(error) or "denied the request" in str(error)
-        return False
+async def _wait_until_enforced(client: Client, policy: admission.Policy) -> None:
+    async def denies() -> bool:
+        # A webhook of OCM's may answer first, and then the hub is protected as well.
+        return await probe_policy(client, policy) is not ProbeResult.NOT_DENIED
 
-    await until(refused, f"the admission policy {policy.name} is not in force")
+    await until(denies, f"the admission policy {policy.name} is not enforced")

@@ -1,4 +1,4 @@
-"""Which release wrote a CRD, so that an older one never takes fields away again."""
+"""Records on a CRD which release wrote it, so that an older release never removes its newer fields."""
 
 import re
 from collections.abc import Mapping
@@ -8,22 +8,24 @@ from muster.api.crd import Definition
 from muster.api.meta import Json
 from muster.api.operator import GROUP
 
-# OCM's releases and Muster's are numbered apart. OCM's annotation gets the release whose schemas we have, which
-# also keeps an older operator of theirs from replacing them.
+# OCM's releases and Muster's are numbered separately. OCM's annotation gets the release whose schemas we have, which
+# also keeps an older OCM operator from replacing them.
 OURS = {f"{GROUP}/version": "1.3.1", "fleet.muster.dev/version": __version__}
 
 
-def stamped(definition: Definition) -> Json:
+def annotated_manifest(definition: Definition) -> Json:
     manifest = definition.manifest()
     manifest["metadata"]["annotations"] = manifest["metadata"]["annotations"] | OURS
     return manifest
 
 
 def is_newer(annotations: Mapping[str, str]) -> bool:
-    return any(_release(annotations.get(key, "")) > _release(version) for key, version in OURS.items())
+    return any(
+        _parse_version(annotations.get(key, "")) > _parse_version(version) for key, version in OURS.items()
+    )
 
 
-def _release(version: str) -> tuple[int, ...]:
-    """A build between two releases counts as the one that its name starts with."""
+def _parse_version(version: str) -> tuple[int, ...]:
+    """Parses a version. A development build counts as the release that its name starts with."""
     found = re.match(r"\s*v?(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?", version)
     return tuple(int(part or 0) for part in found.groups()) if found else ()

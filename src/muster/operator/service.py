@@ -1,12 +1,12 @@
-"""The operator process, for either side."""
+"""The operator process, for a hub or for agents."""
 
+from muster.install.ensure import ensure_namespace, install_crds
 from muster.install.operators import HUB, Side
-from muster.install.setup import ensure_namespace, install_crds
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
-from muster.operator.cluster_manager.controller import ClusterManagers
-from muster.operator.klusterlet.addon_namespaces import AddOnNamespaces
-from muster.operator.klusterlet.controller import Klusterlets
+from muster.operator.cluster_manager.controller import ClusterManagerController
+from muster.operator.klusterlet.addon_namespaces import AddOnNamespaceController
+from muster.operator.klusterlet.controller import KlusterletController
 from muster.operator.settings import OperatorSettings
 from muster.runtime import logs
 from muster.runtime.controller import Controller
@@ -20,7 +20,7 @@ class Operator:
         self._problems = ["the API server has not answered yet"]
 
     def problems(self) -> list[str]:
-        """What goes wrong later shows in its objects' status."""
+        """Why the process is not ready. Failures after startup are reported in the status of its objects."""
         return self._problems
 
     async def run(self) -> None:
@@ -29,15 +29,15 @@ class Operator:
             await retry_until_ready(lambda: ensure_namespace(client, settings.namespace))
             await retry_until_ready(lambda: install_crds(client, [side.definition]))
             self._problems = []
-            leases = [side.operator] if settings.leader_election else []
-            await as_leader(lambda: self._control(client), client, leases, settings.namespace)
+            leases = [side.operator_name] if settings.leader_election else []
+            await as_leader(lambda: self._run_controllers(client), client, leases, settings.namespace)
 
-    async def _control(self, client: Client) -> None:
+    async def _run_controllers(self, client: Client) -> None:
         manager, settings = Manager(client), self._settings
         controllers: list[Controller] = (
-            [ClusterManagers(manager, settings)]
+            [ClusterManagerController(manager, settings)]
             if self._side is HUB
-            else [Klusterlets(manager, settings), AddOnNamespaces(manager, settings)]
+            else [KlusterletController(manager, settings), AddOnNamespaceController(manager, settings)]
         )
         logs.info(
             "operator is running", server=client.server, kind=self._side.resource.kind, image=settings.image

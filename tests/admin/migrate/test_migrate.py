@@ -1,4 +1,4 @@
-"""The move, on objects such as OCM leaves. tests/interop makes it with OCM's own programs."""
+"""Migration, on objects like those that OCM creates. tests/interop runs it against OCM itself."""
 
 import json
 from contextlib import AsyncExitStack
@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.programs import install_api
 from muster.admin import ocm
-from muster.admin.migrate import deployments, hub, image
+from muster.admin.migrate import deployments, hub, image_check
 from muster.admin.migrate.forecast import differing, forecast
-from muster.admin.migrate.move import Terms
+from muster.admin.migrate.plan import MigrationSettings
 from muster.api import builtin, cluster_manager
 from muster.api.cluster import ACCEPTED, AVAILABLE, CLUSTERS, HUB_NAMESPACE, SET_BINDINGS, SETS
 from muster.api.meta import Document
@@ -25,17 +25,17 @@ from tests.support.commands import muster
 from tests.support.objects import DEPLOYMENTS, config_map, deployment, work
 from tests.support.waiting import eventually
 
-THEIRS = cluster_manager.NAMESPACE
+OCM_NAMESPACE = cluster_manager.NAMESPACE
 
 
-def running(name, namespace, *words):
+def deployment_running(name, namespace, *arguments):
     body = deployment(name, namespace, replicas=2)
-    body["spec"]["template"]["spec"]["containers"][0]["args"] = words
+    body["spec"]["template"]["spec"]["containers"][0]["args"] = arguments
     return body
 
 
 @pytest.mark.parametrize(
-    ("words", "found"),
+    ("arguments", "found"),
     [
         (["/registration-operator", "hub", "--v=2"], True),
         (["/registration-operator", "klusterlet"], False),
@@ -43,12 +43,12 @@ def running(name, namespace, *words):
         ([], False),
     ],
 )
-def test_the_operator_is_known_by_what_it_runs(words, found):
-    seen = DEPLOYMENTS.decode(json.dumps(running("any", "any", *words)).encode())
+def test_the_operator_is_recognised_by_its_command(arguments, found):
+    seen = DEPLOYMENTS.decode(json.dumps(deployment_running("any", "any", *arguments)).encode())
     assert deployments.is_operator(seen, "hub") == found
 
 
-def test_gos_empty_fields_are_no_difference():
+def test_empty_fields_that_go_writes_are_not_a_difference():
     plain = deployment("app", "default")
     padded = plain | {"status": {}, "metadata": plain["metadata"] | {"creationTimestamp": None}}
     assert list(differing([padded], [plain])) == []
@@ -56,16 +56,16 @@ def test_gos_empty_fields_are_no_difference():
     assert sorted(differing([padded], after)) == ["ConfigMap new", "Deployment app"]
 
 
-def test_logins_that_ocm_has_are_kept():
+def test_ocms_registry_logins_are_kept():
     def config(**auths):
         return json.dumps({"auths": auths}).encode()
 
-    assert image.merged_logins(config(a=1, b=1), config(b=2)) == config(a=1, b=2)
-    assert [image.merged_logins(each, b"") for each in (b"", b"{}", b"[]", config())] == [b""] * 4
+    assert image_check.merged_logins(config(a=1, b=1), config(b=2)) == config(a=1, b=2)
+    assert [image_check.merged_logins(stored, b"") for stored in (b"", b"{}", b"[]", config())] == [b""] * 4
 
 
-async def leave_a_fleet(client):
-    """Two clusters are decided, of which one has since been tainted and the other has an outdated work."""
+async def create_fleet(client):
+    """A Placement has selected two clusters. One has since been tainted, and the other has an outdated work."""
     await client.create(
         SETS,
         SETS.body("all", spec={"clusterSelector": {"selectorType": "LabelSelector", "labelSelector": {}}}),
@@ -83,7 +83,7 @@ async def leave_a_fleet(client):
     for name, taints in ("east", []), ("west", [{"key": "closed", "effect": "NoSelect"}]):
         await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
         await client.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True, "taints": taints}))
-        await client.patch(CLUSTERS, name, "", holding(ACCEPTED, AVAILABLE), "status")
+        await client.patch(CLUSTERS, name, "", true_conditions(ACCEPTED, AVAILABLE), "status")
         body = work("app-x7k2p", name, [config_map("app", "default", version="1" if name == "east" else "2")])
         body["metadata"]["labels"] = {REPLICA_SET_LABEL: "default.app"}
         await client.create(WORKS, body)
@@ -91,22 +91,24 @@ async def leave_a_fleet(client):
         WORKS,
         work("done", "east", [config_map("done", "default")], deleteOption={"ttlSecondsAfterFinished": 0}),
     )
-    await client.patch(WORKS, "done", "east", holding("Complete"), "status")
+    await client.patch(WORKS, "done", "east", true_conditions("Complete"), "status")
 
 
-def holding(*types):
+def true_conditions(*types):
     condition = {"status": "True", "reason": "So", "message": "", "lastTransitionTime": timestamp(0)}
-    return {"status": {"conditions": [condition | {"type": x, "observedGeneration": 1} for x in types]}}
+    return {"status": {"conditions": [condition | {"type": type, "observedGeneration": 1} for type in types]}}
 
 
-async def leave_an_installation(client):
-    """Its webhooks refuse everything, since nothing serves them."""
-    await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(THEIRS))
+async def create_ocm_installation(client):
+    """OCM's Deployments and webhooks. The webhooks deny everything, since nothing serves them."""
+    await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(OCM_NAMESPACE))
     managers = cluster_manager.CLUSTER_MANAGERS
     await client.create(managers, managers.body(cluster_manager.NAME, spec={}))
-    await client.create(DEPLOYMENTS, running("renamed", HUB_NAMESPACE, "/registration-operator", "hub"))
+    await client.create(
+        DEPLOYMENTS, deployment_running("renamed", HUB_NAMESPACE, "/registration-operator", "hub")
+    )
     for name in "cluster-manager-registration-controller", "cluster-manager-work-webhook", "bystander":
-        await client.create(DEPLOYMENTS, running(name, THEIRS))
+        await client.create(DEPLOYMENTS, deployment_running(name, OCM_NAMESPACE))
     rules = [
         {
             "apiGroups": [CLUSTERS.group, WORKS.group],
@@ -118,7 +120,7 @@ async def leave_an_installation(client):
     hook = {
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
-        "clientConfig": {"service": {"name": "absent", "namespace": THEIRS}},
+        "clientConfig": {"service": {"name": "absent", "namespace": OCM_NAMESPACE}},
     }
     for name, kind in (
         ocm.WEBHOOKS | {"addon.admission.work.open-cluster-management.io": ocm.VALIDATING}
@@ -128,15 +130,15 @@ async def leave_an_installation(client):
 
 
 async def replicas(client):
-    return {each.name: each.json()["spec"]["replicas"] for each in await client.list(DEPLOYMENTS)}
+    return {obj.name: obj.json()["spec"]["replicas"] for obj in await client.list(DEPLOYMENTS)}
 
 
-async def test_a_hub_is_moved_only_once_nothing_is_in_the_way(new_plane, background):
+async def test_a_hub_is_migrated_only_once_nothing_blocks_it(new_plane, background):
     plane = await new_plane(install_api)
     migrate = "migrate", "hub", "--kubeconfig", plane.kubeconfig
     async with Client(plane.connection) as client, AsyncExitStack() as stack:
-        await leave_a_fleet(client)
-        await leave_an_installation(client)
+        await create_fleet(client)
+        await create_ocm_installation(client)
         before = await replicas(client)
         assert await forecast(client) == [
             "Placement default/any would lose west (see `muster why any -n default`)",
@@ -151,14 +153,14 @@ async def test_a_hub_is_moved_only_once_nothing_is_in_the_way(new_plane, backgro
         for driver, blockers in ("grpc", 1), ("kube", 0):
             patch = {"spec": {"workConfiguration": {"workDriver": driver}}}
             await client.patch(managers, cluster_manager.NAME, "", patch)
-            found = (await hub.plan(client, Terms(), stack)).blockers
-            assert ["workDriver" in each for each in found] == [True] * blockers
+            found = (await hub.plan(client, MigrationSettings(), stack)).blockers
+            assert ["workDriver" in blocker for blocker in found] == [True] * blockers
 
         # This cluster has no nodes, so it cannot run any image.
-        move = await hub.plan(client, Terms("muster:1", timeout=1), stack)
+        plan = await hub.plan(client, MigrationSettings("muster:1", timeout=1), stack)
         with pytest.raises(MusterError, match="run this again"):
-            await move.make(print)
-        assert await client.find(PODS, image.POD, HUB_NAMESPACE) is None
+            await plan.run(print)
+        assert await client.find(PODS, image_check.POD, HUB_NAMESPACE) is None
         assert await replicas(client) == before
         assert not await client.list(builtin.POLICIES)
 
@@ -166,15 +168,15 @@ async def test_a_hub_is_moved_only_once_nothing_is_in_the_way(new_plane, backgro
             if "Now start `muster hub" in step:
                 background.start(Hub(plane.connection).run())
 
-        await (await hub.plan(client, Terms(), stack)).make(start_when_told)
+        await (await hub.plan(client, MigrationSettings(), stack)).run(start_when_told)
         assert await replicas(client) == dict.fromkeys(before, 0) | {"bystander": 2}
-        assert [each.name.partition(".")[0] for each in await client.list(ocm.VALIDATING)] == ["addon"]
+        assert [hook.name.partition(".")[0] for hook in await client.list(ocm.VALIDATING)] == ["addon"]
         assert not await client.list(ocm.MUTATING)
         assert await client.find(managers, cluster_manager.NAME)
 
         async def as_forecast():
             works = await client.list(WORKS.seen_as(Document))
-            assert [(x.key, x.metadata.generation) for x in works] == [("east/app-x7k2p", 2)]
+            assert [(obj.key, obj.metadata.generation) for obj in works] == [("east/app-x7k2p", 2)]
             return True
 
         await eventually(as_forecast)

@@ -1,1 +1,1 @@
-"""Moving a hub or a cluster over from OCM's programs to Muster's, in place. Every step can be repeated."""
+"""Migrates a hub or an agent from OCM to Muster, in place. Every step is idempotent."""

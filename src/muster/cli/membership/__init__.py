@@ -1,8 +1,9 @@
 """The commands for joining and leaving the fleet."""
 
-from muster.cli.membership import commands as _commands
+from muster.cli.membership import accept, deny, join, token, unjoin
 from muster.cli.options import Commands
 
 
 def register(commands: Commands) -> None:
-    _commands.register(commands)
+    for module in (token, join, accept, deny, unjoin):
+        module.register(commands)

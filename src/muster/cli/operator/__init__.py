@@ -1,8 +1,9 @@
-"""The commands for the operators."""
+"""The commands that run, upgrade and uninstall the operators."""
 
-from muster.cli.operator import commands as _commands
+from muster.cli.operator import operator, uninstall, upgrade
 from muster.cli.options import Commands
 
 
 def register(commands: Commands) -> None:
-    _commands.register(commands)
+    for module in (operator, upgrade, uninstall):
+        module.register(commands)

@@ -1,8 +1,9 @@
 """The commands that prepare and run a hub or an agent."""
 
 from muster.cli.options import Commands
-from muster.cli.service import commands as _commands
+from muster.cli.service import agent, hub, init
 
 
 def register(commands: Commands) -> None:
-    _commands.register(commands)
+    for module in (init, hub, agent):
+        module.register(commands)

@@ -1,38 +1,38 @@
-"""The steps of taking a hub away. Its CRDs stay, and so does every object that its users made."""
+"""The steps of uninstalling a hub. Its CRDs are kept, and so is every object that its users created."""
 
 from muster.api import builtin
 from muster.api.cluster import HUB_NAMESPACE, SET_BINDINGS, SETS
 from muster.api.meta import Object
 from muster.install import access, admission, conversion, setup
-from muster.install.objects import location
+from muster.install.objects import reference
 from muster.kube.errors import NotFound
-from muster.operator.site import NAMESPACES, Site
+from muster.operator.cluster_applier import NAMESPACES, ClusterApplier
 
 _BUILT_IN_SETS = "default", "global"
 
 
-async def close_if_empty(hub: Site) -> str:
-    """Names the hub's clusters. If it has none, no other can ask to join from now on."""
-    if clusters := await setup.some_clusters(hub.client):
+async def stop_joins_if_empty(hub: ClusterApplier) -> str:
+    """Names the hub's clusters. If it has none, it revokes the bootstrap access so that no more can join."""
+    if clusters := await setup.list_cluster_names(hub.client):
         return clusters
-    await hub.remove(*location(access.bootstrap_binding()))
-    return await setup.some_clusters(hub.client)
+    await hub.delete(*reference(access.bootstrap_binding()))
+    return await setup.list_cluster_names(hub.client)  # One may have joined just before.
 
 
-async def withdraw_conversion(hub: Site) -> None:
-    """Before the pods go: unanswered, it would stall the deletion of every namespace."""
+async def disable_conversion(hub: ClusterApplier) -> None:
+    """Call it before the pods stop: a webhook that does not respond blocks the deletion of every namespace."""
     crds = [await hub.client.find(conversion.SWITCHES, name) for name in conversion.CONVERTED]
     if all(crds):
         await conversion.withdraw(hub.client)
 
 
-async def remove_api(hub: Site) -> None:
-    """Admission goes last, once nobody is left with access that it has to limit."""
+async def remove_api(hub: ClusterApplier) -> None:
+    """Deletes the hub's RBAC and built-in objects. The admission policies go last, after the access they limit."""
     for manifest in [access.bootstrap_role([]), access.bootstrap_account(), *access.shared_roles()]:
-        await hub.remove(*location(manifest))
-    await hub.remove(*location(setup.release_binding()))
+        await hub.delete(*reference(manifest))
+    await hub.delete(*reference(setup.release_binding()))
     try:
-        bound = {each.name for each in await hub.client.list(SET_BINDINGS.seen_as(Object))}
+        bound = {binding.name for binding in await hub.client.list(SET_BINDINGS.seen_as(Object))}
     except NotFound:
         bound = set()
     for name in _BUILT_IN_SETS:
@@ -44,13 +44,16 @@ async def remove_api(hub: Site) -> None:
             await hub.client.delete(SETS, live, unchanged=True)
     for policy in admission.policies():
         for manifest in reversed(policy.manifests()):
-            await hub.remove(*location(manifest))
+            await hub.delete(*reference(manifest))
     for lease in await hub.client.list(builtin.LEASES, HUB_NAMESPACE):
         if lease.name.startswith("muster-hub-"):
             await hub.client.delete(builtin.LEASES, lease)
 
 
-async def remove_runtime(site: Site, *given_secrets: str) -> None:
-    await site.prune(fresh=True)
-    for namespace in await site.unwanted(NAMESPACES, fresh=True):
-        await site.vacate(namespace, lambda plural, obj: plural == "secrets" and obj.name in given_secrets)
+async def remove_runtime(cluster: ClusterApplier, *user_secrets: str) -> None:
+    """Deletes the owner's objects, and its namespaces unless they hold more than `user_secrets`."""
+    await cluster.prune(fresh=True)
+    for namespace in await cluster.list_unwanted(NAMESPACES, fresh=True):
+        await cluster.delete_or_orphan_namespace(
+            namespace, lambda plural, obj: plural == "secrets" and obj.name in user_secrets
+        )

@@ -1,9 +1,8 @@
-"""Points the add-on CRDs at the hub's conversion webhook while that answers. `install.conversion` says why.
+"""Points the add-on CRDs at the hub's conversion webhook while it works. `install.conversion` explains why.
 
-The operator does this, not the hub, so that it is done when the hub's pods are gone as well.
+The operator does this rather than the hub, so that it also happens when the hub's pods are gone.
 """
 
-import asyncio
 from dataclasses import dataclass
 
 from muster import clock
@@ -12,54 +11,64 @@ from muster.install import conversion
 from muster.kube.client import Client
 from muster.runtime.backoff import backoff
 
-PATIENCE_SECONDS = 10  # For the API server to take up the CRD, and the Service its first pod.
+# How long the API server may take to load the changed CRD, and the Service to get its first endpoint.
+PROBE_SECONDS = 10
 
 
 @dataclass
-class Conversion:
+class ConversionState:
+    """Whether one hub's conversion works, and when to try again if it does not."""
+
     problem: str = ""
     retry_at: float = 0
     _failures: int = 0
-    _settled: object = None
+    _last_inputs: object = None
 
-    async def steer(self, client: Client, target: Json | None, why_not: str, crds: object) -> None:
-        """`crds` is anything that changes when they do. Without a `target`, `why_not` is the problem."""
-        if self._settled == (target, crds) and not (self.retry_at and clock.monotonic() >= self.retry_at):
+    async def sync(
+        self, client: Client, client_config: Json | None, absent_cause: str, crd_state: object
+    ) -> None:
+        """Enables v1beta1 through the webhook at `client_config`, and disables it again if that fails.
+
+        `absent_cause` says why there is no `client_config`. `crd_state` is any value that changes when the CRDs do.
+        """
+        retry_is_due = self.retry_at and clock.monotonic() >= self.retry_at
+        if self._last_inputs == (client_config, crd_state) and not retry_is_due:
             return
-        if target is None:
-            self.problem, self.retry_at, self._failures = why_not, 0, 0
-            await switch_off_unless_answered(client)
+        if client_config is None:
+            self.problem, self.retry_at, self._failures = absent_cause, 0, 0
+            await _disable_unless_converted(client)
         elif clock.monotonic() >= self.retry_at:
             for name in conversion.CONVERTED:
-                await conversion.publish(client, await client.get(conversion.SWITCHES, name), target)
-            if cause := await _lasting_failure(client):
+                await conversion.publish(client, await client.get(conversion.SWITCHES, name), client_config)
+            if cause := await _persistent_failure(client):
                 await conversion.withdraw(client)
                 self._failures += 1
                 self.problem = f"The API server cannot reach the webhook: {cause}"
                 self.retry_at = clock.monotonic() + backoff(self._failures, 5, 600)
             else:
                 self.problem, self.retry_at, self._failures = "", 0, 0
-        self._settled = target, crds
+        self._last_inputs = client_config, crd_state
 
 
-async def present_webhook(client: Client) -> Json | None:
+async def current_client_config(client: Client) -> Json | None:
     crd = await client.find(conversion.SWITCHES, conversion.CONVERTED[0])
     return crd.spec.conversion.get("webhook", {}).get("clientConfig") if crd else None
 
 
-async def switch_off_unless_answered(client: Client) -> None:
-    """Another program's webhook is left to it."""
+async def _disable_unless_converted(client: Client) -> None:
+    """Stops serving v1beta1, unless another program's webhook converts it."""
     crds = [await client.find(conversion.SWITCHES, name) for name in conversion.CONVERTED]
     served = [crd for crd in crds if crd and crd.served]
     if served and (not all(crd.has_webhook for crd in served) or await conversion.failure(client)):
         await conversion.withdraw(client)
 
 
-async def _lasting_failure(client: Client) -> str:
+async def _persistent_failure(client: Client) -> str:
+    """Probes conversion until it works. Returns the last error if it does not within PROBE_SECONDS."""
     cause = "it does not answer"
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            await clock.sleep(0.5)  # Any sooner, and the answer could be from before the change.
+        async with clock.timeout(PROBE_SECONDS):
+            await clock.sleep(0.5)  # An earlier probe could still be answered with the old CRD.
             while cause := await conversion.failure(client):
                 await clock.sleep(0.5)
     except TimeoutError:

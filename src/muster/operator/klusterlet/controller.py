@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,260 +13,323 @@ from muster.api import builtin
 from muster.api import klusterlet as api
 from muster.api.builtin import SECRETS, Secret
 from muster.api.klusterlet import Klusterlet
-from muster.api.meta import Object, Resource
-from muster.api.operator import APPLIED, GROUP, REMOVING
+from muster.api.meta import Condition, Object, Resource
+from muster.api.operator import APPLIED, DELETING, GROUP
+from muster.api.reasons import operator as reasons
 from muster.api.times import timestamp, unix_time
 from muster.errors import MusterError
-from muster.install import crds, roles
+from muster.install import agent_plan, crds, roles
+from muster.install.agent_plan import AgentPlan
+from muster.install.ensure import install_crds
+from muster.install.location import ADDON_NAMESPACE, Location, recorded_location
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import AGENT
 from muster.install.progress import Progress
-from muster.install.setup import install_crds
 from muster.kube.errors import Conflict
-from muster.operator import hosting, pods
-from muster.operator.installer import Installer, Pass, applied_message
-from muster.operator.klusterlet import addon_namespaces, connection, plan, removal
-from muster.operator.klusterlet.plan import Plan
-from muster.operator.place import ADDON_NAMESPACE, Installed, installed
+from muster.operator import conditions, hosting
+from muster.operator.cluster_applier import NAMESPACES, ClusterApplier
+from muster.operator.conditions import DegradedReasons
+from muster.operator.context import ReconcileContext
+from muster.operator.installer import BLOCKED_DELETION_SECONDS, Installer, applied_message
+from muster.operator.klusterlet import hub_connection, removal
+from muster.operator.klusterlet.addon_namespaces import ADDON_NAMESPACE_LABEL
 from muster.operator.settings import OperatorSettings
-from muster.operator.site import NAMESPACES, Site
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.manager import Manager
 
-READY = "ReadyToApply"
 HOSTED_FINALIZER = f"{GROUP}/klusterlet-hosted-cleanup"
 UNREACHABLE_SINCE = f"{GROUP}/managed-resources-eviction-timestamp"
-UNREACHABLE_SECONDS = 300
+UNREACHABLE_SECONDS = 300  # How long the removal of a hosted agent waits for its unreachable cluster.
 PROBE_SECONDS = 120
-HELD_SECONDS = 5
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", Object, False)
+_DEGRADED_REASONS = DegradedReasons(
+    reasons.DEPLOYMENTS_FUNCTIONAL, reasons.GET_DEPLOYMENT_FAILED, reasons.UNAVAILABLE_PODS
+)
 
 
-class Klusterlets(Installer[Klusterlet]):
+@dataclass(frozen=True)
+class _HubProbe:
+    """The last probe of an agent's hub connection."""
+
+    inputs: object
+    condition: Condition
+    failures: int  # In a row, with these inputs.
+    next_at: float
+
+
+class KlusterletController(Installer[Klusterlet]):
     name = "klusterlets"
     side = AGENT
 
     def __init__(self, manager: Manager, settings: OperatorSettings) -> None:
         super().__init__(manager, settings, crds.CLUSTER)
-        self._external = self.secrets_named(api.MANAGED_SECRET)
-        self._identities = self.secrets_named(api.IDENTITY_SECRET)
-        self._bootstraps = self.secrets_named(api.BOOTSTRAP_SECRET)
-        # Of two that ask for one namespace, one must see that the other has it.
-        self._claiming = asyncio.Lock()
+        self._managed_secrets = self.watch_secrets(api.MANAGED_SECRET)
+        self._identities = self.watch_secrets(api.IDENTITY_SECRET)
+        self._bootstraps = self.watch_secrets(api.BOOTSTRAP_SECRET)
+        self._hub_probes: dict[str, _HubProbe] = {}
+        # If two Klusterlets ask for the same namespace, the second must see the first one's claim.
+        self._location_lock = asyncio.Lock()
         if settings.addon_namespace:
-            self.guard(builtin.NAMESPACES, [ADDON_NAMESPACE])
+            self.watch_api_objects(builtin.NAMESPACES, [ADDON_NAMESPACE])
 
-    def namespaces_of(self, obj: Klusterlet) -> Collection[str]:
-        return plan.place_of(obj).namespace, self._place(obj).namespace
+    def namespaces_of(self, owner: Klusterlet) -> Collection[str]:
+        return agent_plan.desired_location(owner).namespace, _current_location(owner).namespace
 
-    def _place(self, obj: Klusterlet) -> Installed:
-        with suppress(MusterError):
-            return installed(obj) or plan.place_of(obj)
-        return plan.place_of(obj)
+    def forget(self, name: str) -> None:
+        super().forget(name)
+        self._hub_probes.pop(name, None)
 
-    def _plan(self, obj: Klusterlet) -> Plan:
-        found = (
-            self._identities.get(api.IDENTITY_SECRET, namespace) for namespace in self.namespaces_of(obj)
+    def _plan(self, owner: Klusterlet) -> AgentPlan:
+        identities = (
+            self._identities.get(api.IDENTITY_SECRET, namespace) for namespace in self.namespaces_of(owner)
         )
-        return plan.plan(obj, self.settings, next(filter(None, found), None), self._place(obj))
+        return agent_plan.plan(
+            owner, self.settings, next(filter(None, identities), None), _current_location(owner)
+        )
 
-    async def maintain(self, obj: Klusterlet, run: Pass) -> None:
-        wanted = self._plan(obj)
-        place, review = wanted.place, wanted.review
-        priority = wanted.workload.pod["priorityClassName"]
-        if priority and review.passed and not await run.home.client.find(PRIORITY_CLASSES, priority):
-            review.invalid.append(f"spec.priorityClassName: there is no PriorityClass {priority}")
-            run.again(30)
-        async with self._claiming:
-            await self.check_place(
-                obj, run, review, place, "metadata.name" if place.hosted else "spec.namespace"
-            )
-            run.conditions += review.conditions()
-            if not review.passed:
+    async def apply(self, owner: Klusterlet, context: ReconcileContext) -> None:
+        plan = self._plan(owner)
+        location, validation = plan.location, plan.validation
+        priority = plan.workload.pod["priorityClassName"]
+        if priority and validation.passed and not await context.home.client.find(PRIORITY_CLASSES, priority):
+            validation.invalid.append(f"spec.priorityClassName: there is no PriorityClass {priority}")
+            context.requeue_after(30)
+        async with self._location_lock:
+            field_path = "metadata.name" if location.hosted else "spec.namespace"
+            await self.validate_location(owner, context, validation, location, field_path)
+            context.conditions += validation.conditions()
+            if not validation.passed:
                 return
-            await self.claim(obj, place)
-        if place.hosted:
-            run.stage("KlusterletPrepareFailed", READY)
-        async with self.target(run, place, self._external, api.MANAGED_SECRET) as managed:
-            if place.hosted:
-                run.report(
-                    READY, True, "KlusterletPrepared", f"The managed cluster is {managed.client.server}"
-                )
-                await self.claim(obj, place, HOSTED_FINALIZER)
-            newer = await self._install_api(managed, run)
-            await self._install_runtime(wanted, managed, run)
-        # clusteradm looks OCM's Deployments up in this list. The operator does watch that they stay stopped.
-        for name in plan.OCM_DEPLOYMENTS:
-            run.home.ledger.note(DEPLOYMENTS, f"{obj.name}-{name}", place.namespace)
-        run.report(APPLIED, True, "KlusterletApplied", applied_message("agent", newer))
-        run.complete = True
+            await self.record_location(owner, location)
+        if location.hosted:
+            context.on_failure(reasons.KLUSTERLET_PREPARE_FAILED, api.READY_TO_APPLY)
+        async with self.target_cluster(
+            context, location, self._managed_secrets, api.MANAGED_SECRET
+        ) as managed:
+            if location.hosted:
+                message = f"The managed cluster is {managed.client.server}"
+                context.report(api.READY_TO_APPLY, True, reasons.KLUSTERLET_PREPARED, message)
+                await self.record_location(owner, location, HOSTED_FINALIZER)
+            context.on_failure(reasons.CRD_APPLY_FAILED)
+            newer_crds = await self.ensure_api(managed, partial(self._install_api, managed))
+            await self._apply_runtime(plan, managed, context)
+        # clusteradm looks for OCM's Deployments in relatedResources. The operator does watch that they stay stopped.
+        for name in agent_plan.OCM_DEPLOYMENTS:
+            context.home.inventory.add(DEPLOYMENTS, f"{owner.name}-{name}", location.namespace)
+        context.report(APPLIED, True, reasons.KLUSTERLET_APPLIED, applied_message("agent", newer_crds))
+        context.applied = True
 
-    async def _install_api(self, managed: Site, run: Pass) -> list[str]:
-        run.stage("CRDApplyFailed")
-        memory, state = managed.ledger.memory, await self.guarded_state(managed)
-        if memory.get("api") != state:
-            memory["newer"] = await install_crds(managed.client, crds.CLUSTER)
-            if self.settings.addon_namespace:
-                marks = {
-                    "labels": {addon_namespaces.LABEL: "true"},
-                    "annotations": {removal.MADE_FOR_ADDONS: "true"},
-                }
-                with suppress(Conflict):
-                    await managed.client.create(NAMESPACES, NAMESPACES.body(ADDON_NAMESPACE, "", marks))
-            memory["api"] = state
-        self.note_guarded(managed)
-        return list(memory["newer"])
+    async def _install_api(self, managed: ClusterApplier) -> list[str]:
+        newer_crds = await install_crds(managed.client, crds.CLUSTER)
+        if self.settings.addon_namespace:
+            metadata = {
+                "labels": {ADDON_NAMESPACE_LABEL: "true"},
+                "annotations": {removal.CREATED_FOR_ADDONS: "true"},
+            }
+            with suppress(Conflict):
+                await managed.client.create(NAMESPACES, NAMESPACES.body(ADDON_NAMESPACE, "", metadata))
+        return newer_crds
 
-    async def _install_runtime(self, wanted: Plan, managed: Site, run: Pass) -> None:
-        home, place = run.home, wanted.place
-        marks = {"labels": {removal.KLUSTERLET_LABEL: wanted.name}}
-        run.stage("ManagedClusterResourceApplyFailed")
+    async def _apply_runtime(
+        self, plan: AgentPlan, managed: ClusterApplier, context: ReconcileContext
+    ) -> None:
+        """Applies the Deployment and what its pods need."""
+        home, location = context.home, plan.location
+        metadata = {"labels": {removal.KLUSTERLET_LABEL: plan.name}}
+        context.on_failure(reasons.MANAGED_CLUSTER_RESOURCE_APPLY_FAILED)
         await managed.ensure_all(
-            [NAMESPACES.body(wanted.managed_namespace, "", marks), *wanted.managed_access()]
+            [NAMESPACES.body(plan.managed_namespace, "", metadata), *plan.managed_rbac()]
         )
-        run.stage("ManagementClusterResourceApplyFailed")
-        access = roles.agent_state_access(wanted.name, wanted.account)
+        context.on_failure(reasons.MANAGEMENT_CLUSTER_RESOURCE_APPLY_FAILED)
+        rbac = roles.agent_state_access(plan.name, plan.account)
         await home.ensure_all(
-            [NAMESPACES.body(place.namespace, "", marks), wanted.account.manifest(), *access]
+            [NAMESPACES.body(location.namespace, "", metadata), plan.account.manifest(), *rbac]
         )
-        if place.hosted:
-            account = wanted.managed_account
-            run.again(
-                await hosting.provide_credential(home, managed, account, plan.CREDENTIAL, place.namespace)
+        if location.hosted:
+            seconds_to_renewal = await hosting.ensure_kubeconfig_secret(
+                home, managed, plan.managed_account, agent_plan.KUBECONFIG_SECRET, location.namespace
             )
-        run.stage("KlusterletApplyFailed")
-        former = await managed.unwanted(NAMESPACES)
-        if former and not place.hosted:
-            await self._carry_over(former, wanted)
-        pull_secrets = await self.copy_pull_secret(home, place.namespace)
-        server = hosting.server_digest(managed) if place.hosted else ""
-        body = wanted.deployment(self.replicas(place.hosted), home.ledger.all_labels, pull_secrets, server)
-        live = await home.ensure(body)
-        for site in dict.fromkeys([home, managed]):
-            await site.prune()
-        if former and Progress.of(live).done:
-            await removal.clear_namespaces(
-                managed, place.agent, await removal.records_on(managed), wanted.bootstrap_secrets
+            context.requeue_after(seconds_to_renewal)
+        context.on_failure(reasons.KLUSTERLET_APPLY_FAILED)
+        old_namespaces = await managed.list_unwanted(NAMESPACES)
+        if old_namespaces and not location.hosted:
+            await self._copy_credentials(old_namespaces, plan)
+        pull_secrets = await self.copy_pull_secret(home, location.namespace)
+        server_digest = hosting.server_digest(managed) if location.hosted else ""
+        deployment = await home.ensure(
+            plan.deployment(
+                self.replicas(location.hosted), home.inventory.labels, pull_secrets, server_digest
             )
+        )
+        for cluster in dict.fromkeys([home, managed]):
+            await cluster.prune()
+        if old_namespaces and Progress.of(deployment).done:
+            applied_works = await removal.list_applied_works(managed)
+            await removal.remove_namespaces(managed, location.agent, applied_works, plan.bootstrap_secrets)
 
-    async def _carry_over(self, former: Collection[Object], wanted: Plan) -> None:
+    async def _copy_credentials(self, old_namespaces: Collection[Object], plan: AgentPlan) -> None:
         """Lets the agent move to another namespace without joining again."""
         client = self.manager.client
-        for namespace in former:
+        for namespace in old_namespaces:
             for secret in await client.list(SECRETS, namespace.name):
-                if secret.name in wanted.bootstrap_secrets or secret.name.startswith(removal.STATE_PREFIX):
+                if secret.name in plan.bootstrap_secrets or secret.name.startswith(
+                    removal.AGENT_SECRET_PREFIX
+                ):
+                    copy = SECRETS.body(secret.name, plan.location.namespace, data=secret.data)
                     with suppress(Conflict):
-                        await client.create(
-                            SECRETS, SECRETS.body(secret.name, wanted.place.namespace, data=secret.data)
-                        )
+                        await client.create(SECRETS, copy)
 
-    async def observe(self, obj: Klusterlet, run: Pass) -> None:
-        place = self._place(self.current(obj))
-        mine = self.finalizer in self.current(obj).metadata.finalizers
-        live = self.deployment(plan.deployment_name(obj.name), place.namespace) if mine else None
-        running = live is not None and Progress.of(live).available > 0
-        reason = "KlusterletAvailable" if running else "NoAvailablePods" if live else "GetDeploymentFailed"
-        run.report("Available", running, reason, pods.described(live))
-        run.conditions.append(pods.progressing(AGENT.resource.kind, live))
-        for part in ("Registration", "Work"):
-            reasons = "DeploymentsFunctional", "GetDeploymentFailed", "UnavailablePods"
-            run.conditions.append(pods.degraded(f"{part}DesiredDegraded", live, *reasons))
-        if mine and not obj.deleting:
-            await self._probe_hub(self._plan(obj), place.namespace, run)
+    async def report_health(self, owner: Klusterlet, context: ReconcileContext) -> None:
+        latest = self.latest(owner)
+        namespace, installed = (
+            _current_location(latest).namespace,
+            self.finalizer in latest.metadata.finalizers,
+        )
+        deployment = (
+            self.cached_deployment(agent_plan.deployment_name(owner.name), namespace) if installed else None
+        )
+        if deployment is None:
+            available, reason = False, reasons.GET_DEPLOYMENT_FAILED
+        else:
+            available = Progress.of(deployment).available > 0
+            reason = reasons.KLUSTERLET_AVAILABLE if available else reasons.NO_AVAILABLE_PODS
+        context.report(api.AVAILABLE, available, reason, conditions.describe(deployment))
+        context.conditions.append(
+            conditions.progressing(
+                deployment,
+                done_reason=reasons.KLUSTERLET_UP_TO_DATE,
+                rolling_reason=reasons.KLUSTERLET_DEPLOYMENT_ROLLING,
+            )
+        )
+        for type in ("RegistrationDesiredDegraded", "WorkDesiredDegraded"):
+            context.conditions.append(conditions.degraded(type, deployment, _DEGRADED_REASONS))
+        if installed and not owner.deleting:
+            await self._report_hub_connection(self._plan(owner), namespace, context)
 
-    async def _probe_hub(self, wanted: Plan, namespace: str, run: Pass) -> None:
-        """Only when it is due, or a credential has changed."""
-        identity, memory = self._identities.get(api.IDENTITY_SECRET, namespace), run.home.ledger.memory
+    async def _report_hub_connection(
+        self, plan: AgentPlan, namespace: str, context: ReconcileContext
+    ) -> None:
+        """Probes the hub only if the last probe is old, or a credential has changed."""
+        identity = self._identities.get(api.IDENTITY_SECRET, namespace)
         inputs = (
             identity,
             self._bootstraps.get(api.BOOTSTRAP_SECRET, namespace),
-            wanted.bootstrap_secrets,
-            wanted.alias,
+            plan.bootstrap_secrets,
+            plan.alias,
         )
-        seen, due, failures, verdict = memory.get("probe", (None, 0, 0, None))
-        if seen != inputs or clock.monotonic() >= due:
+        probe = self._hub_probes.get(plan.name)
+        if probe is None or probe.inputs != inputs or clock.monotonic() >= probe.next_at:
             bootstraps: dict[str, Secret | None] = {
                 name: await self.manager.client.find(SECRETS, name, namespace)
-                for name in wanted.bootstrap_secrets
+                for name in plan.bootstrap_secrets
             }
-            stored = identity.data.get("cluster-name", b"").decode(errors="replace") if identity else ""
-            verdict = await connection.judge(
-                identity, bootstraps, stored or wanted.cluster_name, wanted.alias
+            joined_as = identity.data.get("cluster-name", b"").decode(errors="replace") if identity else ""
+            degraded = await hub_connection.probe(
+                identity, bootstraps, joined_as or plan.cluster_name, plan.alias
             )
-            failures = (failures if seen == inputs else 0) + 1 if verdict.status == "True" else 0
-            due = clock.monotonic() + (backoff(failures, 1, 30) if failures else PROBE_SECONDS)
-            memory["probe"] = inputs, due, failures, verdict
-        run.conditions.append(verdict)
-        run.again(due - clock.monotonic())
+            earlier_failures = probe.failures if probe and probe.inputs == inputs else 0
+            failures = earlier_failures + 1 if degraded.status == "True" else 0
+            next_at = clock.monotonic() + (backoff(failures, 1, 30) if failures else PROBE_SECONDS)
+            probe = self._hub_probes[plan.name] = _HubProbe(inputs, degraded, failures, next_at)
+        context.conditions.append(probe.condition)
+        context.requeue_after(probe.next_at - clock.monotonic())
 
-    async def remove(self, obj: Klusterlet, run: Pass) -> None:
-        run.stage("RemovalFailed", REMOVING)
-        place = installed(obj) or plan.place_of(obj)
-        given = self._plan(obj).bootstrap_secrets
-        if not place.hosted or HOSTED_FINALIZER in obj.metadata.finalizers:
+    async def remove(self, owner: Klusterlet, context: ReconcileContext) -> None:
+        context.on_failure(reasons.REMOVAL_FAILED, DELETING)
+        location = recorded_location(owner) or agent_plan.desired_location(owner)
+        bootstrap_secrets = self._plan(owner).bootstrap_secrets
+        if not location.hosted or HOSTED_FINALIZER in owner.metadata.finalizers:
             try:
-                async with self.target(run, place, self._external, api.MANAGED_SECRET) as managed:
-                    await self._note_unreachable(obj, None)
-                    if not await self._clear_managed(obj, place, managed, run, given):
+                async with self.target_cluster(
+                    context, location, self._managed_secrets, api.MANAGED_SECRET
+                ) as managed:
+                    await self._set_unreachable_since(owner, None)
+                    if not await self._clean_up_managed(owner, location, managed, context, bootstrap_secrets):
                         return
             except MusterError as error:
-                if not place.hosted or isinstance(error, Conflict) or run.failure[0] != REMOVING:
+                if not location.hosted or isinstance(error, Conflict) or context.failure_type != DELETING:
                     raise
-                if not await self._give_up_on(obj, error, run):
+                if not await self._may_abandon_managed(owner, error, context):
                     return
-            await self.objects.remove_finalizers(self.current(obj), HOSTED_FINALIZER)
-        if place.hosted:
-            if not await run.stop(plan.ROLE):
+            await self.owners.remove_finalizers(self.latest(owner), HOSTED_FINALIZER)
+        if location.hosted:
+            if not await context.stop_pods(agent_plan.ROLE):
                 return
-            await run.home.prune(fresh=True)
-            await removal.clear_namespaces(run.home, place.agent, [], given)
-        run.removed = True
+            await context.home.prune(fresh=True)
+            await removal.remove_namespaces(context.home, location.agent, [], bootstrap_secrets)
+        context.removed = True
 
-    async def _clear_managed(
-        self, obj: Klusterlet, place: Installed, managed: Site, run: Pass, given: Collection[str]
+    async def _clean_up_managed(
+        self,
+        owner: Klusterlet,
+        location: Location,
+        managed: ClusterApplier,
+        context: ReconcileContext,
+        bootstrap_secrets: Collection[str],
     ) -> bool:
-        agent_ids = {place.agent, obj.metadata.uid} - {""}
-        works = removal.work_names(await removal.records_on(managed), agent_ids)
-        if works and obj.metadata.annotations.get(api.ON_REMOVAL, "Keep") != "Keep":
-            cure = f"Run `muster unjoin` on the hub, or set the annotation {api.ON_REMOVAL} to Keep"
-            run.wait("WorksRemain", f"The agent stays while it has works: {works}. {cure}", HELD_SECONDS)
-            await self.maintain(obj, run)
+        """Stops the agent and removes its objects from the managed cluster. Returns whether that is finished."""
+        agent_ids = {location.agent, owner.metadata.uid} - {""}
+        works = removal.work_names(await removal.list_applied_works(managed), agent_ids)
+        if works and _holds_removal(owner):
+            fix = f"Run `muster unjoin` on the hub, or set the annotation {api.ON_REMOVAL} to Keep"
+            message = f"The agent is kept while it has works: {works}. {fix}"
+            context.block_deletion(reasons.WORKS_REMAIN, message, BLOCKED_DELETION_SECONDS)
+            await self.apply(owner, context)
             return False
-        if not await run.stop(plan.ROLE):
+        if not await context.stop_pods(agent_plan.ROLE):
             return False
-        # A process can outlive its pod, and would put the finalizers back for as long as it has its rights.
+        # RBAC goes first: a process can outlive its pod, and would add the finalizers again while it is allowed to.
         await managed.prune(fresh=True)
-        records = await removal.records_on(managed)
-        await removal.release(managed, records, agent_ids)
-        if works := removal.work_names(records, agent_ids):
-            note = f"The agent is gone, and the objects of these works stay: {works}"
-            logs.warning("objects stay without an agent", klusterlet=obj.name, works=works)
-            here = replace(obj, metadata=replace(obj.metadata, namespace=self.settings.namespace))
-            self.manager.events.record(self.name, AGENT.resource, here, "WorkloadsKept", note, warning=True)
-        await removal.unstamp_crds(managed)
-        await removal.clear_namespaces(managed, place.agent, records, given)
-        await removal.clear_addon_namespace(managed, records)
+        applied_works = await removal.list_applied_works(managed)
+        await removal.remove_finalizers(managed, applied_works, agent_ids)
+        if works := removal.work_names(applied_works, agent_ids):
+            self._report_orphaned(owner, works)
+        await removal.remove_crd_version_annotations(managed)
+        await removal.remove_namespaces(managed, location.agent, applied_works, bootstrap_secrets)
+        await removal.remove_addon_namespace(managed, applied_works)
         return True
 
-    async def _give_up_on(self, obj: Klusterlet, error: MusterError, run: Pass) -> bool:
-        """Whether the managed cluster has been out of reach for so long that it is left as it is."""
-        if obj.metadata.annotations.get(api.ON_REMOVAL, "Keep") != "Keep":
-            run.wait(
-                "ManagedClusterUnreachable", f"{error}. The annotation {api.ON_REMOVAL} holds the agent", 30
-            )
+    def _report_orphaned(self, owner: Klusterlet, works: str) -> None:
+        logs.warning("objects are orphaned by the agent's removal", klusterlet=owner.name, works=works)
+        # A Klusterlet has no namespace, so the Event goes into the operator's.
+        subject = replace(owner, metadata=replace(owner.metadata, namespace=self.settings.namespace))
+        note = f"The agent was removed, and the objects of these works are kept: {works}"
+        self.manager.events.record(
+            self.name, AGENT.resource, subject, reasons.WORKLOADS_KEPT, note, warning=True
+        )
+
+    async def _may_abandon_managed(
+        self, owner: Klusterlet, error: MusterError, context: ReconcileContext
+    ) -> bool:
+        """Whether the managed cluster has been unreachable for so long that its clean-up is skipped."""
+        if _holds_removal(owner):
+            message = f"{error}. The annotation {api.ON_REMOVAL} blocks the agent's removal"
+            context.block_deletion(reasons.MANAGED_CLUSTER_UNREACHABLE, message, 30)
             return False
         try:
-            since = unix_time(self.current(obj).metadata.annotations.get(UNREACHABLE_SINCE, ""))
+            since = unix_time(self.latest(owner).metadata.annotations.get(UNREACHABLE_SINCE, ""))
         except ValueError:
-            await self._note_unreachable(obj, timestamp(since := clock.now()))
-        if (left := since + UNREACHABLE_SECONDS - clock.now()) > 0:
+            await self._set_unreachable_since(owner, timestamp(since := clock.now()))
+        deadline = since + UNREACHABLE_SECONDS
+        if (seconds_left := deadline - clock.now()) > 0:
             message = (
-                f"{error}. At {timestamp(since + UNREACHABLE_SECONDS)} the managed cluster is left as it is"
+                f"{error}. At {timestamp(deadline)} the agent is removed without cleaning up its cluster"
             )
-            run.wait("ManagedClusterUnreachable", message, min(left, 10))
-        return left <= 0
+            context.block_deletion(reasons.MANAGED_CLUSTER_UNREACHABLE, message, min(seconds_left, 10))
+        return seconds_left <= 0
 
-    async def _note_unreachable(self, obj: Klusterlet, since: str | None) -> None:
-        if (now := self.current(obj)).metadata.annotations.get(UNREACHABLE_SINCE) != since:
-            await self.objects.update(now, {"metadata": {"annotations": {UNREACHABLE_SINCE: since}}})
+    async def _set_unreachable_since(self, owner: Klusterlet, since: str | None) -> None:
+        if (latest := self.latest(owner)).metadata.annotations.get(UNREACHABLE_SINCE) != since:
+            await self.owners.update(latest, {"metadata": {"annotations": {UNREACHABLE_SINCE: since}}})
+
+
+def _current_location(klusterlet: Klusterlet) -> Location:
+    """The recorded location, or the spec's if none is recorded or readable."""
+    with suppress(MusterError):
+        return recorded_location(klusterlet) or agent_plan.desired_location(klusterlet)
+    return agent_plan.desired_location(klusterlet)
+
+
+def _holds_removal(klusterlet: Klusterlet) -> bool:
+    return klusterlet.metadata.annotations.get(api.ON_REMOVAL, "Keep") != "Keep"

@@ -1,4 +1,4 @@
-"""The steps of taking an agent away. What it delivered stays, and so do the records of that."""
+"""The steps of uninstalling an agent. The objects that it applied are kept, and so are their AppliedManifestWorks."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -8,42 +8,48 @@ from muster.api.klusterlet import BOOTSTRAP_SECRET, MANAGED_SECRET
 from muster.api.meta import Object
 from muster.api.work import RECORD_FINALIZER, RECORDS, AppliedManifestWork
 from muster.install import crds, versions
+from muster.install.location import ADDON_NAMESPACE
 from muster.install.operators import AGENT
 from muster.kube.errors import NotFound
+from muster.operator.cluster_applier import NAMESPACES, ClusterApplier
 from muster.operator.klusterlet.addon_namespaces import COPY_LABEL
-from muster.operator.place import ADDON_NAMESPACE
-from muster.operator.site import NAMESPACES, Site
 
 KLUSTERLET_LABEL = "operator.open-cluster-management.io/klusterlet"
-MADE_FOR_ADDONS = "fleet.muster.dev/made-for-addons"
-STATE_PREFIX = "hub-kubeconfig-"  # Of the Secrets that an agent writes.
+CREATED_FOR_ADDONS = "fleet.muster.dev/made-for-addons"
+AGENT_SECRET_PREFIX = "hub-kubeconfig-"  # The names of the Secrets that an agent writes start with this.
 
-Records = Sequence[AppliedManifestWork]
+AppliedWorks = Sequence[AppliedManifestWork]
 
 
-async def records_on(managed: Site) -> Records:
+async def list_applied_works(managed: ClusterApplier) -> AppliedWorks:
     try:
         return await managed.client.list(RECORDS)
     except NotFound:
         return []
 
 
-def work_names(records: Records, agent_ids: Collection[str]) -> str:
-    names = (each.spec.manifest_work_name for each in records if each.spec.agent_id in agent_ids)
+def work_names(applied_works: AppliedWorks, agent_ids: Collection[str]) -> str:
+    names = (
+        applied_work.spec.manifest_work_name
+        for applied_work in applied_works
+        if applied_work.spec.agent_id in agent_ids
+    )
     return ", ".join(sorted(names))
 
 
-async def release(managed: Site, records: Records, agent_ids: Collection[str]) -> None:
-    """No agent is left to remove the finalizer, so deleting a record later would hang."""
-    for record in records:
-        if record.spec.agent_id in agent_ids and RECORD_FINALIZER in record.metadata.finalizers:
-            rest = [each for each in record.metadata.finalizers if each != RECORD_FINALIZER]
+async def remove_finalizers(
+    managed: ClusterApplier, applied_works: AppliedWorks, agent_ids: Collection[str]
+) -> None:
+    """Without an agent to remove its finalizer, deleting an AppliedManifestWork later would hang."""
+    for applied_work in applied_works:
+        if applied_work.spec.agent_id in agent_ids and RECORD_FINALIZER in applied_work.metadata.finalizers:
+            rest = [name for name in applied_work.metadata.finalizers if name != RECORD_FINALIZER]
             with suppress(NotFound):
-                await managed.client.update(RECORDS, record, {"metadata": {"finalizers": rest}})
+                await managed.client.update(RECORDS, applied_work, {"metadata": {"finalizers": rest}})
 
 
-async def unstamp_crds(managed: Site) -> None:
-    """So that any release can be installed next."""
+async def remove_crd_version_annotations(managed: ClusterApplier) -> None:
+    """Removes the CRDs' version annotations, so that any release can be installed next."""
     for definition in crds.CLUSTER:
         name = definition.versions[0].full_name
         live = await managed.client.find(builtin.CRDS, name) if definition is not AGENT.definition else None
@@ -53,35 +59,47 @@ async def unstamp_crds(managed: Site) -> None:
             )
 
 
-async def clear_namespaces(site: Site, agent: str, records: Records, given_secrets: Collection[str]) -> None:
-    """Those of this Klusterlet that are not wanted now. The agent's key goes even from one that has to stay."""
+async def remove_namespaces(
+    cluster: ClusterApplier, agent_id: str, applied_works: AppliedWorks, user_secrets: Collection[str]
+) -> None:
+    """Deletes the Klusterlet's unwanted namespaces. The agent's key is deleted even from one that has to be kept."""
 
-    def ours(plural: str, obj: Object) -> bool:
-        return plural == "secrets" and obj.name in (BOOTSTRAP_SECRET, MANAGED_SECRET, *given_secrets)
+    def is_disposable(plural: str, obj: Object) -> bool:
+        return plural == "secrets" and obj.name in (BOOTSTRAP_SECRET, MANAGED_SECRET, *user_secrets)
 
-    for namespace in await site.unwanted(NAMESPACES, fresh=True):
-        secrets = await site.client.list(builtin.SECRETS, namespace.name)
-        state = [each for each in secrets if each.name.startswith(STATE_PREFIX)]
-        own = [each for each in state if each.data.get("agent-name") == agent.encode()]
-        for secret in own:
-            await site.client.delete(builtin.SECRETS, secret)
-        if own == state:
-            await site.remove(builtin.LEASES, "muster-agent", namespace.name)
-        await site.vacate(namespace, ours, _delivered_to(namespace.name, records), KLUSTERLET_LABEL)
+    for namespace in await cluster.list_unwanted(NAMESPACES, fresh=True):
+        secrets = await cluster.client.list(builtin.SECRETS, namespace.name)
+        agent_secrets = [secret for secret in secrets if secret.name.startswith(AGENT_SECRET_PREFIX)]
+        own_secrets = [
+            secret for secret in agent_secrets if secret.data.get("agent-name") == agent_id.encode()
+        ]
+        for secret in own_secrets:
+            await cluster.client.delete(builtin.SECRETS, secret)
+        if own_secrets == agent_secrets:
+            await cluster.delete(builtin.LEASES, "muster-agent", namespace.name)
+        await cluster.delete_or_orphan_namespace(
+            namespace,
+            is_disposable,
+            blocker=_find_applied_object(namespace.name, applied_works),
+            extra_labels=[KLUSTERLET_LABEL],
+        )
 
 
-async def clear_addon_namespace(managed: Site, records: Records) -> None:
+async def remove_addon_namespace(managed: ClusterApplier, applied_works: AppliedWorks) -> None:
+    """Deletes the add-on namespace if an operator created it, no other agent remains, and it is empty."""
     others = await managed.client.list(builtin.NAMESPACES, labels=KLUSTERLET_LABEL)
     live = await managed.client.find(builtin.NAMESPACES, ADDON_NAMESPACE)
-    if live and MADE_FOR_ADDONS in live.metadata.annotations and all(each.deleting for each in others):
-        tenant = _delivered_to(ADDON_NAMESPACE, records)
-        await managed.vacate(live, lambda _, obj: COPY_LABEL in obj.metadata.labels, tenant)
+    if live and CREATED_FOR_ADDONS in live.metadata.annotations and all(other.deleting for other in others):
+        blocker = _find_applied_object(ADDON_NAMESPACE, applied_works)
+        await managed.delete_or_orphan_namespace(
+            live, lambda _, obj: COPY_LABEL in obj.metadata.labels, blocker=blocker
+        )
 
 
-def _delivered_to(namespace: str, records: Records) -> str:
-    """A work may have put there an object of any kind, and the operator can list only a few."""
-    for record in records:
-        for each in record.status.applied_resources:
-            if namespace == (each.name if each.resource == "namespaces" else each.namespace):
-                return f"{each.resource}/{each.name}"
+def _find_applied_object(namespace: str, applied_works: AppliedWorks) -> str:
+    """Names an object that a work applied in the namespace. It can be of a kind that the operator may not list."""
+    for applied_work in applied_works:
+        for applied in applied_work.status.applied_resources:
+            if namespace == (applied.name if applied.resource == "namespaces" else applied.namespace):
+                return f"{applied.resource}/{applied.name}"
     return ""

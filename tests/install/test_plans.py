@@ -1,4 +1,4 @@
-"""What an object's spec comes to."""
+"""The hub and the agent that a ClusterManager's and a Klusterlet's spec result in."""
 
 import msgspec
 import pytest
@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 from muster.api.builtin import SECRETS
 from muster.api.operator import ARGUMENTS
 from muster.cli.main import parser
-from muster.cli.operator.commands import check_command
+from muster.cli.service.command_check import check_command
+from muster.install import agent_plan, hub_plan
 from muster.install.operators import AGENT, HUB
-from muster.operator.cluster_manager import plan as hub
-from muster.operator.klusterlet import plan as agent
-from muster.operator.settings import OperatorSettings
+from muster.install.settings import PlanSettings
 
-SETTINGS = OperatorSettings(image="images.test/muster:1", check_command=check_command)
+SETTINGS = PlanSettings(image="images.test/muster:1", check_command=check_command)
 PARSER = parser()
 
 
@@ -22,18 +21,18 @@ def decoded(resource, *arguments, **fields):
     return resource.decode(msgspec.json.encode(resource.body(*arguments, **fields)))
 
 
-def hub_plan(name=HUB.name, annotations=None, **spec):
+def plan_hub(name=HUB.name, annotations=None, **spec):
     metadata = {"annotations": annotations or {}}
-    return hub.plan(decoded(HUB.resource, name, "", metadata, spec=spec), SETTINGS, {})
+    return hub_plan.plan(decoded(HUB.resource, name, "", metadata, spec=spec), SETTINGS, {})
 
 
-def agent_plan(name=AGENT.name, annotations=None, identity=None, **spec):
+def plan_agent(name=AGENT.name, annotations=None, identity=None, **spec):
     metadata = {"annotations": annotations or {}, "uid": "1234"}
-    return agent.plan(decoded(AGENT.resource, name, "", metadata, spec=spec), SETTINGS, identity, None)
+    return agent_plan.plan(decoded(AGENT.resource, name, "", metadata, spec=spec), SETTINGS, identity, None)
 
 
 def options_of(plan):
-    """As the process in the pod reads them, after the kubelet has expanded variables."""
+    """The options as the process in the pod parses them, after the kubelet has expanded variables."""
     (container,) = plan.deployment(1, {}, [], "")["spec"]["template"]["spec"]["containers"]
     words = [
         "$".join(part.replace("$(POD_IP)", "10.0.0.1") for part in word.split("$$"))
@@ -55,16 +54,16 @@ def gates(*enabled):
         ("mirror.test:5000/registration/muster:2", "mirror.test:5000/registration/muster:2"),
     ],
 )
-def test_ocms_images_stand_for_the_operators(given, run):
-    assert hub_plan(registrationImagePullSpec=given).workload.image == run
-    assert agent_plan(imagePullSpec=given).workload.image == run
+def test_ocms_images_are_replaced_by_the_operators_own(given, run):
+    assert plan_hub(registrationImagePullSpec=given).workload.image == run
+    assert plan_agent(imagePullSpec=given).workload.image == run
 
 
 def test_the_hubs_settings_become_its_options():
     drivers = [{"authType": "csr", "csr": {"autoApprovedIdentities": ["b"]}}]
     registration = {"autoApproveUsers": ["a"], "registrationDrivers": drivers}
     registration |= gates("ManagedClusterAutoApproval", "ClusterProfile")
-    plan = hub_plan(annotations={ARGUMENTS: "--nats tls://n1:4222\n"}, registrationConfiguration=registration)
+    plan = plan_hub(annotations={ARGUMENTS: "--nats tls://n1:4222\n"}, registrationConfiguration=registration)
     options = options_of(plan)
     assert (options.auto_approve_user, options.cluster_profiles, options.nats) == (
         ["a", "b"],
@@ -72,13 +71,13 @@ def test_the_hubs_settings_become_its_options():
         ["n1:4222"],
     )
     assert options.webhook_address == ("10.0.0.1", 9443)
-    assert (plan.review.passed, plan.review.skipped) == (True, [])
+    assert (plan.validation.passed, plan.validation.ignored) == (True, [])
 
 
 def test_auto_approval_needs_its_gate():
-    plan = hub_plan(registrationConfiguration={"autoApproveUsers": ["a"]})
+    plan = plan_hub(registrationConfiguration={"autoApproveUsers": ["a"]})
     assert options_of(plan).auto_approve_user == []
-    assert "ManagedClusterAutoApproval" in plan.review.skipped[0]
+    assert "ManagedClusterAutoApproval" in plan.validation.ignored[0]
 
 
 def test_the_agents_settings_become_its_options():
@@ -86,7 +85,7 @@ def test_the_agents_settings_become_its_options():
         "type": "LocalSecrets",
         "localSecretsConfig": {"kubeConfigSecrets": [{"name": "a"}, {"name": "b"}]},
     }
-    plan = agent_plan(
+    plan = plan_agent(
         clusterName="edge1",
         externalServerURLs=[{"url": ""}, {"url": "https://edge1.test"}],
         registrationConfiguration={"bootstrapKubeConfigs": hubs, "clientCertExpirationSeconds": 7200}
@@ -104,37 +103,41 @@ def test_the_agents_settings_become_its_options():
         5400,
         600,
     )
-    assert [plan.workload.secrets[each.parent.name] for each in options.bootstrap_kubeconfig] == ["a", "b"]
+    assert [plan.workload.secrets[path.parent.name] for path in options.bootstrap_kubeconfig] == ["a", "b"]
 
 
 def test_an_agent_that_has_joined_keeps_its_names():
     data = {"cluster-name": b"edge1", "agent-name": b"abcde", "tls.crt": b"x"}
-    options = options_of(agent_plan(identity=decoded(SECRETS, "identity", "agent", data=data)))
+    options = options_of(plan_agent(identity=decoded(SECRETS, "identity", "agent", data=data)))
     assert (options.cluster_name, options.agent_id) == ("edge1", "abcde")
 
 
 @pytest.mark.parametrize("driver", ["grpc", "awsirsa"])
-def test_another_driver_alone_is_refused_and_beside_csr_is_reported(driver):
+def test_another_driver_alone_is_rejected_and_beside_csr_is_ignored(driver):
     def with_drivers(*names):
-        return hub_plan(registrationConfiguration={"registrationDrivers": [{"authType": x} for x in names]})
+        return plan_hub(
+            registrationConfiguration={"registrationDrivers": [{"authType": name} for name in names]}
+        )
 
-    alone = agent_plan(registrationConfiguration={"registrationDriver": {"authType": driver}})
+    alone = plan_agent(registrationConfiguration={"registrationDriver": {"authType": driver}})
     for plan, passed in (alone, False), (with_drivers(driver), False), (with_drivers("csr", driver), True):
-        (supported,) = [each for each in plan.review.conditions() if each.type == "SettingsSupported"]
-        assert (plan.review.passed, supported.status) == (passed, "False")
+        (supported,) = [
+            condition for condition in plan.validation.conditions() if condition.type == "SettingsSupported"
+        ]
+        assert (plan.validation.passed, supported.status) == (passed, "False")
         assert f"authType: Muster has no {driver} driver" in supported.message
 
 
 @pytest.mark.parametrize("name", ["kube-system", "default", "muster-nodes", "open-cluster-management", "a.b"])
-def test_a_hosted_object_cannot_take_a_namespace_that_has_another_use(name):
-    for plan in (hub_plan, agent_plan):
-        assert plan(name, deployOption={"mode": "Hosted"}).review.invalid[0].startswith("metadata.name")
+def test_a_hosted_object_cannot_use_a_reserved_namespace(name):
+    for plan in (plan_hub, plan_agent):
+        assert plan(name, deployOption={"mode": "Hosted"}).validation.invalid[0].startswith("metadata.name")
 
 
 @pytest.mark.parametrize("text", ["--nope", "--log-level loud", "'open", "--help"])
 def test_arguments_that_would_stop_the_process_are_invalid(text):
-    for plan in (hub_plan, agent_plan):
-        (finding,) = plan(annotations={ARGUMENTS: text}).review.invalid
+    for plan in (plan_hub, plan_agent):
+        (finding,) = plan(annotations={ARGUMENTS: text}).validation.invalid
         assert ARGUMENTS in finding
 
 
@@ -143,14 +146,14 @@ TEXT = st.text(max_size=8) | st.sampled_from(["$(POD_IP)", "$$", "--help", "a=b"
 
 @settings(max_examples=40)
 @given(st.dictionaries(st.sampled_from("abc"), TEXT))
-def test_a_users_text_reaches_the_agent_as_it_is_and_in_one_order(texts):
+def test_a_users_text_reaches_the_agent_unchanged_and_in_a_stable_order(texts):
     def plan(pairs):
         annotations = {f"agent.open-cluster-management.io/{key}": value for key, value in pairs}
-        return agent_plan(registrationConfiguration={"clusterAnnotations": annotations})
+        return plan_agent(registrationConfiguration={"clusterAnnotations": annotations})
 
     forward = plan(texts.items())
     assert forward.workload == plan(reversed(texts.items())).workload
-    if forward.review.passed:
+    if forward.validation.passed:
         assert {key[-1]: value for key, value in options_of(forward).annotation} == texts
 
 
@@ -165,14 +168,14 @@ def test_any_spec_gives_findings_that_name_fields_or_a_command_that_parses(a, b,
     }
     claims = {"maxCustomClusterClaims": number, "reservedClusterClaimSuffixes": [a]}
     for plan in (
-        hub_plan(
+        plan_hub(
             registrationConfiguration={"autoApproveUsers": [a]} | gates("ManagedClusterAutoApproval", b),
             **common,
         ),
-        agent_plan(
+        plan_agent(
             registrationConfiguration={"clusterClaimConfiguration": claims, "clusterLabels": {"k": b}},
             **common,
         ),
     ):
-        assert all(each.startswith(("spec.", "metadata.")) for each in plan.review.invalid)
-        assert not plan.review.passed or options_of(plan).run
+        assert all(finding.startswith(("spec.", "metadata.")) for finding in plan.validation.invalid)
+        assert not plan.validation.passed or options_of(plan).run
