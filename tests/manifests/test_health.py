@@ -1,8 +1,8 @@
 import pytest
 
-from muster.agent.work.rules import evaluate_rules
+from muster.agent.work.condition_rules import evaluate_rules
 from muster.api.release import HEALTH
-from muster.manifests.health import Health, finished, health_rules, judge
+from muster.manifests.health import ObjectHealth, assess_health, health_rules, is_finished
 from muster.manifests.kinds import group_kind
 
 VERSIONS = {"Job": "batch/v1", "Pod": "v1", "PersistentVolumeClaim": "v1", "Widget": "example.com/v1"}
@@ -111,11 +111,11 @@ CASES = [
 
 
 @pytest.mark.parametrize(("obj", "expected"), CASES, ids=[f"{obj['kind']} {text}" for obj, text in CASES])
-def test_judge(obj, expected):
-    assert judge(obj) == Health(*expected.split(": ", 1))
+def test_assess_health(obj, expected):
+    assert assess_health(obj) == ObjectHealth(*expected.split(": ", 1))
 
 
-UNJUDGED = [
+UNCHECKED = [
     {**scaled("Deployment"), "apiVersion": "example.com/v1"},
     {**make("Job", active=1), "metadata": {"annotations": {HEALTH: "ignore"}}},
     has("Widget", condition("Synced"), observedGeneration=1),
@@ -125,18 +125,18 @@ UNJUDGED = [
 
 
 @pytest.mark.parametrize(
-    "obj", [*UNJUDGED, {"apiVersion": "v1", "kind": "ConfigMap"}, {**make("Widget"), "status": "fine"}]
+    "obj", [*UNCHECKED, {"apiVersion": "v1", "kind": "ConfigMap"}, {**make("Widget"), "status": "fine"}]
 )
-def test_other_objects_have_nothing_to_judge(obj):
-    assert judge(obj) is None
+def test_other_objects_have_no_health(obj):
+    assert assess_health(obj) is None
 
 
-@pytest.mark.parametrize("obj", [obj for obj, _ in CASES] + UNJUDGED)
-def test_the_cel_rules_say_what_the_agent_does(obj):
+@pytest.mark.parametrize("obj", [obj for obj, _ in CASES] + UNCHECKED)
+def test_the_cel_rules_agree_with_the_built_in_checks(obj):
     status = {key: value for key, value in obj["status"].items() if value is not None or key == "conditions"}
     served = obj | {"spec": obj["spec"] or {}, "status": status}
     progressing, degraded = evaluate_rules(served, health_rules(*group_kind(obj)))
-    health = judge(obj) or Health("Healthy", progressing.message)
+    health = assess_health(obj) or ObjectHealth("Healthy", progressing.message)
     assert progressing.reason == degraded.reason == "ConditionRuleEvaluated", (progressing, degraded)
     assert (progressing.status, progressing.message) == (str(health.state != "Healthy"), health.message)
     assert degraded.status == str(health.state == "Degraded")
@@ -154,5 +154,5 @@ def test_the_cel_rules_say_what_the_agent_does(obj):
         (has("Widget", condition("Complete"), phase="Succeeded"), False),
     ],
 )
-def test_finished(obj, expected):
-    assert finished(obj) is expected
+def test_is_finished(obj, expected):
+    assert is_finished(obj) is expected

@@ -1,12 +1,13 @@
-"""Comparing, cleaning and replacing."""
+"""Comparing and normalizing manifests, and the Update strategy."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.manifests.compare import first_difference, overlay, spell
-from muster.manifests.managers import handed_over, managers_of
-from muster.manifests.prepare import ManifestError, cleaned
+from muster.manifests.compare import first_difference, format_location, overlay
+from muster.manifests.managed_fields import managers_of, transferred_to_applier
+from muster.manifests.manifest import ManifestError
+from muster.manifests.prepare import cleaned
 from muster.manifests.replace import replacement
 
 RBAC, ADMISSION = "rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1"
@@ -21,7 +22,7 @@ def obj(kind, api_version="v1", metadata=None, **fields):
 
 
 @pytest.mark.parametrize(
-    ("wanted", "live", "where"),
+    ("desired", "live", "where"),
     [
         ({"a": 1}, {"a": 1, "b": 2}, None),
         ({"a": [], "b": "", "c": None}, {"c": 1}, None),
@@ -30,16 +31,16 @@ def obj(kind, api_version="v1", metadata=None, **fields):
         ({"a": 0}, {"a": 3}, ".a"),
     ],
 )
-def test_first_difference(wanted, live, where):
-    found = first_difference(wanted, live)
-    assert (found and spell(found)) == where
+def test_first_difference(desired, live, where):
+    found = first_difference(desired, live)
+    assert (found and format_location(found)) == where
 
 
 @given(maps, maps)
-def test_an_overlay_holds_what_is_wanted_and_is_stable(live, wanted):
-    result = overlay(live, wanted)
-    assert first_difference(wanted, result) is None
-    assert overlay(result, wanted) == result
+def test_an_overlay_contains_the_desired_value_and_is_stable(live, desired):
+    result = overlay(live, desired)
+    assert first_difference(desired, result) is None
+    assert overlay(result, desired) == result
 
 
 def test_an_exported_manifest_loses_what_only_a_server_sets():
@@ -85,9 +86,17 @@ def test_string_data_is_folded_in_unless_it_contradicts():
             "live",
         ),
         (
-            obj("Hooks", ADMISSION, webhooks=[{"name": n, "clientConfig": {}} for n in "ba"]),
-            obj("Hooks", ADMISSION, webhooks=[{"name": n, "clientConfig": {"caBundle": n}} for n in "ab"]),
-            obj("Hooks", ADMISSION, webhooks=[{"name": n, "clientConfig": {"caBundle": n}} for n in "ba"]),
+            obj("Hooks", ADMISSION, webhooks=[{"name": name, "clientConfig": {}} for name in "ba"]),
+            obj(
+                "Hooks",
+                ADMISSION,
+                webhooks=[{"name": name, "clientConfig": {"caBundle": name}} for name in "ab"],
+            ),
+            obj(
+                "Hooks",
+                ADMISSION,
+                webhooks=[{"name": name, "clientConfig": {"caBundle": name}} for name in "ba"],
+            ),
         ),
         (
             obj("StorageClass", "storage.k8s.io/v1", {"annotations": {DEFAULT_CLASS: "true"}}),
@@ -115,9 +124,12 @@ def test_managers_are_found_inside_lists_and_whole_values():
     assert [managers_of(live, place) for place in places] == [[], ["a"], ["b"], []]
 
 
-def test_only_our_own_updates_are_handed_over():
+def test_only_our_own_updates_are_transferred():
     others = [entry("other", "Update", {"f:c": {}}), entry("us", "Update", {"f:s": {}}, subresource="status")]
     ours = [entry("us", "Update", {"f:a": {}}), entry("applier", "Apply", {"f:b": {}})]
     live = obj("K", metadata={"managedFields": ours + others})
-    assert handed_over(live, "us", "applier") == [entry("applier", "Apply", {"f:a": {}, "f:b": {}}), *others]
-    assert handed_over(obj("K", metadata={"managedFields": others}), "us", "applier") is None
+    assert transferred_to_applier(live, "us", "applier") == [
+        entry("applier", "Apply", {"f:a": {}, "f:b": {}}),
+        *others,
+    ]
+    assert transferred_to_applier(obj("K", metadata={"managedFields": others}), "us", "applier") is None

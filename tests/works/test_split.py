@@ -11,7 +11,7 @@ from muster.works import split
 from tests.support.objects import config_map
 
 LIMIT = 1000
-editions = st.lists(
+histories = st.lists(
     st.dictionaries(st.sampled_from("abcdefgh"), st.integers(1, 1100), min_size=1), min_size=1, max_size=5
 )
 
@@ -21,34 +21,38 @@ def manifests(sizes):
 
 
 def identities(part):
-    return [identity(each) for each in part]
+    return [identity(manifest) for manifest in part]
 
 
-@given(editions, st.data())
-def test_no_object_that_stays_is_ever_without_a_work_even_if_an_apply_is_cut_short(history, data):
+@given(histories, st.data())
+def test_no_object_that_stays_is_ever_without_a_work_even_if_an_apply_is_interrupted(history, data):
     stored = {}
     with patch.object(split, "PART_BYTES", LIMIT):
         for sizes in history:
-            wanted = manifests(sizes)
-            staying = set(identities(wanted)) & {each for part in stored.values() for each in part}
-            parts = split.split(wanted, stored)
-            assert sorted(each for part in parts.values() for each in identities(part)) == sorted(
-                identities(wanted)
+            desired = manifests(sizes)
+            staying = set(identities(desired)) & {object_id for part in stored.values() for object_id in part}
+            parts = split.split(desired, stored)
+            assert sorted(object_id for part in parts.values() for object_id in identities(part)) == sorted(
+                identities(desired)
             )
             assert all(len(part) == 1 or sum(map(split.size, part)) <= LIMIT for part in parts.values())
             stages = split.stages(parts, stored)
             assert sorted(number for stage in stages for number in stage) == sorted(parts)
             reached = data.draw(st.integers(1, len(stages) + 1))
             for stage in stages[:reached]:
-                # Within a stage nothing is acknowledged yet, so what stays must be held without its help.
-                losses = {n: set(stored.get(n, ())) & set(identities(parts[n])) for n in stage}
-                assert staying <= {each for part in (stored | losses).values() for each in part}
+                # Within a stage nothing is acknowledged yet, so objects that it adds do not count.
+                after_losses = {
+                    number: set(stored.get(number, ())) & set(identities(parts[number])) for number in stage
+                }
+                assert staying <= {
+                    object_id for part in (stored | after_losses).values() for object_id in part
+                }
                 stored = stored | {number: identities(parts[number]) for number in stage}
             if reached > len(stages):
                 stored = {number: stored[number] for number in parts}
 
 
-@given(editions)
+@given(histories)
 def test_applying_the_same_again_moves_nothing(history):
     with patch.object(split, "PART_BYTES", LIMIT):
         parts = {}

@@ -1,4 +1,4 @@
-"""ManifestWork on the hub, and AppliedManifestWork, its record on the managed cluster."""
+"""ManifestWork on the hub, and AppliedManifestWork, which lists its objects on the managed cluster."""
 
 import hashlib
 from typing import Annotated, Literal
@@ -33,9 +33,9 @@ MAX_LISTED_MANIFESTS = 1000
 
 # On a work: the update strategy of the manifests that manifestConfigs does not cover.
 DEFAULT_STRATEGY = "fleet.muster.dev/default-strategy"
-# On a work: "true" leaves objects that were there before the work in place when it lets go of them.
+# On a work: "true" orphans, instead of deleting, the objects that existed before the work.
 KEEP_ADOPTED = "fleet.muster.dev/keep-adopted"
-# On a work whose cluster is leaving with its objects: admission holds it to Orphan, whichever controller writes it.
+# On a work whose cluster is leaving with its objects: admission forces it to Orphan, whichever controller writes it.
 KEEP_OBJECTS = "fleet.muster.dev/keep-objects"
 # On a manifest: "true" creates the object if it is absent and never changes it.
 CREATE_ONLY = "fleet.muster.dev/create-only"
@@ -51,6 +51,9 @@ CONTESTED = "Contested"
 PRUNING = "Pruning"
 DELETING = "Deleting"
 DELETION_BLOCKED = "DeletionBlocked"
+# Only on a manifest.
+ADOPTED = "Adopted"
+FEEDBACK_SYNCED = "StatusFeedbackSynced"
 
 _SUBDOMAIN = Doc(
     pattern=r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$", minLength=1, maxLength=253
@@ -58,7 +61,7 @@ _SUBDOMAIN = Doc(
 
 
 def hub_hash(server: str) -> str:
-    """Tells one hub's objects from another's on a managed cluster."""
+    """Distinguishes one hub's objects from another's on a managed cluster."""
     return hashlib.sha256(server.encode()).hexdigest()
 
 
@@ -85,9 +88,9 @@ class DeleteOption(Model):
         Doc("Foreground deletes them, Orphan leaves all, SelectivelyOrphan leaves the listed ones."),
     ] = "Foreground"
     selectively_orphans: SelectiveOrphans | None = None
-    ttl_seconds_after_finished: Annotated[Int64 | None, Doc("Deletes the work so long after Complete.")] = (
-        None
-    )
+    ttl_seconds_after_finished: Annotated[
+        Int64 | None, Doc("Deletes the work this many seconds after it becomes Complete.")
+    ] = None
 
 
 class ExecutorAccount(Model):
@@ -98,7 +101,7 @@ class ExecutorAccount(Model):
 
 
 class ExecutorSubject(Model):
-    """Whose permissions count."""
+    """The subject whose permissions are checked."""
 
     type: Annotated[Literal["ServiceAccount"], Doc("The kind of subject.")]
     service_account: ExecutorAccount | None = None
@@ -131,7 +134,9 @@ class FeedbackPath(Model):
 class FeedbackRule(Model):
     """Reports fields of the live object in the work's status."""
 
-    type: Annotated[Literal["WellKnownStatus", "JSONPaths"], Doc("The kind's usual fields, or jsonPaths.")]
+    type: Annotated[
+        Literal["WellKnownStatus", "JSONPaths"], Doc("The kind's well-known status fields, or jsonPaths.")
+    ]
     json_paths: Annotated[list[FeedbackPath], Doc("The values to report.", keys=["name"])] = []
 
 
@@ -153,7 +158,9 @@ class ServerSideApply(Model):
 
     field_manager: Annotated[str, Doc("The manager to apply as.", pattern="^work-agent")] = FIELD_MANAGER
     force: Annotated[bool, Doc("Whether to take fields from other managers.")] = False
-    ignore_fields: Annotated[list[IgnoreField], Doc("Fields to leave alone.", keys=["condition"])] = []
+    ignore_fields: Annotated[
+        list[IgnoreField], Doc("Fields that the agent does not overwrite.", keys=["condition"])
+    ] = []
 
 
 class UpdateStrategy(Model):
@@ -190,14 +197,14 @@ class Workload(Model):
 
     def __post_init__(self) -> None:
         # As decoded, each would keep the text of the whole work alive, with its status and managed fields.
-        self.manifests = [each.copy() for each in self.manifests]
+        self.manifests = [manifest.copy() for manifest in self.manifests]
 
 
 class WorkSpec(Model):
     """The objects to deliver, and how."""
 
     workload: Workload = field(default_factory=Workload)
-    manifest_configs: Annotated[list[ManifestConfig], Doc("Settings for single manifests.")] = []
+    manifest_configs: Annotated[list[ManifestConfig], Doc("Settings for individual manifests.")] = []
     delete_option: DeleteOption | None = None
     executor: Executor | None = None
 
@@ -236,7 +243,7 @@ class FeedbackValue(Model):
 
 
 class Feedback(Model):
-    """What the feedback rules found."""
+    """The values that the feedback rules read."""
 
     values: Annotated[list[FeedbackValue], Doc("The values, in rule order.", keys=["name"])] = []
 
@@ -285,11 +292,11 @@ class WorkSummary(Object):
 
 
 class RecordSpec(Model):
-    """The work that this records."""
+    """Identifies the ManifestWork that was applied."""
 
     hub_hash: Annotated[str, Doc("The SHA-256 of the hub's address.", required=True)] = ""
     manifest_work_name: Annotated[str, Doc("The work's name on that hub.", required=True)] = ""
-    agent_id: Annotated[str, Doc("The agent that looks after it.")] = field(default="", name="agentID")
+    agent_id: Annotated[str, Doc("The ID of the agent that manages it.")] = field(default="", name="agentID")
 
 
 class AppliedResource(Model):
@@ -304,10 +311,12 @@ class AppliedResource(Model):
 
 
 class RecordStatus(Model):
-    """What was applied."""
+    """The objects that the work applied."""
 
     applied_resources: Annotated[list[AppliedResource], Doc("The work's objects.")] = []
-    eviction_start_time: Annotated[Time | None, Doc("Since when no work on the hub claims this.")] = None
+    eviction_start_time: Annotated[
+        Time | None, Doc("When the agent found the work missing from the hub.")
+    ] = None
 
 
 class AppliedManifestWork(Object):

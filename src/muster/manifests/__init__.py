@@ -1,1 +1,1 @@
-"""Reading, ordering, comparing, applying and judging Kubernetes manifests."""
+"""Validating, ordering and comparing Kubernetes manifests, and checking the health of their objects."""

@@ -1,4 +1,4 @@
-"""Comparing a manifest with a live object, which also holds what the server and other controllers added."""
+"""Compares a manifest with a live object, which also contains what the server and other controllers added."""
 
 import hashlib
 from typing import Any
@@ -17,16 +17,16 @@ def digest(*values: Any) -> str:
     return hashlib.blake2b(_encode(values), digest_size=12).hexdigest()
 
 
-def first_difference(wanted: Any, live: Any, at: Location = ()) -> Location | None:
-    """Where the live value lacks something that is wanted. Extra keys are no difference; extra list items are."""
-    if isinstance(wanted, dict) and isinstance(live, dict):
-        parts: list[tuple[Any, Any, Any]] = [(key, value, live.get(key)) for key, value in wanted.items()]
-    elif isinstance(wanted, list) and isinstance(live, list) and len(wanted) == len(live):
-        parts = list(zip(range(len(live)), wanted, live, strict=True))
+def first_difference(desired: Any, live: Any, at: Location = ()) -> Location | None:
+    """The first place where the live value differs from the desired one. Extra keys do not count; extra items do."""
+    if isinstance(desired, dict) and isinstance(live, dict):
+        parts: list[tuple[Any, Any, Any]] = [(key, value, live.get(key)) for key, value in desired.items()]
+    elif isinstance(desired, list) and isinstance(live, list) and len(desired) == len(live):
+        parts = list(zip(range(len(live)), desired, live, strict=True))
     else:  # Servers leave out empty values.
-        return None if wanted == live or wanted is None or (live is None and not wanted) else at
-    for key, one, other in parts:
-        if (found := first_difference(one, other, (*at, key))) is not None:
+        return None if desired == live or desired is None or (live is None and not desired) else at
+    for key, desired_child, live_child in parts:
+        if (found := first_difference(desired_child, live_child, (*at, key))) is not None:
             return found
     return None
 
@@ -42,40 +42,42 @@ def without_status(obj: Json) -> Json:
     return {key: value for key, value in obj.items() if key != "status"}
 
 
-def same_content(one: Json, other: Json) -> bool:
+def same_content(first: Json, second: Json) -> bool:
     """Whether two states of an object differ in nothing but status and the server's bookkeeping."""
 
     def content(obj: Json) -> Json:
         metadata = {key: value for key, value in obj["metadata"].items() if key not in _BOOKKEEPING}
         return without_status(obj) | {"metadata": metadata}
 
-    return content(one) == content(other)
+    return content(first) == content(second)
 
 
-def overlay(live: Any, wanted: Any) -> Any:
-    """The live value with the wanted one written over it. Nothing that only the live one has is removed."""
-    if isinstance(live, dict) and isinstance(wanted, dict):
+def overlay(live: Any, desired: Any) -> Any:
+    """The live value with the desired one written over it. Nothing that only the live one has is removed."""
+    if isinstance(live, dict) and isinstance(desired, dict):
         return live | {
-            key: overlay(live.get(key), value) for key, value in wanted.items() if value is not None
+            key: overlay(live.get(key), value) for key, value in desired.items() if value is not None
         }
     if not (
         isinstance(live, list)
-        and isinstance(wanted, list)
-        and all(isinstance(x, dict) for x in live + wanted)
+        and isinstance(desired, list)
+        and all(isinstance(item, dict) for item in live + desired)
     ):
-        return wanted
+        return desired
     result = list(live)
-    for item in wanted:
-        if not any(first_difference(item, each) is None for each in result):
-            named = [
-                i for i, each in enumerate(result) if "name" in item and each.get("name") == item["name"]
+    for item in desired:
+        if not any(first_difference(item, existing) is None for existing in result):
+            same_name = [
+                index
+                for index, existing in enumerate(result)
+                if "name" in item and existing.get("name") == item["name"]
             ]
-            if named:
-                result[named[0]] = overlay(result[named[0]], item)
+            if same_name:
+                result[same_name[0]] = overlay(result[same_name[0]], item)
             else:
                 result.append(item)
     return result
 
 
-def spell(location: Location) -> str:
+def format_location(location: Location) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)

@@ -1,4 +1,4 @@
-"""Which object a manifest describes, whatever its API version."""
+"""Identifies the object that a manifest describes, regardless of its API version."""
 
 from muster.api.meta import Json
 from muster.manifests.kinds import group_kind
@@ -11,6 +11,7 @@ def identity(manifest: Json) -> Identity:
     return *group_kind(manifest), metadata.get("namespace") or "", metadata["name"]
 
 
-def title(which: Identity) -> str:
-    _, kind, namespace, name = which
+def title(object_id: Identity) -> str:
+    """The object as messages name it, such as "Deployment shop/web"."""
+    _, kind, namespace, name = object_id
     return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"

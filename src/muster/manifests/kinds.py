@@ -1,4 +1,4 @@
-"""What a manifest says about kinds: its own, and those that it defines."""
+"""Reads a manifest's group and kind, and the resources that CRD manifests define."""
 
 import re
 from collections.abc import Iterable
@@ -46,7 +46,7 @@ def defined_by(manifests: Iterable[Json]) -> Definitions:
 
 
 def guessed(api_version: str, kind: str) -> Resource[Document]:
-    """The resource that convention gives a kind, for when no server can be asked."""
+    """Guesses a kind's resource from the naming convention, for when discovery is not available."""
     word = "endpoint" if kind == "Endpoints" else kind.lower()
     if word.endswith("y") and word[-2:-1] not in "aeiou":
         word = f"{word[:-1]}ie"

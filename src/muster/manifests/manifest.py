@@ -20,7 +20,7 @@ TYPE_NAMES = {
 
 
 class ManifestError(MusterError):
-    """An input that cannot be read, or that holds something other than Kubernetes objects."""
+    """An input that is not a valid manifest, or a manifest that cannot be applied."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +31,13 @@ class Manifest:
 
 
 def checked(body: Json, origin: str) -> Manifest:
-    if fault := next(_faults(body), None):
-        raise ManifestError(f"{origin}: {fault}")
+    if error := next(_validation_errors(body), None):
+        raise ManifestError(f"{origin}: {error}")
     return Manifest(body, origin)
 
 
-def _faults(body: Json) -> Iterator[str]:
-    """What is wrong with an object. Each check relies on those before it, so take only the first."""
+def _validation_errors(body: Json) -> Iterator[str]:
+    """Validation errors. Each check relies on those before it, so take only the first."""
     yield from _required(body, "apiVersion", "apiVersion")
     yield from _required(body, "kind", "kind")
     metadata = {} if body.get("metadata") is None else body["metadata"]
@@ -49,27 +49,27 @@ def _faults(body: Json) -> Iterator[str]:
         if metadata.get("generateName"):
             yield "metadata.generateName is not supported, as objects are tracked by name; set metadata.name"
     yield from _required(metadata, "name", "metadata.name")
-    yield from _text(metadata.get("namespace"), "metadata.namespace")
+    yield from _optional_string(metadata.get("namespace"), "metadata.namespace")
     for field in ("labels", "annotations"):
         entries = {} if metadata.get(field) is None else metadata[field]
         if not isinstance(entries, dict):
             yield f"metadata.{field} must be a mapping, not {TYPE_NAMES[type(entries)]}"
         for key, value in entries.items():
             if not isinstance(value, str):
-                yield _not_text(value, f"metadata.{field}[{json.dumps(key[:80])}]")
+                yield _not_a_string(value, f"metadata.{field}[{json.dumps(key[:80])}]")
 
 
 def _required(mapping: Json, key: str, field: str) -> Iterator[str]:
     if mapping.get(key) in (None, ""):
         yield f"{field} is missing"
-    yield from _text(mapping[key], field)
+    yield from _optional_string(mapping[key], field)
 
 
-def _text(value: Any, field: str) -> Iterator[str]:
+def _optional_string(value: Any, field: str) -> Iterator[str]:
     if not isinstance(value, str | None):
-        yield _not_text(value, field)
+        yield _not_a_string(value, field)
 
 
-def _not_text(value: Any, field: str) -> str:
-    cure = 'quote it, or write "" for an empty value' if value is None else "quote it"
-    return f"{field} must be a string, not {TYPE_NAMES[type(value)]}; {cure}"
+def _not_a_string(value: Any, field: str) -> str:
+    fix = 'quote it, or write "" for an empty value' if value is None else "quote it"
+    return f"{field} must be a string, not {TYPE_NAMES[type(value)]}; {fix}"

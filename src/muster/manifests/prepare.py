@@ -1,13 +1,13 @@
-"""Makes a manifest, as people write or export it, fit to send."""
+"""Normalizes a handwritten or exported manifest before it is sent to an API server."""
 
 import base64
 from collections.abc import Iterator
 from typing import Any
 
 from muster.api.meta import Json
-from muster.errors import MusterError
 from muster.manifests.compare import Location
 from muster.manifests.kinds import group_kind
+from muster.manifests.manifest import ManifestError
 
 _SERVER_SET = (
     "uid",
@@ -19,22 +19,15 @@ _SERVER_SET = (
     "managedFields",
     "selfLink",
 )
-_NO_CERTIFICATE = (
-    "",
-    None,
-    "Cg==",
-)  # The last is a newline, which generators write where a value is required.
-
-
-class ManifestError(MusterError):
-    pass
+# The last is an encoded newline, which generators write where a value is required.
+_EMPTY_CA_BUNDLES = ("", None, "Cg==")
 
 
 def cleaned(manifest: Json) -> Json:
-    """Without what only a server may set, and with a Secret's stringData folded into its data."""
+    """A copy without server-set fields, and with a Secret's stringData merged into its data."""
     result: Json = _without_null_timestamps(manifest)
     result["metadata"] = {key: value for key, value in result["metadata"].items() if key not in _SERVER_SET}
-    # Controllers keep these two, and would fight over them for ever.
+    # Kubernetes' controllers manage these two fields, and would keep overwriting the manifest's values.
     if result["kind"] == "ClusterRole" and result.get("aggregationRule"):
         result.pop("rules", None)
     if result["kind"] == "Deployment":
@@ -45,7 +38,7 @@ def cleaned(manifest: Json) -> Json:
             raise ManifestError("data and stringData must be maps")
         for key, text in texts.items():
             if not isinstance(text, str):
-                raise ManifestError(f"stringData.{key} must be text; put it in quotes")
+                raise ManifestError(f"stringData.{key} must be a string; put it in quotes")
             encoded = base64.b64encode(text.encode()).decode()
             if data.setdefault(key, encoded) != encoded:
                 raise ManifestError(f"data.{key} and stringData.{key} differ")
@@ -59,12 +52,12 @@ def placeholders(manifest: Json) -> Iterator[Location]:
         case ("", "Secret"), {"data": dict(data)}:
             yield from (("data", key) for key, value in data.items() if not value)
         case _:
-            for location, holder in certificate_holders(manifest):
-                if "caBundle" in holder and holder["caBundle"] in _NO_CERTIFICATE:
+            for location, parent in ca_bundle_parents(manifest):
+                if "caBundle" in parent and parent["caBundle"] in _EMPTY_CA_BUNDLES:
                     yield (*location, "caBundle")
 
 
-def certificate_holders(obj: Json) -> Iterator[tuple[Location, Json]]:
+def ca_bundle_parents(obj: Json) -> Iterator[tuple[Location, Json]]:
     """The parts of an object that take a caBundle."""
     match group_kind(obj), obj:
         case ("admissionregistration.k8s.io", _), {"webhooks": list(webhooks)}:
@@ -72,21 +65,21 @@ def certificate_holders(obj: Json) -> Iterator[tuple[Location, Json]]:
                 if isinstance(webhook, dict) and isinstance(webhook.get("clientConfig"), dict):
                     yield ("webhooks", index, "clientConfig"), webhook["clientConfig"]
         case ("apiextensions.k8s.io", _), {
-            "spec": {"conversion": {"webhook": {"clientConfig": dict() as holder}}}
+            "spec": {"conversion": {"webhook": {"clientConfig": dict() as parent}}}
         }:
-            yield ("spec", "conversion", "webhook", "clientConfig"), holder
-        case ("apiregistration.k8s.io", _), {"spec": dict() as holder}:
-            yield ("spec",), holder
+            yield ("spec", "conversion", "webhook", "clientConfig"), parent
+        case ("apiregistration.k8s.io", _), {"spec": dict() as parent}:
+            yield ("spec",), parent
 
 
 def _without_null_timestamps(value: Any) -> Any:
     """Go programs write `creationTimestamp: null` into templates, which makes every apply look like a change."""
     if isinstance(value, list):
-        return [_without_null_timestamps(each) for each in value]
+        return [_without_null_timestamps(item) for item in value]
     if isinstance(value, dict):
         return {
-            key: _without_null_timestamps(each)
-            for key, each in value.items()
-            if each is not None or key != "creationTimestamp"
+            key: _without_null_timestamps(child)
+            for key, child in value.items()
+            if child is not None or key != "creationTimestamp"
         }
     return value

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# Not valid base64, so that a masked object which is applied by mistake is refused.
+# Not valid base64, so that a masked object which is applied by mistake is rejected.
 MASK = "(hidden)"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -10,10 +10,10 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 def masked(value: Any) -> Any:
     """A copy of any JSON value, such as a work or a release, that shows no Secret's values. Keys stay."""
     if isinstance(value, list):
-        return [masked(each) for each in value]
+        return [masked(item) for item in value]
     if not isinstance(value, dict):
         return value
-    result = {key: masked(each) for key, each in value.items()}
+    result = {key: masked(child) for key, child in value.items()}
     match result:
         case {"kind": "Secret"}:
             result = _without_values(result)
@@ -22,7 +22,7 @@ def masked(value: Any) -> Any:
         case {"resourceMeta": {"kind": "Secret"}, "statusFeedback": {"values": list(values)}}:
             hidden = {"fieldValue": {"type": "String", "string": MASK}}
             result["statusFeedback"] = {
-                "values": [each | hidden for each in values if isinstance(each, dict)]
+                "values": [entry | hidden for entry in values if isinstance(entry, dict)]
             }
     # kubectl keeps a copy of the whole object in this annotation.
     if isinstance(copy := result.get(_LAST_APPLIED), str) and '"Secret"' in copy:
@@ -33,7 +33,7 @@ def masked(value: Any) -> Any:
 def _without_values(secret: dict[str, Any]) -> dict[str, Any]:
     def hide(values: Any) -> Any:
         if isinstance(values, dict):
-            return {key: each and MASK for key, each in values.items()}
+            return {key: value and MASK for key, value in values.items()}
         return values and MASK
 
     return secret | {part: hide(secret[part]) for part in ("data", "stringData") if part in secret}

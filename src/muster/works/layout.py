@@ -12,7 +12,10 @@ from muster.manifests.kinds import group_kind
 
 APP_LABEL = "fleet.muster.dev/app"
 _PART = ".part"  # An application's name has no dot, so no part has another application's name.
-_BY_APPLY = {"type": "ServerSideApply", "serverSideApply": {"fieldManager": "work-agent", "force": True}}
+_SERVER_SIDE_APPLY = {
+    "type": "ServerSideApply",
+    "serverSideApply": {"fieldManager": "work-agent", "force": True},
+}
 
 Plurals = Mapping[tuple[str, str], str]  # By group and kind.
 
@@ -31,15 +34,18 @@ def is_create_only(manifest: Json) -> bool:
     return (manifest["metadata"].get("annotations") or {}).get(CREATE_ONLY) == "true"
 
 
-def create_only(which: Identity, plurals: Plurals) -> Json:
-    return _config(which, plurals, {"type": "CreateOnly"})
+def create_only(object_id: Identity, plurals: Plurals) -> Json:
+    return _config(object_id, plurals, {"type": "CreateOnly"})
 
 
 def configs(manifests: Sequence[Json], plurals: Plurals, *, judged: bool = False) -> list[Json]:
-    """Our agent could go by annotations alone. OCM's needs each setting here, and with `judged` gets health rules."""
-    result = [create_only(identity(each), plurals) for each in manifests if is_create_only(each)]
+    """A work's manifestConfigs. With `judged`, they include the health checks as condition rules.
+
+    Muster's agent could work from annotations alone, but OCM's needs every setting here.
+    """
+    result = [create_only(identity(manifest), plurals) for manifest in manifests if is_create_only(manifest)]
     for kind in dict.fromkeys(map(group_kind, manifests)):
-        result.append(_config((*kind, "*", "*"), plurals, _BY_APPLY))
+        result.append(_config((*kind, "*", "*"), plurals, _SERVER_SIDE_APPLY))
         if judged and (rules := health_rules(*kind)):
             result[-1] |= {"conditionRules": msgspec.to_builtins(rules), "feedbackScrapeType": "Watch"}
     return result
@@ -50,7 +56,7 @@ def as_stored(manifest: Json) -> Json:
     return manifest | {"metadata": {key: value for key, value in manifest["metadata"].items() if value}}
 
 
-def _config(which: Identity, plurals: Plurals, strategy: Json) -> Json:
-    group, kind, namespace, name = which
+def _config(object_id: Identity, plurals: Plurals, strategy: Json) -> Json:
+    group, kind, namespace, name = object_id
     identifier = {"group": group, "resource": plurals[group, kind], "namespace": namespace, "name": name}
     return {"resourceIdentifier": identifier, "updateStrategy": strategy, "feedbackScrapeType": "Poll"}

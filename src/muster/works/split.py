@@ -1,7 +1,7 @@
-"""Pure: shares an application's objects among numbered works.
+"""Pure: splits an application's objects across numbered works, called parts.
 
-An object stays in the work that it is in, because a move is where objects get deleted by mistake. One that no
-longer fits moves to a new work, so moves only ever go to a higher number.
+An object stays in its current work, because moving it risks deleting it by mistake. One that has outgrown
+its work moves to a new work, so moves only ever go to a higher number.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,60 +40,72 @@ def split(
 ) -> dict[int, list[Json]]:
     """The manifests of each part, in their given order. Parts are numbered from 1, and empty ones are left out.
 
-    With `apart`, custom resources get parts of their own, which can be deleted first. New parts are numbered `above`.
+    `before` lists the objects that each part has on the hub. With `apart`, custom resources get separate parts, which
+    can be deleted first. New parts get numbers higher than `above`.
     """
     # An interrupted move leaves an object in two works, and the higher is the one that it was going to.
-    home = {each: number for number in sorted(before) for each in before[number]}
+    part_of = {object_id: number for number in sorted(before) for object_id in before[number]}
     parts: dict[int, list[int]] = {number: [] for number in sorted(before)}
-    used = dict.fromkeys(before, 0)
+    used_bytes = dict.fromkeys(before, 0)
     sizes = [size(manifest) for manifest in manifests]
 
     def put(index: int, choices: Iterable[int]) -> bool:
         for number in choices:
             if not parts[number] or (
-                used[number] + sizes[index] <= PART_BYTES and len(parts[number]) < PART_OBJECTS
+                used_bytes[number] + sizes[index] <= PART_BYTES and len(parts[number]) < PART_OBJECTS
             ):
                 parts[number].append(index)
-                used[number] += sizes[index]
+                used_bytes[number] += sizes[index]
                 return True
         return False
 
-    # What others depend on gets the first places, and is the last to be moved.
+    # Objects that others depend on are placed first, so they are the last to be moved.
     ranked = sorted(range(len(manifests)), key=lambda index: order.rank(manifests[index]["kind"]))
-    homes = {index: home.get(identity(manifests[index])) for index in ranked}
-    unplaced = [index for index, number in homes.items() if number is None or not put(index, [number])]
+    current = {index: part_of.get(identity(manifests[index])) for index in ranked}
+    unplaced = [index for index, number in current.items() if number is None or not put(index, [number])]
     # A work that loses an object is written last, so it must not be given what the others may need first.
-    losing = {homes[index] for index in unplaced}
-    namesakes = {_anywhere(each): number for each, number in home.items()}
-    departed = home.keys() - map(identity, manifests)
-    # By kind and name, for an object whose group is mistyped.
-    replaced = {each[1::2]: home[each] for each in sorted(departed)}
-    custom = {number for number in before if all(is_custom(each[0]) for each in before[number])}
+    losing = {current[index] for index in unplaced}
+    same_name = {_without_namespace(object_id): number for object_id, number in part_of.items()}
+    removed = part_of.keys() - map(identity, manifests)
+    # For an object whose group is mistyped.
+    replaced = {_kind_and_name(object_id): part_of[object_id] for object_id in sorted(removed)}
+    custom = {number for number in before if all(is_custom(group) for group, *_ in before[number])}
     for index in unplaced:
-        which, barred = identity(manifests[index]), losing if homes[index] is None else before
-        # A namesake may be what it replaces, and is kept if both are in one work and it fails.
-        beside = namesakes.get(_anywhere(which), replaced.get(which[1::2]))
-        fitting = [
-            n
-            for n in parts
-            if n not in barred
-            and (not apart or n == replaced.get(which[1::2]) or (n in custom) == is_custom(which[0]))
+        object_id, excluded = identity(manifests[index]), losing if current[index] is None else before
+        replaced_part, custom_kind = replaced.get(_kind_and_name(object_id)), is_custom(object_id[0])
+        # It may replace an object of the same name, which the agent keeps on failure only if both are in one work.
+        preferred = same_name.get(_without_namespace(object_id), replaced_part)
+        candidates = [
+            number
+            for number in parts
+            if number not in excluded
+            and (not apart or number == replaced_part or (number in custom) == custom_kind)
         ]
-        if not put(index, sorted(fitting, key=lambda n: n != beside)):
+        if not put(index, sorted(candidates, key=lambda number: number != preferred)):
             number = max([above, *parts]) + 1
-            parts[number], used[number] = [index], sizes[index]
-            custom.update([number] if is_custom(which[0]) else [])
+            parts[number], used_bytes[number] = [index], sizes[index]
+            if custom_kind:
+                custom.add(number)
     return {number: [manifests[index] for index in sorted(part)] for number, part in parts.items() if part}
 
 
-def _anywhere(identity: Identity) -> tuple[str, str, str]:
-    group, kind, _, name = identity
+def stages(parts: Mapping[int, Sequence[Json]], before: Mapping[int, Iterable[Identity]]) -> list[list[int]]:
+    """The order in which to write the parts. Each stage must be applied before the next drops the moved objects."""
+    part_of = {identity(manifest): number for number, part in parts.items() for manifest in part}
+    losing = [
+        number
+        for number in parts
+        if any(part_of.get(object_id, number) != number for object_id in before.get(number, ()))
+    ]
+    others = [number for number in parts if number not in losing]
+    return [stage for stage in (others, *([number] for number in sorted(losing, reverse=True))) if stage]
+
+
+def _without_namespace(object_id: Identity) -> tuple[str, str, str]:
+    group, kind, _, name = object_id
     return group, kind, name
 
 
-def stages(parts: Mapping[int, Sequence[Json]], before: Mapping[int, Iterable[Identity]]) -> list[list[int]]:
-    """The order of writing. Each stage must be applied before the next, in which a work lets moved objects go."""
-    home = {identity(manifest): number for number, part in parts.items() for manifest in part}
-    losing = [n for n in parts if any(home.get(each, n) != n for each in before.get(n, ()))]
-    calm = [number for number in parts if number not in losing]
-    return [stage for stage in (calm, *([number] for number in sorted(losing, reverse=True))) if stage]
+def _kind_and_name(object_id: Identity) -> tuple[str, str]:
+    _, kind, _, name = object_id
+    return kind, name

@@ -5,5 +5,5 @@ from tests.support.waiting import unique
 
 @pytest.fixture
 def name():
-    """A work name of this test's own: records on the shared cluster are named after works."""
+    """A unique work name, because AppliedManifestWorks on the shared cluster are named after their works."""
     return unique("w")

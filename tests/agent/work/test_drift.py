@@ -1,8 +1,9 @@
-"""Repairing drift, ignoring fields, and fights with other controllers."""
+"""Repairing drift, ignoring fields, and conflicts with other controllers."""
 
 import pytest
 
-from muster.agent.work.contest import PATIENCE
+from muster.agent.work.drift_backoff import IMMEDIATE_REPAIRS
+from muster.agent.work.tracker import POLL_SECONDS
 from muster.api.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, RBAC
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
@@ -53,12 +54,10 @@ async def test_changes_removals_and_deletions_are_undone(member, cluster, namesp
 
 
 @both_strategies
-async def test_additions_to_a_value_that_the_manifest_states_whole_are_undone(
-    member, cluster, namespace, name, strategy
-):
+async def test_additions_to_an_atomic_value_are_undone(member, cluster, namespace, name, strategy):
     rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
     service = SERVICES.body("s", namespace, spec={"selector": {"app": "a"}, "ports": [{"port": 80}]})
-    configs = [config(each, updateStrategy=strategy) for each in (CLUSTER_ROLES, SERVICES)]
+    configs = [config(resource, updateStrategy=strategy) for resource in (CLUSTER_ROLES, SERVICES)]
     await member.deliver(name, [CLUSTER_ROLES.body(name, rules=[rule]), service], manifestConfigs=configs)
     await cluster.patch(CLUSTER_ROLES, name, "", {"rules": [rule, rule | {"resources": ["secrets"]}]})
     await cluster.patch(SERVICES, "s", namespace, {"spec": {"selector": {"extra": "b"}}})
@@ -108,24 +107,22 @@ async def test_a_broken_selector_fails_its_manifest(member, namespace, name):
 
 
 @both_strategies
-async def test_a_fight_is_slowed_down_and_reported_with_its_field_and_manager(
+async def test_repeated_drift_is_backed_off_and_reported_with_its_field_and_manager(
     member, cluster, namespace, name, strategy
 ):
     await member.deliver(
         name, [config_map("a", namespace)], manifestConfigs=[config(CONFIG_MAPS, updateStrategy=strategy)]
     )
-    for _ in range(PATIENCE + 1):  # The last is repaired too, after a delay.
+    for _ in range(IMMEDIATE_REPAIRS + 1):  # The last is repaired too, after a delay.
         await cluster.patch(CONFIG_MAPS, "a", namespace, {"data": {"key": "mine"}}, fieldManager="rival")
         await becomes(cluster, CONFIG_MAPS, "a", namespace, data, {"key": "value"})
     work = await member.work_reaches(name, "Contested")
     assert ".data.key keeps being changed by rival" in find(work.status.conditions, "Contested").message
 
 
-async def test_a_kind_that_cannot_be_watched_is_polled_and_says_so(
-    running_hub, hub, cluster, cluster_plane, background, tmp_path, namespace, name, monkeypatch
+async def test_a_kind_that_cannot_be_watched_is_polled_and_reported_as_such(
+    running_hub, hub, cluster, cluster_plane, background, tmp_path, namespace, name, clock
 ):
-    monkeypatch.setattr("muster.agent.work.tracker.POLL_SECONDS", 0.3)
-    monkeypatch.setattr("muster.agent.work.delivery.POLL_SECONDS", 0.3)
     user = unique("agent")
     groups = ["apiextensions.k8s.io", "coordination.k8s.io", "about.k8s.io"]
     groups += ["work.open-cluster-management.io", "cluster.open-cluster-management.io"]
@@ -143,14 +140,18 @@ async def test_a_kind_that_cannot_be_watched_is_polled_and_says_so(
     binding = CLUSTER_ROLE_BINDINGS.body(user, roleRef=role, subjects=[{"kind": "User", "name": user}])
     await cluster.create(CLUSTER_ROLE_BINDINGS, binding)
     async with Client(cluster_plane.connection_as(user)) as limited:
-        member = await Member(hub, limited, background, tmp_path).join()
+        member = await Member(hub, limited, background, tmp_path, leader_election=False).join()
         await member.deliver(name, [config_map("a", namespace)])
 
-        async def says_so():
+        async def is_reported_as_polled():
             (manifest,) = (await member.work_reaches(name)).status.resource_status.manifests
             return "it is polled" in find(manifest.conditions, "Available").message
 
-        await eventually(says_so)
+        await eventually(is_reported_as_polled)
         await cluster.patch(CONFIG_MAPS, "a", namespace, {"data": {"key": "changed"}})
-        await becomes(cluster, CONFIG_MAPS, "a", namespace, data, {"key": "value"})
+
+        async def repaired():
+            return data(await read(cluster, CONFIG_MAPS, "a", namespace)) == {"key": "value"}
+
+        await clock.advance_until(repaired, POLL_SECONDS)
         await member.withdraw(name)

@@ -18,7 +18,7 @@ async def test_the_status_example(member, cluster):
     await member.work_reaches("web", "Redundant")
     await cluster.patch(DEPLOYMENTS, "example-web", "default", {"spec": {"replicas": 1}})
     (manifest,) = (await member.work_reaches("web", "Redundant", "False")).status.resource_status.manifests
-    assert {each.name: each.field_value.integer for each in manifest.status_feedback.values}["wanted"] == 1
+    assert {value.name: value.field_value.integer for value in manifest.status_feedback.values}["wanted"] == 1
     await member.withdraw("web")
 
 

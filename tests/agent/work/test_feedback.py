@@ -47,7 +47,9 @@ def paths(**named):
 def test_well_known_status(kind, status, expected):
     version, kind = kind.split()
     values, errors = read_feedback({"apiVersion": version, "kind": kind, "status": status}, [WELL_KNOWN])
-    assert [(each.name, each.field_value.string or each.field_value.integer) for each in values] == expected
+    assert [
+        (value.name, value.field_value.string or value.field_value.integer) for value in values
+    ] == expected
     assert errors == []
 
 
@@ -73,7 +75,7 @@ def test_errors_do_not_hide_other_values():
     versions = [FeedbackPath("old", ".kind", "v1beta1"), FeedbackPath("new", ".kind", "v1")]
     rules = [WELL_KNOWN, paths(bad=".status.items[5]", good=".kind"), FeedbackRule("JSONPaths", versions)]
     values, errors = read_feedback(WIDGET, rules)
-    assert [each.name for each in values] == ["good", "new"]
+    assert [value.name for value in values] == ["good", "new"]
     assert errors == [
         "example.com/v1 Widget has no well-known status; use a JSONPaths rule",
         "bad: index 5 is out of range: .status.items has length 2",
@@ -84,7 +86,7 @@ def test_errors_do_not_hide_other_values():
 def test_raw_json_is_limited_in_bytes():
     obj = {"fits": ["é" * 510], "long": ["é" * 510 + "x"]}
     values, errors = read_feedback(obj, [paths(fits=".fits", long=".long")])
-    assert [each.name for each in values] == ["fits"]
+    assert [value.name for value in values] == ["fits"]
     assert errors == ["long: the value is over the limit of 1024 bytes of JSON; narrow the path"]
 
 

@@ -1,10 +1,11 @@
-"""Edits and refusals that must not cost an object, or set the agent spinning."""
+"""Edits and rejected writes that must not delete an object, or send the agent into a write loop."""
 
 import pytest
 
 from muster.api.builtin import CLUSTER_ROLES, NAMESPACES, POLICIES, POLICY_BINDINGS
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
+from muster.api.reasons import work as reasons
 from muster.api.times import timestamp
 from muster.api.work import DEFAULT_STRATEGY, KEEP_ADOPTED, RECORDS, WORKS
 from muster.kube.errors import Invalid
@@ -25,7 +26,7 @@ from tests.support.waiting import eventually, gone, unique
 SERVICES = Resource("", "v1", "services", "Service", Document)
 
 
-async def stays(cluster, resource, name, namespace=""):
+async def is_kept(cluster, resource, name, namespace=""):
     found = await cluster.find(resource, name, namespace)
     return found is not None and not found.deleting
 
@@ -60,7 +61,7 @@ def using(config_map_name, namespace, **spec):
 
 
 @pytest.mark.parametrize("mistake", ["namespace", "replacement", "user"])
-async def test_an_object_stays_while_what_replaces_or_uses_it_fails(
+async def test_an_object_is_kept_while_its_replacement_or_user_fails(
     member, cluster, namespace, name, mistake
 ):
     await member.deliver(
@@ -73,15 +74,15 @@ async def test_an_object_stays_while_what_replaces_or_uses_it_fails(
     }
     await member.send(name, edits[mistake])
     work = await member.work_reaches(name, "Pruning")
-    assert f"configmaps {namespace}/old: it stays until" in find(work.status.conditions, "Pruning").message
-    assert await stays(cluster, CONFIG_MAPS, "old", namespace)
+    assert f"configmaps {namespace}/old: it is kept until" in find(work.status.conditions, "Pruning").message
+    assert await is_kept(cluster, CONFIG_MAPS, "old", namespace)
     assert await cluster.find(SECRETS, "other", namespace) is None
     await member.deliver(name, [config_map("new", namespace)])
     assert await cluster.find(CONFIG_MAPS, "old", namespace) is None
 
 
 @pytest.mark.parametrize("seen", [True, False], ids=["applied", "deleted-at-once"])
-async def test_an_object_that_became_read_only_stays(member, cluster, namespace, name, seen):
+async def test_an_object_that_became_read_only_is_kept(member, cluster, namespace, name, seen):
     manifests, configs = (
         [config_map("a", namespace)],
         [config(CONFIG_MAPS, updateStrategy={"type": "ReadOnly"})],
@@ -95,7 +96,7 @@ async def test_an_object_that_became_read_only_stays(member, cluster, namespace,
     await member.withdraw(name, wait=False)
     await member.start()
     await gone(member.hub, WORKS, name, member.name)
-    assert await stays(cluster, CONFIG_MAPS, "a", namespace)
+    assert await is_kept(cluster, CONFIG_MAPS, "a", namespace)
 
 
 async def test_orphaning_holds_even_if_the_manifest_fails(member, cluster, namespace, name):
@@ -104,7 +105,7 @@ async def test_orphaning_holds_even_if_the_manifest_fails(member, cluster, names
     await member.send(name, [kept | {"typo": 1}, other], deleteOption={"propagationPolicy": "Orphan"})
     await member.work_reaches(name, status="False")
     await member.deliver(name, [other])
-    assert await stays(cluster, CONFIG_MAPS, "a", namespace)
+    assert await is_kept(cluster, CONFIG_MAPS, "a", namespace)
 
 
 async def test_an_object_waits_for_the_mistyped_manifest_that_it_moved_to(member, cluster, namespace, name):
@@ -115,13 +116,14 @@ async def test_an_object_waits_for_the_mistyped_manifest_that_it_moved_to(member
     await member.withdraw(name, wait=False)
     work = await member.work_reaches(name, "Deleting")
     assert f"waiting for the work {other}" in find(work.status.conditions, "Deleting").message
+    assert find(work.status.conditions, "DeletionBlocked").reason == reasons.DELETION_WAITING
     await member.deliver(other, [moved])
     await gone(member.hub, WORKS, name, member.name)
     assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.uid == uid
 
 
 @pytest.mark.parametrize("holder", ["same-work", "other-work", "orphan"])
-async def test_a_namespace_stays_for_what_stays_in_it(member, cluster, name, holder):
+async def test_a_namespace_is_kept_while_it_contains_kept_objects(member, cluster, name, holder):
     namespace = unique("ns")
     inside = config_map("a", namespace)
     if holder == "same-work":
@@ -137,14 +139,14 @@ async def test_a_namespace_stays_for_what_stays_in_it(member, cluster, name, hol
         await member.deliver(name, [NAMESPACES.body(namespace), inside], deleteOption=option)
         await member.withdraw(name)
 
-    async def let_go():
+    async def orphaned():
         return not (await cluster.get(NAMESPACES, namespace)).metadata.owner_references
 
-    await eventually(let_go)
-    assert await stays(cluster, NAMESPACES, namespace)
+    await eventually(orphaned)
+    assert await is_kept(cluster, NAMESPACES, namespace)
 
 
-async def test_a_crd_does_not_take_an_object_that_may_not_be_deleted(member, cluster, namespace, name):
+async def test_a_crd_is_kept_while_one_of_its_objects_cannot_be_deleted(member, cluster, namespace, name):
     crd, widgets = custom_kind()
     await member.deliver(name, [crd, widgets.body("db", namespace)])
     path = widgets.path("db", namespace)
@@ -153,8 +155,8 @@ async def test_a_crd_does_not_take_an_object_that_may_not_be_deleted(member, clu
     )
     await member.withdraw(name, wait=False)
     work = await member.work_reaches(name, "Deleting")
-    assert "it goes after what is in it" in find(work.status.conditions, "Deleting").message
-    assert await stays(cluster, widgets, "db", namespace)
+    assert "waiting for its contents to be deleted" in find(work.status.conditions, "Deleting").message
+    assert await is_kept(cluster, widgets, "db", namespace)
 
 
 async def test_an_object_that_two_groups_serve_survives_a_change_of_group(member, cluster, namespace, name):
@@ -177,7 +179,7 @@ async def test_an_object_that_two_groups_serve_survives_a_change_of_group(member
     assert (await cluster.get(old, "e", namespace)).metadata.uid == uid
 
 
-async def test_a_new_record_inherits_what_was_owned_and_what_has_run(member, cluster, namespace, name):
+async def test_a_new_applied_work_inherits_ownership_and_job_runs(member, cluster, namespace, name):
     once = job("once", namespace, ttlSecondsAfterFinished=0, managedBy="example.com/test")
     await member.deliver(name, [config_map("a", namespace), once], {KEEP_ADOPTED: "true"})
     await member.stop()
@@ -196,7 +198,7 @@ async def test_a_new_record_inherits_what_was_owned_and_what_has_run(member, clu
     assert await cluster.find(CONFIG_MAPS, "a", namespace) is None
 
 
-async def test_a_record_that_the_cluster_refuses_is_reported_once(member, cluster, namespace, name):
+async def test_an_applied_work_that_the_cluster_rejects_is_reported_once(member, cluster, namespace, name):
     await member.deliver(name, [config_map("a", namespace)])
     record = member.record_name(name)
 
@@ -206,6 +208,7 @@ async def test_a_record_that_the_cluster_refuses_is_reported_once(member, cluste
     await forbid(cluster, RECORDS, "UPDATE", f"object.metadata.name == '{record}'", probe, "/status")
     await cluster.delete(CONFIG_MAPS, await cluster.get(CONFIG_MAPS, "a", namespace))
     reported = await member.work_reaches(name, status="False")
+    assert find(reported.status.conditions, "ApplyFailed").reason == reasons.REJECTED
     failures = metrics.PASSES.labels("works", "error")._value
     before = failures.get()
     await eventually(lambda: failures.get() >= before + 2)
@@ -216,12 +219,10 @@ async def test_a_manifest_of_an_impossible_shape_fails_alone(member, cluster, na
     await member.deliver(name, [SECRETS.body("s", namespace)])
     await member.send(name, [SECRETS.body("s", namespace, data=[{"a": "YQ=="}]), config_map("b", namespace)])
     await member.work_reaches(name, status="False")
-    assert await stays(cluster, CONFIG_MAPS, "b", namespace)
+    assert await is_kept(cluster, CONFIG_MAPS, "b", namespace)
 
 
-async def test_fields_that_kubernetes_own_controllers_keep_are_not_fought_over(
-    member, cluster, namespace, name
-):
+async def test_fields_that_built_in_controllers_manage_are_not_overwritten(member, cluster, namespace, name):
     rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
     await cluster.create(
         CLUSTER_ROLES, CLUSTER_ROLES.body(f"{name}-part", "", {"labels": {name: "y"}}, rules=[rule])

@@ -1,23 +1,22 @@
-"""Maintains the objects, the record and the status of each ManifestWork in the cluster's namespace on the hub.
+"""Reconciles each ManifestWork in the cluster's namespace on the hub: its objects, AppliedManifestWork and status.
 
-Watches those works, their records, their objects and the cluster's nodeless claim. A pass over a work that is
-in order makes no request.
+Watches those works, their AppliedManifestWorks, their objects and the cluster's nodeless claim. Reconciling a work
+that is up to date makes no request.
 """
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from muster import clock
-from muster.agent.work import records
-from muster.agent.work.delivery import Delivery, explain
-from muster.agent.work.plan import Planner, Ref, is_orphaned
-from muster.agent.work.pruning import departed, held_back
-from muster.agent.work.records import Entries, Records
-from muster.agent.work.release import Releaser, Remaining, Terms
-from muster.agent.work.status import Outcome, with_condition, work_status
-from muster.agent.work.tracker import Tracker
+from muster.agent.work import status
+from muster.agent.work.applied_work import AppliedWorks, Inventory, inventory_entry, inventory_of, job_runs_of
+from muster.agent.work.deletion import Deleter, DeletionOptions, RemainingObjects
+from muster.agent.work.pruning import postponed, removed_from_work
+from muster.agent.work.resolver import ManifestResolver, ObjectRef, is_orphaned
+from muster.agent.work.results import ManifestResult
+from muster.agent.work.tracker import ObjectTracker
+from muster.agent.work.work_applier import WorkApplier
 from muster.api.cluster import CLAIMS, NODELESS_CLAIM
-from muster.api.conditions import condition
 from muster.api.release import KEEP_OCCUPIED
 from muster.api.work import RECORD_FINALIZER, RECORDS, WORK_FINALIZER, AppliedManifestWork, ManifestWork
 from muster.kube.absence import look_up
@@ -27,166 +26,193 @@ from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 
-PATIENT_PASSES = 5  # With their backoff, about three seconds.
+# How often a Namespace or CRD that is not empty is checked again before it is orphaned: about three seconds.
+PATIENT_PASSES = 5
 
-One = TypeVar("One")
-Other = TypeVar("Other")
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 
-class Works(Controller):
+class WorkController(Controller):
     name = "works"
     workers = 16
+    # Manifests are applied in turn, and each of 500 can wait 10 s for a webhook that hangs. A reconcile that was
+    # cancelled before the last one would never report that.
+    timeout = 7200
 
     def __init__(
         self,
         works: Informer[ManifestWork],
         cluster: Manager,
-        planner: Planner,
-        tracker: Tracker,
-        recorder: Records,
-        releaser: Releaser,
+        resolver: ManifestResolver,
+        tracker: ObjectTracker,
+        applied_works: AppliedWorks,
+        deleter: Deleter,
         cluster_name: str,
     ) -> None:
         super().__init__()
-        self._planner, self._tracker, self._records, self._releaser = planner, tracker, recorder, releaser
+        self._resolver, self._tracker, self._deleter = resolver, tracker, deleter
+        self._applied_works = applied_works
         self._namespace = cluster_name
-        self._deliveries: dict[str, Delivery] = {}
+        self._appliers: dict[str, WorkApplier] = {}
         self._works = self.watch(works, lambda work: [work.name])
-        self.watch(recorder.informer, recorder.work_names)
+        self.watch(applied_works.informer, applied_works.work_names)
         self._nodeless = self.watch(
             cluster.informers.of(CLAIMS, name=NODELESS_CLAIM), lambda _: [work.name for work in works]
         )
         tracker.on_change = self.queue.add
-        self._snatched: set[str] = set()
+        self._deleted_despite_finalizer: set[str] = set()
         works.listen(self._notice_deletion)
 
     async def reconcile(self, key: str) -> float | None:
         work = self._works.get(key, self._namespace)
-        if work is None and key in self._snatched and (record := self._records.of(key)):
-            await self._records.informer.delete(record)
-        self._snatched.discard(key)
+        if (
+            work is None
+            and key in self._deleted_despite_finalizer
+            and (applied_work := self._applied_works.get(key))
+        ):
+            await self._applied_works.informer.delete(applied_work)
+        self._deleted_despite_finalizer.discard(key)
         if work is None:
-            self._deliveries.pop(key, None)
+            self._appliers.pop(key, None)
             self._tracker.keep_only(key)
             return None
-        delivery = self._deliveries.get(key)
-        if delivery is None or delivery.uid != work.metadata.uid:
-            delivery = self._deliveries[key] = Delivery(work, self._planner, self._tracker)
-        delivery.begin(work)
+        applier = self._appliers.get(key)
+        if applier is None or applier.work_uid != work.metadata.uid:
+            applier = self._appliers[key] = WorkApplier(work, self._resolver, self._tracker)
+        applier.begin_reconcile(work)
         try:
-            await (self._remove if work.deleting else self._deliver)(work, delivery)
+            await (self._finalize if work.deleting else self._apply)(work, applier)
         except (Conflict, NotFound, Unreachable):
             raise
         except Exception as error:
-            await self._report_failure(key, error)
+            if latest := self._works.get(key, self._namespace):
+                await self._works.update_status(latest, status.after_failed_reconcile(latest, error))
             raise
-        self._tracker.keep_only(key, delivery.slots)
-        return None if delivery.due is None else delivery.due - clock.monotonic()
+        self._tracker.keep_only(key, applier.tracked)
+        return None if applier.requeue_at is None else applier.requeue_at - clock.monotonic()
 
     def _notice_deletion(self, old: ManifestWork | None, new: ManifestWork | None) -> None:
-        """Kubernetes ignores a finalizer that is added while it is deleting the object.
+        """Notes a work that was deleted just as the agent added its finalizer, which Kubernetes then ignores.
 
-        The watch then reports the deletion of a work that still has ours, which is as firm as a deletion gets.
-        A work that is merely missing from a list is no such thing.
+        The watch reports the deletion of a work that still has the finalizer, so its objects must be deleted.
+        A work that is merely missing from a list proves nothing.
         """
         watched = self._works.unbroken_since is not None
         if old and not new and watched and not old.deleting and WORK_FINALIZER in old.metadata.finalizers:
-            self._snatched.add(old.name)
+            self._deleted_despite_finalizer.add(old.name)
 
-    async def _deliver(self, work: ManifestWork, delivery: Delivery) -> None:
-        known = self._records.of(work.name)
-        if known and known.deleting:
-            return await self._start_over(work, known, delivery)
-        items = await self._planner.plan(work)
-        # Nothing is applied until the work cannot vanish unseen, and its objects are on record.
-        work, record = await _both(
-            self._works.add_finalizers(work, WORK_FINALIZER), self._records.announce(work, items)
+    async def _apply(self, work: ManifestWork, applier: WorkApplier) -> None:
+        existing = self._applied_works.get(work.name)
+        if existing and existing.deleting:
+            return await self._replace_applied_work(work, existing, applier)
+        manifests = await self._resolver.resolve(work)
+        # Nothing is applied until the work has its finalizer, and its objects are in the inventory.
+        work, applied_work = await _gather_pair(
+            self._works.add_finalizers(work, WORK_FINALIZER), self._applied_works.ensure(work, manifests)
         )
-        outcomes = await delivery.apply(work, items, record, fresh=known is None)
-        held = records.entries(record)
-        gone = departed(held, outcomes)
-        waiting = held_back(gone, outcomes) if gone else {}
-        due = {ref: each for ref, each in gone.items() if ref not in waiting or is_orphaned(work, ref)}
-        remaining = await self._release(work, record, due, delivery, lambda ref: is_orphaned(work, ref))
-        remaining.causes |= {ref: cause for ref, cause in waiting.items() if ref not in due}
-        named = {item.ref for item in items}
-        held = {ref: each for ref, each in held.items() if ref in named or ref in remaining.causes}
-        done = {str(each.item.ref): each.run for each in outcomes if each.run}
-        await self._records.settle(record, held | _present(outcomes), done)
-        status = work_status(work, outcomes, nodeless=len(self._nodeless) > 0, pruning=remaining.describe())
-        await self._works.update_status(work, status)
+        results = await applier.apply(work, manifests, applied_work, is_new=existing is None)
+        inventory = inventory_of(applied_work)
+        remaining = await self._prune(
+            work, applied_work, removed_from_work(inventory, results), results, applier
+        )
+        listed = {manifest.ref for manifest in manifests}
+        inventory = {
+            ref: entry for ref, entry in inventory.items() if ref in listed or ref in remaining.causes
+        }
+        runs = {str(result.manifest.ref): result.run for result in results if result.run}
+        await self._applied_works.save(applied_work, inventory | _live_inventory(results), runs)
+        nodeless = len(self._nodeless) > 0
+        await self._works.update_status(work, status.after_apply(work, results, remaining, nodeless=nodeless))
 
-    async def _remove(self, work: ManifestWork, delivery: Delivery) -> None:
-        informer = self._records.informer
-        record = self._records.of(work.name)
-        if record is None and WORK_FINALIZER in work.metadata.finalizers:
-            record = await look_up(informer.client, RECORDS, self._records.name_for(work.name))
-        if record is not None:
-            held = records.entries(record)
-            unowned = {item.ref for item in await self._planner.plan(work) if not item.owned}
-
-            def spare(ref: Ref) -> bool:
-                return ref in unowned or is_orphaned(work, ref)
-
-            # Orphans are freed first: the garbage collector deletes whatever a vanished record still owns.
-            orphans = {ref: each for ref, each in held.items() if spare(ref)}
-            remaining = await self._release(work, record, orphans, delivery, spare)
-            if not remaining.causes:
-                record = record if record.deleting else await informer.delete(record)
-                remaining = await self._release(work, record, held, delivery, spare) if record else remaining
-            if remaining.causes:
-                waiting = condition("Deleting", True, "WorkDeleting", remaining.describe())
-                await self._works.update_status(work, with_condition(work, waiting))
-                return
-            if record is not None:
-                await informer.remove_finalizers(record, RECORD_FINALIZER)
-        await self._works.remove_finalizers(work, WORK_FINALIZER)
-
-    async def _start_over(self, work: ManifestWork, record: AppliedManifestWork, delivery: Delivery) -> None:
-        """Someone deleted the record of a work that is still wanted. Its objects stay, for a new record to own."""
-        remaining = await self._release(work, record, records.entries(record), delivery, lambda _: True)
-        delivery.inherit(remaining.freed, records.runs(record))
-        if not remaining.causes:
-            await self._records.informer.remove_finalizers(record, RECORD_FINALIZER)
-
-    async def _release(
+    async def _prune(
         self,
         work: ManifestWork,
-        record: AppliedManifestWork,
-        entries: Entries,
-        delivery: Delivery,
-        spare: Callable[[Ref], bool],
-    ) -> Remaining:
-        if not entries:
-            return Remaining()
-        patient = delivery.stalls < PATIENT_PASSES
-        keep_occupied = work.metadata.annotations.get(KEEP_OCCUPIED) == "true"
-        terms = Terms(work.name, record, spare, delivery.executor, patient, keep_occupied)
-        remaining = await self._releaser.release(entries, terms)
-        delivery.slots += remaining.slots
-        if remaining.unwatched:
-            delivery.stall()
+        applied_work: AppliedManifestWork,
+        removed: Inventory,
+        results: list[ManifestResult],
+        applier: WorkApplier,
+    ) -> RemainingObjects:
+        waiting = postponed(removed, results) if removed else {}
+        ready = {ref: entry for ref, entry in removed.items() if ref not in waiting or is_orphaned(work, ref)}
+        remaining = await self._delete(work, applied_work, ready, applier, lambda ref: is_orphaned(work, ref))
+        remaining.causes |= {ref: cause for ref, cause in waiting.items() if ref not in ready}
         return remaining
 
-    async def _report_failure(self, key: str, error: Exception) -> None:
-        """For what stops a whole pass, such as a record that the cluster refuses."""
-        if work := self._works.get(key, self._namespace):
-            kind = (
-                ("Deleting", True, "WorkDeleting")
-                if work.deleting
-                else ("Applied", False, "AppliedManifestWorkFailed")
-            )
-            await self._works.update_status(work, with_condition(work, condition(*kind, explain(error))))
+    async def _finalize(self, work: ManifestWork, applier: WorkApplier) -> None:
+        informer = self._applied_works.informer
+        applied_work = self._applied_works.get(work.name)
+        if applied_work is None and WORK_FINALIZER in work.metadata.finalizers:
+            applied_work = await look_up(informer.client, RECORDS, self._applied_works.name_for(work.name))
+        if applied_work is not None:
+            inventory = inventory_of(applied_work)
+            unowned = {manifest.ref for manifest in await self._resolver.resolve(work) if not manifest.owned}
+
+            def should_orphan(ref: ObjectRef) -> bool:
+                return ref in unowned or is_orphaned(work, ref)
+
+            # Orphans come first: the garbage collector deletes whatever a deleted AppliedManifestWork still owns.
+            orphans = {ref: entry for ref, entry in inventory.items() if should_orphan(ref)}
+            remaining = await self._delete(work, applied_work, orphans, applier, should_orphan)
+            if not remaining.causes:
+                applied_work = applied_work if applied_work.deleting else await informer.delete(applied_work)
+                if applied_work:
+                    remaining = await self._delete(work, applied_work, inventory, applier, should_orphan)
+            if remaining.causes:
+                await self._works.update_status(work, status.while_deleting(work, remaining))
+                return
+            if applied_work is not None:
+                await informer.remove_finalizers(applied_work, RECORD_FINALIZER)
+        if set(work.metadata.finalizers) - {WORK_FINALIZER}:  # The work will outlive its objects.
+            work = await self._works.update_status(work, status.after_deletion(work))
+        await self._works.remove_finalizers(work, WORK_FINALIZER)
+
+    async def _replace_applied_work(
+        self, work: ManifestWork, applied_work: AppliedManifestWork, applier: WorkApplier
+    ) -> None:
+        """Someone deleted the AppliedManifestWork of a live work. Its objects are orphaned, for a new one to own."""
+        remaining = await self._delete(
+            work, applied_work, inventory_of(applied_work), applier, lambda _: True
+        )
+        applier.inherit(remaining.orphaned, job_runs_of(applied_work))
+        if not remaining.causes:
+            await self._applied_works.informer.remove_finalizers(applied_work, RECORD_FINALIZER)
+
+    async def _delete(
+        self,
+        work: ManifestWork,
+        applied_work: AppliedManifestWork,
+        objects: Inventory,
+        applier: WorkApplier,
+        should_orphan: Callable[[ObjectRef], bool],
+    ) -> RemainingObjects:
+        if not objects:
+            return RemainingObjects()
+        options = DeletionOptions(
+            work.name,
+            applied_work,
+            should_orphan,
+            applier.executor,
+            wait_until_empty=applier.deletion_rechecks < PATIENT_PASSES,
+            keep_occupied=work.metadata.annotations.get(KEEP_OCCUPIED) == "true",
+        )
+        remaining = await self._deleter.delete(objects, options)
+        applier.tracked += remaining.terminating
+        if remaining.needs_recheck:
+            applier.schedule_deletion_recheck()
+        return remaining
 
 
-def _present(outcomes: list[Outcome]) -> Entries:
+def _live_inventory(results: list[ManifestResult]) -> Inventory:
     return {
-        each.item.ref: records.entry(each.item.ref, each.item.resource.version, each.live["metadata"]["uid"])
-        for each in outcomes
-        if each.live and each.item.resource
+        result.manifest.ref: inventory_entry(
+            result.manifest.ref, resource.version, result.live["metadata"]["uid"]
+        )
+        for result in results
+        if result.live and (resource := result.manifest.resource)
     }
 
 
-async def _both(one: Awaitable[One], other: Awaitable[Other]) -> tuple[One, Other]:
-    results: list[Any] = await gather_all(one, other)
+async def _gather_pair(first: Awaitable[First], second: Awaitable[Second]) -> tuple[First, Second]:
+    results: list[Any] = await gather_all(first, second)
     return results[0], results[1]

@@ -1,14 +1,13 @@
-"""Reads the values that a manifest's feedback rules ask for from its live object."""
+"""Pure: reads the values that a manifest's feedback rules ask for from its live object."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
+from muster.api.meta import Json
 from muster.api.work import FeedbackPath, FeedbackRule, FeedbackValue, FieldValue
 from muster.errors import MusterError
 from muster.formats.jsonpath import JsonPathError, compile_path
-
-Json = dict[str, Any]
 
 MAX_RAW_BYTES = 1024
 
@@ -55,7 +54,7 @@ def read_feedback(obj: Json, rules: Sequence[FeedbackRule]) -> tuple[list[Feedba
             except (JsonPathError, _FeedbackError) as error:
                 errors.append(f"{path.name}: {error}")
                 continue
-            # The hub refuses a whole status in which a name repeats.
+            # The hub rejects a whole status in which a name repeats.
             if value is not None and values.setdefault(path.name, value) != value:
                 errors.append(f"{path.name}: an earlier rule reports another value under this name")
     return [FeedbackValue(name, value) for name, value in values.items()], errors

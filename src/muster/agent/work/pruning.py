@@ -1,39 +1,43 @@
-"""Pure: which of a record's objects have left the work, and which of those must wait."""
+"""Pure: decides which objects have left a work, and which of those cannot be pruned yet."""
 
 from collections.abc import Sequence
 
 import msgspec
 
-from muster.agent.work.plan import Ref
-from muster.agent.work.records import Entries
-from muster.agent.work.status import Outcome
+from muster.agent.work.applied_work import Inventory
+from muster.agent.work.resolver import ObjectRef
+from muster.agent.work.results import ManifestResult
 
 
-def departed(held: Entries, outcomes: Sequence[Outcome]) -> Entries:
-    """An object that another API group serves too has not left if a manifest names it there."""
-    named = {each.item.ref for each in outcomes if each.item.resource}
-    present = {each.live["metadata"]["uid"] for each in outcomes if each.live}
-    return {ref: each for ref, each in held.items() if ref not in named and each.uid not in present}
+def removed_from_work(inventory: Inventory, results: Sequence[ManifestResult]) -> Inventory:
+    """UIDs count too, because two API groups can serve one object and its manifest may have switched group."""
+    listed = {result.manifest.ref for result in results if result.manifest.resource}
+    live_uids = {result.live["metadata"]["uid"] for result in results if result.live}
+    return {
+        ref: entry for ref, entry in inventory.items() if ref not in listed and entry.uid not in live_uids
+    }
 
 
-def held_back(gone: Entries, outcomes: Sequence[Outcome]) -> dict[Ref, str]:
-    """The objects that a failing manifest may be about, each with the cause.
+def postponed(removed: Inventory, results: Sequence[ManifestResult]) -> dict[ObjectRef, str]:
+    """The removed objects that are kept because a related manifest is failing, each with an explanation.
 
-    One that has its name, or is of its kind and does not exist, is probably its replacement: a rename, a mistyped
-    kind or a mistyped namespace. One whose live object mentions its name probably still uses it.
+    A manifest of the same name, or one of the same kind whose object does not exist, is probably the replacement:
+    a rename, or a mistyped kind or namespace. One whose live object mentions the name probably still uses it.
     """
-    failing = [each for each in outcomes if each.error]
-    by_name = {each.item.name: each for each in failing}
-    by_kind = {each.item.ref[:2]: each for each in failing if each.item.resource and not each.live}
-    texts = [(msgspec.json.encode(each.live.get("spec")), each) for each in failing if each.live]
+    failing = [result for result in results if result.error]
+    by_name = {result.manifest.name: result for result in failing}
+    by_kind = {
+        result.manifest.ref[:2]: result for result in failing if result.manifest.resource and not result.live
+    }
+    specs = [(msgspec.json.encode(result.live.get("spec")), result) for result in failing if result.live]
     causes = {}
-    for ref in sorted(gone):
-        quoted = msgspec.json.encode(ref.name)
-        culprit = (
+    for ref in sorted(removed):
+        quoted_name = msgspec.json.encode(ref.name)
+        related = (
             by_name.get(ref.name)
             or by_kind.get(ref[:2])
-            or next((x for text, x in texts if quoted in text), None)
+            or next((result for spec, result in specs if quoted_name in spec), None)
         )
-        if culprit:
-            causes[ref] = f"it stays until {culprit.item.title} is applied"
+        if related:
+            causes[ref] = f"it is kept until {related.manifest.title} is applied"
     return causes

@@ -1,241 +1,300 @@
-"""Pure: a work's status, from what a pass found for each manifest."""
+"""Pure: computes a work's status from the results of a reconcile."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from muster.agent.work.condition_rules import aggregate, is_from_rule
+from muster.agent.work.deletion import RemainingObjects
+from muster.agent.work.failures import failure_message, failure_reason
 from muster.agent.work.feedback import read_feedback
-from muster.agent.work.plan import Item
-from muster.agent.work.records import Run
-from muster.agent.work.rules import REASON_PREFIX, aggregate
+from muster.agent.work.jq_paths import IgnoreFieldError
+from muster.agent.work.results import ManifestResult
+from muster.api import work as api
 from muster.api.conditions import condition, find, is_true, merged
-from muster.api.meta import Condition, Json
-from muster.api.work import (
-    MAX_LISTED_MANIFESTS,
-    Feedback,
-    ManifestStatus,
-    ManifestWork,
-    ResourceMeta,
-    ResourceStatus,
-    WorkStatus,
-)
-from muster.manifests.health import Health, judge
+from muster.api.meta import Condition
+from muster.api.reasons import work as reasons
+from muster.api.work import Feedback, ManifestStatus, ManifestWork, ResourceStatus, WorkStatus
+from muster.manifests.health import ObjectHealth, assess_health
+from muster.text import listed
+from muster.works.health import TRANSIENT
+from muster.works.reports import identity_of
 
-_OWN_TYPES = {"Applied", "Available", "Progressing", "Degraded", "Contested", "Pruning", "Deleting"}
-_RENEWED = {"Applied", "Progressing", "Degraded"}  # Rollouts time each generation from these transitions.
-
-
-@dataclass
-class Outcome:
-    item: Item
-    error: str = ""
-    reason: str = "AppliedManifestFailed"
-    unreadable: str = ""  # Why nothing is known of the object, if nothing is.
-    live: Json | None = None
-    last: Json | None = None  # For a finished object that has gone, its final state if that was seen.
-    ruled: list[Condition] = field(default_factory=list)
-    run: Run | None = None
-    adopted: bool = False
-    contest: str = ""
-    polled: str = ""
-
-    @property
-    def spent(self) -> bool:
-        """It ran to its end and has been removed since."""
-        return self.live is None and self.run is not None and self.run.state != "Started"
+_DELETION_TYPES = {api.PRUNING, api.DELETING, api.DELETION_BLOCKED}
+_AGENT_TYPES = {
+    *(
+        api.APPLIED,
+        api.APPLY_FAILED,
+        api.ADOPTED,
+        api.AVAILABLE,
+        api.PROGRESSING,
+        api.DEGRADED,
+        api.CONTESTED,
+    ),
+    *_DELETION_TYPES,
+}
+# These get a new transition time with each generation, because rollouts measure from it.
+_TIMED_TYPES = {api.APPLIED, api.PROGRESSING, api.DEGRADED}
+_ROUTINE_TYPES = {api.APPLIED, api.ADOPTED, api.AVAILABLE, api.FEEDBACK_SYNCED}
 
 
-def work_status(
-    work: ManifestWork, outcomes: Sequence[Outcome], *, nodeless: bool, pruning: str
+def after_apply(
+    work: ManifestWork, results: Sequence[ManifestResult], unpruned: RemainingObjects, *, nodeless: bool
 ) -> WorkStatus:
     generation = work.metadata.generation
-    before = {_identity(each.resource_meta): each for each in work.status.resource_status.manifests}
-    manifests = [
-        _manifest(each, before.get(_identity(each.item.meta())), generation, nodeless) for each in outcomes
-    ]
-    ruled = [
-        each.conditions for each, outcome in zip(manifests, outcomes, strict=True) if not outcome.item.judged
-    ]
-    contests = [f"{each.item.title}: {each.contest}" for each in outcomes if each.contest]
-    conditions = [
-        _applied(outcomes),
-        _available(manifests),
-        *_health(outcomes, nodeless),
-        *([condition("Contested", True, "RepairsKeepBeingUndone", _some(contests))] if contests else []),
-        *([condition("Pruning", True, "ResourcesRemaining", pruning)] if pruning else []),
-        *aggregate(ruled),  # Last, so that a user's rule wins.
-    ]
-    conditions = [replace(each, observed_generation=generation) for each in conditions]
-    if len(manifests) > MAX_LISTED_MANIFESTS:
-        manifests = [each for each in manifests if _is_notable(each)][:MAX_LISTED_MANIFESTS]
-    return WorkStatus(_stamped(work.status.conditions, conditions), ResourceStatus(manifests))
-
-
-def with_condition(work: ManifestWork, update: Condition) -> WorkStatus:
-    update = replace(update, observed_generation=work.metadata.generation)
-    return replace(work.status, conditions=merged(work.status.conditions, update))
-
-
-def _manifest(
-    outcome: Outcome, before: ManifestStatus | None, generation: int, nodeless: bool
-) -> ManifestStatus:
-    item, old = outcome.item, before.conditions if before else []
-    feedback, synced = _feedback(outcome, before)
-    if before and feedback != before.status_feedback:
-        old = [each for each in old if each.type != synced.type]
-    conditions = [_manifest_applied(outcome, old, generation), _manifest_available(outcome), synced]
-    if outcome.contest:
-        conditions.append(condition("Contested", True, "RepairsKeepBeingUndone", outcome.contest, generation))
-    ruled = _judged(outcome, nodeless) if item.judged else _ruled(outcome, old, generation)
-    conditions += [replace(each, observed_generation=generation) for each in ruled]
-    return ManifestStatus(item.meta(), _stamped(old, conditions), feedback)
-
-
-def _manifest_applied(outcome: Outcome, old: list[Condition], generation: int) -> Condition:
-    if outcome.error:
-        return condition("Applied", False, outcome.reason, outcome.error, generation)
-    adopted, was = "Applied to an object that was already there", find(old, "Applied")
-    message = adopted if outcome.adopted or (was and was.message == adopted) else "Applied"
-    return condition("Applied", True, "AppliedManifestComplete", message, generation)
-
-
-def _manifest_available(outcome: Outcome) -> Condition:
-    if outcome.item.resource is None:
-        return condition(
-            "Available", None, "IncompleteResourceMeta", "The manifest names no object of this cluster"
+    previous = {identity_of(entry.resource_meta): entry for entry in work.status.resource_status.manifests}
+    entries = [
+        _manifest_status(
+            result, previous.get(identity_of(result.manifest.resource_meta())), generation, nodeless
         )
-    if outcome.unreadable:
-        return condition("Available", None, "FetchingResourceFailed", outcome.unreadable)
-    polled = f"; it is polled, because it cannot be watched: {outcome.polled}" if outcome.polled else ""
-    if outcome.live or outcome.spent:
-        message = "The object exists" if outcome.live else "The object finished, and has been removed"
-        return condition("Available", True, "ResourceAvailable", message + polled)
-    return condition("Available", False, "ResourceNotAvailable", f"The object does not exist{polled}")
-
-
-def _feedback(outcome: Outcome, before: ManifestStatus | None) -> tuple[Feedback, Condition]:
-    type, rules, seen = "StatusFeedbackSynced", outcome.item.feedback_rules, outcome.live or outcome.last
-    if not rules:
-        return Feedback(), condition(type, True, "NoStatusFeedbackSynced", "")
-    if seen is None:
-        unread = condition(type, False, "StatusFeedbackSyncFailed", "The object could not be read")
-        was = find(before.conditions, type) if before else None
-        kept = (
-            replace(was, last_transition_time="")
-            if was and was.reason != "NoStatusFeedbackSynced"
-            else unread
-        )
-        return before.status_feedback if before else Feedback(), kept
-    values, errors = read_feedback(seen, rules)
-    reason = "StatusFeedbackSyncFailed" if errors else "StatusFeedbackSynced"
-    return Feedback(values), condition(type, not errors, reason, "; ".join(errors))
-
-
-def _judged(outcome: Outcome, nodeless: bool) -> list[Condition]:
-    health = _unwell(outcome, nodeless) or Health("Healthy", "")
-    return [
-        condition("Progressing", health.state != "Healthy", "ConditionRuleEvaluated", health.message),
-        condition("Degraded", health.state == "Degraded", "ConditionRuleEvaluated", health.message),
+        for result in results
     ]
-
-
-def _ruled(outcome: Outcome, old: list[Condition], generation: int) -> list[Condition]:
-    """An object that is not there keeps what its rules last said of this generation, or of its finished run."""
-    types = {rule.condition for rule in outcome.item.condition_rules}
-    ruled = outcome.ruled
-    if outcome.live is None and outcome.last is None:
-        ruled = [
-            replace(each, last_transition_time="")
-            for each in old
-            if each.type in types and each.reason.startswith(REASON_PREFIX)
-            if outcome.spent or each.observed_generation == generation
+    conditions = [*_work_applied(results), _work_available(entries), *_work_health(results, nodeless)]
+    if conflicts := [
+        f"{result.manifest.title}: {result.drift_conflict}" for result in results if result.drift_conflict
+    ]:
+        conditions.append(condition(api.CONTESTED, True, reasons.REPAIRS_UNDONE, _summarize(conflicts)))
+    if unpruned.causes:
+        conditions.append(condition(api.PRUNING, True, reasons.RESOURCES_REMAINING, unpruned.describe()))
+        conditions.append(_deletion_blocked(unpruned))
+    # Last, so that a user's rule overrides a built-in condition of the same type.
+    conditions += aggregate(
+        [
+            entry.conditions
+            for entry, result in zip(entries, results, strict=True)
+            if not result.manifest.built_in_rules
         ]
-    if "Complete" in types and not is_true(ruled, "Complete"):
-        # Every manifest with this rule must have its say, or the others could complete the work without it.
-        over = outcome.run is not None and outcome.run.state != "Started"
-        if over or (outcome.live is None and find(ruled, "Complete") is None):
-            message = "Manifest is Complete" if over else "Manifest is not Complete"
-            ruled = [*ruled, condition("Complete", over, "ConditionRuleEvaluated", message)]
-    return ruled
+    )
+    if len(entries) > api.MAX_LISTED_MANIFESTS:
+        entries = [entry for entry in entries if _is_notable(entry)][: api.MAX_LISTED_MANIFESTS]
+    return WorkStatus(_merge(work.status.conditions, _at(generation, conditions)), ResourceStatus(entries))
 
 
-def _applied(outcomes: Sequence[Outcome]) -> Condition:
-    if failures := [f"{each.item.title}: {each.error}" for each in outcomes if each.error]:
-        return condition("Applied", False, "AppliedManifestWorkFailed", _some(failures))
-    return condition("Applied", True, "AppliedManifestWorkComplete", "All manifests are applied")
+def while_deleting(work: ManifestWork, remaining: RemainingObjects) -> WorkStatus:
+    deleting = condition(api.DELETING, True, reasons.WORK_DELETING, remaining.describe())
+    return _with_conditions(work, deleting, _deletion_blocked(remaining))
 
 
-def _available(manifests: Sequence[ManifestStatus]) -> Condition:
-    states = [
-        each.status for manifest in manifests for each in manifest.conditions if each.type == "Available"
+def after_deletion(work: ManifestWork) -> WorkStatus:
+    """For a work whose objects are gone, but which someone else's finalizer keeps."""
+    kept = [existing for existing in work.status.conditions if existing.type not in _DELETION_TYPES]
+    return replace(work.status, conditions=kept)
+
+
+def after_failed_reconcile(work: ManifestWork, error: Exception) -> WorkStatus:
+    """For an error that stops a whole reconcile, such as an AppliedManifestWork that the cluster rejects."""
+    message = failure_message(error)
+    if work.deleting:
+        return _with_conditions(
+            work,
+            condition(api.DELETING, True, reasons.WORK_DELETING, message),
+            condition(api.DELETION_BLOCKED, True, reasons.DELETION_WAITING, message),
+        )
+    return _with_conditions(
+        work,
+        condition(api.APPLIED, False, reasons.WORK_NOT_APPLIED, message),
+        condition(api.APPLY_FAILED, True, failure_reason(error), message),
+    )
+
+
+def _manifest_status(
+    result: ManifestResult, previous: ManifestStatus | None, generation: int, nodeless: bool
+) -> ManifestStatus:
+    old = previous.conditions if previous else []
+    feedback, synced = _feedback(result, previous)
+    if previous and feedback != previous.status_feedback:  # New values get a new transition time.
+        old = [existing for existing in old if existing.type != synced.type]
+    conditions = [*_at(generation, _manifest_applied(result, old)), _manifest_available(result), synced]
+    if result.drift_conflict:
+        conditions.append(
+            condition(api.CONTESTED, True, reasons.REPAIRS_UNDONE, result.drift_conflict, generation)
+        )
+    if result.manifest.built_in_rules:
+        conditions += _at(generation, _built_in_rule_conditions(result, nodeless))
+    else:
+        conditions += _at(generation, _rule_conditions(result, old, generation))
+    return ManifestStatus(result.manifest.resource_meta(), _merge(old, conditions), feedback)
+
+
+def _manifest_applied(result: ManifestResult, old: list[Condition]) -> list[Condition]:
+    """Applied, and with it ApplyFailed and Adopted where they hold."""
+    was_adopted = any(existing.reason == reasons.ALREADY_EXISTED for existing in old)
+    # An object is not adopted until its manifest has been applied to it.
+    adopted = result.adopted is not False and (was_adopted or (result.adopted and not result.error))
+    adoption = [condition(api.ADOPTED, True, reasons.ALREADY_EXISTED, "")] if adopted else []
+    if result.error is None:
+        message = "Applied to an object that was already there" if adopted else "Applied"
+        return [condition(api.APPLIED, True, reasons.MANIFEST_APPLIED, message), *adoption]
+    bad_selector = isinstance(result.error, IgnoreFieldError)
+    reason = reasons.IGNORE_FIELD_ERROR if bad_selector else reasons.MANIFEST_NOT_APPLIED
+    return [
+        condition(api.APPLIED, False, reason, failure_message(result.error)),
+        # A copy of each message could make the status of a large work too big for etcd.
+        condition(api.APPLY_FAILED, True, failure_reason(result.error), "See the condition Applied"),
+        *adoption,
     ]
+
+
+def _manifest_available(result: ManifestResult) -> Condition:
+    if result.manifest.resource is None:
+        message = "The manifest does not identify an object on this cluster"
+        return condition(api.AVAILABLE, None, reasons.INCOMPLETE_RESOURCE_META, message)
+    if result.read_error:
+        return condition(api.AVAILABLE, None, reasons.FETCH_FAILED, result.read_error)
+    polled = (
+        f"; it is polled, because it cannot be watched: {result.watch_error}" if result.watch_error else ""
+    )
+    if result.live or result.finished_and_deleted:
+        message = "The object exists" if result.live else "The object finished, and has been removed"
+        return condition(api.AVAILABLE, True, reasons.MANIFEST_AVAILABLE, message + polled)
+    return condition(api.AVAILABLE, False, reasons.MANIFEST_UNAVAILABLE, f"The object does not exist{polled}")
+
+
+def _feedback(result: ManifestResult, previous: ManifestStatus | None) -> tuple[Feedback, Condition]:
+    """The feedback values and their condition. An object that cannot be read keeps its last values."""
+    rules, latest = result.manifest.feedback_rules, result.live or result.final_state
+    if not rules:
+        return Feedback(), condition(api.FEEDBACK_SYNCED, True, reasons.NO_FEEDBACK, "")
+    if latest is None:
+        values = previous.status_feedback if previous else Feedback()
+        old = find(previous.conditions, api.FEEDBACK_SYNCED) if previous else None
+        if old and old.reason != reasons.NO_FEEDBACK:
+            return values, replace(old, last_transition_time="")
+        return values, condition(
+            api.FEEDBACK_SYNCED, False, reasons.FEEDBACK_FAILED, "The object could not be read"
+        )
+    found, errors = read_feedback(latest, rules)
+    reason = reasons.FEEDBACK_FAILED if errors else reasons.FEEDBACK_SYNCED
+    return Feedback(found), condition(api.FEEDBACK_SYNCED, not errors, reason, "; ".join(errors))
+
+
+def _built_in_rule_conditions(result: ManifestResult, nodeless: bool) -> list[Condition]:
+    health = _health_problem(result, nodeless) or ObjectHealth("Healthy", "")
+    return [
+        condition(api.PROGRESSING, health.state != "Healthy", reasons.RULE_EVALUATED, health.message),
+        condition(api.DEGRADED, health.state == "Degraded", reasons.RULE_EVALUATED, health.message),
+    ]
+
+
+def _rule_conditions(result: ManifestResult, old: list[Condition], generation: int) -> list[Condition]:
+    """An absent object keeps the conditions that its rules gave at this generation, or for its finished run."""
+    types = {rule.condition for rule in result.manifest.condition_rules}
+    conditions = result.rule_conditions
+    if result.live is None and result.final_state is None:
+        conditions = [
+            replace(existing, last_transition_time="")
+            for existing in old
+            if existing.type in types and is_from_rule(existing)
+            if result.finished_and_deleted or existing.observed_generation == generation
+        ]
+    if api.COMPLETE not in types or is_true(conditions, api.COMPLETE):
+        return conditions
+    # Every manifest with this rule must report it, or the others could complete the work without it.
+    if result.finished or (result.live is None and find(conditions, api.COMPLETE) is None):
+        message = "Manifest is Complete" if result.finished else "Manifest is not Complete"
+        return [*conditions, condition(api.COMPLETE, result.finished, reasons.RULE_EVALUATED, message)]
+    return conditions
+
+
+def _work_applied(results: Sequence[ManifestResult]) -> list[Condition]:
+    """Applied, and ApplyFailed if any manifest failed."""
+    failures = [
+        (failure_reason(result.error), f"{result.manifest.title}: {failure_message(result.error)}")
+        for result in results
+        if result.error
+    ]
+    if not failures:
+        return [condition(api.APPLIED, True, reasons.WORK_APPLIED, "All manifests are applied")]
+    # The most certain failure comes first. A denial is less certain, since a server that is starting denies too.
+    failures.sort(key=lambda failure: (failure[0] in TRANSIENT, failure[0] == reasons.ACCESS_DENIED))
+    return [
+        condition(
+            api.APPLIED, False, reasons.WORK_NOT_APPLIED, _summarize([message for _, message in failures])
+        ),
+        condition(api.APPLY_FAILED, True, *failures[0]),
+    ]
+
+
+def _work_available(entries: Sequence[ManifestStatus]) -> Condition:
+    states = [found.status for entry in entries for found in entry.conditions if found.type == api.AVAILABLE]
     if "False" in states:
         message = f"{states.count('False')} of {len(states)} objects do not exist"
-        return condition("Available", False, "ResourcesNotAvailable", message)
+        return condition(api.AVAILABLE, False, reasons.UNAVAILABLE, message)
     if "Unknown" in states or not states:
         message = f"{states.count('Unknown')} of {len(states)} objects could not be read"
-        return condition("Available", None, "ResourcesStatusUnknown", message)
-    return condition("Available", True, "ResourcesAvailable", "All objects exist")
+        return condition(api.AVAILABLE, None, reasons.AVAILABILITY_UNKNOWN, message)
+    return condition(api.AVAILABLE, True, reasons.AVAILABLE, "All objects exist")
 
 
-def _health(outcomes: Sequence[Outcome], nodeless: bool) -> list[Condition]:
-    unwell = [(each.item.title, health) for each in outcomes if (health := _unwell(each, nodeless))]
-    if degraded := [f"{title}: {health.message}" for title, health in unwell if health.state == "Degraded"]:
-        states, reason, message = (True, True), "ResourcesDegraded", _some(degraded)
-    elif unwell:
-        message = _some([f"{title}: {health.message}" for title, health in unwell])
-        states, reason = (True, False), "ResourcesProgressing"
+def _work_health(results: Sequence[ManifestResult], nodeless: bool) -> list[Condition]:
+    problems = [
+        (health.state, f"{result.manifest.title}: {health.message}")
+        for result in results
+        if (health := _health_problem(result, nodeless))
+    ]
+    degraded = [message for state, message in problems if state == "Degraded"]
+    if degraded:
+        reason, message = reasons.DEGRADED, _summarize(degraded)
+    elif problems:
+        reason, message = reasons.PROGRESSING, _summarize([message for _, message in problems])
     elif nodeless:
-        states, reason, message = (
-            (False, False),
-            "NodelessCluster",
-            "The cluster has no nodes, so only Applied is judged",
-        )
+        reason, message = reasons.NODELESS, "The cluster has no nodes, so health is not checked"
     else:
-        states, reason, message = (False, False), "ResourcesHealthy", "All objects are healthy"
+        reason, message = reasons.HEALTHY, "All objects are healthy"
     return [
-        condition("Progressing", states[0], reason, message),
-        condition("Degraded", states[1], reason, message),
+        condition(api.PROGRESSING, bool(problems), reason, message),
+        condition(api.DEGRADED, bool(degraded), reason, message),
     ]
 
 
-def _unwell(outcome: Outcome, nodeless: bool) -> Health | None:
-    if outcome.error:
-        return Health("Degraded", "it is not applied")
-    if nodeless or any(each.type in ("Progressing", "Degraded") for each in outcome.ruled):
+def _health_problem(result: ManifestResult, nodeless: bool) -> ObjectHealth | None:
+    """None if the object is healthy, or the built-in checks do not apply to it."""
+    if result.error:
+        return ObjectHealth("Degraded", "it is not applied")
+    if nodeless or any(found.type in (api.PROGRESSING, api.DEGRADED) for found in result.rule_conditions):
         return None
-    if outcome.live is None and not outcome.spent:
-        return Health("Progressing", "it does not exist")
-    if outcome.live is None:
-        return Health("Degraded", "it failed") if outcome.run and outcome.run.state == "Failed" else None
-    health = judge(outcome.live)
+    if result.live is None and not result.finished:
+        return ObjectHealth("Progressing", "it does not exist")
+    if result.live is None:
+        return ObjectHealth("Degraded", "it failed") if result.run and result.run.state == "Failed" else None
+    health = assess_health(result.live)
     return None if health is None or health.state == "Healthy" else health
 
 
-def _stamped(old: Sequence[Condition], new: Sequence[Condition]) -> list[Condition]:
-    """The new conditions with their transition times. Conditions that others wrote stay."""
-    latest = {each.type: each for each in new}
+def _deletion_blocked(remaining: RemainingObjects) -> Condition:
+    reason = reasons.FINALIZERS_PENDING if remaining.awaiting_finalizers else reasons.DELETION_WAITING
+    return condition(api.DELETION_BLOCKED, True, reason, remaining.describe())
 
-    def carried(each: Condition) -> bool:
-        if each.type not in latest:
-            return each.type not in _OWN_TYPES and not each.reason.startswith(REASON_PREFIX)
-        return each.type not in _RENEWED or each.observed_generation == latest[each.type].observed_generation
 
-    return sorted(
-        merged([each for each in old if carried(each)], *latest.values()), key=lambda each: each.type
+def _at(generation: int, conditions: Sequence[Condition]) -> list[Condition]:
+    return [replace(new, observed_generation=generation) for new in conditions]
+
+
+def _with_conditions(work: ManifestWork, *updates: Condition) -> WorkStatus:
+    conditions = merged(work.status.conditions, *_at(work.metadata.generation, updates))
+    return replace(work.status, conditions=conditions)
+
+
+def _merge(old: Sequence[Condition], new: Sequence[Condition]) -> list[Condition]:
+    """The new conditions with their transition times, plus the old ones that other controllers wrote."""
+    latest = {update.type: update for update in new}
+
+    def is_kept(existing: Condition) -> bool:
+        if existing.type not in latest:
+            return existing.type not in _AGENT_TYPES and not is_from_rule(existing)
+        same_generation = existing.observed_generation == latest[existing.type].observed_generation
+        return same_generation or existing.type not in _TIMED_TYPES
+
+    return sorted(merged(list(filter(is_kept, old)), *latest.values()), key=lambda found: found.type)
+
+
+def _is_notable(entry: ManifestStatus) -> bool:
+    """Whether the entry says more than that its object is applied and exists."""
+    return any(
+        found.type not in _ROUTINE_TYPES or found.status != "True" or found.reason == reasons.FEEDBACK_SYNCED
+        for found in entry.conditions
     )
 
 
-def _is_notable(manifest: ManifestStatus) -> bool:
-    return len(manifest.conditions) > 3 or any(
-        each.status != "True" or each.reason == "StatusFeedbackSynced" for each in manifest.conditions
-    )
-
-
-def _identity(meta: ResourceMeta) -> tuple[str, ...]:
-    return meta.group, meta.kind, meta.namespace, meta.name
-
-
-def _some(parts: Sequence[str]) -> str:
-    return "; ".join(parts[:3]) + (f"; and {len(parts) - 3} more" if len(parts) > 3 else "")
+def _summarize(messages: Sequence[str]) -> str:
+    return listed(messages, 3, "; ")

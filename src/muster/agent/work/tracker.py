@@ -1,7 +1,7 @@
-"""Knows the live state of the objects that works name, and says when one changes.
+"""Caches the live state of the objects that works list, and notifies subscribers when one changes.
 
-There is one watch for each resource in use. It sees all objects of that resource but keeps only the named ones,
-so nothing is added to users' objects and the rest of the cluster is not cached.
+There is one watch for each resource in use. It sees all objects of that resource but caches only the tracked ones,
+so subscribers' objects need no label and the rest of the cluster is not kept in memory.
 """
 
 import asyncio
@@ -17,20 +17,21 @@ from muster.runtime import logs
 from muster.runtime.reflector import Reflector, version_of
 
 POLL_SECONDS = 10
+WRITE_ATTEMPTS = 4  # For a write that keeps losing races with other writers.
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
-    """One object. Hold `lock` from reading it to writing it, since works can share it."""
+class TrackedObject:
+    """One cached object. Hold `lock` from reading it to writing it, since works can share it."""
 
-    watch: "Watch"
+    watch: "ResourceWatch"
     name: str
     namespace: str
     live: Document | None = None
-    last: Document | None = None  # The state in which it was deleted, if that was seen.
+    final_state: Document | None = None  # The state in which it was deleted, if the watch saw that.
     version: int = 0
-    known_at: float | None = None  # None means that it has to be read.
-    users: set[str] = field(default_factory=set)
+    synced_at: float | None = None  # None means that it has to be read.
+    subscribers: set[str] = field(default_factory=set)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -38,69 +39,74 @@ class Slot:
         return self.watch.resource
 
     def json(self, document: Document) -> Json:
-        """Items in a list of a built-in kind come without these two."""
+        """Adds apiVersion and kind, which the items in a list of a built-in kind lack."""
         return {"apiVersion": self.resource.api_version, "kind": self.resource.kind} | document.json()
 
     async def read(self) -> Document | None:
         self.watch.start()
-        polled_out = self.watch.problem and clock.monotonic() - (self.known_at or 0) > POLL_SECONDS / 2
-        if self.known_at is None or polled_out:
+        poll_due = self.watch.error and clock.monotonic() - (self.synced_at or 0) > POLL_SECONDS / 2
+        if self.synced_at is None or poll_due:
             before = self.version
             live = await look_up(self.watch.client, self.resource, self.name, self.namespace)
-            if (
-                self.version == before
-            ):  # Nothing came meanwhile, so this holds even if versions went backwards.
-                self.settle(live, version_of(live) if live else before)
+            # If no event came meanwhile, the response is current even if resource versions went backwards.
+            if self.version == before:
+                self.store(live, version_of(live) if live else before)
             elif live:
-                self.offer(live, version_of(live))
-            self.known_at = clock.monotonic()
+                self.store_if_newer(live, version_of(live))
+            self.synced_at = clock.monotonic()
         return self.live
 
     async def write(self, request: Awaitable[Document | None]) -> Document | None:
-        """Takes in the answer to a write or delete. After a failure, the object is read again."""
+        """Awaits a write or delete, and caches the response. After a failure, the object is read again."""
         self.watch.start()
         before = self.version
         try:
             live = await request
         except BaseException:
-            self.known_at = None
+            self.synced_at = None
             raise
         if live:
-            self.offer(live, version_of(live))
+            self.store_if_newer(live, version_of(live))
         elif self.version == before:
-            self.settle(None, before)
+            self.store(None, before)
         return live
 
-    def offer(self, live: Document | None, version: int) -> bool:
-        """Answers and watch events overtake each other, so only a later state is taken."""
+    async def patch_metadata(self, live: Json, **fields: object) -> Document | None:
+        """Raises Conflict if the object has changed since `live` was read."""
+        preconditions = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
+        patch = {"metadata": fields | preconditions}
+        return await self.write(self.watch.client.patch(self.resource, self.name, self.namespace, patch))
+
+    def store_if_newer(self, live: Document | None, version: int) -> bool:
+        """Responses and watch events can arrive out of order."""
         if version <= self.version:
             return False
-        self.settle(live, version)
+        self.store(live, version)
         return True
 
-    def settle(self, live: Document | None, version: int) -> None:
-        self.live, self.version, self.known_at = live, version, clock.monotonic()
+    def store(self, live: Document | None, version: int) -> None:
+        self.live, self.version, self.synced_at = live, version, clock.monotonic()
         if live:
-            self.last = None
+            self.final_state = None
 
 
-class Watch:
-    """The slots of one resource. It is its reflector's sink."""
+class ResourceWatch:
+    """The tracked objects of one resource, and the sink of the reflector that watches it."""
 
-    def __init__(self, tracker: "Tracker", resource: Resource[Document]) -> None:
+    def __init__(self, tracker: "ObjectTracker", resource: Resource[Document]) -> None:
         self.client, self.resource = tracker.client, resource
-        self.slots: dict[str, Slot] = {}
+        self.objects: dict[str, TrackedObject] = {}
         self._tracker = tracker
         self._reflector = Reflector(self.client, resource, self)
         self._task: asyncio.Task[None] | None = None
-        self._refusal = ""
-        self._asked_at = 0.0
+        self._error = ""
+        self._list_started_at = 0.0
         self._listed: dict[str, Document | None] = {}
 
     @property
-    def problem(self) -> str:
-        """Why the objects are polled, if they are."""
-        return self._refusal if self._reflector.unbroken_since is None else ""
+    def error(self) -> str:
+        """Why the resource cannot be watched. While this is set, its objects are polled."""
+        return self._error if self._reflector.unbroken_since is None else ""
 
     def start(self) -> None:
         if self._task is None:
@@ -111,8 +117,8 @@ class Watch:
             self._task.cancel()
 
     def list_started(self) -> None:
-        # A slot that is added later is read by itself, and the watch starts from before that read.
-        self._asked_at, self._listed = clock.monotonic(), dict.fromkeys(self.slots)
+        # An object that is tracked later is read on its own, and the watch starts from before that read.
+        self._list_started_at, self._listed = clock.monotonic(), dict.fromkeys(self.objects)
 
     def listed(self, head: Object, text: bytes) -> None:
         if head.key in self._listed:
@@ -121,49 +127,51 @@ class Watch:
     def list_ended(self, version: int) -> None:
         listed, self._listed = self._listed, {}
         for key, live in listed.items():
-            slot = self.slots.get(key)
-            if slot is None or ((slot.known_at or 0) > self._asked_at and slot.version > version):
+            tracked = self.objects.get(key)
+            if tracked is None or (
+                (tracked.synced_at or 0) > self._list_started_at and tracked.version > version
+            ):
                 continue
-            changed = (live and live.metadata) != (slot.live and slot.live.metadata)
-            slot.settle(live, version_of(live) if live else version)
+            changed = (live and live.metadata) != (tracked.live and tracked.live.metadata)
+            tracked.store(live, version_of(live) if live else version)
             if changed:
-                self._tell(slot)
+                self._notify(tracked)
 
     def changed(self, head: Object, text: bytes, deleted: bool) -> None:
-        self._refusal = ""
-        if slot := self.slots.get(head.key):
+        self._error = ""
+        if tracked := self.objects.get(head.key):
             document = Document(head.metadata, text)
-            # The write that removes a last finalizer is answered with the object, at its deletion's version.
-            if deleted and version_of(head) >= slot.version:
-                slot.settle(None, version_of(head))
-                slot.last = document
-                self._tell(slot)
-            elif not deleted and slot.offer(document, version_of(head)):
-                self._tell(slot)
+            # The write that removes the last finalizer returns the object, at the version of its deletion.
+            if deleted and version_of(head) >= tracked.version:
+                tracked.store(None, version_of(head))
+                tracked.final_state = document
+                self._notify(tracked)
+            elif not deleted and tracked.store_if_newer(document, version_of(head)):
+                self._notify(tracked)
 
     def failed(self, error: KubeError) -> None:
-        # After the others a list comes at once, or nothing could be polled either.
-        refusal = str(error) if isinstance(error, ApiError) and error.code not in (401, 410, 429) else ""
-        if refusal and not self._refusal:
-            for slot in self.slots.values():
-                self._tell(slot)
-        self._refusal = refusal
+        # After any other error, either a new list follows at once or polling would fail too.
+        message = str(error) if isinstance(error, ApiError) and error.code not in (401, 410, 429) else ""
+        if message and not self._error:
+            for tracked in self.objects.values():
+                self._notify(tracked)
+        self._error = message
 
-    def _tell(self, slot: Slot) -> None:
-        for user in slot.users:
-            self._tracker.on_change(user)
+    def _notify(self, tracked: TrackedObject) -> None:
+        for subscriber in tracked.subscribers:
+            self._tracker.on_change(subscriber)
 
 
-class Tracker:
+class ObjectTracker:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.on_change: Callable[[str], None] = lambda user: None
-        self._watches: dict[Resource[Document], Watch] = {}
-        self._held: dict[str, set[Slot]] = {}
+        self.on_change: Callable[[str], None] = lambda subscriber: None
+        self._watches: dict[Resource[Document], ResourceWatch] = {}
+        self._subscriptions: dict[str, set[TrackedObject]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        """Owns the watches, which come and go."""
+        """Runs until cancelled, and then stops all watches."""
         try:
             await asyncio.Future()
         finally:
@@ -171,36 +179,39 @@ class Tracker:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def slot(self, user: str, resource: Resource[Document], name: str, namespace: str) -> Slot:
-        """From now on, `on_change(user)` is called when the object changes."""
+    def track(
+        self, subscriber: str, resource: Resource[Document], name: str, namespace: str
+    ) -> TrackedObject:
+        """Subscribes to the object: `on_change(subscriber)` is called whenever it changes."""
         if resource not in self._watches:
-            self._watches[resource] = Watch(self, resource)
+            self._watches[resource] = ResourceWatch(self, resource)
         watch, key = self._watches[resource], object_key(name, namespace)
-        if key not in watch.slots:
-            watch.slots[key] = Slot(watch, name, namespace)
-        watch.slots[key].users.add(user)
-        self._held.setdefault(user, set()).add(watch.slots[key])
-        return watch.slots[key]
+        if key not in watch.objects:
+            watch.objects[key] = TrackedObject(watch, name, namespace)
+        watch.objects[key].subscribers.add(subscriber)
+        self._subscriptions.setdefault(subscriber, set()).add(watch.objects[key])
+        return watch.objects[key]
 
-    def keep_only(self, user: str, slots: Collection[Slot] = ()) -> None:
-        held = self._held.pop(user, set())
-        for slot in held.difference(slots):
-            slot.users.remove(user)
-            if not slot.users:
-                del slot.watch.slots[object_key(slot.name, slot.namespace)]
-            if not slot.watch.slots:
-                self._watches.pop(slot.resource).stop()
-        if slots:
-            self._held[user] = set(slots)
+    def keep_only(self, subscriber: str, objects: Collection[TrackedObject] = ()) -> None:
+        """Ends the subscriber's other subscriptions, and the watches that nobody needs any more."""
+        subscribed = self._subscriptions.pop(subscriber, set())
+        for tracked in subscribed.difference(objects):
+            tracked.subscribers.remove(subscriber)
+            if not tracked.subscribers:
+                del tracked.watch.objects[object_key(tracked.name, tracked.namespace)]
+            if not tracked.watch.objects:
+                self._watches.pop(tracked.resource).stop()
+        if objects:
+            self._subscriptions[subscriber] = set(objects)
 
     def spawn(self, reflector: Reflector) -> asyncio.Task[None]:
-        task = asyncio.create_task(_for_ever(reflector))
+        task = asyncio.create_task(_run_forever(reflector))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
 
-async def _for_ever(reflector: Reflector) -> None:
+async def _run_forever(reflector: Reflector) -> None:
     while True:
         try:
             await reflector.run()

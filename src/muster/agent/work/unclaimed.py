@@ -1,13 +1,13 @@
-"""Looks after this agent's records that no work on the hub claims.
+"""Reconciles this agent's AppliedManifestWorks whose work is missing from the hub.
 
-Their objects stay, since a missing work may be a hub that is being restored. They go when someone deletes the
-record, or after the eviction grace period if one is set. Watches records and works.
+Their objects are kept, since the hub may be in the middle of a restore. They are deleted when someone deletes the
+AppliedManifestWork, or after the eviction grace period if one is set. Watches AppliedManifestWorks and works.
 """
 
 from muster import clock
 from muster.agent.settings import AgentSettings
-from muster.agent.work.records import Records, entries, ref_of
-from muster.agent.work.release import Releaser, Terms
+from muster.agent.work.applied_work import AppliedWorks, inventory_of
+from muster.agent.work.deletion import Deleter, DeletionOptions
 from muster.api.times import timestamp, unix_time
 from muster.api.work import RECORD_FINALIZER, WORKS, AppliedManifestWork, ManifestWork
 from muster.kube.absence import look_up
@@ -18,92 +18,103 @@ from muster.runtime.informer import Informer
 RECHECK_SECONDS = 2
 
 
-class Unclaimed(Controller):
+class UnclaimedWorkController(Controller):
     name = "unclaimed-works"
     workers = 2
 
     def __init__(
-        self, works: Informer[ManifestWork], records: Records, releaser: Releaser, settings: AgentSettings
+        self,
+        works: Informer[ManifestWork],
+        applied_works: AppliedWorks,
+        deleter: Deleter,
+        settings: AgentSettings,
     ) -> None:
         super().__init__()
-        self._records, self._releaser, self._settings = records, releaser, settings
-        by_work = records.informer.index("work", lambda record: [record.spec.manifest_work_name])
+        self._applied_works, self._deleter, self._settings = applied_works, deleter, settings
+        by_work = applied_works.informer.index(
+            "work", lambda applied_work: [applied_work.spec.manifest_work_name]
+        )
 
-        def without_work(name: str) -> list[str]:
-            return [record.name for record in by_work[name] if not self._is_claimed(record)]
+        def unclaimed(work_name: str) -> list[str]:
+            return [
+                applied_work.name for applied_work in by_work[work_name] if not self._is_claimed(applied_work)
+            ]
 
         self._works = works
-        self.watch(works, lambda work: without_work(work.name), when=lambda _: None)
-        self.watch(records.informer, lambda record: without_work(record.spec.manifest_work_name))
+        self.watch(works, lambda work: unclaimed(work.name), when=lambda _: None)
+        self.watch(
+            applied_works.informer, lambda applied_work: unclaimed(applied_work.spec.manifest_work_name)
+        )
 
     async def reconcile(self, key: str) -> float | None:
-        record = self._records.informer.get(key)
-        if record is None or record.spec.agent_id != self._records.agent_id or self._is_claimed(record):
+        applied_work = self._applied_works.informer.get(key)
+        if applied_work is None or applied_work.spec.agent_id != self._applied_works.agent_id:
             return None
-        if RECORD_FINALIZER not in record.metadata.finalizers:
+        if self._is_claimed(applied_work) or RECORD_FINALIZER not in applied_work.metadata.finalizers:
             return None
-        for name in self._records.work_names(record):
+        for name in self._applied_works.work_names(applied_work):
             if await look_up(self._works.client, WORKS, name, self._settings.cluster_name):
-                return RECHECK_SECONDS  # The cache is behind.
-        user = f"/{key}"  # No work has this name.
+                return RECHECK_SECONDS  # The cache is stale.
+        subscriber = f"/{key}"  # No work can have this name.
         try:
-            if record.deleting:
-                return await self._release(user, record)
-            if await self._is_spent(user, record):
-                await self._records.informer.delete(record, unchanged=True)
+            if applied_work.deleting:
+                return await self._finalize(subscriber, applied_work)
+            if await self._is_obsolete(subscriber, applied_work):
+                await self._applied_works.informer.delete(applied_work, unchanged=True)
                 return None
         finally:
-            self._releaser.tracker.keep_only(user)
-        return await self._evict_when_due(record)
+            self._deleter.tracker.keep_only(subscriber)
+        return await self._evict_when_due(applied_work)
 
-    def _is_claimed(self, record: AppliedManifestWork) -> bool:
-        return any(
-            self._works.get(name, self._settings.cluster_name) for name in self._records.work_names(record)
+    def _is_claimed(self, applied_work: AppliedManifestWork) -> bool:
+        names = self._applied_works.work_names(applied_work)
+        return any(self._works.get(name, self._settings.cluster_name) for name in names)
+
+    async def _finalize(self, subscriber: str, applied_work: AppliedManifestWork) -> float | None:
+        remaining = await self._deleter.delete(
+            inventory_of(applied_work), DeletionOptions(subscriber, applied_work)
         )
-
-    async def _release(self, user: str, record: AppliedManifestWork) -> float | None:
-        remaining = await self._releaser.release(entries(record), Terms(user, record))
         if remaining.causes:
-            logs.debug("record waits for its objects", record=record.name, objects=remaining.describe())
+            logs.debug(
+                "waiting for objects to be deleted",
+                applied_work=applied_work.name,
+                objects=remaining.describe(),
+            )
             return RECHECK_SECONDS
-        await self._records.informer.remove_finalizers(record, RECORD_FINALIZER)
+        await self._applied_works.informer.remove_finalizers(applied_work, RECORD_FINALIZER)
         return None
 
-    async def _is_spent(self, user: str, record: AppliedManifestWork) -> bool:
-        """Whether removing the record would delete nothing.
+    async def _is_obsolete(self, subscriber: str, applied_work: AppliedManifestWork) -> bool:
+        """Whether deleting it would delete no object.
 
-        That is so if its work went before anything was applied, or the same work on a new hub has taken all over.
+        That is so if its work was deleted before anything was applied, or the same work on a new hub owns everything.
         """
-        successor = self._records.of(record.spec.manifest_work_name)
-        heirs = (
-            {successor.metadata.uid} - {record.metadata.uid}
-            if successor and not successor.deleting
-            else set()
-        )
-        if not heirs and any(each.uid for each in record.status.applied_resources):
+        uid = applied_work.metadata.uid
+        successor = self._applied_works.get(applied_work.spec.manifest_work_name)
+        successor_uids = {successor.metadata.uid} - {uid} if successor and not successor.deleting else set()
+        if not successor_uids and any(entry.uid for entry in applied_work.status.applied_resources):
             return False
-        for each in entries(record).values():
-            slot = await self._releaser.slot(user, ref_of(each), each.version)
-            owners = (
-                {owner.uid for owner in slot.live.metadata.owner_references} if slot and slot.live else set()
-            )
-            if record.metadata.uid in owners and not owners & heirs:
+        for ref, entry in inventory_of(applied_work).items():
+            tracked = await self._deleter.read(subscriber, ref, entry.version)
+            owners = tracked.live.metadata.owner_references if tracked and tracked.live else []
+            owner_uids = {owner.uid for owner in owners}
+            if uid in owner_uids and not owner_uids & successor_uids:
                 return False
         return True
 
-    async def _evict_when_due(self, record: AppliedManifestWork) -> float | None:
-        grace, since = self._settings.eviction_seconds, record.status.eviction_start_time
+    async def _evict_when_due(self, applied_work: AppliedManifestWork) -> float | None:
+        grace, since = self._settings.eviction_seconds, applied_work.status.eviction_start_time
         if grace is None:
-            logs.info("no work claims this record; its objects stay", record=record.name)
-            await self._records.mark_evicting(record, None)
+            logs.info("the work is missing from the hub; keeping its objects", applied_work=applied_work.name)
+            await self._applied_works.set_eviction_start(applied_work, None)
             return None
         if since is None:
-            await self._records.mark_evicting(record, timestamp())
+            await self._applied_works.set_eviction_start(applied_work, timestamp())
             return None
-        if (left := unix_time(since) + grace - clock.now()) > 0:
-            return left
+        if (seconds_left := unix_time(since) + grace - clock.now()) > 0:
+            return seconds_left
         if self._works.unbroken_since is None:
-            return RECHECK_SECONDS  # While the hub is away, nothing is known about what it wants.
-        logs.warning("evicting a work that the hub does not have", record=record.name)
-        await self._records.informer.delete(record, unchanged=True)
+            return RECHECK_SECONDS  # While the hub is unreachable, the work may have returned unnoticed.
+        logs.warning("evicting a work that is missing from the hub", applied_work=applied_work.name)
+        await self._applied_works.informer.delete(applied_work, unchanged=True)
         return None

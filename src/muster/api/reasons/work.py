@@ -14,9 +14,29 @@ TERMINATING = "Terminating"  # The object or its namespace is still being delete
 SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"  # A Pod's service account does not exist yet.
 NAMESPACE_MISSING = "NamespaceMissing"
 KIND_NOT_SERVED = "KindNotServed"
-ACCESS_DENIED = "AccessDenied"  # The agent lacks an RBAC permission.
-IMMUTABLE_FIELD = "ImmutableField"  # Only replacing the object can make the change.
+ACCESS_DENIED = "AccessDenied"  # The agent, or the work's executor, lacks an RBAC permission.
+IMMUTABLE_FIELD = "ImmutableField"  # The change needs `--replace`, and nothing else prevents it.
 REJECTED = "Rejected"  # The manifest is invalid, or admission denies it.
+
+# The condition Adopted.
+ALREADY_EXISTED = "ObjectAlreadyExisted"
+
+# The condition Available, on the work and on a manifest.
+AVAILABLE = "ResourcesAvailable"
+UNAVAILABLE = "ResourcesNotAvailable"  # An object does not exist.
+AVAILABILITY_UNKNOWN = "ResourcesStatusUnknown"
+MANIFEST_AVAILABLE = "ResourceAvailable"
+MANIFEST_UNAVAILABLE = "ResourceNotAvailable"
+INCOMPLETE_RESOURCE_META = "IncompleteResourceMeta"  # The manifest does not identify an object.
+FETCH_FAILED = "FetchingResourceFailed"
+
+# The condition StatusFeedbackSynced.
+FEEDBACK_SYNCED = "StatusFeedbackSynced"
+FEEDBACK_FAILED = "StatusFeedbackSyncFailed"
+NO_FEEDBACK = "NoStatusFeedbackSynced"  # The manifest has no feedback rules.
+
+# The condition Contested.
+REPAIRS_UNDONE = "RepairsKeepBeingUndone"
 
 # The conditions Progressing and Degraded, as Muster's agent judges them.
 HEALTHY = "ResourcesHealthy"
@@ -24,11 +44,13 @@ PROGRESSING = "ResourcesProgressing"
 DEGRADED = "ResourcesDegraded"
 NODELESS = "NodelessCluster"  # The cluster has no nodes, so health is not judged.
 
-# Conditions from a condition rule.
+# Conditions from a condition rule. All their reasons start with the prefix.
+RULE_PREFIX = "ConditionRule"
 RULE_EVALUATED = "ConditionRuleEvaluated"
 RULE_EXPRESSION_ERROR = "ConditionRuleExpressionError"
 RULE_INVALID = "ConditionRuleInvalid"
 RULE_INTERNAL_ERROR = "ConditionRuleInternalError"
+RULES_AGGREGATED = "ConditionRulesAggregated"  # On the work, combined from its manifests.
 
 # The conditions Pruning and Deleting.
 RESOURCES_REMAINING = "ResourcesRemaining"
@@ -40,6 +62,5 @@ DELETION_WAITING = "DeletionWaiting"  # For another object, another work or a pe
 # What the hub concludes about a work.
 AWAITING_REPORT = "AwaitingReport"  # The agent has not reported on this generation.
 APPLIED = "Applied"  # It is applied, and nothing judges its health.
-UNAVAILABLE = "ResourcesNotAvailable"  # An object does not exist.
 NAME_TAKEN = "NameTaken"  # A work of that name belongs to someone else.
 WRITE_REFUSED = "WriteRefused"  # The hub's API server did not accept the work.

@@ -9,6 +9,7 @@ from muster.api.builtin import RBAC, ROLE_BINDINGS
 from muster.api.cluster import AGENT_NAMESPACE, CLAIMS, NODELESS_CLAIM
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
+from muster.api.reasons import work as reasons
 from muster.api.times import timestamp
 from muster.api.work import WORKS
 from muster.install.setup import install_cluster
@@ -63,8 +64,8 @@ async def finish(cluster, name, namespace):
 def feedback(work, index=0):
     values = work.status.resource_status.manifests[index].status_feedback.values
     return {
-        each.name: each.field_value.integer or each.field_value.string or each.field_value.json_raw
-        for each in values
+        value.name: value.field_value.integer or value.field_value.string or value.field_value.json_raw
+        for value in values
     }
 
 
@@ -86,7 +87,7 @@ async def test_feedback_follows_the_object(member, cluster, namespace, name):
     await eventually(reported)
 
 
-async def test_health_is_judged_with_no_rules_at_the_current_generation(member, cluster, namespace, name):
+async def test_health_is_checked_without_rules_at_the_current_generation(member, cluster, namespace, name):
     await member.deliver(name, [deployment("web", namespace), deployment("db", namespace)])
     await member.work_reaches(name, "Progressing")
     await make_ready(cluster, "web", namespace)
@@ -105,7 +106,7 @@ async def test_health_is_judged_with_no_rules_at_the_current_generation(member, 
     assert f"Deployment {namespace}/web" in find(work.status.conditions, "Degraded").message
 
 
-async def test_a_nodeless_cluster_is_judged_on_applied_alone(member, cluster, namespace, name):
+async def test_a_nodeless_cluster_skips_health_checks(member, cluster, namespace, name):
     await member.deliver(name, [deployment("web", namespace)])
     claim = await cluster.create(CLAIMS, CLAIMS.body(NODELESS_CLAIM, spec={"value": "true"}))
     try:
@@ -115,7 +116,7 @@ async def test_a_nodeless_cluster_is_judged_on_applied_alone(member, cluster, na
     await member.work_reaches(name, "Progressing")
 
 
-async def test_a_users_rule_wins_and_goes_with_the_rule(member, namespace, name):
+async def test_a_users_rule_overrides_built_in_health_until_it_is_removed(member, namespace, name):
     rules = [
         {"type": "CEL", "condition": "Progressing", "celExpressions": ["object.spec.replicas > 5"]},
         {
@@ -171,7 +172,7 @@ async def test_a_job_that_finishes_and_vanishes_runs_again_only_for_a_new_manife
     work = await member.deliver(name, [once, config_map("unrelated", namespace)], manifestConfigs=COMPLETE)
     assert await cluster.find(CONFIG_MAPS, "unrelated", namespace)
     assert await cluster.find(JOBS, "once", namespace) is None
-    states = {each.type: each.status for each in work.status.conditions}
+    states = {found.type: found.status for found in work.status.conditions}
     assert states == {
         "Applied": "True",
         "Available": "True",
@@ -187,7 +188,7 @@ async def test_a_job_that_finishes_and_vanishes_runs_again_only_for_a_new_manife
     assert find(work.status.conditions, "Complete").status == "False"
 
 
-async def test_a_job_that_is_deleted_before_it_finishes_is_made_again(member, cluster, namespace, name):
+async def test_a_job_that_is_deleted_before_it_finishes_is_recreated(member, cluster, namespace, name):
     await member.deliver(name, [job("once", namespace, ttlSecondsAfterFinished=0)])
     await member.catch_up()
     first = await cluster.get(JOBS, "once", namespace)
@@ -225,11 +226,9 @@ async def executor(cluster, namespace):
     return {"subject": {"type": "ServiceAccount", "serviceAccount": account}}
 
 
-async def test_a_refused_executor_writes_nothing_and_reads_nothing(
-    member, cluster, namespace, name, executor
-):
+async def test_a_denied_executor_writes_nothing_and_reads_nothing(member, cluster, namespace, name, executor):
     await cluster.create(SECRETS, SECRETS.body("s", namespace, data={"password": "aHVudGVyMg=="}))
-    prying = config(
+    reads_secret = config(
         SECRETS,
         updateStrategy={"type": "ReadOnly"},
         feedbackRules=[{"type": "JSONPaths", "jsonPaths": [{"name": "p", "path": ".data.password"}]}],
@@ -242,25 +241,27 @@ async def test_a_refused_executor_writes_nothing_and_reads_nothing(
             }
         ],
     )
-    grasping = ROLES.body(
+    escalating = ROLES.body(
         "more", namespace, rules=[{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]
     )
     manifests = [
         config_map("a", namespace),
         SECRETS.body("s", namespace),
         deployment("web", namespace),
-        grasping,
+        escalating,
     ]
-    await member.send(name, manifests, executor=executor, manifestConfigs=[prying])
+    await member.send(name, manifests, executor=executor, manifestConfigs=[reads_secret])
 
-    async def verdicts():
+    async def applied_conditions():
         work = await member.work_reaches(name, "Applied", "False")
-        found = [find(each.conditions, "Applied") for each in work.status.resource_status.manifests]
-        return [each.status for each in found] == ["True", "False", "False", "False"] and found
+        found = [find(entry.conditions, "Applied") for entry in work.status.resource_status.manifests]
+        return [applied.status for applied in found] == ["True", "False", "False", "False"] and found
 
-    found = await eventually(verdicts)
+    found = await eventually(applied_conditions)
     assert "is not allowed to create secrets" in found[1].message
     assert "may not grant this" in found[3].message
+    entries = (await member.work_reaches(name, "ApplyFailed")).status.resource_status.manifests
+    assert {find(entry.conditions, "ApplyFailed").reason for entry in entries[1:]} == {reasons.ACCESS_DENIED}
     assert "aHVudGVyMg" not in str((await read(member.hub, WORKS, name, member.name))["status"])
     assert await cluster.find(DEPLOYMENTS, "web", namespace) is None
     assert await cluster.find(ROLES, "more", namespace) is None
@@ -271,7 +272,9 @@ async def test_an_executor_cannot_prune_what_it_may_not_delete(member, cluster, 
     await member.send(name, [config_map("a", namespace)], executor=executor)
     work = await member.work_reaches(name, "Pruning")
     assert "is not allowed to delete deployments" in find(work.status.conditions, "Pruning").message
+    assert find(work.status.conditions, "DeletionBlocked").reason == reasons.DELETION_WAITING
     assert await cluster.find(DEPLOYMENTS, "web", namespace)
     work = await member.deliver(name, [config_map("a", namespace)])
     assert find(work.status.conditions, "Pruning") is None
+    assert find(work.status.conditions, "DeletionBlocked") is None
     assert await cluster.find(DEPLOYMENTS, "web", namespace) is None

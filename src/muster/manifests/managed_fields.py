@@ -1,4 +1,4 @@
-"""Reading and rewriting managedFields, the server's record of who wrote which field."""
+"""Reads and rewrites managedFields, the server's record of who wrote which field."""
 
 from typing import Any
 
@@ -9,35 +9,39 @@ from muster.manifests.compare import Location, first_difference, overlay
 
 
 def managers_of(live: Json, location: Location) -> list[str]:
-    """Those who own the field, or the whole value that it is part of."""
-    return [each.get("manager", "") for each in _entries(live) if _owns(each.get("fieldsV1"), live, location)]
+    """The managers that own the field, or the atomic value that contains it."""
+    return [
+        entry.get("manager", "") for entry in _entries(live) if _owns(entry.get("fieldsV1"), live, location)
+    ]
 
 
 def applied_fields(live: Json, manager: str) -> Json | None:
-    return next((each.get("fieldsV1") for each in _entries(live) if _is(each, manager, "Apply")), None)
+    return next(
+        (entry.get("fieldsV1") for entry in _entries(live) if _matches(entry, manager, "Apply")), None
+    )
 
 
-def handed_over(live: Json, updater: str, applier: str) -> list[Json] | None:
-    """managedFields with what `updater` wrote by Update given to `applier`, or None if it wrote nothing.
+def transferred_to_applier(live: Json, updater: str, applier: str) -> list[Json] | None:
+    """managedFields with what `updater` wrote by Update transferred to `applier`, or None if it wrote nothing.
 
-    Without this, server-side apply would conflict with our own earlier writes and never remove their fields.
+    Without this, server-side apply would conflict with the agent's own earlier writes and never remove their fields.
     """
-    updates = [each for each in _entries(live) if _is(each, updater, "Update")]
+    updates = [entry for entry in _entries(live) if _matches(entry, updater, "Update")]
     if not updates:
         return None
-    ours = [each for each in _entries(live) if _is(each, applier, "Apply")] + updates
+    ours = [entry for entry in _entries(live) if _matches(entry, applier, "Apply")] + updates
     fields: Json = {}
-    for each in ours:
-        fields = overlay(fields, each.get("fieldsV1", {}))
-    joined = ours[0] | {"manager": applier, "operation": "Apply", "fieldsV1": fields}
-    return [joined, *(each for each in _entries(live) if each not in ours)]
+    for entry in ours:
+        fields = overlay(fields, entry.get("fieldsV1", {}))
+    combined = ours[0] | {"manager": applier, "operation": "Apply", "fieldsV1": fields}
+    return [combined, *(entry for entry in _entries(live) if entry not in ours)]
 
 
 def _entries(live: Json) -> list[Json]:
     return live["metadata"].get("managedFields") or []
 
 
-def _is(entry: Json, manager: str, operation: str) -> bool:
+def _matches(entry: Json, manager: str, operation: str) -> bool:
     return (entry.get("manager"), entry.get("operation"), entry.get("subresource")) == (
         manager,
         operation,

@@ -7,6 +7,7 @@ import pytest
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
+from muster.api.reasons import work as reasons
 from muster.api.work import CREATE_ONLY, RECORD_FINALIZER, WORK_FINALIZER, WORKS
 from muster.runtime.informer import Informer
 from tests.support.fleet import requests_to
@@ -32,7 +33,7 @@ both_strategies = pytest.mark.parametrize("strategy", [{"type": "Update"}, BY_AP
 
 
 def states(work, type):
-    return [find(each.conditions, type).status for each in work.status.resource_status.manifests]
+    return [find(entry.conditions, type).status for entry in work.status.resource_status.manifests]
 
 
 def message(work, type="Applied"):
@@ -52,7 +53,7 @@ async def test_a_work_is_applied_recorded_and_reported(member, cluster, namespac
             "uid": record.metadata.uid,
         }
     ]
-    assert {each.type: each.reason for each in work.status.conditions} == {
+    assert {found.type: found.reason for found in work.status.conditions} == {
         "Applied": "AppliedManifestWorkComplete",
         "Available": "ResourcesAvailable",
         "Progressing": "ResourcesHealthy",
@@ -61,14 +62,14 @@ async def test_a_work_is_applied_recorded_and_reported(member, cluster, namespac
     (manifest,) = work.status.resource_status.manifests
     meta = manifest.resource_meta
     assert (meta.ordinal, meta.version, meta.resource, meta.namespace) == (0, "v1", "configmaps", namespace)
-    assert {each.reason for each in manifest.conditions} == {
+    assert {found.reason for found in manifest.conditions} == {
         "AppliedManifestComplete",
         "ResourceAvailable",
         "NoStatusFeedbackSynced",
     }
 
     async def recorded():
-        return [each.uid for each in (await member.record(name)).status.applied_resources] == [
+        return [entry.uid for entry in (await member.record(name)).status.applied_resources] == [
             live.metadata.uid
         ]
 
@@ -84,14 +85,15 @@ async def test_a_new_work_takes_two_writes_on_the_hub_and_five_on_the_cluster(
     background.start(works.run())
     await works.synced.wait()
     before = requests_to(member.cluster, "POST", "PUT", "PATCH")
-    await member.deliver(name, [config_map(each, namespace) for each in "abc"])
-    await member.deliver(unique("next"), [config_map(each, namespace) for each in "def"])
+    await member.deliver(name, [config_map(letter, namespace) for letter in "abc"])
+    await member.deliver(unique("next"), [config_map(letter, namespace) for letter in "def"])
     await eventually(lambda: requests_to(member.cluster, "POST", "PUT", "PATCH") - before >= 10)
     assert requests_to(member.cluster, "POST", "PUT", "PATCH") - before == 10
+    await eventually(lambda: len(versions) >= 1 + 2)
     assert len(versions) == 1 + 2
 
 
-async def test_namespaces_and_crds_go_before_their_objects_in_one_pass(member, cluster, name):
+async def test_namespaces_and_crds_are_applied_before_their_objects_in_one_reconcile(member, cluster, name):
     namespace, (crd, widgets) = unique("ns"), custom_kind()
     manifests = [
         widgets.body("w", namespace, spec={}),
@@ -107,8 +109,8 @@ async def test_namespaces_and_crds_go_before_their_objects_in_one_pass(member, c
 
     work = await eventually(first_report)
     assert states(work, "Applied") == ["True"] * 4
-    assert [each.resource_meta.kind for each in work.status.resource_status.manifests] == [
-        each["kind"] for each in manifests
+    assert [entry.resource_meta.kind for entry in work.status.resource_status.manifests] == [
+        manifest["kind"] for manifest in manifests
     ]
     assert await cluster.find(widgets, "w", namespace)
 
@@ -119,17 +121,21 @@ async def test_a_bad_manifest_is_named_and_stops_no_other(member, cluster, names
         "kind": "Thing",
         "metadata": {"name": "t", "namespace": namespace},
     }
-    homeless = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "homeless"}}
-    await member.send(name, [unknown, config_map("a", "absent"), homeless, config_map("a", namespace)])
+    no_namespace = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "no-namespace"}}
+    await member.send(name, [unknown, config_map("a", "absent"), no_namespace, config_map("a", namespace)])
     work = await member.work_reaches(name, "Applied", "False", "AppliedManifestWorkFailed")
     assert states(work, "Applied") == ["False", "False", "False", "True"]
     assert states(work, "Available") == ["Unknown", "False", "Unknown", "True"]
-    for cause in ("does not serve the kind Thing", 'namespaces "absent" not found', "names no namespace"):
+    for cause in (
+        "does not serve the kind Thing",
+        'namespaces "absent" not found',
+        "metadata.namespace is missing",
+    ):
         assert cause in message(work)
     assert await cluster.find(CONFIG_MAPS, "a", namespace)
 
 
-async def test_a_failed_manifest_is_tried_again(member, cluster, name):
+async def test_a_failed_manifest_is_retried(member, cluster, name):
     namespace = unique("later")
     await member.send(name, [config_map("a", namespace)])
     await member.work_reaches(name, "Applied", "False")
@@ -146,7 +152,7 @@ async def test_duplicates_that_admission_cannot_afford_to_find_are_reported(memb
 
 
 @both_strategies
-async def test_a_misspelt_field_is_refused_by_name_and_changes_nothing(
+async def test_a_misspelled_field_is_rejected_by_name_and_changes_nothing(
     member, cluster, namespace, name, strategy
 ):
     configs = [config(DEPLOYMENTS, updateStrategy=strategy)]
@@ -157,30 +163,35 @@ async def test_a_misspelt_field_is_refused_by_name_and_changes_nothing(
 
 
 async def test_update_replaces_content_and_merges_metadata(member, cluster, namespace, name):
-    marks = {"labels": {"theirs": "1"}, "finalizers": ["example.com/hold"]}
-    await cluster.create(CONFIG_MAPS, CONFIG_MAPS.body("a", namespace, marks, data={"gone": "1"}))
+    metadata = {"labels": {"theirs": "1"}, "finalizers": ["example.com/hold"]}
+    await cluster.create(CONFIG_MAPS, CONFIG_MAPS.body("a", namespace, metadata, data={"gone": "1"}))
     manifest = CONFIG_MAPS.body("a", namespace, {"labels": {"ours": "1"}}, data={"new": "1"})
     work = await member.deliver(name, [manifest])
     live = await read(cluster, CONFIG_MAPS, "a", namespace)
     assert live["data"] == {"new": "1"}
     assert live["metadata"]["labels"] == {"theirs": "1", "ours": "1"}
     assert live["metadata"]["finalizers"] == ["example.com/hold"]
-    assert "already there" in find(work.status.resource_status.manifests[0].conditions, "Applied").message
+    conditions = work.status.resource_status.manifests[0].conditions
+    assert "already there" in find(conditions, "Applied").message
+    assert (find(conditions, "Applied").reason, find(conditions, "Adopted").status) == (
+        reasons.MANIFEST_APPLIED,
+        "True",
+    )
 
 
 async def test_switching_from_update_to_apply_does_not_conflict_with_itself(member, cluster, namespace, name):
     await member.deliver(name, [config_map("a", namespace, one="1", two="2")])
-    gently = [config(CONFIG_MAPS, updateStrategy={"type": "ServerSideApply"})]
-    await member.deliver(name, [config_map("a", namespace, one="1", two="2")], manifestConfigs=gently)
-    await member.deliver(name, [config_map("a", namespace, one="changed")], manifestConfigs=gently)
+    without_force = [config(CONFIG_MAPS, updateStrategy={"type": "ServerSideApply"})]
+    await member.deliver(name, [config_map("a", namespace, one="1", two="2")], manifestConfigs=without_force)
+    await member.deliver(name, [config_map("a", namespace, one="changed")], manifestConfigs=without_force)
     assert (await read(cluster, CONFIG_MAPS, "a", namespace))["data"] == {"one": "changed"}
 
 
 async def test_apply_without_force_names_the_field_and_its_manager(member, cluster, namespace, name):
     await cluster.create(CONFIG_MAPS, config_map("a", namespace, key="theirs"), fieldManager="someone")
-    gently = [config(CONFIG_MAPS, updateStrategy={"type": "ServerSideApply"})]
-    await member.send(name, [config_map("a", namespace)], manifestConfigs=gently)
-    cause = message(await member.work_reaches(name, "Applied", "False"))
+    without_force = [config(CONFIG_MAPS, updateStrategy={"type": "ServerSideApply"})]
+    await member.send(name, [config_map("a", namespace)], manifestConfigs=without_force)
+    cause = message(await member.work_reaches(name, "ApplyFailed", reason=reasons.REJECTED))
     assert ".data.key" in cause
     assert "someone" in cause
     await member.withdraw(name)
@@ -188,7 +199,7 @@ async def test_apply_without_force_names_the_field_and_its_manager(member, clust
 
 
 @both_strategies
-async def test_defaults_and_status_are_no_drift_even_after_a_restart(
+async def test_defaults_and_status_are_not_drift_even_after_a_restart(
     running_hub, new_member, cluster, namespace, name, strategy
 ):
     member = await new_member(leader_election=False).join()
@@ -202,39 +213,41 @@ async def test_defaults_and_status_are_no_drift_even_after_a_restart(
         CLAIMS: CLAIMS.body("x", namespace, spec=storage),
         SECRETS: SECRETS.body("x", namespace, stringData={"a": "b"}),
     }
-    configs = [config(each, updateStrategy=strategy) for each in manifests]
+    configs = [config(resource, updateStrategy=strategy) for resource in manifests]
     await member.deliver(name, list(manifests.values()), manifestConfigs=configs)
 
-    async def our_marks():
-        found = [await read(cluster, each, "x", namespace) for each in manifests]
+    async def written_by_agent():
+        found = [await read(cluster, resource, "x", namespace) for resource in manifests]
         return [
             (
                 obj.get("spec"),
-                [each for each in obj["metadata"]["managedFields"] if each["manager"] == "work-agent"],
+                [entry for entry in obj["metadata"]["managedFields"] if entry["manager"] == "work-agent"],
             )
             for obj in found
         ]
 
-    before = await our_marks()
+    before = await written_by_agent()
     await member.stop()
     await member.start()
     await member.deliver(
         name, [*manifests.values(), config_map("marker", namespace)], manifestConfigs=configs
     )
-    assert await our_marks() == before
+    assert await written_by_agent() == before
 
     writes = requests_to(cluster, "PUT", "POST")
-    for each in manifests:
-        await cluster.patch(each, "x", namespace, {"metadata": {"annotations": {"example.com/seen": "1"}}})
+    for resource in manifests:
+        await cluster.patch(
+            resource, "x", namespace, {"metadata": {"annotations": {"example.com/seen": "1"}}}
+        )
     await member.deliver(
         name, [*manifests.values(), config_map("marker", namespace, a="2")], manifestConfigs=configs
     )
     assert requests_to(cluster, "PUT", "POST") - writes == 1
-    assert await our_marks() == before
+    assert await written_by_agent() == before
 
 
 @both_strategies
-async def test_what_admission_changes_is_no_drift(
+async def test_changes_by_admission_are_not_drift(
     running_hub, new_member, cluster, namespace, name, strategy
 ):
     """The server's own admission adds a token volume and tolerations to the pod, and limits to its container."""
@@ -259,7 +272,7 @@ async def test_what_admission_changes_is_no_drift(
     assert after["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]
 
 
-async def test_a_change_that_a_pod_cannot_take_is_not_reported_as_applied(member, namespace, name):
+async def test_a_change_that_a_pod_rejects_is_not_reported_as_applied(member, namespace, name):
     def pod(*command):
         return PODS.body(
             "x", namespace, spec={"containers": [{"name": "app", "image": "app:1", "command": command}]}
@@ -279,47 +292,49 @@ async def test_values_that_a_controller_filled_in_survive_edits_and_repairs(
     webhook = {"clientConfig": service, "conversionReviewVersions": ["v1"]}
     crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
     bundle = base64.b64encode(cluster.transport.connection.ca).decode()
-    configs = [config(each, updateStrategy=strategy) for each in (SECRETS, CRDS)]
+    configs = [config(resource, updateStrategy=strategy) for resource in (SECRETS, CRDS)]
 
-    def manifests(edition):
-        marks = {"labels": {"edition": edition}}
+    def manifests(version):
+        metadata = {"labels": {"version": version}}
         return [
-            crd | {"metadata": crd["metadata"] | marks},
-            SECRETS.body("empty", namespace, marks),
-            SECRETS.body("blank", namespace, marks, data={"token": ""}),
+            crd | {"metadata": crd["metadata"] | metadata},
+            SECRETS.body("empty", namespace, metadata),
+            SECRETS.body("blank", namespace, metadata, data={"token": ""}),
         ]
 
     await member.deliver(name, manifests("1"), manifestConfigs=configs)
     filled = {"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": bundle}}}}}
     await cluster.patch(CRDS, crd["metadata"]["name"], "", filled, fieldManager="injector")
-    for each in ("empty", "blank"):
-        await cluster.patch(SECRETS, each, namespace, {"data": {"token": "c2VjcmV0"}}, fieldManager="filler")
+    for secret in ("empty", "blank"):
+        await cluster.patch(
+            SECRETS, secret, namespace, {"data": {"token": "c2VjcmV0"}}, fieldManager="filler"
+        )
     await member.deliver(name, manifests("2"), manifestConfigs=configs)
     objects = [
         (CRDS, crd["metadata"]["name"], ""),
         (SECRETS, "empty", namespace),
         (SECRETS, "blank", namespace),
     ]
-    for each in objects:
-        await cluster.patch(*each, {"metadata": {"labels": {"edition": "drifted"}}})
+    for address in objects:
+        await cluster.patch(*address, {"metadata": {"labels": {"version": "drifted"}}})
 
     async def repaired():
-        return {(await cluster.get(*each)).metadata.labels["edition"] for each in objects} == {"2"}
+        return {(await cluster.get(*address)).metadata.labels["version"] for address in objects} == {"2"}
 
     await eventually(repaired)
     assert (await read(cluster, *objects[0]))["spec"]["conversion"]["webhook"]["clientConfig"][
         "caBundle"
     ] == bundle
-    assert [(await read(cluster, *each))["data"] for each in objects[1:]] == [{"token": "c2VjcmV0"}] * 2
+    assert [(await read(cluster, *address))["data"] for address in objects[1:]] == [{"token": "c2VjcmV0"}] * 2
 
 
 @pytest.mark.parametrize("how", ["strategy", "annotation"])
-async def test_a_create_only_object_is_never_changed_but_is_made_again(member, cluster, namespace, name, how):
+async def test_a_create_only_object_is_never_changed_but_is_recreated(member, cluster, namespace, name, how):
     configs = [config(CONFIG_MAPS, updateStrategy={"type": "CreateOnly"})] if how == "strategy" else []
-    marks = {"annotations": {CREATE_ONLY: "true"}} if how == "annotation" else {}
+    metadata = {"annotations": {CREATE_ONLY: "true"}} if how == "annotation" else {}
     for value in "12":
         await member.deliver(
-            name, [CONFIG_MAPS.body("a", namespace, marks, data={"v": value})], manifestConfigs=configs
+            name, [CONFIG_MAPS.body("a", namespace, metadata, data={"v": value})], manifestConfigs=configs
         )
     live = await cluster.get(CONFIG_MAPS, "a", namespace)
     assert live.json()["data"] == {"v": "1"}
@@ -327,7 +342,7 @@ async def test_a_create_only_object_is_never_changed_but_is_made_again(member, c
     assert (await eventually(lambda: read(cluster, CONFIG_MAPS, "a", namespace)))["data"] == {"v": "2"}
 
 
-async def test_a_read_only_object_is_followed_and_never_written(member, cluster, namespace, name):
+async def test_a_read_only_object_is_watched_and_never_written(member, cluster, namespace, name):
     configs = [config(CONFIG_MAPS, updateStrategy={"type": "ReadOnly"})]
     await member.deliver(name, [config_map("a", namespace)], manifestConfigs=configs)
     await member.work_reaches(name, "Available", "False")

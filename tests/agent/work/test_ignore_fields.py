@@ -3,8 +3,8 @@ import copy
 
 import pytest
 
-from muster.agent.work import ignore
-from muster.agent.work.ignore import IgnoreFieldError, ignored_paths, keep_live
+from muster.agent.work.ignore_fields import ignored_paths, with_live_values
+from muster.agent.work.jq_paths import IgnoreFieldError
 from muster.api.work import IgnoreField
 
 MANIFEST = {
@@ -69,9 +69,8 @@ async def test_bad_selectors_are_named(entry, message):
     assert "\n" not in str(caught.value)
 
 
-async def test_endless_jq_is_stopped(monkeypatch):
-    monkeypatch.setattr(ignore, "JQ_SECONDS", 0.1)
-    with pytest.raises(IgnoreFieldError, match=r"stopped at the limit of 0\.1 s"):
+async def test_endless_jq_is_stopped():
+    with pytest.raises(IgnoreFieldError, match=r"stopped at the limit of 1 s"):
         await ignored_paths(MANIFEST, jq("until(false; .)"))
 
 
@@ -86,7 +85,7 @@ async def test_jq_reads_no_file(tmp_path):
         await ignored_paths(MANIFEST, jq(f'import "sample" as $s {{search: "{tmp_path}"}}; .spec[$s[0]]'))
 
 
-async def test_a_repeated_question_starts_no_process(monkeypatch):
+async def test_a_repeated_expression_starts_no_process(monkeypatch):
     first = await ignored_paths(MANIFEST, jq(".spec.containers[].image"))
     monkeypatch.delattr(asyncio, "create_subprocess_exec")
     assert await ignored_paths(MANIFEST, jq(".spec.containers[].image")) == first == IMAGES
@@ -95,7 +94,7 @@ async def test_a_repeated_question_starts_no_process(monkeypatch):
 def test_only_ignored_fields_take_live_values_and_nothing_is_shared():
     live = {"spec": {"replicas": 5, "args": ["live"], "containers": []}}
     before = copy.deepcopy((MANIFEST, live))
-    result = keep_live(MANIFEST, live, [REPLICAS, ARGS[2], ("spec", "args"), ("spec", "absent", "x")])
+    result = with_live_values(MANIFEST, live, [REPLICAS, ARGS[2], ("spec", "args"), ("spec", "absent", "x")])
     assert result == {**MANIFEST, "spec": {**MANIFEST["spec"], "replicas": 5, "args": ["live"]}}
     result["spec"]["args"].clear()
     result["spec"]["containers"].clear()
@@ -103,14 +102,14 @@ def test_only_ignored_fields_take_live_values_and_nothing_is_shared():
 
 
 def test_what_the_live_object_lacks_is_removed():
-    result = keep_live(MANIFEST, {"spec": {"args": ["live"]}}, [REPLICAS, LABEL, *ARGS])
+    result = with_live_values(MANIFEST, {"spec": {"args": ["live"]}}, [REPLICAS, LABEL, *ARGS])
     assert result["spec"] == {"args": ["live"], "containers": MANIFEST["spec"]["containers"]}
     assert result["metadata"]["labels"] == {}
 
 
-def test_named_items_are_paired_by_name_and_a_new_one_is_made_whole():
+def test_named_items_are_paired_by_name_and_a_new_one_is_applied_in_full():
     live = {"spec": {"containers": [{"name": "injected", "image": "x"}, {"name": "app", "image": "app:2"}]}}
-    containers = keep_live(MANIFEST, live, IMAGES)["spec"]["containers"]
+    containers = with_live_values(MANIFEST, live, IMAGES)["spec"]["containers"]
     assert containers == [{"name": "app", "image": "app:2"}, {"name": "proxy", "image": "proxy:1"}]
 
 
@@ -118,7 +117,7 @@ def test_repeated_names_are_paired_in_order():
     manifest = {"mounts": [{"name": "data", "path": "/a"}, {"name": "data", "path": "/b"}]}
     live = {"mounts": [{"name": "token"}, {"name": "data", "path": "/c"}, {"name": "data", "path": "/d"}]}
     assert (
-        keep_live(manifest, live, [("mounts", 0, "path"), ("mounts", 1, "path")])["mounts"]
+        with_live_values(manifest, live, [("mounts", 0, "path"), ("mounts", 1, "path")])["mounts"]
         == live["mounts"][1:]
     )
 
@@ -130,7 +129,7 @@ def test_identity_is_never_touched(paths):
         "metadata": {"name": "other", "uid": "1", "labels": {}},
         "spec": MANIFEST["spec"],
     }
-    assert keep_live(MANIFEST, live, paths) == {
+    assert with_live_values(MANIFEST, live, paths) == {
         **MANIFEST,
         "metadata": {**MANIFEST["metadata"], "labels": {}},
     }

@@ -1,6 +1,6 @@
 import pytest
 
-from muster.agent.work.rules import aggregate, evaluate_rules
+from muster.agent.work.condition_rules import aggregate, evaluate_rules
 from muster.api.meta import Condition
 from muster.api.work import ConditionRule
 
@@ -52,17 +52,17 @@ def test_other_well_known_pairs_give_no_condition():
 
 
 def test_a_broken_rule_does_not_stop_the_next():
-    assert [each.reason for each in evaluate_rules(POD, [cel("("), complete()])] == [BROKEN, EVALUATED]
+    assert [found.reason for found in evaluate_rules(POD, [cel("("), complete()])] == [BROKEN, EVALUATED]
 
 
 def test_an_internal_failure_is_reported_as_unknown():
-    [outcome] = evaluate_rules({**POD, "status": "not a map"}, [complete()])
-    assert (outcome.status, outcome.reason) == ("Unknown", "ConditionRuleInternalError")
+    [evaluated] = evaluate_rules({**POD, "status": "not a map"}, [complete()])
+    assert (evaluated.status, evaluated.reason) == ("Unknown", "ConditionRuleInternalError")
 
 
 def test_the_rules_of_a_manifest_share_a_cost_limit():
-    [outcome] = evaluate_rules({"text": "x" * 5_000_000}, [cel(*["size(object.text) > 0"] * 30)])
-    assert outcome.message == "the expressions together exceed the cost limit of 10,000,000"
+    [evaluated] = evaluate_rules({"text": "x" * 5_000_000}, [cel(*["size(object.text) > 0"] * 30)])
+    assert evaluated.message == "the expressions together exceed the cost limit of 10,000,000"
 
 
 @pytest.mark.parametrize(
@@ -83,12 +83,12 @@ def test_statuses_are_combined(name, statuses, expected):
     assert aggregate([[], *manifests]) == [Condition(name, expected, "ConditionRulesAggregated", message)]
 
 
-def test_only_rule_made_conditions_are_lifted():
+def test_only_conditions_from_rules_are_aggregated():
     other = Condition("Complete", "False", "SomethingElse", "")
-    lifted = aggregate([[other], [Condition("Complete", "True", EVALUATED, "own")]])
-    assert lifted == [Condition("Complete", "True", "ConditionRulesAggregated", "own")]
+    aggregated = aggregate([[other], [Condition("Complete", "True", EVALUATED, "own")]])
+    assert aggregated == [Condition("Complete", "True", "ConditionRulesAggregated", "own")]
 
 
 def test_a_broken_progressing_rule_does_not_read_as_success():
-    [lifted] = aggregate([evaluate_rules(POD, [ConditionRule("Progressing", "CEL", ["object.typo"])])])
-    assert (lifted.status, lifted.message) == ("Unknown", 'no such key: "typo"')
+    [aggregated] = aggregate([evaluate_rules(POD, [ConditionRule("Progressing", "CEL", ["object.typo"])])])
+    assert (aggregated.status, aggregated.message) == ("Unknown", 'no such key: "typo"')

@@ -1,0 +1,190 @@
+"""Maintains each work's AppliedManifestWork, which lists every object before it is applied, so that none can leak.
+
+A status cannot be written at creation, so a new AppliedManifestWork lists its objects in the intent annotation,
+which saves a write. Its inventory is the union of that annotation and its status.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from muster.agent.work.resolver import ObjectRef, ResolvedManifest
+from muster.api.meta import Json, Model
+from muster.api.work import (
+    RECORD_FINALIZER,
+    RECORDS,
+    AppliedManifestWork,
+    AppliedResource,
+    ManifestWork,
+    RecordSpec,
+    RecordStatus,
+)
+from muster.errors import TerminalError
+from muster.kube.patch import difference
+from muster.runtime.manager import Manager
+
+INTENT = "fleet.muster.dev/intent"
+RUNS = "fleet.muster.dev/runs"
+MAX_INTENT_BYTES = 100_000  # An object's annotations may total 256 KiB.
+
+Inventory = dict[ObjectRef, AppliedResource]
+
+
+class JobRun(Model):
+    """The state of an object that runs to completion, for the manifest with this digest."""
+
+    digest: str
+    state: Literal["Started", "Succeeded", "Failed"]
+
+
+class _IntentAnnotation(Model):
+    format: Literal[1]
+    objects: list[tuple[str, str, str, str, str]]  # The version, then the ObjectRef.
+
+
+class _RunsAnnotation(Model):
+    format: Literal[1]
+    objects: dict[str, JobRun]
+
+
+_Annotation = TypeVar("_Annotation", _IntentAnnotation, _RunsAnnotation)
+
+
+def inventory_of(applied_work: AppliedManifestWork) -> Inventory:
+    return _intended(applied_work) | {
+        _ref_of(entry): entry for entry in applied_work.status.applied_resources
+    }
+
+
+def job_runs_of(applied_work: AppliedManifestWork) -> dict[str, JobRun]:
+    stored = _read_annotation(applied_work, RUNS, _RunsAnnotation)
+    return stored.objects if stored else {}
+
+
+def inventory_entry(ref: ObjectRef, version: str, uid: str = "") -> AppliedResource:
+    return AppliedResource(version, ref.resource, ref.name, ref.group, ref.namespace, uid)
+
+
+def owner_reference(applied_work: AppliedManifestWork) -> Json:
+    return {
+        "apiVersion": RECORDS.api_version,
+        "kind": RECORDS.kind,
+        "name": applied_work.name,
+        "uid": applied_work.metadata.uid,
+    }
+
+
+def is_work_owner(reference: Json) -> bool:
+    """Whether an owner reference points to an AppliedManifestWork."""
+    in_group = reference.get("apiVersion", "").startswith(f"{RECORDS.group}/")
+    return bool(in_group) and reference.get("kind") == RECORDS.kind
+
+
+class AppliedWorks:
+    def __init__(self, cluster: Manager, hub_hash: str, agent_id: str) -> None:
+        self.informer = cluster.informers.of(RECORDS)
+        self.hub_hash, self.agent_id = hub_hash, agent_id
+
+    def name_for(self, work_name: str) -> str:
+        name = f"{self.hub_hash}-{work_name}"
+        if len(name) > 253:
+            return f"{name[:240].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+        return name
+
+    def get(self, work_name: str) -> AppliedManifestWork | None:
+        return self.informer.get(self.name_for(work_name))
+
+    def work_names(self, applied_work: AppliedManifestWork) -> list[str]:
+        """A `keys` function for `watch`: the name of its work, if that is on this agent's hub."""
+        return [applied_work.spec.manifest_work_name] if applied_work.spec.hub_hash == self.hub_hash else []
+
+    async def ensure(self, work: ManifestWork, manifests: list[ResolvedManifest]) -> AppliedManifestWork:
+        """Creates or updates the work's AppliedManifestWork so that it lists every object that the work may own."""
+        desired = {
+            manifest.ref: inventory_entry(manifest.ref, manifest.resource.version)
+            for manifest in manifests
+            if manifest.resource and manifest.owned
+        }
+        spec = RecordSpec(self.hub_hash, work.name, self.agent_id)
+        applied_work = self.get(work.name)
+        if applied_work is None:
+            intent = _encode_intent(desired)
+            metadata = {
+                "labels": work.metadata.labels,
+                "finalizers": [RECORD_FINALIZER],
+                "annotations": {INTENT: intent} if intent and len(intent) <= MAX_INTENT_BYTES else {},
+            }
+            applied_work = await self.informer.create(
+                RECORDS.body(self.name_for(work.name), "", metadata, spec=spec)
+            )
+        if patch := difference(applied_work.spec, spec):
+            applied_work = await self.informer.update(applied_work, {"spec": patch})
+        applied_work = await self.informer.add_finalizers(applied_work, RECORD_FINALIZER)
+        inventory = inventory_of(applied_work)
+        if desired.keys() - inventory.keys():
+            return await self._write_status(applied_work, desired | inventory)
+        return applied_work
+
+    async def save(
+        self, applied_work: AppliedManifestWork, inventory: Inventory, runs: Mapping[str, JobRun]
+    ) -> AppliedManifestWork:
+        """Stores exactly this inventory. An entry without a UID is an object that does not exist yet."""
+        intended = _intended(applied_work)
+        annotations = {
+            INTENT: _encode_intent({ref: entry for ref, entry in intended.items() if ref in inventory}),
+            RUNS: msgspec.json.encode(_RunsAnnotation(1, dict(runs)), order="sorted").decode()
+            if runs
+            else None,
+        }
+        stored = applied_work.metadata.annotations
+        if changed := {key: text for key, text in annotations.items() if text != stored.get(key)}:
+            applied_work = await self.informer.update(applied_work, {"metadata": {"annotations": changed}})
+        return await self._write_status(
+            applied_work, {ref: entry for ref, entry in inventory.items() if entry.uid or ref not in intended}
+        )
+
+    async def set_eviction_start(
+        self, applied_work: AppliedManifestWork, time: str | None
+    ) -> AppliedManifestWork:
+        return await self.informer.update_status(
+            applied_work, replace(applied_work.status, eviction_start_time=time)
+        )
+
+    async def _write_status(
+        self, applied_work: AppliedManifestWork, inventory: Inventory
+    ) -> AppliedManifestWork:
+        entries = sorted(
+            inventory.values(), key=attrgetter("group", "version", "resource", "namespace", "name")
+        )
+        return await self.informer.update_status(applied_work, RecordStatus(entries))
+
+
+def _ref_of(entry: AppliedResource) -> ObjectRef:
+    return ObjectRef(entry.group, entry.resource, entry.namespace, entry.name)
+
+
+def _intended(applied_work: AppliedManifestWork) -> Inventory:
+    intent = _read_annotation(applied_work, INTENT, _IntentAnnotation)
+    objects = intent.objects if intent else []
+    return {ObjectRef(*ref): inventory_entry(ObjectRef(*ref), version) for version, *ref in objects}
+
+
+def _encode_intent(inventory: Inventory) -> str | None:
+    objects = [(entry.version, *ref) for ref, entry in inventory.items()]
+    return msgspec.json.encode(_IntentAnnotation(1, objects)).decode() if objects else None
+
+
+def _read_annotation(
+    applied_work: AppliedManifestWork, key: str, model: type[_Annotation]
+) -> _Annotation | None:
+    text = applied_work.metadata.annotations.get(key)
+    try:
+        return msgspec.json.decode(text, type=model) if text else None
+    except msgspec.DecodeError as error:
+        raise TerminalError(
+            f"the annotation {key} on {applied_work.name} is damaged, or from a newer Muster: {error}"
+        ) from None

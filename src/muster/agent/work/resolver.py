@@ -1,0 +1,182 @@
+"""Resolves each of a work's manifests to its API resource and to the settings that apply to it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from muster import clock
+from muster.api import work as api
+from muster.api.meta import Document, Json, Resource
+from muster.api.release import FALLBACK_ORPHANS, KEEP_OCCUPIED, REPLACE
+from muster.api.work import ConditionRule, FeedbackRule, ManifestWork, ResourceMeta, UpdateStrategy
+from muster.errors import MusterError
+from muster.kube.discovery import Discovery, UnknownKind
+from muster.kube.errors import Unreachable
+from muster.manifests.compare import digest
+from muster.manifests.health import health_rules
+from muster.manifests.identity import title
+from muster.manifests.immutable import may_replace
+from muster.manifests.kinds import Definitions, defined_by, group_kind
+from muster.manifests.manifest import ManifestError
+from muster.manifests.prepare import cleaned
+from muster.works.configs import configs_for
+
+CRD_WAIT_SECONDS = 5
+
+
+class ObjectRef(NamedTuple):
+    """Identifies an object regardless of its API version."""
+
+    group: str
+    resource: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{resource} {self.namespace}/{self.name}" if self.namespace else f"{resource} {self.name}"
+
+
+@dataclass
+class ResolvedManifest:
+    ordinal: int
+    body: Json
+    resource: Resource[Document] | None = None  # None if the manifest does not identify an object.
+    error: MusterError | None = None  # Why it cannot be applied at all.
+    crd_pending: bool = False  # Its CRD is in the same work, and is not served yet.
+    strategy: UpdateStrategy = field(default_factory=UpdateStrategy)
+    feedback_rules: list[FeedbackRule] = field(default_factory=list)
+    condition_rules: list[ConditionRule] = field(default_factory=list)
+    # Its rules were the CEL form of the built-in health checks, which the agent runs directly instead.
+    built_in_rules: bool = False
+    replaceable: bool = False  # It may be deleted and recreated to change an immutable field.
+    owned: bool = False  # The object is deleted with the work, or when it leaves the work.
+    digest: str = ""
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"].get("name", ""))
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"].get("namespace") or "")
+
+    @property
+    def ref(self) -> ObjectRef:
+        plural = self.resource.plural if self.resource else ""
+        return ObjectRef(group_kind(self.body)[0], plural, self.namespace, self.name)
+
+    @property
+    def title(self) -> str:
+        return title((*group_kind(self.body), self.namespace, self.name))
+
+    def resource_meta(self) -> ResourceMeta:
+        ref, version = self.ref, self.body["apiVersion"].rpartition("/")[2]
+        return ResourceMeta(
+            self.ordinal, ref.group, version, self.body["kind"], ref.resource, ref.name, ref.namespace
+        )
+
+
+class ManifestResolver:
+    def __init__(self, discovery: Discovery) -> None:
+        self.discovery = discovery
+
+    async def resolve(self, work: ManifestWork) -> list[ResolvedManifest]:
+        started = clock.monotonic()
+        manifests = [
+            ResolvedManifest(index, _decode(raw)) for index, raw in enumerate(work.spec.workload.manifests)
+        ]
+        defined = defined_by(manifest.body for manifest in manifests)
+        first_ordinals: dict[ObjectRef, int] = {}
+        for manifest in manifests:
+            try:
+                await self._find_resource(manifest, defined, started)
+                configure(manifest, work)
+                manifest.body = cleaned(manifest.body)
+                manifest.digest = digest(manifest.body)
+                if (earlier := first_ordinals.setdefault(manifest.ref, manifest.ordinal)) != manifest.ordinal:
+                    raise ManifestError(f"manifest {earlier} is the same object")
+            except Unreachable:
+                raise
+            except MusterError as error:
+                manifest.error = error
+        return manifests
+
+    async def wait_until_served(self, manifest: ResolvedManifest) -> None:
+        """A CRD is served a moment after it is created. Waiting for that avoids reporting a spurious failure."""
+        deadline = clock.monotonic() + CRD_WAIT_SECONDS
+        while True:
+            try:
+                await self.discovery.resolve(manifest.body["apiVersion"], manifest.body["kind"])
+                return
+            except UnknownKind:
+                if clock.monotonic() > deadline:
+                    raise
+            await clock.sleep(0.1)
+
+    async def _find_resource(self, manifest: ResolvedManifest, defined: Definitions, started: float) -> None:
+        kind = manifest.body["apiVersion"], manifest.body["kind"]
+        try:
+            resource = await self.discovery.resolve(*kind, fresh_since=started)
+        except UnknownKind:
+            if kind not in defined:
+                raise
+            resource, manifest.crd_pending = defined[kind], True
+        if not resource.namespaced:
+            manifest.body["metadata"].pop("namespace", None)
+        elif not manifest.namespace:
+            raise ManifestError("metadata.namespace is missing")
+        resource.path(
+            manifest.name, manifest.namespace
+        )  # Raises for a name that is not a valid path segment.
+        manifest.resource = resource
+
+
+def configure(manifest: ResolvedManifest, work: ManifestWork) -> None:
+    """Fills in the manifest's settings. Each comes from the first matching manifestConfigs entry that has it."""
+    ref = manifest.ref
+    configs = configs_for(work.spec.manifest_configs, *ref)
+    manifest.feedback_rules = next((config.feedback_rules for config in configs if config.feedback_rules), [])
+    manifest.condition_rules = next(
+        (config.condition_rules for config in configs if config.condition_rules), []
+    )
+    if manifest.condition_rules and manifest.condition_rules == health_rules(*group_kind(manifest.body)):
+        manifest.built_in_rules, manifest.condition_rules = True, []
+    manifest.replaceable = may_replace(
+        manifest.body, work_allows=work.metadata.annotations.get(REPLACE) == "true"
+    )
+    strategy = next((config.update_strategy for config in configs if config.update_strategy), None)
+    manifest.strategy = strategy or _default_strategy(work)
+    annotations = manifest.body["metadata"].get("annotations") or {}
+    if annotations.get(api.CREATE_ONLY) == "true" and manifest.strategy.type != "ReadOnly":
+        manifest.strategy = UpdateStrategy("CreateOnly")
+    manifest.owned = manifest.strategy.type != "ReadOnly" and not is_orphaned(work, ref)
+
+
+def is_orphaned(work: ManifestWork, ref: ObjectRef) -> bool:
+    """Whether the work's deleteOption says to leave the object in place."""
+    option = work.spec.delete_option
+    if option is None or option.propagation_policy != "SelectivelyOrphan":
+        return option is not None and option.propagation_policy == "Orphan"
+    # Fallback rules are for OCM's agent, which cannot check whether a Namespace or CRD is empty.
+    annotations = work.metadata.annotations
+    fallbacks = (
+        annotations.get(FALLBACK_ORPHANS, "").split(",") if annotations.get(KEEP_OCCUPIED) == "true" else []
+    )
+    if not ref.namespace and f"{ref.resource}/{ref.name}" in fallbacks:
+        return False
+    rules = option.selectively_orphans.orphaning_rules if option.selectively_orphans else []
+    return any(ObjectRef(rule.group, rule.resource, rule.namespace, rule.name) == ref for rule in rules)
+
+
+def _default_strategy(work: ManifestWork) -> UpdateStrategy:
+    if work.metadata.annotations.get(api.DEFAULT_STRATEGY) == "ServerSideApply":
+        return UpdateStrategy("ServerSideApply", api.ServerSideApply(force=True))
+    return UpdateStrategy()
+
+
+def _decode(raw: msgspec.Raw) -> Json:
+    """The hub has validated apiVersion, kind and the types in metadata, but a manifest may lack metadata."""
+    body: Json = msgspec.json.decode(raw)
+    return body | {"metadata": body.get("metadata") or {}}

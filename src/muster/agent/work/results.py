@@ -1,0 +1,31 @@
+"""What one reconcile found out about a manifest. Status and pruning are computed from this."""
+
+from dataclasses import dataclass, field
+
+from muster.agent.work.applied_work import JobRun
+from muster.agent.work.resolver import ResolvedManifest
+from muster.api.meta import Condition, Json
+
+
+@dataclass
+class ManifestResult:
+    manifest: ResolvedManifest
+    error: Exception | None = None  # Why the manifest is not applied.
+    read_error: str = ""  # Why the object could not be read.
+    live: Json | None = None
+    final_state: Json | None = None  # Of a finished object that has been deleted, if the watch saw it.
+    rule_conditions: list[Condition] = field(default_factory=list)
+    run: JobRun | None = None
+    adopted: bool | None = (
+        None  # None if the object dates from before this process, so only the status knows.
+    )
+    drift_conflict: str = ""  # What keeps undoing the agent's repairs.
+    watch_error: str = ""  # Why the object is polled instead of watched.
+
+    @property
+    def finished(self) -> bool:
+        return self.run is not None and self.run.state != "Started"
+
+    @property
+    def finished_and_deleted(self) -> bool:
+        return self.finished and self.live is None
