@@ -10,12 +10,13 @@ from muster.formats.cel import Budget, CelError, Dialect, compile_expression
 from muster.manifests.health import is_finished
 from muster.runtime import logs
 
+_REASON_PREFIX = "ConditionRule"
 # These are true of the work if they are true of any manifest. Every other type must be true of all.
 _TRUE_IF_ANY = (PROGRESSING, DEGRADED)
 
 
 def is_from_rule(candidate: Condition) -> bool:
-    return candidate.reason.startswith(reasons.RULE_PREFIX)
+    return candidate.reason.startswith(_REASON_PREFIX)
 
 
 def evaluate_rules(obj: Json, rules: Sequence[ConditionRule]) -> list[Condition]:

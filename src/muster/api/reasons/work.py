@@ -1,62 +1,61 @@
 """Reasons in the status of a ManifestWork and of its manifests."""
 
 # The condition Applied.
-WORK_APPLIED = "AppliedManifestWorkComplete"
-WORK_NOT_APPLIED = "AppliedManifestWorkFailed"
-MANIFEST_APPLIED = "AppliedManifestComplete"
-MANIFEST_NOT_APPLIED = "AppliedManifestFailed"
-IGNORE_FIELD_ERROR = "AppliedManifestSSAIgnoreFieldError"
+WORK_APPLIED = "AppliedManifestWorkComplete"  # Every manifest is applied.
+WORK_NOT_APPLIED = "AppliedManifestWorkFailed"  # Some manifest is not applied.
+MANIFEST_APPLIED = "AppliedManifestComplete"  # This manifest is applied.
+MANIFEST_NOT_APPLIED = "AppliedManifestFailed"  # This manifest is not applied.
+IGNORE_FIELD_ERROR = "AppliedManifestSSAIgnoreFieldError"  # A selector in `ignoreFields` is invalid.
 
 # The condition ApplyFailed, which says why Applied is False.
 SERVER_UNAVAILABLE = "ServerUnavailable"  # The API server, its etcd or a webhook is failing or overloaded.
 WRITE_CONFLICT = "WriteConflict"  # The object changed during the write.
 TERMINATING = "Terminating"  # The object or its namespace is still being deleted.
 SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"  # A Pod's service account does not exist yet.
-NAMESPACE_MISSING = "NamespaceMissing"
-KIND_NOT_SERVED = "KindNotServed"
+NAMESPACE_MISSING = "NamespaceMissing"  # The object's namespace does not exist.
+KIND_NOT_SERVED = "KindNotServed"  # The cluster does not serve the kind, as when its CRD is missing.
 ACCESS_DENIED = "AccessDenied"  # The agent, or the work's executor, lacks an RBAC permission.
 IMMUTABLE_FIELD = "ImmutableField"  # The change needs `--replace`, and nothing else prevents it.
 REJECTED = "Rejected"  # The manifest is invalid, or admission denies it.
 
 # The condition Adopted.
-ALREADY_EXISTED = "ObjectAlreadyExisted"
+ALREADY_EXISTED = "ObjectAlreadyExisted"  # The object existed before the work applied it.
 
 # The condition Available, on the work and on a manifest.
-AVAILABLE = "ResourcesAvailable"
+AVAILABLE = "ResourcesAvailable"  # Every object exists.
 UNAVAILABLE = "ResourcesNotAvailable"  # An object does not exist.
-AVAILABILITY_UNKNOWN = "ResourcesStatusUnknown"
-MANIFEST_AVAILABLE = "ResourceAvailable"
-MANIFEST_UNAVAILABLE = "ResourceNotAvailable"
+AVAILABILITY_UNKNOWN = "ResourcesStatusUnknown"  # Some object could not be read.
+MANIFEST_AVAILABLE = "ResourceAvailable"  # This object exists, or finished and was removed.
+MANIFEST_UNAVAILABLE = "ResourceNotAvailable"  # This object does not exist.
 INCOMPLETE_RESOURCE_META = "IncompleteResourceMeta"  # The manifest does not identify an object.
-FETCH_FAILED = "FetchingResourceFailed"
+FETCH_FAILED = "FetchingResourceFailed"  # This object could not be read.
 
 # The condition StatusFeedbackSynced.
-FEEDBACK_SYNCED = "StatusFeedbackSynced"
-FEEDBACK_FAILED = "StatusFeedbackSyncFailed"
+FEEDBACK_SYNCED = "StatusFeedbackSynced"  # The feedback values are current.
+FEEDBACK_FAILED = "StatusFeedbackSyncFailed"  # Some value could not be read.
 NO_FEEDBACK = "NoStatusFeedbackSynced"  # The manifest has no feedback rules.
 
 # The condition Contested.
-REPAIRS_UNDONE = "RepairsKeepBeingUndone"
+REPAIRS_UNDONE = "RepairsKeepBeingUndone"  # Another writer keeps changing an object back.
 
 # The conditions Progressing and Degraded, as Muster's agent judges them.
-HEALTHY = "ResourcesHealthy"
-PROGRESSING = "ResourcesProgressing"
-DEGRADED = "ResourcesDegraded"
+HEALTHY = "ResourcesHealthy"  # Every object is healthy.
+PROGRESSING = "ResourcesProgressing"  # Some object is not ready yet.
+DEGRADED = "ResourcesDegraded"  # Some object has failed, or is not applied.
 NODELESS = "NodelessCluster"  # The cluster has no nodes, so health is not judged.
 
-# Conditions from a condition rule. All their reasons start with the prefix.
-RULE_PREFIX = "ConditionRule"
-RULE_EVALUATED = "ConditionRuleEvaluated"
-RULE_EXPRESSION_ERROR = "ConditionRuleExpressionError"
-RULE_INVALID = "ConditionRuleInvalid"
-RULE_INTERNAL_ERROR = "ConditionRuleInternalError"
+# Conditions from a condition rule.
+RULE_EVALUATED = "ConditionRuleEvaluated"  # The rule gave this result.
+RULE_EXPRESSION_ERROR = "ConditionRuleExpressionError"  # A CEL expression failed.
+RULE_INVALID = "ConditionRuleInvalid"  # The rule's type is unknown.
+RULE_INTERNAL_ERROR = "ConditionRuleInternalError"  # The agent failed while evaluating the rule.
 RULES_AGGREGATED = "ConditionRulesAggregated"  # On the work, combined from its manifests.
 
 # The conditions Pruning and Deleting.
-RESOURCES_REMAINING = "ResourcesRemaining"
-WORK_DELETING = "WorkDeleting"
+RESOURCES_REMAINING = "ResourcesRemaining"  # Objects that have left the work still exist.
+WORK_DELETING = "WorkDeleting"  # The work is being deleted, and some of its objects still exist.
 # The condition DeletionBlocked, which accompanies either when an object cannot go yet.
-FINALIZERS_PENDING = "FinalizersPending"
+FINALIZERS_PENDING = "FinalizersPending"  # Some object is waiting for its finalizers.
 DELETION_WAITING = "DeletionWaiting"  # For another object, another work or a permission.
 
 # What the hub concludes about a work.
