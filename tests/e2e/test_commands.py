@@ -19,23 +19,22 @@ from tests.support.waiting import eventually, unique
 ROOT = Path(__file__).parents[2]
 
 
-def held(fleet, plane, namespace):
+def config_map_uids(fleet, plane, namespace):
     listed = json.loads(fleet.kubectl(plane, "get", "configmaps", "-n", namespace, "-o", "json"))["items"]
     return {
-        x["metadata"]["name"]: x["metadata"]["uid"]
-        for x in listed
-        if x["metadata"]["name"] != "kube-root-ca.crt"
+        item["metadata"]["name"]: item["metadata"]["uid"]
+        for item in listed
+        if item["metadata"]["name"] != "kube-root-ca.crt"
     }
 
 
-def works(fleet, app):
-    listed = json.loads(fleet.run("get", "works", "-l", f"fleet.muster.dev/app={app}", "-o", "json").stdout)[
-        "items"
-    ]
-    return {(x["metadata"]["namespace"], x["metadata"]["name"]): x["metadata"]["generation"] for x in listed}
+def work_generations(fleet, app):
+    printed = fleet.run("get", "works", "-l", f"fleet.muster.dev/app={app}", "-o", "json").stdout
+    metadata = [work["metadata"] for work in json.loads(printed)["items"]]
+    return {(meta["namespace"], meta["name"]): meta["generation"] for meta in metadata}
 
 
-def test_the_example_is_delivered_shown_and_taken_back(fleet):
+def test_the_example_is_applied_shown_and_deleted(fleet):
     done = fleet.run("apply", "hello", "-f", ROOT / "examples/hello.yaml")
     assert "cluster1: applied" in done.stdout
     assert "cluster2: applied" in done.stdout
@@ -44,12 +43,12 @@ def test_the_example_is_delivered_shown_and_taken_back(fleet):
             fleet.kubectl(plane, "get", "deployments", "-n", "hello", "-o", "name") == "deployment.apps/web\n"
         )
     fleet.run("apply", "hello", "-f", ROOT / "examples/hello.yaml")
-    assert set(works(fleet, "hello").values()) == {1}
+    assert set(work_generations(fleet, "hello").values()) == {1}
     assert "NodelessCluster" in fleet.run("describe", "work", "hello", "--cluster", "cluster1").stdout
     assert "hello   True" in fleet.run("describe", "cluster", "cluster1").stdout
     fleet.run("delete", "hello", "--clusters", "cluster1")
     assert "hello" not in fleet.kubectl("cluster1", "get", "namespaces")
-    assert works(fleet, "hello").keys() == {("cluster2", "hello")}
+    assert work_generations(fleet, "hello").keys() == {("cluster2", "hello")}
 
 
 def test_get_prints_what_kubectl_would(fleet):
@@ -92,8 +91,8 @@ def test_all_crds_are_installed_and_explained(fleet):
         for name in fleet.kubectl(plane, "get", "crd", "-o", "name").split()
     }
     ours = {
-        f"customresourcedefinition.apiextensions.k8s.io/{x.versions[0].full_name}"
-        for x in crds.HUB + crds.CLUSTER
+        f"customresourcedefinition.apiextensions.k8s.io/{crd.versions[0].full_name}"
+        for crd in crds.HUB + crds.CLUSTER
     }
     assert ours <= names
     assert "may use this hub" in fleet.kubectl("hub", "explain", "managedcluster.spec.hubAcceptsClient")
@@ -101,27 +100,27 @@ def test_all_crds_are_installed_and_explained(fleet):
 
 def test_objects_without_a_namespace_go_to_the_given_one(fleet):
     app, namespace = unique("app"), unique("ns")
-    homeless = [CONFIG_MAPS.body(app), NAMESPACES.body(unique("other"))]
-    fleet.apply(app, homeless)
-    assert app in held(fleet, "cluster1", "default")
-    missing = fleet.apply(app, homeless, "-n", namespace, status=1)
+    without_namespace = [CONFIG_MAPS.body(app), NAMESPACES.body(unique("other"))]
+    fleet.apply(app, without_namespace)
+    assert app in config_map_uids(fleet, "cluster1", "default")
+    missing = fleet.apply(app, without_namespace, "-n", namespace, status=1)
     assert f'namespaces "{namespace}" not found' in missing.stderr
     assert "--create-namespace" in missing.stderr
-    fleet.apply(app, homeless, "-n", namespace, "--create-namespace")
-    assert held(fleet, "cluster2", namespace).keys() == {app}
-    fleet.apply(app, homeless[:1], "-n", namespace)
+    fleet.apply(app, without_namespace, "-n", namespace, "--create-namespace")
+    assert config_map_uids(fleet, "cluster2", namespace).keys() == {app}
+    fleet.apply(app, without_namespace[:1], "-n", namespace)
     fleet.run("delete", app)
-    assert held(fleet, "cluster2", namespace) == {}
+    assert config_map_uids(fleet, "cluster2", namespace) == {}
     assert "Active" in fleet.kubectl("cluster2", "get", "namespace", namespace)
 
 
-def test_a_namespace_that_was_there_before_outlives_the_application(fleet):
+def test_a_namespace_that_already_existed_outlives_the_application(fleet):
     app, namespace = unique("app"), unique("ns")
     fleet.kubectl("cluster1", "create", "namespace", namespace)
     fleet.kubectl("cluster1", "create", "configmap", "theirs", "-n", namespace)
     fleet.apply(app, [NAMESPACES.body(namespace), config_map("ours", namespace)], "--clusters", "cluster1")
     fleet.run("delete", app)
-    assert held(fleet, "cluster1", namespace).keys() == {"theirs"}
+    assert config_map_uids(fleet, "cluster1", namespace).keys() == {"theirs"}
 
 
 def test_a_misspelt_field_fails_the_command_by_name(fleet):
@@ -129,7 +128,7 @@ def test_a_misspelt_field_fails_the_command_by_name(fleet):
     assert "spec.replica" in fleet.apply(app, [deployment(app, "default", replica=7)], status=1).stderr
 
 
-async def test_nothing_is_sent_unless_every_target_and_file_is_good(fleet, tmp_path):
+async def test_nothing_is_sent_unless_every_target_and_file_is_valid(fleet, tmp_path):
     app, manifests = unique("app"), [config_map("a", "default")]
     (tmp_path / "good.json").write_text(json.dumps(manifests[0]))
     (tmp_path / "bad.yaml").write_text("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: [\n")
@@ -152,7 +151,7 @@ async def test_nothing_is_sent_unless_every_target_and_file_is_good(fleet, tmp_p
             in fleet.apply(app, [*manifests, config_map("a", "default", b="c")], status=1).stderr
         )
         assert "not made by" in fleet.apply("taken", manifests, status=1).stderr
-        assert works(fleet, app) == works(fleet, "taken") == {}
+        assert work_generations(fleet, app) == work_generations(fleet, "taken") == {}
         assert "Skipping pending" in fleet.apply(app, [config_map(app, "default")]).stderr
         await hub.delete(CLUSTERS, pending)
 
@@ -165,40 +164,44 @@ def test_a_selector_chooses_clusters_and_leaves_the_others_alone(fleet):
         "stays as it was on cluster1"
         in fleet.apply(app, [config_map(app, "default", a="b")], "-l", "env=prod").stderr
     )
-    assert works(fleet, app) == {("cluster1", app): 1, ("cluster2", app): 2}
+    assert work_generations(fleet, app) == {("cluster1", app): 1, ("cluster2", app): 2}
 
 
-def test_a_large_application_is_split_and_its_objects_survive_every_reshuffle(fleet):
+async def test_a_large_application_is_split_and_its_objects_survive_moves_between_works(fleet):
     app, namespace, (crd, widgets) = unique("app"), unique("ns"), custom_kind()
 
     def apply(**kilobytes):
         manifests = [config_map(name, namespace, a="x" * size * 1000) for name, size in kilobytes.items()]
         manifests += [widgets.body("w", spec={}), crd]
         fleet.apply(app, manifests, "-n", namespace, "--create-namespace", "--clusters", "cluster1")
-        return held(fleet, "cluster1", namespace)
+        return config_map_uids(fleet, "cluster1", namespace)
 
     before = apply(a=150, b=150, c=300)
-    assert len(works(fleet, app)) == 2
+    assert len(work_generations(fleet, app)) == 2
     assert apply(a=300, b=150, c=300) == before
-    assert len(works(fleet, app)) == 3
-    assert apply(a=1, b=1) == {name: before[name] for name in "ab"}
+    assert len(work_generations(fleet, app)) == 3
+    assert apply(a=1, b=1).items() >= {name: before[name] for name in "ab"}.items()
+    # Pruning comes after the apply.
+    await eventually(
+        lambda: config_map_uids(fleet, "cluster1", namespace) == {name: before[name] for name in "ab"}
+    )
     assert fleet.kubectl("cluster1", "get", widgets.full_name, "-n", namespace, "-o", "name").endswith("/w\n")
     fleet.run("delete", app)
-    assert held(fleet, "cluster1", namespace) == {}
+    assert config_map_uids(fleet, "cluster1", namespace) == {}
 
 
 async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
     plane, app = await new_plane(), unique("app")
-    joining = ["--kubeconfig", plane.kubeconfig]
-    assert "not a valid cluster name" in fleet.run("join", "a.b.example", *joining, status=2).stderr
+    on_plane = ["--kubeconfig", plane.kubeconfig]
+    assert "not a valid cluster name" in fleet.run("join", "a.b.example", *on_plane, status=2).stderr
     async with fleet.client("hub") as hub, Client(plane.connection) as cluster:
         assert await cluster.find(NAMESPACES, "open-cluster-management-agent") is None
         token = fleet.run("token").stdout
-        assert "damaged" in fleet.run("join", "edge", *joining, "--token", token[:-30], status=2).stderr
+        assert "damaged" in fleet.run("join", "edge", *on_plane, "--token", token[:-30], status=2).stderr
         for _ in range(3):
-            fleet.run("join", "edge", *joining, "--token", "-", stdin=token)
+            fleet.run("join", "edge", *on_plane, "--token", "-", stdin=token)
         assert fleet.kubectl("hub", "get", "csr").count("Pending") == 1
-        assert "joined as edge already" in fleet.run("join", "other", *joining, status=1).stderr
+        assert "joined as edge already" in fleet.run("join", "other", *on_plane, status=1).stderr
         assert "edge is accepted and Available" in fleet.run("accept", "edge").stdout
         fleet.apply(app, [config_map(app, "default")], "--clusters", "edge")
 
@@ -213,36 +216,37 @@ async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
         assert await hub.find(CLUSTERS, "edge") is None
         assert "edge-agent" not in fleet.children()
 
-        fleet.run("join", "edge", *joining)
+        fleet.run("join", "edge", *on_plane)
         assert "Available" in fleet.run("accept", "edge").stdout
         fleet.run("unjoin", "edge")
 
 
 async def test_init_hub_and_agent_work_on_existing_clusters(fleet, new_plane, tmp_path):
     plane = await new_plane()
-    there = ["--kubeconfig", plane.kubeconfig]
+    on_plane = ["--kubeconfig", plane.kubeconfig]
     for command in (["hub"], ["get", "clusters"], ["token"]):
-        assert "muster init" in fleet.run(*command, *there, status=1).stderr
+        assert "muster init" in fleet.run(*command, *on_plane, status=1).stderr
     for _ in range(2):
-        fleet.run("init", *there)
-    (tmp_path / "bootstrap").write_text(fleet.run("token", "-o", "kubeconfig", *there).stdout)
+        fleet.run("init", *on_plane)
+    (tmp_path / "bootstrap").write_text(fleet.run("token", "-o", "kubeconfig", *on_plane).stdout)
     agent = ["agent", "--cluster-name", "self", "--bootstrap-kubeconfig", tmp_path / "bootstrap"]
     started = [
         fleet.start("hub", "--kubeconfig", write_kubeconfig(tmp_path / "hub", await connect_hub(plane))),
-        fleet.start(*agent, *there),  # Only an administrator can create its namespace and CRDs.
+        fleet.start(*agent, *on_plane),  # Only an administrator can create its namespace and CRDs.
     ]
     try:
-        await eventually(lambda: "self" in fleet.run("get", "clusters", *there).stdout)
+        await eventually(lambda: "self" in fleet.run("get", "clusters", *on_plane).stdout)
         started[-1].terminate()
         started[-1].wait()
         limited = write_kubeconfig(tmp_path / "agent", await connect_agent(plane))
         started.append(fleet.start(*agent, "--kubeconfig", limited))
-        fleet.run("accept", "self", *there)
-        fleet.apply("app", [config_map("a", "default")], *there)
+        fleet.run("accept", "self", *on_plane)
+        fleet.apply("app", [config_map("a", "default")], *on_plane)
     finally:
         for process in started:
             process.terminate()
-    assert [("stopped" in each.communicate()[0], each.returncode) for each in started] == [(True, 0)] * 3
+    endings = [("stopped" in process.communicate()[0], process.returncode) for process in started]
+    assert endings == [(True, 0)] * 3
 
 
 def test_the_shell_completes_commands_and_options(fleet, installed):

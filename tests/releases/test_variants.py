@@ -12,7 +12,7 @@ from muster.api.cluster import CLUSTERS
 from muster.api.release import Patch, PatchTarget
 from muster.errors import MusterError
 from muster.releases.content import Content, PackedContent
-from muster.releases.diff import changes
+from muster.releases.diff import diff_manifests
 from muster.releases.patches import merged
 from muster.releases.variants import Variants
 from tests.support.objects import SECRETS, config_map, deployment
@@ -29,13 +29,13 @@ EAST = CLUSTERS.decode(
 )
 
 
-def on_east(*manifests, patches=()):
+def render_for_east(*manifests, patches=()):
     variants = Variants(PackedContent.of(Content(1, list(manifests), [], "", list(patches))))
     return variants.manifests(variants.tailoring(EAST))
 
 
-def value(text):
-    return on_east(config_map("a", "n", key=text))[0]["data"]["key"]
+def substituted(text):
+    return render_for_east(config_map("a", "n", key=text))[0]["data"]["key"]
 
 
 @pytest.mark.parametrize(
@@ -53,12 +53,12 @@ def value(text):
     ],
 )
 def test_values_keep_their_types_and_are_never_read_as_placeholders(text, expected):
-    assert (value(text), type(value(text))) == (expected, type(expected))
+    assert (substituted(text), type(substituted(text))) == (expected, type(expected))
 
 
 @given(st.text("{}$()\\ .amuster|").filter(lambda text: "$(muster." not in text))
 def test_other_text_is_left_alone(text):
-    assert value(f"$(muster.cluster) {text}") == f"east {text}"
+    assert substituted(f"$(muster.cluster) {text}") == f"east {text}"
 
 
 @pytest.mark.parametrize(
@@ -75,16 +75,16 @@ def test_other_text_is_left_alone(text):
         ("x $(muster.label.replicas | int)", "must be a field's whole value"),
     ],
 )
-def test_a_bad_placeholder_is_named(text, cause):
+def test_an_invalid_placeholder_is_explained(text, cause):
     with pytest.raises(MusterError, match=cause):
-        value(text)
+        substituted(text)
 
 
 def test_names_and_keys_cannot_vary():
     with pytest.raises(MusterError, match="the same on every cluster"):
-        on_east(config_map("$(muster.cluster)", "n"))
+        render_for_east(config_map("$(muster.cluster)", "n"))
     with pytest.raises(MusterError, match="a key cannot"):
-        on_east(config_map("a", "n", **{"$(muster.cluster)": "x"}))
+        render_for_east(config_map("a", "n", **{"$(muster.cluster)": "x"}))
 
 
 def test_named_items_are_merged_by_name():
@@ -96,20 +96,23 @@ def test_named_items_are_merged_by_name():
     assert merged(base, patch) == {"containers": [{"name": "a", "image": "1", "args": ["y"]}, {"name": "c"}]}
 
 
-def patches(tmp_path, text):
+def patches_from(tmp_path, text):
     (tmp_path / "p.yaml").write_bytes(text.encode())
     return read_patches([str(tmp_path / "p.yaml")])
 
 
-def test_patches_apply_in_order_on_the_clusters_that_they_choose(tmp_path):
+def test_patches_apply_in_order_on_the_clusters_that_they_select(tmp_path):
     text = """\ufeff
         - {target: {kind: Deployment}, merge: {spec: {replicas: 1, paused: true}}}\r
         - {clusterSelector: "example.com/zone in (eu),!x", target: {kind: Deployment}, merge: {spec: {replicas: 2}}}\r
         - {clusterSelector: {matchLabels: {"on": "false"}}, target: {kind: Deployment}, remove: true}\r
         - {clusters: [east], target: {kind: ConfigMap, name: b}, remove: true}\r
     """
-    found = on_east(
-        deployment("web", "n"), config_map("a", "n"), config_map("b", "n"), patches=patches(tmp_path, text)
+    found = render_for_east(
+        deployment("web", "n"),
+        config_map("a", "n"),
+        config_map("b", "n"),
+        patches=patches_from(tmp_path, text),
     )
     assert found == [deployment("web", "n", replicas=2, paused=True), config_map("a", "n")]
 
@@ -127,7 +130,7 @@ def test_patches_apply_in_order_on_the_clusters_that_they_choose(tmp_path):
 )
 def test_a_mistake_in_a_patch_never_widens_it(tmp_path, text, cause):
     with pytest.raises(MusterError, match=f"p.yaml:1: not a patch: .*{cause}"):
-        patches(tmp_path, text)
+        patches_from(tmp_path, text)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +144,7 @@ def test_a_mistake_in_a_patch_never_widens_it(tmp_path, text, cause):
 )
 def test_a_patch_that_cannot_work_is_refused(patch, cause):
     with pytest.raises(MusterError, match=cause):
-        on_east(config_map("a", "n"), patches=[patch])
+        render_for_east(config_map("a", "n"), patches=[patch])
 
 
 def test_damaged_or_newer_content_is_refused():
@@ -153,13 +156,13 @@ def test_damaged_or_newer_content_is_refused():
             PackedContent(data, good.digest).open()
 
 
-def test_changes_name_fields_and_hide_secrets():
+def test_a_diff_names_fields_and_masks_secrets():
     def secret(name, word):
         return SECRETS.body(name, "n", stringData={"word": word})
 
     old = [deployment("web", "n"), config_map("gone", "n"), secret("old", "one")]
     new = [deployment("web", "n", "app:2", replicas=2), secret("old", "two"), secret("new", "three")]
-    lines = changes(old, new)
+    lines = diff_manifests(old, new)
     assert lines[:4] == (
         "- ConfigMap n/gone",
         "~ Deployment n/web",
@@ -168,8 +171,8 @@ def test_changes_name_fields_and_hide_secrets():
     )
     assert lines[-2:] == ("~ Secret n/old", "    ~ stringData.word: changed (hidden)")
     assert "three" not in str(lines)
-    assert "three" in str(changes(old, new, show_secrets=True))
-    assert changes(new, new[::-1]) == ()
+    assert "three" in str(diff_manifests(old, new, show_secrets=True))
+    assert diff_manifests(new, new[::-1]) == ()
 
 
 def test_a_patch_to_a_named_port_keeps_the_unnamed_ones():

@@ -1,13 +1,13 @@
 """Prints each cluster's result as it arrives."""
 
-from collections.abc import Callable
-
 from muster.cli.output import say
 from muster.errors import MusterError
 from muster.text import listed
 
 
 class Tally:
+    """Counts clusters as they finish. `success` is the word to print for one that did not fail."""
+
     def __init__(self, total: int, success: str) -> None:
         self.total, self._success = total, success
         self.seen: set[str] = set()
@@ -20,8 +20,8 @@ class Tally:
         result = f"failed: {failure}" if failure else self._success
         say(f"  [{len(self.seen)}/{self.total}] {cluster}: {result}")
 
-    def conclude(self, problem: str, hint: Callable[[str], str] = lambda _: "") -> None:
-        """Raises if any cluster failed. `hint` gives the advice for a reason."""
+    def conclude(self, problem: str) -> None:
+        """Raises if any cluster failed."""
         if self._failures:
             first = self._failures[min(self._failures)]
-            raise MusterError(f"{problem} {listed(sorted(self._failures))}: {first}{hint(first.reason)}")
+            raise MusterError(f"{problem} {listed(sorted(self._failures))}: {first}")

@@ -1,21 +1,52 @@
-"""Label selectors, and membership of cluster sets."""
+"""Parsing and matching label selectors, and membership of cluster sets."""
 
 import re
 from collections.abc import Callable, Mapping
 
 from muster.api.cluster import SET_LABEL, ManagedClusterSet
 from muster.api.meta import LabelSelector, Requirement
-from muster.errors import MusterError
+from muster.errors import MusterError, UsageError
 
 Matcher = Callable[[Mapping[str, str]], bool]
 
 _VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_VALUE}")
+_TERM = re.compile(
+    r"!\s*(?P<absent>[^\s!=()]+)|(?P<key>[^\s!=()]+)"
+    r"(?:\s*(?P<sign>==?|!=)\s*(?P<value>\S*)|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?"
+)
 
 
 class SelectorError(MusterError):
     pass
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """Parses what a user has written in kubectl's notation. Raises UsageError."""
+    requirements = []
+    for part in re.split(r",(?![^()]*\))", text):
+        if not (term := _TERM.fullmatch(part.strip())):
+            raise UsageError(f"{text!r} is not a label selector; write it like env=prod,region in (eu,us)")
+        if term["sign"] or term["word"]:
+            operator = "NotIn" if term["sign"] == "!=" or term["word"] == "notin" else "In"
+            values = [term["value"]] if term["sign"] else list(map(str.strip, term["values"].split(",")))
+            requirements.append(Requirement(term["key"], operator, values))
+        elif term["absent"]:
+            requirements.append(Requirement(term["absent"], "DoesNotExist"))
+        else:
+            requirements.append(Requirement(term["key"], "Exists"))
+    selector = LabelSelector(match_expressions=requirements)
+    check_user_input(selector)
+    return selector
+
+
+def check_user_input(selector: LabelSelector) -> None:
+    """Raises UsageError for a key or value that Kubernetes would reject."""
+    try:
+        matcher(selector)
+    except SelectorError as error:
+        raise UsageError(str(error)) from None
 
 
 def matcher(selector: LabelSelector) -> Matcher:

@@ -27,7 +27,7 @@ class Content(Model):
     format: Literal[1]
     manifests: list[Json]
     plurals: list[tuple[str, str, str]]  # Group, kind and plural.
-    made_namespace: str = ""  # One that is created if need be, but is not the application's to delete.
+    made_namespace: str = ""  # A namespace that is created if it is missing, and never deleted.
     patches: list[Patch] = []
 
     def plural_by_kind(self) -> dict[tuple[str, str], str]:
@@ -35,7 +35,7 @@ class Content(Model):
 
 
 class PackedContent:
-    """Content as it is stored, and as the hub keeps it while no rollout needs it."""
+    """Compressed content: how it is stored, and how the hub caches it while no rollout needs it."""
 
     def __init__(self, data: bytes, digest: str) -> None:
         self.data, self.digest = data, digest
@@ -44,7 +44,7 @@ class PackedContent:
     def of(cls, content: Content) -> "PackedContent":
         text = msgspec.json.encode(content, order="sorted")
         if len(text) > MAX_CONTENT_BYTES:
-            raise MusterError(f"the release is {len(text):,} bytes, and the limit is 64 MiB; divide it")
+            raise MusterError(f"the release is {len(text):,} bytes, and the limit is 64 MiB; split it up")
         return cls(zlib.compress(text), _digest(text))
 
     def open(self) -> Content:
@@ -72,36 +72,42 @@ async def make_content(
     create_namespace: bool = False,
     patches: Sequence[Patch] = (),
 ) -> Content:
-    """`kinds` is the hub's, which knows the built-in kinds. Any other is taken to be namespaced, unless its CRD is
-    among the manifests; an agent drops the namespace of a kind that has none."""
+    """Validates the manifests, drops duplicates and fills in namespaces.
+
+    `kinds` is the hub's discovery, which knows the built-in kinds. Any other kind is assumed to be namespaced unless
+    its CRD is among the manifests; an agent drops the namespace of a cluster-scoped object.
+    """
     namespace = namespace or "default"
     check_label_name(namespace, "namespace")
-    resources = defined_by(each.body for each in manifests)
-    for kind in {(each.body["apiVersion"], each.body["kind"]) for each in manifests} - resources.keys():
+    resources = defined_by(manifest.body for manifest in manifests)
+    used = {(manifest.body["apiVersion"], manifest.body["kind"]) for manifest in manifests}
+    for kind in used - resources.keys():
         resources[kind] = guessed(*kind)
         with suppress(UnknownKind):
             resources[kind] = await kinds.resolve(*kind)
-    found: dict[Identity, Manifest] = {}
-    for each in manifests:
+    unique: dict[Identity, Manifest] = {}
+    for manifest in manifests:
         # An exported owner's UID means nothing on another cluster, whose garbage collector would delete the object.
         metadata = {
-            k: v for k, v in each.body["metadata"].items() if k not in ("namespace", "ownerReferences")
+            key: value
+            for key, value in manifest.body["metadata"].items()
+            if key not in ("namespace", "ownerReferences")
         }
-        if resources[each.body["apiVersion"], each.body["kind"]].namespaced:
-            metadata["namespace"] = each.body["metadata"].get("namespace") or namespace
-        body = each.body | {"metadata": metadata}
-        split.check_fits(body, each.origin)
-        earlier = found.setdefault(identity(body), Manifest(body, each.origin))
+        if resources[manifest.body["apiVersion"], manifest.body["kind"]].namespaced:
+            metadata["namespace"] = manifest.body["metadata"].get("namespace") or namespace
+        body = manifest.body | {"metadata": metadata}
+        split.check_fits(body, manifest.origin)
+        earlier = unique.setdefault(identity(body), Manifest(body, manifest.origin))
         if earlier.body != body:
             raise MusterError(
-                f"{each.origin}: {body['kind']} {metadata['name']} differs from the one at {earlier.origin}"
+                f"{manifest.origin}: {body['kind']} {metadata['name']} differs from the one at {earlier.origin}"
             )
-    bodies = [each.body for each in found.values()]
-    made = namespace if create_namespace and ("", "Namespace", "", namespace) not in found else ""
-    if made:
-        bodies.insert(0, NAMESPACES.body(made, metadata={"annotations": {CREATE_ONLY: "true"}}))
-    plurals = {(each.group, each.kind): each.plural for each in resources.values()}
+    bodies = [manifest.body for manifest in unique.values()]
+    made_namespace = namespace if create_namespace and ("", "Namespace", "", namespace) not in unique else ""
+    if made_namespace:
+        bodies.insert(0, NAMESPACES.body(made_namespace, metadata={"annotations": {CREATE_ONLY: "true"}}))
+    plurals = {(resource.group, resource.kind): resource.plural for resource in resources.values()}
     plurals["", NAMESPACES.kind] = NAMESPACES.plural
     return Content(
-        1, bodies, sorted((*kind, plural) for kind, plural in plurals.items()), made, list(patches)
+        1, bodies, sorted((*kind, plural) for kind, plural in plurals.items()), made_namespace, list(patches)
     )

@@ -14,62 +14,67 @@ from muster.works.layout import as_stored
 _ABSENT = object()
 
 
-def changes(old: Sequence[Json], new: Sequence[Json], *, show_secrets: bool = False) -> tuple[str, ...]:
-    """Only what differs is shown, so clusters whose other values differ still have equal changes."""
-    before, after = ({identity(each): as_stored(each) for each in side} for side in (old, new))
-    shown: Callable[[Json], Json] = (lambda value: value) if show_secrets else masked
+def diff_manifests(
+    old: Sequence[Json], new: Sequence[Json], *, show_secrets: bool = False
+) -> tuple[str, ...]:
+    """The lines of the diff. They have no context, so clusters whose other values differ get equal lines."""
+    before, after = ({identity(manifest): as_stored(manifest) for manifest in side} for side in (old, new))
+    mask: Callable[[Json], Json] = (lambda value: value) if show_secrets else masked
     lines: list[str] = []
-    for which in sorted(before.keys() | after.keys(), key=lambda which: which[1:]):
-        if which not in after:
-            lines.append(f"- {title(which)}")
-        elif which not in before:
-            lines.append(f"+ {title(which)}")
-            lines += [f"    + {line}" for line in yaml.dump(shown(after[which])).splitlines()]
-        elif found := list(
-            _fields("", before[which], after[which], shown(before[which]), shown(after[which]))
-        ):
-            lines += [f"~ {title(which)}", *(f"    {line}" for line in found)]
+    for key in sorted(before.keys() | after.keys(), key=lambda key: key[1:]):
+        if key not in after:
+            lines.append(f"- {title(key)}")
+        elif key not in before:
+            lines.append(f"+ {title(key)}")
+            lines += [f"    + {line}" for line in yaml.dump(mask(after[key])).splitlines()]
+        elif changes := list(_diff_values("", before[key], after[key], mask(before[key]), mask(after[key]))):
+            lines += [f"~ {title(key)}", *(f"    {line}" for line in changes)]
     return tuple(lines)
 
 
-def _fields(path: str, old: Any, new: Any, old_shown: Any, new_shown: Any) -> Iterator[str]:
-    """Compares the real values, and prints the shown ones."""
+def _diff_values(path: str, old: Any, new: Any, old_shown: Any, new_shown: Any) -> Iterator[str]:
+    """Compares the real values, but prints the masked ones."""
     sides = old, new, old_shown, new_shown
-    if all(isinstance(each, dict) for each in sides):
+    if all(isinstance(side, dict) for side in sides):
         for key in sorted(old.keys() | new.keys()):
             step = f".{key}" if key.isidentifier() else f"[{json.dumps(key)}]"
-            yield from _fields((path + step).removeprefix("."), *(each.get(key, _ABSENT) for each in sides))
-    elif all(isinstance(each, list) for each in sides) and (places := _pairs(old, new)):
-        for label, at, to in places:
-            items = (
-                _ABSENT if i is None else side[i] for side, i in zip(sides, (at, to, at, to), strict=True)
+            yield from _diff_values(
+                (path + step).removeprefix("."), *(side.get(key, _ABSENT) for side in sides)
             )
-            yield from _fields(f"{path}[{label}]", *items)
+    elif all(isinstance(side, list) for side in sides) and (pairs := _match_items(old, new)):
+        for label, old_index, new_index in pairs:
+            indexes = zip(sides, (old_index, new_index) * 2, strict=True)
+            items = (_ABSENT if index is None else side[index] for side, index in indexes)
+            yield from _diff_values(f"{path}[{label}]", *items)
     elif old == new and isinstance(old, bool) == isinstance(new, bool):
         return
     elif old is _ABSENT or new is _ABSENT:
-        yield f"+ {path}: {_spell(new_shown)}" if old is _ABSENT else f"- {path}: {_spell(old_shown)}"
+        yield f"+ {path}: {_format(new_shown)}" if old is _ABSENT else f"- {path}: {_format(old_shown)}"
     elif old_shown == new_shown == MASK:
         yield f"~ {path}: changed {MASK}"
-    elif all(isinstance(each, str) and "\n" in each.rstrip("\n") for each in (old_shown, new_shown)):
+    elif all(isinstance(side, str) and "\n" in side.rstrip("\n") for side in (old_shown, new_shown)):
         yield f"~ {path}:"
         hunks = list(difflib.unified_diff(old_shown.split("\n"), new_shown.split("\n"), lineterm="", n=0))
         yield from (f"    {line}" for line in hunks[2:])
     else:
-        yield f"~ {path}: {_spell(old_shown)} -> {_spell(new_shown)}"
+        yield f"~ {path}: {_format(old_shown)} -> {_format(new_shown)}"
 
 
-def _pairs(old: list[Any], new: list[Any]) -> list[tuple[object, int | None, int | None]]:
-    """Which items are each other's versions: by name where all have one and keep their order, else by place."""
+def _match_items(old: list[Any], new: list[Any]) -> list[tuple[object, int | None, int | None]]:
+    """Matches old list items to new ones: by name if all have one and keep their order, or else by index."""
     before, after = (
-        {x["name"]: at for at, x in enumerate(side) if isinstance(x, dict) and isinstance(x.get("name"), str)}
+        {
+            item["name"]: index
+            for index, item in enumerate(side)
+            if isinstance(item, dict) and isinstance(item.get("name"), str)
+        }
         for side in (old, new)
     )
     in_order = [name for name in before if name in after] == [name for name in after if name in before]
     if (len(before), len(after)) == (len(old), len(new)) and in_order:
         return [(name, before.get(name), after.get(name)) for name in before | after]
-    return [(at, at, at) for at in range(len(old))] if len(old) == len(new) else []
+    return [(index, index, index) for index in range(len(old))] if len(old) == len(new) else []
 
 
-def _spell(value: Any) -> str:
+def _format(value: Any) -> str:
     return MASK if value == MASK else json.dumps(value, ensure_ascii=False, sort_keys=True)

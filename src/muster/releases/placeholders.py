@@ -9,11 +9,11 @@ from typing import Any
 from muster.api.cluster import ManagedCluster
 from muster.errors import MusterError
 
-MARK = "$(muster."
-Values = Mapping[str, str | int | float | bool]  # By the text between a placeholder's brackets.
+PLACEHOLDER_PREFIX = "$(muster."
+PlaceholderValues = Mapping[str, str | int | float | bool]  # By the text between a placeholder's parentheses.
 
 _PLACEHOLDER = re.compile(r"(\$?)\$\((muster\.[^()]*)\)")
-_FORM = re.compile(
+_SYNTAX = re.compile(
     r"muster\.(?:cluster|(?P<source>label|claim)\.(?P<key>[^\s|]+))"
     r"(?:\s*\|\s*default\s(?P<default>[^|]*))?(?:\s*\|\s*(?P<type>int|number|bool))?\s*"
 )
@@ -31,66 +31,69 @@ class _Placeholder:
     default: str | None
     type: str | None
 
-    def typed(self, text: str) -> Any:
+    def convert(self, text: str) -> Any:
         if self.type is None:
             return text
-        pattern, name, convert = _TYPES[self.type]
+        pattern, name, to_type = _TYPES[self.type]
         if not re.fullmatch(pattern, text):
             raise MusterError(f"its {self.source or 'name'} {self.key} is {text[:80]!r}, which is not {name}")
-        return convert(text)
+        return to_type(text)
 
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> _Placeholder:
-    if not (form := _FORM.fullmatch(text)):
+    if not (parts := _SYNTAX.fullmatch(text)):
         raise MusterError(
             f"$({text[:80]}) is not a placeholder; write muster.cluster, muster.label.KEY or muster.claim.NAME,"
-            " then perhaps | default VALUE, then | int, | number or | bool"
+            " then optionally | default VALUE, then | int, | number or | bool"
         )
-    default = form["default"] and form["default"].strip()
-    if default is not None and form["type"] and not re.fullmatch(_TYPES[form["type"]][0], default):
-        raise MusterError(f"$({text[:80]}): the default {default[:80]!r} is not {_TYPES[form['type']][1]}")
-    return _Placeholder(form["source"], form["key"] or "", default, form["type"])
+    default = parts["default"] and parts["default"].strip()
+    if default is not None and parts["type"] and not re.fullmatch(_TYPES[parts["type"]][0], default):
+        raise MusterError(f"$({text[:80]}): the default {default[:80]!r} is not {_TYPES[parts['type']][1]}")
+    return _Placeholder(parts["source"], parts["key"] or "", default, parts["type"])
 
 
 def placeholders_in(value: Any) -> Iterator[str]:
-    """Raises at one that is malformed."""
-    if isinstance(value, dict) and (key := next((key for key in value if MARK in key), None)):
+    """The text of each placeholder anywhere in a JSON value. Raises for a malformed one."""
+    if isinstance(value, dict) and (key := next((key for key in value if PLACEHOLDER_PREFIX in key), None)):
         raise MusterError(f"a key cannot have a placeholder, as {key[:80]} does; use a patch")
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from placeholders_in(each)
-    elif isinstance(value, str) and MARK in value:
-        if MARK in _PLACEHOLDER.sub(" ", value):
-            raise MusterError(f"a placeholder that starts with {MARK} is not closed, or holds a bracket")
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from placeholders_in(item)
+    elif isinstance(value, str) and PLACEHOLDER_PREFIX in value:
+        if PLACEHOLDER_PREFIX in _PLACEHOLDER.sub(" ", value):
+            raise MusterError(
+                f"a placeholder that starts with {PLACEHOLDER_PREFIX} is not closed, or contains a parenthesis"
+            )
         for found in _PLACEHOLDER.finditer(value):
-            if found[1]:
+            if found[1]:  # Escaped with a second $.
                 continue
             if _parse(found[2]).type and found[0] != value:
                 raise MusterError(f"{found[0]} has a type, so it must be a field's whole value")
             yield found[2]
 
 
-def value_of(text: str, cluster: ManagedCluster) -> Any:
-    wanted = _parse(text)
-    if wanted.source == "label":
-        found = cluster.metadata.labels.get(wanted.key, wanted.default)
-    elif wanted.source == "claim":
-        found = next((x.value for x in cluster.status.cluster_claims if x.name == wanted.key), wanted.default)
+def placeholder_value(text: str, cluster: ManagedCluster) -> Any:
+    placeholder = _parse(text)
+    if placeholder.source == "label":
+        found = cluster.metadata.labels.get(placeholder.key, placeholder.default)
+    elif placeholder.source == "claim":
+        claims = (claim.value for claim in cluster.status.cluster_claims if claim.name == placeholder.key)
+        found = next(claims, placeholder.default)
     else:
         found = cluster.name
     if found is None:
-        raise MusterError(f"it has no {wanted.source} {wanted.key}")
-    return wanted.typed(found)
+        raise MusterError(f"it has no {placeholder.source} {placeholder.key}")
+    return placeholder.convert(found)
 
 
-def filled(value: Any, values: Values) -> Any:
-    """A value is put in once, and is never read for placeholders itself."""
+def substitute(value: Any, values: PlaceholderValues) -> Any:
+    """Replaces the placeholders in a JSON value. Inserted text is never searched for placeholders itself."""
     if isinstance(value, dict):
-        return {key: filled(each, values) for key, each in value.items()}
+        return {key: substitute(item, values) for key, item in value.items()}
     if isinstance(value, list):
-        return [filled(each, values) for each in value]
-    if not isinstance(value, str) or MARK not in value:
+        return [substitute(item, values) for item in value]
+    if not isinstance(value, str) or PLACEHOLDER_PREFIX not in value:
         return value
     if (whole := _PLACEHOLDER.fullmatch(value)) and not whole[1]:
         return values[whole[2]]

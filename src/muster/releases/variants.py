@@ -1,4 +1,4 @@
-"""Pure: what one revision's content becomes on each cluster, through its patches and values."""
+"""Pure: renders one revision's content for each cluster, by applying its patches and placeholder values."""
 
 from dataclasses import dataclass
 
@@ -14,35 +14,44 @@ from muster.manifests.compare import digest
 from muster.manifests.identity import identity, title
 from muster.releases.content import Content, PackedContent
 from muster.releases.patches import check_patch, is_target, merged
-from muster.releases.placeholders import MARK, Values, filled, placeholders_in, value_of
+from muster.releases.placeholders import (
+    PLACEHOLDER_PREFIX,
+    PlaceholderValues,
+    placeholder_value,
+    placeholders_in,
+    substitute,
+)
 
 _WORKLOADS = order.rank("Deployment")
 
 
 @dataclass(frozen=True)
 class Variant:
-    """What is known of the manifests under one combination of patches, without keeping them."""
+    """A summary of the manifests under one combination of patches, so that they need not stay in memory."""
 
     patches: tuple[int, ...]
     digest: str
-    placeholders: dict[str, str]  # Each with the first object that has it.
-    marked: frozenset[int]  # The manifests that have a placeholder, or an escaped one.
-    namespaces: frozenset[str]  # Those that it creates.
+    placeholders: dict[str, str]  # Each one's text, and the first object that uses it.
+    templated: frozenset[int]  # The indexes of the manifests that have a placeholder, or an escaped one.
+    namespaces: frozenset[str]  # The Namespaces among the manifests.
     runs_programs: bool  # It has a workload, which may be a controller of custom resources.
-    installs_kinds: bool  # It has a CRD, or a program that may create one.
+    installs_kinds: bool  # It has a CRD, or a workload that may create one.
 
 
 @dataclass(frozen=True)
 class Render:
-    """Stands for one cluster's manifests: equal digests mean equal manifests."""
+    """Identifies one cluster's manifests. Equal digests mean equal manifests."""
 
     variant: Variant
-    values: Values
+    values: PlaceholderValues
     digest: str
 
 
 class Variants:
-    """Raises at once if the content has a patch or placeholder that cannot work on any cluster."""
+    """Renders one revision for any cluster.
+
+    The constructor raises if the content has a patch or placeholder that cannot work on any cluster.
+    """
 
     def __init__(self, packed: PackedContent) -> None:
         self.packed = packed
@@ -51,14 +60,14 @@ class Variants:
         self._patched: dict[tuple[int, ...], list[Json]] = {}
         content = self.content
         self.objects = len(content.manifests)
-        self._choosers = [
-            (frozenset(each.clusters), matcher(each.cluster_selector or LabelSelector()))
-            for each in content.patches
+        self._patch_selectors = [
+            (frozenset(patch.clusters), matcher(patch.cluster_selector or LabelSelector()))
+            for patch in content.patches
         ]
         for number, patch in enumerate(content.patches, 1):
             for patched in check_patch(patch, number, content.manifests):
-                _needs(patched)
-        self.varies = bool(content.patches or self._variant(()).marked)
+                _placeholders_of(patched)
+        self.varies = bool(content.patches or self._variant(()).templated)
 
     @property
     def content(self) -> Content:
@@ -66,44 +75,44 @@ class Variants:
         return self._content
 
     def rest(self) -> None:
-        """Gives back the memory that only `manifests` needs."""
+        """Frees the unpacked manifests. They are unpacked again when needed."""
         self._content, self._patched = None, {}
 
     def tailoring(self, cluster: ManagedCluster) -> Render:
-        """Raises if the cluster lacks a value."""
+        """The cluster's render. Raises if the cluster has no value for a placeholder."""
         variant = self._variant(
             tuple(
                 index
-                for index, (names, matches) in enumerate(self._choosers)
+                for index, (names, matches) in enumerate(self._patch_selectors)
                 if (not names or cluster.name in names) and matches(cluster.metadata.labels)
             )
         )
         values = {}
-        for text, user in variant.placeholders.items():
+        for text, used_by in variant.placeholders.items():
             try:
-                values[text] = value_of(text, cluster)
+                values[text] = placeholder_value(text, cluster)
             except MusterError as error:
                 raise MusterError(
-                    f"{user} needs a value from the cluster, but {error}", reason=reasons.VALUE_MISSING
+                    f"{used_by} needs a value from the cluster, but {error}", reason=reasons.VALUE_MISSING
                 ) from None
         return Render(variant, values, digest(variant.digest, values) if values else variant.digest)
 
-    def manifests(self, tailoring: Render) -> list[Json]:
-        """They are shared, and must not be changed."""
-        variant = tailoring.variant
+    def manifests(self, render: Render) -> list[Json]:
+        """The result shares objects with other renders, so it must not be modified."""
+        variant = render.variant
         return [
-            filled(each, tailoring.values) if index in variant.marked else each
-            for index, each in enumerate(self._with(variant.patches))
+            substitute(manifest, render.values) if index in variant.templated else manifest
+            for index, manifest in enumerate(self._patched_manifests(variant.patches))
         ]
 
-    def _with(self, patches: tuple[int, ...]) -> list[Json]:
+    def _patched_manifests(self, patches: tuple[int, ...]) -> list[Json]:
         if patches not in self._patched:
             manifests = self.content.manifests
             for patch in (self.content.patches[index] for index in patches):
                 manifests = [
-                    merged(each, patch.merge or {}) if is_target(patch, each) else each
-                    for each in manifests
-                    if not (patch.remove and is_target(patch, each))
+                    merged(manifest, patch.merge or {}) if is_target(patch, manifest) else manifest
+                    for manifest in manifests
+                    if not (patch.remove and is_target(patch, manifest))
                 ]
             if not manifests:
                 raise MusterError(
@@ -114,27 +123,39 @@ class Variants:
 
     def _variant(self, patches: tuple[int, ...]) -> Variant:
         if patches not in self._variants:
-            manifests = self._with(patches)
-            marked = [i for i, each in enumerate(manifests) if MARK.encode() in msgspec.json.encode(each)]
-            kinds = {each["kind"] for each in manifests}
-            programs = any(order.rank(kind) == _WORKLOADS for kind in kinds)
+            manifests = self._patched_manifests(patches)
+            prefix = PLACEHOLDER_PREFIX.encode()
+            templated = [
+                index for index, manifest in enumerate(manifests) if prefix in msgspec.json.encode(manifest)
+            ]
+            kinds = {manifest["kind"] for manifest in manifests}
+            has_workloads = any(order.rank(kind) == _WORKLOADS for kind in kinds)
             self._variants[patches] = Variant(
                 patches,
                 digest(manifests, self.content.made_namespace),
-                {text: user for i in reversed(marked) for text, user in _needs(manifests[i]).items()},
-                frozenset(marked),
-                frozenset(each["metadata"]["name"] for each in manifests if each["kind"] == "Namespace"),
-                programs,
-                programs or "CustomResourceDefinition" in kinds,
+                {
+                    text: used_by
+                    for index in reversed(templated)
+                    for text, used_by in _placeholders_of(manifests[index]).items()
+                },
+                frozenset(templated),
+                frozenset(
+                    manifest["metadata"]["name"] for manifest in manifests if manifest["kind"] == "Namespace"
+                ),
+                has_workloads,
+                has_workloads or "CustomResourceDefinition" in kinds,
             )
         return self._variants[patches]
 
 
-def _needs(manifest: Json) -> dict[str, str]:
-    what = title(identity(manifest))
-    if any(MARK in part for part in (manifest["apiVersion"], *identity(manifest))):
-        raise MusterError(f"{what}: an object's kind, name and namespace are the same on every cluster")
+def _placeholders_of(manifest: Json) -> dict[str, str]:
+    """Each placeholder in the manifest, mapped to the object's title for error messages."""
+    description = title(identity(manifest))
+    if any(PLACEHOLDER_PREFIX in part for part in (manifest["apiVersion"], *identity(manifest))):
+        raise MusterError(
+            f"{description}: an object's kind, name and namespace are the same on every cluster"
+        )
     try:
-        return dict.fromkeys(placeholders_in(manifest), what)
+        return dict.fromkeys(placeholders_in(manifest), description)
     except MusterError as error:
-        raise MusterError(f"{what}: {error}") from None
+        raise MusterError(f"{description}: {error}") from None

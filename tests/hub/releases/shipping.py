@@ -17,17 +17,17 @@ from tests.support.waiting import eventually, unique
 
 
 class App:
-    """One release, under a name of its own."""
+    """One release with a unique name."""
 
     def __init__(self, hub, kubeconfig, folder, namespace="muster", targets=()):
         self.hub, self.name, self.namespace = hub, unique("app"), namespace
         self._kubeconfig, self._folder, self._targets = kubeconfig, folder, list(targets)
 
     async def muster(self, *arguments):
-        """What the command prints."""
-        options = parser().parse_args([*map(str, arguments), f"--kubeconfig={self._kubeconfig}"])
+        """Runs a command, and returns what it prints."""
+        parsed = parser().parse_args([*map(str, arguments), f"--kubeconfig={self._kubeconfig}"])
         with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
-            await options.run(options)
+            await parsed.run(parsed.options_class(parsed))
         return printed.getvalue()
 
     def run(self, command, *arguments):
@@ -48,23 +48,25 @@ class App:
         return self.hub.get(RELEASES, self.name, self.namespace)
 
     async def says(self, phase, text=""):
-        """Waits for a status that is about the present spec, and returns it."""
+        """Waits for a status that describes the current spec, and returns it."""
 
         async def check():
             release = await self.get()
-            said = " ".join([release.status.message, *(each.cause for each in release.status.clusters)])
+            messages = " ".join(
+                [release.status.message, *(cluster.cause for cluster in release.status.clusters)]
+            )
             assert (release.observed, release.status.phase) == (True, phase), release.status
-            assert text in said
+            assert text in messages
             return release.status
 
         return await eventually(check)
 
     async def works(self):
-        """By cluster, in the order of their names."""
-        found = await record.works_of(self.hub, self.name, self.namespace)
+        """The release's whole works, by cluster and in the order of their names."""
+        found = await record.list_works(self.hub, self.name, self.namespace)
         return {
-            cluster: [work for x in heads if (work := await self.hub.find(WORKS, x.name, cluster))]
-            for cluster, heads in found.items()
+            cluster: [live for work in works if (live := await self.hub.find(WORKS, work.name, cluster))]
+            for cluster, works in found.items()
         }
 
     async def forget(self):
@@ -77,6 +79,7 @@ class App:
 
 
 async def refusal(command):
+    """The error with which the command fails."""
     with pytest.raises(MusterError) as caught:
         await command
     return str(caught.value)

@@ -1,4 +1,4 @@
-"""Approves, pauses, resumes and rolls back a release. Each only records the wish, and the hub does the rest."""
+"""Approves, pauses, resumes and rolls back a release. Each only edits the Release, and the hub does the rest."""
 
 from collections.abc import Callable
 
@@ -22,8 +22,8 @@ from muster.kube.errors import Conflict
 ATTEMPTS = 10
 
 
-class NoReleases(MusterError):
-    """The hub does not serve the kind."""
+class ReleasesNotServed(MusterError):
+    """The hub does not have the Release API."""
 
 
 async def find(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release | None:
@@ -32,7 +32,7 @@ async def find(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Re
     except NotServed:
         if await hub.find(CRDS, RELEASES.full_name):  # The server is still starting.
             raise
-        raise NoReleases(
+        raise ReleasesNotServed(
             "this hub has no releases; add them with `muster init`, and run `muster hub`"
         ) from None
 
@@ -44,18 +44,18 @@ async def get(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Rel
 
 
 async def change(hub: Client, name: str, namespace: str, patch_for: Callable[[Release], Json]) -> Release:
-    """Writes a patch that was worked out from the very state that it is written to."""
+    """Patches the release. After a conflict, the patch is computed again from the new state."""
     for _ in range(ATTEMPTS):
         release = await get(hub, name, namespace)
         try:
             return await hub.update(RELEASES, release, patch_for(release))
-        except Conflict:  # Most often with the hub, which writes the status.
+        except Conflict:  # Usually with the hub, which writes the status.
             continue
     raise MusterError(f"the release {name} keeps changing; try again")
 
 
 async def approve(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *, seen: str = "") -> Release:
-    """Starts the stage that waits. `seen` is the status.approval that the user was shown, if any."""
+    """Starts the stage that is waiting. `seen` is the status.approval that the user was shown, if any."""
 
     def patch(release: Release) -> Json:
         if not release.status.approval:
@@ -68,7 +68,7 @@ async def approve(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *,
 async def confirm_removal(
     hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *, seen: str = ""
 ) -> Release:
-    """Lets the removal that waits go ahead. `seen` is the status.removal.token that the user was shown."""
+    """Confirms the pending removals. `seen` is the status.removal.token that the user was shown."""
 
     def patch(release: Release) -> Json:
         if not (release.status.removal and release.status.removal.token):
@@ -94,7 +94,7 @@ async def rollback(
     to: int | None = None,
     replace: bool = False,
 ) -> Release:
-    """Makes an earlier revision's content the newest revision, for all clusters at once, and ends a pause."""
+    """Makes an earlier revision's content the newest revision, for all clusters at once, and unpauses."""
 
     def patch(release: Release) -> Json:
         _require_current(release)
@@ -137,5 +137,5 @@ def _require_current(release: Release) -> None:
         raise MusterError(f"{release.name} is being deleted")
     if not release.observed:
         raise MusterError(
-            f"the hub has not taken up the last change to {release.name}; is `muster hub` running?"
+            f"the hub has not processed the last change to {release.name}; is `muster hub` running?"
         )

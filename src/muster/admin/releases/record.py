@@ -1,6 +1,6 @@
-"""Records a release as `muster apply` means it, and takes it off clusters."""
+"""Creates or updates a Release from what `muster apply` was given."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from muster.admin.releases import control
 from muster.api.cluster import CLUSTERS, ManagedCluster
-from muster.api.meta import Json, LabelSelector, Object, ObjectMeta
+from muster.api.meta import Json, LabelSelector, Object, object_key
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, PLACEMENTS, placement_label
 from muster.api.release import (
     RELEASE_FINALIZER,
+    RELEASE_NAMESPACE,
     RELEASES,
     DeletionPolicy,
     Release,
@@ -31,12 +32,13 @@ from muster.releases.targets import admits
 from muster.releases.variants import Variants
 from muster.scheduling.selection import read_selection
 
-_FAILING = "Failed", "Degraded", "RollingBack", "RolledBack"
+_FAILING_PHASES = "Failed", "Degraded", "RollingBack", "RolledBack"
+_WORK_METADATA = WORKS.seen_as(Object)
 
 
 @dataclass(frozen=True)
-class Request:
-    """Settings that are None, or not in `rollout`, stay as the release has them."""
+class ReleaseRequest:
+    """What the user asked for. Settings that are None, or not in `rollout`, stay as the release has them."""
 
     name: str
     namespace: str
@@ -49,134 +51,136 @@ class Request:
     replace: bool = False
     prune: bool = False
 
+    @property
+    def needs_controller(self) -> bool:
+        """Whether it asks for more than the same manifests on a fixed list of clusters."""
+        scheduled = self.targets.placement or self.targets.count or self.prune or self.max_removal is not None
+        configured = self.rollout or self.replace or self.deletion
+        return bool(scheduled or configured or self.content.varies or self.namespace != RELEASE_NAMESPACE)
+
 
 @dataclass(frozen=True)
-class Reach:
-    """What the targets mean on the hub now."""
+class ResolvedTargets:
+    """The clusters that a request selects, and those that already have the release."""
 
     eligible: Sequence[ManagedCluster]  # A count chooses among these.
     works: dict[str, list[Object]]  # The release's, by cluster.
 
 
-async def works_of(hub: Client, name: str, namespace: str) -> dict[str, list[Object]]:
-    found: dict[str, list[Object]] = {}
-    for work in await hub.list(WORKS.seen_as(Object), labels=stamps.selector_for(name, namespace)):
+async def list_works(hub: Client, name: str, namespace: str) -> dict[str, list[Object]]:
+    """The metadata of an application's works, by cluster, whether a release or `apply --direct` wrote them."""
+    works: dict[str, list[Object]] = {}
+    for work in await hub.list(_WORK_METADATA, labels=stamps.selector_for(name, namespace)):
         if stamps.owner_of(work):
-            found.setdefault(work.metadata.namespace, []).append(work)
-    return found
+            works.setdefault(work.metadata.namespace, []).append(work)
+    return works
 
 
-async def reach_of(hub: Client, request: Request) -> Reach:
+async def require_free_name(hub: Client, name: str, clusters: Sequence[ManagedCluster]) -> None:
+    """Raises if someone else's work on one of the clusters has the application's name."""
+    names, owner = {cluster.name for cluster in clusters}, object_key(name, RELEASE_NAMESPACE)
+    for work in await hub.list(_WORK_METADATA, fields=f"metadata.name={name}"):
+        if work.metadata.namespace in names and owner not in stamps.owner_of(work):
+            raise MusterError(f"the work {work.key} was not made by `muster apply`; choose another name")
+
+
+async def resolve_targets(hub: Client, request: ReleaseRequest) -> ResolvedTargets:
     clusters = list(filter(admits(request.targets), await hub.list(CLUSTERS)))
     if name := request.targets.placement:
         if (placement := await hub.find(PLACEMENTS, name, request.namespace)) is None:
             raise MusterError(f"there is no Placement {name} in {request.namespace}, so nothing was done")
-        pages = await hub.list(
+        decisions = await hub.list(
             DECISIONS, request.namespace, labels=f"{PLACEMENT_LABEL}={placement_label(name)}"
         )
-        chosen = read_selection(name, placement, pages).clusters
-        clusters = [each for each in clusters if each.name in chosen]
-    return Reach(
-        [each for each in clusters if each.takes_work], await works_of(hub, request.name, request.namespace)
-    )
+        selected = read_selection(name, placement, decisions).clusters
+        clusters = [cluster for cluster in clusters if cluster.name in selected]
+    eligible = [cluster for cluster in clusters if cluster.takes_work]
+    return ResolvedTargets(eligible, await list_works(hub, request.name, request.namespace))
 
 
-def spec_for(request: Request, old: Release | None, reach: Reach) -> ReleaseSpec:
-    """Clusters that narrower targets leave out keep what they have, unless the request prunes."""
-    spec, targets = old.spec if old else ReleaseSpec(), request.targets
-    holders = {name for name, works in reach.works.items() if not all(each.deleting for each in works)}
-    if old and _scope(spec.targets) == _scope(targets):
-        holders &= set(spec.targets.keep)
-    eligible = {each.name for each in reach.eligible}
-    keep = set() if request.prune else holders - eligible - set(spec.targets.exclude)
-    max_removal = spec.targets.max_removal if request.max_removal is None else request.max_removal
-    # One that is still being removed from stays excluded, unless it is asked for again.
-    exclude = (set(spec.targets.exclude) & reach.works.keys()) - eligible
-    content = StoredContent(request.content.packed.digest, request.source[:200])
-    head = old and old.status.history[-1:]
-    repeated = bool(head and head[0].digest == content.digest)
+async def record_release(hub: Client, request: ReleaseRequest, resolved: ResolvedTargets) -> Release:
+    name, namespace = request.name, request.namespace
+
+    def spec_after(old: Release | None) -> ReleaseSpec:
+        if old and old.deleting:
+            raise MusterError(f"{name} is still being deleted; apply again once it is gone")
+        return desired_spec(request, old, resolved)
+
+    if namespace == RELEASE_NAMESPACE:  # Elsewhere, the names of the works include the namespace.
+        await require_free_name(hub, name, resolved.eligible)
+    spec = spec_after(old := await control.find(hub, name, namespace))
+    await store.save(hub, name, namespace, request.content.packed)
+    if old is None:
+        # With the finalizer from the start, adopted works can never be left behind.
+        body = RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER]}, spec=spec)
+        with suppress(Conflict):
+            return await hub.create(RELEASES, body)
+    return await control.change(hub, name, namespace, lambda old: spec_patch(old, spec_after(old)))
+
+
+def spec_patch(old: Release, spec: ReleaseSpec) -> Json:
+    return {"spec": patch} if (patch := difference(old.spec, spec)) else {}
+
+
+def desired_spec(request: ReleaseRequest, old: Release | None, resolved: ResolvedTargets) -> ReleaseSpec:
+    """The release's spec after the request. Raises if no rollout could satisfy it."""
+    spec = old.spec if old else ReleaseSpec()
     rollout = replace(spec.rollout, **request.rollout)
+    digest = request.content.packed.digest
+    repeated = bool(old and old.status.history and old.status.history[-1].digest == digest)
     # A revision that has succeeded is past its stages, so wider targets need a new one to go through them.
-    widened = _scope(spec.targets) != _scope(targets) and eligible - (
-        reach.works.keys() - {*spec.targets.keep}
+    current = resolved.works.keys() - set(spec.targets.keep)
+    widened = _selection(spec.targets) != _selection(request.targets) and any(
+        cluster.name not in current for cluster in resolved.eligible
     )
-    retried = bool(repeated and old and (old.status.phase in _FAILING or (widened and rollout.stages)))
+    retried = bool(repeated and old and (old.status.phase in _FAILING_PHASES or (widened and rollout.stages)))
+    unchanged = (
+        repeated and not retried and not spec.manifests and spec.content and spec.content.digest == digest
+    )
     spec = replace(
         spec,
         manifests=[],
         patches=[],
         default_namespace="",
         create_namespace=False,
-        content=spec.content if repeated and not retried and not spec.manifests else content,
-        targets=replace(targets, keep=sorted(keep), exclude=sorted(exclude), max_removal=max_removal),
+        content=spec.content if unchanged else StoredContent(digest, request.source[:200]),
+        targets=_desired_targets(request, old, resolved),
         rollout=rollout,
         attempt=spec.attempt + retried,
         replace=request.replace,
         deletion=request.deletion or spec.deletion,
     )
-    if spec.content is None or spec.content.digest != content.digest:
-        spec = replace(spec, content=content)
-    _check(spec, reach)
+    _check_satisfiable(spec, resolved.eligible)
     return spec
 
 
-async def record(hub: Client, request: Request, reach: Reach) -> Release:
-    name, namespace = request.name, request.namespace
-
-    def spec_after(old: Release | None) -> ReleaseSpec:
-        if old and old.deleting:
-            raise MusterError(f"{name} is still being deleted; apply again once it has gone")
-        return spec_for(request, old, reach)
-
-    spec = spec_after(old := await control.find(hub, name, namespace))
-    await store.save(hub, name, namespace, request.content.packed)
-    if old is None:
-        with suppress(Conflict):  # With the finalizer from the start, adopted works can never be left behind.
-            return await hub.create(
-                RELEASES, RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER]}, spec=spec)
-            )
-    return await control.change(hub, name, namespace, lambda old: _patch(old, spec_after(old)))
+def _desired_targets(request: ReleaseRequest, old: Release | None, resolved: ResolvedTargets) -> Targets:
+    """Clusters that narrower targets leave out keep what they have, unless the request prunes."""
+    before = old.spec.targets if old else Targets()
+    installed = {name for name, works in resolved.works.items() if not all(work.deleting for work in works)}
+    if old and _selection(before) == _selection(request.targets):
+        installed &= set(before.keep)
+    eligible, excluded = {cluster.name for cluster in resolved.eligible}, set(before.exclude)
+    return replace(
+        request.targets,
+        keep=[] if request.prune else sorted(installed - eligible - excluded),
+        # A cluster stays excluded while the removal lasts, unless it is asked for again.
+        exclude=sorted((excluded & resolved.works.keys()) - eligible),
+        max_removal=before.max_removal if request.max_removal is None else request.max_removal,
+    )
 
 
-async def exclude(hub: Client, release: Release, clusters: Collection[str]) -> Release:
-    """Takes it off these clusters until it is next applied to them."""
-
-    def patch(old: Release) -> Json:
-        targets = old.spec.targets
-        excluded, keep = sorted({*targets.exclude, *clusters}), [x for x in targets.keep if x not in clusters]
-        return _patch(old, replace(old.spec, targets=replace(targets, exclude=excluded, keep=keep)))
-
-    return await control.change(hub, release.name, release.metadata.namespace, patch)
-
-
-async def delete(hub: Client, release: Release, deletion: DeletionPolicy | None) -> Release | None:
-    """Returns it while the hub is still removing its works."""
-    if deletion:
-        place = release.name, release.metadata.namespace
-        await control.change(hub, *place, lambda old: _patch(old, replace(old.spec, deletion=deletion)))
-    return await hub.delete(RELEASES, release)
-
-
-def imagined(request: Request, old: Release | None, reach: Reach) -> Release:
-    """The release as `record` would leave it."""
-    return Release(ObjectMeta(request.name, request.namespace), spec_for(request, old, reach))
-
-
-def _patch(old: Release, spec: ReleaseSpec) -> Json:
-    return {"spec": patch} if (patch := difference(old.spec, spec)) else {}
-
-
-def _scope(targets: Targets) -> object:
+def _selection(targets: Targets) -> object:
     return targets.clusters, targets.selector, targets.placement
 
 
-def _check(spec: ReleaseSpec, reach: Reach) -> None:
+def _check_satisfiable(spec: ReleaseSpec, eligible: Sequence[ManagedCluster]) -> None:
     waves.check(spec.rollout)
-    if spec.targets.count and spec.targets.count > len(reach.eligible):
+    if spec.targets.count and spec.targets.count > len(eligible):
         raise MusterError(
-            f"nothing was done, because only {len(reach.eligible)} of {spec.targets.count} clusters qualify"
+            f"nothing was done, because only {len(eligible)} of {spec.targets.count} clusters qualify"
         )
     for stage in spec.rollout.stages[:1]:
         matches = matcher(stage.selector or LabelSelector())
-        if reach.eligible and not any(matches(each.metadata.labels) for each in reach.eligible):
+        if eligible and not any(matches(cluster.metadata.labels) for cluster in eligible):
             raise MusterError(f"nothing was done, because no target has the labels of the stage {stage.name}")

@@ -1,10 +1,10 @@
-"""Follows one release with a watch, until it has come to something or the time is up."""
+"""Watches one release until a caller's condition holds or the time is up."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
 from muster import clock
-from muster.api.release import RELEASES, Release
+from muster.api.release import RELEASES, Release, ReleaseStatus
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.runtime.informer import Informer
@@ -12,20 +12,28 @@ from muster.runtime.tasks import pause, race
 
 # A running hub answers within a second, or within its lease if a replica has to take over.
 ANSWER_SECONDS = 30
-# Right after an edit or a join, a Placement can choose too few clusters for a moment.
-LAG_SECONDS = 5
+_RECHECK_SECONDS = 0.5
 
 
-async def follow(
+class WaitTimeout(MusterError):
+    def __init__(self, timeout: float, detail: str) -> None:
+        self.summary = f"not done after {timeout:g} s"
+        super().__init__(f"{self.summary}: {detail}")
+
+
+async def watch_release(
     hub: Client, release: Release, done: Callable[[Release | None], Awaitable[bool]], timeout: float | None
 ) -> None:
-    """Shows `done` each status that is about the present spec, at least once a second, or None once it has gone."""
+    """Calls `done` until it returns True: on each change, and at least once a second.
+
+    It gets the release only while the status describes the current spec, and None once the release is gone.
+    """
     informer = Informer(hub, RELEASES, release.metadata.namespace, name=release.name)
-    changed, began = asyncio.Event(), clock.monotonic()
+    changed, started = asyncio.Event(), clock.monotonic()
     informer.listen(lambda *_: changed.set())
 
     async def watch() -> None:
-        answered = began
+        answered = started
         while True:
             now, latest, cause = clock.monotonic(), informer.get(release.key), "the hub has not answered"
             if informer.synced.is_set() and not (latest and latest.metadata.uid == release.metadata.uid):
@@ -36,37 +44,36 @@ async def follow(
                 if await done(latest):
                     return
                 answered, cause = now, latest.status.message
-            if timeout is not None and now - max(answered, began) > min(ANSWER_SECONDS, timeout) - 0.5:
+            if timeout is not None and now - answered > min(ANSWER_SECONDS, timeout) - _RECHECK_SECONDS:
                 raise MusterError(
                     f"{informer.error or 'no release controller has answered'}; is `muster hub` running?\n"
                     "The request is recorded, and is carried out once the hub runs."
                 )
-            if timeout is not None and now - began > timeout:
-                raise MusterError(
-                    f"not done after {timeout:g} s: {informer.error or cause}\n"
-                    f"The hub carries on; see `muster status {release.name}`."
-                )
-            await pause(changed, 0.5)
+            if timeout is not None and now - started > timeout:
+                advice = f"The hub continues the work; see `muster status {release.name}`."
+                raise WaitTimeout(timeout, f"{informer.error or cause}\n{advice}")
+            await pause(changed, _RECHECK_SECONDS)
 
     await race(watch(), informer.run())
 
 
-def is_applied(release: Release) -> bool:
-    """Whether every cluster that can has applied the revision that it is meant to have."""
-    counts = release.status.counts
-    unable = sum(x.state in ("Failed", "Unreachable") and not x.applied for x in release.status.clusters)
-    return counts.applied + unable >= counts.total or not (counts.pending or counts.progressing)
-
-
-def has_ended(release: Release, *, healthy: bool) -> bool:
+def has_ended(status: ReleaseStatus, *, healthy: bool) -> bool:
     """Whether waiting longer would tell a command nothing new. Without `healthy`, being applied is enough."""
-    status = release.status
     if status.phase in ("Blocked", "Paused", "AwaitingApproval"):
         return True
     if status.phase == "Failed":
-        return all(each.applied for each in status.clusters if each.state == "Progressing")
+        return all(cluster.applied for cluster in status.clusters if cluster.state == "Progressing")
     if status.phase in ("Pending", "Deleting") or (
         healthy and status.phase in ("Progressing", "RollingBack")
     ):
         return bool(status.counts.total and status.counts.unreachable == status.counts.total)
-    return is_applied(release)
+    return _is_applied(status)
+
+
+def _is_applied(status: ReleaseStatus) -> bool:
+    """Whether every cluster has applied its target revision, except those that cannot."""
+    counts = status.counts
+    stuck = sum(
+        cluster.state in ("Failed", "Unreachable") and not cluster.applied for cluster in status.clusters
+    )
+    return counts.applied + stuck >= counts.total or not (counts.pending or counts.progressing)

@@ -1,9 +1,9 @@
 """The commands for releases."""
 
 from muster.cli.options import Commands
-from muster.cli.release import apply, control
+from muster.cli.release import apply, control, delete, diff, label, status
 
 
 def register(commands: Commands) -> None:
-    apply.register(commands)
-    control.register(commands)
+    for module in (apply, delete, diff, status, control, label):
+        module.register(commands)

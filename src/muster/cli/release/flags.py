@@ -1,234 +1,237 @@
-"""The options that say what a release holds, where it goes and how, and the request that they make."""
+"""The options that several release commands share."""
 
 import argparse
 import re
 from typing import TYPE_CHECKING, Any
 
-from muster.cli.options import LegacyOptions, Parser, add_hub, count, names, seconds, text
-from muster.cli.output import note
-from muster.errors import UsageError
+from muster.cli.common_flags import HubOptions
+from muster.cli.options import Options, count, names, option, seconds, text
 
 if TYPE_CHECKING:
-    from muster.admin.releases.record import Request
-    from muster.api.release import Patch, Targets
-    from muster.kube.client import Client
-    from muster.manifests.manifest import Manifest
+    from muster.api.release import DeletionPolicy
 
-Sources = tuple[list["Manifest"], list["Patch"]]
+COUNT_OR_PERCENT = re.compile(r"(100|[0-9]{1,2})%|[0-9]{1,9}")
+DELETION_POLICIES: dict[str, "DeletionPolicy"] = {
+    "own": "Own",
+    "everything": "Everything",
+    "nothing": "Nothing",
+}
+FAILURE_ACTIONS = {"rollback": "RollBack", "halt": "Halt"}
+MAX_CLUSTERS_NAMED = 20
 
-_SHARE = re.compile(r"(100|[0-9]{1,2})%|[0-9]{1,9}")
-_DELETIONS = {"own": "Own", "everything": "Everything", "nothing": "Nothing"}
-_FAILURE_ACTIONS = {"rollback": "RollBack", "halt": "Halt"}
-
-
-def add_release(parser: Parser, about: str = "the name given to apply") -> None:
-    parser.add_argument("name", metavar="NAME", help=about)
-    parser.add_argument(
-        "--release-namespace",
-        type=text,
-        default="muster",
-        metavar="NS",
-        help="where on the hub (default: muster)",
-    )
-    add_hub(parser)
+_WHAT, _WHERE, _HOW = "what", "where", "how (the release remembers these)"
 
 
-def add_sources(parser: Parser) -> None:
-    add = parser.add_argument_group("what").add_argument
-    files: dict[str, Any] = {"metavar": "PATH", "type": text, "nargs": "+", "action": "extend", "default": []}
-    several: dict[str, Any] = {"type": text, "action": "append", "default": []}
-    add(
-        "-f", "--filename", dest="paths", help="YAML or JSON files, folders, or - for standard input", **files
-    )
-    add("-k", "--kustomize", metavar="FOLDER", help="a folder with a kustomization", **several)
-    add(
-        "--chart",
-        type=text,
-        metavar="CHART",
-        help="a helm chart: a folder, an archive, REPO/NAME or an address",
-    )
-    add("--chart-version", type=text, metavar="VERSION", help="its version, if it comes from a repository")
-    add("--values", metavar="FILE", help="values for the chart", **several)
-    add("--set", metavar="KEY=VALUE", help="a value for the chart", **several)
-    add("--patch", dest="patches", help="files of patches for some clusters", **files)
-    add("-n", "--namespace", type=text, metavar="NS", help="for objects that name none (default: default)")
-    add("--create-namespace", action="store_true", help="create it if need be; it is never deleted")
-
-
-def add_targets(parser: Parser, *, scheduled: bool = True) -> None:
-    group = parser.add_argument_group("where")
-    one = group.add_mutually_exclusive_group().add_argument
-    one("--clusters", type=names, action="extend", metavar="A,B", help="only these (default: all)")
-    one("-l", "--selector", type=text, metavar="LABELS", help="only clusters with these labels")
-    if scheduled:
-        add = group.add_argument
-        one("--placement", type=text, metavar="NAME", help="the clusters that this Placement chooses")
-        add("--count", type=count, metavar="N", help="only so many of them")
-        add("--spread", type=text, metavar="LABEL", help="spread the count over this label's values")
-        add(
-            "--failover",
-            type=_duration,
-            metavar="TIME",
-            help="replace a cluster that is unreachable this long",
-        )
-        add("--prune", action="store_true", help="remove it from clusters that the targets no longer include")
-
-
-def add_rollout(parser: Parser) -> None:
-    add = parser.add_argument_group("how (the release remembers these)").add_argument
-    add("--canary", type=text, metavar="N|N%|LABELS", help="the clusters that go first")
-    add("--waves", type=text, metavar="N|N%|LABEL", help="then so many at a time, or each value of a label")
-    add("--approval", action="store_true", help="wait for `muster approve` after the canary")
-    add("--no-stages", action="store_true", help="forget the canary, waves and approval")
-    add("--soak", type=_duration, metavar="TIME", help="how long each wave must stay healthy (0)")
-    add("--deadline", type=_duration, metavar="TIME", help="how long a cluster may take to be healthy (10m)")
-    add("--max-failures", type=_share, metavar="N|N%", help="the failed clusters to bear in each wave (0)")
-    add("--on-failure", choices=list(_FAILURE_ACTIONS), help="(default: rollback)")
-    add(
-        "--max-removal",
-        type=_share,
-        metavar="N|N%",
-        help="removal from more clusters needs confirming (50%%)",
-    )
-    add("--deletion", choices=list(_DELETIONS), help="what may be deleted (default: own)")
-
-
-def read_sources(options: LegacyOptions) -> Sources:
-    """Outside the event loop, as helm may have to be fetched."""
-    from muster.admin.releases.patch_files import read_patches
-    from muster.api.cluster import check_label_name
-    from muster.sources.files import read_manifests
-    from muster.sources.render import from_chart, from_kustomize
-
-    check_label_name(options.name, "application")
-    if not (options.paths or options.kustomize or options.chart):
-        raise UsageError("say what to deliver, with -f, -k or --chart")
-    if (options.values or options.set or options.chart_version) and not options.chart:
-        raise UsageError("--values, --set and --chart-version need --chart")
-    manifests = read_manifests(options.paths) if options.paths else []
-    manifests += [each for folder in options.kustomize for each in from_kustomize(folder)]
-    if options.chart:
-        rendered, notes = from_chart(
-            options.name,
-            options.chart,
-            options.namespace or "default",
-            values=options.values,
-            settings=options.set,
-            version=options.chart_version,
-        )
-        manifests += rendered
-        for each in notes:
-            note(each)
-    return manifests, read_patches(options.patches)
-
-
-def read_targets(options: LegacyOptions) -> "Targets":
-    from muster.admin.releases.targets import parse_selector
-    from muster.api.release import Targets
-    from muster.errors import MusterError
-    from muster.releases.targets import check
-
-    if options.count == 0:
-        raise UsageError("--count must be at least 1")
-    selector = parse_selector(options.selector) if options.selector else None
-    clusters = sorted(set(options.clusters or ()))
-    targets = Targets(
-        clusters, selector, options.count, options.spread or "", options.placement or "", options.failover
-    )
-    try:
-        check(targets)
-    except MusterError as error:
-        raise UsageError(str(error)) from None
-    if options.spread:
-        parse_selector(options.spread)
-    return targets
-
-
-def read_rollout(options: LegacyOptions) -> dict[str, Any]:
-    """The fields of the release's rollout that the options set."""
-    from muster.admin.releases.targets import parse_selector
-    from muster.api.release import Stage
-
-    canary, waves = options.canary, options.waves
-    if options.no_stages and (canary or waves or options.approval):
-        raise UsageError("--no-stages cannot go with --canary, --waves or --approval")
-    if options.approval and not canary:
-        raise UsageError("--approval comes after a canary; add --canary")
-    stages = []
-    if canary:
-        size = _amount(canary, "--canary")
-        stages.append(Stage("canary", None if size else parse_selector(canary), size, max_failures=0))
-    if waves or options.approval:
-        size = waves and _amount(waves, "--waves")
-        label = "" if size or not waves else waves
-        if label and [(x.key, x.operator) for x in parse_selector(label).match_expressions] != [
-            (label, "Exists")
-        ]:
-            raise UsageError(f"--waves takes a count, a percentage or a label's name, not {label!r}")
-        stages.append(Stage("wave" if waves else "rest", None, None, size or None, label, options.approval))
-    settings = {
-        "stages": stages if stages or options.no_stages else None,
-        "soak": options.soak,
-        "deadline": options.deadline,
-        "max_failures": options.max_failures,
-        "on_failure": _FAILURE_ACTIONS.get(options.on_failure),
-    }
-    return {key: value for key, value in settings.items() if value is not None}
-
-
-async def read_request(
-    hub: "Client",
-    options: LegacyOptions,
-    sources: Sources,
-    targets: "Targets",
-    **more: Any,
-) -> "Request":
-    """Checks the content and the targets. Nothing is written."""
-    from muster.admin.releases.record import Request
-    from muster.admin.releases.targets import select
-    from muster.kube.discovery import Discovery
-    from muster.releases.content import PackedContent, make_content
-    from muster.releases.variants import Variants
-
-    manifests, patches = sources
-    content = await make_content(
-        manifests,
-        Discovery(hub),
-        options.namespace or "",
-        create_namespace=options.create_namespace,
-        patches=patches,
-    )
-    if named := [name for patch in patches for name in patch.clusters]:
-        await select(hub, named)
-    chart = [" ".join(filter(None, ("chart", options.chart, options.chart_version)))] if options.chart else []
-    source = ", ".join(
-        [*(x if x != "-" else "standard input" for x in options.paths), *options.kustomize, *chart]
-    )
-    variants = Variants(PackedContent.of(content))
-    return Request(
-        options.name, options.release_namespace, variants, source, targets, prune=options.prune, **more
-    )
-
-
-def deletion_policy(options: LegacyOptions) -> Any:
-    return _DELETIONS.get(options.deletion)
-
-
-def _amount(value: str, option: str) -> int | str | None:
-    """None if the value is not meant as a number."""
-    if not re.fullmatch(r"[-+.0-9]+%?", value):
-        return None
-    if not _SHARE.fullmatch(value) or not int(value.rstrip("%")):
-        raise UsageError(f"{option} {value} is no count of 1 or more, and no percentage from 1% to 100%")
-    return _share(value)
-
-
-def _share(value: str) -> int | str:
-    if not _SHARE.fullmatch(value):
-        raise argparse.ArgumentTypeError(f"{value!r} is no count, and no percentage up to 100%")
+def count_or_percent(value: str) -> int | str:
+    if not COUNT_OR_PERCENT.fullmatch(value):
+        raise argparse.ArgumentTypeError(f"{value!r} is not a count, or a percentage up to 100%")
     return value if value.endswith("%") else int(value)
 
 
 def _duration(value: str) -> str:
+    """A time in the notation of a Release's spec."""
     length = seconds(value)
     return value if re.fullmatch(r"([0-9]+[smhd])+", value) else f"{length:.3f}".rstrip("0").rstrip(".") + "s"
+
+
+def _files_option(*flags: str, help: str) -> Any:
+    return option(
+        *flags, section=_WHAT, metavar="PATH", type=text, nargs="+", action="extend", default=[], help=help
+    )
+
+
+def _list_option(*flags: str, metavar: str, help: str) -> Any:
+    return option(*flags, section=_WHAT, metavar=metavar, type=text, action="append", default=[], help=help)
+
+
+def no_wait_option() -> Any:
+    return option(
+        "--no-wait", exclusive="wait", action="store_false", help="return once the hub has the request"
+    )
+
+
+class ReleaseOptions(HubOptions):
+    name: str = option(metavar="NAME", help="the release's name")
+    release_namespace: str = option(
+        "--release-namespace",
+        type=text,
+        default="muster",
+        metavar="NS",
+        help="the release's namespace on the hub (default: muster)",
+    )
+
+
+class SourceOptions(Options):
+    paths: list[str] = _files_option(
+        "-f", "--filename", help="YAML or JSON files, folders, or - for standard input"
+    )
+    kustomize: list[str] = _list_option(
+        "-k", "--kustomize", metavar="FOLDER", help="a folder with a kustomization"
+    )
+    chart: str | None = option(
+        "--chart",
+        section=_WHAT,
+        type=text,
+        metavar="CHART",
+        help="a helm chart: a folder, an archive, REPO/NAME or a URL",
+    )
+    chart_version: str | None = option(
+        "--chart-version",
+        section=_WHAT,
+        type=text,
+        metavar="VERSION",
+        help="the chart's version, if it comes from a repository",
+    )
+    values: list[str] = _list_option("--values", metavar="FILE", help="values for the chart")
+    set_values: list[str] = _list_option("--set", metavar="KEY=VALUE", help="a value for the chart")
+    patches: list[str] = _files_option("--patch", help="files of per-cluster patches")
+    namespace: str | None = option(
+        "-n",
+        "--namespace",
+        section=_WHAT,
+        type=text,
+        metavar="NS",
+        help="the namespace for objects that have none (default: default)",
+    )
+    create_namespace: bool = option(
+        "--create-namespace",
+        section=_WHAT,
+        action="store_true",
+        help="create that namespace if it is missing; it is never deleted",
+    )
+
+
+class ClusterOptions(Options):
+    clusters: list[str] | None = option(
+        "--clusters",
+        section=_WHERE,
+        exclusive="targets",
+        type=names,
+        action="extend",
+        metavar="A,B",
+        help="only these clusters (default: all)",
+    )
+    selector: str | None = option(
+        "-l",
+        "--selector",
+        section=_WHERE,
+        exclusive="targets",
+        type=text,
+        metavar="LABELS",
+        help="only clusters with these labels",
+    )
+
+
+class SchedulingOptions(Options):
+    placement: str | None = option(
+        "--placement",
+        section=_WHERE,
+        exclusive="targets",
+        type=text,
+        metavar="NAME",
+        help="the clusters that this Placement selects",
+    )
+    count: int | None = option(
+        "--count", section=_WHERE, type=count, metavar="N", help="only this many of the clusters"
+    )
+    spread: str | None = option(
+        "--spread",
+        section=_WHERE,
+        type=text,
+        metavar="LABEL",
+        help="spread the count over this label's values",
+    )
+    failover: str | None = option(
+        "--failover",
+        section=_WHERE,
+        type=_duration,
+        metavar="TIME",
+        help="replace a cluster that is unreachable for this long",
+    )
+    prune: bool = option(
+        "--prune",
+        section=_WHERE,
+        action="store_true",
+        help="remove the release from clusters that are not among the targets",
+    )
+
+
+class RequestOptions(SourceOptions, ClusterOptions, SchedulingOptions, ReleaseOptions):
+    """What a release contains and where it goes, for apply and diff."""
+
+
+class RolloutOptions(Options):
+    canary: str | None = option(
+        "--canary", section=_HOW, type=text, metavar="N|N%|LABELS", help="the clusters that go first"
+    )
+    waves: str | None = option(
+        "--waves",
+        section=_HOW,
+        type=text,
+        metavar="N|N%|LABEL",
+        help="then this many at a time, or one wave for each value of a label",
+    )
+    approval: bool = option(
+        "--approval", section=_HOW, action="store_true", help="wait for `muster approve` after the canary"
+    )
+    no_stages: bool = option(
+        "--no-stages", section=_HOW, action="store_true", help="clear the canary, waves and approval"
+    )
+    soak: str | None = option(
+        "--soak",
+        section=_HOW,
+        type=_duration,
+        metavar="TIME",
+        help="how long each wave must stay healthy (default: 0)",
+    )
+    deadline: str | None = option(
+        "--deadline",
+        section=_HOW,
+        type=_duration,
+        metavar="TIME",
+        help="how long a cluster may take to become healthy (default: 10m)",
+    )
+    max_failures: int | str | None = option(
+        "--max-failures",
+        section=_HOW,
+        type=count_or_percent,
+        metavar="N|N%",
+        help="how many clusters may fail in a wave before the rollout fails (default: 0)",
+    )
+    on_failure: str | None = option(
+        "--on-failure",
+        section=_HOW,
+        choices=list(FAILURE_ACTIONS),
+        help="what to do when the rollout fails (default: rollback)",
+    )
+    max_removal: int | str | None = option(
+        "--max-removal",
+        section=_HOW,
+        type=count_or_percent,
+        metavar="N|N%",
+        help="removal from more clusters than this needs confirmation (default: 50%%)",
+    )
+    deletion: str | None = option(
+        "--deletion",
+        section=_HOW,
+        choices=list(DELETION_POLICIES),
+        help="which objects may be deleted (default: own)",
+    )
+
+
+class RevisionOptions(Options):
+    """For the commands that start a new revision and wait for it."""
+
+    replace: bool = option(
+        "--replace", action="store_true", help="recreate objects to change their immutable fields"
+    )
+    wait: bool = no_wait_option()
+    wait_healthy: bool = option(
+        "--wait-healthy",
+        exclusive="wait",
+        action="store_true",
+        help="wait until it is healthy and not just applied, as a rollout with stages does",
+    )
+    timeout: float | None = option(
+        "--timeout", type=seconds, metavar="TIME", help="how long to wait (default: 2m, or 30m for health)"
+    )

@@ -1,38 +1,54 @@
-"""Tells how a rollout or a removal goes while a command waits for it, and how it ended."""
+"""Waits for a rollout or a removal, and prints its progress and its result."""
 
-import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from muster import clock
 from muster.admin.releases import control
-from muster.admin.releases.record import works_of
-from muster.admin.releases.watch import LAG_SECONDS, follow, has_ended
-from muster.api.release import Release
-from muster.cli.options import LegacyOptions
+from muster.admin.releases.record import list_works
+from muster.admin.releases.watch import WaitTimeout, has_ended, watch_release
+from muster.api.reasons import release as release_reasons
+from muster.api.reasons import work as work_reasons
+from muster.api.release import ClusterStatus, Release, ReleaseStatus
 from muster.cli.output import note, say
-from muster.cli.release.apply import hint_for, listed
+from muster.cli.release.flags import RevisionOptions
+from muster.cli.release.hints import hint_for
 from muster.cli.tally import Tally
 from muster.errors import MusterError
 from muster.kube.client import Client
+from muster.text import listed
+from muster.works.health import TRANSIENT
 
 APPLIED_SECONDS, HEALTHY_SECONDS = 120, 1800
+# Right after an edit or a join, a Placement can briefly select too few clusters.
+PLACEMENT_LAG_SECONDS = 5
+
+# A progressing cluster's cause is printed only if something is holding the cluster up.
+_OBSTACLES = (
+    *TRANSIENT,
+    work_reasons.NAMESPACE_MISSING,
+    work_reasons.KIND_NOT_SERVED,
+    work_reasons.RESOURCES_REMAINING,
+    work_reasons.FINALIZERS_PENDING,
+    work_reasons.DELETION_WAITING,
+)
+_FAILED_PHASES = "Failed", "RollingBack", "RolledBack"
 
 
-async def for_rollout(
+async def wait_for_rollout(
     hub: Client,
     release: Release,
-    options: LegacyOptions,
+    options: RevisionOptions,
     expected: int = 0,
     *,
     pruning: bool = False,
     confirm: bool = False,
 ) -> None:
-    """`expected` is how many clusters the command found, which the Placement may not have chosen yet."""
-    spec, began = release.spec, time.monotonic()
-    staged = (spec.rollout.stages or spec.rollout.soak != "0") and not (
-        spec.content and spec.content.restores
-    )
-    healthy = bool(staged) or options.wait_healthy
-    teller, last = _Teller(healthy), release
+    """`expected` is how many clusters the command found, which the Placement may not have selected yet."""
+    spec, started = release.spec, clock.monotonic()
+    is_rollback = bool(spec.content and spec.content.restores)
+    staged = bool(spec.rollout.stages or spec.rollout.soak != "0") and not is_rollback
+    healthy = staged or options.wait_healthy
+    progress, last = _ProgressPrinter(healthy), release
 
     async def done(latest: Release | None) -> bool:
         nonlocal last
@@ -41,76 +57,81 @@ async def for_rollout(
         if (latest.spec.content, latest.spec.attempt) != (spec.content, spec.attempt):
             raise MusterError(f"someone else has changed {release.name} meanwhile")
         last, status = latest, latest.status
-        if (
-            (status.counts.total < expected or not status.counts.total)
-            and status.stages
-            and time.monotonic() - began < LAG_SECONDS
-        ):
+        too_few = status.counts.total < max(expected, 1)
+        if too_few and status.stages and clock.monotonic() - started < PLACEMENT_LAG_SECONDS:
             return False
-        teller.tell(latest)
+        progress.update(status)
         unconfirmed = status.removal and status.removal.token
         if unconfirmed and confirm and unconfirmed not in latest.metadata.annotations.values():
             await control.confirm_removal(hub, latest.name, latest.metadata.namespace)
-        leaving = pruning and status.leaving and (confirm or not unconfirmed)
-        return has_ended(latest, healthy=healthy) and not (
-            leaving and status.phase in ("Healthy", "Progressing")
-        )
+        removing = pruning and status.leaving and (confirm or not unconfirmed)
+        if removing and status.phase in ("Healthy", "Progressing"):
+            return False
+        return has_ended(status, healthy=healthy)
 
-    timeout = (
-        (HEALTHY_SECONDS if healthy else APPLIED_SECONDS) if options.timeout is None else options.timeout
-    )
-    await follow(hub, release, done, timeout)
-    conclude(last, pruning=pruning)
+    default_timeout = HEALTHY_SECONDS if healthy else APPLIED_SECONDS
+    await watch_release(hub, release, done, default_timeout if options.timeout is None else options.timeout)
+    report_result(last, pruning=pruning)
 
 
-async def for_removal(
+async def wait_for_removal(
     hub: Client, release: Release, clusters: Collection[str], tally: Tally, timeout: float
 ) -> None:
-    causes = dict.fromkeys(clusters, "")
+    pending = dict.fromkeys(clusters, "")  # What each cluster's removal is waiting for.
 
     async def done(latest: Release | None) -> bool:
         status = latest.status if latest else None
-        present = {each.name: each for each in status.clusters} if status else {}
-        if causes.keys() - present.keys() and not (status and status.unlisted and status.leaving):
-            left = await works_of(hub, release.name, release.metadata.namespace) if status else {}
-            for cluster in sorted(causes.keys() - left.keys()):
-                del causes[cluster]
-                tally.add(cluster, None)
-        causes.update({name: present[name].cause for name in causes.keys() & present.keys()})
-        if causes and latest and latest.spec.paused and not latest.deleting:
-            raise MusterError(f"{latest.name} is paused, so it goes only after `muster resume {latest.name}`")
-        return not causes and not (latest and latest.deleting)
+        causes = {cluster.name: cluster.cause for cluster in status.clusters} if status else {}
+        # A cluster that the status does not list may be done. Its works decide.
+        if pending.keys() - causes.keys() and not (status and status.unlisted and status.leaving):
+            works = await list_works(hub, release.name, release.metadata.namespace) if status else {}
+            for name in sorted(pending.keys() - works.keys()):
+                del pending[name]
+                tally.add(name, None)
+        pending.update({name: causes[name] for name in pending.keys() & causes.keys()})
+        if pending and latest and latest.spec.paused and not latest.deleting:
+            raise MusterError(
+                f"{latest.name} is paused, so it is deleted only after `muster resume {latest.name}`"
+            )
+        return not pending and not (latest and latest.deleting)
 
     try:
-        await follow(hub, release, done, timeout)
+        await watch_release(hub, release, done, timeout)
     except MusterError as error:
-        if cause := next((causes[name] for name in sorted(causes) if causes[name]), ""):
-            waited = str(error).partition(":")[0] if str(error).startswith("not done") else str(error)
+        if cause := next((pending[name] for name in sorted(pending) if pending[name]), ""):
+            why = error.summary if isinstance(error, WaitTimeout) else error
             raise MusterError(
-                f"{release.name} has not gone from {listed(causes)}: {waited}: {cause}"
+                f"{release.name} is not deleted from {listed(sorted(pending))}: {why}: {cause}"
             ) from None
         raise
 
 
-def conclude(release: Release, *, pruning: bool = False) -> None:
-    """Raises unless the release stands as a user would wish."""
+def report_result(release: Release, *, pruning: bool = False) -> None:
+    """Prints how a rollout ended. Raises if the user has not got what the command asked for."""
     name, status = release.name, release.status
     if status.phase == "Paused":
         raise MusterError(f"{name} is recorded, but paused; `muster resume {name}` delivers it")
-    nowhere = status.counts.failed and not status.counts.healthy
-    if nowhere or status.phase in ("Failed", "Blocked", "RollingBack", "RolledBack"):
-        raise MusterError(f"{name}: {status.message}{hint_for(status.message)}")
-    if failed := {each.name: each.cause for each in status.clusters if each.state == "Failed"}:
-        cause = failed[min(failed)]
+    failed = _in_state(status, "Failed")
+    healthy_nowhere = status.counts.failed and not status.counts.healthy
+    if healthy_nowhere or status.phase in ("Blocked", *_FAILED_PHASES):
+        raise MusterError(f"{name}: {status.message}{hint_for(_failure_reason(status))}")
+    if failed:
         if release.spec.rollout.max_failures in (0, "0", "0%"):
-            raise MusterError(f"{name} fails on {listed(failed)}: {cause}{hint_for(cause)}")
-        note(f"{name} fails on {listed(failed)}, which --max-failures allows: {cause}")
-    away = {x.name: x.cause for x in status.clusters if x.state == "Unreachable" and not x.applied}
+            raise MusterError(
+                f"{name} fails on {_names(failed)}: {failed[0].cause}{hint_for(failed[0].reason)}"
+            )
+        note(f"{name} fails on {_names(failed)}, which --max-failures allows: {failed[0].cause}")
+    unreachable = [
+        cluster
+        for cluster in _in_state(status, "Unreachable")
+        if not cluster.applied and cluster.reason != release_reasons.NOT_ACCEPTED
+    ]
     if status.phase == "AwaitingApproval":
-        say(f"{status.message}. Go on with `muster approve {name}`.")
-    elif away := {cluster: cause for cluster, cause in away.items() if "does not accept" not in cause}:
+        say(f"{status.message}. Continue with `muster approve {name}`.")
+    elif unreachable:
         raise MusterError(
-            f"{name} is not applied on {listed(away)}: {away[min(away)]}; it is applied when the cluster is back"
+            f"{name} is not applied on {_names(unreachable)}: {unreachable[0].cause};"
+            " it is applied when the cluster is back"
         )
     elif status.phase == "Progressing":
         say(f"Revision {status.revision} is applied. `muster status {name} --watch` follows its health.")
@@ -126,29 +147,49 @@ def conclude(release: Release, *, pruning: bool = False) -> None:
         note(f"{message}.")
 
 
-class _Teller:
+def _failure_reason(status: ReleaseStatus) -> str:
+    """The newest revision's own reason comes first: after a rollback, the clusters report on the older one."""
+    if status.phase in _FAILED_PHASES and status.history:
+        revision = status.history[-1]
+        if reason := str(getattr(revision, "reason", "")):
+            return reason
+    return next((cluster.reason for cluster in _in_state(status, "Failed")), "")
+
+
+def _in_state(status: ReleaseStatus, state: str) -> list[ClusterStatus]:
+    matching = (cluster for cluster in status.clusters if cluster.state == state)
+    return sorted(matching, key=lambda cluster: cluster.name)
+
+
+def _names(clusters: Sequence[ClusterStatus]) -> str:
+    return listed(cluster.name for cluster in clusters)
+
+
+class _ProgressPrinter:
+    """Prints each event of a rollout once, however often it sees the same status."""
+
     def __init__(self, healthy: bool) -> None:
         self._healthy, self._tally = healthy, Tally(0, "healthy" if healthy else "applied")
-        self._said: set[object] = set()
+        self._printed: set[object] = set()
 
-    def tell(self, release: Release) -> None:
-        status = release.status
+    def update(self, status: ReleaseStatus) -> None:
         self._tally.total = status.counts.total
         if status.target_revision != status.revision:
-            return self._once(
-                "back", f"  Revision {status.revision} failed; returning to revision {status.target_revision}"
-            )
-        for each in status.clusters:
-            ended = each.state == "Healthy" if self._healthy else each.applied
-            if each.stage and each.name not in self._tally.seen and (ended or each.state == "Failed"):
-                self._tally.add(each.name, MusterError(each.cause) if each.state == "Failed" else None)
-            elif each.state == "Progressing" and each.cause.startswith("waiting") and not status.unlisted:
-                self._once((each.name, each.cause[:60]), f"  {each.name}: {each.cause}")
+            line = f"  Revision {status.revision} failed; returning to revision {status.target_revision}"
+            return self._print_once("rollback", line)
+        for cluster in status.clusters:
+            succeeded = cluster.state == "Healthy" if self._healthy else cluster.applied
+            failed = cluster.state == "Failed"
+            if cluster.stage and cluster.name not in self._tally.seen and (succeeded or failed):
+                self._tally.add(cluster.name, MusterError(cluster.cause) if failed else None)
+            elif cluster.state == "Progressing" and cluster.reason in _OBSTACLES and not status.unlisted:
+                # The end of a cause can differ on every retry.
+                self._print_once((cluster.name, cluster.cause[:60]), f"  {cluster.name}: {cluster.cause}")
         for stage in status.stages:
             if stage.state == "Soaking":
-                self._once(stage.name, f"  {stage.name}: soaking until {stage.soak_ends}")
+                self._print_once(stage.name, f"  {stage.name}: soaking until {stage.soak_ends}")
 
-    def _once(self, key: object, line: str) -> None:
-        if key not in self._said:
-            self._said.add(key)
+    def _print_once(self, key: object, line: str) -> None:
+        if key not in self._printed:
+            self._printed.add(key)
             say(line)

@@ -1,0 +1,116 @@
+"""status and history."""
+
+from typing import TYPE_CHECKING
+
+from muster.cli.options import Commands, command, option, seconds
+from muster.cli.output import Table, note, say
+from muster.cli.release.flags import ReleaseOptions
+from muster.errors import MusterError
+from muster.text import counted
+
+if TYPE_CHECKING:
+    from muster.api.release import Release, ReleaseStatus
+
+# With more clusters than this, only those that need attention are shown.
+MAX_HEALTHY_SHOWN = 20
+
+
+def register(commands: Commands) -> None:
+    command(commands, "status", status, "muster status shop\nmuster status shop --watch")
+    command(commands, "history", history, "muster history shop")
+
+
+class StatusOptions(ReleaseOptions):
+    watch: bool = option(
+        "-w", "--watch", action="store_true", help="watch until the rollout ends, and exit with 1 if it fails"
+    )
+    timeout: float | None = option(
+        "--timeout", type=seconds, metavar="TIME", help="how long to watch (default: no limit)"
+    )
+
+
+async def status(options: StatusOptions) -> None:
+    """Show the state of a release: its stages, its clusters, and the cause of any failure."""
+    from muster.admin.releases import control
+    from muster.admin.releases.watch import watch_release
+    from muster.cli.connect import hub_client
+
+    async with hub_client(options) as hub:
+        release = await control.get(hub, options.name, options.release_namespace)
+        _print_status(release)
+        if not release.observed:
+            note(
+                "The hub has not processed the last change yet. If that lasts, check that `muster hub` is running."
+            )
+        if not options.watch:
+            return
+        printed = release.status
+
+        async def done(latest: "Release | None") -> bool:
+            nonlocal printed
+            if latest is None:
+                say(f"{release.name} has been deleted.")
+                return True
+            _print_changes(printed, latest.status)
+            printed = latest.status
+            if printed.phase in ("Failed", "Degraded", "RolledBack"):
+                raise MusterError(f"{release.name}: {printed.message}")
+            return printed.phase == "Healthy" and not printed.leaving
+
+        await watch_release(hub, release, done, options.timeout)
+
+
+async def history(options: ReleaseOptions) -> None:
+    """List a release's revisions. A star marks the one that clusters get."""
+    from muster.admin.releases import control
+    from muster.cli.connect import hub_client
+
+    async with hub_client(options) as hub:
+        release = await control.get(hub, options.name, options.release_namespace)
+    rows = [
+        (
+            f"{revision.number}{' *' if revision.number == release.status.target_revision else ''}",
+            revision.created,
+            revision.state,
+            revision.objects,
+            f"rollback to {revision.restores}" if revision.restores else revision.source,
+            revision.failure,
+        )
+        for revision in release.status.history
+    ]
+    Table().print([("REVISION", "CREATED", "STATE", "OBJECTS", "SOURCE", "FAILURE"), *rows])
+
+
+def _print_status(release: "Release") -> None:
+    status = release.status
+    say(f"{release.name}: {status.phase or 'Pending'}" + (f"\n{status.message}." if status.message else ""))
+    if len(status.stages) > 1:
+        stage_rows = [
+            (stage.name, stage.state, counts.total, counts.healthy, counts.failed, counts.unreachable)
+            for stage in status.stages
+            for counts in [stage.counts]
+        ]
+        say("")
+        Table().print([("STAGE", "STATE", "CLUSTERS", "HEALTHY", "FAILED", "UNREACHABLE"), *stage_rows])
+    cluster_rows = [
+        (cluster.name, cluster.stage or "-", cluster.revision or "-", cluster.state, cluster.cause)
+        for cluster in status.clusters
+        if len(status.clusters) <= MAX_HEALTHY_SHOWN or cluster.state not in ("Healthy", "Pending")
+    ]
+    if cluster_rows:
+        say("")
+        Table().print([("CLUSTER", "STAGE", "REVISION", "STATE", "CAUSE"), *cluster_rows])
+    if hidden := len(status.clusters) + status.unlisted - len(cluster_rows):
+        say(f"({counted(hidden, 'cluster')} not shown)")
+
+
+def _print_changes(before: "ReleaseStatus", after: "ReleaseStatus") -> None:
+    if not after.unlisted:
+        known = {
+            cluster.name: (cluster.state, cluster.revision, cluster.cause) for cluster in before.clusters
+        }
+        for cluster in after.clusters:
+            if known.get(cluster.name) != (cluster.state, cluster.revision, cluster.cause):
+                say(f"  {cluster.name}: {cluster.state}" + (f": {cluster.cause}" if cluster.cause else ""))
+    if (before.phase, before.message) != (after.phase, after.message):
+        say(f"{after.phase}: {after.message}")
