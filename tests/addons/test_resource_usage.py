@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.addons.resource_usage import Machine, Pod, free, requested, score
+from muster.addons.resource_usage import Node, Pod, free, requested, score
 
 
 def container(cpu, **more):
@@ -18,9 +18,9 @@ def pod(phase="Running", **spec):
     )
 
 
-def machine(name, ready="True", **spec):
+def node(name, ready="True", **spec):
     status = {"allocatable": {"cpu": "4"}, "conditions": [{"type": "Ready", "status": ready}]}
-    return msgspec.convert({"metadata": {"name": name}, "spec": spec, "status": status}, Machine)
+    return msgspec.convert({"metadata": {"name": name}, "spec": spec, "status": status}, Node)
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,11 @@ def test_what_a_pod_requests(spec, cores):
 
 
 def test_only_usable_nodes_and_live_pods_count():
-    machines = [
-        machine("a"),
-        machine("full"),
-        machine("down", "False"),
-        machine("drained", unschedulable=True),
+    nodes = [
+        node("a"),
+        node("full"),
+        node("down", "False"),
+        node("drained", unschedulable=True),
     ]
     pods = [
         pod(containers=[container("1")]),
@@ -51,9 +51,14 @@ def test_only_usable_nodes_and_live_pods_count():
         pod(containers=[container("1")], nodeName=""),
         pod(containers=[container("9")], nodeName="full"),
     ]
-    assert free(machines, pods, "cpu") == 3
+    assert free(nodes, pods, "cpu") == 3
 
 
 @given(st.integers(0, 2**50), st.integers(0, 2**50), st.sampled_from(["cpu", "memory"]))
-def test_more_room_never_scores_less(one, more, resource):
-    assert -100 <= score(Fraction(one), resource).value <= score(Fraction(one + more), resource).value <= 100
+def test_more_free_capacity_never_scores_less(amount, more, resource):
+    assert (
+        -100
+        <= score(Fraction(amount), resource).value
+        <= score(Fraction(amount + more), resource).value
+        <= 100
+    )

@@ -60,7 +60,7 @@ async def test_by_hand_and_then_by_placement(fleet):
     assert "installed by placement" in fleet.run("addon", "disable", "hello", "--all", status=1).stderr
 
 
-def test_mistakes_are_named(fleet):
+def test_mistakes_are_reported(fleet):
     unclosed = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {key: '{{OPEN'}}"
     for arguments, status, cause in [
         (["create", "odd", "-f", "-"], 1, "<stdin>:1: '{{OPEN' has no closing }}"),
@@ -98,24 +98,30 @@ async def test_a_placement_follows_the_scores_of_resource_usage(fleet, tmp_path)
         flags = f"--hub-kubeconfig={tmp_path / name / 'kubeconfig'}", f"--kubeconfig={fleet.kubeconfig(name)}"
         processes.append(fleet.start("addon", "run", "resource-usage", f"--cluster-name={name}", *flags))
 
-    async def chooses(name):
+    async def selects(name):
         pages = await hub.list(DECISIONS, "default", labels=f"{PLACEMENT_LABEL}=most-free")
-        return [each.cluster_name for page in pages for each in page.status.decisions] == [name]
+        return [decision.cluster_name for page in pages for decision in page.status.decisions] == [name]
 
     async def is_scored():
         scored = (await hub.get(SCORES, "resource-usage-score", "cluster2")).status
-        assert [each.message for each in scored.conditions[:1]] == ["4.0 cores and 8.0 GiB are free"]
+        assert [condition.message for condition in scored.conditions[:1]] == [
+            "4.0 cores and 8.0 GiB are free"
+        ]
         return True
 
-    async with fleet.client("hub") as hub, fleet.client("cluster1") as one, fleet.client("cluster2") as two:
+    async with (
+        fleet.client("hub") as hub,
+        fleet.client("cluster1") as first,
+        fleet.client("cluster2") as second,
+    ):
         try:
-            await add_node(two, "small", "4", "8Gi")
-            await start("cluster1", one)
-            await start("cluster2", two)
-            await eventually(lambda: chooses("cluster2"))
+            await add_node(second, "small", "4", "8Gi")
+            await start("cluster1", first)
+            await start("cluster2", second)
+            await eventually(lambda: selects("cluster2"))
             await eventually(is_scored)  # The other cluster's low score alone can decide it.
-            await add_node(one, "large", "32", "64Gi")
-            await eventually(lambda: chooses("cluster1"))
+            await add_node(first, "large", "32", "64Gi")
+            await eventually(lambda: selects("cluster1"))
         finally:
             for process in processes:
                 process.terminate()

@@ -14,16 +14,19 @@ from muster.pki.requests import SIGNER, USAGES, Ineligible
 OWN = template_subject("cluster1", "logs")
 
 
-def request(subject=OWN, addon="logs", asker="cluster1", group=None, usages=USAGES):
+def request(subject=OWN, addon="logs", requester="cluster1", group=None, usages=USAGES):
     pem = new_request("cluster1", addon, SIGNER, subject, keys.new_key())["spec"]["request"]
-    who = {"username": f"{IDENTITY_PREFIX}{asker}:agent", "groups": [IDENTITY_PREFIX + (group or asker)]}
-    return SigningRequest(ObjectMeta(), RequestSpec(pem, SIGNER, usages, **who))
+    identity = {
+        "username": f"{IDENTITY_PREFIX}{requester}:agent",
+        "groups": [IDENTITY_PREFIX + (group or requester)],
+    }
+    return SigningRequest(ObjectMeta(), RequestSpec(pem, SIGNER, usages, **identity))
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"asker": "cluster10"}, "does not come from the agent of cluster1"),
+        ({"requester": "cluster10"}, "does not come from the agent of cluster1"),
         ({"group": "cluster10"}, "does not come from the agent of cluster1"),
         ({"subject": template_subject("cluster10", "logs")}, "its common name is not"),
         ({"subject": Subject(OWN.user, [*OWN.groups, "admins"])}, "its groups are not"),
@@ -39,9 +42,12 @@ def test_anything_but_its_own_identity_is_refused(options, cause):
 
 
 def test_its_own_identity_passes_and_is_signed_for_a_day():
-    asked, authority = request(Subject(OWN.user, [*OWN.groups, "system:authenticated"])), new_authority("ca")
-    check_request(asked, "cluster1", "logs", OWN)
-    pem = sign(asked, authority)
+    signing_request, authority = (
+        request(Subject(OWN.user, [*OWN.groups, "system:authenticated"])),
+        new_authority("ca"),
+    )
+    check_request(signing_request, "cluster1", "logs", OWN)
+    pem = sign(signing_request, authority)
     x509.load_pem_x509_certificate(pem).verify_directly_issued_by(
         x509.load_pem_x509_certificate(authority.certificate)
     )
@@ -49,7 +55,7 @@ def test_its_own_identity_passes_and_is_signed_for_a_day():
     assert end - start == 24 * 3600 + 300
 
 
-def test_a_damaged_ca_is_named():
+def test_a_damaged_ca_is_reported():
     with pytest.raises(MusterError, match="are not a certificate"):
         sign(request(), Pair(b"", b""))
     with pytest.raises(MusterError, match="does not belong"):

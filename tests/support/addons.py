@@ -1,10 +1,13 @@
-"""Defines an add-on on a real hub, and reads back what becomes of it."""
+"""Defines an add-on on a real hub, and waits for its status and works."""
 
 import json
 from contextlib import suppress
 
+import msgspec
+
+from muster.addon_templates.rendering import render
 from muster.api.addon import ADDON_LABEL, ADDONS, GROUP, MANAGEMENT_ADDONS
-from muster.api.addon_config import DEPLOYMENT_CONFIGS, TEMPLATES
+from muster.api.addon_config import DEPLOYMENT_CONFIGS, TEMPLATES, DeploymentConfigSpec, TemplateSpec
 from muster.api.conditions import find
 from muster.api.meta import Document
 from muster.api.work import WORKS
@@ -61,7 +64,7 @@ class AddOn:
         }
 
     async def define(self, *placements, version="1", config=None, metadata=None):
-        """With no `version`, it is no template add-on."""
+        """Without a `version`, the add-on has no template."""
         supported = []
         if version:
             default = {"name": f"{self.name}-{version}"}
@@ -72,7 +75,8 @@ class AddOn:
                 {"group": GROUP, "resource": DEPLOYMENT_CONFIGS.plural, "defaultConfig": default}
             )
         entries = [
-            {"namespace": self.namespace} | ({"name": x} if isinstance(x, str) else x) for x in placements
+            {"namespace": self.namespace} | ({"name": entry} if isinstance(entry, str) else entry)
+            for entry in placements
         ]
         strategy = {"type": "Placements", "placements": entries} if entries else {"type": "Manual"}
         spec = {"supportedConfigs": supported, "installStrategy": strategy}
@@ -84,58 +88,56 @@ class AddOn:
         return self.hub.create(ADDONS, ADDONS.body(self.name, cluster, spec=spec))
 
     async def disable(self, cluster):
-        await self.hub.delete(ADDONS, await self.on(cluster))
+        await self.hub.delete(ADDONS, await self.get(cluster))
 
-    def on(self, cluster):
+    def get(self, cluster):
         return self.hub.get(ADDONS, self.name, cluster)
 
     async def uids(self):
         listed = await self.hub.list(ADDONS, fields=f"metadata.name={self.name}")
-        return {each.metadata.namespace: each.metadata.uid for each in listed}
+        return {addon.metadata.namespace: addon.metadata.uid for addon in listed}
 
-    async def is_on(self, clusters):
+    async def wait_for_clusters(self, clusters):
+        """Waits until exactly these clusters have the add-on, and returns its UIDs by cluster."""
+
         async def check():
-            assert set(await self.uids()) == set(clusters)
-            return True
+            uids = await self.uids()
+            assert uids.keys() == set(clusters)
+            return (uids,)  # Truthy, even if there are none.
 
-        await eventually(check)
-        return await self.uids()
+        return (await eventually(check))[0]
 
     def works(self, cluster=""):
         return self.hub.list(WORKS, cluster, labels=f"{ADDON_LABEL}={self.name}")
 
     async def values(self, key):
-        """By cluster, from the first manifest of each work."""
-        works = await self.works()
-        return {
-            x.metadata.namespace: json.loads(bytes(x.spec.workload.manifests[0]))["data"][key] for x in works
-        }
+        return _values(await self.works(), key)
 
     async def delivers(self, key, values):
         """Waits until exactly these clusters have works, with these values, and returns the works by cluster."""
 
         async def check():
-            assert await self.values(key) == values
-            return True
+            works = await self.works()
+            assert _values(works, key) == values
+            return {work.metadata.namespace: work for work in works}
 
-        await eventually(check)
-        return {work.metadata.namespace: work for work in await self.works()}
+        return await eventually(check)
 
     async def says(self, cluster, type, text):
         async def check():
-            addon = await self.on(cluster)
-            _has(addon.status.conditions, type, text)
+            addon = await self.get(cluster)
+            _assert_condition(addon.status.conditions, type, text)
             return addon
 
         return await eventually(check)
 
-    async def reports(self, type, text, index=0):
+    async def wait_for_progression(self, type, text, index=0):
         """Waits for a condition of an install progression, and returns that."""
 
         async def check():
             progressions = (await self.hub.get(MANAGEMENT_ADDONS, self.name)).status.install_progressions
             assert len(progressions) > index
-            _has(progressions[index].conditions, type, text)
+            _assert_condition(progressions[index].conditions, type, text)
             return progressions[index]
 
         return await eventually(check)
@@ -152,7 +154,31 @@ class AddOn:
         await map_concurrently(lambda cluster: remove(ADDONS, self.name, cluster), await self.uids())
 
 
-def _has(conditions, type, text):
+def _assert_condition(conditions, type, text):
     found = find(conditions, type)
     assert found, conditions
     assert text in f"{found.status} {found.reason}: {found.message}", conditions
+
+
+def _values(works, key):
+    """By cluster, from the first manifest of each work."""
+    return {
+        work.metadata.namespace: json.loads(bytes(work.spec.workload.manifests[0]))["data"][key]
+        for work in works
+    }
+
+
+def _decoded(value, model):
+    return msgspec.json.decode(msgspec.json.encode(value), type=model)
+
+
+def rendered(*manifests, config=None, registration=None, registries="", **agent):
+    """Renders the manifests as the template of the add-on a, for the cluster east."""
+    spec = {
+        "addonName": "a",
+        "agentSpec": {"workload": {"manifests": manifests}, **agent},
+        "registration": registration,
+    }
+    return render(
+        "a", "east", _decoded(spec, TemplateSpec), _decoded(config, DeploymentConfigSpec | None), registries
+    )

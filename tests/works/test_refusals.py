@@ -1,4 +1,4 @@
-"""Which answers to a write fail a cluster."""
+"""Which API errors on a write count as a cluster's failure."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from muster.works.refusals import Refusal
 
 
 @pytest.mark.parametrize(
-    ("answers", "lasting"),
+    ("responses", "lasting"),
     [
         ({0: 422}, True),
         ({0: 413}, True),
@@ -16,11 +16,11 @@ from muster.works.refusals import Refusal
         ({0: 403, 9: 401}, False),
         ({0: 403, 10: 403}, True),
         ({0: 403, 10: 403, 20: 500}, False),
-        ({0: 403, 1: 500, 60: 403}, False),  # The server has started again.
+        ({0: 403, 1: 500, 60: 403}, False),  # The server has restarted.
     ],
 )
-def test_only_an_answer_about_the_write_itself_lasts(answers, lasting):
+def test_only_an_error_about_the_write_itself_is_lasting(responses, lasting):
     refusal = Refusal(0)
-    for second, code in answers.items():
-        refusal.note(api_error(code, b"{}"), second)
+    for second, code in responses.items():
+        refusal.record(api_error(code, b"{}"), second)
     assert refusal.lasting is lasting

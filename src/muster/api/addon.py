@@ -24,24 +24,34 @@ ADDON_LABEL = "open-cluster-management.io/addon-name"
 DEFAULT_NAMESPACE = "open-cluster-management-agent-addon"
 HOSTING_CLUSTER = f"{GROUP}/hosting-cluster-name"
 HOOK_FINALIZER = f"{GROUP}/addon-pre-delete"
-# On a ManagedClusterAddOn: "true" lets it go without its pre-delete hooks.
+# On a ManagedClusterAddOn: "true" lets its deletion skip the pre-delete hooks.
 SKIP_HOOKS = "fleet.muster.dev/skip-pre-delete"
+# On a Secret: the hub and cluster that it is a credential for. An agent touches only those with its own value.
+CREDENTIAL_LABEL = "fleet.muster.dev/addon-credential"
+# v1beta1 requires a name for each supported kind of config. This one means that the kind has no default.
+NO_DEFAULT = "__reserved_no_default__"
+# The Secret on the hub that holds the CA and port of the conversion webhook.
+WEBHOOK_SECRET = "muster-addon-webhook"
 
 AVAILABLE = "Available"
 CONFIGURED = "Configured"
 PROGRESSING = "Progressing"
 MANIFEST_APPLIED = "ManifestApplied"
+HOSTING_MANIFEST_APPLIED = "HostingManifestApplied"
 REGISTRATION_APPLIED = "RegistrationApplied"
 HOOK_COMPLETED = "HookManifestCompleted"
 TOKEN_READY = "TokenInfrastructureReady"
-STALLED = "Stalled"  # Ours, on an install progression.
+TOKEN_REFRESHED = "TokenRefreshed"
+# Condition types that OCM does not have.
+HOOK_FAILED = "HookFailed"
+STALLED = "Stalled"  # On an install progression.
 
 ConfigGroup = Annotated[Group, Doc(default="")]
 ConfigPlural = Annotated[Plural, Doc(minLength=1)]
 ConfigName = Annotated[Name, Doc(minLength=1)]
 SignerName = Annotated[
     str,
-    Doc("Who signs the certificate.", pattern=r"^([a-z0-9][a-z0-9-]*[a-z0-9]\.)+[a-z]+\/[a-z0-9-\.]+$"),
+    Doc("The signer of the certificate.", pattern=r"^([a-z0-9][a-z0-9-]*[a-z0-9]\.)+[a-z]+\/[a-z0-9-\.]+$"),
     Doc(minLength=5, maxLength=571),
 ]
 Driver = Annotated[Literal["csr", "token"] | None, Doc("How the add-on's agent gets its hub credential.")]
@@ -49,18 +59,18 @@ BY_KIND = Doc(keys=["group", "resource"])
 
 
 class AddOnMeta(Model):
-    """How the add-on is shown to people."""
+    """The add-on's display name and description."""
 
-    display_name: Annotated[str, Doc("Its name.")] = ""
-    description: Annotated[str, Doc("What it does.")] = ""
+    display_name: Annotated[str, Doc("The name to show in user interfaces.")] = ""
+    description: Annotated[str, Doc("What the add-on does.")] = ""
 
 
 class LegacyConfiguration(Model):
-    """An older way to name a configuration object."""
+    """A deprecated reference to a configuration object."""
 
-    crd_name: Annotated[str, Doc("The name of its CRD.")] = ""
+    crd_name: Annotated[str, Doc("The name of the object's CRD.")] = ""
     cr_name: Name = ""
-    last_observed_generation: Annotated[Int64, Doc("The generation last seen.")] = 0
+    last_observed_generation: Annotated[Int64, Doc("The object's last observed generation.")] = 0
 
 
 class ConfigKind(Model):
@@ -71,7 +81,7 @@ class ConfigKind(Model):
 
 
 class Config(Model):
-    """A configuration object."""
+    """A reference to a configuration object."""
 
     resource: ConfigPlural
     name: ConfigName
@@ -80,38 +90,40 @@ class Config(Model):
 
 
 class ConfigLocation(Model):
-    """Where a configuration object is."""
+    """The name and namespace of a configuration object."""
 
     name: ConfigName
     namespace: InNamespace = ""
 
 
 class ConfigRevision(ConfigLocation):
-    """A configuration object, with one particular content."""
+    """A configuration object at one version of its spec."""
 
-    spec_hash: Annotated[str, Doc("The hash of that content.")] = ""
+    spec_hash: Annotated[str, Doc("The hash of the object's spec.")] = ""
 
 
 class SupportedConfig(ConfigKind):
-    """A kind of configuration that the add-on takes."""
+    """A kind of configuration that the add-on supports."""
 
     default_config: ConfigLocation | None = None
 
 
 class InstallPlacement(Model):
-    """A placement whose clusters get the add-on."""
+    """A Placement whose selected clusters get the add-on."""
 
     name: ConfigName
-    namespace: Annotated[str, Doc("The placement's namespace.", minLength=1)]
-    configs: Annotated[list[Config], Doc("Configuration for those clusters.")] = []
+    namespace: Annotated[str, Doc("The Placement's namespace.", minLength=1)]
+    configs: Annotated[list[Config], Doc("Overrides the defaults on the selected clusters.")] = []
     rollout_strategy: Annotated[RolloutStrategy | None, Doc(default={"type": "All"})] = None
 
 
 class InstallStrategy(Model):
     """Which clusters get the add-on."""
 
-    type: Annotated[Literal["Manual", "Placements"], Doc("Chosen by hand, or by placements.")] = "Manual"
-    placements: Annotated[list[InstallPlacement], Doc("The placements.", keys=["namespace", "name"])] = []
+    type: Annotated[Literal["Manual", "Placements"], Doc("Manual, or by Placements.")] = "Manual"
+    placements: Annotated[
+        list[InstallPlacement], Doc("The Placements to install by.", keys=["namespace", "name"])
+    ] = []
 
 
 class BaseManagementSpec(Model):
@@ -123,43 +135,45 @@ class ManagementSpec(BaseManagementSpec):
     """The add-on's description, configuration and installation."""
 
     add_on_configuration: LegacyConfiguration | None = None
-    supported_configs: Annotated[list[SupportedConfig], Doc("The configuration that it takes."), BY_KIND] = []
+    supported_configs: Annotated[
+        list[SupportedConfig], Doc("The kinds of configuration that the add-on supports."), BY_KIND
+    ] = []
 
 
 class DesiredConfig(ConfigKind):
-    """The configuration that is wanted of one kind."""
+    """The desired configuration object of one kind."""
 
     desired_config: ConfigRevision | None = None
 
 
 class ConfigProgress(DesiredConfig):
-    """How far one kind of configuration has rolled out."""
+    """The rollout progress of one configuration object."""
 
     last_applied_config: ConfigRevision | None = None
     last_known_good_config: ConfigRevision | None = None
 
 
 class InstallProgress(Model):
-    """The rollout over one placement."""
+    """The rollout progress on one Placement's clusters."""
 
     name: ConfigName
-    namespace: Annotated[str, Doc("The placement's namespace.", minLength=1)]
+    namespace: Annotated[str, Doc("The Placement's namespace.", minLength=1)]
     conditions: Conditions = []
-    config_references: Annotated[list[ConfigProgress], Doc("Progress by kind of configuration.")] = []
+    config_references: Annotated[list[ConfigProgress], Doc("The progress of each configuration object.")] = []
 
 
 class BaseManagementStatus(Model):
-    install_progressions: Annotated[list[InstallProgress], Doc("Progress by placement.")] = []
+    install_progressions: Annotated[list[InstallProgress], Doc("The progress on each Placement.")] = []
 
 
 class ManagementStatus(BaseManagementStatus):
-    """How far the add-on has rolled out."""
+    """The add-on's rollout progress."""
 
     defaultconfig_references: Annotated[list[DesiredConfig], Doc("The default configuration.")] = []
 
 
 class ClusterManagementAddOn(Object):
-    """An add-on that the fleet offers."""
+    """Defines an add-on for the fleet: its configuration, and which clusters get it."""
 
     spec: ManagementSpec
     status: ManagementStatus = field(default_factory=ManagementStatus)
@@ -170,11 +184,13 @@ class ClusterManagementAddOn(Object):
 
     @property
     def has_template(self) -> bool:
-        return any((x.group, x.resource) == (GROUP, "addontemplates") for x in self.spec.supported_configs)
+        return any(
+            (kind.group, kind.resource) == (GROUP, "addontemplates") for kind in self.spec.supported_configs
+        )
 
     @property
     def placements(self) -> list[InstallPlacement] | None:
-        """None if it is installed by hand."""
+        """None if the install strategy is Manual."""
         strategy = self.spec.install_strategy
         return strategy.placements if strategy and strategy.type == "Placements" else None
 
@@ -182,39 +198,42 @@ class ClusterManagementAddOn(Object):
 class BaseAddOnSpec(Model):
     """The add-on's settings on this cluster."""
 
-    configs: Annotated[list[Config], Doc("Configuration that outranks the fleet's.")] = []
+    configs: Annotated[list[Config], Doc("Overrides the ClusterManagementAddOn's configuration.")] = []
 
 
 class AddOnSpec(BaseAddOnSpec):
     """The add-on's settings on this cluster."""
 
-    install_namespace: Annotated[str, Doc("Where its agent runs.", pattern=DNS_LABEL, maxLength=63)] = (
-        DEFAULT_NAMESPACE
-    )
+    install_namespace: Annotated[
+        str, Doc("The namespace of the add-on's agent.", pattern=DNS_LABEL, maxLength=63)
+    ] = DEFAULT_NAMESPACE
 
 
 class BaseConfigInUse(DesiredConfig):
-    """One kind of configuration on this cluster."""
+    """A configuration object that is in use on this cluster."""
 
     last_applied_config: ConfigRevision | None = None
-    last_observed_generation: Annotated[Int64, Doc("The generation last seen.")] = 0
+    last_observed_generation: Annotated[Int64, Doc("The object's last observed generation.")] = 0
 
 
 class ConfigInUse(BaseConfigInUse):
-    """One kind of configuration on this cluster."""
+    """A configuration object that is in use on this cluster."""
 
     name: Annotated[ConfigName, Doc(required=True)] = ""
     namespace: InNamespace = ""
 
 
 class HealthCheck(Model):
-    """Who judges the add-on's health."""
+    """How the add-on's health is checked."""
 
-    mode: Annotated[Literal["Lease", "Customized"], Doc("The agent by a lease, or the add-on.")] = "Lease"
+    mode: Annotated[
+        Literal["Lease", "Customized"],
+        Doc("Lease: the cluster's agent checks a Lease. Customized: the add-on's manager reports."),
+    ] = "Lease"
 
 
 class BaseSubject(Model):
-    """Who the add-on's agent is on the hub."""
+    """The identity of the add-on's agent on the hub."""
 
     user: Annotated[str, Doc("The user name.")] = ""
     groups: Annotated[list[str], Doc("The groups.")] = []
@@ -246,9 +265,11 @@ class BaseAddOnStatus(Model):
     conditions: Conditions = []
     add_on_meta: AddOnMeta | None = None
     health_check: HealthCheck | None = None
-    namespace: Annotated[str, Doc("Where its agent runs.")] = ""
-    related_objects: Annotated[list[RelatedObject], Doc("Objects that belong to it.")] = []
-    supported_configs: Annotated[list[ConfigKind], Doc("The configuration that it takes."), BY_KIND] = []
+    namespace: Annotated[str, Doc("The namespace of the add-on's agent.")] = ""
+    related_objects: Annotated[list[RelatedObject], Doc("Objects that belong to the add-on.")] = []
+    supported_configs: Annotated[
+        list[ConfigKind], Doc("The kinds of configuration that the add-on supports."), BY_KIND
+    ] = []
 
 
 class AddOnStatus(BaseAddOnStatus):
@@ -257,11 +278,11 @@ class AddOnStatus(BaseAddOnStatus):
     add_on_configuration: LegacyConfiguration | None = None
     config_references: Annotated[list[ConfigInUse], Doc("The configuration in use.")] = []
     kube_client_driver: Driver = None
-    registrations: Annotated[list[Registration], Doc("The credentials that its agent needs.")] = []
+    registrations: Annotated[list[Registration], Doc("The credentials that the add-on's agent needs.")] = []
 
 
 class ManagedClusterAddOn(Object):
-    """An add-on on the managed cluster that this namespace is named after."""
+    """Installs an add-on on the managed cluster that has the same name as this namespace."""
 
     spec: AddOnSpec
     status: AddOnStatus = field(default_factory=AddOnStatus)

@@ -11,17 +11,17 @@ from muster.api.meta import Doc, Model, Object
 class ManagementSpec(addon.BaseManagementSpec):
     """The add-on's description, configuration and installation."""
 
-    default_configs: Annotated[list[addon.Config], Doc("Its default configuration."), addon.BY_KIND] = []
+    default_configs: Annotated[list[addon.Config], Doc("The default configuration."), addon.BY_KIND] = []
 
 
 class ManagementStatus(addon.BaseManagementStatus):
-    """How far the add-on has rolled out."""
+    """The add-on's rollout progress."""
 
     default_config_references: Annotated[list[addon.DesiredConfig], Doc("The default configuration.")] = []
 
 
 class ClusterManagementAddOn(Object):
-    """An add-on that the fleet offers."""
+    """Defines an add-on for the fleet: its configuration, and which clusters get it."""
 
     spec: ManagementSpec
     status: ManagementStatus | None = None
@@ -59,11 +59,11 @@ class AddOnStatus(addon.BaseAddOnStatus):
     """The add-on's state on this cluster."""
 
     config_references: Annotated[list[addon.BaseConfigInUse], Doc("The configuration in use.")] = []
-    registrations: Annotated[list[Registration], Doc("The credentials that its agent needs.")] = []
+    registrations: Annotated[list[Registration], Doc("The credentials that the add-on's agent needs.")] = []
 
 
 class ManagedClusterAddOn(Object):
-    """An add-on on the managed cluster that this namespace is named after."""
+    """Installs an add-on on the managed cluster that has the same name as this namespace."""
 
     spec: addon.BaseAddOnSpec
     status: AddOnStatus | None = None

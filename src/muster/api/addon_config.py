@@ -11,19 +11,19 @@ from muster.api.work import WorkSpec
 
 
 class Variable(Model):
-    """A value for the add-on's template."""
+    """A variable to substitute in the add-on's template."""
 
     name: Annotated[str, Doc("The variable's name.", pattern="^[a-zA-Z_][_a-zA-Z0-9]*$", maxLength=255)]
-    value: Annotated[str, Doc("Its value.", maxLength=1024)] = ""
+    value: Annotated[str, Doc("The variable's value.", maxLength=1024)] = ""
 
 
 class Proxy(Model):
     """The proxy that the add-on's agent uses."""
 
-    http_proxy: Annotated[str, Doc("The proxy for http.")] = ""
-    https_proxy: Annotated[str, Doc("The proxy for https.")] = ""
+    http_proxy: Annotated[str, Doc("The proxy URL for HTTP requests.")] = ""
+    https_proxy: Annotated[str, Doc("The proxy URL for HTTPS requests.")] = ""
     no_proxy: Annotated[str, Doc("Hosts to reach directly, separated by commas.")] = ""
-    ca_bundle: Annotated[Base64, Doc("The certificates that the proxy is verified with.")] = ""
+    ca_bundle: Annotated[Base64, Doc("The CA certificates that verify the proxy.")] = ""
 
 
 class Mirror(Model):
@@ -34,7 +34,7 @@ class Mirror(Model):
 
 
 class ContainerResources(Model):
-    """Resources for the containers that match."""
+    """Resource requests and limits for the matching containers."""
 
     container_id: Annotated[
         str,
@@ -48,19 +48,24 @@ class DeploymentConfigSpec(Model):
     """How the add-on's agent is deployed."""
 
     agent_install_namespace: Annotated[
-        str, Doc("Where it runs.", pattern="^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$", maxLength=63)
+        str,
+        Doc(
+            "The namespace of the add-on's agent.", pattern="^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$", maxLength=63
+        ),
     ] = DEFAULT_NAMESPACE
-    customized_variables: Annotated[list[Variable], Doc("Values for its template.", keys=["name"])] = []
+    customized_variables: Annotated[
+        list[Variable], Doc("Variables for the add-on's template.", keys=["name"])
+    ] = []
     node_placement: NodePlacement | None = None
     proxy_config: Proxy | None = None
     registries: Annotated[list[Mirror], Doc("Image mirrors.")] = []
     resource_requirements: Annotated[
-        list[ContainerResources], Doc("Resources by container.", keys=["containerID"])
+        list[ContainerResources], Doc("Resource requests and limits, by container.", keys=["containerID"])
     ] = []
 
 
 class AddOnDeploymentConfig(Object):
-    """Deployment settings that any add-on can take."""
+    """Settings for deploying an add-on's agent: namespace, variables, scheduling, proxy and images."""
 
     spec: DeploymentConfigSpec
 
@@ -81,7 +86,7 @@ class CustomSigner(Model):
 
 
 class ClusterPermission(Model):
-    """A role in the cluster's own namespace on the hub."""
+    """Binds a ClusterRole in the managed cluster's namespace on the hub."""
 
     cluster_role_name: Annotated[str, Doc("The ClusterRole to bind.")]
 
@@ -95,14 +100,14 @@ class RoleRef(Model):
 
 
 class NamespacePermission(Model):
-    """A role in one named namespace on the hub."""
+    """Binds a role in one named namespace on the hub."""
 
-    namespace: Annotated[str, Doc("That namespace.")]
+    namespace: Annotated[str, Doc("The namespace of the binding.")]
     role_ref: RoleRef
 
 
 class HubPermission(Model):
-    """Something that the add-on's agent may do on the hub."""
+    """A permission of the add-on's agent on the hub."""
 
     type: Annotated[Literal["CurrentCluster", "SingleNamespace"], Doc("Which field is set.")]
     current_cluster: ClusterPermission | None = None
@@ -112,7 +117,7 @@ class HubPermission(Model):
 class KubeClient(Model):
     """A credential for the hub's API server."""
 
-    hub_permissions: Annotated[list[HubPermission], Doc("What it allows.")] = []
+    hub_permissions: Annotated[list[HubPermission], Doc("The permissions to grant to it.")] = []
 
 
 class TemplateRegistration(Model):
@@ -126,7 +131,7 @@ class TemplateRegistration(Model):
 class TemplateSpec(Model):
     """The add-on's agent and its credentials."""
 
-    addon_name: Annotated[str, Doc("The add-on that this is for.")]
+    addon_name: Annotated[str, Doc("The name of the add-on.")]
     agent_spec: WorkSpec
     registration: Annotated[
         list[TemplateRegistration] | None, Doc("The credentials that the agent needs.")
@@ -134,7 +139,7 @@ class TemplateSpec(Model):
 
 
 class AddOnTemplate(Object):
-    """A whole add-on as manifests, with no controller of its own."""
+    """The manifests of an add-on that needs no controller of its own. The hub renders them for each cluster."""
 
     spec: TemplateSpec
 

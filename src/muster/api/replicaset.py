@@ -1,4 +1,4 @@
-"""ManifestWorkReplicaSet: one work, on every cluster that some placements choose."""
+"""ManifestWorkReplicaSet: delivers one ManifestWork to every cluster that its Placements select."""
 
 import hashlib
 from typing import Annotated, Literal
@@ -23,16 +23,16 @@ _ALL = {"type": "All", "all": {"progressDeadline": "None"}}
 
 
 class PlacementRef(Model):
-    """A placement in the same namespace."""
+    """A Placement in the same namespace, and how to roll out to its clusters."""
 
-    name: Annotated[str, Doc("The placement's name.", minLength=1)]
+    name: Annotated[str, Doc("The Placement's name.", minLength=1)]
     rollout_strategy: Annotated[RolloutStrategy, Doc(default=_ALL)] = field(default_factory=RolloutStrategy)
 
 
 class ReplicaSetSpec(Model):
     """What to deliver, and where."""
 
-    placement_refs: Annotated[list[PlacementRef], Doc("The placements to follow.", minItems=1)]
+    placement_refs: Annotated[list[PlacementRef], Doc("The Placements that select the clusters.", minItems=1)]
     manifest_work_template: WorkSpec = field(default_factory=WorkSpec)
     cascade_deletion_policy: Annotated[
         Literal["Background", "Foreground"],
@@ -43,33 +43,35 @@ class ReplicaSetSpec(Model):
 class Summary(Model, omit_defaults=False):
     """Counts of clusters."""
 
-    total: Annotated[int, Doc("Those with a current work.")] = 0
-    applied: Annotated[int, Doc("Those whose work is Applied.")] = 0
-    available: Annotated[int, Doc("Those whose work is Available.")] = 0
-    progressing: Annotated[int, Doc("Those whose work is Progressing.")] = 0
-    degraded: Annotated[int, Doc("Those whose work is Degraded.")] = 0
-    desired_total: Annotated[int, Doc("Those that the placements choose.")] = 0
-    updated: Annotated[int, Doc("Those whose work has the current template.")] = 0
+    total: Annotated[int, Doc("Clusters whose work has the current template.")] = 0
+    applied: Annotated[int, Doc("Clusters whose work is Applied.")] = 0
+    available: Annotated[int, Doc("Clusters whose work is Available.")] = 0
+    progressing: Annotated[int, Doc("Clusters whose work is Progressing.")] = 0
+    degraded: Annotated[int, Doc("Clusters whose work is Degraded.")] = 0
+    desired_total: Annotated[int, Doc("Clusters that the Placements select.")] = 0
+    updated: Annotated[int, Doc("Clusters whose work has the current template.")] = 0
 
 
 class PlacementSummary(Model):
-    """The counts for one placement."""
+    """The counts for one Placement."""
 
-    name: Annotated[str, Doc("The placement's name.")] = ""
-    available_decision_groups: Annotated[str, Doc("Its groups and progress, as text.")] = ""
+    name: Annotated[str, Doc("The Placement's name.")] = ""
+    available_decision_groups: Annotated[
+        str, Doc("The number of decision groups and the progress, as text.")
+    ] = ""
     summary: Summary = field(default_factory=Summary)
 
 
 class ReplicaSetStatus(Model):
-    """How far the rollout is."""
+    """The rollout's progress."""
 
     conditions: Conditions = []
     summary: Summary = field(default_factory=Summary)
-    placement_summary: Annotated[list[PlacementSummary], Doc("The counts by placement.")] = []
+    placement_summary: Annotated[list[PlacementSummary], Doc("The counts for each Placement.")] = []
 
 
 class ManifestWorkReplicaSet(Object):
-    """Keeps a copy of one ManifestWork on every cluster that its placements choose."""
+    """Keeps a copy of one ManifestWork on every cluster that its Placements select."""
 
     spec: ReplicaSetSpec | None = None
     status: ReplicaSetStatus = field(default_factory=ReplicaSetStatus)
@@ -82,7 +84,7 @@ class ManifestWorkReplicaSet(Object):
 
     @property
     def work_name(self) -> str:
-        """The name of every work that Muster makes for it, so that a second one cannot be made."""
+        """The name of its work on every cluster. It is fixed, so that a stale cache cannot cause a duplicate."""
         return f"{self.name[:46].rstrip('.-')}-{self._digest[:16]}"
 
     @property

@@ -1,4 +1,4 @@
-"""An add-on's identity on the hub: its names, how an agent asks for it, and what a hub demands of the request."""
+"""An add-on's identity on the hub: its names, and the creation, validation and signing of its requests."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from muster import clock
 from muster.api.addon import ADDON_LABEL, GROUP, Registration, Subject
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTER_LABEL, IDENTITY_PREFIX
@@ -17,15 +18,16 @@ from muster.pki import keys
 from muster.pki.authority import Pair
 from muster.pki.requests import SIGNER, USAGES, Ineligible, read_request
 
-CUSTOM_LIFETIME = timedelta(hours=24)
+CUSTOM_SIGNER_LIFETIME = timedelta(hours=24)
 
 
-def own_group(cluster: str, addon: str) -> str:
+def cluster_group(cluster: str, addon: str) -> str:
+    """The group that only this cluster's instance of the add-on is in."""
     return f"{IDENTITY_PREFIX}cluster:{cluster}:addon:{addon}"
 
 
 def template_subject(cluster: str, addon: str) -> Subject:
-    group = own_group(cluster, addon)
+    group = cluster_group(cluster, addon)
     return Subject(f"{group}:agent:{addon}-agent", [group, f"{IDENTITY_PREFIX}addon:{addon}"])
 
 
@@ -37,9 +39,9 @@ def token_subject(cluster: str, addon: str) -> Subject:
     return Subject(f"system:serviceaccount:{cluster}:{account_name(addon)}")
 
 
-def completed(registration: Registration, cluster: str, addon: str) -> Subject:
-    """The subject to ask for, with the defaults for what the registration leaves out."""
-    given, group = registration.subject or Subject(), own_group(cluster, addon)
+def subject_with_defaults(registration: Registration, cluster: str, addon: str) -> Subject:
+    """The subject to request, with defaults for the fields that the registration omits."""
+    given, group = registration.subject or Subject(), cluster_group(cluster, addon)
     groups = given.groups or ([group] if registration.signer_name == SIGNER else [])
     return Subject(given.user or f"{group}:agent:{addon}", groups, given.organization_unit)
 
@@ -53,9 +55,11 @@ def secret_name(addon: str, signer: str) -> str:
 def new_request(
     cluster: str, addon: str, signer: str, subject: Subject, key: bytes, seconds: int | None = None
 ) -> Json:
-    units = [x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, each) for each in subject.organization_unit]
+    units = [x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, unit) for unit in subject.organization_unit]
     name = x509.Name([*units, *keys.subject(subject.user, tuple(subject.groups))])
-    builder = x509.CertificateSigningRequestBuilder(name).add_extension(_host(addon), critical=False)
+    builder = x509.CertificateSigningRequestBuilder(name).add_extension(
+        _alternative_name(addon), critical=False
+    )
     pem = builder.sign(keys.load_key(key), hashes.SHA256()).public_bytes(keys.PEM)
     metadata = {
         "generateName": f"addon-{cluster}-{addon}-",
@@ -66,7 +70,7 @@ def new_request(
 
 
 def check_request(request: SigningRequest, cluster: str, addon: str, subject: Subject) -> None:
-    """Raises Ineligible unless that cluster's agent asks for this subject and nothing more."""
+    """Raises Ineligible unless that cluster's agent requests this subject and nothing more."""
     spec, agents = request.spec, f"{IDENTITY_PREFIX}{cluster}"
     if not spec.username.startswith(f"{agents}:") or agents not in spec.groups:
         raise Ineligible(f"it does not come from the agent of {cluster}")
@@ -80,29 +84,31 @@ def check_request(request: SigningRequest, cluster: str, addon: str, subject: Su
     if set(groups) - {"system:authenticated"} != set(subject.groups) - {"system:authenticated"}:
         raise Ineligible(f"its groups are not {', '.join(subject.groups) or 'empty'}")
     units = {
-        each.value
-        for each in keys.subject_of(parsed).get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
+        attribute.value
+        for attribute in keys.subject_of(parsed).get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
     }
     if units != set(subject.organization_unit):
         raise Ineligible("its organizational units are not the template's")
-    if any(each.value != _host(addon) for each in parsed.extensions):
+    if any(extension.value != _alternative_name(addon) for extension in parsed.extensions):
         raise Ineligible(f"it asks for extensions other than the name {addon}.{GROUP}")
     if not parsed.is_signature_valid:
         raise Ineligible("it is not signed by its own key")
 
 
 def sign(request: SigningRequest, authority: Pair) -> bytes:
-    """A certificate for a request that has passed `check_request`. The CA's key may be RSA or elliptic."""
+    """Issues a certificate for a request that has passed `check_request`. The CA's key may be RSA or ECDSA."""
     try:
         issuer = x509.load_pem_x509_certificate(authority.certificate)
         key = serialization.load_pem_private_key(authority.key, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise MusterError("its tls.crt and tls.key are not a certificate and a plain key in PEM") from None
+        raise MusterError(
+            "its tls.crt and tls.key are not a certificate and an unencrypted key in PEM"
+        ) from None
     if not isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
         raise MusterError("its key is neither RSA nor ECDSA")
     if key.public_key() != issuer.public_key():
         raise MusterError("its tls.key does not belong to its tls.crt")
-    parsed, now = read_request(request), datetime.now(UTC)
+    parsed, now = read_request(request), datetime.fromtimestamp(clock.now(), UTC)
     if issuer.not_valid_after_utc <= now:
         raise MusterError("its certificate has expired")
     usages = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
@@ -111,18 +117,18 @@ def sign(request: SigningRequest, authority: Pair) -> bytes:
             issuer.subject, keys.subject_of(parsed), parsed.public_key(), x509.random_serial_number()
         )
         .not_valid_before(now - timedelta(minutes=5))  # For peers whose clocks are behind.
-        .not_valid_after(min(now + CUSTOM_LIFETIME, issuer.not_valid_after_utc))
+        .not_valid_after(min(now + CUSTOM_SIGNER_LIFETIME, issuer.not_valid_after_utc))
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
     )
-    for each in parsed.extensions:
-        builder = builder.add_extension(each.value, critical=False)
-    for each in issuer.extensions:
-        if isinstance(each.value, x509.SubjectKeyIdentifier):
-            signer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(each.value)
+    for extension in parsed.extensions:
+        builder = builder.add_extension(extension.value, critical=False)
+    for extension in issuer.extensions:
+        if isinstance(extension.value, x509.SubjectKeyIdentifier):
+            signer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
             builder = builder.add_extension(signer, critical=False)
     return builder.sign(key, hashes.SHA256()).public_bytes(keys.PEM)
 
 
-def _host(addon: str) -> x509.SubjectAlternativeName:
+def _alternative_name(addon: str) -> x509.SubjectAlternativeName:
     return x509.SubjectAlternativeName([x509.DNSName(f"{addon}.{GROUP}")])

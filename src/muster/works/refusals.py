@@ -1,4 +1,4 @@
-"""Writes that the API server has refused, remembered so that status can say why and retries can back off."""
+"""Remembers the writes of works that were refused, so that status can say why and retries can back off."""
 
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
@@ -16,11 +16,13 @@ from muster.works.writer import Refused
 
 @dataclass
 class Refusal:
+    """The consecutive failed writes to one cluster's works."""
+
     since: float
     cause: str = ""
     attempts: int = 0
-    due: float = 0
-    lasting: bool = False  # If not, it may end by itself, and fails nothing before a deadline does.
+    due: float = 0  # When to try again.
+    lasting: bool = False  # If not, it may be transient, and only a progress deadline fails the cluster.
     reason: str = reasons.WRITE_REFUSED
     denials: DenialTimer = field(default_factory=DenialTimer)
 
@@ -28,7 +30,7 @@ class Refusal:
     def state(self) -> State:
         return State.FAILED if self.lasting else State.PROGRESSING
 
-    def note(self, error: MusterError, now: float) -> None:
+    def record(self, error: MusterError, now: float) -> None:
         outage = isinstance(error, ApiError) and error.is_outage
         verb = "could not take" if outage else "refused"
         self.cause = str(error) if isinstance(error, Refused) else f"the hub {verb} the write: {error}"
@@ -39,24 +41,25 @@ class Refusal:
 
 
 class Refusals:
-    """By cluster."""
+    """The current refusal of each cluster."""
 
     def __init__(self) -> None:
-        self._all: dict[str, Refusal] = {}
+        self._by_cluster: dict[str, Refusal] = {}
 
     def get(self, cluster: str) -> Refusal | None:
-        return self._all.get(cluster)
+        return self._by_cluster.get(cluster)
 
     def keep_only(self, clusters: Container[str]) -> None:
-        self._all = {cluster: each for cluster, each in self._all.items() if cluster in clusters}
+        self._by_cluster = {name: refusal for name, refusal in self._by_cluster.items() if name in clusters}
 
     def recheck(self) -> float | None:
-        due = min((each.due for each in self._all.values()), default=None)
+        """Seconds until the next retry is due."""
+        due = min((refusal.due for refusal in self._by_cluster.values()), default=None)
         return None if due is None else max(due - clock.now(), 0.1)
 
     async def attempt(self, cluster: str, write: Callable[[], Awaitable[object]]) -> None:
-        """Writes, unless the last refusal is too recent. Lost races and lost connections are raised, not recorded."""
-        refusal = self._all.get(cluster)
+        """Writes, unless the cluster is backing off. Conflicts and connection errors are raised, not recorded."""
+        refusal = self._by_cluster.get(cluster)
         if refusal and refusal.due > clock.now():
             return
         try:
@@ -64,12 +67,12 @@ class Refusals:
         except (ApiError, Refused) as error:
             if _is_race(error):
                 raise
-            self._all.setdefault(cluster, Refusal(clock.now())).note(error, clock.now())
+            self._by_cluster.setdefault(cluster, Refusal(clock.now())).record(error, clock.now())
         else:
-            self._all.pop(cluster, None)
+            self._by_cluster.pop(cluster, None)
 
 
 def _is_race(error: Exception) -> bool:
-    if isinstance(error, NotFound):  # A work that has just gone is a race. A missing namespace is not.
+    if isinstance(error, NotFound):  # A work that was just deleted is a race. A missing namespace is not.
         return error.details.get("kind") != "namespaces"
     return isinstance(error, Conflict) or (isinstance(error, ApiError) and error.code == 429)

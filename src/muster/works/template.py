@@ -1,7 +1,7 @@
-"""Knowing which template a work has, without keeping its spec in memory.
+"""Tells which template a replica set's work has, without keeping the work's spec in memory.
 
-Each work is stamped with the hash of its spec and the generation that had that spec. Any other edit moves the
-generation, which voids the stamp.
+Each work is stamped with the hash of its spec and the generation that had that spec. Any other edit changes the
+generation, which invalidates the stamp.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from muster.api.meta import Model, Object
-from muster.api.work import WorkSpec
+from muster.api.work import DEGRADED, PROGRESSING, WorkSpec
 
 STAMP = "fleet.muster.dev/template"
 
@@ -22,7 +22,7 @@ class Stamp(Model, omit_defaults=False):
     hash: str
     generation: int
     written: float
-    healthy: float | None = None  # Since when it has succeeded. Kept only where there is a soak time.
+    healthy: float | None = None  # When the hub saw the work succeed. Set only if there is a soak time.
     format: Literal[1] = 1
 
     def annotation_at(self, generation: int) -> dict[str, str]:
@@ -33,6 +33,7 @@ _decode_stamp = msgspec.json.Decoder(Stamp).decode
 
 
 def last_stamp(work: Object) -> Stamp | None:
+    """The stamp as it was written, whether or not it is still valid."""
     text = work.metadata.annotations.get(STAMP)
     try:
         return _decode_stamp(text) if text else None
@@ -46,18 +47,18 @@ def valid_stamp(work: Object) -> Stamp | None:
 
 
 @dataclass(frozen=True)
-class Template:
+class WorkTemplate:
     text: msgspec.Raw  # Encoded once, however many works it goes into.
     hash: str
-    ruled: frozenset[str]  # Which of Progressing and Degraded the user has written a rule for.
+    health_rules: frozenset[str]  # Which of Progressing and Degraded have a CEL rule.
 
     @classmethod
-    def of(cls, spec: WorkSpec) -> "Template":
+    def of(cls, spec: WorkSpec) -> "WorkTemplate":
         text = msgspec.json.encode(msgspec.json.decode(msgspec.json.encode(spec)), order="sorted")
         rules = [rule for config in spec.manifest_configs for rule in config.condition_rules]
-        ruled = {rule.condition for rule in rules if rule.type == "CEL"} & {"Progressing", "Degraded"}
-        return cls(msgspec.Raw(text), hashlib.sha256(text).hexdigest()[:24], frozenset(ruled))
+        health_rules = {rule.condition for rule in rules if rule.type == "CEL"} & {PROGRESSING, DEGRADED}
+        return cls(msgspec.Raw(text), hashlib.sha256(text).hexdigest()[:24], frozenset(health_rules))
 
-    def is_in(self, work: Object) -> bool:
+    def matches(self, work: Object) -> bool:
         stamp = valid_stamp(work)
         return stamp is not None and stamp.hash == self.hash

@@ -1,7 +1,6 @@
 """An add-on's hub credentials and its health by lease, between a real hub and a real agent."""
 
 import json
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from muster.agent.addons.issuers import RECORD
+from muster.agent.addons.issuers import RECORD_ANNOTATION
 from muster.api.addon import ADDON_LABEL, ADDONS, Subject
 from muster.api.builtin import (
     CLUSTER_ROLES,
@@ -47,7 +46,7 @@ async def register(addon, namespace, members, *registration):
 
 
 def mounted(secret, folder):
-    """A client as the add-on's pod would make one."""
+    """A client from the Secret's files, as the add-on's pod would mount them."""
     for name, content in secret.data.items():
         (folder / name).write_bytes(content)
     return Client(kubeconfig.load([folder / "kubeconfig"]))
@@ -63,8 +62,10 @@ async def may_list(client, namespace):
 
 async def renewed(cluster, secret, field):
     """Brings the renewal forward, and waits for it."""
-    record = json.loads(secret.metadata.annotations[RECORD]) | {"renewAt": timestamp(1)}
-    await cluster.update(SECRETS, secret, {"metadata": {"annotations": {RECORD: json.dumps(record)}}})
+    record = json.loads(secret.metadata.annotations[RECORD_ANNOTATION]) | {"renewAt": timestamp(1)}
+    await cluster.update(
+        SECRETS, secret, {"metadata": {"annotations": {RECORD_ANNOTATION: json.dumps(record)}}}
+    )
 
     async def check():
         now = await cluster.get(SECRETS, secret.name, secret.metadata.namespace)
@@ -88,11 +89,11 @@ async def test_a_certificate_has_rights_in_its_own_cluster_alone(
         await eventually(lambda: may_list(client, member.name))
         assert not await may_list(client, other.name)
 
-        async def shut_out():
+        async def is_denied():
             return not await may_list(client, member.name)
 
         await hub.patch(CLUSTERS, member.name, "", {"spec": {"hubAcceptsClient": False}})
-        await eventually(shut_out)
+        await eventually(is_denied)
         await hub.patch(CLUSTERS, member.name, "", {"spec": {"hubAcceptsClient": True}})
         await eventually(lambda: may_list(client, member.name))
 
@@ -101,28 +102,28 @@ async def test_a_certificate_has_rights_in_its_own_cluster_alone(
 
     async def only_the_others_bindings():
         left = await hub.list(ROLE_BINDINGS, labels=f"{ADDON_LABEL}={addon.name}")
-        return [other.name in each.name for each in left] == [True] * 3
+        return [other.name in binding.name for binding in left] == [True] * 3
 
     await eventually(only_the_others_bindings)
 
 
-async def test_a_cluster_cannot_ask_for_another_or_for_more(
+async def test_a_cluster_cannot_request_another_identity_or_extra_groups(
     addon, running_hub, new_member, hub, hub_plane, namespace
 ):
-    one = await new_member().join()
-    ten = await new_member(name=f"{one.name}0").join()
-    await register(addon, namespace, [one], kube_client())
-    await addon.says(one.name, "ClusterCertificateRotated", "True")
-    subject = template_subject(one.name, addon.name)
-    greedy = Subject(subject.user, [*subject.groups, "admins"])
+    own = await new_member().join()
+    similar = await new_member(name=f"{own.name}0").join()
+    await register(addon, namespace, [own], kube_client())
+    await addon.says(own.name, "ClusterCertificateRotated", "True")
+    subject = template_subject(own.name, addon.name)
+    extra_group = Subject(subject.user, [*subject.groups, "admins"])
 
-    for asker, asked, cause in (
-        (ten, subject, "does not come from the agent"),
-        (one, greedy, "its groups are not"),
+    for requester, requested, cause in (
+        (similar, subject, "does not come from the agent"),
+        (own, extra_group, "its groups are not"),
     ):
-        group = IDENTITY_PREFIX + asker.name
+        group = IDENTITY_PREFIX + requester.name
         async with Client(hub_plane.connection_as(f"{group}:agent", group)) as client:
-            body = new_request(one.name, addon.name, SIGNER, asked, keys.new_key())
+            body = new_request(own.name, addon.name, SIGNER, requested, keys.new_key())
             request = await client.create(SIGNING_REQUESTS, body)
 
         async def explained(name=request.name):
@@ -134,7 +135,7 @@ async def test_a_cluster_cannot_ask_for_another_or_for_more(
         assert refused.pending
 
 
-async def test_a_token_and_then_a_certificate(
+async def test_the_token_driver_works_and_can_be_switched_to_certificates(
     addon, running_hub, new_member, hub, cluster, namespace, role, tmp_path
 ):
     member, name = await new_member(addon_driver="token").join(), f"{addon.name}-hub-kubeconfig"
@@ -144,19 +145,19 @@ async def test_a_token_and_then_a_certificate(
     assert first.data.keys() == {"token", "kubeconfig", "cluster-name"}
 
     account = await hub.get(SERVICE_ACCOUNTS, f"{addon.name}-agent", member.name)
-    await hub.delete(SERVICE_ACCOUNTS, account)  # The hub makes another, and the old token is void.
+    await hub.delete(SERVICE_ACCOUNTS, account)  # The hub makes another, and the old token is invalid.
 
-    async def holds(field):
+    async def changed(field):
         secret = await cluster.get(SECRETS, name, namespace)
         return secret.data.get(field) not in (None, first.data.get(field)) and secret
 
-    async with mounted(await eventually(lambda: holds("token")), tmp_path) as client:
+    async with mounted(await eventually(lambda: changed("token")), tmp_path) as client:
         await eventually(lambda: may_list(client, member.name))
         assert not await may_list(client, "default")
 
     await member.stop()
     await member.start(addon_driver="csr")
-    secret = await eventually(lambda: holds("tls.crt"))
+    secret = await eventually(lambda: changed("tls.crt"))
     assert "token" not in secret.data
     async with mounted(secret, tmp_path) as client:
         await eventually(lambda: may_list(client, member.name))
@@ -164,9 +165,9 @@ async def test_a_token_and_then_a_certificate(
 
 
 async def test_a_custom_signer_signs_with_its_ca_once_that_exists(addon, member, hub, cluster, namespace):
-    place = {"name": "ca", "namespace": addon.namespace}
+    ca_secret = {"name": "ca", "namespace": addon.namespace}
     subject = {"user": "probe", "groups": ["probes"], "organizationUnit": ["edge"]}
-    signer = {"signerName": "example.com/mesh", "signingCA": place, "subject": subject}
+    signer = {"signerName": "example.com/mesh", "signingCA": ca_secret, "subject": subject}
     key, name, now = rsa.generate_private_key(65537, 2048), keys.subject("mesh-ca"), datetime.now(UTC)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(hours=2))
     authority = builder.sign(key, hashes.SHA256())
@@ -193,19 +194,19 @@ async def test_a_custom_signer_signs_with_its_ca_once_that_exists(addon, member,
     await gone(cluster, SECRETS, secret.name, namespace)
 
 
-async def test_an_add_on_with_its_own_manager_registers_and_is_judged_by_lease(
-    addon, member, hub, cluster, namespace
+async def test_an_add_on_with_its_own_manager_registers_and_is_checked_by_lease(
+    addon, member, hub, cluster, namespace, clock
 ):
     await addon.define(version=None)
     await addon.enable(member.name, installNamespace=namespace)
     await addon.says(member.name, "Available", "Unknown ManagedClusterAddOnLeaseNotFound")
-    for age, verdict in (
+    for age, expected in (
         (400, "False ManagedClusterAddOnLeaseUpdateStopped"),
         (0, "True ManagedClusterAddOnLeaseUpdated"),
     ):
-        spec = {"renewTime": timestamp(time.time() - age, micro=True)}
+        spec = {"renewTime": timestamp(clock.now() - age, micro=True)}
         await cluster.apply(LEASES, LEASES.body(addon.name, namespace, spec=spec))
-        await addon.says(member.name, "Available", verdict)
+        await addon.says(member.name, "Available", expected)
 
     await hub.patch(
         ADDONS, addon.name, member.name, {"status": {"registrations": [{"signerName": SIGNER}]}}, "status"
@@ -219,7 +220,7 @@ async def test_an_add_on_with_its_own_manager_registers_and_is_judged_by_lease(
     await approve(hub, request, "ByItsManager", "")  # It would conflict if the hub had touched the request.
     await eventually(lambda: cluster.find(SECRETS, f"{addon.name}-hub-kubeconfig", namespace))
 
-    await member.stop()  # What is disabled while the agent is away is cleared when it returns.
+    await member.stop()  # What is disabled while the agent is down is cleaned up when it starts.
     await addon.disable(member.name)
     await member.start()
     await gone(cluster, SECRETS, f"{addon.name}-hub-kubeconfig", namespace)

@@ -6,7 +6,7 @@ from tests.hub.replicasets.fleet import Fleet
 
 
 class AddOnFleet(Fleet):
-    """The test plays the scheduler and the agents, unless it starts the real ones."""
+    """Runs the add-on controllers. The test writes decisions and work statuses, unless it starts the real writers."""
 
     def start(self, *others, grace=0):
         settings = HubSettings(

@@ -1,4 +1,7 @@
-"""v1beta1 on a real API server, while hubs come and go."""
+"""v1beta1 on a real API server, while hub replicas start and stop."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -26,7 +29,7 @@ def start(background, plane, **settings):
     return background.start(Hub(plane.connection, settings).run())
 
 
-async def converts(hub, addon):
+async def wait_for_conversion(hub, addon):
     """Waits until the install namespace shows as v1beta1 has it."""
 
     async def check():
@@ -36,40 +39,46 @@ async def converts(hub, addon):
     await eventually(check)
 
 
-async def switch(hub):
+def count_listeners(port):
+    """Replicas share the port, so a connection cannot tell how many are listening."""
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return sum(address.endswith(f":{port:04X}") and state == "0A" for _, address, _, state, *_ in sockets)
+
+
+async def addon_crd(hub):
     return await hub.get(conversion.SWITCHES, ADDONS.full_name)
 
 
 async def test_any_replica_converts_and_init_does_not_undo_it(hub, hub_plane, background, addon):
     await addon.enable(addon.namespace, installNamespace="agents")
     first = start(background, hub_plane)
-    await converts(hub, addon)
+    await wait_for_conversion(hub, addon)
     default = {"group": GROUP, "resource": "addontemplates", "name": "t"}
     body = addon_beta.MANAGEMENT_ADDONS.body(addon.name, spec={"defaultConfigs": [default]})
     await eventually(lambda: hub.create(addon_beta.MANAGEMENT_ADDONS, body))
     assert (await hub.get(MANAGEMENT_ADDONS, addon.name)).spec.supported_configs[0].default_config.name == "t"
 
-    published = (await switch(hub)).spec
+    published = (await addon_crd(hub)).spec
     await install_hub(hub)
-    assert (await switch(hub)).spec == published
+    assert (await addon_crd(hub)).spec == published
 
-    async def is_as_published():
-        return (await switch(hub)).spec == published
-
-    # The first may stop before the second listens. It then switches v1beta1 off, and the second on again.
+    generation = (await addon_crd(hub)).metadata.generation
+    port = urlsplit(published.conversion["webhook"]["clientConfig"]["url"]).port
     start(background, hub_plane)
+    await eventually(lambda: count_listeners(port) == 2)
     await background.stop(first)
-    await eventually(is_as_published)
-    await converts(hub, addon)
+    await wait_for_conversion(hub, addon)
+    after = await addon_crd(hub)
+    assert (after.spec, after.metadata.generation) == (published, generation)  # It was never switched off.
 
 
-async def test_deletions_go_on_while_the_hub_is_stopped(hub, hub_plane, background, addon):
+async def test_namespaces_can_be_deleted_while_the_hub_is_stopped(hub, hub_plane, background, addon):
     await addon.enable(addon.namespace, installNamespace="agents")
     running = start(background, hub_plane)
-    await converts(hub, addon)
+    await wait_for_conversion(hub, addon)
     await background.stop(running)
     await install_hub(hub)
-    assert not (await switch(hub)).served
+    assert not (await addon_crd(hub)).served
     with pytest.raises(NotFound):
         await hub.get(BETA, addon.name, addon.namespace)
 
@@ -80,7 +89,7 @@ async def test_deletions_go_on_while_the_hub_is_stopped(hub, hub_plane, backgrou
 async def test_it_stays_served_while_an_owner_reference_depends_on_it(hub, hub_plane, background, addon):
     owner = await addon.enable(addon.namespace, installNamespace="agents")
     running = start(background, hub_plane)
-    await converts(hub, addon)
+    await wait_for_conversion(hub, addon)
     reference = {
         "apiVersion": BETA.api_version,
         "kind": BETA.kind,
@@ -92,13 +101,13 @@ async def test_it_stays_served_while_an_owner_reference_depends_on_it(hub, hub_p
     made = await hub.create(WORKS, theirs)
 
     await background.stop(running)
-    assert (await switch(hub)).served
+    assert (await addon_crd(hub)).served
     await hub.delete(WORKS, made)
     await install_hub(hub)
-    assert not (await switch(hub)).served
+    assert not (await addon_crd(hub)).served
 
 
-async def test_after_a_crash_the_collector_goes_on_and_init_frees_namespaces(hub, addon):
+async def test_after_a_crash_garbage_collection_works_and_init_unblocks_namespace_deletion(hub, addon):
     await addon.enable(addon.namespace)
     for name in conversion.CONVERTED:  # What a killed hub leaves behind.
         dead = {"url": f"https://127.0.0.1:{free_port()}/convert"}
@@ -139,8 +148,8 @@ async def test_it_serves_at_a_given_url(hub, hub_plane, background, addon):
     await addon.enable(addon.namespace, installNamespace="agents")
     port = free_port()
     start(background, hub_plane, webhook_url=f"https://localhost:{port}", webhook_address=("127.0.0.1", port))
-    await converts(hub, addon)
-    target = (await switch(hub)).spec.conversion["webhook"]["clientConfig"]
+    await wait_for_conversion(hub, addon)
+    target = (await addon_crd(hub)).spec.conversion["webhook"]["clientConfig"]
     assert target["url"] == f"https://localhost:{port}/convert"
 
 
@@ -152,6 +161,6 @@ async def test_it_serves_at_a_given_url(hub, hub_plane, background, addon):
         ({"webhook_service": "ns/name"}, "--webhook-address goes together"),
     ],
 )
-def test_bad_settings_are_named(settings, cause):
+def test_invalid_settings_are_reported(settings, cause):
     with pytest.raises(UsageError, match=cause):
         Hub(Connection("https://127.0.0.1:1"), HubSettings(**settings))

@@ -1,4 +1,4 @@
-"""Which clusters get an add-on, and what it takes for one to lose it."""
+"""Which clusters get an add-on, and when it is uninstalled."""
 
 from muster.api.addon import ADDONS, GROUP, MANAGEMENT_ADDONS
 from muster.api.cluster import CLUSTERS
@@ -7,7 +7,7 @@ from muster.runtime import metrics
 from tests.support.waiting import eventually
 
 
-def passes(controller):
+def reconciles(controller):
     return sum(
         sample.value
         for sample in metrics.PASSES.collect()[0].samples
@@ -23,40 +23,40 @@ async def test_it_follows_the_union_of_its_placements(fleet, addon, hub):
     await addon.enable(c)
     fleet.start()
 
-    await addon.is_on([a, b])
-    (owner,) = (await addon.on(a)).metadata.owner_references
+    await addon.wait_for_clusters([a, b])
+    (owner,) = (await addon.get(a)).metadata.owner_references
     assert (owner.uid, owner.api_version, owner.controller) == (
         management.metadata.uid,
         ADDONS.api_version,
         True,
     )
-    await addon.reports(
+    await addon.wait_for_progression(
         "Progressing", "False Completed: selected clusters 1. configured addons 1/1 completed"
     )
 
     await fleet.place([c], name="more")
-    kept = await addon.is_on([a, c])
+    kept = await addon.wait_for_clusters([a, c])
 
     await addon.define(version=None)  # Manual keeps what there is.
     await fleet.place([b])
     await addon.enable(b)
     await addon.says(b, "Configured", "True")
     assert (await addon.uids()).items() > kept.items()
-    assert (await addon.on(b)).metadata.owner_references == [owner]
+    assert (await addon.get(b)).metadata.owner_references == [owner]
 
     await hub.delete(MANAGEMENT_ADDONS, management)
-    await addon.is_on([])
+    await addon.wait_for_clusters([])
 
 
-async def test_doubtful_placements_uninstall_nothing(fleet, addon, hub):
+async def test_unsettled_placements_uninstall_nothing(fleet, addon, hub):
     a, b = await fleet.join(2)
     await fleet.place([a], [b])
     await addon.define("all", version=None)
     fleet.start()
-    installed = await addon.is_on([a, b])
+    installed = await addon.wait_for_clusters([a, b])
 
     async def keeps_all(cause):
-        await addon.reports("Stalled", f"PlacementNotSettled: Placement all {cause}")
+        await addon.wait_for_progression("Stalled", f"PlacementNotSettled: Placement all {cause}")
         assert await addon.uids() == installed
 
     await fleet.place([a], [], settle=False)
@@ -68,36 +68,43 @@ async def test_doubtful_placements_uninstall_nothing(fleet, addon, hub):
     await keeps_all("does not exist")
 
     await fleet.place([a])
-    assert await addon.is_on([a]) == {a: installed[a]}
+    assert await addon.wait_for_clusters([a]) == {a: installed[a]}
 
-    async def no_longer_stalled():
-        return len((await addon.reports("Progressing", "selected clusters 1.")).conditions) == 1
+    async def stalled_is_removed():
+        return len((await addon.wait_for_progression("Progressing", "selected clusters 1.")).conditions) == 1
 
-    await eventually(no_longer_stalled)
+    await eventually(stalled_is_removed)
 
 
-async def test_a_grace_period_a_denial_and_an_empty_list_keep_it(fleet, addon, new_addon, hub):
+async def test_a_grace_period_a_denial_and_an_empty_list_keep_it(fleet, addon, new_addon, hub, clock):
     a, b, c = await fleet.join(3)
     unlisted = new_addon()
     await fleet.place([a, b, c])
-    for each in addon, unlisted:
-        await each.define("all", version=None)
+    for defined in addon, unlisted:
+        await defined.define("all", version=None)
     fleet.start(grace=3600)
-    installed, untouched = await addon.is_on([a, b, c]), await unlisted.is_on([a, b, c])
+    installed, untouched = (
+        await addon.wait_for_clusters([a, b, c]),
+        await unlisted.wait_for_clusters([a, b, c]),
+    )
 
     await fleet.place([a])
-    await addon.reports("Progressing", "False Completed: selected clusters 1.")
+    await addon.wait_for_progression("Progressing", "False Completed: selected clusters 1.")
     assert await addon.uids() == installed
 
     await fleet.stop()
     await fleet.accept(b, False)
     await hub.patch(MANAGEMENT_ADDONS, unlisted.name, "", {"spec": {"installStrategy": {"placements": []}}})
-    fleet.start()
-    await addon.is_on([a, b])
+    fleet.start(grace=3600)
+
+    async def only_c_is_uninstalled():
+        return (await addon.uids()).keys() == {a, b}
+
+    await clock.advance_until(only_c_is_uninstalled, 3600)
     assert await unlisted.uids() == untouched
 
 
-async def test_one_that_manages_itself_or_has_no_definition_is_left_alone(fleet, addon, new_addon):
+async def test_a_self_managed_or_undefined_add_on_is_left_alone(fleet, addon, new_addon):
     a, b = await fleet.join(2)
     own, undefined = new_addon(), new_addon()
     await fleet.place([a])
@@ -107,20 +114,20 @@ async def test_one_that_manages_itself_or_has_no_definition_is_left_alone(fleet,
     await addon.enable(b)
     fleet.start()
 
-    await addon.is_on([a])
+    await addon.wait_for_clusters([a])
     await addon.says(a, "Configured", "True")
-    await own.is_on([b])
-    assert [await own.on(b), await undefined.on(b)] == before
+    await own.wait_for_clusters([b])
+    assert [await own.get(b), await undefined.get(b)] == before
 
 
-async def test_one_refused_cluster_shows_in_status_and_holds_up_no_other(fleet, addon):
-    (homeless,), (sound,) = await fleet.join(1, namespaces=False), await fleet.join(1)
-    await fleet.place([homeless, sound])
+async def test_a_failed_install_shows_in_status_and_blocks_no_other_cluster(fleet, addon):
+    (no_namespace,), (working,) = await fleet.join(1, namespaces=False), await fleet.join(1)
+    await fleet.place([no_namespace, working])
     await addon.define("all", version=None)
     fleet.start()
 
-    await addon.reports("Stalled", f"ReconcileFailed: cannot install on {homeless}")
-    await addon.says(sound, "Configured", "True")
+    await addon.wait_for_progression("Stalled", f"ReconcileFailed: cannot install on {no_namespace}")
+    await addon.says(working, "Configured", "True")
 
 
 async def test_cluster_annotations_are_copied_beside_the_users(fleet, addon, hub):
@@ -130,14 +137,14 @@ async def test_cluster_annotations_are_copied_beside_the_users(fleet, addon, hub
     await fleet.place([a])
     await addon.define("all", version=None)
     fleet.start()
-    await addon.is_on([a])
-    assert (await addon.on(a)).metadata.annotations[copied] == "1"
+    await addon.wait_for_clusters([a])
+    assert (await addon.get(a)).metadata.annotations[copied] == "1"
 
     await hub.patch(ADDONS, addon.name, a, {"metadata": {"annotations": {users: "2"}}})
     await hub.patch(CLUSTERS, a, "", {"metadata": {"annotations": {copied: None}}})
 
     async def only_the_users():
-        return (await addon.on(a)).metadata.annotations == {users: "2"}
+        return (await addon.get(a)).metadata.annotations == {users: "2"}
 
     await eventually(only_the_users)
 
@@ -156,21 +163,21 @@ async def test_a_growing_selection_reinstalls_nothing_and_an_event_stays_local(f
     await select("1")
     await addon.define("all", version=None)
     fleet.start("placement")
-    installed = await addon.is_on(chosen)
+    installed = await addon.wait_for_clusters(chosen)
 
     await select("1", "2")
-    assert (await addon.is_on(first + chosen)).items() > installed.items()
-    await addon.reports("Progressing", "configured addons 155/155 completed")
+    assert (await addon.wait_for_clusters(first + chosen)).items() > installed.items()
+    await addon.wait_for_progression("Progressing", "configured addons 155/155 completed")
 
     async def all_configured():
         listed = await hub.list(ADDONS, fields=f"metadata.name={addon.name}")
-        return all(each.status.conditions for each in listed)
+        return all(installed.status.conditions for installed in listed)
 
     await eventually(all_configured)
-    before = passes("addon-management"), passes("addon-installations")
+    before = reconciles("addon-management"), reconciles("addon-installations")
     for cluster in chosen[:20]:
         await hub.patch(ADDONS, addon.name, cluster, {"status": {"conditions": []}}, "status")
         await addon.says(cluster, "Configured", "True")
-    # A pass or two may be left over from before. One for each event would be 40, or 155 times that.
-    assert passes("addon-management") - before[0] <= 3
-    assert passes("addon-installations") - before[1] <= 100
+    # A reconcile or two may be left over from before. One for each event would be 40, or 155 times that.
+    assert reconciles("addon-management") - before[0] <= 3
+    assert reconciles("addon-installations") - before[1] <= 100

@@ -7,6 +7,7 @@ from muster.api.builtin import NAMESPACES, SECRETS
 from muster.api.cluster import CLUSTERS
 from muster.api.meta import Document, Resource
 from muster.api.times import timestamp
+from muster.works.orphaning import HELM_POLICY
 from tests.support.addons import annotated, hook, kube_client
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, JOBS, config_map, deployment
 from tests.support.waiting import eventually, gone, unique
@@ -14,8 +15,8 @@ from tests.support.waiting import eventually, gone, unique
 PODS = Resource("", "v1", "pods", "Pod", Document)
 
 
-async def end_pods(cluster, namespace, **status):
-    """As a kubelet would."""
+async def set_pod_status(cluster, namespace, **status):
+    """Writes the status of the namespace's pods, as a kubelet would."""
     for pod in await eventually(lambda: cluster.list(PODS, namespace)):
         await cluster.patch(PODS, pod.name, namespace, {"status": status}, "status")
 
@@ -27,22 +28,33 @@ async def install(addon, member, *manifests, **template):
     await addon.says(member.name, "ManifestApplied", "True")
 
 
+async def wait_for_no_works(addon):
+    """The agent removes a work's finalizer only after it has deleted all that it is going to."""
+
+    async def check():
+        return not await addon.works()
+
+    await eventually(check)
+
+
 async def test_another_install_namespace_leaves_the_default_one_untouched(addon, member, cluster, hub):
-    space, name = unique("agents"), addon.name
+    install_namespace, name = unique("agents"), addon.name
     await addon.template(deployment(name, DEFAULT_NAMESPACE), registration=[kube_client()])
     await addon.define(config="late")
     await addon.enable(member.name)
     await addon.says(member.name, "Configured", "late does not exist")
-    await addon.config("late", namespace=space)
+    await addon.config("late", namespace=install_namespace)
 
-    await eventually(lambda: cluster.find(SECRETS, f"{name}-hub-kubeconfig", space))
+    await eventually(lambda: cluster.find(SECRETS, f"{name}-hub-kubeconfig", install_namespace))
     await addon.says(member.name, "Available", "False ProbeUnavailable")
-    assert (await addon.says(member.name, "Progressing", "True Progressing")).status.namespace == space
+    assert (
+        await addon.says(member.name, "Progressing", "True Progressing")
+    ).status.namespace == install_namespace
     assert await cluster.find(DEPLOYMENTS, name, DEFAULT_NAMESPACE) is None
     assert await cluster.find(SECRETS, f"{name}-hub-kubeconfig", DEFAULT_NAMESPACE) is None
 
     ready = {"type": "Ready", "status": "True", "lastTransitionTime": timestamp()}
-    await end_pods(cluster, space, phase="Running", conditions=[ready])
+    await set_pod_status(cluster, install_namespace, phase="Running", conditions=[ready])
     await addon.says(member.name, "Available", "True ProbeAvailable")
     await addon.says(member.name, "Progressing", "False Completed")
 
@@ -53,11 +65,11 @@ async def test_another_install_namespace_leaves_the_default_one_untouched(addon,
     await eventually(labelled)
 
 
-async def test_deleting_the_definition_runs_the_hook_and_then_everything_goes(
+async def test_deleting_the_definition_runs_the_hook_and_then_uninstalls(
     addon, member, cluster, hub, namespace
 ):
-    spared = annotated(config_map("spared", namespace), **{f"{GROUP}/deletion-orphan": ""})
-    await install(addon, member, config_map("app", namespace), spared, hook("bye", namespace))
+    orphaned = annotated(config_map("orphaned", namespace), **{f"{GROUP}/deletion-orphan": ""})
+    await install(addon, member, config_map("app", namespace), orphaned, hook("bye", namespace))
     assert await cluster.list(JOBS, namespace) == []
 
     await hub.delete(TEMPLATES, await hub.get(TEMPLATES, f"{addon.name}-1"))
@@ -65,12 +77,31 @@ async def test_deleting_the_definition_runs_the_hook_and_then_everything_goes(
     await addon.says(member.name, "HookManifestCompleted", "Waiting for Job bye")
     assert await cluster.find(CONFIG_MAPS, "app", namespace)
 
-    await end_pods(cluster, namespace, phase="Succeeded")
+    await set_pod_status(cluster, namespace, phase="Succeeded")
     await gone(hub, ADDONS, addon.name, member.name)
     await gone(cluster, CONFIG_MAPS, "app", namespace)
     await gone(cluster, JOBS, "bye", namespace)
-    await gone(hub, ADDONS, addon.name, member.name)
-    assert await cluster.find(CONFIG_MAPS, "spared", namespace)
+    await wait_for_no_works(addon)
+    assert await cluster.find(CONFIG_MAPS, "orphaned", namespace)
+
+
+async def test_helms_keep_annotation_outlasts_an_upgrade_and_the_uninstall(addon, member, cluster, namespace):
+    dropped, kept = (
+        annotated(config_map(name, namespace), **{HELM_POLICY: "keep"}) for name in ("dropped", "kept")
+    )
+    await install(addon, member, dropped, kept, config_map("old", namespace))
+
+    await addon.template(kept, config_map("new", namespace), version="2")
+    await addon.define(version="2")
+    await eventually(lambda: cluster.find(CONFIG_MAPS, "new", namespace))
+    await gone(cluster, CONFIG_MAPS, "old", namespace)
+
+    await addon.disable(member.name)
+    await wait_for_no_works(addon)
+    assert await cluster.find(CONFIG_MAPS, "new", namespace) is None
+    for name in "dropped", "kept":
+        metadata = (await cluster.get(CONFIG_MAPS, name, namespace)).metadata
+        assert metadata.owner_references == []  # So the garbage collector will not delete it either.
 
 
 async def test_a_failed_hook_shows_and_can_be_skipped_or_time_out(
@@ -80,23 +111,26 @@ async def test_a_failed_hook_shows_and_can_be_skipped_or_time_out(
     failing["spec"]["backoffLimit"] = 0
     await install(addon, member, config_map("app", namespace), failing)
     await addon.disable(member.name)
-    await end_pods(cluster, namespace, phase="Failed")
-    await addon.says(member.name, "HookManifestCompleted", "The hook Job bye has failed. To go on without")
+    await set_pod_status(cluster, namespace, phase="Failed")
+    await addon.says(member.name, "HookManifestCompleted", "The hook Job bye has failed. To skip the hooks")
+    await addon.says(member.name, "HookFailed", "True HookRunFailed")
     assert await cluster.find(CONFIG_MAPS, "app", namespace)
 
     await hub.patch(ADDONS, addon.name, member.name, {"metadata": {"annotations": {SKIP_HOOKS: "true"}}})
     await gone(cluster, CONFIG_MAPS, "app", namespace)
 
-    hasty = new_addon()
-    await install(hasty, member, hook("slow", namespace, **{"fleet.muster.dev/pre-delete-timeout": "1s"}))
-    await hasty.disable(member.name)
-    await gone(hub, ADDONS, hasty.name, member.name)
+    with_timeout = new_addon()
+    await install(
+        with_timeout, member, hook("slow", namespace, **{"fleet.muster.dev/pre-delete-timeout": "1s"})
+    )
+    await with_timeout.disable(member.name)
+    await gone(hub, ADDONS, with_timeout.name, member.name)
 
 
 async def test_a_cluster_that_is_being_removed_still_runs_the_hook(addon, member, cluster, hub, namespace):
     await install(addon, member, config_map("app", namespace), hook("bye", namespace))
     await hub.delete(CLUSTERS, await hub.get(CLUSTERS, member.name))
-    await end_pods(cluster, namespace, phase="Succeeded")
+    await set_pod_status(cluster, namespace, phase="Succeeded")
     await gone(hub, CLUSTERS, member.name)
     assert await cluster.find(CONFIG_MAPS, "app", namespace) is None
 
@@ -104,40 +138,36 @@ async def test_a_cluster_that_is_being_removed_still_runs_the_hook(addon, member
 async def test_removal_that_keeps_objects_or_has_no_agent_runs_no_hook(
     addon, member, new_member, cluster, hub, namespace
 ):
-    lost = await new_member().join()
+    unreachable = await new_member().join()
     await install(addon, member, config_map("{{CLUSTER_NAME}}", namespace), hook("bye", namespace))
-    await addon.enable(lost.name)
-    await addon.says(lost.name, "ManifestApplied", "True")
-    await lost.stop()
+    await addon.enable(unreachable.name)
+    await addon.says(unreachable.name, "ManifestApplied", "True")
+    await unreachable.stop()
 
     await acceptance.remove(hub, member.name, keep_objects=True)
-    await acceptance.remove(hub, lost.name, force=True)
+    await acceptance.remove(hub, unreachable.name, force=True)
     assert await addon.uids() == {}
     assert await cluster.find(CONFIG_MAPS, member.name, namespace)
     assert await cluster.list(JOBS, namespace) == []
 
 
-async def test_an_unknown_kind_is_named_and_a_borrowed_namespace_stays(
+async def test_an_unknown_kind_is_reported_and_a_renamed_namespace_is_kept(
     addon, new_addon, member, cluster, namespace
 ):
-    odd = new_addon()
-    await odd.template({"apiVersion": "example.com/v1", "kind": "Gadget", "metadata": {"name": "g"}})
-    await odd.define()
-    await odd.enable(member.name)
+    unknown_kind = new_addon()
+    await unknown_kind.template({"apiVersion": "example.com/v1", "kind": "Gadget", "metadata": {"name": "g"}})
+    await unknown_kind.define()
+    await unknown_kind.enable(member.name)
     await addon.template(NAMESPACES.body("own"), config_map("app", "own"))
     await addon.config(namespace=namespace)
     await addon.define(config="config")
     await addon.enable(member.name)
 
-    await odd.says(member.name, "ManifestApplied", "Gadget g: ")
-    await odd.says(member.name, "Progressing", "False Failed")
+    await unknown_kind.says(member.name, "ManifestApplied", "Gadget g: ")
+    await unknown_kind.says(member.name, "Progressing", "False Failed")
     await addon.says(member.name, "Progressing", "False Completed")
 
     await addon.disable(member.name)
-
-    async def has_no_work():
-        return not await addon.works()
-
-    await eventually(has_no_work)
+    await wait_for_no_works(addon)
     assert await cluster.find(CONFIG_MAPS, "app", namespace) is None
     assert not (await cluster.get(NAMESPACES, namespace)).deleting

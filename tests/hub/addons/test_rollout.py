@@ -1,4 +1,4 @@
-"""Configuration, its rollout, and the works of template add-ons. The test plays the agents."""
+"""Configuration, its rollout, and the works of template add-ons. The test writes the works' statuses."""
 
 import json
 
@@ -7,12 +7,13 @@ from muster.api.addon_config import DEPLOYMENT_CONFIGS
 from muster.api.conditions import condition, merged
 from muster.api.placement import PLACEMENTS
 from muster.api.work import WORKS
-from muster.hub.addons.works import CONFIG_HASHES
+from muster.hub.addons.addon_work import CONFIG_HASHES
+from muster.hub.addons.installations import RETRY_SECONDS
 from tests.hub.replicasets.fleet import DEGRADED, progressive
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually, gone
 
-VECTOR = "ea4e6089e8b2f584c1cd8b86e16a15df3186b30744f433ede7436091c93a4cc7"
+OCM_HASH = "ea4e6089e8b2f584c1cd8b86e16a15df3186b30744f433ede7436091c93a4cc7"
 
 
 async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
@@ -27,9 +28,11 @@ async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
     fleet.start()
     values = {a: "default", b: "edge", c: '"own" {{x}}\n'}
     await addon.delivers("value", values)
-    await addon.reports("Progressing", "selected clusters 3. configured addons 1/1 progressing...")
+    await addon.wait_for_progression(
+        "Progressing", "selected clusters 3. configured addons 1/1 progressing..."
+    )
 
-    # Without its Placement, a cluster keeps that one's settings, and the others go on taking changes.
+    # Without its Placement, a cluster keeps that one's settings, and the others still get changes.
     await hub.delete(PLACEMENTS, await hub.get(PLACEMENTS, "edge", fleet.namespace))
     await addon.says(b, "Configured", "False ConfigurationsNotConfigured: Placement edge does not exist")
     await addon.config(VALUE="new")
@@ -37,17 +40,17 @@ async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
     await addon.delivers("value", {a: "new", b: "edge", c: "mine"})
 
 
-async def test_a_staged_rollout_stops_at_a_failure_and_goes_on_when_it_mends(fleet, addon, hub):
+async def test_a_staged_rollout_halts_at_a_failure_and_resumes_when_it_recovers(fleet, addon, hub):
     a, b, c = clusters = await fleet.join(3)
     await fleet.place(clusters)
     await addon.template()
     await addon.config(VALUE="1")
     await addon.define("all", config="config")
     fleet.start()
-    for each in (await addon.delivers("value", dict.fromkeys(clusters, "1"))).values():
-        await fleet.report(each)
-    done = await addon.reports("Progressing", "False Completed")
-    assert all(x.last_known_good_config == x.desired_config for x in done.config_references)
+    for delivered in (await addon.delivers("value", dict.fromkeys(clusters, "1"))).values():
+        await fleet.report(delivered)
+    done = await addon.wait_for_progression("Progressing", "False Completed")
+    assert all(entry.last_known_good_config == entry.desired_config for entry in done.config_references)
 
     await addon.define(progressive(maxConcurrency=1), config="config")
     await addon.config(VALUE="2")  # Edited in place, so the old contents are gone.
@@ -55,12 +58,14 @@ async def test_a_staged_rollout_stops_at_a_failure_and_goes_on_when_it_mends(fle
     await addon.says(b, "Configured", "False ConfigurationsNotConfigured: Waiting for its turn")
     await fleet.report(works[a], DEGRADED)
     await addon.says(a, "Progressing", "False Failed")
-    await addon.reports("Stalled", "RolloutHalted: 1 failed")
+    await addon.wait_for_progression("Stalled", "RolloutHalted: 1 failed")
 
     await fleet.stop()
     fleet.start()
     await hub.patch(MANAGEMENT_ADDONS, addon.name, "", {"status": {"installProgressions": []}}, "status")
-    await addon.reports("Progressing", "configured addons 1/3 progressing..., 1 failed 0 timeout.")
+    await addon.wait_for_progression(
+        "Progressing", "configured addons 1/3 progressing..., 1 failed 0 timeout."
+    )
     assert await addon.values("value") == {a: "2", b: "1", c: "1"}
 
     await fleet.report(works[a])
@@ -69,7 +74,9 @@ async def test_a_staged_rollout_stops_at_a_failure_and_goes_on_when_it_mends(fle
     await addon.says(b, "Progressing", "False Failed")
     await fleet.report(works[b])
     await fleet.report((await addon.delivers("value", dict.fromkeys(clusters, "2")))[c])
-    await addon.reports("Progressing", "configured addons 3/3 completed with no errors, 0 failed 0 timeout.")
+    await addon.wait_for_progression(
+        "Progressing", "configured addons 3/3 completed with no errors, 0 failed 0 timeout."
+    )
 
 
 async def test_a_broken_template_or_missing_config_shows_and_affects_no_other(fleet, addon, new_addon, hub):
@@ -78,22 +85,22 @@ async def test_a_broken_template_or_missing_config_shows_and_affects_no_other(fl
     await fleet.place([a])
     await broken.template(config_map("app", "default", value="{{OPEN"))
     await broken.define("all")
-    for each, config in (addon, "config"), (lacking, "absent"):
-        await each.template()
-        await each.define("all", config=config)
+    for defined, config in (addon, "config"), (lacking, "absent"):
+        await defined.template()
+        await defined.define("all", config=config)
     await addon.config(VALUE="1")
     fleet.start()
 
     await broken.says(a, "ManifestApplied", "ConfigMap app: '{{OPEN' has no closing }}")
     await broken.says(a, "Progressing", "False Failed")
     await lacking.says(a, "Configured", f"AddOnDeploymentConfig {fleet.namespace}/absent does not exist")
-    await lacking.reports("Stalled", "ConfigNotFound")
+    await lacking.wait_for_progression("Stalled", "ConfigNotFound")
     assert await broken.works() == await lacking.works() == []
-    sound = await addon.delivers("value", {a: "1"})
+    unaffected = await addon.delivers("value", {a: "1"})
 
     await hub.delete(DEPLOYMENT_CONFIGS, await hub.get(DEPLOYMENT_CONFIGS, "config", fleet.namespace))
     await addon.says(a, "Configured", "does not exist")
-    assert await addon.works() == [sound[a]]
+    assert await addon.works() == [unaffected[a]]
 
     await broken.template()
     await lacking.config("absent", VALUE="found")
@@ -102,7 +109,7 @@ async def test_a_broken_template_or_missing_config_shows_and_affects_no_other(fl
     await lacking.delivers("value", {a: "found"})
 
 
-async def test_works_carry_ocms_names_and_hashes_and_hand_edits_are_undone(fleet, addon, hub):
+async def test_works_have_ocms_names_and_hashes_and_manual_edits_are_undone(fleet, addon, hub):
     (a,) = await fleet.join(1)
     spec = {"customizedVariables": [{"name": "test", "value": "test"}], "proxyConfig": {}}
     await hub.create(DEPLOYMENT_CONFIGS, DEPLOYMENT_CONFIGS.body("config", fleet.namespace, spec=spec))
@@ -114,7 +121,7 @@ async def test_works_carry_ocms_names_and_hashes_and_hand_edits_are_undone(fleet
     assert made.name == f"addon-{addon.name}-deploy-0"
     assert made.metadata.owner_references[0].uid == enabled.metadata.uid
     hashes = json.loads(made.metadata.annotations[CONFIG_HASHES])
-    assert hashes[f"addondeploymentconfigs.{GROUP}/{fleet.namespace}/config"] == VECTOR
+    assert hashes[f"addondeploymentconfigs.{GROUP}/{fleet.namespace}/config"] == OCM_HASH
 
     edit = {"workload": {"manifests": [config_map("app", "default", version="edited")]}}
     await hub.patch(WORKS, made.name, a, {"spec": edit | {"deleteOption": {"propagationPolicy": "Orphan"}}})
@@ -125,7 +132,7 @@ async def test_works_carry_ocms_names_and_hashes_and_hand_edits_are_undone(fleet
     await gone(hub, WORKS, made.name, a)
 
 
-async def test_an_emptied_work_goes_only_once_the_others_are_applied(fleet, addon, hub):
+async def test_an_emptied_work_is_deleted_only_once_the_others_are_applied(fleet, addon, hub):
     (a,) = await fleet.join(1)
     large = [config_map(name, "default", version="1", fill="x" * 250_000) for name in ("one", "two")]
     await addon.template(*large)
@@ -162,7 +169,7 @@ async def test_no_work_is_written_for_a_denied_cluster(fleet, addon):
     await addon.delivers("version", {accepted: "1", denied: "1"})
 
 
-async def test_an_add_on_with_its_own_manager_gets_that_ones_hashes_rolled_out(fleet, addon, hub):
+async def test_the_hashes_from_an_add_ons_own_manager_are_rolled_out(fleet, addon, hub):
     (a,) = await fleet.join(1)
     await fleet.place([a])
     await addon.config()
@@ -186,4 +193,32 @@ async def test_an_add_on_with_its_own_manager_gets_that_ones_hashes_rolled_out(f
     done = await addon.says(a, "Progressing", "False Completed")
     assert done.status.config_references[0].last_applied_config.spec_hash == "theirs"
     assert (done.status.health_check, done.status.supported_configs) == (None, [])
-    await addon.reports("Progressing", "False Completed")
+    await addon.wait_for_progression("Progressing", "False Completed")
+
+
+async def test_a_foreign_work_of_the_same_name_is_reported_and_left_alone(fleet, addon, hub, clock):
+    (a,) = await fleet.join(1)
+    foreign = await hub.create(
+        WORKS, work(f"addon-{addon.name}-deploy-0", a, [config_map("theirs", "default")])
+    )
+    await addon.template()
+    await addon.define()
+    await addon.enable(a)
+    fleet.start()
+    await addon.says(a, "ManifestApplied", f"False ManifestWorkApplyFailed: a work named {foreign.name}")
+    assert await hub.get(WORKS, foreign.name, a) == foreign
+
+    await hub.delete(WORKS, foreign)
+    await clock.advance_until(addon.works, RETRY_SECONDS)
+
+
+async def test_a_work_whose_labels_were_removed_is_labelled_again(fleet, addon, hub):
+    (a,) = await fleet.join(1)
+    await addon.template()
+    await addon.define()
+    await addon.enable(a)
+    fleet.start()
+    before = (await addon.delivers("version", {a: "1"}))[a].metadata
+    await hub.patch(WORKS, before.name, a, {"metadata": {"labels": None}})
+    after = (await addon.delivers("version", {a: "1"}))[a].metadata
+    assert (after.uid, after.generation) == (before.uid, 1)

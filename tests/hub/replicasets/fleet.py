@@ -1,4 +1,4 @@
-"""Plays the scheduler and the agents, so that a test decides exactly what the replica set controller sees."""
+"""Writes decisions and work statuses in place of the scheduler and agents, to control what the hub sees."""
 
 import json
 from contextlib import suppress
@@ -105,7 +105,7 @@ class Fleet:
             page, group = f"{name}-decision-{index + 1}", "" if index else "canary"
             labels = {PLACEMENT_LABEL: name, GROUP_INDEX_LABEL: str(index), GROUP_NAME_LABEL: group}
             await self.client.apply(DECISIONS, DECISIONS.body(page, namespace, {"labels": labels}))
-            status = {"decisions": [{"clusterName": each, "reason": ""} for each in clusters]}
+            status = {"decisions": [{"clusterName": cluster, "reason": ""} for cluster in clusters]}
             await self.client.patch(DECISIONS, page, namespace, {"status": status}, "status")
             entry = {"decisionGroupIndex": index, "decisionGroupName": group, "clusterCount": len(clusters)}
             listed.append(entry | {"decisions": [page]})
@@ -131,7 +131,7 @@ class Fleet:
         )
 
     async def works(self, replica_set):
-        """By cluster, of which none may have two."""
+        """By cluster. It fails if a cluster has two."""
         works = await self.client.list(WORKS, labels=f"{REPLICA_SET_LABEL}={replica_set.label}")
         by_cluster = {work.metadata.namespace: work for work in works}
         assert len(by_cluster) == len(works), [work.key for work in works]
@@ -140,19 +140,19 @@ class Fleet:
     async def versions(self, replica_set):
         return {cluster: version_of(work) for cluster, work in (await self.works(replica_set)).items()}
 
-    async def has(self, replica_set, versions):
+    async def wait_for_versions(self, replica_set, versions):
         """Waits until exactly these clusters have works, at these versions, and returns the works."""
 
         async def check():
-            found = await self.versions(replica_set)
+            works = await self.works(replica_set)
+            found = {cluster: version_of(work) for cluster, work in works.items()}
             assert found == versions, f"{found} is not {versions}"
-            return True
+            return (works,)  # Truthy, even if there are none.
 
-        await eventually(check)
-        return await self.works(replica_set)
+        return (await eventually(check))[0]
 
-    async def says(self, replica_set, text, type=ROLLED_OUT):
-        """Waits until a condition of the present generation has the text, and returns the status."""
+    async def wait_for_condition(self, replica_set, text, type=ROLLED_OUT):
+        """Waits until a condition of the current generation has the text, and returns the status."""
 
         async def check():
             live = await self.client.get(REPLICA_SETS, replica_set.name, replica_set.metadata.namespace)
@@ -165,7 +165,7 @@ class Fleet:
         return await eventually(check)
 
     async def report(self, work, holds=HEALTHY, since=None, **status):
-        """As an agent that has seen the work at this generation would."""
+        """Writes the status that an agent would for this generation of the work."""
         status["conditions"] = conditions(work.metadata.generation, since, **holds)
         return await self.client.patch(
             WORKS, work.name, work.metadata.namespace, {"status": status}, "status"

@@ -1,4 +1,4 @@
-"""One work on each chosen cluster, whatever else happens."""
+"""A replica set keeps exactly one work on each selected cluster."""
 
 import pytest
 
@@ -14,42 +14,44 @@ from muster.api.replicaset import (
     Summary,
 )
 from muster.api.work import GROUP, WORK_SUMMARIES, WORKS
-from muster.hub.replicasets.writer import Writer
+from muster.hub.replicasets.writer import TemplateWriter
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden
 from muster.runtime.informer import Informer
-from muster.works.template import Template, last_stamp
+from muster.works.template import WorkTemplate, last_stamp
 from tests.hub.replicasets.fleet import DEGRADED, progressive, template
 from tests.support.objects import CONFIG_MAPS, config
 from tests.support.waiting import eventually, unique
 from tests.support.webhooks import failing_writes
 
 
-async def test_every_chosen_cluster_gets_the_template_and_is_counted(fleet, hub):
+async def test_every_selected_cluster_gets_the_template_and_is_counted(fleet, hub):
     a, b, _ = await fleet.join(3)
     await fleet.place([a], [b])
     fleet.start()
     app = await fleet.create(name="app.v1", labels={"team": "web"})
-    works = await fleet.has(app, {a: "1", b: "1"})
+    works = await fleet.wait_for_versions(app, {a: "1", b: "1"})
     owner = {REPLICA_SET_LABEL: f"{fleet.namespace}.app.v1", PLACEMENT_NAME_LABEL: "all"}
     assert works[a].metadata.labels == {"team": "web", **owner}
 
     await fleet.report(works[a])
     await fleet.report(works[b], DEGRADED)
-    await fleet.says(app, f"False Progressing: 1 of 2 clusters succeeded; 1 failed: {b} (Degraded is True")
-    status = await fleet.says(app, "False NotAsExpected", WORKS_APPLIED)
+    await fleet.wait_for_condition(
+        app, f"False Progressing: 1 of 2 clusters succeeded; 1 failed: {b} (the agent says True)"
+    )
+    status = await fleet.wait_for_condition(app, "False NotAsExpected", WORKS_APPLIED)
     assert status.summary == Summary(2, 2, 2, 1, 1, 2, 2)
     assert status.placement_summary[0].available_decision_groups == "2 (2 / 2 clusters applied)"
 
     await fleet.report(works[b])
-    await fleet.says(app, "True Complete")
-    await fleet.says(app, "True AsExpected", WORKS_APPLIED)
-    await fleet.says(app, "True AsExpected", VERIFIED)
-    whole = await hub.get(REPLICA_SETS.seen_as(Document), app.name, fleet.namespace)
-    assert whole.json()["status"]["summary"]["degraded"] == 0
+    await fleet.wait_for_condition(app, "True Complete")
+    await fleet.wait_for_condition(app, "True AsExpected", WORKS_APPLIED)
+    await fleet.wait_for_condition(app, "True AsExpected", VERIFIED)
+    document = await hub.get(REPLICA_SETS.seen_as(Document), app.name, fleet.namespace)
+    assert document.json()["status"]["summary"]["degraded"] == 0
 
 
-async def test_an_edit_takes_out_what_the_template_no_longer_has(fleet):
+async def test_an_edit_removes_the_fields_that_the_template_drops(fleet):
     (a,) = await fleet.join(1)
     await fleet.place([a])
     fleet.start()
@@ -57,9 +59,9 @@ async def test_an_edit_takes_out_what_the_template_no_longer_has(fleet):
     app = await fleet.create(
         work=template(manifestConfigs=configs, deleteOption={"ttlSecondsAfterFinished": 5})
     )
-    await fleet.has(app, {a: "1"})
+    await fleet.wait_for_versions(app, {a: "1"})
     await fleet.edit(app, manifestWorkTemplate=template("2", manifestConfigs=None, deleteOption=None))
-    work = (await fleet.has(app, {a: "2"}))[a]
+    work = (await fleet.wait_for_versions(app, {a: "2"}))[a]
     assert (work.spec.manifest_configs, work.spec.delete_option, work.metadata.generation) == ([], None, 2)
 
 
@@ -75,8 +77,8 @@ async def test_sets_of_one_name_in_two_namespaces_and_long_names_each_keep_their
         await fleet.create(name=n, namespace=ns, work=template(str(i))) for i, (n, ns) in enumerate(names)
     ]
     for number, app in enumerate(sets):
-        await fleet.report((await fleet.has(app, {a: str(number)}))[a])
-        await fleet.says(app, "True Complete")
+        await fleet.report((await fleet.wait_for_versions(app, {a: str(number)}))[a])
+        await fleet.wait_for_condition(app, "True Complete")
     assert [work.metadata.generation for work in await hub.list(WORKS, a)] == [1, 1, 1, 1]
 
 
@@ -86,16 +88,24 @@ async def test_overlapping_placements_share_one_work_which_outlives_either(fleet
     await fleet.place([b, c], name="west")
     fleet.start()
     app = await fleet.create("east", "west")
-    before = await fleet.has(app, {a: "1", b: "1", c: "1"})
-    status = await fleet.says(app, "0 of 3 clusters")
-    assert [status.summary.total, *(each.summary.total for each in status.placement_summary)] == [3, 2, 2]
+    before = await fleet.wait_for_versions(app, {a: "1", b: "1", c: "1"})
+    status = await fleet.wait_for_condition(app, "0 of 3 clusters")
+    assert [status.summary.total, *(placement.summary.total for placement in status.placement_summary)] == [
+        3,
+        2,
+        2,
+    ]
 
     await fleet.edit(app, placementRefs=[{"name": "west"}])
-    await fleet.has(app, {b: "1", c: "1"})
-    await fleet.says(app, "0 of 2 clusters")
-    after = (await fleet.works(app))[b].metadata
+    await fleet.wait_for_versions(app, {b: "1", c: "1"})
+    await fleet.wait_for_condition(app, "0 of 2 clusters")
+
+    async def relabelled():
+        metadata = (await fleet.works(app))[b].metadata
+        return metadata.labels[PLACEMENT_NAME_LABEL] == "west" and metadata
+
+    after = await eventually(relabelled)
     assert (after.uid, after.generation) == (before[b].metadata.uid, 1)
-    assert after.labels[PLACEMENT_NAME_LABEL] == "west"
 
 
 async def test_a_restart_writes_nothing(fleet):
@@ -103,36 +113,36 @@ async def test_a_restart_writes_nothing(fleet):
     await fleet.place([a, b])
     fleet.start()
     app = await fleet.create()
-    works = await fleet.has(app, {a: "1", b: "1"})
+    works = await fleet.wait_for_versions(app, {a: "1", b: "1"})
     await fleet.stop()
     reported = {name: await fleet.report(work) for name, work in works.items()}
     fleet.start()
-    await fleet.says(app, "True Complete")
+    await fleet.wait_for_condition(app, "True Complete")
     assert await fleet.works(app) == reported
 
 
 async def test_a_cache_that_has_missed_a_work_cannot_duplicate_it(fleet, hub):
     (a,) = await fleet.join(1)
     app = await fleet.create()
-    labels, wanted = {REPLICA_SET_LABEL: app.label}, Template.of(app.spec.manifest_work_template)
+    labels, wanted = {REPLICA_SET_LABEL: app.label}, WorkTemplate.of(app.spec.manifest_work_template)
     caches = Informer(hub, WORK_SUMMARIES), Informer(hub, WORK_SUMMARIES)  # Neither is told of the other.
-    await Writer(caches[0], wanted).create(app.work_name, a, labels)
+    await TemplateWriter(caches[0], wanted).create(app.work_name, a, labels)
     with pytest.raises(Conflict):
-        await Writer(caches[1], wanted).create(app.work_name, a, labels)
+        await TemplateWriter(caches[1], wanted).create(app.work_name, a, labels)
     assert await fleet.versions(app) == {a: "1"}
     assert list(caches[0]) == list(caches[1])
 
 
-async def test_hand_edits_are_undone(fleet, hub):
+async def test_manual_edits_are_undone(fleet, hub):
     a, b, c = await fleet.join(3)
     await fleet.place([a, b, c])
     fleet.start()
     app = await fleet.create()
-    before = await fleet.has(app, {a: "1", b: "1", c: "1"})
+    before = await fleet.wait_for_versions(app, {a: "1", b: "1", c: "1"})
     await hub.patch(WORKS, app.work_name, a, {"spec": template("edited")})
     await hub.patch(WORKS, app.work_name, b, {"metadata": {"labels": None}})
     await hub.delete(WORKS, before[c])
-    after = await fleet.has(app, {a: "1", b: "1", c: "1"})
+    after = await fleet.wait_for_versions(app, {a: "1", b: "1", c: "1"})
     assert [after[name].metadata.uid == before[name].metadata.uid for name in (a, b, c)] == [
         True,
         True,
@@ -152,24 +162,24 @@ async def test_works_of_another_controller_are_adopted_as_they_are(fleet, hub):
     await fleet.report(made, DEGRADED)
     fleet.start()
     # The one that has the template has failed with it, so the others must not get it.
-    await fleet.says(app, "True RolloutHalted", STALLED)
-    works = await fleet.has(app, {a: "0", b: "0", c: "1"})
+    await fleet.wait_for_condition(app, "True RolloutHalted", STALLED)
+    works = await fleet.wait_for_versions(app, {a: "0", b: "0", c: "1"})
     assert {work.metadata.generation for work in works.values()} == {1}
 
     await fleet.report(made)
-    works = await fleet.has(app, {a: "1", b: "1", c: "1"})
-    assert [(works[x].name, works[x].metadata.generation) for x in (a, c)] == [
+    works = await fleet.wait_for_versions(app, {a: "1", b: "1", c: "1"})
+    assert [(works[name].name, works[name].metadata.generation) for name in (a, c)] == [
         ("appx7k2p", 2),
         ("appx7k2p", 1),
     ]
 
 
-async def test_a_duplicate_goes_only_when_both_have_applied_the_same_spec(fleet, hub):
+async def test_a_duplicate_is_deleted_only_when_both_have_applied_the_same_spec(fleet, hub):
     (a,) = await fleet.join(1)
     await fleet.place([a])
     app = await fleet.create()
     metadata = {"labels": {REPLICA_SET_LABEL: app.label}}
-    keeper = await hub.create(WORKS, WORKS.body("app-a", a, metadata, spec=template("1")))
+    first = await hub.create(WORKS, WORKS.body("app-a", a, metadata, spec=template("1")))
     await fleet.report(await hub.create(WORKS, WORKS.body("app-b", a, metadata, spec=template("0"))))
     fleet.start()
 
@@ -178,11 +188,11 @@ async def test_a_duplicate_goes_only_when_both_have_applied_the_same_spec(fleet,
         return last_stamp(work) and work
 
     await fleet.report(await eventually(updated))
-    await fleet.report(keeper, {"Applied": False})
-    await fleet.says(app, "1 failed")
+    await fleet.report(first, {"Applied": False})
+    await fleet.wait_for_condition(app, "1 failed")
     assert len(await hub.list(WORKS, a)) == 2
-    await fleet.report(keeper)
-    assert (await fleet.has(app, {a: "1"}))[a].name == "app-a"
+    await fleet.report(first)
+    assert (await fleet.wait_for_versions(app, {a: "1"}))[a].name == "app-a"
 
 
 async def test_a_denied_cluster_keeps_what_it_has_and_gets_nothing_new(fleet):
@@ -190,49 +200,49 @@ async def test_a_denied_cluster_keeps_what_it_has_and_gets_nothing_new(fleet):
     await fleet.place([a, b])
     fleet.start()
     app = await fleet.create()
-    await fleet.has(app, {a: "1", b: "1"})
+    await fleet.wait_for_versions(app, {a: "1", b: "1"})
     await fleet.stop()
     await fleet.accept(b, False)
     await fleet.accept(c, False)
     await fleet.place([a, b, c])
     await fleet.edit(app, manifestWorkTemplate=template("2"))
     fleet.start()
-    await fleet.says(app, f"2 blocked: {b} (the hub does not accept it)")
-    assert await fleet.versions(app) == {a: "2", b: "1"}
+    await fleet.wait_for_condition(app, f"2 blocked: {b} (the hub does not accept it)")
+    await fleet.wait_for_versions(app, {a: "2", b: "1"})
 
     await fleet.place([a, c])
-    await fleet.says(app, f"no longer chosen: {b} (kept while the hub does not accept it)")
+    await fleet.wait_for_condition(app, f"deselected: {b} (kept while the hub does not accept it)")
     await fleet.accept(c, True)
-    await fleet.has(app, {a: "2", b: "1", c: "2"})
+    await fleet.wait_for_versions(app, {a: "2", b: "1", c: "2"})
     await fleet.accept(b, True)
-    await fleet.has(app, {a: "2", c: "2"})
+    await fleet.wait_for_versions(app, {a: "2", c: "2"})
 
 
 async def test_a_refused_write_shows_in_status_stops_no_other_and_is_retried(fleet, hub):
-    (homeless,) = await fleet.join(1, namespaces=False)
+    (no_namespace,) = await fleet.join(1, namespaces=False)
     taken, fine = await fleet.join(2)
-    await fleet.place([homeless, taken, fine])
+    await fleet.place([no_namespace, taken, fine])
     app = await fleet.create()
-    stranger = await hub.create(WORKS, WORKS.body(app.work_name, taken, spec=template("theirs")))
+    foreign = await hub.create(WORKS, WORKS.body(app.work_name, taken, spec=template("theirs")))
     fleet.start()
-    await fleet.says(app, f'namespaces "{homeless}" not found')
-    await fleet.says(app, "is there already, and is not ours")
-    assert await fleet.versions(app) == {fine: "1"}
-    assert await hub.get(WORKS, stranger.name, taken) == stranger
+    await fleet.wait_for_condition(app, f'namespaces "{no_namespace}" not found')
+    await fleet.wait_for_condition(app, "was not made by this replica set")
+    await fleet.wait_for_versions(app, {fine: "1"})
+    assert await hub.get(WORKS, foreign.name, taken) == foreign
 
-    await hub.create(NAMESPACES, NAMESPACES.body(homeless))
-    await fleet.has(app, {homeless: "1", fine: "1"})
+    await hub.create(NAMESPACES, NAMESPACES.body(no_namespace))
+    await fleet.wait_for_versions(app, {no_namespace: "1", fine: "1"})
 
 
-async def test_a_write_that_the_server_fails_keeps_its_turn_and_is_no_failure(fleet, hub):
+async def test_a_server_error_keeps_the_rollout_slot_and_does_not_count_as_a_failure(fleet, hub):
     a, b = await fleet.join(2)
     await fleet.place([a, b])
     async with failing_writes(hub, WORKS, WORKS.body("probe", a, spec=template())):
         app = await fleet.create(progressive(maxConcurrency=1, maxFailures=1))
         fleet.start()
-        await fleet.says(app, "could not take the write")
+        await fleet.wait_for_condition(app, "could not take the write")
         assert await fleet.versions(app) == {}
-    await fleet.has(app, {a: "1"})
+    await fleet.wait_for_versions(app, {a: "1"})
 
 
 async def test_an_author_needs_the_right_to_use_the_executor(fleet, hub, hub_plane):
@@ -242,7 +252,7 @@ async def test_an_author_needs_the_right_to_use_the_executor(fleet, hub, hub_pla
 
     async def grant(*accounts):
         rules = [{"apiGroups": [GROUP], "resources": [REPLICA_SETS.plural], "verbs": ["create"]}]
-        names = [f"system:serviceaccount:apps:{each}" for each in accounts]
+        names = [f"system:serviceaccount:apps:{account}" for account in accounts]
         rules += [
             {
                 "apiGroups": [GROUP],
@@ -269,5 +279,5 @@ async def test_an_author_needs_the_right_to_use_the_executor(fleet, hub, hub_pla
         app = await eventually(lambda: author.create(REPLICA_SETS, running_as("deployer")))
         with pytest.raises(Forbidden, match="execute-as"):
             await author.create(REPLICA_SETS, running_as("admin"))
-    work = (await fleet.has(app, {a: "1"}))[a]
+    work = (await fleet.wait_for_versions(app, {a: "1"}))[a]
     assert work.spec.executor.subject.service_account.name == "deployer"

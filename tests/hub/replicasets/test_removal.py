@@ -1,16 +1,20 @@
-"""What is deleted, and above all what is not."""
+"""When a replica set's works are deleted, and when they must be kept."""
 
+import asyncio
+
+import msgspec
 import pytest
 
 from muster.api.placement import DECISIONS, PLACEMENTS
 from muster.api.replicaset import DELETING, REPLICA_SET_FINALIZER, REPLICA_SETS, VERIFIED
-from muster.api.work import WORK_SUMMARIES, WORKS
-from muster.hub.decisions import Decisions
-from muster.hub.replicasets.removal import Removal
+from muster.api.work import WORK_SUMMARIES, WORKS, DeleteOption
+from muster.hub.decisions import STILL_SECONDS, Decisions
+from muster.hub.replicasets.removal import WorkRemover
 from muster.kube.client import Client
 from muster.rollout.engine import Group
 from muster.runtime.manager import Manager
 from muster.scheduling.selection import Doubt, Selection
+from muster.works.orphaning import widened
 from tests.hub.replicasets.fleet import progressive, template
 from tests.support.waiting import eventually, gone
 
@@ -22,27 +26,27 @@ async def deployed(fleet):
     await fleet.place([a], [b])
     fleet.start()
     app = await fleet.create()
-    return app, a, b, await fleet.has(app, {a: "1", b: "1"})
+    return app, a, b, await fleet.wait_for_versions(app, {a: "1", b: "1"})
 
 
 async def test_a_deselected_cluster_loses_its_work_even_an_outdated_one(fleet, deployed):
     app, a, b, _ = deployed
     await fleet.edit(app, placementRefs=[progressive(maxConcurrency=1)], manifestWorkTemplate=template("2"))
-    await fleet.has(app, {a: "2", b: "1"})
+    await fleet.wait_for_versions(app, {a: "2", b: "1"})
     await fleet.place([a], [])
-    await fleet.has(app, {a: "2"})
+    await fleet.wait_for_versions(app, {a: "2"})
     await fleet.place([], [])
-    await fleet.has(app, {})
-    await fleet.says(app, "False PlacementDecisionEmpty", VERIFIED)
-    await fleet.says(app, "True Complete")
+    await fleet.wait_for_versions(app, {})
+    await fleet.wait_for_condition(app, "False PlacementDecisionEmpty", VERIFIED)
+    await fleet.wait_for_condition(app, "True Complete")
 
 
-async def test_doubtful_placements_delete_nothing(fleet, hub, deployed):
+async def test_unsettled_placements_delete_nothing(fleet, hub, deployed):
     app, a, b, works = deployed
 
     async def kept(why):
-        await fleet.says(app, why, VERIFIED)
-        await fleet.says(app, f"{b} (kept until every Placement is settled)")
+        await fleet.wait_for_condition(app, why, VERIFIED)
+        await fleet.wait_for_condition(app, f"{b} (kept until every Placement is settled)")
         left = await fleet.works(app)
         assert (left[a].metadata.uid, left[b]) == (works[a].metadata.uid, works[b])
 
@@ -53,7 +57,7 @@ async def test_doubtful_placements_delete_nothing(fleet, hub, deployed):
     await kept("False PlacementMisconfigured: Placement all is misconfigured: the agent says True")
 
     await fleet.place([a], [b])
-    await fleet.says(app, "True AsExpected: 2 chosen", VERIFIED)
+    await fleet.wait_for_condition(app, "True AsExpected: 2 selected", VERIFIED)
     await hub.request("DELETE", DECISIONS.path("all-decision-2", fleet.namespace))
     await kept("has decisions that do not match its status")
 
@@ -72,42 +76,49 @@ async def test_stale_caches_delete_nothing(fleet, hub, hub_plane, deployed):
     app, a, b, _ = deployed
     await fleet.stop()
     works = {
-        each.metadata.namespace: [each] for name in (a, b) for each in await hub.list(WORK_SUMMARIES, name)
+        work.metadata.namespace: [work] for name in (a, b) for work in await hub.list(WORK_SUMMARIES, name)
     }
     async with Client(hub_plane.connection) as client:
         manager = Manager(client)  # It never runs, so its caches know nothing.
-        removal = Removal(manager, Decisions(manager))
+        remover = WorkRemover(manager, Decisions(manager))
         only_a = [Selection("all", [Group(0, "", [a])])]
-        await removal.of_unchosen(app, only_a, works, lambda: True)
+        await remover.remove_deselected(app, only_a, works, lambda: True)
         assert await fleet.versions(app) == {a: "1", b: "1"}
 
         await fleet.place([a], [])
         await fleet.edit(app, placementRefs=[{"name": "all"}, {"name": "added"}])
-        await removal.of_unchosen(app, only_a, works, lambda: True)
+        await remover.remove_deselected(app, only_a, works, lambda: True)
         assert await fleet.versions(app) == {a: "1", b: "1"}
 
         # Nor can a cold cache make a deleted replica set leave works behind.
         latest = await hub.get(REPLICA_SETS, app.name, fleet.namespace)
-        assert (await removal.of_all(await hub.delete(REPLICA_SETS, latest), [])).keys() == {a, b}
+        assert (await remover.remove_all(await hub.delete(REPLICA_SETS, latest), [])).keys() == {a, b}
         assert await fleet.versions(app) == {}
 
 
-async def test_pages_of_a_scheduler_that_names_no_generation_must_stand_still(
-    fleet, hub, hub_plane, monkeypatch
-):
+async def test_decisions_without_an_observed_generation_must_be_stable(fleet, hub, hub_plane, clock):
     await fleet.place(["a"], ["b"])
     await hub.patch(PLACEMENTS, "all", fleet.namespace, {"status": {"conditions": []}}, "status")
 
-    async def next_page_is_written(_):
-        status = {"decisions": [{"clusterName": "c", "reason": ""}]}
-        await hub.patch(DECISIONS, "all-decision-2", fleet.namespace, {"status": status}, "status")
+    class InterruptedClient(Client):
+        """The scheduler writes its next page right after the first list."""
 
-    monkeypatch.setattr("muster.hub.decisions.sleep", next_page_is_written)
-    async with Client(hub_plane.connection) as client:
+        async def list(self, *arguments, **options):
+            listed = await super().list(*arguments, **options)
+            status = {"decisions": [{"clusterName": "c", "reason": ""}]}
+            await hub.patch(DECISIONS, "all-decision-2", fleet.namespace, {"status": status}, "status")
+            return listed
+
+    async def confirm():
+        reading = asyncio.create_task(decisions.confirm("all", fleet.namespace))
+        await clock.advance_until(reading.done, STILL_SECONDS)
+        return reading.result()
+
+    async with InterruptedClient(hub_plane.connection) as client:
         decisions = Decisions(Manager(client))
-        assert (await decisions.confirm("all", fleet.namespace)).doubt is Doubt.INCOMPLETE
-        still = await decisions.confirm("all", fleet.namespace)
-    assert (still.settled, still.clusters) == (True, {"a", "c"})
+        assert (await confirm()).doubt is Doubt.INCOMPLETE
+        stable = await confirm()
+    assert (stable.settled, stable.clusters) == (True, {"a", "c"})
 
 
 async def test_background_deletion_does_not_wait_for_agents(fleet, hub, deployed):
@@ -120,12 +131,12 @@ async def test_background_deletion_does_not_wait_for_agents(fleet, hub, deployed
     assert {name: work.deleting for name, work in (await fleet.works(app)).items()} == {a: True}
 
 
-async def test_foreground_deletion_waits_and_says_for_whom(fleet, hub, deployed):
+async def test_foreground_deletion_waits_and_names_the_remaining_clusters(fleet, hub, deployed):
     app, a, _, works = deployed
     await fleet.hold(works[a])
     await fleet.edit(app, cascadeDeletionPolicy="Foreground")
     await hub.delete(REPLICA_SETS, app)
-    await fleet.says(app, f"1 left: {a} (its agent is removing the work)", DELETING)
+    await fleet.wait_for_condition(app, f"1 left: {a} (its agent is removing the work)", DELETING)
     await fleet.hold(works[a], False)
     await gone(hub, REPLICA_SETS, app.name, fleet.namespace)
     assert await fleet.works(app) == {}
@@ -139,34 +150,64 @@ async def test_orphaning_reaches_the_agent_before_the_deletion_does(fleet, hub, 
     await fleet.edit(app, manifestWorkTemplate=template("2", deleteOption={"propagationPolicy": "Orphan"}))
     await hub.delete(REPLICA_SETS, app)
     fleet.start()
-    await fleet.says(
-        app, f"1 left: {a} (its agent has yet to learn which objects to leave in place)", DELETING
+    await fleet.wait_for_condition(
+        app, f"1 left: {a} (its agent has not confirmed which objects to orphan)", DELETING
     )
-    work = (await fleet.has(app, {a: "1"}))[a]
+    work = (await fleet.wait_for_versions(app, {a: "1"}))[a]
     assert (work.deleting, work.spec.delete_option.propagation_policy) == (False, "Orphan")
     await fleet.report(work)
     await gone(hub, REPLICA_SETS, app.name, fleet.namespace)
     assert (await fleet.works(app))[a].deleting
 
 
-async def test_a_cluster_that_is_chosen_again_gets_a_new_work_once_the_old_one_has_gone(fleet, hub, deployed):
+async def test_a_reselected_cluster_gets_a_new_work_once_the_old_one_is_deleted(fleet, hub, deployed):
     app, a, b, works = deployed
     await fleet.hold(works[b])
     await fleet.place([a], [])
-    await fleet.says(app, f"no longer chosen: {b} (its agent is removing the work)")
+    await fleet.wait_for_condition(app, f"deselected: {b} (its agent is removing the work)")
     await fleet.place([a], [b])
-    await fleet.says(app, f"1 blocked: {b} (its last work is still being deleted)")
+    await fleet.wait_for_condition(app, f"1 blocked: {b} (its last work is still being deleted)")
     await fleet.hold(works[b], False)
     again = await eventually(lambda: hub.get(WORKS, app.work_name, b))
     assert again.metadata.uid != works[b].metadata.uid
 
 
-async def test_works_stay_if_the_finalizer_is_taken_off_and_a_new_set_adopts_them(fleet, hub, deployed):
+async def test_works_stay_if_the_finalizer_is_removed_and_a_new_set_adopts_them(fleet, hub, deployed):
     app, _, _, works = deployed
     await fleet.stop()
     assert (await hub.delete(REPLICA_SETS, app)).metadata.finalizers == [REPLICA_SET_FINALIZER]
     await hub.patch(REPLICA_SETS, app.name, fleet.namespace, {"metadata": {"finalizers": []}})
     fleet.start()
-    await fleet.says(await fleet.create(name="bystander"), "0 of 2 clusters")
-    await fleet.says(await fleet.create(), "2 progressing")
+    await fleet.wait_for_condition(await fleet.create(name="bystander"), "0 of 2 clusters")
+    await fleet.wait_for_condition(await fleet.create(), "2 progressing")
     assert await fleet.works(app) == works
+
+
+def option(policy, names=""):
+    rules = {"orphaningRules": [{"resource": "secrets", "name": name} for name in names]} if names else None
+    return msgspec.convert({"propagationPolicy": policy, "selectivelyOrphans": rules}, DeleteOption)
+
+
+@pytest.mark.parametrize(
+    ("own", "wanted", "result"),
+    [
+        (None, None, None),
+        (None, option("Orphan"), option("Orphan")),
+        (option("Orphan"), option("Foreground"), option("Orphan")),
+        (option("Orphan"), option("SelectivelyOrphan", "a"), option("Orphan")),
+        (option("Foreground", "z"), option("SelectivelyOrphan", "a"), option("SelectivelyOrphan", "a")),
+        (
+            option("SelectivelyOrphan", "a"),
+            option("SelectivelyOrphan", "ab"),
+            option("SelectivelyOrphan", "ab"),
+        ),
+        (
+            option("SelectivelyOrphan", "a"),
+            option("SelectivelyOrphan", "b"),
+            option("SelectivelyOrphan", "ab"),
+        ),
+    ],
+)
+def test_orphaning_only_widens(own, wanted, result):
+    assert widened(own, wanted) == result
+    assert widened(result, wanted) == result

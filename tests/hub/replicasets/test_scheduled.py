@@ -33,23 +33,23 @@ async def test_the_examples(fleet, hub):
     await fleet.join(1)
     await production(fleet)
     everyone = dict.fromkeys([a, b, c, canary], "1")
-    await fleet.has(await apply(fleet, REPLICA_SETS, "all.yaml"), everyone)
+    await fleet.wait_for_versions(await apply(fleet, REPLICA_SETS, "all.yaml"), everyone)
 
-    careful = await apply(fleet, REPLICA_SETS, "progressive.yaml")
-    await fleet.report((await fleet.has(careful, {canary: "1"}))[canary])
-    await fleet.says(careful, "1 of 4 clusters succeeded; 1 soaking; 3 waiting")
+    staged_set = await apply(fleet, REPLICA_SETS, "progressive.yaml")
+    await fleet.report((await fleet.wait_for_versions(staged_set, {canary: "1"}))[canary])
+    await fleet.wait_for_condition(staged_set, "1 of 4 clusters succeeded; 1 soaking; 3 waiting")
 
     waves, reached = await apply(fleet, REPLICA_SETS, "per-group.yaml"), {}
     for wave in [canary], [a, b], [c]:
         reached |= dict.fromkeys(wave, "1")
-        works = await fleet.has(waves, reached)
+        works = await fleet.wait_for_versions(waves, reached)
         for cluster in wave:
             await fleet.report(works[cluster])
-    await fleet.says(waves, "True Complete")
+    await fleet.wait_for_condition(waves, "True Complete")
     await hub.delete(REPLICA_SETS, waves)
     await gone(hub, REPLICA_SETS, waves.name, fleet.namespace)
     assert await fleet.works(waves) == {}
-    assert {each.name for each in EXAMPLES.iterdir()} == {
+    assert {file.name for file in EXAMPLES.iterdir()} == {
         "placement.yaml",
         "all.yaml",
         "progressive.yaml",
@@ -61,7 +61,7 @@ async def test_mistyped_placements_delete_nothing_and_a_relabelled_cluster_loses
     a, b = await fleet.join(2, PRODUCTION)
     await production(fleet)
     app = await fleet.create("production")
-    works = await fleet.has(app, {a: "1", b: "1"})
+    works = await fleet.wait_for_versions(app, {a: "1", b: "1"})
     bad_cel = [{"requiredClusterSelector": {"celSelector": {"celExpressions": ["managedCluster.("]}}}]
     predicates = (await hub.get(PLACEMENTS, "production", fleet.namespace)).spec.predicates
 
@@ -69,48 +69,48 @@ async def test_mistyped_placements_delete_nothing_and_a_relabelled_cluster_loses
         await hub.patch(PLACEMENTS, "production", fleet.namespace, {"spec": spec})
 
     await edit(predicates=bad_cel)
-    await fleet.says(app, "False PlacementMisconfigured", VERIFIED)
+    await fleet.wait_for_condition(app, "False PlacementMisconfigured", VERIFIED)
     await edit(predicates=predicates, clusterSets=["prdo"])
-    await fleet.says(app, "prdo", VERIFIED)
+    await fleet.wait_for_condition(app, "prdo", VERIFIED)
     await edit(clusterSets=None)
-    await fleet.says(app, "True AsExpected: 2 chosen", VERIFIED)
+    await fleet.wait_for_condition(app, "True AsExpected: 2 selected", VERIFIED)
 
-    # A new Placement has no good decisions to keep, so the scheduler reports an empty choice.
+    # A new Placement has no good decisions to keep, so the scheduler reports an empty selection.
     await hub.create(PLACEMENTS, PLACEMENTS.body("fresh", fleet.namespace, spec={"clusterSets": ["prdo"]}))
     await fleet.edit(app, placementRefs=[{"name": "fresh"}])
-    await fleet.says(app, "Placement fresh is misconfigured", VERIFIED)
+    await fleet.wait_for_condition(app, "Placement fresh is misconfigured", VERIFIED)
     await fleet.edit(app, placementRefs=[{"name": "production"}])
-    await fleet.says(app, "True AsExpected: 2 chosen", VERIFIED)
+    await fleet.wait_for_condition(app, "True AsExpected: 2 selected", VERIFIED)
     assert await fleet.works(app) == works
 
     await hub.patch(CLUSTERS, b, "", {"metadata": {"labels": {"env": "test"}}})
-    assert (await fleet.has(app, {a: "1"}))[a] == works[a]
+    assert (await fleet.wait_for_versions(app, {a: "1"}))[a] == works[a]
 
 
-async def test_a_hub_that_is_killed_again_and_again_keeps_to_its_budget_and_finishes(fleet):
+async def test_a_hub_that_keeps_restarting_respects_max_concurrency_and_finishes(fleet):
     clusters = await fleet.join(9, PRODUCTION)
     await production(fleet)
     app = await fleet.create("production")
-    before = await fleet.has(app, dict.fromkeys(clusters, "1"))
+    before = await fleet.wait_for_versions(app, dict.fromkeys(clusters, "1"))
     staged = progressive("production", maxConcurrency=3)
     await fleet.edit(app, placementRefs=[staged], manifestWorkTemplate=template("2"))
-    chance, done = random.Random(7), set()
+    rng, done = random.Random(7), set()
 
-    async def under_way():
+    async def in_progress():
         works = await fleet.works(app)
         return [work for name, work in works.items() if version_of(work) == "2" and name not in done]
 
     while len(done) < len(clusters):
-        busy = await eventually(under_way)
+        busy = await eventually(in_progress)
         assert len(busy) <= 3
-        work = chance.choice(busy)
+        work = rng.choice(busy)
         done.add(work.metadata.namespace)
         await fleet.report(work)
-        await asyncio.sleep(chance.uniform(0, 0.02))  # Only varies the point at which the hub is killed.
+        await asyncio.sleep(rng.uniform(0, 0.02))  # Only varies the point at which the hub is killed.
         await fleet.stop()
         fleet.start("placement")
-    await fleet.says(app, "True Complete")
+    await fleet.wait_for_condition(app, "True Complete")
     after = await fleet.works(app)
-    assert {(x.metadata.uid, x.metadata.generation) for x in after.values()} == {
-        (x.metadata.uid, 2) for x in before.values()
+    assert {(work.metadata.uid, work.metadata.generation) for work in after.values()} == {
+        (work.metadata.uid, 2) for work in before.values()
     }

@@ -1,46 +1,12 @@
-import time
-
-import msgspec
-import pytest
-
 from muster.api.builtin import EVENTS
-from muster.api.replicaset import REPLICA_SET_LABEL
-from muster.api.work import WORKS, WorkSummary
-from muster.hub.replicasets.ttl import expiry
-from tests.hub.replicasets.fleet import HEALTHY, conditions, template
+from muster.api.work import WORKS
+from tests.hub.replicasets.fleet import HEALTHY, template
 from tests.support.waiting import eventually, gone
 
 COMPLETE = HEALTHY | {"Complete": True}
 
 
-def summary(ttl=60, generation=2, observed=2, complete=True, **metadata):
-    work = {
-        "metadata": {"generation": generation, **metadata},
-        "spec": {"deleteOption": {"ttlSecondsAfterFinished": ttl}},
-        "status": {"conditions": conditions(observed, 1000, Complete=complete)},
-    }
-    return msgspec.convert(work, WorkSummary)
-
-
-@pytest.mark.parametrize(
-    ("work", "due"),
-    [
-        (summary(), 1060),
-        (summary(ttl=0), 1000),
-        (summary(generation=1, observed=0), 1060),
-        (summary(ttl=None), None),
-        (summary(ttl=-1), None),
-        (summary(complete=False), None),
-        (summary(observed=1), None),
-        (summary(observed=0), None),
-        (summary(labels={REPLICA_SET_LABEL: "a.b"}), None),
-    ],
-)
-def test_expiry(work, due):
-    assert expiry(work) == due
-
-
-async def test_only_finished_works_whose_time_is_up_are_deleted(fleet, hub):
+async def test_only_finished_works_whose_ttl_has_expired_are_deleted(fleet, hub, clock):
     (a,) = await fleet.join(1)
     await fleet.place([a])
 
@@ -48,18 +14,24 @@ async def test_only_finished_works_whose_time_is_up_are_deleted(fleet, hub):
         body = WORKS.body(name, a, spec=template(deleteOption={"ttlSecondsAfterFinished": ttl}))
         await fleet.report(await hub.create(WORKS, body), holds, since)
 
-    await make("overdue", 60, since=time.time() - 61)
+    await make("overdue", 60, since=clock.now() - 61)
     await make("edited", 0)
     await hub.patch(WORKS, "edited", a, {"spec": template("2")})
     fleet.start()
     app = await fleet.create(work=template(deleteOption={"ttlSecondsAfterFinished": 0}))
-    job = await fleet.report((await fleet.has(app, {a: "1"}))[a], COMPLETE)
-    await fleet.says(app, "True Complete")
+    job = await fleet.report((await fleet.wait_for_versions(app, {a: "1"}))[a], COMPLETE)
+    await fleet.wait_for_condition(app, "True Complete")
     await make("running", 0, HEALTHY)
     await make("negative", -1)
     await make("later", 2**62)
-    await make("soon", 2)
-    await gone(hub, WORKS, "soon", a)
+    await make("soon", 600)
+    await gone(hub, WORKS, "overdue", a)
+    assert await hub.find(WORKS, "soon", a)
+
+    async def soon_is_deleted():
+        return await hub.find(WORKS, "soon", a) is None
+
+    await clock.advance_until(soon_is_deleted, 600)
 
     left = {work.name: work for work in await hub.list(WORKS, a)}
     assert left.keys() == {"edited", "running", "negative", "later", job.name}

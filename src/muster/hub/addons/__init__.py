@@ -1,19 +1,19 @@
-"""Add-ons: which clusters get one, with what configuration and credentials, and how it is doing there."""
+"""The add-on controllers: installation, configuration rollout, hub permissions, delivery and health."""
 
-from muster.hub.addons.approval import AddOnApproval
-from muster.hub.addons.configs import Store
-from muster.hub.addons.installations import Installations
-from muster.hub.addons.management import Management
-from muster.hub.addons.plan import Plans
+from muster.hub.addons.approval import AddOnApprovalController
+from muster.hub.addons.config_cache import ConfigCache
+from muster.hub.addons.installations import InstallationController
+from muster.hub.addons.management import ManagementController
+from muster.hub.addons.rollout import AssignmentCache
 from muster.hub.settings import HubSettings
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
 
 def controllers(hub: Manager, settings: HubSettings) -> list[Controller]:
-    store, plans = Store(hub), Plans()
+    store, assignments = ConfigCache(hub), AssignmentCache()
     return [
-        Management(hub, store, plans, settings.addon_grace_seconds),
-        Installations(hub, store, plans),
-        AddOnApproval(hub, store),
+        ManagementController(hub, store, assignments, settings.addon_grace_seconds),
+        InstallationController(hub, store, assignments),
+        AddOnApprovalController(hub, store),
     ]

@@ -1,19 +1,19 @@
 """Approves the certificate requests of template add-ons, and signs those for a custom signer.
 
-Watches those requests and their add-ons. The subject that may be asked for comes from the template, never from the
-add-on's status, which the cluster can write. Where it withholds an approval, an annotation on the request says why.
+It watches those requests and their add-ons. The permitted subject comes from the template, never from the
+add-on's status, which the cluster can write. A request that is not approved gets an annotation that says why.
 """
 
+from muster.addon_templates.selection import template_in_use
 from muster.api.addon import ADDON_LABEL, ADDONS, MANAGEMENT_ADDONS, ClusterManagementAddOn
 from muster.api.addon_config import SigningCA
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTER_LABEL, CLUSTERS, HUB_NAMESPACE
 from muster.api.meta import object_key
 from muster.errors import MusterError
-from muster.hub.addons.configs import Store
-from muster.hub.addons.marks import owner_of
+from muster.hub.addons.config_cache import ConfigCache
+from muster.hub.addons.owners import owner_of
 from muster.hub.addons.status import registrations
-from muster.hub.addons.templates import template_in_use
 from muster.hub.registration.approval import REASON
 from muster.kube.errors import KubeError
 from muster.pki.addons import check_request, sign, template_subject
@@ -26,19 +26,19 @@ RECHECK_SECONDS = 15  # Secrets are not watched.
 _CA_NAMESPACES = HUB_NAMESPACE, f"{HUB_NAMESPACE}-hub"  # Ours, then the one that OCM's hub runs in.
 
 
-def _addon_of(request: SigningRequest) -> list[str]:
+def _addon_keys(request: SigningRequest) -> list[str]:
     labels = request.metadata.labels
     return [object_key(labels[ADDON_LABEL], labels[CLUSTER_LABEL])] if ADDON_LABEL in labels else []
 
 
-class AddOnApproval(Controller):
+class AddOnApprovalController(Controller):
     name = "addon-approval"
 
-    def __init__(self, hub: Manager, store: Store) -> None:
+    def __init__(self, hub: Manager, store: ConfigCache) -> None:
         super().__init__()
         self._client, self._store = hub.client, store
         self._requests = self.watch(hub.informers.of(SIGNING_REQUESTS, label=CLUSTER_LABEL))
-        by_addon = self._requests.index("add-on", _addon_of)
+        by_addon = self._requests.index("add-on", _addon_keys)
         self._addons = self.watch(
             hub.informers.of(ADDONS),
             lambda addon: [request.name for request in by_addon[addon.key]],
@@ -46,7 +46,7 @@ class AddOnApproval(Controller):
         )
         self._managements = self.needs(hub.informers.of(MANAGEMENT_ADDONS))
         self._clusters = self.needs(hub.informers.of(CLUSTERS))
-        store.wake(self, lambda _: ())
+        store.notify(self, lambda _: ())  # Only to wait for its caches.
 
     async def reconcile(self, key: str) -> float | None:
         request = self._requests.get(key)
@@ -56,9 +56,9 @@ class AddOnApproval(Controller):
         if management is None or not management.has_template or management.manages_itself:
             return None
         try:
-            place = self._check(request, management)
-            authority = await self._authority(place) if place else None
-            certificate = self._signed(request, authority, place) if authority and place else None
+            ca_secret = self._validate(request, management)
+            authority = await self._read_authority(ca_secret) if ca_secret else None
+            certificate = self._sign(request, authority, ca_secret) if authority and ca_secret else None
         except KubeError:
             raise
         except MusterError as error:
@@ -75,8 +75,8 @@ class AddOnApproval(Controller):
             await self._requests.update(request, {"status": {"certificate": certificate}}, "status")
         return None
 
-    def _check(self, request: SigningRequest, management: ClusterManagementAddOn) -> SigningCA | None:
-        """Returns where a custom signer's CA is. Ineligible is for what no waiting will mend."""
+    def _validate(self, request: SigningRequest, management: ClusterManagementAddOn) -> SigningCA | None:
+        """Returns the Secret of a custom signer's CA. Raises Ineligible if retrying cannot help."""
         name, signer = request.metadata.labels[CLUSTER_LABEL], request.spec.signer_name
         cluster, addon = self._clusters.get(name), self._addons.get(management.name, name)
         if cluster is None or not cluster.spec.hub_accepts_client:
@@ -84,24 +84,29 @@ class AddOnApproval(Controller):
         if addon is None or owner_of(addon, MANAGEMENT_ADDONS.kind) is None:
             raise Ineligible("the add-on is not enabled on its cluster")
         template = template_in_use(self._store, addon, management)
-        subject = next((x.subject for x in registrations(addon, template) if x.signer_name == signer), None)
-        if subject is None:
+        subjects = {
+            registration.signer_name: registration.subject for registration in registrations(addon, template)
+        }
+        if (subject := subjects.get(signer)) is None:
             raise Ineligible(f"the add-on's template has no registration with {signer}")
         check_request(
             request, name, addon.name, template_subject(name, addon.name) if signer == SIGNER else subject
         )
-        customs = (each.custom_signer for each in template.registration or [] if each.type == "CustomSigner")
-        return next((x.signing_ca for x in customs if x and x.signer_name == signer != SIGNER), None)
+        for registration in template.registration or []:
+            custom = registration.custom_signer
+            if registration.type == "CustomSigner" and custom and custom.signer_name == signer != SIGNER:
+                return custom.signing_ca
+        return None
 
-    async def _authority(self, place: SigningCA) -> Pair:
-        namespaces = [place.namespace] if place.namespace else _CA_NAMESPACES
+    async def _read_authority(self, ca_secret: SigningCA) -> Pair:
+        namespaces = [ca_secret.namespace] if ca_secret.namespace else _CA_NAMESPACES
         for namespace in namespaces:
-            if secret := await self._client.find(SECRETS, place.name, namespace):
+            if secret := await self._client.find(SECRETS, ca_secret.name, namespace):
                 return Pair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
-        raise MusterError(f"the signer's CA, the Secret {namespaces[0]}/{place.name}, does not exist")
+        raise MusterError(f"the signer's CA, the Secret {namespaces[0]}/{ca_secret.name}, does not exist")
 
-    def _signed(self, request: SigningRequest, authority: Pair, place: SigningCA) -> bytes:
+    def _sign(self, request: SigningRequest, authority: Pair, ca_secret: SigningCA) -> bytes:
         try:
             return sign(request, authority)
         except MusterError as error:
-            raise MusterError(f"the Secret {place.name} cannot sign: {error}") from None
+            raise MusterError(f"the Secret {ca_secret.name} cannot sign: {error}") from None

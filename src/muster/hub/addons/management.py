@@ -1,7 +1,7 @@
-"""Decides for each ClusterManagementAddOn where it is installed, and whose turn it is to be configured.
+"""Reconciles each ClusterManagementAddOn: which clusters have it, and when each gets a new configuration.
 
-It watches those, their configs, their placements and decisions, whether clusters take work, and the part of each
-ManagedClusterAddOn that a rollout depends on. What then happens on one cluster is up to `Installations`.
+It watches those, their configs, their Placements and decisions, whether clusters are accepted, and the part of each
+ManagedClusterAddOn that a rollout depends on. `InstallationController` does the work on each single cluster.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from muster import clock
+from muster.addon_templates import configs
+from muster.addon_templates.configs import ConfigHashes
 from muster.api.addon import (
     ADDONS,
     MANAGEMENT_ADDONS,
@@ -21,186 +23,202 @@ from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.conditions import find
 from muster.api.placement import PLACEMENTS
 from muster.errors import MusterError
-from muster.hub.addons import configs
-from muster.hub.addons.configs import Revisions, Store
-from muster.hub.addons.install import Installer
-from muster.hub.addons.plan import Order, Plan, Planner, Plans, Track
-from muster.hub.addons.progressions import progression_of, status_of
+from muster.hub.addons.config_cache import ConfigCache
+from muster.hub.addons.installer import AddOnInstaller, AddOnsByCluster
+from muster.hub.addons.management_status import current_progression, management_status
+from muster.hub.addons.rollout import (
+    AddOnRolloutPlanner,
+    Assignment,
+    AssignmentCache,
+    Assignments,
+    PlacementRollout,
+)
 from muster.hub.decisions import Decisions
+from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.kube.errors import Conflict
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.scheduling.selection import PlacementId, placement_id
 
-# A rollout looks at every cluster, so reports are gathered for longer the more there are: 1 s for 5,000.
-GATHER_SECONDS_PER_CLUSTER = 0.0002
-MAX_TIMER_SECONDS = 3600  # Soak times and deadlines go by the wall clock, which can be set.
 
-
-class Stop(Exception):
-    """Raised by a reconciler to end the chain without an error."""
+class StopChain(Exception):
+    """Raised by a step to end the chain without an error."""
 
 
 @dataclass
-class Chain:
+class ChainState:
     errors: list[MusterError] = field(default_factory=list)
 
     @property
-    def trouble(self) -> str:
-        """A lost race is not worth telling."""
+    def error_message(self) -> str:
+        """Conflicts are routine, and are left out."""
         return "; ".join(str(error) for error in self.errors if not isinstance(error, Conflict))
 
 
-State = TypeVar("State", bound=Chain)
+StateT = TypeVar("StateT", bound=ChainState)
 
 
-async def run_chain(reconcilers: Sequence[Callable[[State], Awaitable[None]]], state: State) -> None:
-    """Runs them in order. A failure does not hold up those after it, and all failures are raised as one."""
-    for reconciler in reconcilers:
+async def run_chain(steps: Sequence[Callable[[StateT], Awaitable[None]]], state: StateT) -> None:
+    """Runs the steps in order. A failure does not stop the later steps, and all failures are raised as one."""
+    for step in steps:
         try:
-            await reconciler(state)
-        except Stop:
+            await step(state)
+        except StopChain:
             break
         except MusterError as error:
             state.errors.append(error)
     if state.errors:
-        raise MusterError(state.trouble) if state.trouble else state.errors[0]
+        only_conflicts = all(isinstance(error, Conflict) for error in state.errors)
+        raise state.errors[0] if only_conflicts else MusterError(state.error_message)
 
 
 @dataclass(kw_only=True)
-class _Pass(Chain):
+class _ReconcileState(ChainState):
     management: ClusterManagementAddOn
-    defaults: Revisions = field(default_factory=dict)
-    tracks: list[Track] = field(default_factory=list)
+    defaults: ConfigHashes = field(default_factory=dict)
+    rollouts: list[PlacementRollout] = field(default_factory=list)
 
 
-class Management(Controller):
+class ManagementController(Controller):
     name = "addon-management"
 
-    def __init__(self, hub: Manager, store: Store, plans: Plans, grace: float) -> None:
+    def __init__(
+        self, hub: Manager, store: ConfigCache, assignments: AssignmentCache, grace_seconds: float
+    ) -> None:
         super().__init__()
-        self._store, self._plans = store, plans
-        self._managements = self.watch(hub.informers.of(MANAGEMENT_ADDONS), when=_intent)
-        by_config = self._managements.index("config", configs.named_by)
-        self._by_placement = self._managements.index("placement", _placements)
-        store.wake(self, lambda ref: [each.name for each in by_config[ref]])
+        self._store, self._assignments = store, assignments
+        self._managements = self.watch(hub.informers.of(MANAGEMENT_ADDONS), when=_management_inputs)
+        by_config = self._managements.index("config", configs.all_refs)
+        self._by_placement = self._managements.index("placement", _placement_ids)
+        store.notify(self, lambda ref: [management.name for management in by_config[ref]])
         addons = self.needs(hub.informers.of(ADDONS))
-        self._by_name, self._by_cluster = addons.index("name", lambda x: [x.name]), addons.by_namespace()
+        self._addons_by_name = addons.index("name", lambda addon: [addon.name])
+        self._addons_by_cluster = addons.by_namespace()
         addons.listen(self._addon_changed)
         self._placements, self._decisions = hub.informers.of(PLACEMENTS), Decisions(hub)
-        self._decisions.wake(self, self._following)
-        self.watch(hub.informers.of(CLUSTERS), self._reaching, when=lambda cluster: cluster.takes_work)
-        self._installer = Installer(hub, self._decisions, grace)
-        self._chain = (
-            self._filter,
-            self._resolve,
+        self._decisions.wake(self, self._keys_for_placement)
+        self.watch(
+            hub.informers.of(CLUSTERS), self._keys_for_cluster, when=lambda cluster: cluster.takes_work
+        )
+        self._installer = AddOnInstaller(hub, self._decisions, grace_seconds)
+        self._steps = (
+            self._skip_unmanaged,
+            self._resolve_configs,
             self._install,
             self._roll_out,
             self._uninstall,
-            self._report,
+            self._write_status,
         )
 
     async def reconcile(self, key: str) -> None:
         if management := self._managements.get(key):
-            await run_chain(self._chain, _Pass(management=management))
+            await run_chain(self._steps, _ReconcileState(management=management))
         else:
             self._forget(key)
 
-    async def _filter(self, state: _Pass) -> None:
+    async def _skip_unmanaged(self, state: _ReconcileState) -> None:
         if state.management.manages_itself or state.management.deleting:
             self._forget(state.management.name)
-            raise Stop
+            raise StopChain
 
-    async def _resolve(self, state: _Pass) -> None:
+    async def _resolve_configs(self, state: _ReconcileState) -> None:
         management = state.management
-        written = configs.recorded(management.status.defaultconfig_references)
-        state.defaults = self._store.hashed(
-            configs.defaults(management), written, by_hub=management.has_template
+        reported = configs.desired_hashes(management.status.defaultconfig_references)
+        state.defaults = self._store.hashes(
+            configs.default_refs(management), reported, templated=management.has_template
         )
-        state.tracks = [self._track(management, each, state.defaults) for each in management.placements or []]
+        state.rollouts = [
+            self._rollout(management, placement, state.defaults) for placement in management.placements or []
+        ]
 
-    async def _install(self, state: _Pass) -> None:
-        await self._installer.install(state.management, state.tracks, self._installed(state))
+    async def _install(self, state: _ReconcileState) -> None:
+        await self._installer.install(state.management, state.rollouts, self._installed(state))
 
-    async def _roll_out(self, state: _Pass) -> None:
+    async def _roll_out(self, state: _ReconcileState) -> None:
         management, addons = state.management, self._installed(state)
-        plan, defaults = Plan(management.metadata.uid), configs.overlaid(state.defaults, {})
-        if management.placements is None:
-            plan.otherwise = Order(defaults)
-        else:
-            able, before = set(filter(self._installer.able, addons)), self._plans.of(management)
-            planner = Planner(
-                defaults, state.tracks, addons, able, before, management.has_template, clock.now()
-            )
-            plan.orders = planner.orders()
-        self._plans.publish(management, plan, addons)
-        for track in state.tracks:
-            self._again(state, track.step.recheck)
-
-    async def _uninstall(self, state: _Pass) -> None:
-        self._again(
-            state, await self._installer.uninstall(state.management, state.tracks, self._installed(state))
+        assignments, defaults = (
+            Assignments(management.metadata.uid),
+            configs.with_overrides(state.defaults, {}),
         )
+        if management.placements is None:
+            assignments.default = Assignment(defaults)
+        else:
+            accepted = set(filter(self._installer.accepted_cluster, addons))
+            previous = self._assignments.get(management)
+            planner = AddOnRolloutPlanner(
+                defaults, state.rollouts, addons, accepted, previous, management.has_template, clock.now()
+            )
+            assignments.by_cluster = planner.assign()
+        self._assignments.publish(management, assignments, addons)
+        for rollout in state.rollouts:
+            self._requeue(state, rollout.step.recheck)
 
-    async def _report(self, state: _Pass) -> None:
-        status = status_of(state.management, state.defaults, state.tracks, state.trouble)
+    async def _uninstall(self, state: _ReconcileState) -> None:
+        delay = await self._installer.uninstall(state.management, state.rollouts, self._installed(state))
+        self._requeue(state, delay)
+
+    async def _write_status(self, state: _ReconcileState) -> None:
+        status = management_status(state.management, state.defaults, state.rollouts, state.error_message)
         await self._managements.update_status(state.management, status)
 
-    def _track(
-        self, management: ClusterManagementAddOn, named: InstallPlacement, defaults: Revisions
-    ) -> Track:
-        wanted = configs.overlaid(defaults, dict.fromkeys(configs.refs(named.configs), ""))
-        written = configs.recorded(progression_of(management, named).config_references)
-        known = written | {ref: hash for ref, hash in defaults.items() if hash}
-        placement = self._placements.get(named.name, named.namespace)
-        return Track(
-            named,
-            self._decisions.of(named.name, named.namespace),
-            self._store.hashed(wanted, known, by_hub=management.has_template),
+    def _rollout(
+        self, management: ClusterManagementAddOn, entry: InstallPlacement, defaults: ConfigHashes
+    ) -> PlacementRollout:
+        wanted = configs.with_overrides(defaults, dict.fromkeys(configs.refs_of(entry.configs), ""))
+        reported = configs.desired_hashes(current_progression(management, entry).config_references)
+        reported |= {ref: hash for ref, hash in defaults.items() if hash}
+        placement = self._placements.get(entry.name, entry.namespace)
+        return PlacementRollout(
+            entry,
+            self._decisions.of(entry.name, entry.namespace),
+            self._store.hashes(wanted, reported, templated=management.has_template),
             placement.spec.decision_strategy.group_strategy.clusters_per_decision_group if placement else 0,
         )
 
-    def _installed(self, state: _Pass) -> dict[str, ManagedClusterAddOn]:
-        return {each.metadata.namespace: each for each in self._by_name[state.management.name]}
+    def _installed(self, state: _ReconcileState) -> AddOnsByCluster:
+        return {addon.metadata.namespace: addon for addon in self._addons_by_name[state.management.name]}
 
-    def _again(self, state: _Pass, seconds: float | None) -> None:
+    def _requeue(self, state: _ReconcileState, seconds: float | None) -> None:
         if seconds is not None:
             self.queue.add_after(state.management.name, min(seconds, MAX_TIMER_SECONDS))
 
     def _forget(self, name: str) -> None:
-        self._plans.forget(name)
+        self._assignments.forget(name)
         self._installer.forget(name)
 
-    def _following(self, placement: PlacementId) -> list[str]:
-        return [each.name for each in self._by_placement[placement]]
+    def _keys_for_placement(self, placement: PlacementId) -> list[str]:
+        return [management.name for management in self._by_placement[placement]]
 
-    def _reaching(self, cluster: ManagedCluster) -> list[str]:
-        choosing = [key for each in self._decisions.choosing(cluster.name) for key in self._following(each)]
-        return choosing + [each.name for each in self._by_cluster[cluster.name]]
+    def _keys_for_cluster(self, cluster: ManagedCluster) -> list[str]:
+        placements = self._decisions.choosing(cluster.name)
+        selecting = [key for placement in placements for key in self._keys_for_placement(placement)]
+        return selecting + [addon.name for addon in self._addons_by_cluster[cluster.name]]
 
     def _addon_changed(self, old: ManagedClusterAddOn | None, new: ManagedClusterAddOn | None) -> None:
-        """Health, credentials and the like concern one cluster alone, and never start a pass here."""
+        """Changes to health, credentials and the like concern only one cluster, and queue nothing here."""
         addon = new or old
         management = self._managements.get(addon.name) if addon else None
-        if management and management.placements is not None and _standing(old) != _standing(new):
-            size = len(self._plans.of(management).orders)
-            self.queue.add_after(management.name, size * GATHER_SECONDS_PER_CLUSTER)
+        if management and management.placements is not None and _rollout_inputs(old) != _rollout_inputs(new):
+            clusters = len(self._assignments.get(management).by_cluster)
+            self.queue.add_after(management.name, clusters * GATHER_SECONDS_PER_WORK)
 
 
-def _standing(addon: ManagedClusterAddOn | None) -> object:
+def _rollout_inputs(addon: ManagedClusterAddOn | None) -> object:
     if addon is None:
         return None
-    entries, reported = addon.status.config_references, find(addon.status.conditions, PROGRESSING)
-    moved = (reported.reason, reported.last_transition_time) if reported and entries else None
-    return addon.metadata.uid, addon.deleting, addon.spec.configs, entries, moved
+    entries, progressing = addon.status.config_references, find(addon.status.conditions, PROGRESSING)
+    transition = (progressing.reason, progressing.last_transition_time) if progressing and entries else None
+    return addon.metadata.uid, addon.deleting, addon.spec.configs, entries, transition
 
 
-def _intent(management: ClusterManagementAddOn) -> object:
-    """The status counts for its hashes, which an add-on's own manager may write."""
+def _management_inputs(management: ClusterManagementAddOn) -> object:
+    """The hashes in the status are inputs too, because an add-on's own manager may write them."""
     meta, status = management.metadata, management.status
-    hashes = [configs.recorded(each.config_references) for each in status.install_progressions]
+    hashes = [
+        configs.desired_hashes(progression.config_references) for progression in status.install_progressions
+    ]
     return meta.uid, meta.generation, management.manages_itself, status.defaultconfig_references, hashes
 
 
-def _placements(management: ClusterManagementAddOn) -> list[PlacementId]:
-    return [placement_id(each.name, each.namespace) for each in management.placements or []]
+def _placement_ids(management: ClusterManagementAddOn) -> list[PlacementId]:
+    return [placement_id(placement.name, placement.namespace) for placement in management.placements or []]

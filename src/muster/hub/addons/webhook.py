@@ -1,49 +1,47 @@
-"""Serves add-on version conversion, and keeps the CRDs pointed at it. Every replica does, leader or not.
+"""Runs the add-on conversion webhook, and keeps the CRDs pointed at it. Every replica does, leader or not.
 
 Replicas share a CA and a loopback port, which a Secret holds, so that a restart changes nothing.
 """
 
 import asyncio
-import errno
 import ipaddress
 import re
 import socket
-import ssl
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
-import msgspec
-from aiohttp import web
-
 from muster import clock
+from muster.api.addon import WEBHOOK_SECRET
 from muster.api.builtin import SECRETS, Secret
 from muster.api.cluster import HUB_NAMESPACE
 from muster.api.meta import Json
 from muster.errors import MusterError, UsageError
-from muster.hub.addons.versions import convert
+from muster.hub.addons.webhook_server import (
+    PortInUse,
+    listen,
+    serve_with_certificates,
+    start_server,
+    tls_context,
+)
 from muster.hub.settings import HubSettings
 from muster.install import conversion
 from muster.kube.client import Client
-from muster.kube.credentials import load_identity
 from muster.kube.errors import Conflict, KubeError
-from muster.kube.kubeconfig import Connection, encode, https_url, is_http_url, read_file
+from muster.kube.kubeconfig import Connection, encode, https_url, is_http_url
 from muster.pki import keys
 from muster.pki.authority import Pair, issue, new_authority
-from muster.runtime import logs, metrics
+from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
 from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import pause, race
 
-SECRET = "muster-addon-webhook"
-FORMAT = b"1"
+SECRET = WEBHOOK_SECRET
+SECRET_FORMAT = b"1"
 PATH = "/convert"
 SERVICE_PORT = 9443
 LOOPBACK = "127.0.0.1"
-PARTING_SECONDS = 5
-RELOAD_SECONDS = 5
-_MAX_REVIEW_BYTES = 256 << 20  # A review can hold a whole list.
+SHUTDOWN_SECONDS = 5
 
 
 class Webhook:
@@ -60,28 +58,29 @@ class Webhook:
 
     async def run(self) -> None:
         if self._address and self._certificates:
-            await _serve_from(self._certificates, self._address)
-        async with Client(self._connection) as client:  # Its own, which may write without the leases.
+            await serve_with_certificates(self._certificates, self._address)
+        # A separate client, which may write without the leases.
+        async with Client(self._connection) as client:
             if not self._address and not _is_loopback(client.server):
-                await retry_until_ready(lambda: _do_without(client))
+                await retry_until_ready(lambda: _disable_unless_served_by_another(client))
                 await asyncio.Future()
-            authority, listener = await retry_until_ready(lambda: self._claim(client))
+            authority, listener = await retry_until_ready(lambda: self._authority_and_listener(client))
             with listener:
-                host, target = self._target(listener.getsockname()[1])
+                host, target = self._client_config(listener.getsockname()[1])
                 identity = issue(authority, "muster-webhook", hosts=[host])
-                runner = await _serve(listener, _context(identity))
+                runner = await start_server(listener, tls_context(identity))
                 try:
                     crds = [Informer(client, conversion.SWITCHES, name=name) for name in conversion.CONVERTED]
                     target["caBundle"] = encode(authority.certificate)
-                    await race(_keep_published(client, crds, target), *(each.run() for each in crds))
+                    await race(_keep_published(client, crds, target), *(informer.run() for informer in crds))
                 finally:
                     await runner.cleanup()
                     with suppress(KubeError, TimeoutError):
-                        async with asyncio.timeout(PARTING_SECONDS):
+                        async with asyncio.timeout(SHUTDOWN_SECONDS):
                             await conversion.withdraw_if_unanswered(client)
 
-    def _target(self, port: int) -> tuple[str, Json]:
-        """The name that the certificate needs, and what tells the API server where to call."""
+    def _client_config(self, port: int) -> tuple[str, Json]:
+        """Returns the host name for the certificate, and the CRDs' clientConfig."""
         if self._service:
             namespace, name = self._service.split("/")
             service = {"namespace": namespace, "name": name, "port": SERVICE_PORT, "path": PATH}
@@ -89,30 +88,27 @@ class Webhook:
         url = (self._url or https_url(LOOPBACK, port)).rstrip("/").removesuffix(PATH) + PATH
         return urlsplit(url).hostname or "", {"url": url}
 
-    async def _claim(self, client: Client) -> tuple[Pair, socket.socket]:
-        secret = await client.find(SECRETS, SECRET, HUB_NAMESPACE) or await _new_secret(client)
+    async def _authority_and_listener(self, client: Client) -> tuple[Pair, socket.socket]:
+        secret = await client.find(SECRETS, WEBHOOK_SECRET, HUB_NAMESPACE) or await _create_secret(client)
         data = secret.data
         authority = Pair(data.get("ca.crt", b""), data.get("ca.key", b""))
-        if data.get("format") != FORMAT or not keys.is_pair(authority.certificate, authority.key):
+        if data.get("format") != SECRET_FORMAT or not keys.is_pair(authority.certificate, authority.key):
             raise MusterError(
-                f"the Secret {HUB_NAMESPACE}/{SECRET} is damaged, or from a newer Muster; delete it to get a new one"
+                f"the Secret {HUB_NAMESPACE}/{WEBHOOK_SECRET} is damaged, or from a newer Muster;"
+                " delete it to get a new one"
             )
         if self._address:
-            return authority, _listen(*self._address)
+            return authority, listen(*self._address)
         if data.get("port", b"").isdigit():
-            with suppress(_PortTaken):
-                return authority, _listen(LOOPBACK, int(data["port"]))
-        listener = _listen(LOOPBACK, 0)
-        try:  # Of two replicas that choose at once, one is refused and then takes the other's port.
+            with suppress(PortInUse):
+                return authority, listen(LOOPBACK, int(data["port"]))
+        listener = listen(LOOPBACK, 0)
+        try:  # Of two replicas that choose at once, one gets a conflict and then uses the other's port.
             await client.update(SECRETS, secret, {"data": {"port": b"%d" % listener.getsockname()[1]}})
         except BaseException:
             listener.close()
             raise
         return authority, listener
-
-
-class _PortTaken(MusterError):
-    pass
 
 
 def _is_loopback(server: str) -> bool:
@@ -123,98 +119,21 @@ def _is_loopback(server: str) -> bool:
         return host == "localhost"
 
 
-async def _do_without(client: Client) -> None:
-    """Another program's webhook is left to it."""
+async def _disable_unless_served_by_another(client: Client) -> None:
+    """For a hub that the API server cannot call. Another program's working webhook is left in place."""
     crd = await client.get(conversion.SWITCHES, conversion.CONVERTED[0])
     if not crd.served or not crd.has_webhook or await conversion.failure(client):
         await conversion.withdraw(client)
         logs.warning("add-ons are not served at v1beta1, which OCM's agent needs; pass --webhook-url")
 
 
-async def _new_secret(client: Client) -> Secret:
-    authority = new_authority(SECRET)
-    data = {"format": FORMAT, "ca.crt": authority.certificate, "ca.key": authority.key}
+async def _create_secret(client: Client) -> Secret:
+    authority = new_authority(WEBHOOK_SECRET)
+    data = {"format": SECRET_FORMAT, "ca.crt": authority.certificate, "ca.key": authority.key}
     try:
-        return await client.create(SECRETS, SECRETS.body(SECRET, HUB_NAMESPACE, data=data))
+        return await client.create(SECRETS, SECRETS.body(WEBHOOK_SECRET, HUB_NAMESPACE, data=data))
     except Conflict:
-        return await client.get(SECRETS, SECRET, HUB_NAMESPACE)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Replicas on one machine share the port. The kernel allows that only among one user's processes."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, reuse_port=True)
-    except OSError as error:
-        kind = _PortTaken if error.errno == errno.EADDRINUSE else MusterError
-        raise kind(f"the conversion webhook cannot listen on {host}:{port}: {error.strerror}") from None
-
-
-def _context(identity: Pair) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    load_identity(context, identity.certificate + identity.key)
-    return context
-
-
-async def _serve_from(folder: Path, address: tuple[str, int]) -> None:
-    """With a certificate that someone else renews. New connections get the new one."""
-
-    def read() -> Pair:
-        pair = Pair(*(read_file(folder / name, "webhook's file") for name in ("tls.crt", "tls.key")))
-        if not keys.is_pair(pair.certificate, pair.key):
-            raise MusterError(f"tls.crt and tls.key in {folder} are not a certificate and its key")
-        return pair
-
-    context = _context(served := read())
-    with _listen(*address) as listener:
-        runner = await _serve(listener, context)
-        try:
-            while True:
-                await clock.sleep(RELOAD_SECONDS)
-                with suppress(MusterError):  # They may have been read half way through their replacement.
-                    if (found := read()) != served:
-                        load_identity(context, found.certificate + found.key)
-                        served = found
-        finally:
-            await runner.cleanup()
-
-
-async def _serve(listener: socket.socket, context: ssl.SSLContext) -> web.AppRunner:
-    app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-    app.add_routes([web.post("/{path:.*}", _answer)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-    await runner.setup()
-    await web.SockSite(runner, listener, ssl_context=context).start()
-    return runner
-
-
-class _Question(msgspec.Struct):
-    uid: str
-    objects: list[Json]
-    version: str = msgspec.field(name="desiredAPIVersion")
-
-
-class _Review(msgspec.Struct):
-    request: _Question
-
-
-def review(body: bytes) -> Json:
-    """The answer to a ConversionReview."""
-    question = msgspec.json.decode(body, type=_Review).request
-    response: Json = {"uid": question.uid, "result": {"status": "Success"}}
-    try:
-        response["convertedObjects"] = [convert(each, question.version) for each in question.objects]
-        metrics.CONVERSIONS.inc(len(question.objects))
-    except MusterError as error:
-        response["result"] = {"status": "Failure", "message": str(error)}
-    return {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}
-
-
-async def _answer(request: web.Request) -> web.Response:
-    try:
-        return web.json_response(body=msgspec.json.encode(review(await request.read())))
-    except msgspec.DecodeError as error:
-        return web.Response(status=400, text=f"this is not a ConversionReview: {error}\n")
+        return await client.get(SECRETS, WEBHOOK_SECRET, HUB_NAMESPACE)
 
 
 async def _keep_published(client: Client, crds: list[Informer[conversion.Switch]], target: Json) -> None:
@@ -224,9 +143,9 @@ async def _keep_published(client: Client, crds: list[Informer[conversion.Switch]
     while True:
         await pause(changed, None)
         try:
-            for crd in (each for informer in crds for each in informer):
+            for crd in (crd for informer in crds for crd in informer):
                 await conversion.publish(client, crd, target)
-            if cause := await _lasting_failure(client):
+            if cause := await _persistent_failure(client):
                 await conversion.withdraw(client)
                 raise MusterError(f"the API server cannot reach it; see --webhook-url: {cause}")
             failures = 0
@@ -237,8 +156,8 @@ async def _keep_published(client: Client, crds: list[Informer[conversion.Switch]
             changed.set()
 
 
-async def _lasting_failure(client: Client) -> str:
-    """An API server takes up a changed CRD a moment after it has answered."""
+async def _persistent_failure(client: Client) -> str:
+    """Checks several times, because an API server applies a CRD change shortly after it has accepted it."""
     cause = ""
     for _ in range(5):
         await clock.sleep(1)

@@ -1,11 +1,11 @@
-"""ManifestWorkReplicaSets, and the clean-up of finished works."""
+"""The controllers for ManifestWorkReplicaSets, and for works that have a time to live."""
 
-from muster.hub.replicasets.controller import ReplicaSets
-from muster.hub.replicasets.ttl import FinishedWorks
+from muster.hub.replicasets.controller import ReplicaSetController
+from muster.hub.replicasets.ttl import WorkTtlController
 from muster.hub.settings import HubSettings
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
 
 def controllers(hub: Manager, settings: HubSettings) -> list[Controller]:
-    return [ReplicaSets(hub), FinishedWorks(hub)]
+    return [ReplicaSetController(hub), WorkTtlController(hub)]

@@ -1,4 +1,4 @@
-"""Brings one template to the chosen clusters, in the order that the plan allows. It deletes nothing."""
+"""Delivers one template to the selected clusters, in the order that the plan allows. It deletes nothing."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -10,8 +10,8 @@ from muster.api.cluster import ManagedCluster
 from muster.api.placement import placement_label
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, REPLICA_SET_LABEL, ManifestWorkReplicaSet
 from muster.api.work import WORKS, WorkSummary
-from muster.hub.replicasets.plan import Plan, Target
-from muster.hub.replicasets.writer import Writer
+from muster.hub.replicasets.plan import ReplicaSetPlan, TargetCluster
+from muster.hub.replicasets.writer import TemplateWriter
 from muster.rollout.engine import Progress, State
 from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
@@ -19,87 +19,101 @@ from muster.runtime.tasks import map_concurrently
 from muster.works.health import Expected, judge
 from muster.works.refusals import Refusals
 from muster.works.reports import AnyWork
-from muster.works.template import Stamp, Template, last_stamp, valid_stamp
+from muster.works.template import Stamp, WorkTemplate, last_stamp, valid_stamp
 from muster.works.writer import stamp_time
 
-# By cluster. The first is the one that counts; only another controller makes more than one.
-Works = Mapping[str, Sequence[WorkSummary]]
+# A cluster's first work is the one that counts. Any others are duplicates, which only another controller creates.
+WorksByCluster = Mapping[str, Sequence[WorkSummary]]
 Write = Callable[[], Awaitable[None]]
 
-_UNREAD = "its rules are being checked"
 
-
-class Delivery:
-    """It lives as long as the template does. What it remembers only saves requests."""
+class TemplateDelivery:
+    """Lives as long as the template is unchanged. Its state only saves requests, and can be lost at any time."""
 
     def __init__(
-        self, works: Informer[WorkSummary], clusters: Cache[ManagedCluster], template: Template
+        self, works: Informer[WorkSummary], clusters: Cache[ManagedCluster], template: WorkTemplate
     ) -> None:
         self.template = template
         self.refusals = Refusals()
         self._client, self._clusters = works.client, clusters
-        self._writer = Writer(works, template)
-        self._verdicts: dict[str, tuple[WorkSummary, Progress]] = {}  # From works that were read whole.
+        self._writer = TemplateWriter(works, template)
+        # By cluster: a summary, and the progress that the full work showed at that point.
+        self._verified: dict[str, tuple[WorkSummary, Progress]] = {}
 
-    async def read_rules(self, chosen: Collection[str], works: Works) -> None:
-        """Reads a work whole before believing that the user's rules call it a success."""
-        if not self.template.ruled:
-            return
-        self._verdicts = {name: seen for name, seen in self._verdicts.items() if name in chosen}
+    async def verify_rule_results(self, selected: Collection[str], works: WorksByCluster) -> None:
+        """Reads in full each work whose summary says that the user's rules passed: that can hide a broken rule."""
+        self._verified = {
+            cluster: result for cluster, result in self._verified.items() if cluster in selected
+        }
 
-        async def read(work: WorkSummary) -> None:
+        async def verify(work: WorkSummary) -> None:
             cluster, stamp = work.metadata.namespace, valid_stamp(work)
             if not stamp or self._judge(work, stamp).state is not State.SUCCEEDED:
                 return
             if live := await self._client.find(WORKS, work.name, cluster):
-                self._verdicts[cluster] = work, self._judge(live, stamp)
+                self._verified[cluster] = work, self._judge(live, stamp)
 
-        current = [works[name][0] for name in chosen if name in works and self.template.is_in(works[name][0])]
-        last = {name: work for name, (work, _) in self._verdicts.items()}
-        await map_concurrently(
-            read, [work for work in current if last.get(work.metadata.namespace) is not work]
-        )
+        verified = {cluster: work for cluster, (work, _) in self._verified.items()}
+        changed = [
+            work
+            for cluster in selected
+            if cluster in works
+            and self.template.matches(work := works[cluster][0])
+            and verified.get(cluster) is not work
+        ]
+        await map_concurrently(verify, changed)
 
-    def target(self, cluster: str, works: Works) -> Target:
+    def target(self, cluster: str, works: WorksByCluster) -> TargetCluster:
         work = works[cluster][0] if cluster in works else None
         if work and work.deleting:
-            return Target(Progress(State.BLOCKED, cause="its last work is still being deleted"), work)
-        stamp = work and valid_stamp(work)
+            return TargetCluster(Progress(State.BLOCKED, cause="its last work is still being deleted"), work)
+        stamp, refusal = work and valid_stamp(work), self.refusals.get(cluster)
         if work and stamp and stamp.hash == self.template.hash:
-            refusal = self.refusals.get(cluster)
-            return Target(self._progress(work, stamp), work, True, refusal.cause if refusal else "")
+            error = refusal.cause if refusal else ""
+            if progress := self._progress(work, stamp):
+                return TargetCluster(progress, work, up_to_date=True, metadata_error=error)
+            progress = Progress(State.PROGRESSING, clock.now(), "its rules are being checked")
+            return TargetCluster(progress, work, up_to_date=True, metadata_error=error, unverified=True)
         if not self._takes_work(cluster):
-            return Target(Progress(State.BLOCKED, cause="the hub does not accept it"), work)
-        if refusal := self.refusals.get(cluster):
-            return Target(Progress(refusal.state, refusal.since, refusal.cause), work)
+            return TargetCluster(Progress(State.BLOCKED, cause="the hub does not accept it"), work)
+        if refusal:
+            return TargetCluster(Progress(refusal.state, refusal.since, refusal.cause), work)
         if work and not stamp:  # It may have the template, and may have failed with it.
-            return Target(Progress(State.PROGRESSING, clock.now(), "its work is being checked"), work)
-        return Target(Progress(State.NEW), work)
+            return TargetCluster(Progress(State.PROGRESSING, clock.now(), "its work is being checked"), work)
+        return TargetCluster(Progress(State.NEW), work)
 
-    def writes(self, replica_set: ManifestWorkReplicaSet, plan: Plan, works: Works) -> dict[str, Write]:
-        """At most one for each cluster. Its result brings another pass, if there is more to do."""
+    def pending_writes(
+        self, replica_set: ManifestWorkReplicaSet, plan: ReplicaSetPlan, works: WorksByCluster
+    ) -> dict[str, Write]:
+        """At most one for each cluster. Its watch event triggers another reconcile, which makes the next."""
         writes: dict[str, Write] = {}
-        shared = replica_set.metadata.labels | {REPLICA_SET_LABEL: replica_set.label}
-        labels_of = {
-            name: shared | {PLACEMENT_NAME_LABEL: placement_label(name)}
-            for name in (track.selection.placement for track in plan.tracks)
+        common_labels = replica_set.metadata.labels | {REPLICA_SET_LABEL: replica_set.label}
+        labels_by_placement = {
+            placement: common_labels | {PLACEMENT_NAME_LABEL: placement_label(placement)}
+            for placement in (rollout.selection.placement for rollout in plan.rollouts)
         }
         name = replica_set.work_name
-        # Starting others while a work's state is unknown could overrun the failure budget.
-        blind = any(_is_unidentified(plan.targets[cluster]) for cluster in plan.leader)
-        start = set() if blind else set(plan.start)
-        soaked = {cluster for each in plan.tracks if each.policy.soak for cluster in each.selection.clusters}
-        for cluster, track in sorted(plan.leader.items()):
-            target, labels = plan.targets[cluster], labels_of[track.selection.placement]
+        # Starting more clusters while the state of one is unknown could exceed maxFailures.
+        any_unknown = any(_has_unknown_state(plan.targets[cluster]) for cluster in plan.owners)
+        start = set() if any_unknown else set(plan.start)
+        with_soak = {
+            cluster
+            for rollout in plan.rollouts
+            if rollout.policy.soak
+            for cluster in rollout.selection.clusters
+        }
+        for cluster, rollout in sorted(plan.owners.items()):
+            target, labels = plan.targets[cluster], labels_by_placement[rollout.selection.placement]
             work = target.work
             if not self._takes_work(cluster) or (work and work.deleting):
                 continue
+            may_retry = not rollout.awaits_decisions and not rollout.strategy_error
             if work and not valid_stamp(work):
-                writes[cluster] = partial(self._writer.identify, work)
-            elif work and target.current:
-                if write := self._upkeep(works[cluster], target.progress, labels, cluster in soaked):
+                writes[cluster] = partial(self._writer.restamp, work)
+            elif work and target.up_to_date:
+                if write := self._maintenance_write(works[cluster], target, labels, cluster in with_soak):
                     writes[cluster] = write
-            elif cluster in start or (self.refusals.get(cluster) and not track.held and not track.mistake):
+            elif cluster in start or (may_retry and self.refusals.get(cluster)):
                 writes[cluster] = (
                     partial(self._writer.update, work, labels)
                     if work
@@ -108,11 +122,11 @@ class Delivery:
         self.refusals.keep_only(writes)
         return writes
 
-    async def send(self, writes: Mapping[str, Write], still_wanted: Callable[[], bool]) -> None:
-        """Thousands of writes take a while, and stop as soon as the user thinks better of them."""
+    async def send(self, writes: Mapping[str, Write], is_unchanged: Callable[[], bool]) -> None:
+        """Thousands of writes take a while, so they stop as soon as the replica set is edited."""
 
         async def attempt(cluster: str) -> None:
-            if still_wanted() and self._takes_work(cluster):
+            if is_unchanged() and self._takes_work(cluster):
                 await self.refusals.attempt(cluster, writes[cluster])
 
         await map_concurrently(attempt, writes)
@@ -122,40 +136,42 @@ class Delivery:
         return cluster is not None and cluster.takes_work
 
     def _judge(self, work: AnyWork, stamp: Stamp) -> Progress:
-        health = judge(work, Expected(self.template.ruled))
+        health = judge(work, Expected(self.template.health_rules))
         return Progress(health.state, max(stamp.written, health.since), health.message)
 
-    def _progress(self, work: WorkSummary, stamp: Stamp) -> Progress:
+    def _progress(self, work: WorkSummary, stamp: Stamp) -> Progress | None:
+        """None if `verify_rule_results` has not seen this status yet."""
         progress = self._judge(work, stamp)
-        if progress.state is State.SUCCEEDED and self.template.ruled:
-            seen, verdict = self._verdicts.get(work.metadata.namespace, (None, progress))
+        if progress.state is State.SUCCEEDED and self.template.health_rules:
+            seen, progress = self._verified.get(work.metadata.namespace, (None, progress))
             if seen is None or (seen.metadata.uid, seen.status) != (work.metadata.uid, work.status):
-                return Progress(State.PROGRESSING, clock.now(), _UNREAD)
-            progress = verdict
+                return None
         if progress.state is not State.SUCCEEDED:
             return progress
-        # A condition that was already good keeps its old time, so the soak starts when the hub saw success.
-        unmarked = clock.now() if self._takes_work(work.metadata.namespace) else 0
-        return Progress(State.SUCCEEDED, max(progress.since, stamp.healthy or unmarked))
+        # A condition that was already healthy keeps its old time, so the soak starts when the hub saw success.
+        unrecorded = clock.now() if self._takes_work(work.metadata.namespace) else 0
+        return Progress(State.SUCCEEDED, max(progress.since, stamp.healthy or unrecorded))
 
-    def _upkeep(
-        self, works: Sequence[WorkSummary], progress: Progress, labels: dict[str, str], soaked: bool
+    def _maintenance_write(
+        self, works: Sequence[WorkSummary], target: TargetCluster, labels: dict[str, str], has_soak: bool
     ) -> Write | None:
-        """For a cluster that has the template: its soak clock, its labels, and any duplicate work."""
+        """For an up-to-date cluster: starts or resets its soak, fixes its labels, or updates a duplicate work."""
         work, stamp = works[0], last_stamp(works[0])
-        if stamp and progress.cause != _UNREAD:
-            succeeded = progress.state is State.SUCCEEDED
-            if succeeded and soaked and stamp.healthy is None:
-                return partial(self._writer.mark, work, labels, replace(stamp, healthy=stamp_time()))
+        if stamp and not target.unverified:
+            succeeded = target.progress.state is State.SUCCEEDED
+            if succeeded and has_soak and stamp.healthy is None:
+                return partial(
+                    self._writer.update_metadata, work, labels, replace(stamp, healthy=stamp_time())
+                )
             if not succeeded and stamp.healthy is not None:
-                return partial(self._writer.mark, work, labels, replace(stamp, healthy=None))
+                return partial(self._writer.update_metadata, work, labels, replace(stamp, healthy=None))
         if not labels.items() <= work.metadata.labels.items():
-            return partial(self._writer.mark, work, labels)
+            return partial(self._writer.update_metadata, work, labels)
         for duplicate in works[1:]:
-            if not duplicate.deleting and not self.template.is_in(duplicate):
+            if not duplicate.deleting and not self.template.matches(duplicate):
                 return partial(self._writer.update, duplicate, labels)
         return None
 
 
-def _is_unidentified(target: Target) -> bool:
-    return target.progress.state is State.PROGRESSING and not target.current
+def _has_unknown_state(target: TargetCluster) -> bool:
+    return target.progress.state is State.PROGRESSING and not target.up_to_date

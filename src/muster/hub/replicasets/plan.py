@@ -1,4 +1,4 @@
-"""Pure: where a replica set stands on each of its placements, and which clusters get its template next."""
+"""Pure: a replica set's progress on each of its Placements, and which clusters get its template next."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,64 +12,69 @@ from muster.scheduling.selection import Selection
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
-    """A chosen cluster."""
+class TargetCluster:
+    """The state of one selected cluster."""
 
     progress: Progress
     work: WorkSummary | None = None
-    current: bool = False  # Whether the work has the template.
-    neglect: str = ""  # Why a current work's labels or soak clock cannot be kept up.
+    up_to_date: bool = False  # Whether the work has the current template.
+    metadata_error: str = ""  # Why the labels or stamp of an up-to-date work cannot be written.
+    unverified: bool = False  # Its summary says success, but its manifests' statuses have not been read yet.
 
 
 @dataclass(frozen=True)
-class Track:
-    """The rollout over one placement."""
+class PlacementRollout:
+    """The rollout to the clusters of one Placement."""
 
     selection: Selection
     policy: Policy
     step: Step
-    mistake: str  # What is wrong with its strategy.
-    held: bool  # Its selection is too doubtful to start anything on.
+    strategy_error: str
+    awaits_decisions: bool  # They are outdated or incomplete, so no cluster may be started.
 
 
 @dataclass
-class Plan:
-    targets: Mapping[str, Target]
-    tracks: list[Track] = field(default_factory=list)
-    leader: dict[str, Track] = field(default_factory=dict)  # For each cluster, the track that may start it.
+class ReplicaSetPlan:
+    targets: Mapping[str, TargetCluster]
+    rollouts: list[PlacementRollout] = field(default_factory=list)
+    # By cluster: the rollout that may start it.
+    owners: dict[str, PlacementRollout] = field(default_factory=dict)
 
     @property
     def start(self) -> list[str]:
-        return [cluster for track in self.tracks for cluster in track.step.start]
+        return [cluster for rollout in self.rollouts for cluster in rollout.step.start]
 
 
 def make_plan(
-    refs: Sequence[PlacementRef], selections: Sequence[Selection], targets: Mapping[str, Target], now: float
-) -> Plan:
-    """A cluster that several placements choose counts in each, but only the first may start it."""
-    plan = Plan(targets)
-    unclear: set[str] = set()  # Earlier placements that may choose more clusters than they show.
+    refs: Sequence[PlacementRef],
+    selections: Sequence[Selection],
+    targets: Mapping[str, TargetCluster],
+    now: float,
+) -> ReplicaSetPlan:
+    """A cluster that several Placements select counts in each, but only the first may start it."""
+    plan = ReplicaSetPlan(targets)
+    unsettled: set[str] = set()  # Earlier Placements that may select more clusters than their decisions show.
     for ref, selection in zip(refs, selections, strict=True):
         try:
-            policy, mistake = read_policy(ref.rollout_strategy), ""
+            policy, strategy_error = read_policy(ref.rollout_strategy), ""
         except BadStrategy as error:
-            policy, mistake = Policy(), str(error)
-        progress, led = {}, []
+            policy, strategy_error = Policy(), str(error)
+        progress, owned = {}, []
         for cluster in selection.clusters:
             target = targets[cluster]
             progress[cluster] = target.progress
-            last_leader = target.work and target.work.metadata.labels.get(PLACEMENT_NAME_LABEL)
-            if cluster not in plan.leader and last_leader not in unclear:
-                led.append(cluster)
+            last_owner = target.work and target.work.metadata.labels.get(PLACEMENT_NAME_LABEL)
+            if cluster not in plan.owners and last_owner not in unsettled:
+                owned.append(cluster)
             elif target.progress.state is State.NEW:
                 progress[cluster] = Progress(State.BLOCKED)
         step = next_step(policy, selection.groups, progress, now)
-        held = not (selection.current if policy.pace is Pace.ALL else selection.whole)
-        if held or mistake:
+        awaits_decisions = not (selection.current if policy.pace is Pace.ALL else selection.whole)
+        if awaits_decisions or strategy_error:
             step.start, step.halt = [], ""
-        track = Track(selection, policy, step, mistake, held)
-        plan.tracks.append(track)
-        plan.leader |= dict.fromkeys(led, track)
+        rollout = PlacementRollout(selection, policy, step, strategy_error, awaits_decisions)
+        plan.rollouts.append(rollout)
+        plan.owners |= dict.fromkeys(owned, rollout)
         if not selection.settled:
-            unclear.add(placement_label(ref.name))
+            unsettled.add(placement_label(ref.name))
     return plan

@@ -1,12 +1,13 @@
 """Pure: a replica set's status, from its plan."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from muster.api.conditions import condition, merged
 from muster.api.meta import Condition
+from muster.api.reasons import replicaset as reasons
 from muster.api.replicaset import (
     DELETING,
     ROLLED_OUT,
@@ -18,146 +19,146 @@ from muster.api.replicaset import (
     ReplicaSetStatus,
     Summary,
 )
-from muster.hub.replicasets.plan import Plan, Track
+from muster.hub.replicasets.plan import ReplicaSetPlan
 from muster.rollout.engine import State, unknown_groups
-from muster.scheduling.selection import Doubt
-from muster.works.reports import true_conditions
+from muster.scheduling.selection import Doubt, Selection
+from muster.text import counted, listed
+from muster.works.counts import WorkCounts, count_works
 
-NAMED_CLUSTERS = 3
-CAUSE_CHARACTERS = 300
+MAX_NAMED_CLUSTERS = 3
+MAX_CAUSE_LENGTH = 300
 _WORST_FIRST = State.FAILED, State.TIMED_OUT, State.BLOCKED, State.PROGRESSING
 
 
 def status_of(
-    replica_set: ManifestWorkReplicaSet, plan: Plan, kept: Mapping[str, str], trouble: str
+    replica_set: ManifestWorkReplicaSet, plan: ReplicaSetPlan, deselected: Mapping[str, str], error: str
 ) -> ReplicaSetStatus:
-    """`kept` says, for each cluster that is no longer chosen but has a work, why. `trouble` is a failed request."""
-    true = {
-        name: true_conditions(each.work) for name, each in plan.targets.items() if each.work and each.current
-    }
-    summary = _summary(plan.targets, true)
-    conditions = _verified(plan), _rolled_out(plan, kept, trouble), _applied(plan, summary), _stalled(plan)
+    """`deselected` says why each such cluster still has a work. `error` is that of a failed request."""
+    counts = _count(plan, plan.targets)
+    conditions = _verified(plan), _rolled_out(plan, deselected, error), _applied(plan, counts), _stalled(plan)
     placements = []
-    for track in plan.tracks:
-        selection = track.selection
-        own = _summary(selection.clusters, true)
-        groups = f"{len(selection.groups)} ({own.total} / {own.desired_total} clusters applied)"
-        placements.append(PlacementSummary(selection.placement, groups, own))
-    return ReplicaSetStatus(_merged(replica_set, conditions), summary, placements)
+    for selection in (rollout.selection for rollout in plan.rollouts):
+        summary = _summary(_count(plan, selection.clusters), len(selection.clusters))
+        groups = f"{len(selection.groups)} ({summary.total} / {summary.desired_total} clusters applied)"
+        placements.append(PlacementSummary(selection.placement, groups, summary))
+    return ReplicaSetStatus(_merged(replica_set, conditions), _summary(counts, len(plan.targets)), placements)
 
 
 def status_without_spec(replica_set: ManifestWorkReplicaSet) -> ReplicaSetStatus:
-    cause = "The replica set has no spec, so its works are left as they are"
+    message = "The replica set has no spec, so its works are left as they are"
     conditions = [
-        condition(VERIFIED, False, "PlacementDecisionNotFound", cause),
-        condition(ROLLED_OUT, False, "Progressing", cause),
+        condition(VERIFIED, False, reasons.DECISION_NOT_FOUND, message),
+        condition(ROLLED_OUT, False, reasons.PROGRESSING, message),
     ]
     return replace(replica_set.status, conditions=_merged(replica_set, conditions))
 
 
-def status_while_deleting(replica_set: ManifestWorkReplicaSet, left: Mapping[str, str]) -> ReplicaSetStatus:
-    waiting = condition(DELETING, True, "WorksRemaining", f"{len(left)} left: {_some(left)}")
-    return replace(replica_set.status, conditions=_merged(replica_set, [waiting]))
+def status_while_deleting(
+    replica_set: ManifestWorkReplicaSet, remaining: Mapping[str, str]
+) -> ReplicaSetStatus:
+    message = f"{len(remaining)} left: {_list_causes(remaining)}"
+    deleting = condition(DELETING, True, reasons.WORKS_REMAINING, message)
+    return replace(replica_set.status, conditions=_merged(replica_set, [deleting]))
 
 
-def _merged(replica_set: ManifestWorkReplicaSet, conditions: Iterable[Condition]) -> list[Condition]:
-    updates = (replace(each, observed_generation=replica_set.metadata.generation) for each in conditions)
-    return merged(replica_set.status.conditions, *updates)
+def _merged(replica_set: ManifestWorkReplicaSet, updates: Iterable[Condition]) -> list[Condition]:
+    observed = (replace(update, observed_generation=replica_set.metadata.generation) for update in updates)
+    return merged(replica_set.status.conditions, *observed)
 
 
-def _summary(clusters: Collection[str], true: Mapping[str, set[str]]) -> Summary:
-    current = [true[cluster] for cluster in clusters if cluster in true]
-    count = Counter(type for types in current for type in types)
-    return Summary(
-        total=len(current),
-        applied=count["Applied"],
-        available=count["Available"],
-        progressing=count["Progressing"],
-        degraded=count["Degraded"],
-        desired_total=len(clusters),
-        updated=len(current),
-    )
+def _count(plan: ReplicaSetPlan, clusters: Iterable[str]) -> WorkCounts:
+    targets = (plan.targets[cluster] for cluster in clusters)
+    return count_works([target.work for target in targets if target.work and target.up_to_date])
 
 
-def _verified(plan: Plan) -> Condition:
-    doubts = {track.selection.doubt for track in plan.tracks}
-    problems = [track.selection.problem for track in plan.tracks if track.selection.doubt]
+def _summary(counts: WorkCounts, selected: int) -> Summary:
+    return Summary(**counts._asdict(), desired_total=selected, updated=counts.total)
+
+
+def _verified(plan: ReplicaSetPlan) -> Condition:
+    doubts = {rollout.selection.doubt for rollout in plan.rollouts}
+    problems = [rollout.selection.problem for rollout in plan.rollouts if rollout.selection.doubt]
     message = "; ".join([*problems, "no work is removed meanwhile"]) if problems else ""
     if Doubt.MISSING in doubts:
-        return condition(VERIFIED, False, "PlacementDecisionNotFound", message)
+        return condition(VERIFIED, False, reasons.DECISION_NOT_FOUND, message)
     if Doubt.MISCONFIGURED in doubts:
-        return condition(VERIFIED, False, "PlacementMisconfigured", message)
+        return condition(VERIFIED, False, reasons.PLACEMENT_MISCONFIGURED, message)
     if not plan.targets:
-        return condition(VERIFIED, False, "PlacementDecisionEmpty", message or "No cluster is chosen")
-    if any(track.held for track in plan.tracks):
-        return condition(VERIFIED, False, "PlacementDecisionPending", message)
-    return condition(VERIFIED, True, "AsExpected", message or f"{len(plan.targets)} chosen")
+        return condition(VERIFIED, False, reasons.DECISION_EMPTY, message or "No cluster is selected")
+    if any(rollout.awaits_decisions for rollout in plan.rollouts):
+        return condition(VERIFIED, False, reasons.DECISION_PENDING, message)
+    return condition(VERIFIED, True, reasons.AS_EXPECTED, message or f"{len(plan.targets)} selected")
 
 
-def _rolled_out(plan: Plan, kept: Mapping[str, str], trouble: str) -> Condition:
-    # The first placement's view of a shared cluster wins, since it is the one that starts it.
-    states = {name: state for track in reversed(plan.tracks) for name, state in track.step.states.items()}
+def _rolled_out(plan: ReplicaSetPlan, deselected: Mapping[str, str], error: str) -> Condition:
+    # For a shared cluster the first Placement's state wins, since that Placement starts it.
+    states = {
+        name: state for rollout in reversed(plan.rollouts) for name, state in rollout.step.states.items()
+    }
     count = Counter(states.values())
     succeeded = count[State.SUCCEEDED] + count[State.SOAKING]
     parts = [f"{succeeded} of {len(states)} clusters succeeded"]
     for state in _WORST_FIRST:
         if count[state]:
             causes = {name: plan.targets[name].progress.cause for name in states if states[name] is state}
-            parts.append(f"{count[state]} {state.value}: {_some(causes)}")
+            parts.append(f"{count[state]} {state.value}: {_list_causes(causes)}")
     if count[State.SOAKING]:
         parts.append(f"{count[State.SOAKING]} soaking")
     if count[State.NEW]:
         parts.append(f"{count[State.NEW]} waiting")
-    if neglected := {name: each.neglect for name, each in plan.targets.items() if each.neglect}:
-        parts.append(f"{len(neglected)} cannot be kept up: {_some(neglected)}")
-    if kept:
-        parts.append(f"{len(kept)} no longer chosen: {_some(kept)}")
-    if trouble:
-        parts.append(f"retrying after: {trouble[:CAUSE_CHARACTERS]}")
-    for track in plan.tracks:
-        selection = track.selection
-        if selection.whole and (unknown := unknown_groups(track.policy, selection.groups)):
+    if errors := {
+        name: target.metadata_error for name, target in plan.targets.items() if target.metadata_error
+    }:
+        parts.append(f"cannot update the metadata of {counted(len(errors), 'work')}: {_list_causes(errors)}")
+    if deselected:
+        parts.append(f"{len(deselected)} deselected: {_list_causes(deselected)}")
+    if error:
+        parts.append(f"retrying after: {error[:MAX_CAUSE_LENGTH]}")
+    for rollout in plan.rollouts:
+        selection = rollout.selection
+        if selection.whole and (unknown := unknown_groups(rollout.policy, selection.groups)):
             parts.append(f"Placement {selection.placement} lacks the mandatory group {', '.join(unknown)}")
-    unknown_extent = [track.selection.problem for track in plan.tracks if _extent_is_unknown(track)]
-    done = succeeded == len(states) and not unknown_extent
-    message = "; ".join([*unknown_extent, *parts])
-    return condition(ROLLED_OUT, done, "Complete" if done else "Progressing", message)
+    incomplete = [
+        rollout.selection.problem for rollout in plan.rollouts if _may_lack_clusters(rollout.selection)
+    ]
+    done = succeeded == len(states) and not incomplete
+    message = "; ".join([*incomplete, *parts])
+    return condition(ROLLED_OUT, done, reasons.COMPLETE if done else reasons.PROGRESSING, message)
 
 
-def _extent_is_unknown(track: Track) -> bool:
-    selection = track.selection
+def _may_lack_clusters(selection: Selection) -> bool:
     return not selection.whole or (not selection.settled and not selection.clusters)
 
 
-def _applied(plan: Plan, summary: Summary) -> Condition:
+def _applied(plan: ReplicaSetPlan, counts: WorkCounts) -> Condition:
     message = (
-        f"Of {summary.total} works, {summary.available} available, "
-        f"{summary.progressing} progressing and {summary.degraded} degraded"
+        f"Of {counted(counts.total, 'work')}, {counts.available} available, "
+        f"{counts.progressing} progressing and {counts.degraded} degraded"
     )
     if not plan.targets:
-        return condition(WORKS_APPLIED, False, "PlacementDecisionEmpty", message)
-    if summary.available == summary.total > 0 and not summary.progressing and not summary.degraded:
-        return condition(WORKS_APPLIED, True, "AsExpected", message)
-    processing = summary.progressing and not summary.degraded
-    return condition(WORKS_APPLIED, False, "Processing" if processing else "NotAsExpected", message)
+        return condition(WORKS_APPLIED, False, reasons.DECISION_EMPTY, message)
+    if counts.all_healthy:
+        return condition(WORKS_APPLIED, True, reasons.AS_EXPECTED, message)
+    reason = reasons.PROCESSING if counts.only_progressing else reasons.NOT_AS_EXPECTED
+    return condition(WORKS_APPLIED, False, reason, message)
 
 
-def _stalled(plan: Plan) -> Condition:
-    for track in plan.tracks:
-        if track.mistake:
-            message = f"The strategy for Placement {track.selection.placement} is invalid: {track.mistake}"
-            return condition(STALLED, True, "InvalidRolloutStrategy", message)
-    for track in plan.tracks:
-        if track.step.halt:
-            culprits = track.step.having(State.FAILED, State.TIMED_OUT) or track.step.having(State.BLOCKED)
-            causes = _some({name: plan.targets[name].progress.cause for name in culprits})
-            message = f"On Placement {track.selection.placement}, {track.step.halt}: {causes}"
-            return condition(STALLED, True, "RolloutHalted", message)
-    return condition(STALLED, False, "AsExpected", "No failure holds the rollout back")
+def _stalled(plan: ReplicaSetPlan) -> Condition:
+    for rollout in plan.rollouts:
+        if rollout.strategy_error:
+            message = f"The strategy for Placement {rollout.selection.placement} is invalid: {rollout.strategy_error}"
+            return condition(STALLED, True, reasons.INVALID_ROLLOUT_STRATEGY, message)
+    for rollout in plan.rollouts:
+        if (step := rollout.step).halt:
+            blocking = step.having(State.FAILED, State.TIMED_OUT) or step.having(State.BLOCKED)
+            causes = _list_causes({name: plan.targets[name].progress.cause for name in blocking})
+            message = f"On Placement {rollout.selection.placement}, {step.halt}: {causes}"
+            return condition(STALLED, True, reasons.ROLLOUT_HALTED, message)
+    return condition(STALLED, False, reasons.AS_EXPECTED, "No failure blocks the rollout")
 
 
-def _some(causes: Mapping[str, str]) -> str:
-    first = sorted(causes)[:NAMED_CLUSTERS]
-    named = [f"{name} ({causes[name][:CAUSE_CHARACTERS]})" if causes[name] else name for name in first]
-    more = len(causes) - len(named)
-    return ", ".join(named) + (f" and {more} more" if more else "")
+def _list_causes(causes: Mapping[str, str]) -> str:
+    entries = (
+        f"{name} ({cause[:MAX_CAUSE_LENGTH]})" if cause else name for name, cause in sorted(causes.items())
+    )
+    return listed(entries, MAX_NAMED_CLUSTERS)

@@ -1,4 +1,4 @@
-"""Pure: what an add-on's credentials and deployment config change in its pods."""
+"""Applies an add-on's credentials and deployment config to a pod spec, in place."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ CA_FILE = "ca-bundle.crt"
 def set_environment(pod: Json, values: dict[str, str]) -> None:
     for container in pod["containers"]:
         for name, value in values.items():
-            _put(container, "env", {"name": name, "value": value})
+            _upsert(container, "env", {"name": name, "value": value})
 
 
 def mount_credentials(pod: Json, addon: str, signers: Sequence[str]) -> None:
@@ -26,13 +26,13 @@ def mount_credentials(pod: Json, addon: str, signers: Sequence[str]) -> None:
         _mount(pod, volume, f"/managed/{folder}", {"secret": {"secretName": secret_name(addon, signer)}})
 
 
-def place(pod: Json, config: DeploymentConfigSpec) -> None:
+def set_node_placement(pod: Json, config: DeploymentConfigSpec) -> None:
     if (placement := config.node_placement) and placement.node_selector:
         pod["nodeSelector"] = dict(placement.node_selector)
         pod["tolerations"] = msgspec.to_builtins(placement.tolerations)
 
 
-def mirrored(image: str, mirrors: Sequence[Mirror]) -> str:
+def mirrored_image(image: str, mirrors: Sequence[Mirror]) -> str:
     """The last rule that changes the image wins."""
     result = image
     for rule in mirrors:
@@ -48,20 +48,20 @@ def mirrored(image: str, mirrors: Sequence[Mirror]) -> str:
 def mirror_images(pod: Json, mirrors: Sequence[Mirror]) -> None:
     for container in [*pod["containers"], *(pod.get("initContainers") or [])]:
         if "image" in container:
-            container["image"] = mirrored(container["image"], mirrors)
+            container["image"] = mirrored_image(container["image"], mirrors)
 
 
-def use_proxy(pod: Json, config: DeploymentConfigSpec, ca_map: str) -> bool:
-    """Returns whether the pod now needs the ConfigMap `ca_map`."""
+def set_proxy(pod: Json, config: DeploymentConfigSpec, ca_config_map: str) -> bool:
+    """Returns whether the pod now needs the ConfigMap `ca_config_map`."""
     if (proxy := config.proxy_config) is None:
         return False
     given = {"HTTP_PROXY": proxy.http_proxy, "HTTPS_PROXY": proxy.https_proxy, "NO_PROXY": proxy.no_proxy}
-    values = {each: value for name, value in given.items() if value for each in (name, name.lower())}
+    values = {key: value for name, value in given.items() if value for key in (name, name.lower())}
     set_environment(pod, values)
     if not values or not proxy.ca_bundle:
         return False
     set_environment(pod, {"CA_BUNDLE_FILE_PATH": f"/managed/proxy-ca/{CA_FILE}"})
-    _mount(pod, "proxy-ca-bundle", "/managed/proxy-ca", {"configMap": {"name": ca_map}})
+    _mount(pod, "proxy-ca-bundle", "/managed/proxy-ca", {"configMap": {"name": ca_config_map}})
     return True
 
 
@@ -74,13 +74,13 @@ def set_resources(pod: Json, config: DeploymentConfigSpec, plural: str, name: st
 
 
 def _mount(pod: Json, name: str, path: str, source: Json) -> None:
-    _put(pod, "volumes", {"name": name, **source})
+    _upsert(pod, "volumes", {"name": name, **source})
     for container in pod["containers"]:
-        _put(container, "volumeMounts", {"name": name, "mountPath": path}, "mountPath")
+        _upsert(container, "volumeMounts", {"name": name, "mountPath": path}, "mountPath")
 
 
-def _put(holder: Json, field: str, entry: Json, key: str = "name") -> None:
-    """Appends the entry, or replaces its namesake: the API server refuses some repeats."""
-    entries = holder.get(field) or []
-    replaced = [entry if each.get(key) == entry[key] else each for each in entries]
-    holder[field] = replaced if entry in replaced else [*replaced, entry]
+def _upsert(parent: Json, field: str, entry: Json, key: str = "name") -> None:
+    """Appends the entry, or replaces the one with the same key: the API server rejects some duplicates."""
+    entries = parent.get(field) or []
+    replaced = [entry if existing.get(key) == entry[key] else existing for existing in entries]
+    parent[field] = replaced if entry in replaced else [*replaced, entry]

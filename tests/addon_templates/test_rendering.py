@@ -6,36 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.api.addon import DEFAULT_NAMESPACE, GROUP
-from muster.api.addon_config import DeploymentConfigSpec, Mirror, TemplateSpec
-from muster.hub.addons.configs import spec_hash
-from muster.hub.addons.pods import mirrored
-from muster.hub.addons.render import BadTemplate, fill, render
-from muster.hub.addons.works import AddOnWork, deploy_spec
-from tests.support.addons import annotated, hook, kube_client
+from muster.addon_templates.configs import spec_hash
+from muster.addon_templates.pods import mirrored_image
+from muster.addon_templates.rendering import InvalidTemplate, substitute
+from muster.api.addon import DEFAULT_NAMESPACE
+from muster.api.addon_config import Mirror
+from tests.support.addons import hook, kube_client, rendered
 from tests.support.objects import DEPLOYMENTS, config_map, deployment
-from tests.support.objects import config as manifest_config
 
 CUSTOM = {
     "type": "CustomSigner",
     "customSigner": {"signerName": "example.com/mesh", "signingCA": {"name": "ca"}},
 }
-SPARED = {f"{GROUP}/deletion-orphan": ""}
-
-
-def typed(value, model):
-    return msgspec.json.decode(msgspec.json.encode(value), type=model)
-
-
-def rendered(*manifests, config=None, registration=None, registries="", **agent):
-    spec = {
-        "addonName": "a",
-        "agentSpec": {"workload": {"manifests": manifests}, **agent},
-        "registration": registration,
-    }
-    return render(
-        "a", "east", typed(spec, TemplateSpec), typed(config, DeploymentConfigSpec | None), registries
-    )
 
 
 def pod(**options):
@@ -43,7 +25,11 @@ def pod(**options):
 
 
 def environment(spec):
-    return [(each["name"], each["value"]) for each in spec["containers"][0]["env"]]
+    return [(variable["name"], variable["value"]) for variable in spec["containers"][0]["env"]]
+
+
+def orphaned(result):
+    return [rule.name for rule, keep in result.keep_requests.items() if keep]
 
 
 def variables(**values):
@@ -58,7 +44,7 @@ def variables(**values):
         ('{"spec":[0.00001,1e-7,1.5]}', '{"spec":[0.00001,1e-7,1.5]}'),
     ],
 )
-def test_the_hash_is_of_gos_json(stored, canonical):
+def test_the_spec_hash_matches_gos_json_encoding(stored, canonical):
     assert spec_hash(stored.encode()) == hashlib.sha256(canonical.encode()).hexdigest()
 
 
@@ -67,7 +53,7 @@ def test_the_hash_is_of_gos_json(stored, canonical):
     [("{{A}}-{{A}}", "1-1"), ("{{UNKNOWN}}x", "x"), ("{{ A }}", ""), ("a}}b{", "a}}b{"), ("{{B}}", "{{A}}")],
 )
 def test_variables(text, expected):
-    assert fill({text: [text, 1]}, {"A": "1", "B": "{{A}}"}) == {expected: [expected, 1]}
+    assert substitute({text: [text, 1]}, {"A": "1", "B": "{{A}}"}) == {expected: [expected, 1]}
 
 
 @given(st.text(st.sampled_from('"{}\\\n,:a ') | st.characters(exclude_categories=["Cs"])))
@@ -98,7 +84,7 @@ def test_credentials_are_mounted():
         {"name": "hub-kubeconfig", "secret": {"secretName": "a-hub-kubeconfig"}},
         {"name": "cert-example-com-mesh", "secret": {"secretName": "a-example.com-mesh-client-cert"}},
     ]
-    paths = [each["mountPath"] for each in spec["containers"][0]["volumeMounts"]]
+    paths = [mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]]
     assert paths == ["/managed/hub-kubeconfig", "/managed/example.com-mesh"]
 
 
@@ -119,10 +105,12 @@ def test_node_placement_needs_a_selector():
     ],
 )
 def test_mirrors(rules, expected):
-    assert mirrored("quay.io/org/app:1", [Mirror(mirror, source) for source, mirror in rules]) == expected
+    assert (
+        mirrored_image("quay.io/org/app:1", [Mirror(mirror, source) for source, mirror in rules]) == expected
+    )
 
 
-def test_mirrors_reach_init_containers_and_hooks_and_the_config_outranks_the_cluster():
+def test_mirrors_apply_to_init_containers_and_hooks_and_the_config_overrides_the_cluster():
     agent = deployment("agent", "own")
     agent["spec"]["template"]["spec"]["initContainers"] = [{"name": "init", "image": "init:1"}]
     of_cluster = '{"registries": [{"mirror": "cluster.io"}]}'
@@ -148,7 +136,7 @@ def test_a_proxy_with_its_ca():
     ]
 
 
-def test_the_last_matching_resources_count():
+def test_the_last_matching_resource_rule_wins():
     ids = "*:*:*", "deployments:agent:app", "daemonsets:*:*"
     rules = [{"containerID": id, "resources": {"limits": {"cpu": number}}} for number, id in enumerate(ids)]
     assert pod(config={"resourceRequirements": rules})["containers"][0]["resources"] == {"limits": {"cpu": 1}}
@@ -162,41 +150,14 @@ def test_the_install_namespace_replaces_every_namespace():
         "metadata": {"name": "b"},
         "subjects": subjects,
     }
-    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "own"}}
-    manifests = space, binding, deployment("agent", "own")
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "own"}}
+    manifests = namespace, binding, deployment("agent", "own")
     result = rendered(*manifests, config={"agentInstallNamespace": "moved"})
     assert b'"own"' not in msgspec.json.encode(result.manifests)
     assert result.manifests[1]["subjects"][1] == subjects[1]
-    assert (result.namespace, [rule["name"] for rule in result.orphans]) == ("moved", ["moved"])
-    assert (rendered(*manifests).namespace, rendered(*manifests).orphans) == ("own", [])
+    assert (result.namespace, orphaned(result)) == ("moved", ["moved"])
+    assert (rendered(*manifests).namespace, orphaned(rendered(*manifests))) == ("own", [])
     assert rendered(binding).namespace == DEFAULT_NAMESPACE
-
-
-def test_the_templates_manifest_configs_are_merged_with_the_probes():
-    given = manifest_config(DEPLOYMENTS, "agent", "own", updateStrategy={"type": "ServerSideApply"})
-    result = rendered(
-        deployment("agent", "own"), config={"agentInstallNamespace": "moved"}, manifestConfigs=[given]
-    )
-    (entry,) = deploy_spec(result, result.manifests, None)["manifestConfigs"]
-    assert entry["resourceIdentifier"]["namespace"] == "moved"
-    assert (entry["updateStrategy"], entry["feedbackRules"]) == (
-        given["updateStrategy"],
-        [{"type": "WellKnownStatus"}],
-    )
-
-
-def test_an_object_that_was_to_stay_still_does_when_it_leaves_the_template():
-    def spared(result, live):
-        spec = deploy_spec(
-            result, result.manifests, live and typed({"metadata": {}, "spec": live}, AddOnWork)
-        )
-        rules = spec.get("deleteOption", {}).get("selectivelyOrphans", {}).get("orphaningRules", [])
-        return spec, [rule["name"] for rule in rules if rule["namespace"]]
-
-    first, names = spared(rendered(annotated(config_map("data", "ns"), **SPARED)), None)
-    assert names == ["data"]
-    assert spared(rendered(config_map("other", "ns")), first)[1] == ["data"]
-    assert spared(rendered(config_map("data", "ns")), first)[1] == []
 
 
 @pytest.mark.parametrize(
@@ -213,7 +174,7 @@ def test_an_object_that_was_to_stay_still_does_when_it_leaves_the_template():
         ([], {"registries": "{"}, "image-registries cannot be read"),
     ],
 )
-def test_faults_are_named(manifests, options, cause):
-    with pytest.raises(BadTemplate) as raised:
+def test_errors_name_their_cause(manifests, options, cause):
+    with pytest.raises(InvalidTemplate) as raised:
         rendered(*manifests, **options)
     assert cause in str(raised.value)

@@ -1,0 +1,65 @@
+"""The specs of a template add-on's works: feedback rules, and which objects are orphaned."""
+
+import msgspec
+import pytest
+
+from muster.api.addon import GROUP
+from muster.api.work import DeleteOption
+from muster.hub.addons.work_specs import deploy_spec
+from muster.works.addon_stamp import Stamp
+from muster.works.orphaning import HELM_POLICY, Rule, orphans_all, rules_in
+from tests.support.addons import annotated, rendered
+from tests.support.objects import DEPLOYMENTS, config, config_map, deployment
+
+ORPHAN = {f"{GROUP}/deletion-orphan": ""}
+HELM_KEEP = {HELM_POLICY: "keep"}
+
+
+def delete_option(*manifests, live=None):
+    result = rendered(*manifests)
+    return msgspec.convert(
+        deploy_spec(result, result.manifests, live).get("deleteOption"), DeleteOption | None
+    )
+
+
+def orphaned(option):
+    return [rule.name for rule in rules_in(option) if rule.namespace]
+
+
+def test_the_templates_manifest_configs_are_merged_with_the_feedback_rules():
+    given = config(DEPLOYMENTS, "agent", "own", updateStrategy={"type": "ServerSideApply"})
+    result = rendered(
+        deployment("agent", "own"), config={"agentInstallNamespace": "moved"}, manifestConfigs=[given]
+    )
+    (entry,) = deploy_spec(result, result.manifests, None)["manifestConfigs"]
+    assert entry["resourceIdentifier"]["namespace"] == "moved"
+    assert entry["updateStrategy"] == given["updateStrategy"]
+    assert entry["feedbackRules"] == [{"type": "WellKnownStatus"}]
+
+
+@pytest.mark.parametrize("annotation", [ORPHAN, HELM_KEEP])
+def test_an_orphaning_rule_outlives_its_manifest_but_not_its_annotation(annotation):
+    first = delete_option(annotated(config_map("data", "ns"), **annotation), config_map("other", "ns"))
+    assert orphaned(first) == ["data"]
+    assert orphaned(delete_option(config_map("other", "ns"), live=first)) == ["data"]
+    assert orphaned(delete_option(config_map("data", "ns"), live=first)) == []
+
+
+@pytest.mark.parametrize("annotation", [ORPHAN, HELM_KEEP])
+def test_a_cluster_scoped_object_is_kept_even_if_its_manifest_has_a_namespace(annotation):
+    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk", "namespace": "ns"}}
+    assert Rule("", "persistentvolumes", "", "disk") in rules_in(
+        delete_option(annotated(volume, **annotation))
+    )
+
+
+def test_the_policy_orphan_stays_and_keeps_the_rules():
+    option = delete_option(annotated(config_map("data", "ns"), **ORPHAN), live=DeleteOption("Orphan"))
+    assert (orphans_all(option), orphaned(option)) == (True, ["data"])
+
+
+def test_the_hash_of_a_spec_is_stable():
+    """Another hash would make an upgraded hub rewrite every add-on's works."""
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "data", "namespace": "ns"}}
+    result = rendered(annotated(manifest, **ORPHAN))
+    assert Stamp.of(deploy_spec(result, result.manifests, None), 1).hash == "81ae1273fdae9e261b6ef66b91d20078"
