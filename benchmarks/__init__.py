@@ -1,1 +1,1 @@
-"""Measures Muster beside a bare client and, if OCM_BIN is set, beside OCM. See docs/benchmarks.md."""
+"""Measures Muster beside a bare client and, if OCM_BIN is set, beside OCM. See docs/internals/benchmarks.md."""

@@ -11,8 +11,8 @@ from muster.api.conditions import condition, merged
 from muster.api.meta import Condition, Json, Resource
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, PLACEMENTS, SATISFIED
 from muster.api.times import timestamp
-from muster.api.work import RECORD_FINALIZER, RECORDS, WORK_FINALIZER, WORKS, hub_hash
-from muster.install import access
+from muster.api.work import APPLIED_WORK_FINALIZER, APPLIED_WORKS, WORK_FINALIZER, WORKS, hub_hash
+from muster.install import cluster_rbac
 from muster.kube.client import Client
 from tests.support.objects import CONFIG_MAPS
 
@@ -22,12 +22,14 @@ async def apply_work(hub: Client, cluster: Client, work: Json) -> None:
     name, namespace = work["metadata"]["name"], work["metadata"]["namespace"]
     spec = {"hubHash": hub_hash(hub.server), "manifestWorkName": name}
     record, _ = await asyncio.gather(
-        cluster.create(RECORDS, RECORDS.body(name, "", {"finalizers": [RECORD_FINALIZER]}, spec=spec)),
+        cluster.create(
+            APPLIED_WORKS, APPLIED_WORKS.body(name, "", {"finalizers": [APPLIED_WORK_FINALIZER]}, spec=spec)
+        ),
         hub.patch(WORKS, name, namespace, {"metadata": {"finalizers": [WORK_FINALIZER]}}),
     )
     owner = {
-        "apiVersion": RECORDS.api_version,
-        "kind": RECORDS.kind,
+        "apiVersion": APPLIED_WORKS.api_version,
+        "kind": APPLIED_WORKS.kind,
         "name": name,
         "uid": record.metadata.uid,
     }
@@ -39,7 +41,7 @@ async def apply_work(hub: Client, cluster: Client, work: Json) -> None:
         applied.append(where | {"uid": made.metadata.uid})
         conditions = _true("Applied", "Available", "StatusFeedbackSynced")
         reported.append({"resourceMeta": where | {"ordinal": ordinal}, "conditions": conditions})
-    await _report(cluster, RECORDS, name, "", appliedResources=applied)
+    await _report(cluster, APPLIED_WORKS, name, "", appliedResources=applied)
     conditions = _true("Applied", "Available")
     await _report(hub, WORKS, name, namespace, conditions=conditions, resourceStatus={"manifests": reported})
 
@@ -51,9 +53,9 @@ async def accept(hub: Client, name: str) -> None:
     finalizers = [names.RESOURCE_FINALIZER, names.ACCESS_FINALIZER]
     await hub.patch(CLUSTERS, name, "", {"metadata": {"finalizers": finalizers}, "spec": {"taints": [taint]}})
     await hub.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name, "", {"labels": labels}))
-    await hub.create(builtin.CLUSTER_ROLES, access.cluster_role(name, labels))
-    await hub.create(builtin.CLUSTER_ROLE_BINDINGS, access.cluster_role_binding(name, labels))
-    for binding in access.role_bindings(name, labels):
+    await hub.create(builtin.CLUSTER_ROLES, cluster_rbac.cluster_role(name, labels))
+    await hub.create(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.cluster_role_binding(name, labels))
+    for binding in cluster_rbac.role_bindings(name, labels):
         await hub.create(builtin.ROLE_BINDINGS, binding)
     spec = {"holderIdentity": names.LEASE_NAME, "renewTime": timestamp(micro=True)}
     await hub.create(

@@ -22,7 +22,7 @@ from muster.api.placement import (
 )
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
-from muster.install import access
+from muster.install import cluster_rbac
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
@@ -183,8 +183,8 @@ def _is_fanned_out(each: Object) -> bool:
 
 
 async def _all_granted(rig: Rig, names: list[str]) -> bool:
-    bindings = [each["metadata"] for name in names for each in access.role_bindings(name, {})]
-    roles = set(map(access.role_name, names))
+    bindings = [each["metadata"] for name in names for each in cluster_rbac.role_bindings(name, {})]
+    roles = set(map(cluster_rbac.role_name, names))
     for resource, keys in (
         (builtin.NAMESPACES, set(names)),
         (builtin.CLUSTER_ROLES, roles),

@@ -9,8 +9,8 @@ from muster.api import builtin
 from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE
 from muster.api.crd import Definition
 from muster.errors import UsageError
-from muster.install import access, crds
-from muster.install.setup import install_hub
+from muster.install import cluster_rbac, crds
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import Child
 from muster.local.controlplane import LOOPBACK
@@ -71,9 +71,9 @@ class Ocm:
 
     async def install(self, hub: Client) -> None:
         await install_api(hub)
-        await hub.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
-        await hub.apply(builtin.CLUSTER_ROLES, access.bootstrap_role([]))
-        await hub.apply(builtin.CLUSTER_ROLE_BINDINGS, access.bootstrap_binding())
+        await hub.apply(builtin.SERVICE_ACCOUNTS, cluster_rbac.bootstrap_account())
+        await hub.apply(builtin.CLUSTER_ROLES, cluster_rbac.bootstrap_role([]))
+        await hub.apply(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.bootstrap_binding())
 
     def hub(self, folder: Path, kubeconfig: Path) -> list[Child]:
         return [

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 from benchmarks.metrics import requests_served
 from benchmarks.programs import Programs, install_api
-from muster.admin.membership.acceptance import accept, cluster_named, is_ready
+from muster.admin.membership.acceptance import accept, get_cluster, is_ready
 from muster.admin.membership.tokens import bootstrap_kubeconfig
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE, SETS
 from muster.errors import MusterError
-from muster.install.setup import install_cluster
+from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from muster.local.children import Child
 from muster.local.controlplane import ControlPlane, Etcd
@@ -126,7 +126,7 @@ async def hub_and_cluster(rig: Rig) -> AsyncIterator[None]:
             bootstrap = write_private(rig.folder / "bootstrap.kubeconfig", config)
             agent = rig.programs.agent(rig.folder, CLUSTER, plane.kubeconfig, bootstrap)
             rig.agent_processes.append(start(agent, stack))
-            await cluster_named(rig.hub, CLUSTER, JOIN_SECONDS)
+            await get_cluster(rig.hub, CLUSTER, JOIN_SECONDS)
             require(is_ready(await accept(rig.hub, CLUSTER, timeout=JOIN_SECONDS)), "the agent did not join")
         else:
             await rig.hub.create(NAMESPACES, NAMESPACES.body(CLUSTER))
@@ -194,5 +194,5 @@ def cpu_seconds(child: Child) -> float:
 
 def _proc(child: Child, name: str) -> str:
     if not child.alive:
-        raise NotDone(f"{child.name} has ended: {child.last_words()}")
+        raise NotDone(f"{child.name} has ended: {child.last_log_line()}")
     return Path(f"/proc/{child.pid}/{name}").read_text()

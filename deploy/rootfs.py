@@ -10,7 +10,7 @@ from pathlib import Path
 
 from muster.errors import MusterError
 from muster.install.pods import USER
-from muster.sources.programs import fetched
+from muster.sources.programs import fetch_programs
 
 CHECKOUT = Path(__file__).parents[1]
 PYTHON, GLIBC = "3.12", 34
@@ -38,7 +38,7 @@ def assemble(root: Path) -> None:
     target = _PLATFORMS[MACHINE]
     specs = [f"python={PYTHON}", "libstdcxx", f"sysroot_{target}=2.{GLIBC}", f"binutils_impl_{target}"]
     name, python = f"image-python-{PYTHON}-glibc-2.{GLIBC}", f"python{PYTHON}"
-    tools = fetched(name, specs, [python], title=f"Python {PYTHON} and glibc", cure="try again")
+    tools = fetch_programs(name, specs, [python], title=f"Python {PYTHON} and glibc", fix="try again")
     prefix, triple = tools.parent, f"{MACHINE}-conda-linux-gnu"
 
     shutil.copytree(prefix / "lib" / python, root / LIBRARY, ignore=shutil.ignore_patterns(*_UNUSED.split()))

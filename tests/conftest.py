@@ -18,13 +18,14 @@ from muster.api.cluster import AGENT_NAMESPACE
 from muster.clock import using
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install.setup import install_cluster, install_hub
+from muster.install.cluster_setup import install_cluster
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
 from muster.sources.programs import programs_folder
-from tests.hub.placement.sites import Site
+from tests.hub.placement.sites import PlacementSite
 from tests.support.addons import AddOn
 from tests.support.clock import MovableClock
 from tests.support.fleet import Member, connect_agent, connect_hub
@@ -42,7 +43,7 @@ def pytest_collection_modifyitems(items):
         if "programs" in item.fixturenames:
             item.add_marker(pytest.mark.real)
     # The longest go first, so that no process is left with one when the others are done.
-    items.sort(key=lambda item: item.path.parent.name not in ("e2e", "faults"))
+    items.sort(key=lambda item: item.path.parent.name not in ("e2e", "faults", "upgrade"))
 
 
 @pytest.fixture(scope="session")
@@ -67,7 +68,7 @@ def etcd(programs, tmp_path_factory):
     server = Etcd(programs, tmp_path_factory.mktemp("planes"), port, free_port([port]))
     server.child.start()
     yield server
-    stop_all([server.child], patience=0)
+    stop_all([server.child], grace_seconds=0)
     shutil.rmtree(server.root / "etcd")
 
 
@@ -177,7 +178,7 @@ async def member(running_hub, new_member):
 @pytest.fixture
 async def idle_site(hub, hub_namespace):
     """A namespace that is bound to a set of its name, with no scheduler running."""
-    site = Site(hub, hub_namespace)
+    site = PlacementSite(hub, hub_namespace)
     await site.bind(hub_namespace)
     yield site
     await site.clean_up()

@@ -23,7 +23,7 @@ from muster.api.meta import Object
 from muster.api.placement import PLACEMENTS, SATISFIED
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import Child
 from muster.runtime.process import retry_until_ready

@@ -4,10 +4,10 @@ import pytest
 
 from muster.admin.membership import acceptance
 from muster.api.cluster import CLUSTERS
-from muster.api.work import RECORDS
+from muster.api.work import APPLIED_WORKS
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from tests.support.fleet import Member
 from tests.support.objects import CONFIG_MAPS, config_map
@@ -70,7 +70,7 @@ async def test_the_same_work_on_another_hub_adopts_the_objects(
         await eventually(lambda: member.hub.find(CLUSTERS, member.name))
         await acceptance.accept(member.hub, member.name)
         await member.deliver(moved, [config_map("moved", namespace)])
-        await gone(cluster, RECORDS, old_record)
+        await gone(cluster, APPLIED_WORKS, old_record)
         assert (await cluster.get(CONFIG_MAPS, "moved", namespace)).metadata.uid == uid
         await member.withdraw(moved)
         assert await cluster.find(CONFIG_MAPS, "moved", namespace) is None

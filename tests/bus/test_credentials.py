@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from muster.api.builtin import Secret
 from muster.api.meta import ObjectMeta
 from muster.bus import tokens
-from muster.bus.addresses import address
-from muster.bus.authority import NODE_JWT_SECONDS, Authority
+from muster.bus.addresses import parse_address
+from muster.bus.authority import NODE_JWT_SECONDS, NatsAuthority
 from muster.bus.keys import Key, Role, is_valid_signature
 from muster.errors import MusterError, UsageError
 from muster.hub.nodes.bus import Revocations
@@ -47,7 +47,7 @@ def test_a_token_that_is_truncated_or_mistyped_anywhere_is_refused():
     [("hub", "hub:4222"), (" nats://10.0.0.1:1/ ", "10.0.0.1:1"), ("tls://[fd00::1]", "[fd00::1]:4222")],
 )
 def test_an_address_is_normalised(text, expected):
-    assert address(text) == expected
+    assert parse_address(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_an_address_is_normalised(text, expected):
 )
 def test_an_invalid_address_is_refused_without_showing_its_password(text):
     with pytest.raises(UsageError, match="is not a NATS address") as caught:
-        address(text)
+        parse_address(text)
     assert "secret" not in str(caught.value)
 
 
@@ -65,7 +65,7 @@ def test_an_invalid_address_is_refused_without_showing_its_password(text):
 )
 def test_keys_that_are_newer_or_damaged_are_refused(text, cause):
     with pytest.raises(MusterError, match=cause):
-        Authority.read(Secret(metadata=ObjectMeta(name="s"), data={"authority.json": text}))
+        NatsAuthority.read(Secret(metadata=ObjectMeta(name="s"), data={"authority.json": text}))
 
 
 @given(st.lists(st.integers(1, 3 * NODE_JWT_SECONDS), min_size=1, max_size=10))

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from muster.bus.authority import Authority
-from muster.bus.link import Link, NoAnswer
+from muster.bus.authority import NatsAuthority
+from muster.bus.link import NatsLink, NoReply
 from muster.pki.authority import new_authority
 
 
@@ -22,11 +22,11 @@ async def test_nothing_is_sent_to_a_server_without_tls(greeting):
         writer.close()
         ended.set()
 
-    authority = Authority.new(new_authority("ca").certificate.decode(), "")
+    authority = NatsAuthority.new(new_authority("ca").certificate.decode(), "")
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        with pytest.raises(NoAnswer, match=f"NATS at {address}: "):
-            async with Link(authority.route([address]), authority.hub_login()).once():
+        with pytest.raises(NoReply, match=f"NATS at {address}: "):
+            async with NatsLink(authority.route([address]), authority.hub_login()).connect_once():
                 pass
         await ended.wait()
     assert set(heard) == {b""}

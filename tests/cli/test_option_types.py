@@ -9,10 +9,6 @@ import pytest
 from muster.cli.options import Options, Parser, count, names, option
 from tests.cli.support import COMMANDS
 
-TYPED_COMMANDS = [
-    name for name, parser in COMMANDS.items() if issubclass(parser.get_default("options_class"), Options)
-]
-
 
 def converted_type(convert):
     """What the `type=` of an option returns for one word."""
@@ -64,7 +60,7 @@ def mismatched_fields(options_class, parser):
     }
 
 
-@pytest.mark.parametrize("name", TYPED_COMMANDS)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_annotation_matches_its_argparse_action(name):
     parser = COMMANDS[name]
     assert mismatched_fields(parser.get_default("options_class"), parser) == {}

@@ -5,7 +5,7 @@ import re
 from playwright.async_api import expect
 from yarl import URL
 
-from muster.admin.membership.acceptance import open_requests
+from muster.admin.membership.acceptance import pending_requests
 from muster.api.cluster import AVAILABLE, CLUSTERS
 from muster.api.conditions import condition, merged
 from muster.api.work import WORKS
@@ -40,7 +40,7 @@ async def test_a_cluster_is_accepted_and_its_works_and_add_ons_appear(
     await expect(page.get_by_role("heading", name="Clusters")).to_be_visible()
     await member.start()
     await expect(row(page, member.name)).to_contain_text("Awaiting acceptance")
-    await eventually(lambda: open_requests(hub, member.name))
+    await eventually(lambda: pending_requests(hub, member.name))
 
     await page.get_by_role("button", name="Accept").click()
     await page.get_by_role("button", name="Cancel").click()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from muster.install.access import rule
-from muster.install.roles import WRITE
+from muster.install.cluster_rbac import rule
+from muster.install.process_rbac import WRITE
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 

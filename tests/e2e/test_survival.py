@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 from muster.api.builtin import NAMESPACES, NODES, SIGNING_REQUESTS
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from muster.runtime.informer import Informer
 from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import map_concurrently
-from tests.support.objects import BY_APPLY, CONFIG_MAPS, config, config_map, work
+from tests.support.objects import CONFIG_MAPS, SERVER_SIDE_APPLY, config, config_map, work
 from tests.support.waiting import eventually, reaches, unique
 
 
@@ -100,7 +100,7 @@ async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, b
         await maps.synced.wait()
 
         async def send(name, suffixes):
-            configs = [config(CONFIG_MAPS, f"{name}-a", updateStrategy=BY_APPLY)]
+            configs = [config(CONFIG_MAPS, f"{name}-a", updateStrategy=SERVER_SIDE_APPLY)]
             body = work(
                 name,
                 "cluster1",
@@ -124,7 +124,9 @@ async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, b
         async def converged():
             live = {x.name for x in await cluster.list(CONFIG_MAPS, namespace)} - {"kube-root-ca.crt"}
             assert live == {f"{name}-{suffix}" for name in kept for suffix in "abd"}
-            assert {x.spec.manifest_work_name for x in await cluster.list(RECORDS)} & set(names) == set(kept)
+            assert {x.spec.manifest_work_name for x in await cluster.list(APPLIED_WORKS)} & set(names) == set(
+                kept
+            )
             assert {x.name for x in await hub.list(WORKS, "cluster1")} & set(names) == set(kept)
             return live <= {x.name for x in maps} and fleet.children().get(victim, pid) != pid
 

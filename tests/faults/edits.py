@@ -13,7 +13,7 @@ from muster.kube.errors import NotFound
 from muster.runtime.process import retry_until_ready
 from tests.faults.world import NAMES
 from tests.support.addons import AddOn
-from tests.support.objects import BY_APPLY, CONFIG_MAPS, config, config_map, work
+from tests.support.objects import CONFIG_MAPS, SERVER_SIDE_APPLY, config, config_map, work
 
 HUB_NAMESPACE, NAMESPACE = "faults", "default"
 LABELS = ("red", "blue")
@@ -137,7 +137,7 @@ class Edits:
         return bundle
 
     async def _write_work(self, bundle):
-        by_apply = [config(CONFIG_MAPS, f"{bundle.name}-1", updateStrategy=BY_APPLY)]
+        by_apply = [config(CONFIG_MAPS, f"{bundle.name}-1", updateStrategy=SERVER_SIDE_APPLY)]
         await self._apply(
             WORKS, work(bundle.name, bundle.where, bundle.manifests(), manifestConfigs=by_apply)
         )

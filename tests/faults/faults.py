@@ -8,9 +8,9 @@ from random import choice
 
 from cryptography import x509
 
-from muster.agent.registration.identity import SECRET
 from muster.api.builtin import SECRETS
 from muster.api.cluster import AGENT_NAMESPACE
+from muster.pki.identity import SECRET
 from muster.runtime.process import retry_until_ready
 
 PAST_LEASE_SECONDS = 17
@@ -62,7 +62,9 @@ class Faults:
             if not child.alive and not self._held[child].locked():
                 child.start()
         for child in [*self._world.hubs, *self._world.agents.values(), self._world.etcd]:
-            assert child.alive or self._held[child].locked(), f"{child.name} has ended: {child.last_words()}"
+            assert child.alive or self._held[child].locked(), (
+                f"{child.name} has ended: {child.last_log_line()}"
+            )
 
     def _seconds(self):
         return (

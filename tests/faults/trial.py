@@ -7,7 +7,7 @@ from random import Random
 from muster.admin.membership.acceptance import is_ready
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import is_true
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import map_concurrently, race
 from tests.faults.edits import NAMESPACE, Edits
@@ -88,7 +88,7 @@ class Trial:
             assert is_ready(await hub.get(CLUSTERS, name)), f"{name} is not Available"
             live |= {(name, each.name): each for each in await cluster.list(CONFIG_MAPS, NAMESPACE)}
             works = await hub.list(WORKS, name)
-            recorded = {each.spec.manifest_work_name for each in await cluster.list(RECORDS)}
+            recorded = {each.spec.manifest_work_name for each in await cluster.list(APPLIED_WORKS)}
             assert not recorded - {each.name for each in works}, f"records have leaked on {name}: {recorded}"
             for work in works:
                 current = [

@@ -5,12 +5,14 @@ import sys
 from muster.api.work import WORK_FINALIZER
 from muster.cli.main import main
 from muster.runtime.informer import Informer
-from muster.scheduling.selection import Selection
+from muster.scheduling.selection import PlacementSelection
 
 
 def trust_any_selection():
     """A Placement that is missing then counts as choosing nothing."""
-    Selection.settled = Selection.current = Selection.whole = property(lambda _: True)
+    PlacementSelection.settled = PlacementSelection.current = PlacementSelection.whole = property(
+        lambda _: True
+    )
 
 
 def hold_no_work():

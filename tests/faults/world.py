@@ -10,7 +10,7 @@ from benchmarks.rig import start
 from muster.admin.membership import acceptance, tokens
 from muster.api.cluster import CLUSTERS
 from muster.errors import MusterError
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import Child
 from muster.local.controlplane import Etcd, certificate_kubeconfig
@@ -42,7 +42,7 @@ class World:
         """As an administrator does for a new agent, or one whose certificate has expired."""
         for name in NAMES:
             with suppress(MusterError):
-                requests = await acceptance.open_requests(self.hub, name)
+                requests = await acceptance.pending_requests(self.hub, name)
                 if any(each.spec.username.startswith("system:serviceaccount:") for each in requests):
                     await acceptance.accept(self.hub, name, timeout=0)
 

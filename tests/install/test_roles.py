@@ -7,9 +7,9 @@ from muster.agent.service import Agent
 from muster.api.builtin import CLUSTER_ROLES, CRDS, NODES, SECRETS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.hub.service import Hub
-from muster.install import accounts, roles
+from muster.install import accounts, process_rbac
 from muster.install.objects import apply_all
-from muster.kube.access import allowed
+from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from tests.support.objects import DEPLOYMENTS, config_map, custom_kind, deployment
@@ -52,15 +52,15 @@ async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
 
 async def test_only_the_addon_role_lets_a_hub_bind_and_escalate(hub):
     name = unique("hub")
-    account = roles.hub_account(name, HUB_NAMESPACE)
+    account = process_rbac.hub_account(name, HUB_NAMESPACE)
 
     def may(verb):
-        return allowed(
+        return subject_is_allowed(
             hub, {"user": account.user}, verb=verb, group=CLUSTER_ROLES.group, resource="clusterroles"
         )
 
-    await apply_all(hub, roles.hub_access(name, account))
+    await apply_all(hub, process_rbac.hub_access(name, account))
     await eventually(lambda: may("create"))
     assert (await may("bind"), await may("escalate")) == (False, False)
-    await apply_all(hub, roles.addon_access(name, account))
+    await apply_all(hub, process_rbac.addon_access(name, account))
     await eventually(lambda: may("escalate"))

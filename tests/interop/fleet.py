@@ -10,7 +10,7 @@ from muster.api.builtin import NAMESPACES, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE, AVAILABLE, CLUSTER_LABEL, CLUSTERS, SET_BINDINGS
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS
-from muster.install.setup import install_cluster
+from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from muster.local.children import stop_all
 from muster.local.files import write_private
@@ -61,7 +61,7 @@ class Fleet:
         return Client(self.clusters[name].connection)
 
     def stop(self):
-        stop_all(self._children, patience=0)
+        stop_all(self._children, grace_seconds=0)
         for plane in self._planes:
             stop_plane(plane)
 

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from muster.agent.registration.identity import SECRET
 from muster.api.addon import ADDON_LABEL, ADDONS
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTER_LABEL, CLUSTERS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
+from muster.pki.identity import SECRET
 from tests.interop.fleet import change_template, holds, replica_set
 from tests.support.addons import AddOn
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config_map, deployment, work
@@ -39,7 +39,7 @@ class Delivered:
 
         await eventually(all_applied, 300)
         if self._with_addon:
-            await self.addon.says(self.name, "Progressing", "False")
+            await self.addon.wait_for_condition(self.name, "Progressing", "False")
         return self
 
     async def state(self):
@@ -57,7 +57,7 @@ class Delivered:
             state["ConfigMap", each.name] = each.metadata.uid, each.json().get("data")
         secret = await self.cluster.get(SECRETS, SECRET, AGENT_NAMESPACE)
         return state | {
-            "records": {each.metadata.uid for each in await self.cluster.list(RECORDS)},
+            "records": {each.metadata.uid for each in await self.cluster.list(APPLIED_WORKS)},
             "credential": [secret.data[key] for key in ("tls.crt", "agent-name", "cluster-name")],
             "requests": [x.name for x in await self.hub.list(SIGNING_REQUESTS, labels=CLUSTER_LABEL)],
             "cluster": (await self.hub.get(CLUSTERS, self.name)).metadata.uid,

@@ -14,7 +14,7 @@ from muster.api.builtin import SECRETS
 from muster.api.meta import Document, Resource
 from muster.install.accounts import request_token
 from muster.install.objects import PODS, SERVICES
-from muster.install.roles import Account
+from muster.install.process_rbac import Account
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, NotFound
@@ -89,7 +89,7 @@ class Pods:
                 await route(self._client, pods.values(), self._routes)
                 await asyncio.sleep(1)
         finally:
-            stop_all(self._all, patience=0)
+            stop_all(self._all, grace_seconds=0)
 
     async def _tend(self, pod, child):
         spec = pod.json()["spec"]
@@ -102,7 +102,7 @@ class Pods:
                 "conditions": [{"type": "Ready", "status": "True"}],
             }
         elif child and not child.alive and spec["restartPolicy"] == "Never":
-            status = {"phase": "Succeeded" if child.last_words().startswith("muster ") else "Failed"}
+            status = {"phase": "Succeeded" if child.last_log_line().startswith("muster ") else "Failed"}
         elif child and not child.alive:
             child.start()
         if status:

@@ -42,8 +42,10 @@ async def test_clusteradm_manages_a_template_add_on_that_ocms_agent_registers(
     await holds(cluster, "agent", namespace, where="east")
     # OCM's agent does not retry ClusterCertificateRotated after a conflict, so the Secret is the proof.
     secret = await eventually(lambda: cluster.find(SECRETS, f"{addon.name}-hub-kubeconfig", namespace))
-    await addon.says("east", "Available", "True ProbeAvailable")
-    assert (await addon.says("east", "Progressing", "False Completed")).status.kube_client_driver == "csr"
+    await addon.wait_for_condition("east", "Available", "True ProbeAvailable")
+    assert (
+        await addon.wait_for_condition("east", "Progressing", "False Completed")
+    ).status.kube_client_driver == "csr"
 
     for name, content in secret.data.items():
         (tmp_path / name).write_bytes(content)

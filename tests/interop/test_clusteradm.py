@@ -1,4 +1,4 @@
-"""Each of clusteradm's commands on Muster's hub. docs/clusteradm.md has the table."""
+"""Each of clusteradm's commands on Muster's hub. docs/reference/clusteradm.md has the table."""
 
 import asyncio
 import json
@@ -16,9 +16,9 @@ from muster.api.cluster import AGENT_NAMESPACE, AVAILABLE, BOOTSTRAP_ACCOUNT, CL
 from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS, ROLLED_OUT
+from muster.install.hub_setup import install_manifests
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import AGENT, HUB, init_manifests, join_manifests
-from muster.install.setup import install_manifests
 from muster.kube.client import Client
 from muster.local.children import stop_all
 from muster.operator.service import Operator

@@ -56,7 +56,7 @@ async def test_the_hub_and_then_the_agent_move_over_and_nothing_is_touched(fleet
     assert f"Placement {team}/spread would lose east" in refusal
     assert "--accept-changes" in refusal
     assert "no ClusterManager" in await muster(*on_hub, "--image=muster:1", status=1)
-    assert not await hub.list(builtin.POLICIES)
+    assert not await hub.list(builtin.ADMISSION_POLICIES)
 
     stop_all(fleet.hub_programs)
     await guided("hub", fleet.hub.kubeconfig, lambda _: fleet.run_hub(Muster()), "--accept-changes")

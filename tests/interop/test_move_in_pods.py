@@ -6,23 +6,24 @@ import pytest
 
 from muster.admin.membership import acceptance, tokens
 from muster.admin.migrate.deployments import REPLICAS_BEFORE
-from muster.admin.ocm import ocm_webhooks, stored_identity
+from muster.admin.ocm import ocm_webhooks
 from muster.api import builtin
 from muster.api.addon_beta import ADDONS as BETA_ADDONS
 from muster.api.cluster import AGENT_NAMESPACE, AVAILABLE, CLUSTERS, HUB_NAMESPACE
 from muster.api.cluster_manager import NAMESPACE
 from muster.api.klusterlet import BOOTSTRAP_SECRET, IDENTITY_SECRET
-from muster.api.work import RECORDS, WORKS
-from muster.install import access
+from muster.api.work import APPLIED_WORKS, WORKS
+from muster.install import cluster_rbac
+from muster.install.ensure import install_crds
 from muster.install.objects import DEPLOYMENTS, apply_all
 from muster.install.operators import AGENT, HUB
 from muster.install.pods import ROLE_LABEL
-from muster.install.roles import Account
-from muster.install.setup import install_crds
+from muster.install.process_rbac import Account
 from muster.kube.client import Client
 from muster.kube.errors import ApiError
 from muster.local.children import stop_all
 from muster.local.controlplane import ControlPlane, Etcd
+from muster.pki.identity import stored_identity
 from tests.interop.moving import Delivered
 from tests.interop.pods import IMAGE, Pods, own_network
 from tests.support.commands import muster
@@ -49,7 +50,7 @@ def plane(ocm, programs, tmp_path):
             yield plane
         finally:
             stop_plane(plane)
-            stop_all([etcd.child], patience=0)
+            stop_all([etcd.child], grace_seconds=0)
 
 
 def image(name):
@@ -62,7 +63,7 @@ async def install_operator(client, side, word, spec):
     body["spec"]["template"]["spec"]["serviceAccountName"] = account.name
     body["spec"]["template"]["spec"]["containers"][0]["args"] = ["/registration-operator", word]
     await install_crds(client, [side.definition])
-    everything = account.grant(side.name, [access.rule("*", "*", "*")])
+    everything = account.grant(side.name, [cluster_rbac.rule("*", "*", "*")])
     await apply_all(client, [account.manifest(), *everything, body])
     await client.create(side.resource, side.resource.body(side.name, spec=spec))
 
@@ -83,14 +84,15 @@ async def install_ocm(client):
     }
     await install_operator(client, HUB, "hub", images | spec)
     await apply_all(
-        client, [access.bootstrap_account(), access.bootstrap_role([]), access.bootstrap_binding()]
+        client,
+        [cluster_rbac.bootstrap_account(), cluster_rbac.bootstrap_role([]), cluster_rbac.bootstrap_binding()],
     )
     data = {"kubeconfig": (await tokens.bootstrap_kubeconfig(client, 7200))[0]}
     await client.create(builtin.SECRETS, builtin.SECRETS.body(BOOTSTRAP_SECRET, AGENT_NAMESPACE, data=data))
     await install_operator(client, AGENT, "klusterlet", images | {"clusterName": "east"})
     await guarded(client)
-    await acceptance.cluster_named(client, "east", PATIENCE)
-    await eventually(lambda: acceptance.open_requests(client, "east"), PATIENCE)
+    await acceptance.get_cluster(client, "east", PATIENCE)
+    await eventually(lambda: acceptance.pending_requests(client, "east"), PATIENCE)
     await eventually(lambda: acceptance.accept(client, "east", timeout=PATIENCE), PATIENCE)
     await reaches(client, CLUSTERS, "east", "", AVAILABLE, timeout=PATIENCE)
 
@@ -114,7 +116,7 @@ async def theirs(client):
 
 
 async def go_back(client):
-    """As docs/moving-from-ocm.md says."""
+    """As docs/guides/moving-from-ocm.md says."""
 
     def scale(name, namespace, replicas):
         return client.patch(DEPLOYMENTS, name, namespace, {"spec": {"replicas": replicas}})
@@ -127,8 +129,8 @@ async def go_back(client):
 
         await eventually(stopped)
         await scale(f"{side.name}-{side.runs}", namespace, 0)
-    for each in await client.list(builtin.POLICY_BINDINGS):
-        await client.delete(builtin.POLICY_BINDINGS, each)
+    for each in await client.list(builtin.ADMISSION_POLICY_BINDINGS):
+        await client.delete(builtin.ADMISSION_POLICY_BINDINGS, each)
     for each in await client.list(DEPLOYMENTS):
         if replicas := each.metadata.annotations.get(REPLICAS_BEFORE):
             await scale(each.name, each.metadata.namespace, int(replicas))
@@ -168,7 +170,7 @@ async def test_the_operators_take_over_and_ocm_can_come_back(plane, ocm, backgro
         await delivered.catch_up()
         assert await state() == before
         identity = stored_identity(await client.get(builtin.SECRETS, IDENTITY_SECRET, AGENT_NAMESPACE))
-        assert {each.spec.agent_id for each in await client.list(RECORDS)} == {identity.agent_name}
+        assert {each.spec.agent_id for each in await client.list(APPLIED_WORKS)} == {identity.agent_name}
         assert await theirs(client) == {name: (uid, 0, "1") for name, (uid, *_) in running.items()}
 
         for side in "hub", "agent":

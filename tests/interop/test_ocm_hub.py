@@ -6,7 +6,7 @@ from benchmarks.programs import Muster
 from muster.api import cluster as names
 from muster.api.cluster import CLUSTERS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS, ROLLED_OUT
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
 from tests.interop.fleet import change_template, holds, replica_set, running
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config_map, deployment, work
 from tests.support.waiting import eventually, gone, reaches, unique
@@ -34,7 +34,7 @@ async def test_it_applies_and_removes_a_work(hub, cluster, namespace):
     await hub.delete(WORKS, made)
     await gone(hub, WORKS, made.name, "east")
     assert await cluster.find(CONFIG_MAPS, "one", namespace) is None
-    assert made.name not in [record.spec.manifest_work_name for record in await cluster.list(RECORDS)]
+    assert made.name not in [record.spec.manifest_work_name for record in await cluster.list(APPLIED_WORKS)]
 
 
 async def test_a_progressive_rollout_finishes_with_no_rules_written(fleet, hub, cluster):

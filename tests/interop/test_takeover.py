@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from benchmarks.programs import Muster
-from muster.agent.registration.identity import SECRET
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE
 from muster.api.conditions import find
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
 from muster.kube.client import Client
 from muster.local.children import stop_all
+from muster.pki.identity import SECRET
 from tests.interop.fleet import holds, managers, running
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config, config_map, deployment, work
 from tests.support.waiting import eventually, gone, reaches
@@ -57,7 +57,9 @@ async def credential(hub, cluster):
 async def objects(cluster):
     """By UID and generation, so that a rewrite that would restart pods shows too."""
     found = [await cluster.get(resource, "untouched", NAMESPACE) for resource in (CONFIG_MAPS, DEPLOYMENTS)]
-    found += [each for each in await cluster.list(RECORDS) if each.spec.manifest_work_name == "untouched"]
+    found += [
+        each for each in await cluster.list(APPLIED_WORKS) if each.spec.manifest_work_name == "untouched"
+    ]
     return [(each.metadata.uid, each.metadata.generation, each.metadata.owner_references) for each in found]
 
 

@@ -5,7 +5,7 @@ from muster.api.conditions import condition, merged
 from muster.api.meta import Object
 from muster.api.work import WORKS
 from muster.kube import client as client_module
-from muster.kube.access import allowed
+from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
 from muster.kube.errors import (
     ApiError,
@@ -120,7 +120,10 @@ async def test_a_write_is_not_sent_if_the_guard_starts_to_fail_while_connecting(
 
 @pytest.mark.parametrize(("groups", "expected"), [(["system:masters"], True), ([], False)])
 async def test_access_reviews(hub, groups, expected):
-    assert await allowed(hub, {"user": "jo", "groups": groups}, verb="get", resource="secrets") is expected
+    assert (
+        await subject_is_allowed(hub, {"user": "jo", "groups": groups}, verb="get", resource="secrets")
+        is expected
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 
 from muster.kube.errors import Invalid
 from muster.manifests.immutable import rejected_fields, update_recreates
-from muster.manifests.replace import immutable_fields
+from muster.works.ocm_agent import immutable_fields
 from tests.support.objects import SECRETS
 
 INVALID, FORBIDDEN = "FieldValueInvalid", "FieldValueForbidden"

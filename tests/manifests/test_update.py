@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from muster.manifests.compare import first_difference, format_location, overlay
 from muster.manifests.managed_fields import managers_of, transferred_to_applier
 from muster.manifests.manifest import ManifestError
-from muster.manifests.prepare import cleaned
-from muster.manifests.replace import replacement
+from muster.manifests.prepare import normalized
+from muster.manifests.update_strategy import update_body
 
 RBAC, ADMISSION = "rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
@@ -47,18 +47,18 @@ def test_an_exported_manifest_loses_what_only_a_server_sets():
     exported = obj(
         "Pod", metadata={"uid": "u", "resourceVersion": "1"}, spec={"t": {"creationTimestamp": None}}
     )
-    assert cleaned(exported) == obj("Pod", spec={"t": {}})
+    assert normalized(exported) == obj("Pod", spec={"t": {}})
 
 
 def test_string_data_is_folded_in_unless_it_contradicts():
-    assert cleaned(obj("Secret", stringData={"a": "b"}, data={"c": "ZA=="}))["data"] == {
+    assert normalized(obj("Secret", stringData={"a": "b"}, data={"c": "ZA=="}))["data"] == {
         "a": "Yg==",
         "c": "ZA==",
     }
     with pytest.raises(ManifestError, match=r"data\.a and stringData\.a differ"):
-        cleaned(obj("Secret", stringData={"a": "b"}, data={"a": "ZA=="}))
+        normalized(obj("Secret", stringData={"a": "b"}, data={"a": "ZA=="}))
     with pytest.raises(ManifestError, match="quotes"):
-        cleaned(obj("Secret", stringData={"port": 80}))
+        normalized(obj("Secret", stringData={"port": 80}))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_string_data_is_folded_in_unless_it_contradicts():
     ],
 )
 def test_what_an_update_keeps(manifest, live, expected):
-    assert replacement(manifest, live, "work-agent") == (live if expected == "live" else expected)
+    assert update_body(manifest, live, "work-agent") == (live if expected == "live" else expected)
 
 
 def entry(manager, operation, fields, **more):

@@ -13,14 +13,14 @@ from muster.api.builtin import SECRETS
 from muster.api.conditions import find
 from muster.cli.service.command_check import check_command
 from muster.install.accounts import request_token
+from muster.install.hub_setup import install_manifests
 from muster.install.objects import DEPLOYMENTS, PODS
 from muster.install.operators import operator_manifests
 from muster.install.pods import ROLE_LABEL
-from muster.install.roles import Account
-from muster.install.setup import install_manifests
+from muster.install.process_rbac import Account
 from muster.install.workload import MOUNT_ROOT
 from muster.kube import kubeconfig
-from muster.kube.access import allowed
+from muster.kube.access import subject_is_allowed
 from muster.kube.errors import Conflict, NotFound
 from muster.local.children import Child
 from muster.operator.cluster_applier import OWNED_RESOURCES
@@ -51,7 +51,9 @@ class Installation:
             self.client, [manifest for manifest in manifests if manifest["kind"] != DEPLOYMENTS.kind]
         )
         account = Account(self.side.operator_name, "open-cluster-management")
-        await eventually(lambda: allowed(self.client, {"user": account.user}, verb="list", resource="nodes"))
+        await eventually(
+            lambda: subject_is_allowed(self.client, {"user": account.user}, verb="list", resource="nodes")
+        )
         settings = OperatorSettings(
             image=IMAGE, check_command=check_command, leader_election=False, **settings
         )

@@ -8,23 +8,23 @@ import pytest
 
 from muster.api import addon_beta, builtin
 from muster.api.builtin import (
+    ADMISSION_POLICIES,
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
     CRDS,
     NAMESPACES,
     NODES,
-    POLICIES,
     SECRETS,
 )
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SETS
 from muster.api.cluster_manager import FORCE_REMOVAL, JOINABLE_SETS, NAMESPACE
 from muster.api.operator import ARGUMENTS, PULL_SECRET
 from muster.api.work import WORKS
-from muster.install import access, admission, conversion, hub_plan
+from muster.install import admission, cluster_rbac, conversion, hub_plan
+from muster.install.hub_setup import joinable_sets_of
 from muster.install.location import LOCATION_ANNOTATION
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS, SERVICES
 from muster.install.operators import HUB
-from muster.install.setup import joinable_sets_of
 from muster.kube.errors import ApiError
 from muster.operator.cluster_manager import certificates
 from muster.operator.cluster_manager.controller import ClusterManagerController
@@ -47,7 +47,7 @@ async def operator(home, kubelet, background):
 @pytest.fixture
 async def fast_webhook_probes(home, background, clock):
     """Runs the clock fast while the operator probes the conversion webhook, which nothing serves here."""
-    crds = Informer(home, conversion.SWITCHES, name=conversion.CONVERTED[0])
+    crds = Informer(home, conversion.CONVERTED_CRDS, name=conversion.CRD_NAMES[0])
 
     async def advance_while_probing():
         while True:
@@ -98,12 +98,12 @@ async def test_drift_is_repaired(manager, home):
     pod, rules = await pod_spec(home, DEPLOYMENT, NAMESPACE), (await home.get(CLUSTER_ROLES, ROLE)).rules
     edit = {"spec": {"template": {"spec": {"hostPID": True, "nodeSelector": {"a": "b"}}}}}
     await home.patch(DEPLOYMENTS, DEPLOYMENT, NAMESPACE, edit)
-    await home.patch(CLUSTER_ROLES, ROLE, "", {"rules": [access.rule("*", "*", "*")]})
+    await home.patch(CLUSTER_ROLES, ROLE, "", {"rules": [cluster_rbac.rule("*", "*", "*")]})
     deleted = [
         (SERVICES, hub_plan.SERVICE, NAMESPACE),
         (SECRETS, hub_plan.SERVING_SECRET, NAMESPACE),
-        (POLICIES, policy, ""),
-        (CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE, ""),
+        (ADMISSION_POLICIES, policy, ""),
+        (CLUSTER_ROLE_BINDINGS, cluster_rbac.BOOTSTRAP_ROLE, ""),
     ]
     for reference in deleted:
         await home.delete(reference[0], await home.get(*reference))
@@ -273,8 +273,8 @@ async def test_clusters_block_deletion_and_it_keeps_the_crds_and_users_objects(m
     await home.delete(CLUSTERS, cluster)
     await manager.deleted(clock)
     assert await manager.versions() == {}
-    assert await home.list(POLICIES) == []
-    assert await home.find(CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE) is None
+    assert await home.list(ADMISSION_POLICIES) == []
+    assert await home.find(CLUSTER_ROLE_BINDINGS, cluster_rbac.BOOTSTRAP_ROLE) is None
     assert await home.find(CRDS, CLUSTERS.full_name)
     assert not (await home.get(NAMESPACES, NAMESPACE)).deleting
     assert await home.find(CONFIG_MAPS, "mine", NAMESPACE)
@@ -286,7 +286,7 @@ async def test_a_forced_deletion_stops_the_hub_and_keeps_its_clusters_and_polici
     await manager.delete()
     await manager.deleted(clock)
     assert await manager.versions() == {}
-    assert len(await home.list(POLICIES)) == len(admission.policies())
+    assert len(await home.list(ADMISSION_POLICIES)) == len(admission.policies())
     assert not (await home.get(CLUSTERS, "edge1")).deleting
     await home.delete(CLUSTERS, cluster)
 
@@ -320,4 +320,4 @@ async def test_a_hosted_hub_serves_another_cluster(operator, home, remote, remot
     await gone(remote, CLUSTERS, cluster.name)
     await operator.deleted(clock)
     assert (await operator.versions(), await operator.versions(remote)) == ({}, {})
-    assert await remote.list(builtin.POLICY_BINDINGS) == []
+    assert await remote.list(builtin.ADMISSION_POLICY_BINDINGS) == []

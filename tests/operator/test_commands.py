@@ -9,7 +9,7 @@ from muster.admin.operators.install import JoinSettings, existing_join_settings,
 from muster.admin.operators.waiting import Waiter
 from muster.api.builtin import CLUSTER_ROLES, CRDS
 from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
 from muster.cli.main import run
 from muster.clock import Clock, using
 from muster.errors import MusterError
@@ -45,7 +45,7 @@ async def test_an_agent_is_installed_upgraded_and_uninstalled(
     assert "has no operator" in await muster("upgrade", "agent", "--image", IMAGE, status=1)
     manifests = join_manifests(IMAGE, name, (await tokens.bootstrap_kubeconfig(hub, 3600))[0], any_kind=True)
     await install_operator(home, AGENT, manifests, Waiter(200, print))
-    await eventually(lambda: acceptance.open_requests(hub, name))
+    await eventually(lambda: acceptance.pending_requests(hub, name))
     await acceptance.accept(hub, name)
     await hub.create(WORKS, work("app", name, [config_map("app", "default")]))
     await reaches(hub, WORKS, "app", name, "Applied")
@@ -70,5 +70,5 @@ async def test_an_agent_is_installed_upgraded_and_uninstalled(
     assert await home.list(DEPLOYMENTS) == []
     assert [role.name for role in await home.list(CLUSTER_ROLES) if "klusterlet" in role.name] == []
     assert await home.find(CONFIG_MAPS, "app", "default")
-    assert await home.find(CRDS, RECORDS.full_name)
+    assert await home.find(CRDS, APPLIED_WORKS.full_name)
     assert kubelet.denials() == []

@@ -13,10 +13,10 @@ from muster.kube.errors import ConfigError
 from muster.kube.kubeconfig import Connection
 from muster.operator.cluster_manager.certificates import WebhookCertificates, hosts_of, renewed
 from muster.operator.klusterlet.hub_connection import with_host_alias
-from muster.pki.authority import Pair
+from muster.pki.authority import CertificatePair
 
 HOSTS, DAY = ["webhook.hub.svc"], 86400
-EMPTY_PAIR = Pair(b"", b"")
+EMPTY_PAIR = CertificatePair(b"", b"")
 
 
 @pytest.fixture
@@ -47,7 +47,9 @@ def test_certificates_are_renewed_with_a_fifth_of_their_lifetime_left(first):
 
 def test_the_serving_certificate_stays_trusted_when_its_signer_is_lost(first):
     new = renewed(
-        WebhookCertificates(Pair(b"junk", b"junk"), first.bundle, first.serving), HOSTS, time.time() + 1
+        WebhookCertificates(CertificatePair(b"junk", b"junk"), first.bundle, first.serving),
+        HOSTS,
+        time.time() + 1,
     )
     assert (new.serving, issuers(new)) == (first.serving, [issuer(new.signer), issuer(first.serving)])
 

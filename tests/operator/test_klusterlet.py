@@ -8,7 +8,7 @@ from muster.api.builtin import CLUSTER_ROLES, CRDS, EVENTS, NAMESPACES, SECRETS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.api.meta import Document
 from muster.api.operator import ARGUMENTS, PULL_SECRET
-from muster.api.work import RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, WORKS
 from muster.install import agent_plan
 from muster.install.location import ADDON_NAMESPACE
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
@@ -42,7 +42,7 @@ class Klusterlet(Installation):
         await self.put_kubeconfig(
             api.BOOTSTRAP_SECRET, (await tokens.bootstrap_kubeconfig(self.hub, 3600))[0]
         )
-        await eventually(lambda: acceptance.open_requests(self.hub, self.cluster_name))
+        await eventually(lambda: acceptance.pending_requests(self.hub, self.cluster_name))
         assert acceptance.is_ready(await acceptance.accept(self.hub, self.cluster_name))
         await self.reaches(CONNECTION, "False", "HubConnectionFunctional")
 
@@ -101,7 +101,9 @@ async def test_each_mode_joins_delivers_and_is_removed_while_its_workloads_are_k
     kubelet.partitioned = True  # An agent that outlives its pod must not undo the removal.
     await klusterlet.remove()
     assert (await klusterlet.versions(), await klusterlet.versions(managed)) == ({}, {})
-    (record,) = [record for record in await managed.list(RECORDS) if record.spec.manifest_work_name == name]
+    (record,) = [
+        record for record in await managed.list(APPLIED_WORKS) if record.spec.manifest_work_name == name
+    ]
     assert (record.metadata.finalizers, record.deleting) == ([], False)
     assert await managed.find(CONFIG_MAPS, name, "default")
     left = await home.find(NAMESPACES, klusterlet.namespace)
@@ -185,7 +187,7 @@ async def test_settings_and_the_pull_secret_reach_the_pod_and_drift_is_repaired(
     for namespace in (klusterlet.namespace, ADDON_NAMESPACE):
         await gone(home, SECRETS, PULL_SECRET, namespace)
     await klusterlet.remove()
-    assert await home.find(CRDS, RECORDS.full_name)
+    assert await home.find(CRDS, APPLIED_WORKS.full_name)
 
 
 async def test_an_invalid_object_names_the_field_and_leaves_the_agent_unchanged(klusterlet, home):

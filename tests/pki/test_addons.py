@@ -2,14 +2,14 @@ import pytest
 from cryptography import x509
 
 from muster.api.addon import Subject
-from muster.api.builtin import RequestSpec, SigningRequest
+from muster.api.builtin import SigningRequest, SigningRequestSpec
 from muster.api.cluster import IDENTITY_PREFIX
 from muster.api.meta import ObjectMeta
 from muster.errors import MusterError
 from muster.pki import keys
 from muster.pki.addons import check_request, new_request, sign, template_subject
-from muster.pki.authority import Pair, new_authority
-from muster.pki.requests import SIGNER, USAGES, Ineligible
+from muster.pki.authority import CertificatePair, new_authority
+from muster.pki.requests import SIGNER, USAGES, IneligibleRequest
 
 OWN = template_subject("cluster1", "logs")
 
@@ -20,7 +20,7 @@ def request(subject=OWN, addon="logs", requester="cluster1", group=None, usages=
         "username": f"{IDENTITY_PREFIX}{requester}:agent",
         "groups": [IDENTITY_PREFIX + (group or requester)],
     }
-    return SigningRequest(ObjectMeta(), RequestSpec(pem, SIGNER, usages, **identity))
+    return SigningRequest(ObjectMeta(), SigningRequestSpec(pem, SIGNER, usages, **identity))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def request(subject=OWN, addon="logs", requester="cluster1", group=None, usages=
     ],
 )
 def test_anything_but_its_own_identity_is_refused(options, cause):
-    with pytest.raises(Ineligible, match=cause):
+    with pytest.raises(IneligibleRequest, match=cause):
         check_request(request(**options), "cluster1", "logs", OWN)
 
 
@@ -51,12 +51,12 @@ def test_its_own_identity_passes_and_is_signed_for_a_day():
     x509.load_pem_x509_certificate(pem).verify_directly_issued_by(
         x509.load_pem_x509_certificate(authority.certificate)
     )
-    start, end = keys.lifetime(pem)
+    start, end = keys.validity_period(pem)
     assert end - start == 24 * 3600 + 300
 
 
 def test_a_damaged_ca_is_reported():
     with pytest.raises(MusterError, match="are not a certificate"):
-        sign(request(), Pair(b"", b""))
+        sign(request(), CertificatePair(b"", b""))
     with pytest.raises(MusterError, match="does not belong"):
-        sign(request(), Pair(new_authority("ca").certificate, keys.new_key()))
+        sign(request(), CertificatePair(new_authority("ca").certificate, keys.new_key()))

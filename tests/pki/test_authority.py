@@ -12,7 +12,7 @@ def test_a_certificate_has_its_subject_and_is_a_server_certificate_only_with_hos
         for hosts in ([], ["::1", "hub.test"])
     )
     client.verify_directly_issued_by(x509.load_pem_x509_certificate(AUTHORITY.certificate))
-    assert keys.identity(client) == (["u" * 100], ["a", "b"])
+    assert keys.users_and_groups(client) == (["u" * 100], ["a", "b"])
     usages = client.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
     assert list(usages) == [x509.ExtendedKeyUsageOID.CLIENT_AUTH]
     names = server.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
@@ -24,7 +24,7 @@ def test_a_certificate_has_its_subject_and_is_a_server_certificate_only_with_hos
 
 def test_a_chain_is_valid_only_while_every_certificate_is():
     brief = issue(AUTHORITY, "u", seconds=60).certificate
-    assert keys.lifetime(AUTHORITY.certificate + brief) == keys.lifetime(brief)
+    assert keys.validity_period(AUTHORITY.certificate + brief) == keys.validity_period(brief)
 
 
 def test_is_pair_matches_a_certificate_only_with_its_own_key():

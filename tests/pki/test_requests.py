@@ -11,7 +11,7 @@ from muster.api.cluster import ALL_CLUSTERS_GROUP, CLUSTER_LABEL, IDENTITY_PREFI
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from muster.pki import keys, requests
-from muster.pki.requests import Ineligible
+from muster.pki.requests import IneligibleRequest
 from tests.support.waiting import eventually, unique
 
 KEY = keys.new_key()
@@ -64,7 +64,7 @@ INELIGIBLE = {
 
 @pytest.mark.parametrize(("changes", "cause"), INELIGIBLE.values(), ids=INELIGIBLE)
 def test_a_request_for_anything_else_is_ineligible(changes, cause):
-    with pytest.raises(Ineligible, match=cause):
+    with pytest.raises(IneligibleRequest, match=cause):
         requests.requested_user(request(**changes))
 
 
@@ -93,7 +93,7 @@ async def test_the_longest_identity_is_signed_and_recognised(hub, hub_plane):
 
     signed = await eventually(certificate)
     assert keys.is_pair(signed, KEY)
-    assert keys.identity(x509.load_pem_x509_certificate(signed))[0] == [user]
+    assert keys.users_and_groups(x509.load_pem_x509_certificate(signed))[0] == [user]
     async with Client(replace(hub_plane.connection, certificate=signed, key=KEY)) as client:
         with pytest.raises(Forbidden, match=user):
             await client.get_json("/api/v1/secrets")

@@ -17,7 +17,7 @@ from muster.releases.release_work import ReleaseWork
 from muster.releases.stages import advance
 from muster.releases.waves import make_waves
 from muster.releases.write_order import WorkState, next_writes
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.works.orphaning import HELM_POLICY
 from tests.hub.replicasets.fleet import conditions
 from tests.support.objects import CONFIG_MAPS, work
@@ -49,9 +49,11 @@ def test_every_cluster_is_in_exactly_one_wave(rollout, clusters):
 @given(rollouts, fleets, st.data())
 def test_no_cluster_is_started_past_a_wave_that_is_unwell_or_unapproved(rollout, clusters, data):
     waves, approved = make_waves(rollout, clusters, {}), data.draw(st.integers(-1, 3))
-    states = st.sampled_from([State.NEW, State.PROGRESSING, State.FAILED, *[State.SUCCEEDED] * 6])
+    states = st.sampled_from(
+        [RolloutState.NEW, RolloutState.PROGRESSING, RolloutState.FAILED, *[RolloutState.SUCCEEDED] * 6]
+    )
     standings = {
-        name: ClusterProgress(state, wave=None if state is State.NEW else index)
+        name: ClusterProgress(state, wave=None if state is RolloutState.NEW else index)
         for index, wave in enumerate(waves)
         for name in wave.clusters
         for state in [data.draw(states)]
@@ -61,32 +63,36 @@ def test_no_cluster_is_started_past_a_wave_that_is_unwell_or_unapproved(rollout,
     for wave in waves:
         well = well and not (wave.gate and wave.stage > approved)
         for name in wave.clusters:
-            if standings[name].state is State.NEW:
+            if standings[name].state is RolloutState.NEW:
                 assert (name in course.states) == well
-        well = well and all(standings[name].state is State.SUCCEEDED for name in wave.clusters)
-    assert bool(course.failed) == any(each.state is State.FAILED for each in standings.values())
-    assert not course.complete or all(each.state is State.SUCCEEDED for each in standings.values())
+        well = well and all(standings[name].state is RolloutState.SUCCEEDED for name in wave.clusters)
+    assert bool(course.failed) == any(each.state is RolloutState.FAILED for each in standings.values())
+    assert not course.complete or all(each.state is RolloutState.SUCCEEDED for each in standings.values())
 
 
 @pytest.mark.parametrize(
     ("first", "second", "hold"),
     [
         (
-            ClusterProgress(State.NEW, absence="away"),
-            ClusterProgress(State.SUCCEEDED, wave=1),
+            ClusterProgress(RolloutState.NEW, absence="away"),
+            ClusterProgress(RolloutState.SUCCEEDED, wave=1),
             "no cluster that can be reached",
         ),
         (
-            ClusterProgress(State.SUCCEEDED, wave=0),
-            ClusterProgress(State.SUCCEEDED, wave=1, absence="away", lost=True),
+            ClusterProgress(RolloutState.SUCCEEDED, wave=0),
+            ClusterProgress(RolloutState.SUCCEEDED, wave=1, absence="away", lost=True),
             "out of reach",
         ),
-        (ClusterProgress(State.SUCCEEDED, wave=0), ClusterProgress(State.NEW, absence="away"), ""),
+        (
+            ClusterProgress(RolloutState.SUCCEEDED, wave=0),
+            ClusterProgress(RolloutState.NEW, absence="away"),
+            "",
+        ),
     ],
 )
 def test_absence_holds_a_rollout_only_where_it_may_hide_a_failure(first, second, hold):
     waves = make_waves(Rollout([Stage("one", wave_size=1)]), [cluster(name, {}) for name in "abc"], {})
-    standings = {"a": first, "b": second, "c": ClusterProgress(State.NEW)}
+    standings = {"a": first, "b": second, "c": ClusterProgress(RolloutState.NEW)}
     course = advance(waves, standings, Position(), deadline=600, approved=-1, paused=False, now=1)
     assert hold in course.hold
     assert ("c" in course.states) == (not hold)

@@ -2,11 +2,11 @@ import msgspec
 import pytest
 
 from muster.api.rollout import RolloutStrategy
-from muster.rollout.engine import Group, Progress, State, next_step, unknown_groups
-from muster.rollout.policy import BadStrategy, Pace, Policy, Share, read_policy
+from muster.rollout.engine import ClusterRolloutState, RolloutGroup, RolloutState, next_step, unknown_groups
+from muster.rollout.policy import CountOrPercent, InvalidStrategy, RolloutPolicy, StrategyType, read_policy
 
 NOW = 1000
-GROUPS = [Group(0, "canary", "ef"), Group(1, "", "ab"), Group(2, "", "cd")]
+GROUPS = [RolloutGroup(0, "canary", "ef"), RolloutGroup(1, "", "ab"), RolloutGroup(2, "", "cd")]
 CANARY = {"mandatoryDecisionGroups": [{"groupName": "canary"}]}
 
 
@@ -25,15 +25,17 @@ def per_group(**limits):
 
 def step(policy, groups=GROUPS, **clusters):
     """Each keyword is a state, with one letter for each cluster that has been in it for 10 s."""
-    states = {name: State[state.upper()] for state, names in clusters.items() for name in names}
-    return next_step(policy, groups, {name: Progress(state, NOW - 10) for name, state in states.items()}, NOW)
+    states = {name: RolloutState[state.upper()] for state, names in clusters.items() for name in names}
+    return next_step(
+        policy, groups, {name: ClusterRolloutState(state, NOW - 10) for name, state in states.items()}, NOW
+    )
 
 
 @pytest.mark.parametrize(
     ("policy", "clusters", "start"),
     [
-        (Policy(), {}, "abcdef"),
-        (Policy(), {"failed": "ab", "progressing": "c", "blocked": "d"}, "ef"),
+        (RolloutPolicy(), {}, "abcdef"),
+        (RolloutPolicy(), {"failed": "ab", "progressing": "c", "blocked": "d"}, "ef"),
         (progressive(), {}, "abcdef"),
         (progressive(maxConcurrency=2), {}, "ab"),
         (progressive(maxConcurrency="2"), {}, "ab"),
@@ -108,7 +110,7 @@ def test_a_rollout_is_complete_only_after_the_last_soak():
 
 
 def test_a_cluster_in_two_groups_counts_once_and_one_in_none_not_at_all():
-    groups = [Group(1, "", "ab"), Group(0, "", "a")]
+    groups = [RolloutGroup(1, "", "ab"), RolloutGroup(0, "", "a")]
     result = step(per_group(), groups, succeeded="a", failed="z")
     assert (result.start, result.group.index, list(result.states)) == (["b"], 1, ["a", "b"])
 
@@ -120,11 +122,11 @@ def test_unknown_mandatory_groups_are_named():
 
 def test_only_the_settings_of_the_chosen_type_count():
     strategy = {"type": "ProgressivePerGroup", "progressive": {"maxFailures": -1}}
-    assert read_policy(msgspec.convert(strategy, RolloutStrategy)) == Policy(Pace.BY_GROUP)
+    assert read_policy(msgspec.convert(strategy, RolloutStrategy)) == RolloutPolicy(StrategyType.BY_GROUP)
 
 
 def test_percentages_round_up_exactly():
-    assert [Share(7, True).of(total, 0) for total in (0, 1, 100, 101)] == [0, 1, 7, 8]
+    assert [CountOrPercent(7, True).of(total, 0) for total in (0, 1, 100, 101)] == [0, 1, 7, 8]
 
 
 @pytest.mark.parametrize(
@@ -132,5 +134,5 @@ def test_percentages_round_up_exactly():
     [{"maxFailures": -1}, {"maxConcurrency": -2}, {"minSuccessTime": "soon"}, {"progressDeadline": "5|"}],
 )
 def test_an_invalid_setting_is_named(limits):
-    with pytest.raises(BadStrategy, match=next(iter(limits))):
+    with pytest.raises(InvalidStrategy, match=next(iter(limits))):
         progressive(**limits)

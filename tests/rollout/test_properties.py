@@ -7,13 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muster.api.rollout import MandatoryGroup
-from muster.rollout.engine import Group, Progress, State, next_step
-from muster.rollout.policy import Pace, Policy, Share
+from muster.rollout.engine import ClusterRolloutState, RolloutGroup, RolloutState, next_step
+from muster.rollout.policy import CountOrPercent, RolloutPolicy, StrategyType
 
-SHARES = st.builds(Share, st.integers(0, 5)) | st.builds(Share, st.integers(0, 100), st.just(True))
+SHARES = st.builds(CountOrPercent, st.integers(0, 5)) | st.builds(
+    CountOrPercent, st.integers(0, 100), st.just(True)
+)
 POLICIES = st.builds(
-    Policy,
-    st.sampled_from(Pace),
+    RolloutPolicy,
+    st.sampled_from(StrategyType),
     st.sampled_from([0, 3, 20]),
     st.sampled_from([None, 12, 40]),
     SHARES,
@@ -25,13 +27,13 @@ POLICIES = st.builds(
 
 
 @st.composite
-def fleets(draw, outcomes=(*[State.SUCCEEDED] * 5, State.FAILED, State.PROGRESSING)):
+def fleets(draw, outcomes=(*[RolloutState.SUCCEEDED] * 5, RolloutState.FAILED, RolloutState.PROGRESSING)):
     """Groups, and for each cluster how its change ends and after how long."""
     sizes = draw(st.lists(st.integers(0, 6), min_size=1, max_size=5))
     names = draw(st.permutations([f"c{number:02}" for number in range(sum(sizes))]))
     rest = iter(names)
     groups = [
-        Group(index, draw(st.sampled_from(["", "", "canary"])), [next(rest) for _ in range(size)])
+        RolloutGroup(index, draw(st.sampled_from(["", "", "canary"])), [next(rest) for _ in range(size)])
         for index, size in enumerate(sizes)
     ]
     return groups, {name: (draw(st.sampled_from(outcomes)), draw(st.integers(1, 10))) for name in names}
@@ -41,7 +43,7 @@ def fleets(draw, outcomes=(*[State.SUCCEEDED] * 5, State.FAILED, State.PROGRESSI
 class Simulation:
     """Simulates a rollout. Each cluster's state is computed here, independently of the engine."""
 
-    policy: Policy
+    policy: RolloutPolicy
     groups: list
     results: dict
 
@@ -51,23 +53,29 @@ class Simulation:
     def progress(self, name):
         outcome, took = self.results[name]
         ended = self.started[name] + took
-        if outcome is State.PROGRESSING or self.now < ended:
-            return Progress(State.PROGRESSING, self.started[name])
-        return Progress(outcome, ended)
+        if outcome is RolloutState.PROGRESSING or self.now < ended:
+            return ClusterRolloutState(RolloutState.PROGRESSING, self.started[name])
+        return ClusterRolloutState(outcome, ended)
 
     def done(self, name):
         progress = name in self.started and self.progress(name)
         return (
-            progress and progress.state is State.SUCCEEDED and self.now >= progress.since + self.policy.soak
+            progress
+            and progress.state is RolloutState.SUCCEEDED
+            and self.now >= progress.since + self.policy.soak
         )
 
     def timed_out(self, name):
         progress, deadline = self.progress(name), self.policy.deadline
-        return progress.state is not State.SUCCEEDED and deadline and self.now >= progress.since + deadline
+        return (
+            progress.state is not RolloutState.SUCCEEDED
+            and deadline
+            and self.now >= progress.since + deadline
+        )
 
     def failed(self, name):
         return name in self.started and bool(
-            self.progress(name).state is State.FAILED or self.timed_out(name)
+            self.progress(name).state is RolloutState.FAILED or self.timed_out(name)
         )
 
     def is_mandatory(self, group):
@@ -102,14 +110,14 @@ def size(share, total, otherwise):
 
 
 @settings(max_examples=400)
-@given(POLICIES.filter(lambda policy: policy.pace is not Pace.ALL), fleets())
+@given(POLICIES.filter(lambda policy: policy.pace is not StrategyType.ALL), fleets())
 def test_budgets_are_never_exceeded(policy, fleet):
     run = Simulation(policy, *fleet)
     order = sorted(run.groups, key=lambda group: (not run.is_mandatory(group), group.index))
 
     def check(start):
         position = next(at for at, group in enumerate(order) if start[0] in group.clusters)
-        by_group = policy.pace is Pace.BY_GROUP or run.is_mandatory(order[position])
+        by_group = policy.pace is StrategyType.BY_GROUP or run.is_mandatory(order[position])
         for group in order[:position]:
             if run.is_mandatory(group):
                 assert all(map(run.done, group.clusters))
@@ -130,7 +138,7 @@ def test_budgets_are_never_exceeded(policy, fleet):
 
 
 @settings(max_examples=200)
-@given(POLICIES, fleets([State.SUCCEEDED]))
+@given(POLICIES, fleets([RolloutState.SUCCEEDED]))
 def test_a_healthy_fleet_always_gets_the_change(policy, fleet):
     assert Simulation(policy, *fleet).play().complete
 
@@ -140,7 +148,7 @@ def test_a_healthy_fleet_always_gets_the_change(policy, fleet):
 def test_a_rollout_ends_with_every_cluster_started_or_a_reason(policy, fleet):
     run = Simulation(policy, *fleet)
     step = run.play()
-    silent = step.having(State.PROGRESSING)
+    silent = step.having(RolloutState.PROGRESSING)
     assert run.started.keys() == run.results.keys() or step.halt or silent
     assert not (silent and policy.deadline)
 
@@ -148,7 +156,15 @@ def test_a_rollout_ends_with_every_cluster_started_or_a_reason(policy, fleet):
 @given(POLICIES, fleets(), st.data())
 def test_the_order_of_the_input_does_not_matter(policy, fleet, data):
     groups, results = fleet
-    states = st.sampled_from([State.NEW, State.NEW, State.BLOCKED, State.SUCCEEDED, State.FAILED])
-    progress = {name: Progress(data.draw(states)) for name in results}
-    backwards = [Group(group.index, group.name, group.clusters[::-1]) for group in reversed(groups)]
+    states = st.sampled_from(
+        [
+            RolloutState.NEW,
+            RolloutState.NEW,
+            RolloutState.BLOCKED,
+            RolloutState.SUCCEEDED,
+            RolloutState.FAILED,
+        ]
+    )
+    progress = {name: ClusterRolloutState(data.draw(states)) for name in results}
+    backwards = [RolloutGroup(group.index, group.name, group.clusters[::-1]) for group in reversed(groups)]
     assert next_step(policy, groups, progress, 30) == next_step(policy, backwards, progress, 30)

@@ -11,26 +11,26 @@ import pytest
 from muster.api.builtin import LEASES
 from muster.kube.client import Client
 from muster.local.ports import free_port
-from muster.runtime.leader import Election, NotLeader, Timing
+from muster.runtime.leader import Election, LeaseTiming, NotLeader
 from tests.support.objects import CONFIG_MAPS
 from tests.support.proxy import Gateway, TcpProxy
 from tests.support.waiting import eventually
 
-LONG = Timing(duration=3600, deadline=1800, period=0.05)
-SHORT = Timing(duration=2, deadline=1.5, period=0.1)
+LONG = LeaseTiming(duration=3600, deadline=1800, period=0.05)
+SHORT = LeaseTiming(duration=2, deadline=1.5, period=0.1)
 
 # Leads, freezes itself, and tries to write the moment it thaws.
 FREEZING_LEADER = """
 import asyncio, os, pathlib, signal, sys
 from muster.kube import kubeconfig
 from muster.kube.client import Client
-from muster.runtime.leader import Election, NotLeader, Timing
+from muster.runtime.leader import Election, NotLeader, LeaseTiming
 from tests.support.objects import CONFIG_MAPS, config_map
 
 async def main(path, namespace, duration):
     connection = kubeconfig.load([pathlib.Path(path)])
     async with Client(connection) as leases, Client(connection) as client:
-        election = Election(leases, "lease", namespace, Timing(int(duration), int(duration) * 0.75, 0.1))
+        election = Election(leases, "lease", namespace, LeaseTiming(int(duration), int(duration) * 0.75, 0.1))
         client.transport.write_guard = election.guard
 
         async def work():
@@ -100,7 +100,7 @@ async def test_a_lease_that_changed_since_the_last_renewal_is_still_released(hub
     async def work():
         await hub.patch(LEASES, "lease", hub_namespace, {"metadata": {"labels": {"a": "b"}}})
 
-    await Election(hub, "lease", hub_namespace, Timing(3600, 1800, 600)).lead(work)
+    await Election(hub, "lease", hub_namespace, LeaseTiming(3600, 1800, 600)).lead(work)
     assert (await hub.get(LEASES, "lease", hub_namespace)).spec.holder_identity == ""
 
 
@@ -117,7 +117,7 @@ async def test_moving_the_clock_neither_expires_nor_hands_over_a_live_lease(
 ):
     async with Gateway(hub_plane) as gateway, Client(gateway.connection) as observed:
         # It never renews during the test, so a takeover would be possible at any moment.
-        leader = await elected(Candidate(hub, hub_namespace, background, Timing(3600, 1800, 600)))
+        leader = await elected(Candidate(hub, hub_namespace, background, LeaseTiming(3600, 1800, 600)))
         standby = Candidate(observed, hub_namespace, background)
         await clock.advance_until(lambda: len(gateway.passed) > 5 or standby.working, 7200)
         leader.election.guard()
@@ -149,7 +149,7 @@ async def test_a_leader_that_is_cut_off_stops_before_a_rival_starts_even_if_the_
 
 async def test_one_silent_connection_does_not_cost_the_lease(hub, hub_plane, hub_namespace, background):
     async with TcpProxy(hub.server) as proxy, Client(proxy.route(hub_plane.connection)) as remote:
-        leader = await elected(Candidate(remote, hub_namespace, background, Timing(9, 6, 0.1)))
+        leader = await elected(Candidate(remote, hub_namespace, background, LeaseTiming(9, 6, 0.1)))
         proxy.go_silent()
         await eventually(lambda: proxy.connections > 1)
         state = leader.working, leader.times_elected

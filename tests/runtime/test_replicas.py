@@ -11,7 +11,7 @@ from muster.admin.membership import acceptance
 from muster.api.builtin import LEASES
 from muster.api.cluster import HUB_NAMESPACE, SETS
 from muster.local.children import Child, stop_all
-from muster.runtime.leader import Election, Timing
+from muster.runtime.leader import Election, LeaseTiming
 from tests.support.objects import CONFIG_MAPS, config_map, read
 from tests.support.waiting import eventually, reaches, unique
 
@@ -82,7 +82,7 @@ async def agents(hub, cluster, cluster_plane, namespace, running_hub, new_member
 
     replicas.check_reconciles, replicas.first = check_reconciles, replicas.add()
     try:
-        await acceptance.cluster_named(hub, member.name, 60)
+        await acceptance.get_cluster(hub, member.name, 60)
         await acceptance.accept(hub, member.name)
         yield replicas
     finally:
@@ -105,7 +105,7 @@ async def test_a_standby_takes_over_after_a_clean_stop_and_after_a_kill(replicas
         leader = standby
     await replicas.led_by(leader)
     await replicas.check_reconciles()
-    await eventually(lambda: "stopped" in replicas.first.last_words())
+    await eventually(lambda: "stopped" in replicas.first.last_log_line())
 
 
 @pytest.mark.slow
@@ -142,7 +142,7 @@ async def test_an_agent_that_thaws_does_not_reapply_its_stale_work(agents, clust
 async def test_the_later_leases_of_a_dead_holder_expire_while_the_first_is_awaited(
     hub, hub_namespace, background
 ):
-    timing, done = Timing(3600, 1800, 0.05), asyncio.Event()
+    timing, done = LeaseTiming(3600, 1800, 0.05), asyncio.Event()
     for name, seconds in ("a", 3600), ("b", 1):
         spec = {"holderIdentity": "elsewhere", "leaseDurationSeconds": seconds}
         await hub.create(LEASES, LEASES.body(name, hub_namespace, spec=spec))

@@ -180,7 +180,7 @@ async def empty_twin(programs, hub_plane, tmp_path):
         await plane.wait_until_ready()
         yield plane
     finally:
-        stop_all([plane.api_server, etcd.child], patience=0)
+        stop_all([plane.api_server, etcd.child], grace_seconds=0)
         shutil.rmtree(tmp_path / "etcd")
 
 
@@ -298,7 +298,7 @@ async def test_an_urgent_queue_is_drained_before_other_caches_are_listed(
 async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_backwards(
     hub, hub_plane, hub_namespace, background, monkeypatch, caplog
 ):
-    monkeypatch.setattr(reflector, "LARGE", 2)
+    monkeypatch.setattr(reflector, "LARGE_LIST_OBJECTS", 2)
 
     def list_versions():
         return [
@@ -336,7 +336,7 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_backward
 async def test_a_large_list_comes_from_the_servers_cache_also_when_that_is_behind_compaction(
     empty_twin, background, monkeypatch
 ):
-    monkeypatch.setattr(reflector, "LARGE", 2)
+    monkeypatch.setattr(reflector, "LARGE_LIST_OBJECTS", 2)
     empty_twin.api_server.command.append("--etcd-compaction-interval=1s")
     await restart_api_server(empty_twin)
     async with Client(empty_twin.connection) as client:

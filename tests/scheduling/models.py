@@ -9,11 +9,11 @@ from muster.api.placement import AddOnPlacementScore, Placement
 from muster.api.times import timestamp
 from muster.scheduling.facts import facts_for
 from muster.scheduling.filters import ClusterFilter
-from muster.scheduling.fleet import Fleet, cache_of
+from muster.scheduling.fleet import FleetView, cache_of
 from muster.scheduling.groups import ClusterGroup, PlacementChoice
 from muster.scheduling.rules import compile_rules
 from muster.scheduling.scheduler import schedule
-from muster.scheduling.usage import Usage
+from muster.scheduling.usage import ClusterUsage
 
 NOW = 1_800_000_000
 
@@ -47,7 +47,7 @@ def fleet_of(clusters, scores=(), sets=None, bound=("main",)):
         msgspec.convert({"metadata": {"name": name, "namespace": "ns"}}, ManagedClusterSetBinding)
         for name in bound
     ]
-    return Fleet(cache_of(clusters), cache_of(made), cache_of(bindings), cache_of(scores))
+    return FleetView(cache_of(clusters), cache_of(made), cache_of(bindings), cache_of(scores))
 
 
 def placement_of(spec, accepted=True):
@@ -58,11 +58,11 @@ def placement_of(spec, accepted=True):
 
 
 def facts_of(fleet, previous="", usage=None, now=NOW, accepted=True, **spec):
-    if not isinstance(fleet, Fleet):
+    if not isinstance(fleet, FleetView):
         fleet = fleet_of(fleet)
     if not isinstance(previous, PlacementChoice):
         previous = PlacementChoice((ClusterGroup("", tuple(previous)),), dict.fromkeys(previous))
-    facts = facts_for(placement_of(spec, accepted), fleet, Usage(cache_of([])), now, previous)
+    facts = facts_for(placement_of(spec, accepted), fleet, ClusterUsage(cache_of([])), now, previous)
     return replace(facts, usage=usage or {})
 
 

@@ -7,7 +7,7 @@ from muster.api.cluster import SET_LABEL, ManagedClusterSet, ManagedClusterSetBi
 from muster.api.meta import ObjectMeta
 from muster.scheduling import status
 from muster.scheduling.filters import ClusterFilter
-from muster.scheduling.fleet import Fleet, cache_of
+from muster.scheduling.fleet import FleetView, cache_of
 from muster.scheduling.groups import ClusterGroup, PlacementChoice
 from muster.scheduling.pages import PAGE_SIZE, paginate, write_order
 from muster.scheduling.rules import compile_rules
@@ -59,7 +59,7 @@ def test_members_follow_the_clusters_and_the_scope():
         ManagedClusterSetBinding(metadata=ObjectMeta(name=cluster_set.name, namespace="ns"))
         for cluster_set in sets
     )
-    fleet = Fleet(clusters, sets, bindings, cache_of([]))
+    fleet = FleetView(clusters, sets, bindings, cache_of([]))
 
     def members(name):
         return {member.name for member in facts_of(fleet, clusterSets=[name]).members}

@@ -7,7 +7,7 @@ from muster.sources import programs
 
 
 def without_an_event_loop():
-    return programs.fetched("tool-1", ["tool==1"], ["tool"], title="tool 1", cure="try again")
+    return programs.fetch_programs("tool-1", ["tool==1"], ["tool"], title="tool 1", fix="try again")
 
 
 def in_an_event_loop():

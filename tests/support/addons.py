@@ -113,7 +113,7 @@ class AddOn:
     async def values(self, key):
         return _values(await self.works(), key)
 
-    async def delivers(self, key, values):
+    async def wait_for_values(self, key, values):
         """Waits until exactly these clusters have works, with these values, and returns the works by cluster."""
 
         async def check():
@@ -123,7 +123,7 @@ class AddOn:
 
         return await eventually(check)
 
-    async def says(self, cluster, type, text):
+    async def wait_for_condition(self, cluster, type, text):
         async def check():
             addon = await self.get(cluster)
             _assert_condition(addon.status.conditions, type, text)

@@ -5,7 +5,7 @@ import contextvars
 import time
 
 from muster.clock import Clock
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import WAIT_SECONDS, eventually
 
 
 class MovableClock(Clock):
@@ -30,7 +30,7 @@ class MovableClock(Clock):
         for timer in sorted(self._timers, key=lambda timer: timer.due):
             timer.schedule()
 
-    async def advance_until(self, check, step, timeout=PATIENCE):
+    async def advance_until(self, check, step, timeout=WAIT_SECONDS):
         """`eventually`, with a jump before each check. For a timer that may not have been set yet."""
 
         def stepped():

@@ -6,9 +6,9 @@ from muster.admin.membership import acceptance, tokens
 from muster.agent.service import Agent
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS
-from muster.api.work import RECORDS, WORKS, hub_hash
-from muster.install import accounts, roles
-from muster.install.access import rule
+from muster.api.work import APPLIED_WORKS, WORKS, hub_hash
+from muster.install import accounts, process_rbac
+from muster.install.cluster_rbac import rule
 from muster.install.objects import apply_all
 from muster.kube import kubeconfig
 from muster.kube.client import Client
@@ -48,7 +48,7 @@ class Member:
 
     async def join(self):
         await self.start()
-        await acceptance.cluster_named(self.hub, self.name, 60)
+        await acceptance.get_cluster(self.hub, self.name, 60)
 
         async def accepted():  # The command does not wait long for a request.
             return acceptance.is_ready(await acceptance.accept(self.hub, self.name))
@@ -84,7 +84,7 @@ class Member:
         return f"{hub_hash(self.hub.server)}-{work_name}"
 
     def record(self, work_name):
-        return self.cluster.find(RECORDS, self.record_name(work_name))
+        return self.cluster.find(APPLIED_WORKS, self.record_name(work_name))
 
     async def catch_up(self):
         """Takes another work there and back, so that the agent has had its chance to do what it must not."""
@@ -101,9 +101,9 @@ async def connect_hub(plane):
 
 async def connect_agent(plane):
     """The same for an agent. As on a real cluster, other kinds need a role: `custom_kind`, and Events."""
-    account = roles.agent_account(accounts.NAME, AGENT_NAMESPACE)
+    account = process_rbac.agent_account(accounts.NAME, AGENT_NAMESPACE)
     async with Client(plane.connection) as admin:
-        await apply_all(admin, account.grant("widgets", [rule("*", "widgets events", roles.WRITE)]))
+        await apply_all(admin, account.grant("widgets", [rule("*", "widgets events", process_rbac.WRITE)]))
         # Without a controller manager, the role `admin` stays empty.
         return await accounts.connect_agent(admin, any_kind=not plane.controllers.alive)
 
@@ -117,7 +117,7 @@ def requests_to(client, *methods):
     """How many such requests the controllers in this process have sent to the client's server."""
     return sum(
         sample.value
-        for sample in metrics.REQUESTS.collect()[0].samples
+        for sample in metrics.API_REQUESTS.collect()[0].samples
         if sample.name.endswith("_total")
         and sample.labels["server"] == client.server
         and sample.labels["method"] in methods

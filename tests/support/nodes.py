@@ -6,7 +6,7 @@ from muster.admin.nodes import operations, tokens
 from muster.api.node import FLEET_NODES, READY
 from muster.api.operation import OPERATIONS, Step, new_operation
 from muster.bus.keys import Key
-from muster.bus.link import Link, Login
+from muster.bus.link import Login, NatsLink
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.hub.task_outputs import secret_outputs
@@ -86,10 +86,10 @@ class Machine:
     def link(self, handlers=None):
         """A connection with this node's credentials."""
         identity = load_identity(self.config.state_dir)
-        return Link(route(self.config, identity.ca), Login(self.key, identity.jwt), handlers)
+        return NatsLink(route(self.config, identity.ca), Login(self.key, identity.jwt), handlers)
 
 
-class Site:
+class NodeTestbed:
     def __init__(self, hub, plane, background, folder):
         self.hub, self.plane, self.background, self.folder = hub, plane, background, folder
         self.nats = self._task = self._connection = None

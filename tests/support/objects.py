@@ -10,7 +10,7 @@ DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment", Document)
 SECRETS = Resource("", "v1", "secrets", "Secret", Document)
 JOBS = Resource("batch", "v1", "jobs", "Job", Document)
 
-BY_APPLY = {"type": "ServerSideApply", "serverSideApply": {"force": True}}
+SERVER_SIDE_APPLY = {"type": "ServerSideApply", "serverSideApply": {"force": True}}
 
 
 def config_map(name, namespace, **data):

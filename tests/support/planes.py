@@ -18,7 +18,7 @@ async def start_plane(etcd, name, prepare=None, *, port=None, **options):
 
 
 def stop_plane(plane):
-    stop_all([plane.controllers, plane.api_server], patience=0)
+    stop_all([plane.controllers, plane.api_server], grace_seconds=0)
 
 
 async def restart_api_server(plane):

@@ -2,20 +2,22 @@
 
 import asyncio
 import inspect
+import os
 import secrets
 import time
 
 from muster.api.conditions import find
 from muster.kube.errors import KubeError
 
-PATIENCE = 120  # Seconds. Only a test that fails waits so long, or one on a very busy machine.
+# Only a test that fails waits so long, or one on a very busy machine.
+WAIT_SECONDS = float(os.environ.get("MUSTER_TEST_WAIT_SECONDS", "120"))
 
 
 def unique(prefix):
     return f"{prefix}-{secrets.token_hex(4)}"
 
 
-async def eventually(check, timeout=PATIENCE, pause=0.05):
+async def eventually(check, timeout=WAIT_SECONDS, pause=0.05):
     """Calls `check`, plain or async, until it returns something truthy, and returns that.
 
     A failed assertion or API error counts as "not yet", and is raised if the time runs out.
@@ -33,7 +35,7 @@ async def eventually(check, timeout=PATIENCE, pause=0.05):
         await asyncio.sleep(pause)
 
 
-async def gone(client, resource, name, namespace="", timeout=PATIENCE):
+async def gone(client, resource, name, namespace="", timeout=WAIT_SECONDS):
     async def absent():
         found = await client.find(resource, name, namespace)
         assert found is None, f"{resource.kind} {name} is still there: {found}"
@@ -42,7 +44,7 @@ async def gone(client, resource, name, namespace="", timeout=PATIENCE):
     await eventually(absent, timeout)
 
 
-async def reaches(client, resource, name, namespace, type, status="True", reason=None, timeout=PATIENCE):
+async def reaches(client, resource, name, namespace, type, status="True", reason=None, timeout=WAIT_SECONDS):
     """Waits for a condition, at the current generation if it names one, and returns the object."""
 
     async def check():

@@ -2,8 +2,8 @@
 
 from contextlib import asynccontextmanager
 
-from muster.admin.ocm import VALIDATING
-from muster.api.builtin import POLICIES, POLICY_BINDINGS
+from muster.admin.ocm import VALIDATING_WEBHOOKS
+from muster.api.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS
 from muster.kube.errors import ApiError
 from muster.local.ports import free_port
 from tests.support.waiting import eventually, unique
@@ -28,7 +28,7 @@ def dead_webhook(resource, namespace):
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }
-    return VALIDATING.body(unique("hook"), webhooks=[hook])
+    return VALIDATING_WEBHOOKS.body(unique("hook"), webhooks=[hook])
 
 
 async def until_guarded(client, resource, probe, saying="calling webhook"):
@@ -44,12 +44,12 @@ async def until_guarded(client, resource, probe, saying="calling webhook"):
 @asynccontextmanager
 async def failing_writes(client, resource, probe):
     """Writes fail in the namespace of `probe`, which must be a valid object."""
-    hook = await client.create(VALIDATING, dead_webhook(resource, probe["metadata"]["namespace"]))
+    hook = await client.create(VALIDATING_WEBHOOKS, dead_webhook(resource, probe["metadata"]["namespace"]))
     try:
         await until_guarded(client, resource, probe)
         yield
     finally:
-        await client.delete(VALIDATING, hook)
+        await client.delete(VALIDATING_WEBHOOKS, hook)
 
 
 @asynccontextmanager
@@ -63,12 +63,12 @@ async def denied_writes(client, resource, probe):
         },
         "validations": [{"expression": "false", "reason": "Forbidden", "message": "not just now"}],
     }
-    policy = await client.create(POLICIES, POLICIES.body(name, spec=spec))
-    body = POLICY_BINDINGS.body(name, spec={"policyName": name, "validationActions": ["Deny"]})
-    binding = await client.create(POLICY_BINDINGS, body)
+    policy = await client.create(ADMISSION_POLICIES, ADMISSION_POLICIES.body(name, spec=spec))
+    body = ADMISSION_POLICY_BINDINGS.body(name, spec={"policyName": name, "validationActions": ["Deny"]})
+    binding = await client.create(ADMISSION_POLICY_BINDINGS, body)
     try:
         await until_guarded(client, resource, probe, "not just now")
         yield
     finally:
-        await client.delete(POLICY_BINDINGS, binding)
-        await client.delete(POLICIES, policy)
+        await client.delete(ADMISSION_POLICY_BINDINGS, binding)
+        await client.delete(ADMISSION_POLICIES, policy)

@@ -5,9 +5,9 @@ import pytest
 
 from muster.api.reasons import work as reasons
 from muster.api.work import WORK_SUMMARIES, WORKS, ManifestWork
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.works.health import Expected, judge, summary_suffices
-from muster.works.layout import configs
+from muster.works.layout import manifest_configs
 from tests.hub.replicasets.fleet import DEGRADED, HEALTHY, conditions
 from tests.support import objects
 
@@ -36,25 +36,25 @@ def broken(type):
 @pytest.mark.parametrize(
     ("reported", "state"),
     [
-        ([], State.PROGRESSING),
-        (now(HEALTHY), State.SUCCEEDED),
-        (now(PLAIN), State.SUCCEEDED),
-        (now({"Applied": True, "Progressing": False}), State.SUCCEEDED),
-        (now(HEALTHY | {"Available": False, "Complete": True}), State.SUCCEEDED),
-        (now({"Applied": True}), State.PROGRESSING),
-        (now(HEALTHY | {"Available": False}), State.PROGRESSING),
-        (now(HEALTHY | {"Progressing": True}), State.PROGRESSING),
-        (now(HEALTHY | {"Progressing": "Unknown"}), State.PROGRESSING),
-        (now(HEALTHY | {"Degraded": "Unknown"}), State.PROGRESSING),
-        (conditions(1, **HEALTHY), State.PROGRESSING),
-        (conditions(0, **HEALTHY), State.PROGRESSING),
-        (conditions(1, **DEGRADED), State.PROGRESSING),
-        (now(PLAIN) + conditions(1, Progressing=False), State.PROGRESSING),
-        (now({"Applied": True}) + conditions(1, Available=True), State.PROGRESSING),
-        (now(DEGRADED), State.FAILED),
-        (now(HEALTHY | {"Degraded": True}), State.FAILED),
-        (now(HEALTHY | {"Applied": False}), State.FAILED),
-        (now(PLAIN) + broken("Progressing"), State.FAILED),
+        ([], RolloutState.PROGRESSING),
+        (now(HEALTHY), RolloutState.SUCCEEDED),
+        (now(PLAIN), RolloutState.SUCCEEDED),
+        (now({"Applied": True, "Progressing": False}), RolloutState.SUCCEEDED),
+        (now(HEALTHY | {"Available": False, "Complete": True}), RolloutState.SUCCEEDED),
+        (now({"Applied": True}), RolloutState.PROGRESSING),
+        (now(HEALTHY | {"Available": False}), RolloutState.PROGRESSING),
+        (now(HEALTHY | {"Progressing": True}), RolloutState.PROGRESSING),
+        (now(HEALTHY | {"Progressing": "Unknown"}), RolloutState.PROGRESSING),
+        (now(HEALTHY | {"Degraded": "Unknown"}), RolloutState.PROGRESSING),
+        (conditions(1, **HEALTHY), RolloutState.PROGRESSING),
+        (conditions(0, **HEALTHY), RolloutState.PROGRESSING),
+        (conditions(1, **DEGRADED), RolloutState.PROGRESSING),
+        (now(PLAIN) + conditions(1, Progressing=False), RolloutState.PROGRESSING),
+        (now({"Applied": True}) + conditions(1, Available=True), RolloutState.PROGRESSING),
+        (now(DEGRADED), RolloutState.FAILED),
+        (now(HEALTHY | {"Degraded": True}), RolloutState.FAILED),
+        (now(HEALTHY | {"Applied": False}), RolloutState.FAILED),
+        (now(PLAIN) + broken("Progressing"), RolloutState.FAILED),
     ],
 )
 def test_health(reported, state):
@@ -62,18 +62,18 @@ def test_health(reported, state):
 
 
 def test_a_promised_rule_is_waited_for():
-    assert judge(work(now(PLAIN)), Expected({"Progressing"})).state is State.PROGRESSING
+    assert judge(work(now(PLAIN)), Expected({"Progressing"})).state is RolloutState.PROGRESSING
 
 
 @pytest.mark.parametrize(
     ("second", "state"),
     [
-        (now(HEALTHY), State.SUCCEEDED),
-        (now(PLAIN | {"Degraded": True}), State.FAILED),
-        (broken("Progressing"), State.FAILED),
-        (broken("Degraded"), State.FAILED),
-        (now(PLAIN) + broken("Complete"), State.SUCCEEDED),
-        (conditions(1, Progressing=False), State.PROGRESSING),
+        (now(HEALTHY), RolloutState.SUCCEEDED),
+        (now(PLAIN | {"Degraded": True}), RolloutState.FAILED),
+        (broken("Progressing"), RolloutState.FAILED),
+        (broken("Degraded"), RolloutState.FAILED),
+        (now(PLAIN) + broken("Complete"), RolloutState.SUCCEEDED),
+        (conditions(1, Progressing=False), RolloutState.PROGRESSING),
     ],
 )
 def test_each_manifest_counts(second, state):
@@ -87,8 +87,8 @@ def test_a_delay_is_timed_from_its_condition():
 @pytest.mark.parametrize(
     ("reason", "message", "state"),
     [
-        (reasons.REJECTED, "Timeout: connection refused", State.FAILED),
-        (reasons.SERVER_UNAVAILABLE, 'Widget "a" is invalid: spec', State.PROGRESSING),
+        (reasons.REJECTED, "Timeout: connection refused", RolloutState.FAILED),
+        (reasons.SERVER_UNAVAILABLE, 'Widget "a" is invalid: spec', RolloutState.PROGRESSING),
     ],
 )
 def test_a_reported_reason_decides_whatever_the_message_says(reason, message, state):
@@ -107,7 +107,9 @@ def judged(progressing="False", degraded="False", reason="ConditionRuleEvaluated
         "w",
         "c",
         manifests,
-        manifestConfigs=configs(manifests, {("apps", "Deployment"): "deployments"}, judged=True),
+        manifestConfigs=manifest_configs(
+            manifests, {("apps", "Deployment"): "deployments"}, with_health_rules=True
+        ),
     )
     body["metadata"]["generation"] = 2
     summary = [
@@ -125,13 +127,13 @@ def judged(progressing="False", degraded="False", reason="ConditionRuleEvaluated
 @pytest.mark.parametrize(
     ("report", "state"),
     [
-        (judged(), State.SUCCEEDED),
-        (judged(progressing="True"), State.PROGRESSING),
-        (judged(progressing="True", degraded="True"), State.FAILED),
-        (judged(reason="ConditionRuleExpressionError"), State.FAILED),
-        (judged(progressing="Unknown", reason="ConditionRuleInvalid"), State.FAILED),
-        (judged(generation=1), State.PROGRESSING),
-        (judged(applied=1), State.PROGRESSING),
+        (judged(), RolloutState.SUCCEEDED),
+        (judged(progressing="True"), RolloutState.PROGRESSING),
+        (judged(progressing="True", degraded="True"), RolloutState.FAILED),
+        (judged(reason="ConditionRuleExpressionError"), RolloutState.FAILED),
+        (judged(progressing="Unknown", reason="ConditionRuleInvalid"), RolloutState.FAILED),
+        (judged(generation=1), RolloutState.PROGRESSING),
+        (judged(applied=1), RolloutState.PROGRESSING),
     ],
 )
 def test_a_rule_error_or_a_stale_generation_is_never_success(report, state):
@@ -151,30 +153,39 @@ def unapplied(message, of_manifest):
 @pytest.mark.parametrize(
     ("message", "state"),
     [
-        ("rpc error: code = Unavailable desc = error reading from server: EOF", State.PROGRESSING),
-        ("etcdserver: leader changed", State.PROGRESSING),
-        ("storage is (re)initializing", State.PROGRESSING),
-        ("the request has been made before all known HTTP paths have been installed", State.PROGRESSING),
-        ("HTTP 502: Bad Gateway", State.PROGRESSING),
-        ("etcdserver: request is too large", State.FAILED),
-        ("rpc error: code = ResourceExhausted desc = trying to send message larger than max", State.FAILED),
-        ('Deployment.apps "web" is invalid: spec.replicas: Invalid value: -1', State.FAILED),
-        ("Timeout: request did not complete within requested timeout", State.PROGRESSING),
+        ("rpc error: code = Unavailable desc = error reading from server: EOF", RolloutState.PROGRESSING),
+        ("etcdserver: leader changed", RolloutState.PROGRESSING),
+        ("storage is (re)initializing", RolloutState.PROGRESSING),
+        (
+            "the request has been made before all known HTTP paths have been installed",
+            RolloutState.PROGRESSING,
+        ),
+        ("HTTP 502: Bad Gateway", RolloutState.PROGRESSING),
+        ("etcdserver: request is too large", RolloutState.FAILED),
+        (
+            "rpc error: code = ResourceExhausted desc = trying to send message larger than max",
+            RolloutState.FAILED,
+        ),
+        ('Deployment.apps "web" is invalid: spec.replicas: Invalid value: -1', RolloutState.FAILED),
+        ("Timeout: request did not complete within requested timeout", RolloutState.PROGRESSING),
         (
             'Internal error occurred: failed calling webhook "a.example.com": connection refused',
-            State.PROGRESSING,
+            RolloutState.PROGRESSING,
         ),
         # The user's own fields and values must not pass for the server's words.
         (
             "failed to create typed patch object (a/b; v1): .spec.connectTimeout: field not declared",
-            State.FAILED,
+            RolloutState.FAILED,
         ),
         (
             'Widget "a" is invalid: spec.connectTimeout: Invalid value: "x": Timeout: must be a number',
-            State.FAILED,
+            RolloutState.FAILED,
         ),
-        ('admission webhook "a" denied the request: connection refused is no valid note', State.FAILED),
-        ('configmaps "too many requests" is forbidden: exceeded quota', State.FAILED),
+        (
+            'admission webhook "a" denied the request: connection refused is no valid note',
+            RolloutState.FAILED,
+        ),
+        ('configmaps "too many requests" is forbidden: exceeded quota', RolloutState.FAILED),
     ],
 )
 def test_a_failing_server_is_waited_for_and_a_refusal_is_not(message, state, of_manifest):
@@ -184,5 +195,5 @@ def test_a_failing_server_is_waited_for_and_a_refusal_is_not(message, state, of_
 @pytest.mark.parametrize("of_manifest", [True, False])
 def test_a_denial_must_outlast_a_servers_start(of_manifest):
     denied = unapplied('deployments.apps is forbidden: User "agent" cannot create resource', of_manifest)
-    assert (denied.state, denied.settle) == (State.FAILED, 10)
+    assert (denied.state, denied.settle) == (RolloutState.FAILED, 10)
     assert unapplied('deployments.apps "web" is forbidden: exceeded quota', of_manifest).settle == 3

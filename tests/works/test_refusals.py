@@ -3,7 +3,7 @@
 import pytest
 
 from muster.kube.errors import api_error
-from muster.works.refusals import Refusal
+from muster.works.refusals import WriteRefusal
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from muster.works.refusals import Refusal
     ],
 )
 def test_only_an_error_about_the_write_itself_is_lasting(responses, lasting):
-    refusal = Refusal(0)
+    refusal = WriteRefusal(0)
     for second, code in responses.items():
         refusal.record(api_error(code, b"{}"), second)
     assert refusal.lasting is lasting

@@ -35,8 +35,10 @@ def test_no_object_that_stays_is_ever_without_a_work_even_if_an_apply_is_interru
             assert sorted(object_id for part in parts.values() for object_id in identities(part)) == sorted(
                 identities(desired)
             )
-            assert all(len(part) == 1 or sum(map(split.size, part)) <= LIMIT for part in parts.values())
-            stages = split.stages(parts, stored)
+            assert all(
+                len(part) == 1 or sum(map(split.encoded_size, part)) <= LIMIT for part in parts.values()
+            )
+            stages = split.write_stages(parts, stored)
             assert sorted(number for stage in stages for number in stage) == sorted(parts)
             reached = data.draw(st.integers(1, len(stages) + 1))
             for stage in stages[:reached]:

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from msgspec import field
 
-from muster.api.builtin import NodeSpec, RequestCondition
+from muster.api.builtin import NodeSpec, SigningRequestCondition
 from muster.api.meta import Model, Object, Resource
 from muster.api.placement import Score
 from muster.formats import quantity
@@ -47,7 +47,7 @@ class Pod(Object):
 
 class _NodeStatus(Model):
     allocatable: dict[str, str] = {}
-    conditions: list[RequestCondition] = []
+    conditions: list[SigningRequestCondition] = []
 
 
 class Node(Object):

@@ -3,11 +3,10 @@
 from muster.api.builtin import LEASES
 from muster.api.meta import Document, Resource
 from muster.api.times import unix_time
-from muster.install.roles import ADMISSION_GROUP
+from muster.install.process_rbac import ADMISSION_GROUP
 from muster.kube.client import Client
-from muster.pki.identity import stored_identity as stored_identity
 
-VALIDATING = Resource(
+VALIDATING_WEBHOOKS = Resource(
     ADMISSION_GROUP,
     "v1",
     "validatingwebhookconfigurations",
@@ -15,23 +14,23 @@ VALIDATING = Resource(
     Document,
     False,
 )
-MUTATING = Resource(
+MUTATING_WEBHOOKS = Resource(
     ADMISSION_GROUP, "v1", "mutatingwebhookconfigurations", "MutatingWebhookConfiguration", Document, False
 )
 # By exact name: add-ons have webhooks in the same domain, and those must stay.
-WEBHOOKS = {
-    "managedclustervalidators.admission.cluster.open-cluster-management.io": VALIDATING,
-    "managedclustermutators.admission.cluster.open-cluster-management.io": MUTATING,
-    "managedclustersetbindingvalidators.admission.cluster.open-cluster-management.io": VALIDATING,
-    "manifestworkvalidators.admission.work.open-cluster-management.io": VALIDATING,
+OCM_WEBHOOKS = {
+    "managedclustervalidators.admission.cluster.open-cluster-management.io": VALIDATING_WEBHOOKS,
+    "managedclustermutators.admission.cluster.open-cluster-management.io": MUTATING_WEBHOOKS,
+    "managedclustersetbindingvalidators.admission.cluster.open-cluster-management.io": VALIDATING_WEBHOOKS,
+    "manifestworkvalidators.admission.work.open-cluster-management.io": VALIDATING_WEBHOOKS,
 }
 
 
 async def ocm_webhooks(client: Client) -> list[tuple[Resource[Document], Document]]:
-    return [(kind, found) for name, kind in WEBHOOKS.items() if (found := await client.find(kind, name))]
+    return [(kind, found) for name, kind in OCM_WEBHOOKS.items() if (found := await client.find(kind, name))]
 
 
-async def live_locks(client: Client, namespace: str, now: float) -> list[str]:
+async def active_ocm_leases(client: Client, namespace: str, now: float) -> list[str]:
     """The unexpired leader Leases of OCM's controllers. They are named after the component, with `-lock`."""
     return [
         lease.key

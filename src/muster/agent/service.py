@@ -12,14 +12,14 @@ from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.failover import HubSelector
 from muster.agent.registration.heartbeat import Heartbeat
 from muster.agent.registration.hub_status import HubStatus
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.agent.registration.probe import ApiServerProbe
 from muster.agent.registration.rejoin import RejoinMonitor
 from muster.agent.registration.rotation import CertificateRotation
 from muster.agent.registration.status import ClusterStatusController
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS
-from muster.install.managed import install_cluster
+from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 from muster.pki.identity import Identity
@@ -28,7 +28,7 @@ from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, retry_until_ready
 from muster.runtime.tasks import race
 
-LEASE = "muster-agent"
+LEADER_LEASE = "muster-agent"
 
 
 class Agent:
@@ -117,4 +117,6 @@ class Agent:
                 finally:
                     hub_status.work_manager = None
 
-            await as_leader(lead, host, [LEASE] if settings.leader_election else [], settings.namespace)
+            await as_leader(
+                lead, host, [LEADER_LEASE] if settings.leader_election else [], settings.namespace
+            )

@@ -9,11 +9,11 @@ from muster.api.meta import (
     Conditions,
     Doc,
     Group,
-    InNamespace,
     Int64,
     Model,
     Name,
     Object,
+    ObjectNamespace,
     Plural,
     Resource,
 )
@@ -86,14 +86,14 @@ class Config(Model):
     resource: ConfigPlural
     name: ConfigName
     group: ConfigGroup = ""
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class ConfigLocation(Model):
     """The name and namespace of a configuration object."""
 
     name: ConfigName
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class ConfigRevision(ConfigLocation):
@@ -220,7 +220,7 @@ class ConfigInUse(BaseConfigInUse):
     """A configuration object that is in use on this cluster."""
 
     name: Annotated[ConfigName, Doc(required=True)] = ""
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class HealthCheck(Model):
@@ -258,7 +258,7 @@ class RelatedObject(Model):
     group: Group
     resource: Plural
     name: Name
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class BaseAddOnStatus(Model):

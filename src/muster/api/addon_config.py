@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import field
 
 from muster.api.addon import DEFAULT_NAMESPACE, GROUP, SignerName, Subject
-from muster.api.meta import Base64, Doc, Group, InNamespace, Model, Name, Object, Resource
+from muster.api.meta import Base64, Doc, Group, Model, Name, Object, ObjectNamespace, Resource
 from muster.api.pods import NodePlacement, Resources
 from muster.api.work import WorkSpec
 
@@ -74,7 +74,7 @@ class SigningCA(Model):
     """The TLS Secret on the hub that holds the signer's key."""
 
     name: Name
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class CustomSigner(Model):

@@ -34,7 +34,7 @@ class Node(Object):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
-class RequestSpec(Model):
+class SigningRequestSpec(Model):
     request: bytes
     signer_name: str
     usages: list[str] = []
@@ -45,7 +45,7 @@ class RequestSpec(Model):
     extra: dict[str, list[str]] = {}
 
 
-class RequestCondition(Model):
+class SigningRequestCondition(Model):
     type: str
     status: str = "True"
     reason: str = ""
@@ -53,21 +53,21 @@ class RequestCondition(Model):
     last_update_time: str | None = None
 
 
-class RequestStatus(Model):
-    conditions: list[RequestCondition] = []
+class SigningRequestStatus(Model):
+    conditions: list[SigningRequestCondition] = []
     certificate: bytes = b""
 
 
 class SigningRequest(Object):
-    spec: RequestSpec
-    status: RequestStatus = field(default_factory=RequestStatus)
+    spec: SigningRequestSpec
+    status: SigningRequestStatus = field(default_factory=SigningRequestStatus)
 
     @property
     def approved(self) -> bool:
         return any(condition.type == "Approved" for condition in self.status.conditions)
 
     @property
-    def refusal(self) -> RequestCondition | None:
+    def refusal(self) -> SigningRequestCondition | None:
         conditions = self.status.conditions
         return next((condition for condition in conditions if condition.type in ("Denied", "Failed")), None)
 
@@ -112,9 +112,9 @@ ACCESS_REVIEWS = Resource(
 CRDS = Resource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", Document, False
 )
-POLICIES = Resource(
+ADMISSION_POLICIES = Resource(
     _ADMISSION, "v1", "validatingadmissionpolicies", "ValidatingAdmissionPolicy", Object, False
 )
-POLICY_BINDINGS = Resource(
+ADMISSION_POLICY_BINDINGS = Resource(
     _ADMISSION, "v1", "validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding", Object, False
 )

@@ -35,7 +35,7 @@ Quantity = Annotated[
     int | str, Doc(pattern=rf"^(\+|-)?{_NUMBER}(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?{_NUMBER}))?$")
 ]
 Name = Annotated[str, Doc("The object's name.")]
-InNamespace = Annotated[str, Doc("The object's namespace; empty if it is cluster-scoped.")]
+ObjectNamespace = Annotated[str, Doc("The object's namespace; empty if it is cluster-scoped.")]
 Group = Annotated[str, Doc("The API group; empty for the core group.")]
 Version = Annotated[str, Doc("The API version, without the group.")]
 Plural = Annotated[str, Doc("The resource's plural name, such as deployments.")]
@@ -47,7 +47,7 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
 # Caches hold the same few strings thousands of times. This keeps one copy of each, and unlike `sys.intern` it
 # releases them again on every Python version.
-shared: Callable[[str], str] = lru_cache(maxsize=2048)(str)
+interned: Callable[[str], str] = lru_cache(maxsize=2048)(str)
 
 
 class OwnerReference(Model):
@@ -58,7 +58,7 @@ class OwnerReference(Model):
     controller: bool = False
 
     def __post_init__(self) -> None:
-        self.api_version, self.kind = shared(self.api_version), shared(self.kind)
+        self.api_version, self.kind = interned(self.api_version), interned(self.kind)
 
 
 class ObjectMeta(Model):
@@ -75,9 +75,9 @@ class ObjectMeta(Model):
     owner_references: list[OwnerReference] = []
 
     def __post_init__(self) -> None:
-        self.namespace = shared(self.namespace)
+        self.namespace = interned(self.namespace)
         if self.finalizers:
-            self.finalizers = [*map(shared, self.finalizers)]
+            self.finalizers = [*map(interned, self.finalizers)]
 
 
 class Object(Model):
@@ -142,8 +142,12 @@ class Condition(Model):
     ] = 0
 
     def __post_init__(self) -> None:
-        self.type, self.reason, self.message = shared(self.type), shared(self.reason), shared(self.message)
-        self.last_transition_time = shared(self.last_transition_time)
+        self.type, self.reason, self.message = (
+            interned(self.type),
+            interned(self.reason),
+            interned(self.message),
+        )
+        self.last_transition_time = interned(self.last_transition_time)
 
 
 Conditions = Annotated[list[Condition], Doc("The conditions that describe the current state.", keys=["type"])]

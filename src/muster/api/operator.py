@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from muster.api.meta import Conditions, Doc, Group, InNamespace, Int64, Model, Name, Plural, Version
+from muster.api.meta import Conditions, Doc, Group, Int64, Model, Name, ObjectNamespace, Plural, Version
 from muster.api.pods import Resources
 
 GROUP = "operator.open-cluster-management.io"
@@ -65,7 +65,7 @@ class RelatedResource(Model):
     version: Version
     resource: Plural
     name: Name
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class Generation(RelatedResource):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Raw, field
 
 from muster.api.meta import Conditions, Doc, Int32, Int64, Json, LabelSelector, Model, Object, Resource, Time
-from muster.api.rollout import Share
+from muster.api.rollout import IntOrPercent
 
 GROUP = "fleet.muster.dev"
 RELEASE_NAMESPACE = "muster"
@@ -95,7 +95,9 @@ class Targets(Model):
     )
     exclude: Annotated[Names, Doc("Never these. The release is removed from them without confirmation.")] = []
     keep: Annotated[Names, Doc("While not chosen, these keep what they have.")] = []
-    max_removal: Annotated[Share, Doc("Removal from more of its clusters waits for confirmation.")] = "50%"
+    max_removal: Annotated[IntOrPercent, Doc("Removal from more of its clusters waits for confirmation.")] = (
+        "50%"
+    )
 
 
 class Stage(Model):
@@ -103,12 +105,14 @@ class Stage(Model):
 
     name: Annotated[str, Doc("The stage's name.", minLength=1, maxLength=63)]
     selector: LabelSelector | None = None
-    count: Annotated[Share | None, Doc("At most so many, or this share of all clusters.")] = None
-    wave_size: Annotated[Share | None, Doc("Goes in waves of so many, or this share of all clusters.")] = None
+    count: Annotated[IntOrPercent | None, Doc("At most so many, or this share of all clusters.")] = None
+    wave_size: Annotated[
+        IntOrPercent | None, Doc("Goes in waves of so many, or this share of all clusters.")
+    ] = None
     wave_label: Annotated[str, Doc("Goes in waves, one for each value of this label.")] = ""
     approval: Annotated[bool, Doc("Starts only once it is approved.")] = False
     soak: Annotated[Duration | None, Doc("Instead of the rollout's.")] = None
-    max_failures: Annotated[Share | None, Doc("Instead of the rollout's.")] = None
+    max_failures: Annotated[IntOrPercent | None, Doc("Instead of the rollout's.")] = None
 
 
 class Rollout(Model):
@@ -117,7 +121,7 @@ class Rollout(Model):
     stages: Annotated[list[Stage], Doc("In order; none means all at once.", keys=["name"], maxItems=20)] = []
     soak: Annotated[Duration, Doc("How long each wave must stay healthy.")] = "0"
     deadline: Annotated[Duration, Doc("How long a cluster may take to become healthy.")] = "10m"
-    max_failures: Annotated[Share, Doc("The failed clusters to bear in each wave.")] = 0
+    max_failures: Annotated[IntOrPercent, Doc("The failed clusters to bear in each wave.")] = 0
     on_failure: Annotated[
         Literal["RollBack", "Halt"], Doc("Whether to return to the last good revision, or only to stop.")
     ] = "RollBack"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from muster.api.meta import Doc, Int32, Model
 
-Share = Annotated[int | str, Doc(pattern=r"^((100|[0-9]{1,2})%|[0-9]+)$")]
+IntOrPercent = Annotated[int | str, Doc(pattern=r"^((100|[0-9]{1,2})%|[0-9]+)$")]
 
 
 class RolloutLimits(Model):
@@ -17,7 +17,7 @@ class RolloutLimits(Model):
         str, Doc("How long a cluster may take before it times out.", pattern=r"^(([0-9])+[h|m|s])|None$")
     ] = "None"
     max_failures: Annotated[
-        Share,
+        IntOrPercent,
         Doc("How many clusters may fail before the rollout halts, as a count or a percentage.", default=0),
     ] = 0
 
@@ -39,7 +39,7 @@ class ProgressiveLimits(PerGroupLimits):
     """Settings of the Progressive strategy."""
 
     max_concurrency: Annotated[
-        Share | None, Doc("How many clusters are updated at a time, as a count or a percentage.")
+        IntOrPercent | None, Doc("How many clusters are updated at a time, as a count or a percentage.")
     ] = None
 
 

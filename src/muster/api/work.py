@@ -9,23 +9,23 @@ from muster.api.meta import (
     Conditions,
     Doc,
     Group,
-    InNamespace,
     Int32,
     Int64,
     Model,
     Name,
     Object,
+    ObjectNamespace,
     Plural,
     Resource,
     Time,
     Version,
-    shared,
+    interned,
 )
 
 GROUP = "work.open-cluster-management.io"
 
 WORK_FINALIZER = "cluster.open-cluster-management.io/manifest-work-cleanup"
-RECORD_FINALIZER = "cluster.open-cluster-management.io/applied-manifest-work-cleanup"
+APPLIED_WORK_FINALIZER = "cluster.open-cluster-management.io/applied-manifest-work-cleanup"
 FIELD_MANAGER = "work-agent"
 MAX_WORK_BYTES = 512_000
 # With more manifests than this, a full status would not fit in etcd beside them.
@@ -71,7 +71,7 @@ class ResourceIdentifier(Model):
     resource: Plural
     name: Name
     group: Group = ""
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
 
 class SelectiveOrphans(Model):
@@ -218,11 +218,11 @@ class ResourceMeta(Model):
     kind: Annotated[str, Doc("The object's kind.")] = ""
     resource: Plural = ""
     name: Name = ""
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
 
     def __post_init__(self) -> None:
         texts = self.version, self.kind, self.resource, self.namespace
-        self.version, self.kind, self.resource, self.namespace = map(shared, texts)
+        self.version, self.kind, self.resource, self.namespace = map(interned, texts)
 
 
 class FieldValue(Model):
@@ -291,7 +291,7 @@ class WorkSummary(Object):
     status: SummaryStatus = field(default_factory=SummaryStatus)
 
 
-class RecordSpec(Model):
+class AppliedWorkSpec(Model):
     """Identifies the ManifestWork that was applied."""
 
     hub_hash: Annotated[str, Doc("The SHA-256 of the hub's address.", required=True)] = ""
@@ -306,11 +306,11 @@ class AppliedResource(Model):
     resource: Plural
     name: Name
     group: Group = ""
-    namespace: InNamespace = ""
+    namespace: ObjectNamespace = ""
     uid: Annotated[str, Doc("The object's UID.")] = ""
 
 
-class RecordStatus(Model):
+class AppliedWorkStatus(Model):
     """The objects that the work applied."""
 
     applied_resources: Annotated[list[AppliedResource], Doc("The work's objects.")] = []
@@ -322,10 +322,12 @@ class RecordStatus(Model):
 class AppliedManifestWork(Object):
     """The managed cluster's record of one ManifestWork. It owns the objects that the work applied."""
 
-    spec: RecordSpec = field(default_factory=RecordSpec)
-    status: RecordStatus = field(default_factory=RecordStatus)
+    spec: AppliedWorkSpec = field(default_factory=AppliedWorkSpec)
+    status: AppliedWorkStatus = field(default_factory=AppliedWorkStatus)
 
 
 WORKS = Resource(GROUP, "v1", "manifestworks", "ManifestWork", ManifestWork)
 WORK_SUMMARIES = WORKS.seen_as(WorkSummary)
-RECORDS = Resource(GROUP, "v1", "appliedmanifestworks", "AppliedManifestWork", AppliedManifestWork, False)
+APPLIED_WORKS = Resource(
+    GROUP, "v1", "appliedmanifestworks", "AppliedManifestWork", AppliedManifestWork, False
+)

@@ -10,7 +10,7 @@ DEFAULT_PORT = 4222
 _HOST_NAME = re.compile(r"\w[-\w]{0,62}(\.\w[-\w]{0,62})*\.?", re.ASCII)
 
 
-def address(text: str) -> str:
+def parse_address(text: str) -> str:
     """Normalises HOST:PORT, a bare host, or a nats:// or tls:// URL to HOST:PORT. TLS is used for any scheme."""
     try:
         url = urlsplit(text.strip() if "://" in text else f"tls://{text.strip()}")
@@ -23,13 +23,13 @@ def address(text: str) -> str:
             and url.path in ("", "/")
             and not url.username
         ):
-            return joined(host, port)
+            return join_host_port(host, port)
     except ValueError:
         pass
     raise UsageError(f"{text.rpartition('@')[2]!r} is not a NATS address; write HOST:PORT, with no user")
 
 
-def joined(host: str, port: int | str) -> str:
+def join_host_port(host: str, port: int | str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 

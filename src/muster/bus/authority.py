@@ -26,7 +26,7 @@ _FIXED_ISSUE_TIME = 1  # Keeps the servers' configuration the same each time it 
 _UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
 
 
-class Authority(Model, omit_defaults=False):
+class NatsAuthority(Model, omit_defaults=False):
     operator_seed: str
     system_seed: str
     account_seed: str

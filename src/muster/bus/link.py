@@ -40,11 +40,11 @@ MAX_RETRY_SECONDS = 7
 REQUEST_SECONDS = 10
 
 
-class NoAnswer(MusterError):
+class NoReply(MusterError):
     """No usable reply arrived. The request may or may not have been acted on."""
 
 
-class AuthenticationFailed(NoAnswer):
+class AuthenticationFailed(NoReply):
     """NATS does not accept the credentials."""
 
 
@@ -61,7 +61,7 @@ class Login:
     jwt: str
 
 
-class Link:
+class NatsLink:
     def __init__(
         self,
         route: Route,
@@ -82,28 +82,28 @@ class Link:
         failures, last_error = 0, ""
         while True:
             try:
-                async with self.once():
+                async with self.connect_once():
                     logs.info("connected to NATS", server=self.address)
                     connected_at, last_error = clock.monotonic(), ""
                     await race(self._closed.wait(), self._until_broken())
                 logs.warning("lost NATS", server=self.address)
                 failures = 0 if clock.monotonic() - connected_at > MAX_RETRY_SECONDS else failures
-            except NoAnswer as error:
+            except NoReply as error:
                 if last_error != (last_error := str(error)):
                     logs.failure("cannot connect to NATS; retrying", error)
             failures += 1
             await clock.sleep(backoff(failures, 0.1, MAX_RETRY_SECONDS))
 
     @asynccontextmanager
-    async def once(self) -> AsyncIterator[Self]:
+    async def connect_once(self) -> AsyncIterator[Self]:
         """Connects without reconnection. Each address is tried once, in random order to spread the load."""
-        problems: dict[str, NoAnswer] = {}
+        problems: dict[str, NoReply] = {}
         for address in random.sample(self._route.addresses, len(self._route.addresses)):
             client, closed = _new_client(), asyncio.Event()
             try:
                 try:
                     await race(self._connect(client, address, closed))
-                except NoAnswer as error:
+                except NoReply as error:
                     problems[address] = error
                     continue
                 self._client, self._closed, self.address = client, closed, address
@@ -119,7 +119,7 @@ class Link:
         error_type = (
             AuthenticationFailed
             if any(isinstance(problem, AuthenticationFailed) for problem in problems.values())
-            else NoAnswer
+            else NoReply
         )
         raise error_type("; ".join(f"NATS at {server}: {problems[server]}" for server in sorted(problems)))
 
@@ -128,21 +128,21 @@ class Link:
 
         async def lost() -> NoReturn:
             await closed.wait()
-            raise NoAnswer("the connection to NATS was lost")
+            raise NoReply("the connection to NATS was lost")
 
         client, closed = self._client, self._closed
         if client is None:
-            raise NoAnswer("there is no connection to NATS")
+            raise NoReply("there is no connection to NATS")
         try:
             # NATS drops messages silently, so this is the protocol's timer for sending a request again.
             async with clock.timeout(timeout):
                 return (await race(client.request(subject, data, timeout), lost())).data
         except errors.NoRespondersError:
-            raise NoAnswer("it is not connected to NATS") from None
+            raise NoReply("it is not connected to NATS") from None
         except TimeoutError:
-            raise NoAnswer(f"no answer within {timeout:g} s") from None
+            raise NoReply(f"no answer within {timeout:g} s") from None
         except (errors.Error, OSError) as error:
-            raise NoAnswer(_cause(error)) from None
+            raise NoReply(_cause(error)) from None
 
     async def ask(
         self, subject: str, message: Model, response_type: type[Response], timeout: float = REQUEST_SECONDS
@@ -152,12 +152,12 @@ class Link:
         try:
             reply = msgspec.json.decode(data, type=Reply)
             if reply.refusal and reply.code == reasons.TRY_AGAIN:
-                raise NoAnswer(reply.refusal)
+                raise NoReply(reply.refusal)
             if reply.refusal:
                 raise RequestRejected(reply.refusal, reason=reply.code)
             return msgspec.json.decode(reply.body, type=response_type)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            raise NoAnswer(f"cannot decode the reply: {error}") from None
+            raise NoReply(f"cannot decode the reply: {error}") from None
 
     async def reply(self, subject: str, response: Model | RequestRejected) -> None:
         if isinstance(response, RequestRejected):
@@ -218,7 +218,7 @@ class Link:
             cause = _cause(last_errors[0] if last_errors else error)
             if "authorization violation" in cause.lower():
                 raise AuthenticationFailed("these credentials are revoked, expired or unknown") from None
-            raise NoAnswer(cause) from None
+            raise NoReply(cause) from None
 
 
 def _new_client() -> "Client":

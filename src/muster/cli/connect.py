@@ -7,7 +7,7 @@ from pathlib import Path
 
 from muster.cli.common_flags import HubOptions, ServerOptions
 from muster.errors import MusterError, UsageError
-from muster.install.setup import require_hub
+from muster.install.hub_setup import require_hub
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.discovery import UnknownKind
@@ -24,7 +24,7 @@ def find_hub(options: HubOptions, *, in_cluster: bool = False) -> Connection:
         return _running(FleetFolder(options.dir))
     if not options.kubeconfig and not options.context and not kubeconfig.environment_paths():
         folder = FleetFolder()
-        if folder.supervisor() or os.environ.get("MUSTER_DIR"):
+        if folder.supervisor_pid() or os.environ.get("MUSTER_DIR"):
             return _running(folder)
     return find_server(options, in_cluster=in_cluster)
 
@@ -53,6 +53,6 @@ async def hub_client(options: HubOptions) -> AsyncIterator[Client]:
 
 
 def _running(folder: FleetFolder) -> Connection:
-    if folder.supervisor() is None:
+    if folder.supervisor_pid() is None:
         raise MusterError(f"no fleet is running in {folder.path}; start it with `muster up`")
     return kubeconfig.load([folder.hub_kubeconfig])

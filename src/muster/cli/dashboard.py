@@ -113,6 +113,6 @@ def _detach_or_stop(options: DashboardOptions) -> None:
     # Every other command would use the hub in $KUBECONFIG, so this one must not silently show another.
     if not options.dir and environment_paths() not in ([], [folder.hub_kubeconfig]):
         raise UsageError("--detach is for the local fleet, and $KUBECONFIG names another hub; pass --dir")
-    if folder.supervisor() is None:
+    if folder.supervisor_pid() is None:
         raise MusterError(f"no fleet is running in {folder.path}; run `muster up`, or leave out --detach")
     say(detached.start(folder))

@@ -60,7 +60,7 @@ def up(options: UpOptions) -> None:
     if options.clusters is not None and options.clusters < len(fleet.clusters):
         note(f"The fleet keeps its {len(fleet.clusters)} clusters; `muster unjoin` removes one from the hub.")
     starting = None
-    if folder.supervisor() is None:
+    if folder.supervisor_pid() is None:
         programs = programs_folder()
         note(f"Starting the fleet in {folder.path}")
         if options.detach:

@@ -26,7 +26,7 @@ from muster.cli import (
     service,
     why,
 )
-from muster.cli.options import LegacyOptions, Parser
+from muster.cli.options import Parser
 from muster.cli.output import plain
 from muster.errors import MusterError, UsageError
 
@@ -85,7 +85,7 @@ def run(arguments: Sequence[str]) -> int:
     if (parsed := _parse(arguments)) is None:
         return 2
     try:
-        result = parsed.run(parsed if parsed.options_class is LegacyOptions else parsed.options_class(parsed))
+        result = parsed.run(parsed.options_class(parsed))
         if result is not None:
             import asyncio
 

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeAlias
 
 from muster.errors import MusterError, UsageError
 
-LegacyOptions: TypeAlias = Any
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 Handler = Callable[[Any], Coroutine[Any, Any, None] | None]
 
@@ -84,59 +83,9 @@ def command(commands: Commands, name: str, run: Handler, examples: str) -> Parse
         epilog="examples:\n" + indent(dedent(examples).strip(), "  "),
     )
     options = run.__annotations__["options"]
-    if options is not LegacyOptions:
-        options.add_to(parser)
+    options.add_to(parser)
     parser.set_defaults(run=run, options_class=options)
     return parser
-
-
-def add_folder(parser: Parser) -> None:
-    parser.add_argument(
-        "--dir",
-        type=path,
-        metavar="FOLDER",
-        help="the local fleet's folder (default: $MUSTER_DIR, else ~/.local/share/muster/fleet)",
-    )
-
-
-def add_kubeconfig(parser: Parser, of: str, *, required: bool = False) -> None:
-    parser.add_argument(
-        "--kubeconfig", type=path, metavar="FILE", required=required, help=f"the kubeconfig of {of}"
-    )
-    parser.add_argument(
-        "--context", metavar="NAME", type=text, help="the context in it (default: its current one)"
-    )
-
-
-def add_hub(parser: Parser) -> None:
-    add_kubeconfig(
-        parser, "the hub (default: $KUBECONFIG, else the running local fleet, else ~/.kube/config)"
-    )
-    add_folder(parser)
-
-
-def add_manifests(parser: Parser) -> None:
-    parser.add_argument(
-        "-f",
-        "--filename",
-        dest="paths",
-        metavar="PATH",
-        type=text,
-        nargs="+",
-        action="extend",
-        required=True,
-        help="YAML or JSON files, folders, or - for standard input",
-    )
-
-
-def add_timeout(parser: Parser, default: str) -> None:
-    parser.add_argument(
-        "--timeout",
-        type=seconds,
-        default=default,
-        metavar="TIME",
-        help="how long to wait (default: %(default)s)",
-    )
 
 
 def text(value: str) -> str:
@@ -184,7 +133,7 @@ def address(value: str) -> tuple[str, int]:
 
 
 def nats_addresses(value: str) -> list[str]:
-    from muster.bus.addresses import address as nats_address
+    from muster.bus.addresses import parse_address as nats_address
 
     try:
         return [nats_address(name) for name in names(value)]

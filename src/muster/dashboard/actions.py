@@ -50,7 +50,7 @@ async def perform(hub: Client, action: Action) -> str:
     """Returns the message to show to the user."""
     name = action.name
     if isinstance(action, Accept):
-        _require_same_uid(await acceptance.cluster_named(hub, name), action)
+        _require_same_uid(await acceptance.get_cluster(hub, name), action)
         await acceptance.accept(hub, name, request=action.request, timeout=0)
         return f"{name} is accepted."
     release = await control.get(hub, name, action.namespace)

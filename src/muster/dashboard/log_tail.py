@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from muster import clock
-from muster.admin.nodes.operation_logs import Cursor, LogReader, log_reader
+from muster.admin.nodes.operation_logs import LogCursor, LogReader, log_reader
 from muster.api.operation import NodeTask
 from muster.errors import MusterError
 from muster.kube.client import Client
@@ -21,7 +21,7 @@ class LogTail:
     def __init__(self, hub: Client, task: NodeTask, notify: Callable[[], None]) -> None:
         self.task, self._hub, self._notify = task, hub, notify
         self.problem, self.truncated = "Reading the log…", False
-        self._data, self._cursor = b"", Cursor(task)
+        self._data, self._cursor = b"", LogCursor(task)
 
     @property
     def text(self) -> str:
@@ -39,7 +39,7 @@ class LogTail:
     async def _read(self, reader: LogReader) -> None:
         while True:
             ended = self.task.ended
-            async for dropped, data in reader.news(self._cursor):
+            async for dropped, data in reader.read_new(self._cursor):
                 self._append(b"\n[the node has dropped part of this log]\n" + data if dropped else data)
             self._set_problem("The node has no log of this task." if ended and not self._cursor.found else "")
             if ended:

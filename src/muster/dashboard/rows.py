@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from muster.admin.addons.manage import has_failed, trouble
+from muster.admin.addons.status import current_problem, has_failed
 from muster.api import addon as addon_api
 from muster.api import cluster as cluster_api
 from muster.api.addon import ManagedClusterAddOn
@@ -17,9 +17,14 @@ from muster.api.meta import Object, object_key
 from muster.api.node import CLUSTER_LABEL, READY, FleetNode
 from muster.api.operation import NodeTask, Operation
 from muster.api.placement import MISCONFIGURED, SATISFIED, Placement
+from muster.api.reasons import cluster as cluster_reasons
+from muster.api.reasons import work as work_reasons
 from muster.api.release import RELEASE_LABEL, Release
-from muster.api.work import WorkSummary
+from muster.api.work import CONTESTED, DELETING, WorkSummary
 from muster.pki.requests import is_for_cluster
+from muster.rollout.engine import RolloutState
+from muster.works.health import UNREPORTED, judge
+from muster.works.reports import current_conditions
 
 Tone = Literal["bad", "warn", "busy", "idle", "good"]
 MAX_NOTE = 300
@@ -96,7 +101,7 @@ def _cluster_state(cluster: ManagedCluster) -> tuple[str, str]:
             return "Denied", "Its access to the hub has been revoked"
         return "Awaiting acceptance", "It asks to join the fleet"
     accepted, available = find(conditions, cluster_api.ACCEPTED), find(conditions, cluster_api.AVAILABLE)
-    if accepted and accepted.reason == "Error":
+    if accepted and accepted.reason == cluster_reasons.ACCEPTANCE_FAILED:
         return "Failed", accepted.message
     if available is None:
         return "Joining", "Its agent has not reported yet"
@@ -113,27 +118,18 @@ def work_row(work: WorkSummary) -> Row:
 
 
 def _work_state(work: WorkSummary) -> tuple[str, str]:
-    conditions = work.status.conditions
+    conditions, health = current_conditions(work), judge(work)
     if work.deleting:
-        return "Deleting", found.message if (found := find(conditions, "Deleting")) else ""
-    applied = find(conditions, "Applied")
-    if applied is None:
-        return "Pending", "Its agent has not answered"
-    if 0 < applied.observed_generation < work.metadata.generation:
-        return "Pending", "Its agent has not answered the last change"
-    if applied.status != "True":
-        return "Failed", applied.message
-    for type, status, state in (
-        ("Degraded", "True", "Degraded"),
-        ("Contested", "True", "Degraded"),
-        ("Progressing", "True", "Progressing"),
-        ("Available", "False", "Degraded"),
-    ):
-        if (found := find(conditions, type)) and found.status == status:
-            return state, found.message
-    # Our agent does not judge health on a cluster without nodes, and OCM's takes a broken rule for success.
-    judged = find(conditions, "Degraded")
-    return "Healthy" if judged and judged.reason == "ResourcesHealthy" else "Applied", ""
+        return "Deleting", conditions[DELETING].message if DELETING in conditions else ""
+    if health is UNREPORTED:
+        return "Pending", health.message.capitalize()
+    if health.state is RolloutState.FAILED:
+        return "Degraded" if health.applied else "Failed", health.message
+    if CONTESTED in conditions:
+        return "Degraded", conditions[CONTESTED].message
+    if health.state is RolloutState.PROGRESSING:
+        return "Degraded" if health.reason == work_reasons.UNAVAILABLE else "Progressing", health.message
+    return "Healthy" if health.reason == work_reasons.HEALTHY else "Applied", ""
 
 
 def addon_row(addon: ManagedClusterAddOn) -> Row:
@@ -152,7 +148,7 @@ def addon_row(addon: ManagedClusterAddOn) -> Row:
     template = next(
         (config.name for config in addon.status.config_references if config.resource == "addontemplates"), ""
     )
-    return row_of(addon, state, trouble(addon), template)
+    return row_of(addon, state, current_problem(addon), template)
 
 
 def placement_row(placement: Placement) -> Row:

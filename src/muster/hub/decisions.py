@@ -19,9 +19,9 @@ from muster.clock import sleep
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.scheduling.selection import (
-    Doubt,
     PlacementId,
-    Selection,
+    PlacementSelection,
+    SelectionProblem,
     placement_id,
     read_selection,
     scheduled_generation,
@@ -29,7 +29,7 @@ from muster.scheduling.selection import (
 
 # OCM's scheduler shifts names from page to page, and between two of its writes a chosen cluster is in none
 # although every count agrees. Its pages are trusted only after they have been unchanged for this long.
-STILL_SECONDS = 2
+STABLE_SECONDS = 2
 
 
 def _placement_of(page: PlacementDecision) -> list[PlacementId]:
@@ -45,7 +45,7 @@ def _versions(objects: Iterable[Object | None]) -> list[str]:
     return [obj.metadata.resource_version for obj in objects if obj]
 
 
-class Decisions:
+class SelectionReader:
     """Reads selections from the hub's shared caches, or from the API server."""
 
     def __init__(self, hub: Manager) -> None:
@@ -68,7 +68,7 @@ class Decisions:
             ),  # Not on new scores.
         )
 
-    def of(self, name: str, namespace: str) -> Selection:
+    def of(self, name: str, namespace: str) -> PlacementSelection:
         """The selection in the caches."""
         pages = self._by_placement[placement_id(name, namespace)]
         return read_selection(name, self._placements.get(name, namespace), pages)
@@ -77,15 +77,15 @@ class Decisions:
         """The Placements whose cached decisions have this cluster."""
         return {placement for page in self._by_cluster[cluster] for placement in _placement_of(page)}
 
-    async def confirm(self, name: str, namespace: str) -> Selection:
+    async def confirm(self, name: str, namespace: str) -> PlacementSelection:
         """The selection as the API server has it now."""
         placement, pages = await self._read(name, namespace)
         selection = read_selection(name, placement, pages)
         if placement and selection.settled and len(pages) > 1 and not scheduled_generation(placement):
-            await sleep(STILL_SECONDS)
+            await sleep(STABLE_SECONDS)
             later, later_pages = await self._read(name, namespace)
             if _versions([later, *later_pages]) != _versions([placement, *pages]):
-                return Selection(name, selection.groups, Doubt.INCOMPLETE)
+                return PlacementSelection(name, selection.groups, SelectionProblem.INCOMPLETE)
         return selection
 
     async def _read(self, name: str, namespace: str) -> tuple[Placement | None, Sequence[PlacementDecision]]:

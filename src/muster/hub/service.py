@@ -8,9 +8,9 @@ from muster.api.meta import Resource
 from muster.api.work import WORKS
 from muster.errors import UsageError
 from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, releases, replicasets
-from muster.hub.addons.webhook import Webhook
+from muster.hub.addons.webhook import ConversionWebhook
 from muster.hub.settings import HubSettings
-from muster.install.setup import require_hub
+from muster.install.hub_setup import require_hub
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 from muster.runtime import logs
@@ -41,7 +41,7 @@ class Hub:
         self._connected = False
         # Kept from one leadership term to the next: every outage ends a term, and listing works is expensive.
         self._cached_works: dict[Resource[Any], Mapping[str, Any]] = {}
-        self._webhook = Webhook(connection, self._settings)
+        self._webhook = ConversionWebhook(connection, self._settings)
         if unknown := [name for name in (*self._groups, *self._settings.skipped) if name not in GROUPS]:
             raise UsageError(
                 f"there are no controllers named {unknown[0]!r}; choose from {', '.join(GROUPS)}"

@@ -7,12 +7,12 @@ import msgspec
 from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE
 from muster.api.meta import Json
-from muster.install import roles
-from muster.install.ensure import until
-from muster.install.managed import install_cluster
+from muster.install import process_rbac
+from muster.install.cluster_setup import install_cluster
+from muster.install.ensure import wait_until
 from muster.install.objects import apply_all
-from muster.install.roles import Account
-from muster.kube.access import allowed
+from muster.install.process_rbac import Account
+from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 
@@ -22,8 +22,8 @@ DECADE = 10 * 365 * 86400
 
 async def connect_hub(admin: Client, seconds: int = DECADE) -> Connection:
     """Installs the hub process's RBAC on a hub, and returns a connection as its service account."""
-    account = roles.hub_account(NAME, HUB_NAMESPACE)
-    parts = roles.hub_access, roles.addon_access, roles.conversion_access
+    account = process_rbac.hub_account(NAME, HUB_NAMESPACE)
+    parts = process_rbac.hub_access, process_rbac.addon_access, process_rbac.conversion_access
     await apply_all(admin, [manifest for part in parts for manifest in part(NAME, account)])
     return await _connect(admin, account, seconds, verb="create", resource="secrets", namespace=HUB_NAMESPACE)
 
@@ -33,9 +33,13 @@ async def connect_agent(
 ) -> Connection:
     """Like `connect_hub`, for the agent in this namespace. With `any_kind`, it may apply objects of any kind."""
     name = NAME if namespace == AGENT_NAMESPACE else f"{NAME}-{namespace}"
-    account = roles.agent_account(name, namespace)
+    account = process_rbac.agent_account(name, namespace)
     await install_cluster(admin, namespace)
-    parts = [roles.agent_access, roles.agent_state_access, *([roles.any_kind_access] if any_kind else [])]
+    parts = [
+        process_rbac.agent_access,
+        process_rbac.agent_state_access,
+        *([process_rbac.any_kind_access] if any_kind else []),
+    ]
     await apply_all(admin, [manifest for part in parts for manifest in part(name, account)])
     # The role `admin` is aggregated by the controller manager, which on a new cluster may not have run yet.
     return await _connect(admin, account, seconds, verb="create", group="apps", resource="deployments")
@@ -51,8 +55,9 @@ async def request_token(client: Client, account: Account, seconds: int) -> tuple
 
 async def _connect(admin: Client, account: Account, seconds: int, **sample_request: str) -> Connection:
     """Waits until the RBAC is in effect, which the sample request shows."""
-    await until(
-        lambda: allowed(admin, {"user": account.user}, **sample_request), f"{account.user} has no access"
+    await wait_until(
+        lambda: subject_is_allowed(admin, {"user": account.user}, **sample_request),
+        f"{account.user} has no access",
     )
     token, _ = await request_token(admin, account, seconds)
     return replace(admin.transport.connection.anonymous(), token=token)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from muster.api import addon, cluster, work
-from muster.api.builtin import POLICIES, POLICY_BINDINGS
+from muster.api.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS
 from muster.api.meta import DNS_LABEL, Json, Resource
 from muster.api.replicaset import REPLICA_SETS
 
@@ -39,7 +39,9 @@ class Policy:
             "validations": self.validations,
         }
         binding = {"policyName": self.name, "validationActions": ["Deny"]}
-        return POLICIES.body(self.name, spec=spec), POLICY_BINDINGS.body(self.name, spec=binding)
+        return ADMISSION_POLICIES.body(self.name, spec=spec), ADMISSION_POLICY_BINDINGS.body(
+            self.name, spec=binding
+        )
 
 
 def _invalid_unless(expression: str, message: str, reason: str = "Invalid") -> Json:

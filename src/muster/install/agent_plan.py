@@ -9,7 +9,7 @@ from muster.api.cluster import AGENT_ANNOTATION_PREFIX, AGENT_NAMESPACE, check_c
 from muster.api.klusterlet import HostAlias, Klusterlet, KlusterletSpec, Registration, Work
 from muster.api.meta import Json
 from muster.api.times import duration
-from muster.install import pods, roles
+from muster.install import pods, process_rbac
 from muster.install.location import Location, is_reserved, validate_name
 from muster.install.operators import AGENT
 from muster.install.settings import PlanSettings
@@ -48,16 +48,16 @@ class AgentPlan:
     workload: Workload
 
     @property
-    def managed_account(self) -> roles.Account:
-        return roles.agent_account(self.name, self.managed_namespace)
+    def managed_account(self) -> process_rbac.Account:
+        return process_rbac.agent_account(self.name, self.managed_namespace)
 
     @property
-    def account(self) -> roles.Account:
-        return roles.agent_account(self.name, self.location.namespace)
+    def account(self) -> process_rbac.Account:
+        return process_rbac.agent_account(self.name, self.location.namespace)
 
     def managed_rbac(self) -> list[Json]:
-        optional = roles.any_kind_access(self.name, self.managed_account) if self.any_kind else []
-        return [*roles.agent_access(self.name, self.managed_account), *optional]
+        optional = process_rbac.any_kind_access(self.name, self.managed_account) if self.any_kind else []
+        return [*process_rbac.agent_access(self.name, self.managed_account), *optional]
 
     def deployment(
         self, replicas: int, labels: dict[str, str], pull_secrets: list[Json], server_digest: str

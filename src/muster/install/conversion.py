@@ -16,7 +16,7 @@ from muster.kube.client import MANAGER, Client
 from muster.kube.errors import ApiError, NotFound
 from muster.runtime import logs
 
-CONVERTED = addon.MANAGEMENT_ADDONS.full_name, addon.ADDONS.full_name
+CRD_NAMES = addon.MANAGEMENT_ADDONS.full_name, addon.ADDONS.full_name
 _BETA = addon_beta.ADDONS.version
 
 
@@ -30,7 +30,7 @@ class _Spec(Model):
     conversion: Json = {}
 
 
-class Switch(Object):
+class ConvertedCrd(Object):
     """The part of a CRD that holds its versions and conversion settings."""
 
     spec: _Spec
@@ -44,10 +44,10 @@ class Switch(Object):
         return self.spec.conversion.get("strategy") == "Webhook"
 
 
-SWITCHES = CRDS.seen_as(Switch)
+CONVERTED_CRDS = CRDS.seen_as(ConvertedCrd)
 
 
-async def publish(client: Client, crd: Switch, target: Json) -> bool:
+async def enable_beta(client: Client, crd: ConvertedCrd, target: Json) -> bool:
     """Serves v1beta1 through the webhook at `target`, a clientConfig. Returns whether the CRD changed."""
     wanted = {"strategy": "Webhook", "webhook": {"clientConfig": target, "conversionReviewVersions": ["v1"]}}
     if crd.served and crd.spec.conversion == wanted:
@@ -56,18 +56,18 @@ async def publish(client: Client, crd: Switch, target: Json) -> bool:
     return True
 
 
-async def withdraw(client: Client) -> None:
+async def disable_beta(client: Client) -> None:
     """Stops serving v1beta1, unless an owner reference names it."""
     if owned := await _find_beta_dependent(client):
         logs.warning("add-ons stay served at v1beta1, so no namespace can be deleted for now", owned=owned)
         return
-    for name in CONVERTED:
-        crd = await client.find(SWITCHES, name)
+    for name in CRD_NAMES:
+        crd = await client.find(CONVERTED_CRDS, name)
         if crd and crd.served:
             await _patch_crd(client, crd, False, {})
 
 
-async def failure(client: Client) -> str:
+async def probe_error(client: Client) -> str:
     """Probes conversion with a dry run. Returns why it fails, or nothing. Unrelated errors are ignored."""
     resource = addon_beta.MANAGEMENT_ADDONS
     probe = resource.body(
@@ -83,17 +83,17 @@ async def failure(client: Client) -> str:
     return "" if created.spec.default_configs else f"{_BETA} is served without conversion"
 
 
-async def withdraw_if_unanswered(client: Client) -> None:
+async def disable_beta_if_failing(client: Client) -> None:
     """Stops serving v1beta1 if its webhook fails."""
-    crds = [await client.find(SWITCHES, name) for name in CONVERTED]
-    if any(crd and crd.served and crd.has_webhook for crd in crds) and await failure(client):
-        await withdraw(client)
+    crds = [await client.find(CONVERTED_CRDS, name) for name in CRD_NAMES]
+    if any(crd and crd.served and crd.has_webhook for crd in crds) and await probe_error(client):
+        await disable_beta(client)
 
 
 async def keep_served_state(client: Client, manifest: Json) -> Json:
     """Returns a CRD manifest in which v1beta1 stays disabled if it is disabled on the server."""
     name = manifest["metadata"]["name"]
-    crd = await client.find(SWITCHES, name) if name in CONVERTED else None
+    crd = await client.find(CONVERTED_CRDS, name) if name in CRD_NAMES else None
     for version in manifest["spec"]["versions"]:
         if crd and version["name"] == _BETA and any(live.name == _BETA for live in crd.spec.versions):
             version["served"] = crd.served
@@ -110,7 +110,7 @@ async def _find_beta_dependent(client: Client) -> str:
     return ""
 
 
-async def _patch_crd(client: Client, crd: Switch, served: bool, extra_fields: Json) -> None:
+async def _patch_crd(client: Client, crd: ConvertedCrd, served: bool, extra_fields: Json) -> None:
     operations: list[Json] = [
         {"op": "add", "path": path, "value": value} for path, value in extra_fields.items()
     ]

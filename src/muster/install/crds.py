@@ -16,7 +16,7 @@ from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
-from muster.install import managed
+from muster.install import cluster_setup
 
 HUB = [
     Definition(
@@ -129,4 +129,4 @@ HUB = [
     ),
 ]
 
-CLUSTER = managed.CRDS
+CLUSTER = cluster_setup.CRDS

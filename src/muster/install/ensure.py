@@ -50,11 +50,11 @@ async def _install_crd(client: Client, definition: Definition, upgrade: bool) ->
             for condition in status.get("conditions") or []
         )
 
-    await until(established, f"the CRD {resource.full_name} is not established")
+    await wait_until(established, f"the CRD {resource.full_name} is not established")
     return resource.full_name if newer else ""
 
 
-async def until(check: Callable[[], Awaitable[bool]], failure: str) -> None:
+async def wait_until(check: Callable[[], Awaitable[bool]], failure: str) -> None:
     """Polls until the check passes. On the event loop's clock, since it waits for a real API server."""
     try:
         async with asyncio.timeout(WAIT_SECONDS):

@@ -12,7 +12,7 @@ from muster.api.cluster_manager import (
     Server,
 )
 from muster.api.meta import Json
-from muster.install import pods, roles
+from muster.install import pods, process_rbac
 from muster.install.location import Location, validate_name
 from muster.install.objects import SERVICES
 from muster.install.operators import HUB
@@ -64,8 +64,8 @@ class HubPlan:
     joinable_sets: list[str] | None
 
     @property
-    def account(self) -> roles.Account:
-        return roles.hub_account(self.name, self.location.namespace)
+    def account(self) -> process_rbac.Account:
+        return process_rbac.hub_account(self.name, self.location.namespace)
 
     @property
     def webhook_hosts(self) -> list[str]:
@@ -76,8 +76,8 @@ class HubPlan:
         ]
 
     def rbac(self) -> list[Json]:
-        optional = roles.addon_access(self.name, self.account) if self.addons_enabled else []
-        return [*roles.hub_access(self.name, self.account), *optional]
+        optional = process_rbac.addon_access(self.name, self.account) if self.addons_enabled else []
+        return [*process_rbac.hub_access(self.name, self.account), *optional]
 
     def webhook_client_config(self) -> Json | None:
         """Where the hub's API server calls the conversion webhook. None for a hosted hub without an address."""
@@ -124,7 +124,7 @@ def deployment_name(manager: str) -> str:
 
 
 def kubeconfig_secret_name(manager: str) -> str:
-    return f"{roles.hub_account(manager, '').name}-kubeconfig"
+    return f"{process_rbac.hub_account(manager, '').name}-kubeconfig"
 
 
 def desired_location(manager: ClusterManager) -> Location:

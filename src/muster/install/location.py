@@ -9,8 +9,8 @@ from muster.api import cluster_manager
 from muster.api.cluster import AGENT_NAMESPACE
 from muster.api.meta import DNS_LABEL, Model, Object
 from muster.errors import TerminalError
+from muster.install.hub_setup import HUB_NAMESPACES
 from muster.install.settings import PlanSettings
-from muster.install.setup import HUB_NAMESPACES
 from muster.install.validation import Validation
 
 LOCATION_ANNOTATION = "fleet.muster.dev/installed"

@@ -18,8 +18,8 @@ DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment", Document)
 _RESOURCES: list[Resource[Any]] = [
     builtin.NAMESPACES,
     builtin.CRDS,
-    builtin.POLICIES,
-    builtin.POLICY_BINDINGS,
+    builtin.ADMISSION_POLICIES,
+    builtin.ADMISSION_POLICY_BINDINGS,
     builtin.SERVICE_ACCOUNTS,
     builtin.CLUSTER_ROLES,
     builtin.CLUSTER_ROLE_BINDINGS,

@@ -10,9 +10,9 @@ from muster.api.crd import Definition
 from muster.api.meta import Json, Resource
 from muster.api.operator import GROUP, PULL_SECRET
 from muster.install import crds, pods, versions
-from muster.install.access import rule
+from muster.install.cluster_rbac import rule
 from muster.install.objects import with_labels
-from muster.install.roles import ADMISSION_GROUP, CRD_GROUP, LEASE_GROUP, READ, WRITE, Account
+from muster.install.process_rbac import ADMISSION_GROUP, CRD_GROUP, LEASE_GROUP, READ, WRITE, Account
 from muster.kube.kubeconfig import encode
 
 IMAGE_VARIABLE = "MUSTER_IMAGE"

@@ -7,7 +7,7 @@ from muster import __version__
 from muster.api.meta import Json
 from muster.errors import UsageError
 from muster.install.objects import DEPLOYMENTS
-from muster.install.roles import Account
+from muster.install.process_rbac import Account
 
 LOCAL_IMAGE = f"localhost/muster:{__version__}"  # The name that `make image` gives the image.
 ROLE_LABEL = "fleet.muster.dev/role"

@@ -8,7 +8,7 @@ from muster.kube.client import Client
 
 
 @dataclass(frozen=True)
-class Progress:
+class DeploymentProgress:
     wanted: int
     available: int
     done: bool  # Every pod is of the current template, and available.
@@ -16,7 +16,7 @@ class Progress:
     create_error: str  # Why pods cannot be created, if they cannot.
 
     @classmethod
-    def of(cls, deployment: Document) -> "Progress":
+    def of(cls, deployment: Document) -> "DeploymentProgress":
         body = deployment.json()
         spec, status = body["spec"], body.get("status", {})
         wanted = spec.get("replicas", 1)
@@ -52,12 +52,12 @@ class PodProblem:
 
 async def find_pod_problem(client: Client, deployment: Document) -> PodProblem | None:
     """Why a pod of the Deployment does not run. Pods with another image are from an earlier rollout."""
-    image, pods = Progress.of(deployment).image, await _pods(client, deployment)
+    image, pods = DeploymentProgress.of(deployment).image, await _pods(client, deployment)
     problems = (problem_in(pod.get("status", {})) for pod in pods if _image(pod) == image)
     return next(filter(None, problems), None)
 
 
-async def pod_trouble(client: Client, deployment: Document) -> str:
+async def describe_pod_problem(client: Client, deployment: Document) -> str:
     """`find_pod_problem` as text for a message. It is empty if there is no problem."""
     return str(await find_pod_problem(client, deployment) or "")
 

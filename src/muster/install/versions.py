@@ -10,18 +10,19 @@ from muster.api.operator import GROUP
 
 # OCM's releases and Muster's are numbered separately. OCM's annotation gets the release whose schemas we have, which
 # also keeps an older OCM operator from replacing them.
-OURS = {f"{GROUP}/version": "1.3.1", "fleet.muster.dev/version": __version__}
+VERSION_ANNOTATIONS = {f"{GROUP}/version": "1.3.1", "fleet.muster.dev/version": __version__}
 
 
 def annotated_manifest(definition: Definition) -> Json:
     manifest = definition.manifest()
-    manifest["metadata"]["annotations"] = manifest["metadata"]["annotations"] | OURS
+    manifest["metadata"]["annotations"] = manifest["metadata"]["annotations"] | VERSION_ANNOTATIONS
     return manifest
 
 
 def is_newer(annotations: Mapping[str, str]) -> bool:
     return any(
-        _parse_version(annotations.get(key, "")) > _parse_version(version) for key, version in OURS.items()
+        _parse_version(annotations.get(key, "")) > _parse_version(version)
+        for key, version in VERSION_ANNOTATIONS.items()
     )
 
 

@@ -9,7 +9,7 @@ class NotServed(KubeError):
     """The server does not serve the resource at this version. Its objects may well exist."""
 
 
-async def look_up(client: Client, resource: Resource[T], name: str, namespace: str = "") -> T | None:
+async def find_strictly(client: Client, resource: Resource[T], name: str, namespace: str = "") -> T | None:
     """The live object. None only if the server reports this very object as absent, so a deletion can rely on it."""
     try:
         return await client.get(resource, name, namespace)

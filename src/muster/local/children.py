@@ -62,7 +62,7 @@ class Child:
             self._process.kill()
             self._process.wait()
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         return last_line(self.log)
 
     def trim_log(self) -> None:
@@ -72,12 +72,12 @@ class Child:
             os.truncate(self.log, 0)
 
 
-def stop_all(children: Iterable[Child], patience: float = 5) -> None:
-    """Sends SIGTERM to all, and kills those that are still running after `patience` seconds."""
+def stop_all(children: Iterable[Child], grace_seconds: float = 5) -> None:
+    """Sends SIGTERM to all, and kills those that are still running after `grace_seconds` seconds."""
     children = list(children)
     for child in children:
         child.send(signal.SIGTERM)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + grace_seconds
     while any(child.alive for child in children) and time.monotonic() < deadline:
         time.sleep(0.02)
     for child in children:

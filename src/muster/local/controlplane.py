@@ -18,7 +18,7 @@ from muster.kube.kubeconfig import Connection
 from muster.local.children import Child
 from muster.local.files import write_private
 from muster.pki import keys
-from muster.pki.authority import Pair, issue, new_authority
+from muster.pki.authority import CertificatePair, issue, new_authority
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
@@ -43,14 +43,14 @@ class CertificateFolder:
         self.ca_file, self.ca_key_file = folder / "ca.crt", folder / "ca.key"
         if not self.ca_file.exists():
             self._write("ca", new_authority(f"muster-{folder.name}"))
-        self.authority = Pair(self.ca_file.read_bytes(), self.ca_key_file.read_bytes())
+        self.authority = CertificatePair(self.ca_file.read_bytes(), self.ca_key_file.read_bytes())
         if not keys.is_pair(self.authority.certificate, self.authority.key):
             raise MusterError(f"{self.ca_file} and its key are damaged; restore them from a copy")
 
     def issue(self, name: str, hosts: Sequence[str] = ()) -> tuple[Path, Path]:
         return self._write(name, issue(self.authority, name, hosts=hosts))
 
-    def _write(self, name: str, pair: Pair) -> tuple[Path, Path]:
+    def _write(self, name: str, pair: CertificatePair) -> tuple[Path, Path]:
         key = write_private(self.folder / f"{name}.key", pair.key)
         return write_private(self.folder / f"{name}.crt", pair.certificate), key
 
@@ -174,7 +174,7 @@ class ControlPlane:
                 await asyncio.sleep(0.1)
         child = self.api_server
         raise MusterError(
-            f"{child.name} is not ready after {START_SECONDS} s: {child.last_words()}\nSee {child.log}"
+            f"{child.name} is not ready after {START_SECONDS} s: {child.last_log_line()}\nSee {child.log}"
         )
 
 

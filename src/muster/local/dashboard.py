@@ -17,7 +17,7 @@ def start(folder: FleetFolder) -> str:
     _set_enabled(folder, True)
     deadline = time.monotonic() + WAIT_SECONDS
     while not (address := _live_address(folder)):
-        if folder.supervisor() is None or time.monotonic() > deadline:
+        if folder.supervisor_pid() is None or time.monotonic() > deadline:
             log = folder.log("dashboard")
             raise MusterError(f"the dashboard has not started: {last_line(log)}\nSee {log}")
         time.sleep(0.1)

@@ -119,7 +119,7 @@ class FleetFolder:
         file.close()
         return None
 
-    def supervisor(self) -> int | None:
+    def supervisor_pid(self) -> int | None:
         """The supervisor's process id, if it runs. Its lock is released when it exits, so the id is never stale."""
         with suppress(FileNotFoundError, NotADirectoryError), self._lock_file.open() as file:
             try:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
-from muster.admin.membership.acceptance import open_requests
+from muster.admin.membership.acceptance import pending_requests
 from muster.api.builtin import SECRETS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, check_cluster_name
 from muster.errors import MusterError
@@ -28,7 +28,7 @@ async def join(
     connection = kubeconfig.load([config], context)
     # Pinned, because a later `kubectl config use-context` must not point the agent at another cluster.
     context = context or str(yaml.load(config.read_bytes(), str(config))["current-context"])
-    if folder.supervisor() is None:
+    if folder.supervisor_pid() is None:
         raise MusterError(
             f"no fleet is running in {folder.path} to run the agent; use `muster up` or `muster agent`"
         )
@@ -73,7 +73,7 @@ async def leave(folder: FleetFolder, name: str) -> None:
 
 def runs_agent(folder: FleetFolder, name: str, hub_server: str) -> bool:
     """Whether the running fleet has an agent of this name for that hub."""
-    agent = folder.read().agents.get(name) if folder.supervisor() else None
+    agent = folder.read().agents.get(name) if folder.supervisor_pid() else None
     if agent is None:
         return False
     own_hub = kubeconfig.load([folder.hub_kubeconfig]).server == hub_server
@@ -102,7 +102,7 @@ async def _has_requested_to_join(hub: Client, cluster: Client, name: str) -> boo
     if await hub.find(CLUSTERS, name) is None:
         return False
     secret = await cluster.find(SECRETS, SECRET, AGENT_NAMESPACE)
-    return bool(secret and secret.data.get("tls.crt")) or bool(await open_requests(hub, name))
+    return bool(secret and secret.data.get("tls.crt")) or bool(await pending_requests(hub, name))
 
 
 def _bootstrap_copy(folder: FleetFolder, name: str) -> Path:

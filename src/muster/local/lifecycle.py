@@ -34,7 +34,7 @@ def configure(
             folder, fleet, listen or fleet.listen, fleet.advertise if advertise is None else advertise
         )
         count = clusters if clusters is not None else DEFAULT_CLUSTERS if is_new else 0
-        if clusters is not None and not folder.supervisor():
+        if clusters is not None and not folder.supervisor_pid():
             _drop_unstarted(folder, fleet, clusters)
         for name in (f"cluster{number}" for number in range(len(fleet.clusters) + 1, count + 1)):
             if name in fleet.agents:
@@ -77,7 +77,7 @@ def wait_for_revision(
     """Returns once the supervisor has applied that revision. The supervisor has a deadline for each step."""
     while True:
         alive = starting is not None and starting.poll() is None
-        pid, status = folder.supervisor(), folder.read_status()
+        pid, status = folder.supervisor_pid(), folder.read_status()
         if status and status.revision >= revision:
             if status.error:
                 raise MusterError(status.error)
@@ -92,7 +92,7 @@ def wait_for_revision(
 
 def stop(folder: FleetFolder) -> bool:
     """Stops the supervisor. Returns whether it was running."""
-    pid = folder.supervisor()
+    pid = folder.supervisor_pid()
     if pid is None:
         return False
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
@@ -100,7 +100,7 @@ def stop(folder: FleetFolder) -> bool:
             os.kill(pid, signal_number)
         deadline = time.monotonic() + STOP_SECONDS
         while time.monotonic() < deadline:
-            if folder.supervisor() != pid:
+            if folder.supervisor_pid() != pid:
                 return True
             time.sleep(0.05)
     raise MusterError(f"the fleet's supervisor, process {pid}, does not stop")
@@ -119,7 +119,7 @@ def _check_addresses(listen: str | None, advertise: str | None) -> None:
 
 def _set_addresses(folder: FleetFolder, fleet: FleetConfig, listen: str, advertise: str) -> None:
     if fleet.ports and (listen, advertise) != (fleet.listen, fleet.advertise):
-        if folder.supervisor():
+        if folder.supervisor_pid():
             raise MusterError("the addresses of a running fleet cannot change; run `muster down` first")
         if reachable_at(listen) != reachable_at(fleet.listen):  # Agents know their hub by its address.
             raise MusterError(f"this fleet's hub must stay at {reachable_at(fleet.listen)}")

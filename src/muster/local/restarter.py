@@ -51,7 +51,9 @@ class Restarter:
             await asyncio.sleep(TICK_SECONDS)
             for child in children():
                 if self._crashes.get(child, 0) - before.get(child, 0) >= CRASH_LOOP_THRESHOLD:
-                    raise MusterError(f"{child.name} keeps stopping: {child.last_words()}\nSee {child.log}")
+                    raise MusterError(
+                        f"{child.name} keeps stopping: {child.last_log_line()}\nSee {child.log}"
+                    )
 
     def _restart_when_due(self, child: Child) -> None:
         now = time.monotonic()
@@ -59,7 +61,7 @@ class Restarter:
             crashes = 1 if now - child.started_at > STABLE_SECONDS else self._crashes.get(child, 0) + 1
             self._crashes[child], self._restart_at[child] = crashes, now + backoff(crashes, 0.2, 10)
             logs.warning(
-                "child has stopped; restarting", program=child.name, last_log_line=child.last_words()
+                "child has stopped; restarting", program=child.name, last_log_line=child.last_log_line()
             )
         elif now >= self._restart_at[child]:
             del self._restart_at[child]

@@ -15,7 +15,7 @@ from muster.api.cluster import BOOTSTRAP_GROUP, CLAIMS, CLUSTERS, LEASE_NAME, NO
 from muster.api.times import unix_time
 from muster.errors import MusterError
 from muster.install import accounts
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
@@ -58,7 +58,7 @@ def supervise(folder: FleetFolder, programs: Path, on_ready: Callable[[], None] 
 
 async def _fail_if_folder_removed(folder: FleetFolder) -> None:
     """Without its folder, `muster down` could not find this process, and `muster up` would start a second."""
-    while folder.supervisor() == os.getpid():
+    while folder.supervisor_pid() == os.getpid():
         await asyncio.sleep(2)
     raise MusterError(f"the fleet has stopped, because {folder.path} was removed or moved")
 
@@ -194,7 +194,7 @@ class _FleetSupervisor:
             if (
                 cluster.deleting
                 or not cluster.spec.hub_accepts_client
-                or await acceptance.open_requests(hub, name)
+                or await acceptance.pending_requests(hub, name)
             ):
                 return True
             renewed = lease.spec.renew_time if lease else None
@@ -208,7 +208,7 @@ class _FleetSupervisor:
                     await asyncio.sleep(0.1)
         except TimeoutError:
             agent = self._agents[name][1]
-            raise MusterError(f"{name} is not Available: {agent.last_words()}\nSee {agent.log}") from None
+            raise MusterError(f"{name} is not Available: {agent.last_log_line()}\nSee {agent.log}") from None
 
     def _muster_child(self, name: str, *arguments: str) -> Child:
         return Child(name, [sys.executable, "-m", "muster", *arguments], self._folder.log(name))

@@ -25,7 +25,7 @@ def group_kind(manifest: Json) -> tuple[str, str]:
     return manifest["apiVersion"].rpartition("/")[0], manifest["kind"]
 
 
-def defined_by(manifests: Iterable[Json]) -> Definitions:
+def resources_defined_by(manifests: Iterable[Json]) -> Definitions:
     """The resources that the CRDs among the manifests will serve, by apiVersion and kind."""
     defined: Definitions = {}
     for manifest in manifests:
@@ -45,7 +45,7 @@ def defined_by(manifests: Iterable[Json]) -> Definitions:
     return defined
 
 
-def guessed(api_version: str, kind: str) -> Resource[Document]:
+def guess_resource(api_version: str, kind: str) -> Resource[Document]:
     """Guesses a kind's resource from the naming convention, for when discovery is not available."""
     word = "endpoint" if kind == "Endpoints" else kind.lower()
     if word.endswith("y") and word[-2:-1] not in "aeiou":

@@ -30,7 +30,7 @@ class Manifest:
     """Where the object starts, as `file:line`."""
 
 
-def checked(body: Json, origin: str) -> Manifest:
+def validated(body: Json, origin: str) -> Manifest:
     if error := next(_validation_errors(body), None):
         raise ManifestError(f"{origin}: {error}")
     return Manifest(body, origin)

@@ -23,7 +23,7 @@ _SERVER_SET = (
 _EMPTY_CA_BUNDLES = ("", None, "Cg==")
 
 
-def cleaned(manifest: Json) -> Json:
+def normalized(manifest: Json) -> Json:
     """A copy without server-set fields, and with a Secret's stringData merged into its data."""
     result: Json = _without_null_timestamps(manifest)
     result["metadata"] = {key: value for key, value in result["metadata"].items() if key not in _SERVER_SET}

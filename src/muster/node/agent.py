@@ -12,7 +12,7 @@ from muster import clock
 from muster.api.meta import Model
 from muster.bus import subjects
 from muster.bus.keys import Key, expiry_of
-from muster.bus.link import Link, Login, NoAnswer
+from muster.bus.link import Login, NatsLink, NoReply
 from muster.bus.messages import CredentialGrant, Empty, LeaseRenewal, LogChunk, LogRequest, RequestRejected
 from muster.errors import MusterError
 from muster.node import facts
@@ -55,7 +55,7 @@ class NodeAgent:
             subjects.to_node(self._key.public, subjects.WAKE): self._on_wake,
             subjects.to_node(self._key.public, subjects.LOG): self._send_log,
         }
-        self._link = Link(
+        self._link = NatsLink(
             route(config, identity.ca), Login(self._key, identity.jwt), handlers, self._on_connection_change
         )
 
@@ -92,7 +92,7 @@ class NodeAgent:
             await self._link.connected.wait()
             try:
                 return await self._link.ask(subjects.to_hub(self._key.public, verb), message, response_type)
-            except (NoAnswer, RequestRejected) as error:
+            except (NoReply, RequestRejected) as error:
                 failures += 1
                 rejected = isinstance(error, RequestRejected)
                 if last_error != (last_error := str(error)):

@@ -10,7 +10,7 @@ from typing import Any
 from muster.api.meta import Json
 from muster.api.node import is_label_value, name_problem
 from muster.api.times import duration
-from muster.bus.addresses import address
+from muster.bus.addresses import parse_address
 from muster.errors import MusterError, UsageError
 from muster.formats import quantity, yaml
 from muster.node.network import detector
@@ -54,7 +54,8 @@ def _flag(value: Any) -> bool:
 
 def _servers(value: Any) -> tuple[str, ...]:
     return tuple(
-        address(_text(server)) for server in (value if isinstance(value, list) else _text(value).split(","))
+        parse_address(_text(server))
+        for server in (value if isinstance(value, list) else _text(value).split(","))
     )
 
 

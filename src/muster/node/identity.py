@@ -5,7 +5,7 @@ from pathlib import Path
 
 from muster.api.meta import Model
 from muster.api.node import PROXY_ALIAS
-from muster.bus.addresses import joined
+from muster.bus.addresses import join_host_port
 from muster.bus.keys import Key, expiry_of
 from muster.bus.link import Route
 from muster.errors import MusterError
@@ -52,4 +52,4 @@ def route(config: NodeConfig, ca: str) -> Route:
     if not config.proxy_server:
         return Route(config.servers, ca)
     ports = dict.fromkeys(server.rpartition(":")[2] for server in config.servers)
-    return Route([joined(config.proxy_server, port) for port in ports], ca, PROXY_ALIAS)
+    return Route([join_host_port(config.proxy_server, port) for port in ports], ca, PROXY_ALIAS)

@@ -11,7 +11,7 @@ from muster.api.reasons import node as reasons
 from muster.api.times import timestamp
 from muster.bus import subjects
 from muster.bus.keys import Key, expiry_of
-from muster.bus.link import AuthenticationFailed, Link, Login, NoAnswer
+from muster.bus.link import AuthenticationFailed, Login, NatsLink, NoReply
 from muster.bus.messages import CredentialGrant, EnrolmentRequest, RequestRejected, enrolment_text
 from muster.bus.tokens import NodeToken
 from muster.errors import MusterError
@@ -81,10 +81,10 @@ async def _request_jwt(token: NodeToken, config: NodeConfig, key: Key, deadline:
     while True:
         connected = False
         try:
-            async with Link(route(config, token.ca), login).once() as link:
+            async with NatsLink(route(config, token.ca), login).connect_once() as link:
                 connected = True
                 return (await link.ask(subjects.enrol(login.key.public), request, CredentialGrant)).jwt
-        except NoAnswer as error:
+        except NoReply as error:
             if isinstance(error, AuthenticationFailed) and (expiry := expiry_of(token.jwt)) < time.time():
                 raise MusterError(
                     f"the token expired at {timestamp(expiry)}; get a new one from `muster node token`"

@@ -17,7 +17,8 @@ from muster.install.pods import ROLE_LABEL
 from muster.kube.client import MANAGER, Client
 from muster.kube.errors import Invalid
 from muster.manifests.compare import digest
-from muster.manifests.replace import must_recreate, replacement
+from muster.manifests.immutable import update_recreates
+from muster.manifests.update_strategy import update_body
 from muster.runtime import logs
 from muster.runtime.informer import Informer, Informers
 
@@ -196,7 +197,7 @@ class ClusterApplier:
             try:
                 return await self.client.replace(resource, _update_body(manifest, present))
             except Invalid as error:
-                if not must_recreate(manifest, str(error)):
+                if not update_recreates(manifest, error):
                     raise
         await self.client.delete(resource, live, unchanged=True)
         return await self.client.create(resource, manifest)
@@ -210,7 +211,7 @@ def _apply_digest(manifest: Json, live: Document) -> str:
 
 def _update_body(manifest: Json, live: Json) -> Json:
     """The update's body. It keeps the annotation from `kubectl rollout restart`, which is not drift."""
-    body = replacement(manifest, live, MANAGER)
+    body = update_body(manifest, live, MANAGER)
     if manifest["kind"] == DEPLOYMENTS.kind:
         live_annotations = live["spec"]["template"]["metadata"].get("annotations", {})
         if _RESTARTED_AT in live_annotations:

@@ -6,7 +6,7 @@ from muster.api.meta import Json
 from muster.api.times import unix_time
 from muster.install.accounts import request_token
 from muster.install.objects import BY_KIND
-from muster.install.roles import Account
+from muster.install.process_rbac import Account
 from muster.kube import kubeconfig
 from muster.kube.kubeconfig import encode
 from muster.manifests.compare import digest

@@ -27,7 +27,7 @@ from muster.errors import MusterError, TerminalError
 from muster.install.location import LOCATION_ANNOTATION, Location, recorded_location
 from muster.install.objects import BY_KIND, DEPLOYMENTS
 from muster.install.operators import Side
-from muster.install.progress import Progress
+from muster.install.progress import DeploymentProgress
 from muster.install.secret_kubeconfig import connection_from_secret
 from muster.install.validation import Validation
 from muster.kube.client import Client
@@ -223,7 +223,8 @@ class Installer(Controller, Generic[Owner]):
         running = sorted(
             deployment.name
             for deployment in await context.home.list_labelled(DEPLOYMENTS)
-            if not is_created_by_muster(DEPLOYMENTS.kind, deployment) and Progress.of(deployment).wanted
+            if not is_created_by_muster(DEPLOYMENTS.kind, deployment)
+            and DeploymentProgress.of(deployment).wanted
         )
         if running and validation.passed:
             context.on_failure(reasons.OCM_IS_RUNNING)

@@ -15,8 +15,8 @@ from muster.api.cluster import CLUSTER_LABEL, IDENTITY_PREFIX
 from muster.api.meta import Json
 from muster.errors import MusterError
 from muster.pki import keys
-from muster.pki.authority import Pair
-from muster.pki.requests import SIGNER, USAGES, Ineligible, read_request
+from muster.pki.authority import CertificatePair
+from muster.pki.requests import SIGNER, USAGES, IneligibleRequest, read_request
 
 CUSTOM_SIGNER_LIFETIME = timedelta(hours=24)
 
@@ -73,29 +73,29 @@ def check_request(request: SigningRequest, cluster: str, addon: str, subject: Su
     """Raises Ineligible unless that cluster's agent requests this subject and nothing more."""
     spec, agents = request.spec, f"{IDENTITY_PREFIX}{cluster}"
     if not spec.username.startswith(f"{agents}:") or agents not in spec.groups:
-        raise Ineligible(f"it does not come from the agent of {cluster}")
+        raise IneligibleRequest(f"it does not come from the agent of {cluster}")
     if not set(spec.usages) <= {*USAGES, *([] if spec.signer_name == SIGNER else ["server auth"])}:
-        raise Ineligible("its usages are not those of a client certificate")
+        raise IneligibleRequest("its usages are not those of a client certificate")
     parsed = read_request(request)
-    users, groups = keys.identity(parsed)
+    users, groups = keys.users_and_groups(parsed)
     if users != [subject.user]:
-        raise Ineligible(f"its common name is not {subject.user}")
+        raise IneligibleRequest(f"its common name is not {subject.user}")
     # Older agents add the group that every user is in anyway.
     if set(groups) - {"system:authenticated"} != set(subject.groups) - {"system:authenticated"}:
-        raise Ineligible(f"its groups are not {', '.join(subject.groups) or 'empty'}")
+        raise IneligibleRequest(f"its groups are not {', '.join(subject.groups) or 'empty'}")
     units = {
         attribute.value
         for attribute in keys.subject_of(parsed).get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
     }
     if units != set(subject.organization_unit):
-        raise Ineligible("its organizational units are not the template's")
+        raise IneligibleRequest("its organizational units are not the template's")
     if any(extension.value != _alternative_name(addon) for extension in parsed.extensions):
-        raise Ineligible(f"it asks for extensions other than the name {addon}.{GROUP}")
+        raise IneligibleRequest(f"it asks for extensions other than the name {addon}.{GROUP}")
     if not parsed.is_signature_valid:
-        raise Ineligible("it is not signed by its own key")
+        raise IneligibleRequest("it is not signed by its own key")
 
 
-def sign(request: SigningRequest, authority: Pair) -> bytes:
+def sign(request: SigningRequest, authority: CertificatePair) -> bytes:
     """Issues a certificate for a request that has passed `check_request`. The CA's key may be RSA or ECDSA."""
     try:
         issuer = x509.load_pem_x509_certificate(authority.certificate)

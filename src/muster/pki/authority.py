@@ -15,30 +15,30 @@ TEN_YEARS = 10 * 365 * 86400
 
 
 @dataclass(frozen=True)
-class Pair:
+class CertificatePair:
     """A certificate and its private key, as PEM."""
 
     certificate: bytes
     key: bytes = field(repr=False)
 
 
-def new_authority(name: str, seconds: float = TEN_YEARS) -> Pair:
+def new_authority(name: str, seconds: float = TEN_YEARS) -> CertificatePair:
     key, subject = keys.new_key(), keys.subject(name)
     # May sign data, certificates and CRLs.
     usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
     builder = _builder(subject, subject, key, seconds)
     builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-    return Pair(_sign(builder.add_extension(usage, critical=True), key), key)
+    return CertificatePair(_sign(builder.add_extension(usage, critical=True), key), key)
 
 
 def issue(
-    authority: Pair,
+    authority: CertificatePair,
     user: str,
     groups: tuple[str, ...] = (),
     *,
     hosts: Sequence[str] = (),
     seconds: float = TEN_YEARS,
-) -> Pair:
+) -> CertificatePair:
     """Issues a client certificate. With `hosts`, it is also a server certificate."""
     key, issuer = keys.new_key(), x509.load_pem_x509_certificate(authority.certificate)
     builder = _builder(keys.subject(user, groups), issuer.subject, key, seconds)
@@ -50,7 +50,7 @@ def issue(
         )
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(keys.load_key(authority.key).public_key())
     builder = builder.add_extension(signer, critical=False)
-    return Pair(
+    return CertificatePair(
         _sign(builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False), authority.key), key
     )
 

@@ -39,11 +39,11 @@ class Identity:
         The check is offline, so an agent that starts while the hub is unreachable keeps its credential.
         """
         try:
-            users, _ = keys.identity(x509.load_pem_x509_certificate(self.certificate))
+            users, _ = keys.users_and_groups(x509.load_pem_x509_certificate(self.certificate))
             return (
                 users == [agent_user(self.cluster_name, self.agent_name)]
                 and keys.is_pair(self.certificate, self.key)
-                and clock.now() < keys.lifetime(self.certificate)[1]
+                and clock.now() < keys.validity_period(self.certificate)[1]
                 and same_hub(self.connection(), hub)
             )
         except (ValueError, MusterError):
@@ -52,7 +52,7 @@ class Identity:
     def certified_cluster(self) -> str:
         """The cluster that the certificate was issued for. Empty if there is no agent certificate."""
         try:
-            users, _ = keys.identity(x509.load_pem_x509_certificate(self.certificate))
+            users, _ = keys.users_and_groups(x509.load_pem_x509_certificate(self.certificate))
         except ValueError:
             return ""
         agents = [user.removeprefix(IDENTITY_PREFIX) for user in users if user.startswith(IDENTITY_PREFIX)]

@@ -40,7 +40,7 @@ def is_pair(certificate: bytes, key: bytes) -> bool:
         return False
 
 
-def lifetime(chain: bytes) -> tuple[float, float]:
+def validity_period(chain: bytes) -> tuple[float, float]:
     """The Unix times between which every certificate of the chain is valid."""
     certificates = x509.load_pem_x509_certificates(chain)
     return (
@@ -61,7 +61,9 @@ def subject_of(signed: x509.Certificate | x509.CertificateSigningRequest) -> x50
         return signed.subject
 
 
-def identity(signed: x509.Certificate | x509.CertificateSigningRequest) -> tuple[list[str], list[str]]:
+def users_and_groups(
+    signed: x509.Certificate | x509.CertificateSigningRequest,
+) -> tuple[list[str], list[str]]:
     """The common names and the organizations, which Kubernetes reads as user and groups."""
     name = subject_of(signed)
     users, groups = (

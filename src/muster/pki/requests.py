@@ -17,7 +17,7 @@ NOT_APPROVED = "fleet.muster.dev/not-approved"  # Annotation: why the hub has no
 USAGES = ["digital signature", "key encipherment", "client auth"]
 
 
-class Ineligible(MusterError):
+class IneligibleRequest(MusterError):
     """The request asks for something other than one cluster's identity."""
 
 
@@ -44,10 +44,10 @@ def is_for_cluster(request: SigningRequest) -> bool:
 
 def read_request(request: SigningRequest) -> x509.CertificateSigningRequest:
     if request.spec.request.count(b"-----BEGIN") > 1:  # The signer might not pick the one that was checked.
-        raise Ineligible("it holds more than one PEM block")
+        raise IneligibleRequest("it holds more than one PEM block")
     try:
         parsed = x509.load_pem_x509_csr(request.spec.request)
-        _ = keys.identity(parsed), parsed.extensions  # These are decoded lazily.
+        _ = keys.users_and_groups(parsed), parsed.extensions  # These are decoded lazily.
     except (
         ValueError,
         TypeError,
@@ -55,7 +55,7 @@ def read_request(request: SigningRequest) -> x509.CertificateSigningRequest:
         x509.DuplicateExtension,
         x509.UnsupportedGeneralNameType,
     ):
-        raise Ineligible("it is not a readable certificate request") from None
+        raise IneligibleRequest("it is not a readable certificate request") from None
     return parsed
 
 
@@ -63,20 +63,20 @@ def requested_user(request: SigningRequest) -> str:
     """The agent identity that a cluster's request asks for. Raises Ineligible if it asks for anything more."""
     cluster = request.metadata.labels.get(CLUSTER_LABEL)
     if not cluster:
-        raise Ineligible("it names no cluster")
+        raise IneligibleRequest("it names no cluster")
     if request.spec.signer_name != SIGNER:
-        raise Ineligible(f"its signer is not {SIGNER}")
+        raise IneligibleRequest(f"its signer is not {SIGNER}")
     if "client auth" not in request.spec.usages or not set(request.spec.usages) <= set(USAGES):
-        raise Ineligible("its usages are not those of a client certificate")
+        raise IneligibleRequest("its usages are not those of a client certificate")
     parsed = read_request(request)
-    users, groups = keys.identity(parsed)
+    users, groups = keys.users_and_groups(parsed)
     if len(parsed.extensions) > 0:
-        raise Ineligible("it asks for extensions, such as alternative names")
+        raise IneligibleRequest("it asks for extensions, such as alternative names")
     if set(groups) - {ALL_CLUSTERS_GROUP} != {f"{IDENTITY_PREFIX}{cluster}"}:
-        raise Ineligible(f"its groups are not those of the cluster {cluster}")
+        raise IneligibleRequest(f"its groups are not those of the cluster {cluster}")
     agent = users[0].rpartition(":")[2] if users else ""
     if not agent or users != [agent_user(cluster, agent)]:
-        raise Ineligible(f"its common name is not {agent_user(cluster, 'AGENT')}")
+        raise IneligibleRequest(f"its common name is not {agent_user(cluster, 'AGENT')}")
     return users[0]
 
 

@@ -13,8 +13,8 @@ from muster.manifests.compare import digest
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.stamps import LEAVING, last_stamp
 from muster.releases.targets import ABSENCE_TAINTS, availability_changed, why_unreachable
-from muster.rollout.engine import State
-from muster.rollout.policy import Share
+from muster.rollout.engine import RolloutState
+from muster.rollout.policy import CountOrPercent
 
 # One mistake can reach the hub as many edits, a cluster at a time.
 EPISODE_SECONDS = 600
@@ -98,7 +98,7 @@ def _has_begun(works: Sequence[WorkSummary]) -> bool:
 
 
 def _missing(choice: Choice, standings: Mapping[str, ClusterProgress], *, failing_over: bool) -> int:
-    unwell = [each for each in standings.values() if each.state is not State.SUCCEEDED or each.absence]
+    unwell = [each for each in standings.values() if each.state is not RolloutState.SUCCEEDED or each.absence]
     if choice.wanted is None:
         return sum(each.first and not each.absence for each in unwell)
     return len(unwell) + (max(choice.wanted - len(standings), 0) if failing_over else 0)
@@ -112,7 +112,10 @@ def _guard(release: Release, moving: Sequence[str], holders: int, now: float) ->
     if not moving:
         return replace(removal, waiting=0, token="", confirmed=0) if removal and removal.begun else None
     removal = removal or RemovalStatus(holders, timestamp(now))
-    total, share = removal.begun + len(moving), Share.read(release.spec.targets.max_removal, "maxRemoval")
+    total, share = (
+        removal.begun + len(moving),
+        CountOrPercent.read(release.spec.targets.max_removal, "maxRemoval"),
+    )
     # A percentage is never rounded here, or the last of one cluster would be within any share.
     within = total * 100 <= share.amount * removal.of if share.percent else total <= share.amount
     token = digest(release.metadata.uid, removal.last, removal.begun, sorted(moving))

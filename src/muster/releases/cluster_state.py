@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.api.work import WorkSummary
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 
 WorksByCluster = Mapping[str, Sequence[WorkSummary]]
 
@@ -13,7 +13,7 @@ WorksByCluster = Mapping[str, Sequence[WorkSummary]]
 class ClusterProgress:
     """NEW means that it has been sent nothing of the revision."""
 
-    state: State
+    state: RolloutState
     cause: str = ""
     since: float = 0  # From when its deadline runs.
     applied: bool = False

@@ -16,7 +16,7 @@ from muster.api.work import CREATE_ONLY
 from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.manifests.identity import Identity, identity
-from muster.manifests.kinds import defined_by, guessed
+from muster.manifests.kinds import guess_resource, resources_defined_by
 from muster.manifests.manifest import Manifest
 from muster.works import split
 
@@ -79,10 +79,10 @@ async def make_content(
     """
     namespace = namespace or "default"
     check_label_name(namespace, "namespace")
-    resources = defined_by(manifest.body for manifest in manifests)
+    resources = resources_defined_by(manifest.body for manifest in manifests)
     used = {(manifest.body["apiVersion"], manifest.body["kind"]) for manifest in manifests}
     for kind in used - resources.keys():
-        resources[kind] = guessed(*kind)
+        resources[kind] = guess_resource(*kind)
         with suppress(UnknownKind):
             resources[kind] = await kinds.resolve(*kind)
     unique: dict[Identity, Manifest] = {}

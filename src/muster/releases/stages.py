@@ -10,15 +10,17 @@ from muster.api.release import Position, StageState
 from muster.api.times import timestamp, unix_time
 from muster.releases.cluster_state import ClusterProgress
 from muster.releases.waves import Wave
-from muster.rollout.engine import Group, Progress, State, next_step
-from muster.rollout.policy import Pace, Policy, Share
+from muster.rollout.engine import ClusterRolloutState, RolloutGroup, RolloutState, next_step
+from muster.rollout.policy import CountOrPercent, RolloutPolicy, StrategyType
 
-_FAILURES = State.FAILED, State.TIMED_OUT
+_FAILURES = RolloutState.FAILED, RolloutState.TIMED_OUT
 
 
 @dataclass
 class StageProgress:
-    states: dict[str, State] = field(default_factory=dict)  # Of the clusters that may have the revision.
+    states: dict[str, RolloutState] = field(
+        default_factory=dict
+    )  # Of the clusters that may have the revision.
     waves: list[StageState] = field(default_factory=list)
     position: Position = field(default_factory=Position)
     failed: list[str] = field(default_factory=list)  # Of the first wave that has too many failures.
@@ -66,7 +68,7 @@ def advance(
         course.waves.append(state)
         is_open = state == "Succeeded"
     course.position.passed = min(course.position.passed, last + 1)  # A cluster that comes later still soaks.
-    course.complete = is_open and State.SUCCEEDED in course.states.values()
+    course.complete = is_open and RolloutState.SUCCEEDED in course.states.values()
     return course
 
 
@@ -92,16 +94,20 @@ def _judge(
 ) -> bool:
     """Whether the engine would go on past these clusters."""
     progress = {
-        name: Progress(State.BLOCKED if standing.absence else standing.state, standing.since)
+        name: ClusterRolloutState(
+            RolloutState.BLOCKED if standing.absence else standing.state, standing.since
+        )
         for name in members
         for standing in [standings[name]]
     }
-    policy = Policy(
-        Pace.BY_GROUP, deadline=deadline, max_failures=Share(min(wave.max_failures, len(members)))
+    policy = RolloutPolicy(
+        StrategyType.BY_GROUP,
+        deadline=deadline,
+        max_failures=CountOrPercent(min(wave.max_failures, len(members))),
     )
-    step = next_step(policy, [Group(0, wave.name, members)], progress, now)
+    step = next_step(policy, [RolloutGroup(0, wave.name, members)], progress, now)
     course.states |= step.states
-    if State.PROGRESSING in step.states.values():
+    if RolloutState.PROGRESSING in step.states.values():
         course.again_in(step.recheck)
     return step.group is None
 

@@ -26,15 +26,15 @@ from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.stages import StageProgress
 from muster.releases.stamps import last_stamp
 from muster.releases.waves import Wave
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 
 _URGENCY = {state: rank for rank, state in enumerate(get_args(ClusterState))}
 _STAGE_URGENCY = "Failed", "AwaitingApproval", "Progressing", "Soaking", "Pending", "Succeeded"
-_STATES: dict[State | None, ClusterState] = {
+_STATES: dict[RolloutState | None, ClusterState] = {
     None: "Pending",
-    State.SUCCEEDED: "Healthy",
-    State.FAILED: "Failed",
-    State.TIMED_OUT: "Failed",
+    RolloutState.SUCCEEDED: "Healthy",
+    RolloutState.FAILED: "Failed",
+    RolloutState.TIMED_OUT: "Failed",
 }
 
 
@@ -55,7 +55,7 @@ def cluster_statuses(release: Release, picture: RolloutSnapshot) -> dict[str, Cl
             standing, state = picture.standings[name], picture.course.states.get(name)
             shown = "Unreachable" if standing.absence else _STATES.get(state, "Progressing")
             cause = standing.absence or (standing.cause if state else "")
-            if state is State.TIMED_OUT and standing.state is not State.FAILED:
+            if state is RolloutState.TIMED_OUT and standing.state is not RolloutState.FAILED:
                 cause = f"not healthy after {release.spec.rollout.deadline}: {cause}"
             reason = _reason(standing, state) if cause else ""
             found[name] = ClusterStatus(
@@ -64,10 +64,10 @@ def cluster_statuses(release: Release, picture: RolloutSnapshot) -> dict[str, Cl
     return found
 
 
-def _reason(standing: ClusterProgress, state: State | None) -> str:
+def _reason(standing: ClusterProgress, state: RolloutState | None) -> str:
     if standing.absence:
         return reasons.UNREACHABLE if standing.accepted else reasons.NOT_ACCEPTED
-    timed_out = state is State.TIMED_OUT and standing.state is not State.FAILED
+    timed_out = state is RolloutState.TIMED_OUT and standing.state is not RolloutState.FAILED
     return reasons.DEADLINE_EXCEEDED if timed_out else standing.reason
 
 

@@ -9,7 +9,7 @@ from muster.api.meta import Object
 from muster.api.release import GROUP, RELEASE_LABEL
 from muster.api.times import timestamp, unix_time
 from muster.errors import MusterError
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.releases.content import MAX_CONTENT_BYTES, PackedContent
@@ -50,7 +50,7 @@ async def load(hub: Client, release: str, namespace: str, digest: str) -> Packed
     total = 1
     while len(pieces) < total:
         name = _name(release, digest, len(pieces))
-        if (secret := await look_up(hub, SECRETS, name, namespace)) is None:
+        if (secret := await find_strictly(hub, SECRETS, name, namespace)) is None:
             raise NotStored(f"the Secret {name} with its manifests is missing; apply the release again")
         count = secret.metadata.annotations.get(PIECES, "")
         total = min(int(count), MAX_CONTENT_BYTES // PIECE_BYTES + 2) if count.isdecimal() else 1

@@ -11,8 +11,8 @@ from muster.api.times import duration
 from muster.errors import MusterError
 from muster.kube.selectors import matcher
 from muster.releases.cluster_state import ClusterProgress
-from muster.rollout.engine import State
-from muster.rollout.policy import Share
+from muster.rollout.engine import RolloutState
+from muster.rollout.policy import CountOrPercent
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def check(rollout: Rollout) -> None:
     for stage in rollout.stages:
         matcher(stage.selector or LabelSelector())
         if any(
-            each is not None and not Share.read(each, stage.name).amount
+            each is not None and not CountOrPercent.read(each, stage.name).amount
             for each in (stage.count, stage.wave_size)
         ):
             raise MusterError(f"the stage {stage.name} has a count or wave size of 0")
@@ -45,7 +45,7 @@ def make_waves(
     reach last. A stage may be empty."""
 
     def turn(cluster: ManagedCluster) -> tuple[float, bool, bool, str]:
-        standing = standings.get(cluster.name) or ClusterProgress(State.NEW)
+        standing = standings.get(cluster.name) or ClusterProgress(RolloutState.NEW)
         sent = math.inf if standing.wave is None else standing.wave
         return sent, bool(standing.absence), standing.wave is None and standing.unchanged, cluster.name
 
@@ -84,5 +84,5 @@ def _share(value: int | str | None, total: int) -> int:
     """Percentages round up, and no value means all."""
     if value is None:
         return total
-    share = Share.read(value, "a share of clusters")
+    share = CountOrPercent.read(value, "a share of clusters")
     return min(math.ceil(share.amount * total / 100) if share.percent else share.amount, total)

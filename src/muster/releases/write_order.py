@@ -75,6 +75,6 @@ def next_writes(held: Mapping[int, WorkState], parts: Mapping[int, Sequence[Iden
 
 def _blockage(work: WorkState, objects: Sequence[Identity]) -> str:
     if work.blocked or not objects:
-        return work.blocked or "its agent has not reported on this revision"
+        return work.blocked or "its agent has not reported on this version"
     names = ", ".join(map(title, objects[:3])) + (f" and {len(objects) - 3} more" if len(objects) > 3 else "")
     return f"waiting for its agent to delete {names}"

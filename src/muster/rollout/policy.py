@@ -15,11 +15,11 @@ from muster.api.times import duration
 from muster.errors import MusterError
 
 
-class BadStrategy(MusterError):
+class InvalidStrategy(MusterError):
     """A strategy that passes the schema but is invalid. The message names the field."""
 
 
-class Pace(Enum):
+class StrategyType(Enum):
     """The strategy's type."""
 
     ALL = "All"
@@ -28,17 +28,17 @@ class Pace(Enum):
 
 
 @dataclass(frozen=True)
-class Share:
+class CountOrPercent:
     """A count, or a percentage that rounds up."""
 
     amount: int = 0
     percent: bool = False
 
     @classmethod
-    def read(cls, value: int | str, field: str) -> "Share":
+    def read(cls, value: int | str, field: str) -> "CountOrPercent":
         match = re.fullmatch(r"([0-9]{1,19})(%?)", str(value))
         if not match:
-            raise BadStrategy(f"{field} is {value!r}; give a count or a percentage, neither below 0")
+            raise InvalidStrategy(f"{field} is {value!r}; give a count or a percentage, neither below 0")
         return cls(int(match[1]), bool(match[2]))
 
     def of(self, total: int, otherwise: int) -> int:
@@ -48,31 +48,31 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Policy:
+class RolloutPolicy:
     """A validated rollout strategy."""
 
-    pace: Pace = Pace.ALL
+    pace: StrategyType = StrategyType.ALL
     soak: float = 0  # Seconds for which a success keeps its slot.
     deadline: float | None = None  # Seconds after which a cluster that has not succeeded times out.
-    max_failures: Share = Share()
-    max_concurrency: Share = Share()
+    max_failures: CountOrPercent = CountOrPercent()
+    max_concurrency: CountOrPercent = CountOrPercent()
     mandatory: tuple[MandatoryGroup, ...] = ()
 
 
-def read_policy(strategy: RolloutStrategy) -> Policy:
+def read_policy(strategy: RolloutStrategy) -> RolloutPolicy:
     """Reads only the settings of the strategy's own type. Raises if one of them is invalid."""
-    pace = Pace(strategy.type)
-    if pace is Pace.ALL:
-        return Policy(deadline=_deadline(strategy.all or RolloutLimits()))
-    limits = strategy.progressive if pace is Pace.BY_CLUSTER else strategy.progressive_per_group
+    pace = StrategyType(strategy.type)
+    if pace is StrategyType.ALL:
+        return RolloutPolicy(deadline=_deadline(strategy.all or RolloutLimits()))
+    limits = strategy.progressive if pace is StrategyType.BY_CLUSTER else strategy.progressive_per_group
     limits = limits or PerGroupLimits()
     concurrency = limits.max_concurrency if isinstance(limits, ProgressiveLimits) else None
-    return Policy(
+    return RolloutPolicy(
         pace,
         _seconds(limits.min_success_time or "0", "minSuccessTime"),
         _deadline(limits),
-        Share.read(limits.max_failures, "maxFailures"),
-        Share.read(concurrency or 0, "maxConcurrency"),
+        CountOrPercent.read(limits.max_failures, "maxFailures"),
+        CountOrPercent.read(concurrency or 0, "maxConcurrency"),
         tuple(limits.mandatory_decision_groups),
     )
 
@@ -86,4 +86,4 @@ def _seconds(text: str, field: str) -> float:
     try:
         return duration(text)
     except MusterError as error:
-        raise BadStrategy(f"{field}: {error}") from None
+        raise InvalidStrategy(f"{field}: {error}") from None

@@ -113,7 +113,7 @@ class Controller(ABC):
     async def _run_worker(self) -> None:
         durations = metrics.RECONCILE_SECONDS.labels(self.name)
         counters = {
-            result: metrics.PASSES.labels(self.name, result) for result in ("ok", "terminal", "error")
+            result: metrics.RECONCILES.labels(self.name, result) for result in ("ok", "terminal", "error")
         }
         while True:
             key = await self.queue.take()

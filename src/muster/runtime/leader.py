@@ -29,7 +29,7 @@ class NotLeader(KubeError):
 
 
 @dataclass(frozen=True)
-class Timing:
+class LeaseTiming:
     """Writes stop `deadline` after the last renewal, which is well before another candidate's `duration` is up."""
 
     duration: int = 15
@@ -38,10 +38,10 @@ class Timing:
 
 
 class Election:
-    def __init__(self, client: Client, name: str, namespace: str, timing: Timing | None = None) -> None:
+    def __init__(self, client: Client, name: str, namespace: str, timing: LeaseTiming | None = None) -> None:
         """The client must not have `guard` as its write guard."""
         self._client, self._name, self._namespace = client, name, namespace
-        self._timing = timing or Timing()
+        self._timing = timing or LeaseTiming()
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(3)}_{_pid_scope()}_{os.getpid()}"
         self._lease: Lease | None = None  # As last read or written; None if it must be read again.
         self._observed: Lease | None = None  # As last seen while not ours, unchanged since `_observed_at`.

@@ -23,7 +23,7 @@ class Manager:
         self.informers = Informers(client, quick_lists=quick_lists)
         self.events = Recorder(client)
         server = client.server
-        client.transport.on_response = lambda method, code: metrics.REQUESTS.labels(
+        client.transport.on_response = lambda method, code: metrics.API_REQUESTS.labels(
             server, method, code
         ).inc()
 

@@ -4,7 +4,7 @@ import asyncio
 
 from prometheus_client import Counter, Gauge, Histogram
 
-PASSES = Counter(
+RECONCILES = Counter(
     "muster_reconciles", "Reconciles, by result: ok, error or terminal.", ["controller", "result"]
 )
 RECONCILE_SECONDS = Histogram("muster_reconcile_seconds", "Duration of a reconcile.", ["controller"])
@@ -15,7 +15,7 @@ QUEUE_SECONDS = Histogram("muster_queue_wait_seconds", "Time that a key waited f
 LONGEST_RECONCILE = Gauge(
     "muster_longest_reconcile_seconds", "Age of the oldest reconcile that is still running.", ["controller"]
 )
-REQUESTS = Counter("muster_api_requests", "Responses from an API server.", ["server", "method", "code"])
+API_REQUESTS = Counter("muster_api_requests", "Responses from an API server.", ["server", "method", "code"])
 LISTS = Counter("muster_watch_lists", "Full lists made to start or recover a watch.", ["resource"])
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])

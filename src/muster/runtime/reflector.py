@@ -25,7 +25,7 @@ from muster.kube.errors import ApiError, Expired, KubeError, api_error
 from muster.kube.outline import outline
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
-from muster.runtime.parts import ListPart, plan_parts
+from muster.runtime.list_parts import ListPart, plan_parts
 from muster.runtime.tasks import map_concurrently
 
 # An idle resource gets no bookmarks. The server is asked to end each watch sooner than the read timeout, so
@@ -37,7 +37,7 @@ STEADY_SECONDS = 10  # A watch that lasts this long shows that earlier failures 
 MAX_RETRY_SECONDS = 8
 # After about a minute of failures the wait grows, so that a fleet does not reconnect all at once.
 LONG_OUTAGE_FAILURES, LONG_OUTAGE_RETRY_SECONDS = 14, 30
-LARGE = 1000  # Objects. A quick list of fewer is an ordinary list.
+LARGE_LIST_OBJECTS = 1000  # Objects. A quick list of fewer is an ordinary list.
 CONCURRENT_PARTS = 2  # The server prepares one while another is read.
 
 
@@ -191,7 +191,7 @@ class Reflector:
         """
         live = await self._client.peek(self._resource, self._namespace)
         seen = max(self.position, self.written, 1)
-        is_large = live.remaining_item_count >= LARGE
+        is_large = live.remaining_item_count >= LARGE_LIST_OBJECTS
         return seen if is_large and seen <= _parse_version(live.resource_version) else 0
 
     async def _load(self, pages: AsyncGenerator[Page, None]) -> None:

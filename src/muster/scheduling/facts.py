@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from muster.api.placement import Placement
 from muster.scheduling.candidates import Candidate
-from muster.scheduling.fleet import Fleet, SetScope
+from muster.scheduling.fleet import FleetView, SetScope
 from muster.scheduling.groups import PlacementChoice
 from muster.scheduling.pages import read_choice
-from muster.scheduling.usage import Usage, placement_key
+from muster.scheduling.usage import ClusterUsage, placement_key
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,11 @@ class PlacementFacts:
 
 
 def facts_for(
-    placement: Placement, fleet: Fleet, usage: Usage, now: float, previous: PlacementChoice | None = None
+    placement: Placement,
+    fleet: FleetView,
+    usage: ClusterUsage,
+    now: float,
+    previous: PlacementChoice | None = None,
 ) -> PlacementFacts:
     """Later changes to the fleet do not affect the result. `previous` defaults to the stored decisions."""
     scope = fleet.scope(placement)

@@ -36,7 +36,7 @@ class SetScope:
         return any(matches(cluster.labels) for matches in self.matchers)
 
 
-class Fleet:
+class FleetView:
     """Keeps a Candidate for each cluster in the given caches, except those that are being deleted."""
 
     def __init__(

@@ -18,9 +18,9 @@ from muster.runtime.cache import Cache
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.candidates import ClusterAspect
 from muster.scheduling.facts import PlacementFacts, facts_for
-from muster.scheduling.fleet import Fleet, cache_of
+from muster.scheduling.fleet import FleetView, cache_of
 from muster.scheduling.rules import Misconfigured, compile_rules
-from muster.scheduling.usage import Usage
+from muster.scheduling.usage import ClusterUsage
 
 MAX_SINGLE_READS = 50  # Beyond this, one list is cheaper.
 
@@ -35,12 +35,12 @@ async def read_facts(client: Client, placement: Placement) -> PlacementFacts:
         uses_scores = uses_balance = False
     fleet = await read_fleet(client, placement, None, with_scores=uses_scores)
     decisions = await client.list(DECISIONS, "" if uses_balance else placement.metadata.namespace)
-    return facts_for(placement, fleet, Usage(cache_of(decisions)), clock.now())
+    return facts_for(placement, fleet, ClusterUsage(cache_of(decisions)), clock.now())
 
 
 async def read_fleet(
     client: Client, placement: Placement, names: Collection[str] | None, *, with_scores: bool
-) -> Fleet:
+) -> FleetView:
     """Reads the placement's sets and at least the named clusters; None means all."""
     read_singly = names is not None and len(names) <= MAX_SINGLE_READS
     single_names = list(filter(_is_object_name, names or ())) if read_singly else []
@@ -64,7 +64,7 @@ async def read_fleet(
         return cache_of(sets), cache_of(bindings)
 
     clusters, (sets, bindings), scores = await asyncio.gather(read_clusters(), read_sets(), read_scores())
-    return Fleet(cache_of(clusters), sets, bindings, cache_of(scores))
+    return FleetView(cache_of(clusters), sets, bindings, cache_of(scores))
 
 
 def _is_object_name(text: str) -> bool:

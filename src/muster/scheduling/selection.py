@@ -21,7 +21,7 @@ from muster.api.placement import (
     placement_label,
 )
 from muster.api.reasons import placement as reasons
-from muster.rollout.engine import Group
+from muster.rollout.engine import RolloutGroup
 
 # A mistyped set name or a missing binding empties a selection, and neither means that workloads should go.
 _UNBOUND_REASONS = reasons.NO_INTERSECTION, reasons.NO_SET_BINDINGS
@@ -29,7 +29,7 @@ _UNBOUND_REASONS = reasons.NO_INTERSECTION, reasons.NO_SET_BINDINGS
 PlacementId = tuple[str, str]  # A namespace, and the value of the placement label.
 
 
-class Doubt(Enum):
+class SelectionProblem(Enum):
     """Why a selection cannot be fully trusted. The value completes a sentence about the Placement."""
 
     MISSING = "does not exist"
@@ -40,12 +40,12 @@ class Doubt(Enum):
 
 
 @dataclass(frozen=True)
-class Selection:
+class PlacementSelection:
     """A Placement's chosen clusters, as a consumer of its decisions reads them."""
 
     placement: str
-    groups: Sequence[Group] = ()
-    doubt: Doubt | None = None
+    groups: Sequence[RolloutGroup] = ()
+    doubt: SelectionProblem | None = None
     detail: str = ""
 
     @cached_property
@@ -55,12 +55,12 @@ class Selection:
     @property
     def current(self) -> bool:
         """Safe to deliver to: the clusters in it are wanted, though others may be too."""
-        return self.doubt not in (Doubt.MISSING, Doubt.OUTDATED)
+        return self.doubt not in (SelectionProblem.MISSING, SelectionProblem.OUTDATED)
 
     @property
     def whole(self) -> bool:
         """Safe for a staged rollout: no group is known to be missing, so it cannot skip its canaries."""
-        return self.current and self.doubt is not Doubt.INCOMPLETE
+        return self.current and self.doubt is not SelectionProblem.INCOMPLETE
 
     @property
     def settled(self) -> bool:
@@ -75,22 +75,27 @@ class Selection:
         return f"Placement {self.placement} {self.doubt.value}" + (f": {self.detail}" if self.detail else "")
 
 
-def read_selection(name: str, placement: Placement | None, pages: Sequence[PlacementDecision]) -> Selection:
+def read_selection(
+    name: str, placement: Placement | None, pages: Sequence[PlacementDecision]
+) -> PlacementSelection:
     if placement is None or placement.deleting:
-        return Selection(name, doubt=Doubt.MISSING)
+        return PlacementSelection(name, doubt=SelectionProblem.MISSING)
     groups = _read_groups(pages)
     doubt = _compare_with_status(placement, pages, groups)
     if placement.frozen:  # Someone else writes the decisions, and need not update the status.
-        return Selection(name, groups, Doubt.UNCONFIRMED if doubt else None)
+        return PlacementSelection(name, groups, SelectionProblem.UNCONFIRMED if doubt else None)
     if scheduled_generation(placement) not in (0, placement.metadata.generation):
-        return Selection(name, groups, Doubt.OUTDATED)
+        return PlacementSelection(name, groups, SelectionProblem.OUTDATED)
     if misconfiguration := _misconfiguration(placement):
         # The last good decisions still count, but only if all of them are there.
-        complete = doubt is not Doubt.INCOMPLETE
-        return Selection(
-            name, groups if complete else (), Doubt.MISCONFIGURED, misconfiguration.message.lstrip(":")
+        complete = doubt is not SelectionProblem.INCOMPLETE
+        return PlacementSelection(
+            name,
+            groups if complete else (),
+            SelectionProblem.MISCONFIGURED,
+            misconfiguration.message.lstrip(":"),
         )
-    return Selection(name, groups, doubt)
+    return PlacementSelection(name, groups, doubt)
 
 
 def _misconfiguration(placement: Placement) -> Condition | None:
@@ -111,24 +116,24 @@ def _group_index(page: PlacementDecision) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-def _read_groups(pages: Sequence[PlacementDecision]) -> list[Group]:
+def _read_groups(pages: Sequence[PlacementDecision]) -> list[RolloutGroup]:
     members: dict[tuple[int, str], list[str]] = {}
     for page in pages:
         key = _group_index(page) or 0, page.metadata.labels.get(GROUP_NAME_LABEL, "")
         members.setdefault(key, []).extend(entry.cluster_name for entry in page.status.decisions)
-    return [Group(index, name, sorted(set(names))) for (index, name), names in sorted(members.items())]
+    return [RolloutGroup(index, name, sorted(set(names))) for (index, name), names in sorted(members.items())]
 
 
 def _compare_with_status(
-    placement: Placement, pages: Sequence[PlacementDecision], groups: Sequence[Group]
-) -> Doubt | None:
+    placement: Placement, pages: Sequence[PlacementDecision], groups: Sequence[RolloutGroup]
+) -> SelectionProblem | None:
     status = placement.status
     entries = Counter(entry.cluster_name for page in pages for entry in page.status.decisions)
     if not pages or any(page.deleting for page in pages) or entries.total() != len(entries):
-        return Doubt.INCOMPLETE
+        return SelectionProblem.INCOMPLETE
     count_matches = len(entries) == status.number_of_selected_clusters
     if not status.decision_groups:  # A custom scheduler may report the count alone.
-        return Doubt.UNCONFIRMED if count_matches and entries else Doubt.INCOMPLETE
+        return SelectionProblem.UNCONFIRMED if count_matches and entries else SelectionProblem.INCOMPLETE
     listed = status.decision_groups
     listed_pages = {name: group.decision_group_index or 0 for group in listed for name in group.decisions}
     listed_groups = {
@@ -139,7 +144,7 @@ def _compare_with_status(
         and listed_pages == {page.name: _group_index(page) for page in pages}
         and listed_groups == {(group.index, group.name): len(group.clusters) for group in groups}
     )
-    return None if matches else Doubt.INCOMPLETE
+    return None if matches else SelectionProblem.INCOMPLETE
 
 
 def placement_id(name: str, namespace: str) -> PlacementId:

@@ -19,7 +19,7 @@ def placement_key_of(decision: PlacementDecision) -> str:
     return object_key(decision.metadata.labels.get(PLACEMENT_LABEL, ""), decision.metadata.namespace)
 
 
-class Usage:
+class ClusterUsage:
     """Keeps the counts current as the cache changes. `decisions` indexes it by `placement_key`."""
 
     def __init__(self, decisions: Cache[PlacementDecision]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from muster.formats.yaml import MAX_BYTES, load_documents
-from muster.manifests.manifest import TYPE_NAMES, Manifest, ManifestError, checked
+from muster.manifests.manifest import TYPE_NAMES, Manifest, ManifestError, validated
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _STDIN = "<stdin>"
@@ -82,7 +82,7 @@ def _flatten(value: Any, source: str, line: int, item_lines: Sequence[int] = ())
         raise ManifestError(f"{origin}: expected a Kubernetes object, found {TYPE_NAMES[type(value)]}{hint}")
     kind = value.get("kind")
     if not (kind == "List" or (isinstance(kind, str) and kind.endswith("List") and "items" in value)):
-        yield checked(value, origin)
+        yield validated(value, origin)
         return
     items = value.get("items")
     if not isinstance(items, list | None):

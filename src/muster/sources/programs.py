@@ -30,16 +30,16 @@ def programs_folder() -> Path:
                 f"$MUSTER_KUBE_BIN ({folder}) lacks {', '.join(missing)}; unset it to have them fetched"
             )
         return folder
-    return fetched(
+    return fetch_programs(
         f"kubernetes-{KUBERNETES}-etcd-{ETCD}",
         [f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}"],
         PROGRAMS,
         title=f"Kubernetes {KUBERNETES} and etcd {ETCD} (150 MB)",
-        cure=f"set MUSTER_KUBE_BIN to a folder that holds {', '.join(PROGRAMS)}",
+        fix=f"set MUSTER_KUBE_BIN to a folder that holds {', '.join(PROGRAMS)}",
     )
 
 
-def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: str, cure: str) -> Path:
+def fetch_programs(name: str, specs: Sequence[str], programs: Sequence[str], *, title: str, fix: str) -> Path:
     """The folder in the cache that holds these packages' programs. It blocks until they are there."""
     prefix = cache_folder() / name
     marker = prefix / ".complete"  # Written last, so an interrupted download never looks complete.
@@ -53,7 +53,7 @@ def fetched(name: str, specs: Sequence[str], programs: Sequence[str], *, title: 
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not is_complete():
                 shutil.rmtree(prefix, ignore_errors=True)
-                _run_blocking(_fetch(prefix, specs, title, cure))
+                _run_blocking(_fetch(prefix, specs, title, fix))
                 marker.touch()
     return prefix / "bin"
 
@@ -82,7 +82,7 @@ def _in_event_loop() -> bool:
         return False
 
 
-async def _fetch(prefix: Path, specs: Sequence[str], title: str, cure: str) -> None:
+async def _fetch(prefix: Path, specs: Sequence[str], title: str, fix: str) -> None:
     import rattler
 
     print(f"Fetching {title} into {prefix}, once", file=sys.stderr)
@@ -97,5 +97,5 @@ async def _fetch(prefix: Path, specs: Sequence[str], title: str, cure: str) -> N
     except Exception as error:  # rattler's exceptions have no common base.
         raise MusterError(
             f"cannot fetch {title} from conda-forge: {' '.join(str(error).split())[:300]}\n"
-            f"Check the network, or {cure}."
+            f"Check the network, or {fix}."
         ) from None

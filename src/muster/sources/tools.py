@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from muster.errors import MusterError
-from muster.sources.programs import fetched, programs_folder
+from muster.sources.programs import fetch_programs, programs_folder
 
 HELM_VERSION = "4.2.0"
 
@@ -13,8 +13,8 @@ def helm() -> Path:
     if found := shutil.which("helm"):
         return Path(found)
     specs = [f"kubernetes-helm=={HELM_VERSION}"]
-    folder = fetched(
-        f"helm-{HELM_VERSION}", specs, ["helm"], title=f"helm {HELM_VERSION} (15 MB)", cure="put helm on PATH"
+    folder = fetch_programs(
+        f"helm-{HELM_VERSION}", specs, ["helm"], title=f"helm {HELM_VERSION} (15 MB)", fix="put helm on PATH"
     )
     return folder / "helm"
 

@@ -11,7 +11,7 @@ from muster.api.reasons import work as reasons
 from muster.api.work import ManifestStatus, ManifestWork, ResourceMeta
 from muster.manifests.identity import title
 from muster.manifests.kinds import is_custom
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.runtime.denials import DENIAL_SECONDS
 from muster.works.configs import configs_for
 from muster.works.reports import (
@@ -43,7 +43,7 @@ _HEALTH_TYPES = api.PROGRESSING, api.DEGRADED
 
 @dataclass(frozen=True, slots=True)
 class WorkHealth:
-    state: State  # PROGRESSING, SUCCEEDED or FAILED.
+    state: RolloutState  # PROGRESSING, SUCCEEDED or FAILED.
     reason: str
     message: str = ""
     applied: bool = False
@@ -62,7 +62,7 @@ class Expected:
 
 
 UNREPORTED = WorkHealth(
-    State.PROGRESSING, reasons.AWAITING_REPORT, "its agent has not reported on this version"
+    RolloutState.PROGRESSING, reasons.AWAITING_REPORT, "its agent has not reported on this version"
 )
 _NOTHING_MORE = Expected()
 
@@ -76,7 +76,7 @@ def judge(work: AnyWork, expected: Expected = _NOTHING_MORE) -> WorkHealth:
     if failures := apply_failures(work, manifests):
         return _not_applied(failures, expected, transition_time(conditions[api.APPLIED]) or 0)
     if expected.nodeless:
-        return WorkHealth(State.SUCCEEDED, reasons.APPLIED, applied=True)
+        return WorkHealth(RolloutState.SUCCEEDED, reasons.APPLIED, applied=True)
     if isinstance(work, ManifestWork) and manifests and not has_built_in_health(work):
         return _by_manifests(work, manifests)
     return _by_conditions(work.status.conditions, work, expected.rules)
@@ -94,10 +94,10 @@ def _not_applied(failures: Sequence[ApplyFailure], expected: Expected, since: fl
     message = f"{title(identity_of(first.manifest))}: {first.message}" if first.manifest else first.message
     message += f" (and {len(others)} more)" if others else ""
     if not lasting:
-        return WorkHealth(State.PROGRESSING, first.reason, f"waiting to apply {message}")
+        return WorkHealth(RolloutState.PROGRESSING, first.reason, f"waiting to apply {message}")
     only_denied = all(failure.reason == reasons.ACCESS_DENIED for failure in lasting)
     settle = DENIAL_SECONDS if only_denied else SETTLE_SECONDS
-    return WorkHealth(State.FAILED, first.reason, message, since=since, settle=settle)
+    return WorkHealth(RolloutState.FAILED, first.reason, message, since=since, settle=settle)
 
 
 def _may_pass(failure: ApplyFailure, expected: Expected) -> bool:
@@ -116,26 +116,28 @@ def _by_conditions(conditions: Sequence[Condition], work: AnyWork, rules: Collec
     health = [condition for condition in conditions if condition.type in _HEALTH_TYPES]
 
     def waiting(message: str) -> WorkHealth:
-        return WorkHealth(State.PROGRESSING, reasons.AWAITING_REPORT, message, True)
+        return WorkHealth(RolloutState.PROGRESSING, reasons.AWAITING_REPORT, message, True)
 
     if broken := [c for c in health if c.type in current and c.reason in _RULE_ERRORS]:
-        return _because(broken[0], State.FAILED, broken[0].reason, f"its {broken[0].type} rule is broken: ")
+        return _because(
+            broken[0], RolloutState.FAILED, broken[0].reason, f"its {broken[0].type} rule is broken: "
+        )
     progressing, degraded = current.get(api.PROGRESSING), current.get(api.DEGRADED)
     if degraded and degraded.status == "True":
         # A generated Degraded rule leaves the explanation to the Progressing rule.
         explained = progressing if progressing and progressing.status == "True" and rules else degraded
         return replace(
-            _because(explained, State.FAILED, reasons.DEGRADED), since=transition_time(degraded) or 0
+            _because(explained, RolloutState.FAILED, reasons.DEGRADED), since=transition_time(degraded) or 0
         )
     if progressing and progressing.reason == reasons.DEGRADED:
-        return _because(progressing, State.FAILED, reasons.DEGRADED)
+        return _because(progressing, RolloutState.FAILED, reasons.DEGRADED)
     if any(condition.type not in current for condition in health):
         return waiting("its health has not been judged in this version")
     if unsettled := [condition for condition in health if condition.status != "False"]:
-        return _because(unsettled[0], State.PROGRESSING, reasons.PROGRESSING)
+        return _because(unsettled[0], RolloutState.PROGRESSING, reasons.PROGRESSING)
     available, complete = current.get(api.AVAILABLE), current.get(api.COMPLETE)
     if available and available.status != "True" and not (complete and complete.status == "True"):
-        return _because(available, State.PROGRESSING, reasons.UNAVAILABLE)
+        return _because(available, RolloutState.PROGRESSING, reasons.UNAVAILABLE)
     if progressing is None and api.PROGRESSING in rules:
         return waiting("its Progressing rule has given no result")
     # OCM's agent judges no health unless it is given a rule. That the objects exist is all it will say.
@@ -143,10 +145,10 @@ def _by_conditions(conditions: Sequence[Condition], work: AnyWork, rules: Collec
         return waiting("its agent has not reported whether it is available")
     reason = reasons.HEALTHY if progressing and progressing.reason == reasons.HEALTHY else reasons.APPLIED
     since = max((transition_time(condition) or 0 for condition in health), default=0)
-    return WorkHealth(State.SUCCEEDED, reason, applied=True, since=since)
+    return WorkHealth(RolloutState.SUCCEEDED, reason, applied=True, since=since)
 
 
-def _because(condition: Condition, state: State, reason: str, prefix: str = "") -> WorkHealth:
+def _because(condition: Condition, state: RolloutState, reason: str, prefix: str = "") -> WorkHealth:
     message = condition.message or f"{condition.type} is {condition.status}"
     return WorkHealth(state, reason, prefix + message, True, transition_time(condition) or 0)
 
@@ -155,8 +157,13 @@ def _by_manifests(work: ManifestWork, manifests: Sequence[ManifestStatus]) -> Wo
     if len(manifests) < len(work.spec.workload.manifests) <= api.MAX_LISTED_MANIFESTS:
         return UNREPORTED
     results = [_manifest_health(work, manifest) for manifest in manifests]
-    worst = min(results, key=lambda x: (x.state is not State.FAILED, x.state is State.SUCCEEDED, -x.since))
-    if worst.state is State.PROGRESSING or not any(c.condition_rules for c in work.spec.manifest_configs):
+    worst = min(
+        results,
+        key=lambda x: (x.state is not RolloutState.FAILED, x.state is RolloutState.SUCCEEDED, -x.since),
+    )
+    if worst.state is RolloutState.PROGRESSING or not any(
+        c.condition_rules for c in work.spec.manifest_configs
+    ):
         return worst
     return replace(worst, settle=SETTLE_SECONDS + len(manifests) * SECONDS_PER_OBJECT)
 
@@ -175,8 +182,8 @@ def _manifest_health(work: ManifestWork, manifest: ManifestStatus) -> WorkHealth
         failed = any(
             c.type == api.DEGRADED and c.status == "True" and is_current(c, work) for c in conditions
         )
-        health = WorkHealth(State.FAILED, reasons.DEGRADED, "it failed", True) if failed else None
-        health = health or WorkHealth(State.SUCCEEDED, reasons.APPLIED, applied=True)
+        health = WorkHealth(RolloutState.FAILED, reasons.DEGRADED, "it failed", True) if failed else None
+        health = health or WorkHealth(RolloutState.SUCCEEDED, reasons.APPLIED, applied=True)
     else:
         health = _by_conditions(conditions, work, {rule.condition for rule in rules if rule.type == "CEL"})
     return replace(health, message=health.message and f"{title(identity_of(meta))}: {health.message}")

@@ -34,19 +34,23 @@ def is_create_only(manifest: Json) -> bool:
     return (manifest["metadata"].get("annotations") or {}).get(CREATE_ONLY) == "true"
 
 
-def create_only(object_id: Identity, plurals: Plurals) -> Json:
+def create_only_config(object_id: Identity, plurals: Plurals) -> Json:
     return _config(object_id, plurals, {"type": "CreateOnly"})
 
 
-def configs(manifests: Sequence[Json], plurals: Plurals, *, judged: bool = False) -> list[Json]:
-    """A work's manifestConfigs. With `judged`, they include the health checks as condition rules.
+def manifest_configs(
+    manifests: Sequence[Json], plurals: Plurals, *, with_health_rules: bool = False
+) -> list[Json]:
+    """A work's manifestConfigs. With `with_health_rules`, they include the health checks as condition rules.
 
     Muster's agent could work from annotations alone, but OCM's needs every setting here.
     """
-    result = [create_only(identity(manifest), plurals) for manifest in manifests if is_create_only(manifest)]
+    result = [
+        create_only_config(identity(manifest), plurals) for manifest in manifests if is_create_only(manifest)
+    ]
     for kind in dict.fromkeys(map(group_kind, manifests)):
         result.append(_config((*kind, "*", "*"), plurals, _SERVER_SIDE_APPLY))
-        if judged and (rules := health_rules(*kind)):
+        if with_health_rules and (rules := health_rules(*kind)):
             result[-1] |= {"conditionRules": msgspec.to_builtins(rules), "feedbackScrapeType": "Watch"}
     return result
 

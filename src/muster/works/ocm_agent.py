@@ -7,9 +7,10 @@ values, which can contain anything. So a rejection is recognised first, and quot
 import re
 
 from muster.api.reasons import work as reasons
-from muster.manifests.replace import briefly, immutable_fields
+from muster.manifests import immutable
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_FIELD_ERROR = re.compile(r"(?:is invalid: \[?|, )([\w.\[\]]+): (?=(?:Invalid value|Forbidden): )")
 _PATTERNS = [
     (
         reasons.REJECTED,
@@ -38,9 +39,16 @@ _PATTERNS = [
 def classify(message: str) -> tuple[str, str]:
     """The reason for a failed apply, and the message without the parts that help nobody."""
     message = message.removeprefix("Failed to apply manifest: ")
-    if immutable_fields(message):
+    if fields := immutable_fields(message):
         # Not IMMUTABLE_FIELD, whose fix is a replacement that this agent cannot make.
-        return reasons.REJECTED, briefly(message)
+        return reasons.REJECTED, immutable.describe(fields)
     text = _QUOTED.sub('""', message)
     matching = (reason for reason, pattern in _PATTERNS if re.search(pattern, text))
     return next(matching, reasons.REJECTED), message
+
+
+def immutable_fields(message: str) -> list[str]:
+    """`immutable.rejected_fields`, for a rejection of which only the message is known."""
+    _, *parts = _FIELD_ERROR.split(message)
+    causes = zip(parts[::2], parts[1::2], strict=True)
+    return list(dict.fromkeys(field for field, cause in causes if immutable.says_immutable(cause)))

@@ -7,7 +7,7 @@ from muster import clock
 from muster.api.reasons import work as reasons
 from muster.errors import MusterError
 from muster.kube.errors import ApiError, Conflict, NotFound
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.runtime.backoff import backoff
 from muster.runtime.controller import MAX_RETRY_SECONDS
 from muster.runtime.denials import DenialTimer
@@ -15,7 +15,7 @@ from muster.works.writer import Refused
 
 
 @dataclass
-class Refusal:
+class WriteRefusal:
     """The consecutive failed writes to one cluster's works."""
 
     since: float
@@ -27,8 +27,8 @@ class Refusal:
     denials: DenialTimer = field(default_factory=DenialTimer)
 
     @property
-    def state(self) -> State:
-        return State.FAILED if self.lasting else State.PROGRESSING
+    def state(self) -> RolloutState:
+        return RolloutState.FAILED if self.lasting else RolloutState.PROGRESSING
 
     def record(self, error: MusterError, now: float) -> None:
         outage = isinstance(error, ApiError) and error.is_outage
@@ -40,13 +40,13 @@ class Refusal:
         self.lasting = not self.denials.may_be_startup(error, now) and not outage
 
 
-class Refusals:
+class WriteRefusals:
     """The current refusal of each cluster."""
 
     def __init__(self) -> None:
-        self._by_cluster: dict[str, Refusal] = {}
+        self._by_cluster: dict[str, WriteRefusal] = {}
 
-    def get(self, cluster: str) -> Refusal | None:
+    def get(self, cluster: str) -> WriteRefusal | None:
         return self._by_cluster.get(cluster)
 
     def keep_only(self, clusters: Container[str]) -> None:
@@ -67,7 +67,7 @@ class Refusals:
         except (ApiError, Refused) as error:
             if _is_race(error):
                 raise
-            self._by_cluster.setdefault(cluster, Refusal(clock.now())).record(error, clock.now())
+            self._by_cluster.setdefault(cluster, WriteRefusal(clock.now())).record(error, clock.now())
         else:
             self._by_cluster.pop(cluster, None)
 

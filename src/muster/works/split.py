@@ -19,14 +19,14 @@ PART_BYTES = 400 * 1024
 PART_OBJECTS = 500  # Each object also has an entry in the work's status.
 
 
-def size(manifest: Json) -> int:
+def encoded_size(manifest: Json) -> int:
     return len(msgspec.json.encode(manifest))
 
 
 def check_fits(manifest: Json, origin: str) -> None:
-    if size(manifest) > MAX_WORK_BYTES:
+    if encoded_size(manifest) > MAX_WORK_BYTES:
         raise MusterError(
-            f"{origin}: {manifest['kind']} {manifest['metadata']['name']} is {size(manifest):,} bytes,"
+            f"{origin}: {manifest['kind']} {manifest['metadata']['name']} is {encoded_size(manifest):,} bytes,"
             f" and no work can hold more than {MAX_WORK_BYTES:,} (500 KiB)"
         )
 
@@ -35,19 +35,19 @@ def split(
     manifests: Sequence[Json],
     before: Mapping[int, Iterable[Identity]],
     *,
-    apart: bool = False,
-    above: int = 0,
+    separate_custom: bool = False,
+    highest_used: int = 0,
 ) -> dict[int, list[Json]]:
     """The manifests of each part, in their given order. Parts are numbered from 1, and empty ones are left out.
 
-    `before` lists the objects that each part has on the hub. With `apart`, custom resources get separate parts, which
-    can be deleted first. New parts get numbers higher than `above`.
+    `before` lists the objects that each part has on the hub. With `separate_custom`, custom resources get
+    separate parts, which can be deleted first. New parts get numbers higher than `highest_used`.
     """
     # An interrupted move leaves an object in two works, and the higher is the one that it was going to.
     part_of = {object_id: number for number in sorted(before) for object_id in before[number]}
     parts: dict[int, list[int]] = {number: [] for number in sorted(before)}
     used_bytes = dict.fromkeys(before, 0)
-    sizes = [size(manifest) for manifest in manifests]
+    sizes = [encoded_size(manifest) for manifest in manifests]
 
     def put(index: int, choices: Iterable[int]) -> bool:
         for number in choices:
@@ -79,17 +79,19 @@ def split(
             number
             for number in parts
             if number not in excluded
-            and (not apart or number == replaced_part or (number in custom) == custom_kind)
+            and (not separate_custom or number == replaced_part or (number in custom) == custom_kind)
         ]
         if not put(index, sorted(candidates, key=lambda number: number != preferred)):
-            number = max([above, *parts]) + 1
+            number = max([highest_used, *parts]) + 1
             parts[number], used_bytes[number] = [index], sizes[index]
             if custom_kind:
                 custom.add(number)
     return {number: [manifests[index] for index in sorted(part)] for number, part in parts.items() if part}
 
 
-def stages(parts: Mapping[int, Sequence[Json]], before: Mapping[int, Iterable[Identity]]) -> list[list[int]]:
+def write_stages(
+    parts: Mapping[int, Sequence[Json]], before: Mapping[int, Iterable[Identity]]
+) -> list[list[int]]:
     """The order in which to write the parts. Each stage must be applied before the next drops the moved objects."""
     part_of = {identity(manifest): number for number, part in parts.items() for manifest in part}
     losing = [

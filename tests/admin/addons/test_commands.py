@@ -27,7 +27,7 @@ async def test_an_add_on_is_created_enabled_shown_and_disabled(
     )
     assert (await cluster.get(CONFIG_MAPS, "app", namespace)).json()["data"] == {"value": "own"}
 
-    await addon.says(member.name, "Progressing", "False Completed")
+    await addon.wait_for_condition(member.name, "Progressing", "False Completed")
     listed = [line.split() for line in (await run("list")).splitlines()]
     assert [addon.name, "by", "hand", f"{addon.name}-1", "1", "1"] in listed
     status = [line.split() for line in (await run("status", addon.name)).splitlines()]
@@ -48,7 +48,7 @@ async def test_the_forecast_names_the_objects_that_an_add_on_would_change(
     await addon.config(VALUE="1")
     await addon.define(config="config")
     await addon.enable(member.name)
-    await addon.says(member.name, "Progressing", "False Completed")
+    await addon.wait_for_condition(member.name, "Progressing", "False Completed")
     assert await changes() == []
 
     await background.stop(running_hub)

@@ -1,6 +1,6 @@
 import pytest
 
-from muster.admin.addons.manage import has_failed
+from muster.admin.addons.status import has_failed
 from muster.api.addon import HOOK_COMPLETED, HOOK_FAILED, AddOnSpec, AddOnStatus, ManagedClusterAddOn
 from muster.api.conditions import condition
 from muster.api.meta import ObjectMeta

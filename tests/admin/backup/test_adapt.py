@@ -17,9 +17,8 @@ from muster.api.meta import Document
 from muster.api.operation import OPERATIONS
 from muster.api.work import WORKS
 from muster.errors import MusterError
-from muster.hub.addons import delivery
 from muster.releases import stamps
-from muster.works import template
+from muster.works import addon_stamp, template
 from tests.support.objects import CONFIG_MAPS
 
 HEADER = archive.BackupHeader(
@@ -144,7 +143,7 @@ def test_uids_are_replaced_except_in_permanent_ids_and_manifests():
 def test_recorded_generations_stay_current_or_outdated(recorded, now):
     def recording(generation):
         release = stamps.Stamp(1, 2, "digest", generation, 5.0).annotation_at(generation)
-        addon = {delivery.STAMP: f"v1:hash:{generation}"}
+        addon = {addon_stamp.STAMP: f"v1:hash:{generation}"}
         return template.Stamp("hash", generation, 5.0).annotation_at(generation) | release | addon
 
     annotations = recording(recorded)

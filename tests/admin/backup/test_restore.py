@@ -20,7 +20,7 @@ from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install.setup import install_hub, joinable_sets_of
+from muster.install.hub_setup import install_hub, joinable_sets_of
 from muster.kube.client import Client
 from tests.support.addons import AddOn
 from tests.support.commands import muster
@@ -52,8 +52,8 @@ async def populate(hub, member, namespace, run):
         await reaches(hub, RELEASES, "shop", RELEASE_NAMESPACE, READY)
         await addon.template(config_map("addon", namespace, version=version))
         await addon.define("all")
-        await addon.delivers("version", {member.name: version})
-    await addon.says(member.name, "Progressing", "False")
+        await addon.wait_for_values("version", {member.name: version})
+    await addon.wait_for_condition(member.name, "Progressing", "False")
     return addon
 
 

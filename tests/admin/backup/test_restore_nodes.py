@@ -6,17 +6,16 @@ import pytest
 
 from muster.admin.backup import archive, collect
 from muster.admin.backup.restore import restore
-from muster.api.kubeadm import ID_LABEL, KUBEADM_CLUSTERS, READY, REQUEST_PREFIX
+from muster.api.kubeadm import ID_LABEL, INTENT, KUBEADM_CLUSTERS, READY, REQUEST_PREFIX
 from muster.api.operation import OPERATIONS, new_operation
-from muster.hub.kubeadm.controller import INTENT
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.local.nats import Nats
 from muster.local.ports import free_port
 from tests.support.nats import require_nats
-from tests.support.nodes import Gate, Site, noop, shell
+from tests.support.nodes import Gate, NodeTestbed, noop, shell
 from tests.support.waiting import reaches
 
 pytestmark = pytest.mark.slow
@@ -43,7 +42,7 @@ async def test_a_node_reconnects_and_no_step_runs_twice(new_plane, background, t
     lost, new = await asyncio.gather(new_plane(install_hub, hub=True), new_plane(hub=True))
     nats, gate, path = Nats(tmp_path, free_port()), Gate(tmp_path), tmp_path / "hub.backup"
     async with Client(lost.connection) as old, Client(new.connection) as hub:
-        site = Site(old, lost, background, tmp_path)
+        site = NodeTestbed(old, lost, background, tmp_path)
         try:
             await nats.start(old)
             await site.start_hub()

@@ -14,12 +14,13 @@ from muster.api.cluster import AGENT_NAMESPACE, CLOCK_SYNCED, CLUSTERS, HUB_NAME
 from muster.api.conditions import condition, merged
 from muster.api.meta import ObjectMeta
 from muster.api.placement import SCORES
-from muster.api.work import WORKS, AppliedManifestWork, RecordSpec
+from muster.api.work import WORKS, AppliedManifestWork, AppliedWorkSpec
 from muster.clock import using
 from muster.hub.service import Hub
-from muster.install import access
+from muster.install import cluster_rbac
 from muster.install.accounts import connect_agent, connect_hub
-from muster.install.setup import install_cluster, install_hub
+from muster.install.cluster_setup import install_cluster
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.pki import keys
 from muster.pki.authority import new_authority
@@ -42,7 +43,9 @@ from tests.support.waiting import eventually
 )
 def test_a_certificate_is_reported_when_it_is_about_to_expire(left, level, words):
     certificate = new_authority("test").certificate
-    found = list(certificate_findings("it", certificate, keys.lifetime(certificate)[1] - left, "Renew it."))
+    found = list(
+        certificate_findings("it", certificate, keys.validity_period(certificate)[1] - left, "Renew it.")
+    )
     assert [(finding.level, words in finding.problem) for finding in found] == (
         [(level, True)] if level else []
     )
@@ -66,7 +69,7 @@ def test_clocks_may_differ_a_little(seconds, words):
 )
 def test_a_work_is_reported_as_unclaimed_only_if_a_hub_has_answered(works_by_hub, reported):
     records = [
-        AppliedManifestWork(ObjectMeta(f"{hub}-{work}"), RecordSpec(hub, work, "agent"))
+        AppliedManifestWork(ObjectMeta(f"{hub}-{work}"), AppliedWorkSpec(hub, work, "agent"))
         for hub, work in [("hub", "kept"), ("hub", "lost"), ("old", "kept")]
     ]
     assert [record.name for record in unclaimed_records(records, works_by_hub)] == reported
@@ -100,13 +103,13 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
             await member.withdraw(work, wait=False)
         for kind, victim in [
             (builtin.CRDS, SCORES.full_name),
-            (builtin.POLICY_BINDINGS, "muster-manifestworks"),
-            (builtin.CLUSTER_ROLE_BINDINGS, access.BOOTSTRAP_ROLE),
+            (builtin.ADMISSION_POLICY_BINDINGS, "muster-manifestworks"),
+            (builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.BOOTSTRAP_ROLE),
             (builtin.CLUSTER_ROLE_BINDINGS, "open-cluster-management:muster-hub"),
             (builtin.CLUSTER_ROLE_BINDINGS, f"open-cluster-management:muster-{state}-work:agent"),
         ]:
             await hub.delete(kind, await hub.get(kind, victim))
-        binding = await hub.get(builtin.ROLE_BINDINGS, f"{access.role_name(name)}:registration", name)
+        binding = await hub.get(builtin.ROLE_BINDINGS, f"{cluster_rbac.role_name(name)}:registration", name)
         await hub.delete(builtin.ROLE_BINDINGS, binding)
         await hub.create(builtin.SIGNING_REQUESTS, new_request("newcomer", "agent", keys.new_key()))
         await hub.create(builtin.SECRETS, builtin.SECRETS.body("torn", HUB_NAMESPACE, data={"tls.crt": b"x"}))
@@ -158,7 +161,7 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
             assert words in text
 
         # A user who may not read something is told so, and still gets the other findings.
-        rules = [access.rule("apiextensions.k8s.io", "customresourcedefinitions", "get list")]
+        rules = [cluster_rbac.rule("apiextensions.k8s.io", "customresourcedefinitions", "get list")]
         role = await hub.create(builtin.CLUSTER_ROLES, builtin.CLUSTER_ROLES.body("guest", rules=rules))
         role_ref = {"apiGroup": builtin.RBAC, "kind": "ClusterRole", "name": role.name}
         subjects = [{"kind": "User", "name": "guest"}]

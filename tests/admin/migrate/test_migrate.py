@@ -8,7 +8,7 @@ import pytest
 from benchmarks.programs import install_api
 from muster.admin import ocm
 from muster.admin.migrate import deployments, hub, image_check
-from muster.admin.migrate.forecast import differing, forecast
+from muster.admin.migrate.forecast import changed_objects, forecast
 from muster.admin.migrate.plan import MigrationSettings
 from muster.api import builtin, cluster_manager
 from muster.api.cluster import ACCEPTED, AVAILABLE, CLUSTERS, HUB_NAMESPACE, SET_BINDINGS, SETS
@@ -51,9 +51,9 @@ def test_the_operator_is_recognised_by_its_command(arguments, found):
 def test_empty_fields_that_go_writes_are_not_a_difference():
     plain = deployment("app", "default")
     padded = plain | {"status": {}, "metadata": plain["metadata"] | {"creationTimestamp": None}}
-    assert list(differing([padded], [plain])) == []
+    assert list(changed_objects([padded], [plain])) == []
     after = [deployment("app", "default", "app:2"), config_map("new", "default")]
-    assert sorted(differing([padded], after)) == ["ConfigMap new", "Deployment app"]
+    assert sorted(changed_objects([padded], after)) == ["ConfigMap new", "Deployment app"]
 
 
 def test_ocms_registry_logins_are_kept():
@@ -123,9 +123,9 @@ async def create_ocm_installation(client):
         "clientConfig": {"service": {"name": "absent", "namespace": OCM_NAMESPACE}},
     }
     for name, kind in (
-        ocm.WEBHOOKS | {"addon.admission.work.open-cluster-management.io": ocm.VALIDATING}
+        ocm.OCM_WEBHOOKS | {"addon.admission.work.open-cluster-management.io": ocm.VALIDATING_WEBHOOKS}
     ).items():
-        hooks = [hook | {"name": name, "rules": rules if name in ocm.WEBHOOKS else []}]
+        hooks = [hook | {"name": name, "rules": rules if name in ocm.OCM_WEBHOOKS else []}]
         await client.create(kind, kind.body(name, webhooks=hooks))
 
 
@@ -162,7 +162,7 @@ async def test_a_hub_is_migrated_only_once_nothing_blocks_it(new_plane, backgrou
             await plan.run(print)
         assert await client.find(PODS, image_check.POD, HUB_NAMESPACE) is None
         assert await replicas(client) == before
-        assert not await client.list(builtin.POLICIES)
+        assert not await client.list(builtin.ADMISSION_POLICIES)
 
         def start_when_told(step):
             if "Now start `muster hub" in step:
@@ -170,8 +170,10 @@ async def test_a_hub_is_migrated_only_once_nothing_blocks_it(new_plane, backgrou
 
         await (await hub.plan(client, MigrationSettings(), stack)).run(start_when_told)
         assert await replicas(client) == dict.fromkeys(before, 0) | {"bystander": 2}
-        assert [hook.name.partition(".")[0] for hook in await client.list(ocm.VALIDATING)] == ["addon"]
-        assert not await client.list(ocm.MUTATING)
+        assert [hook.name.partition(".")[0] for hook in await client.list(ocm.VALIDATING_WEBHOOKS)] == [
+            "addon"
+        ]
+        assert not await client.list(ocm.MUTATING_WEBHOOKS)
         assert await client.find(managers, cluster_manager.NAME)
 
         async def as_forecast():

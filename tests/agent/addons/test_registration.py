@@ -80,7 +80,7 @@ async def test_a_certificate_has_rights_in_its_own_cluster_alone(
     other, name = await new_member().join(), f"{addon.name}-hub-kubeconfig"
     await register(addon, namespace, [member], kube_client(role, "view", single=addon.namespace))
     await addon.enable(other.name, configs=[await addon.config("other", namespace=unique("other"))])
-    await addon.says(other.name, "ClusterCertificateRotated", "True ClientCertificateUpdated")
+    await addon.wait_for_condition(other.name, "ClusterCertificateRotated", "True ClientCertificateUpdated")
     secret = await eventually(lambda: cluster.find(SECRETS, name, namespace))
     assert secret.data.keys() == {"tls.crt", "tls.key", "kubeconfig", "cluster-name"}
     assert len(await hub.list(ROLE_BINDINGS, labels=f"{ADDON_LABEL}={addon.name}")) == 6
@@ -113,7 +113,7 @@ async def test_a_cluster_cannot_request_another_identity_or_extra_groups(
     own = await new_member().join()
     similar = await new_member(name=f"{own.name}0").join()
     await register(addon, namespace, [own], kube_client())
-    await addon.says(own.name, "ClusterCertificateRotated", "True")
+    await addon.wait_for_condition(own.name, "ClusterCertificateRotated", "True")
     subject = template_subject(own.name, addon.name)
     extra_group = Subject(subject.user, [*subject.groups, "admins"])
 
@@ -140,7 +140,7 @@ async def test_the_token_driver_works_and_can_be_switched_to_certificates(
 ):
     member, name = await new_member(addon_driver="token").join(), f"{addon.name}-hub-kubeconfig"
     await register(addon, namespace, [member], kube_client(role))
-    await addon.says(member.name, "TokenRefreshed", "True AddonTokenRefreshed")
+    await addon.wait_for_condition(member.name, "TokenRefreshed", "True AddonTokenRefreshed")
     first = await cluster.get(SECRETS, name, namespace)
     assert first.data.keys() == {"token", "kubeconfig", "cluster-name"}
 
@@ -173,7 +173,7 @@ async def test_a_custom_signer_signs_with_its_ca_once_that_exists(addon, member,
     authority = builder.sign(key, hashes.SHA256())
     private = key.private_bytes(keys.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     await register(addon, namespace, [member], {"type": "CustomSigner", "customSigner": signer})
-    await addon.says(
+    await addon.wait_for_condition(
         member.name, "ClusterCertificateRotated", f"the Secret {addon.namespace}/ca, does not exist"
     )
 
@@ -199,21 +199,21 @@ async def test_an_add_on_with_its_own_manager_registers_and_is_checked_by_lease(
 ):
     await addon.define(version=None)
     await addon.enable(member.name, installNamespace=namespace)
-    await addon.says(member.name, "Available", "Unknown ManagedClusterAddOnLeaseNotFound")
+    await addon.wait_for_condition(member.name, "Available", "Unknown ManagedClusterAddOnLeaseNotFound")
     for age, expected in (
         (400, "False ManagedClusterAddOnLeaseUpdateStopped"),
         (0, "True ManagedClusterAddOnLeaseUpdated"),
     ):
         spec = {"renewTime": timestamp(clock.now() - age, micro=True)}
         await cluster.apply(LEASES, LEASES.body(addon.name, namespace, spec=spec))
-        await addon.says(member.name, "Available", expected)
+        await addon.wait_for_condition(member.name, "Available", expected)
 
     await hub.patch(
         ADDONS, addon.name, member.name, {"status": {"registrations": [{"signerName": SIGNER}]}}, "status"
     )
     (request,) = await eventually(lambda: hub.list(SIGNING_REQUESTS, labels=f"{ADDON_LABEL}={addon.name}"))
     group = f"{IDENTITY_PREFIX}cluster:{member.name}:addon:{addon.name}"
-    assert keys.identity(x509.load_pem_x509_csr(request.spec.request)) == (
+    assert keys.users_and_groups(x509.load_pem_x509_csr(request.spec.request)) == (
         [f"{group}:agent:{addon.name}"],
         [group],
     )

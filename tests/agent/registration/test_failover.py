@@ -7,14 +7,14 @@ import pytest
 from muster.admin.membership import acceptance, tokens
 from muster.agent.registration.failover import HubSelector
 from muster.agent.registration.hub_candidates import HubCandidate, best_candidate
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS
 from muster.api.work import WORKS
 from muster.errors import UsageError
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
@@ -115,7 +115,7 @@ async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(hub
     await acceptance.deny(standby, member.name)
     await hubs.uses(hubs.proxy.url)
     await eventually(lambda: holds("first"))
-    assert not await acceptance.open_requests(hub, member.name)
+    assert not await acceptance.pending_requests(hub, member.name)
     assert {
         obj.name: obj.metadata.uid for obj in await cluster.list(CONFIG_MAPS, namespace)
     }.items() >= uids.items()
@@ -124,7 +124,7 @@ async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(hub
 async def test_it_stays_if_its_hub_returns_before_the_standby_has_accepted_it(hubs):
     member = await hubs.member.join()
     hubs.cut_off()
-    await eventually(lambda: acceptance.open_requests(hubs.standby, member.name))
+    await eventually(lambda: acceptance.pending_requests(hubs.standby, member.name))
     hubs.reconnect()
     await member.catch_up()
     await hubs.uses(hubs.proxy.url)
@@ -134,11 +134,11 @@ async def test_a_new_agent_skips_an_unreachable_hub_and_keeps_its_one_request(hu
     member = hubs.member
     hubs.cut_off()
     await member.start()
-    (request,) = await eventually(lambda: acceptance.open_requests(hubs.standby, member.name))
+    (request,) = await eventually(lambda: acceptance.pending_requests(hubs.standby, member.name))
     await member.stop()
     await member.start()
     await eventually(lambda: any("muster accept" in problem for problem in member.agent.problems()))
-    assert await acceptance.open_requests(hubs.standby, member.name) == [request]
+    assert await acceptance.pending_requests(hubs.standby, member.name) == [request]
     await acceptance.accept(hubs.standby, member.name)
     await hubs.uses(hubs.standby.server)
 

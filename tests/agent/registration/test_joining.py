@@ -8,12 +8,12 @@ import pytest
 from muster.admin.membership import acceptance
 from muster.agent.registration.bootstrap import join_hub
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.builtin import CLUSTER_ROLES, SECRETS
 from muster.api.cluster import CLUSTERS
 from muster.errors import MusterError
-from muster.install.access import role_name
+from muster.install.cluster_rbac import role_name
 from muster.kube import kubeconfig
 from muster.local.controlplane import certificate_kubeconfig
 from muster.pki.identity import PENDING_SECRET, SECRET
@@ -65,7 +65,7 @@ async def test_a_replica_stops_asking_once_another_has_stored_a_credential(
     await certify(store_for(cluster, namespace, member.name), hub_plane, bootstrap.connection)
     await asyncio.wait_for(waiting, 30)
     assert await cluster.find(SECRETS, PENDING_SECRET, namespace) is None
-    assert (await acceptance.open_requests(member.hub, member.name))[0].pending
+    assert (await acceptance.pending_requests(member.hub, member.name))[0].pending
     await member.hub.delete(CLUSTERS, await member.hub.get(CLUSTERS, member.name))
 
 

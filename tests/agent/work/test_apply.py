@@ -8,15 +8,15 @@ from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
 from muster.api.reasons import work as reasons
-from muster.api.work import CREATE_ONLY, RECORD_FINALIZER, WORK_FINALIZER, WORKS
+from muster.api.work import APPLIED_WORK_FINALIZER, CREATE_ONLY, WORK_FINALIZER, WORKS
 from muster.runtime.informer import Informer
 from tests.support.fleet import requests_to
 from tests.support.objects import (
-    BY_APPLY,
     CONFIG_MAPS,
     DEPLOYMENTS,
     JOBS,
     SECRETS,
+    SERVER_SIDE_APPLY,
     config,
     config_map,
     custom_kind,
@@ -29,7 +29,9 @@ from tests.support.waiting import eventually, unique
 SERVICES = Resource("", "v1", "services", "Service", Document)
 CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", Document)
 PODS = Resource("", "v1", "pods", "Pod", Document)
-both_strategies = pytest.mark.parametrize("strategy", [{"type": "Update"}, BY_APPLY], ids=["update", "apply"])
+both_strategies = pytest.mark.parametrize(
+    "strategy", [{"type": "Update"}, SERVER_SIDE_APPLY], ids=["update", "apply"]
+)
 
 
 def states(work, type):
@@ -44,7 +46,7 @@ async def test_a_work_is_applied_recorded_and_reported(member, cluster, namespac
     work = await member.deliver(name, [config_map("a", namespace)])
     live, record = await cluster.get(CONFIG_MAPS, "a", namespace), await member.record(name)
     assert work.metadata.finalizers == [WORK_FINALIZER]
-    assert record.metadata.finalizers == [RECORD_FINALIZER]
+    assert record.metadata.finalizers == [APPLIED_WORK_FINALIZER]
     assert live.json()["metadata"]["ownerReferences"] == [
         {
             "apiVersion": "work.open-cluster-management.io/v1",

@@ -12,11 +12,11 @@ from muster.api.work import APPLIED, APPLY_FAILED, KEEP_ADOPTED, WORKS
 from muster.kube.errors import ApiError
 from muster.works.reports import apply_failures
 from tests.support.objects import (
-    BY_APPLY,
     CONFIG_MAPS,
     DEPLOYMENTS,
     JOBS,
     SECRETS,
+    SERVER_SIDE_APPLY,
     config,
     config_map,
     custom_kind,
@@ -39,7 +39,7 @@ def volume_claim(name, namespace, storage="1Gi", mode="ReadWriteOnce"):
 
 
 def server_side(*resources):
-    return [config(resource, updateStrategy=BY_APPLY) for resource in resources]
+    return [config(resource, updateStrategy=SERVER_SIDE_APPLY) for resource in resources]
 
 
 async def fails_with(member, name, expected):
@@ -60,7 +60,7 @@ def has_apply_failed(work):
     return [find(part.conditions, APPLY_FAILED) is not None for part in parts]
 
 
-@pytest.mark.parametrize("strategy", [{"type": "Update"}, BY_APPLY], ids=["update", "apply"])
+@pytest.mark.parametrize("strategy", [{"type": "Update"}, SERVER_SIDE_APPLY], ids=["update", "apply"])
 async def test_an_invalid_manifest_is_rejected_whatever_its_fields_and_values_say(
     member, namespace, name, strategy
 ):

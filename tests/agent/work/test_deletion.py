@@ -10,11 +10,11 @@ from muster.agent.work.applied_work import INTENT
 from muster.api.builtin import CRDS
 from muster.api.conditions import find
 from muster.api.reasons import work as reasons
-from muster.api.work import KEEP_ADOPTED, RECORD_FINALIZER, RECORDS, WORKS
+from muster.api.work import APPLIED_WORK_FINALIZER, APPLIED_WORKS, KEEP_ADOPTED, WORKS
 from tests.support.objects import (
-    BY_APPLY,
     CONFIG_MAPS,
     DEPLOYMENTS,
+    SERVER_SIDE_APPLY,
     config,
     config_map,
     custom_kind,
@@ -74,7 +74,7 @@ async def test_a_work_deleted_moments_after_creation_leaves_nothing(member, clus
     await member.catch_up()
     for name in names:
         await gone(member.hub, WORKS, name, member.name)
-        await gone(cluster, RECORDS, member.record_name(name))
+        await gone(cluster, APPLIED_WORKS, member.record_name(name))
     assert await config_map_uids(cluster, namespace) == {}
 
 
@@ -83,7 +83,7 @@ async def test_objects_listed_only_in_the_intent_annotation_are_pruned(member, c
     await member.deliver(name, [config_map("a", namespace), config_map("b", namespace)])
     await member.stop()
     await cluster.patch(
-        RECORDS, member.record_name(name), "", {"status": {"appliedResources": None}}, "status"
+        APPLIED_WORKS, member.record_name(name), "", {"status": {"appliedResources": None}}, "status"
     )
     objects = ",".join(f'["v1","","configmaps","{namespace}","{object_name}"]' for object_name in "ab")
     assert (await member.record(name)).metadata.annotations[INTENT] == f'{{"format":1,"objects":[{objects}]}}'
@@ -98,7 +98,7 @@ async def test_an_annotation_of_a_newer_format_stops_its_work_and_deletes_nothin
 ):
     await member.deliver(name, [config_map("a", namespace)])
     await cluster.patch(
-        RECORDS, member.record_name(name), "", {"metadata": {"annotations": {INTENT: '{"format":2}'}}}
+        APPLIED_WORKS, member.record_name(name), "", {"metadata": {"annotations": {INTENT: '{"format":2}'}}}
     )
     await member.send(name, [config_map("b", namespace)])
     work = await member.work_reaches(name, "Applied", "False")
@@ -106,7 +106,9 @@ async def test_an_annotation_of_a_newer_format_stops_its_work_and_deletes_nothin
     assert "newer Muster" in find(work.status.conditions, "Applied").message
     assert "a" in await config_map_uids(cluster, namespace)
 
-    await cluster.patch(RECORDS, member.record_name(name), "", {"metadata": {"annotations": {INTENT: None}}})
+    await cluster.patch(
+        APPLIED_WORKS, member.record_name(name), "", {"metadata": {"annotations": {INTENT: None}}}
+    )
     assert find((await member.work_reaches(name)).status.conditions, "ApplyFailed") is None
 
 
@@ -131,7 +133,7 @@ async def test_someone_elses_object_of_the_same_name_is_kept(member, cluster, na
     assert await config_map_uids(cluster, namespace) == {"a": theirs.metadata.uid}
 
 
-@pytest.mark.parametrize("strategy", [{"type": "Update"}, BY_APPLY], ids=["update", "apply"])
+@pytest.mark.parametrize("strategy", [{"type": "Update"}, SERVER_SIDE_APPLY], ids=["update", "apply"])
 async def test_a_shared_object_is_deleted_with_the_last_work(member, cluster, namespace, strategy):
     names, configs = [unique("w") for _ in range(3)], [config(CONFIG_MAPS, updateStrategy=strategy)]
     await asyncio.gather(
@@ -274,7 +276,7 @@ async def test_deletion_blocked_lasts_only_while_objects_remain(member, cluster,
 async def test_deleting_the_applied_work_of_a_live_work_recreates_no_object(member, cluster, namespace, name):
     await member.deliver(name, [config_map("a", namespace)], {KEEP_ADOPTED: "true"})
     before, record = await config_map_uids(cluster, namespace), await member.record(name)
-    await cluster.delete(RECORDS, record)
+    await cluster.delete(APPLIED_WORKS, record)
 
     async def has_new_owner():
         owners = (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references
@@ -298,8 +300,8 @@ async def test_a_lost_work_keeps_its_objects_until_it_returns_or_its_applied_wor
 
     await lose_work(member, name)
     await member.start()
-    await cluster.delete(RECORDS, await member.record(name))
-    await gone(cluster, RECORDS, member.record_name(name))
+    await cluster.delete(APPLIED_WORKS, await member.record(name))
+    await gone(cluster, APPLIED_WORKS, member.record_name(name))
     assert await config_map_uids(cluster, namespace) == {}
 
 
@@ -310,12 +312,12 @@ async def test_eviction_is_cancelled_if_the_work_returns_and_happens_if_not(memb
     async def not_evicting():
         return not await evicting()
 
-    foreign = RECORDS.body(
+    foreign = APPLIED_WORKS.body(
         unique("foreign"),
-        metadata={"finalizers": [RECORD_FINALIZER]},
+        metadata={"finalizers": [APPLIED_WORK_FINALIZER]},
         spec={"hubHash": "other", "manifestWorkName": name, "agentID": "another-agent"},
     )
-    foreign = await cluster.create(RECORDS, foreign)
+    foreign = await cluster.create(APPLIED_WORKS, foreign)
     await member.deliver(name, [config_map("a", namespace)])
     await lose_work(member, name)
     await member.start(eviction_seconds=3600)
@@ -325,6 +327,6 @@ async def test_eviction_is_cancelled_if_the_work_returns_and_happens_if_not(memb
 
     await lose_work(member, name)
     await member.start(eviction_seconds=0.5)
-    await gone(cluster, RECORDS, member.record_name(name))
+    await gone(cluster, APPLIED_WORKS, member.record_name(name))
     assert await config_map_uids(cluster, namespace) == {}
-    assert await cluster.get(RECORDS, foreign.name) == foreign
+    assert await cluster.get(APPLIED_WORKS, foreign.name) == foreign

@@ -9,11 +9,21 @@ from muster.api.conditions import find
 from muster.api.meta import Document, Resource
 from muster.kube.client import Client
 from tests.support.fleet import Member
-from tests.support.objects import BY_APPLY, CONFIG_MAPS, DEPLOYMENTS, config, config_map, deployment, read
+from tests.support.objects import (
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    SERVER_SIDE_APPLY,
+    config,
+    config_map,
+    deployment,
+    read,
+)
 from tests.support.waiting import eventually, unique
 
 SERVICES = Resource("", "v1", "services", "Service", Document)
-both_strategies = pytest.mark.parametrize("strategy", [{"type": "Update"}, BY_APPLY], ids=["update", "apply"])
+both_strategies = pytest.mark.parametrize(
+    "strategy", [{"type": "Update"}, SERVER_SIDE_APPLY], ids=["update", "apply"]
+)
 
 
 async def becomes(cluster, resource, name, namespace, pick, value):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from muster.api.builtin import CLUSTER_ROLES, NAMESPACES, POLICIES, POLICY_BINDINGS
+from muster.api.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CLUSTER_ROLES, NAMESPACES
 from muster.api.conditions import find
 from muster.api.meta import Document, Resource
 from muster.api.reasons import work as reasons
 from muster.api.times import timestamp
-from muster.api.work import DEFAULT_STRATEGY, KEEP_ADOPTED, RECORDS, WORKS
+from muster.api.work import APPLIED_WORKS, DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS
 from muster.kube.errors import Invalid
 from muster.runtime import metrics
 from tests.support.objects import (
@@ -40,9 +40,10 @@ async def forbid(cluster, resource, operation, when, probe, subresource=""):
         "matchConstraints": {"resourceRules": [rule]},
         "validations": [{"expression": f"!({when})", "message": "no"}],
     }
-    await cluster.create(POLICIES, POLICIES.body(name, spec=spec))
+    await cluster.create(ADMISSION_POLICIES, ADMISSION_POLICIES.body(name, spec=spec))
     await cluster.create(
-        POLICY_BINDINGS, POLICY_BINDINGS.body(name, spec={"policyName": name, "validationActions": ["Deny"]})
+        ADMISSION_POLICY_BINDINGS,
+        ADMISSION_POLICY_BINDINGS.body(name, spec={"policyName": name, "validationActions": ["Deny"]}),
     )
 
     async def refused():
@@ -185,7 +186,7 @@ async def test_a_new_applied_work_inherits_ownership_and_job_runs(member, cluste
     await member.stop()
     await cluster.delete(JOBS, await cluster.get(JOBS, "once", namespace))
     record = await member.record(name)
-    await cluster.delete(RECORDS, record)
+    await cluster.delete(APPLIED_WORKS, record)
     await member.start()
 
     async def replaced():
@@ -203,13 +204,13 @@ async def test_an_applied_work_that_the_cluster_rejects_is_reported_once(member,
     record = member.record_name(name)
 
     def probe():
-        return cluster.patch(RECORDS, record, "", {"status": {}}, "status", dryRun="All")
+        return cluster.patch(APPLIED_WORKS, record, "", {"status": {}}, "status", dryRun="All")
 
-    await forbid(cluster, RECORDS, "UPDATE", f"object.metadata.name == '{record}'", probe, "/status")
+    await forbid(cluster, APPLIED_WORKS, "UPDATE", f"object.metadata.name == '{record}'", probe, "/status")
     await cluster.delete(CONFIG_MAPS, await cluster.get(CONFIG_MAPS, "a", namespace))
     reported = await member.work_reaches(name, status="False")
     assert find(reported.status.conditions, "ApplyFailed").reason == reasons.REJECTED
-    failures = metrics.PASSES.labels("works", "error")._value
+    failures = metrics.RECONCILES.labels("works", "error")._value
     before = failures.get()
     await eventually(lambda: failures.get() >= before + 2)
     assert await member.hub.get(WORKS, name, member.name) == reported

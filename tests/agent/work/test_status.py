@@ -12,7 +12,7 @@ from muster.api.meta import Document, Resource
 from muster.api.reasons import work as reasons
 from muster.api.times import timestamp
 from muster.api.work import WORKS
-from muster.install.setup import install_cluster
+from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from tests.support.objects import (
     CONFIG_MAPS,

@@ -14,7 +14,7 @@ from muster.errors import UsageError
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install import conversion
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube.errors import NotFound
 from muster.kube.kubeconfig import Connection
 from muster.local.ports import free_port
@@ -46,7 +46,7 @@ def count_listeners(port):
 
 
 async def addon_crd(hub):
-    return await hub.get(conversion.SWITCHES, ADDONS.full_name)
+    return await hub.get(conversion.CONVERTED_CRDS, ADDONS.full_name)
 
 
 async def test_any_replica_converts_and_init_does_not_undo_it(hub, hub_plane, background, addon):
@@ -109,12 +109,12 @@ async def test_it_stays_served_while_an_owner_reference_depends_on_it(hub, hub_p
 
 async def test_after_a_crash_garbage_collection_works_and_init_unblocks_namespace_deletion(hub, addon):
     await addon.enable(addon.namespace)
-    for name in conversion.CONVERTED:  # What a killed hub leaves behind.
+    for name in conversion.CRD_NAMES:  # What a killed hub leaves behind.
         dead = {"url": f"https://127.0.0.1:{free_port()}/convert"}
-        await conversion.publish(hub, await hub.get(conversion.SWITCHES, name), dead)
+        await conversion.enable_beta(hub, await hub.get(conversion.CONVERTED_CRDS, name), dead)
 
     async def unanswered():
-        return "connection refused" in await conversion.failure(hub)
+        return "connection refused" in await conversion.probe_error(hub)
 
     await eventually(unanswered)
 
@@ -131,14 +131,14 @@ async def test_after_a_crash_garbage_collection_works_and_init_unblocks_namespac
 
 
 async def test_before_any_hub_has_run_a_write_that_would_lose_its_configs_is_refused(hub, addon):
-    for name in conversion.CONVERTED:  # As `muster init` first leaves them.
+    for name in conversion.CRD_NAMES:  # As `muster init` first leaves them.
         crd = (await hub.get(CRDS, name)).json()
         crd["spec"]["conversion"] = {"strategy": "None"}
         crd["spec"]["versions"][1]["served"] = True
         await hub.replace(CRDS, crd)
 
     async def refused():
-        return "needs the conversion webhook of a running `muster hub`" in await conversion.failure(hub)
+        return "needs the conversion webhook of a running `muster hub`" in await conversion.probe_error(hub)
 
     await eventually(refused)
     assert await addon.define()

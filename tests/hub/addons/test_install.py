@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 def reconciles(controller):
     return sum(
         sample.value
-        for sample in metrics.PASSES.collect()[0].samples
+        for sample in metrics.RECONCILES.collect()[0].samples
         if sample.name.endswith("_total") and sample.labels["controller"] == controller
     )
 
@@ -40,7 +40,7 @@ async def test_it_follows_the_union_of_its_placements(fleet, addon, hub):
     await addon.define(version=None)  # Manual keeps what there is.
     await fleet.place([b])
     await addon.enable(b)
-    await addon.says(b, "Configured", "True")
+    await addon.wait_for_condition(b, "Configured", "True")
     assert (await addon.uids()).items() > kept.items()
     assert (await addon.get(b)).metadata.owner_references == [owner]
 
@@ -115,7 +115,7 @@ async def test_a_self_managed_or_undefined_add_on_is_left_alone(fleet, addon, ne
     fleet.start()
 
     await addon.wait_for_clusters([a])
-    await addon.says(a, "Configured", "True")
+    await addon.wait_for_condition(a, "Configured", "True")
     await own.wait_for_clusters([b])
     assert [await own.get(b), await undefined.get(b)] == before
 
@@ -127,7 +127,7 @@ async def test_a_failed_install_shows_in_status_and_blocks_no_other_cluster(flee
     fleet.start()
 
     await addon.wait_for_progression("Stalled", f"ReconcileFailed: cannot install on {no_namespace}")
-    await addon.says(working, "Configured", "True")
+    await addon.wait_for_condition(working, "Configured", "True")
 
 
 async def test_cluster_annotations_are_copied_beside_the_users(fleet, addon, hub):
@@ -177,7 +177,7 @@ async def test_a_growing_selection_reinstalls_nothing_and_an_event_stays_local(f
     before = reconciles("addon-management"), reconciles("addon-installations")
     for cluster in chosen[:20]:
         await hub.patch(ADDONS, addon.name, cluster, {"status": {"conditions": []}}, "status")
-        await addon.says(cluster, "Configured", "True")
+        await addon.wait_for_condition(cluster, "Configured", "True")
     # A reconcile or two may be left over from before. One for each event would be 40, or 155 times that.
     assert reconciles("addon-management") - before[0] <= 3
     assert reconciles("addon-installations") - before[1] <= 100

@@ -25,7 +25,7 @@ async def install(addon, member, *manifests, **template):
     await addon.template(*manifests, **template)
     await addon.define()
     await addon.enable(member.name)
-    await addon.says(member.name, "ManifestApplied", "True")
+    await addon.wait_for_condition(member.name, "ManifestApplied", "True")
 
 
 async def wait_for_no_works(addon):
@@ -42,21 +42,21 @@ async def test_another_install_namespace_leaves_the_default_one_untouched(addon,
     await addon.template(deployment(name, DEFAULT_NAMESPACE), registration=[kube_client()])
     await addon.define(config="late")
     await addon.enable(member.name)
-    await addon.says(member.name, "Configured", "late does not exist")
+    await addon.wait_for_condition(member.name, "Configured", "late does not exist")
     await addon.config("late", namespace=install_namespace)
 
     await eventually(lambda: cluster.find(SECRETS, f"{name}-hub-kubeconfig", install_namespace))
-    await addon.says(member.name, "Available", "False ProbeUnavailable")
+    await addon.wait_for_condition(member.name, "Available", "False ProbeUnavailable")
     assert (
-        await addon.says(member.name, "Progressing", "True Progressing")
+        await addon.wait_for_condition(member.name, "Progressing", "True Progressing")
     ).status.namespace == install_namespace
     assert await cluster.find(DEPLOYMENTS, name, DEFAULT_NAMESPACE) is None
     assert await cluster.find(SECRETS, f"{name}-hub-kubeconfig", DEFAULT_NAMESPACE) is None
 
     ready = {"type": "Ready", "status": "True", "lastTransitionTime": timestamp()}
     await set_pod_status(cluster, install_namespace, phase="Running", conditions=[ready])
-    await addon.says(member.name, "Available", "True ProbeAvailable")
-    await addon.says(member.name, "Progressing", "False Completed")
+    await addon.wait_for_condition(member.name, "Available", "True ProbeAvailable")
+    await addon.wait_for_condition(member.name, "Progressing", "False Completed")
 
     async def labelled():
         labels = (await hub.get(CLUSTERS, member.name)).metadata.labels
@@ -74,7 +74,7 @@ async def test_deleting_the_definition_runs_the_hook_and_then_uninstalls(
 
     await hub.delete(TEMPLATES, await hub.get(TEMPLATES, f"{addon.name}-1"))
     await hub.delete(MANAGEMENT_ADDONS, await hub.get(MANAGEMENT_ADDONS, addon.name))
-    await addon.says(member.name, "HookManifestCompleted", "Waiting for Job bye")
+    await addon.wait_for_condition(member.name, "HookManifestCompleted", "Waiting for Job bye")
     assert await cluster.find(CONFIG_MAPS, "app", namespace)
 
     await set_pod_status(cluster, namespace, phase="Succeeded")
@@ -112,8 +112,10 @@ async def test_a_failed_hook_shows_and_can_be_skipped_or_time_out(
     await install(addon, member, config_map("app", namespace), failing)
     await addon.disable(member.name)
     await set_pod_status(cluster, namespace, phase="Failed")
-    await addon.says(member.name, "HookManifestCompleted", "The hook Job bye has failed. To skip the hooks")
-    await addon.says(member.name, "HookFailed", "True HookRunFailed")
+    await addon.wait_for_condition(
+        member.name, "HookManifestCompleted", "The hook Job bye has failed. To skip the hooks"
+    )
+    await addon.wait_for_condition(member.name, "HookFailed", "True HookRunFailed")
     assert await cluster.find(CONFIG_MAPS, "app", namespace)
 
     await hub.patch(ADDONS, addon.name, member.name, {"metadata": {"annotations": {SKIP_HOOKS: "true"}}})
@@ -141,7 +143,7 @@ async def test_removal_that_keeps_objects_or_has_no_agent_runs_no_hook(
     unreachable = await new_member().join()
     await install(addon, member, config_map("{{CLUSTER_NAME}}", namespace), hook("bye", namespace))
     await addon.enable(unreachable.name)
-    await addon.says(unreachable.name, "ManifestApplied", "True")
+    await addon.wait_for_condition(unreachable.name, "ManifestApplied", "True")
     await unreachable.stop()
 
     await acceptance.remove(hub, member.name, keep_objects=True)
@@ -163,9 +165,9 @@ async def test_an_unknown_kind_is_reported_and_a_renamed_namespace_is_kept(
     await addon.define(config="config")
     await addon.enable(member.name)
 
-    await unknown_kind.says(member.name, "ManifestApplied", "Gadget g: ")
-    await unknown_kind.says(member.name, "Progressing", "False Failed")
-    await addon.says(member.name, "Progressing", "False Completed")
+    await unknown_kind.wait_for_condition(member.name, "ManifestApplied", "Gadget g: ")
+    await unknown_kind.wait_for_condition(member.name, "Progressing", "False Failed")
+    await addon.wait_for_condition(member.name, "Progressing", "False Completed")
 
     await addon.disable(member.name)
     await wait_for_no_works(addon)

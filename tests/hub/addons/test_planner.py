@@ -14,8 +14,8 @@ from muster.errors import MusterError
 from muster.hub.addons.management import ChainState, StopChain, run_chain
 from muster.hub.addons.rollout import AddOnRolloutPlanner, Assignment, Assignments, PlacementRollout
 from muster.hub.addons.status import with_configs, with_progress
-from muster.rollout.engine import Group
-from muster.scheduling.selection import Doubt, Selection
+from muster.rollout.engine import RolloutGroup
+from muster.scheduling.selection import PlacementSelection, SelectionProblem
 
 T, D, EDGE = (
     ConfigRef(*TEMPLATE_KIND, "", "t"),
@@ -51,7 +51,9 @@ def rollout(clusters, configs=NEW, doubt=None, named=(), size="100%", **limits):
     placement = InstallPlacement(
         "p", "ns", [Config(ref.resource, ref.name, ref.group, ref.namespace) for ref in named], strategy
     )
-    return PlacementRollout(placement, Selection("p", [Group(0, "", list(clusters))], doubt), configs, size)
+    return PlacementRollout(
+        placement, PlacementSelection("p", [RolloutGroup(0, "", list(clusters))], doubt), configs, size
+    )
 
 
 def assign(states, *rollouts, before=None):
@@ -83,9 +85,9 @@ def started(states, *rollouts, **options):
         ("Sooo", {"maxConcurrency": 1, "minSuccessTime": "5m"}, ""),
         ("Sooo", {"maxConcurrency": 1, "minSuccessTime": "1m"}, "b"),
         ("Pooo", {"maxConcurrency": 1, "maxFailures": 1, "progressDeadline": "1m"}, "b"),
-        ("oooo", {"maxConcurrency": 1, "doubt": Doubt.INCOMPLETE}, ""),
-        ("oooo", {"doubt": Doubt.INCOMPLETE}, "abcd"),
-        ("oooo", {"doubt": Doubt.OUTDATED}, ""),
+        ("oooo", {"maxConcurrency": 1, "doubt": SelectionProblem.INCOMPLETE}, ""),
+        ("oooo", {"doubt": SelectionProblem.INCOMPLETE}, "abcd"),
+        ("oooo", {"doubt": SelectionProblem.OUTDATED}, ""),
         ("oooo", {"configs": {T: ""}}, ""),
         ("oooo", {"minSuccessTime": "soon"}, ""),
     ],
@@ -106,7 +108,7 @@ def test_a_started_cluster_uses_a_slot_before_its_status_shows_it():
 def test_an_unsettled_placement_blocks_only_the_clusters_that_it_may_configure():
     edge = NEW | {EDGE: "e"}
     states = [addon("o"), addon((OLD | {EDGE: "e"}, "Completed")), addon("o"), addon("-")]
-    for doubt, blocked in (Doubt.MISSING, "bc"), (Doubt.INCOMPLETE, "bcd"), (None, ""):
+    for doubt, blocked in (SelectionProblem.MISSING, "bc"), (SelectionProblem.INCOMPLETE, "bcd"), (None, ""):
         found = assign(states, rollout("abd"), rollout("", edge, doubt, [EDGE]))
         assert "".join(sorted(name for name, assignment in found.items() if assignment.blocker)) == blocked
 

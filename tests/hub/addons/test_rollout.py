@@ -27,17 +27,19 @@ async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
     await addon.enable(c, configs=[own])
     fleet.start()
     values = {a: "default", b: "edge", c: '"own" {{x}}\n'}
-    await addon.delivers("value", values)
+    await addon.wait_for_values("value", values)
     await addon.wait_for_progression(
         "Progressing", "selected clusters 3. configured addons 1/1 progressing..."
     )
 
     # Without its Placement, a cluster keeps that one's settings, and the others still get changes.
     await hub.delete(PLACEMENTS, await hub.get(PLACEMENTS, "edge", fleet.namespace))
-    await addon.says(b, "Configured", "False ConfigurationsNotConfigured: Placement edge does not exist")
+    await addon.wait_for_condition(
+        b, "Configured", "False ConfigurationsNotConfigured: Placement edge does not exist"
+    )
     await addon.config(VALUE="new")
     await addon.config("own", VALUE="mine")
-    await addon.delivers("value", {a: "new", b: "edge", c: "mine"})
+    await addon.wait_for_values("value", {a: "new", b: "edge", c: "mine"})
 
 
 async def test_a_staged_rollout_halts_at_a_failure_and_resumes_when_it_recovers(fleet, addon, hub):
@@ -47,17 +49,17 @@ async def test_a_staged_rollout_halts_at_a_failure_and_resumes_when_it_recovers(
     await addon.config(VALUE="1")
     await addon.define("all", config="config")
     fleet.start()
-    for delivered in (await addon.delivers("value", dict.fromkeys(clusters, "1"))).values():
+    for delivered in (await addon.wait_for_values("value", dict.fromkeys(clusters, "1"))).values():
         await fleet.report(delivered)
     done = await addon.wait_for_progression("Progressing", "False Completed")
     assert all(entry.last_known_good_config == entry.desired_config for entry in done.config_references)
 
     await addon.define(progressive(maxConcurrency=1), config="config")
     await addon.config(VALUE="2")  # Edited in place, so the old contents are gone.
-    works = await addon.delivers("value", {a: "2", b: "1", c: "1"})
-    await addon.says(b, "Configured", "False ConfigurationsNotConfigured: Waiting for its turn")
+    works = await addon.wait_for_values("value", {a: "2", b: "1", c: "1"})
+    await addon.wait_for_condition(b, "Configured", "False ConfigurationsNotConfigured: Waiting for its turn")
     await fleet.report(works[a], DEGRADED)
-    await addon.says(a, "Progressing", "False Failed")
+    await addon.wait_for_condition(a, "Progressing", "False Failed")
     await addon.wait_for_progression("Stalled", "RolloutHalted: 1 failed")
 
     await fleet.stop()
@@ -69,11 +71,11 @@ async def test_a_staged_rollout_halts_at_a_failure_and_resumes_when_it_recovers(
     assert await addon.values("value") == {a: "2", b: "1", c: "1"}
 
     await fleet.report(works[a])
-    works = await addon.delivers("value", {a: "2", b: "2", c: "1"})
+    works = await addon.wait_for_values("value", {a: "2", b: "2", c: "1"})
     await fleet.report(works[b], {"Applied": False})
-    await addon.says(b, "Progressing", "False Failed")
+    await addon.wait_for_condition(b, "Progressing", "False Failed")
     await fleet.report(works[b])
-    await fleet.report((await addon.delivers("value", dict.fromkeys(clusters, "2")))[c])
+    await fleet.report((await addon.wait_for_values("value", dict.fromkeys(clusters, "2")))[c])
     await addon.wait_for_progression(
         "Progressing", "configured addons 3/3 completed with no errors, 0 failed 0 timeout."
     )
@@ -91,22 +93,24 @@ async def test_a_broken_template_or_missing_config_shows_and_affects_no_other(fl
     await addon.config(VALUE="1")
     fleet.start()
 
-    await broken.says(a, "ManifestApplied", "ConfigMap app: '{{OPEN' has no closing }}")
-    await broken.says(a, "Progressing", "False Failed")
-    await lacking.says(a, "Configured", f"AddOnDeploymentConfig {fleet.namespace}/absent does not exist")
+    await broken.wait_for_condition(a, "ManifestApplied", "ConfigMap app: '{{OPEN' has no closing }}")
+    await broken.wait_for_condition(a, "Progressing", "False Failed")
+    await lacking.wait_for_condition(
+        a, "Configured", f"AddOnDeploymentConfig {fleet.namespace}/absent does not exist"
+    )
     await lacking.wait_for_progression("Stalled", "ConfigNotFound")
     assert await broken.works() == await lacking.works() == []
-    unaffected = await addon.delivers("value", {a: "1"})
+    unaffected = await addon.wait_for_values("value", {a: "1"})
 
     await hub.delete(DEPLOYMENT_CONFIGS, await hub.get(DEPLOYMENT_CONFIGS, "config", fleet.namespace))
-    await addon.says(a, "Configured", "does not exist")
+    await addon.wait_for_condition(a, "Configured", "does not exist")
     assert await addon.works() == [unaffected[a]]
 
     await broken.template()
     await lacking.config("absent", VALUE="found")
-    await fleet.report((await broken.delivers("value", {a: ""}))[a])
-    await broken.says(a, "Progressing", "False Completed")
-    await lacking.delivers("value", {a: "found"})
+    await fleet.report((await broken.wait_for_values("value", {a: ""}))[a])
+    await broken.wait_for_condition(a, "Progressing", "False Completed")
+    await lacking.wait_for_values("value", {a: "found"})
 
 
 async def test_works_have_ocms_names_and_hashes_and_manual_edits_are_undone(fleet, addon, hub):
@@ -117,7 +121,7 @@ async def test_works_have_ocms_names_and_hashes_and_manual_edits_are_undone(flee
     await addon.define(config="config")
     enabled = await addon.enable(a)
     fleet.start()
-    made = (await addon.delivers("version", {a: "1"}))[a]
+    made = (await addon.wait_for_values("version", {a: "1"}))[a]
     assert made.name == f"addon-{addon.name}-deploy-0"
     assert made.metadata.owner_references[0].uid == enabled.metadata.uid
     hashes = json.loads(made.metadata.annotations[CONFIG_HASHES])
@@ -125,7 +129,7 @@ async def test_works_have_ocms_names_and_hashes_and_manual_edits_are_undone(flee
 
     edit = {"workload": {"manifests": [config_map("app", "default", version="edited")]}}
     await hub.patch(WORKS, made.name, a, {"spec": edit | {"deleteOption": {"propagationPolicy": "Orphan"}}})
-    repaired = (await addon.delivers("version", {a: "1"}))[a]
+    repaired = (await addon.wait_for_values("version", {a: "1"}))[a]
     assert repaired.spec.delete_option.propagation_policy == "Orphan"
 
     await addon.disable(a)
@@ -163,10 +167,10 @@ async def test_no_work_is_written_for_a_denied_cluster(fleet, addon):
     fleet.start()
     for cluster in denied, accepted:
         await addon.enable(cluster)
-        await addon.says(cluster, "Configured", "True")
-    await addon.delivers("version", {accepted: "1"})
+        await addon.wait_for_condition(cluster, "Configured", "True")
+    await addon.wait_for_values("version", {accepted: "1"})
     await fleet.accept(denied, True)
-    await addon.delivers("version", {accepted: "1", denied: "1"})
+    await addon.wait_for_values("version", {accepted: "1", denied: "1"})
 
 
 async def test_the_hashes_from_an_add_ons_own_manager_are_rolled_out(fleet, addon, hub):
@@ -175,7 +179,7 @@ async def test_the_hashes_from_an_add_ons_own_manager_are_rolled_out(fleet, addo
     await addon.config()
     await addon.define("all", version=None, config="config")
     fleet.start()
-    unhashed = await addon.says(a, "Progressing", "WaitingForManifestApplied")
+    unhashed = await addon.wait_for_condition(a, "Progressing", "WaitingForManifestApplied")
     assert unhashed.status.config_references[0].desired_config.spec_hash == ""
 
     desired = {"namespace": fleet.namespace, "name": "config", "specHash": "theirs"}
@@ -190,7 +194,7 @@ async def test_the_hashes_from_an_add_ons_own_manager_are_rolled_out(fleet, addo
     applied = merged([], condition("ManifestApplied", True, "AddonManifestApplied", ""))
     await hub.patch(ADDONS, addon.name, a, {"status": {"conditions": applied}}, "status")
 
-    done = await addon.says(a, "Progressing", "False Completed")
+    done = await addon.wait_for_condition(a, "Progressing", "False Completed")
     assert done.status.config_references[0].last_applied_config.spec_hash == "theirs"
     assert (done.status.health_check, done.status.supported_configs) == (None, [])
     await addon.wait_for_progression("Progressing", "False Completed")
@@ -205,7 +209,9 @@ async def test_a_foreign_work_of_the_same_name_is_reported_and_left_alone(fleet,
     await addon.define()
     await addon.enable(a)
     fleet.start()
-    await addon.says(a, "ManifestApplied", f"False ManifestWorkApplyFailed: a work named {foreign.name}")
+    await addon.wait_for_condition(
+        a, "ManifestApplied", f"False ManifestWorkApplyFailed: a work named {foreign.name}"
+    )
     assert await hub.get(WORKS, foreign.name, a) == foreign
 
     await hub.delete(WORKS, foreign)
@@ -218,7 +224,7 @@ async def test_a_work_whose_labels_were_removed_is_labelled_again(fleet, addon, 
     await addon.define()
     await addon.enable(a)
     fleet.start()
-    before = (await addon.delivers("version", {a: "1"}))[a].metadata
+    before = (await addon.wait_for_values("version", {a: "1"}))[a].metadata
     await hub.patch(WORKS, before.name, a, {"metadata": {"labels": None}})
-    after = (await addon.delivers("version", {a: "1"}))[a].metadata
+    after = (await addon.wait_for_values("version", {a: "1"}))[a].metadata
     assert (after.uid, after.generation) == (before.uid, 1)

@@ -4,14 +4,14 @@ from muster.admin.nodes.nats import record_servers
 from muster.local.nats import Nats
 from muster.local.ports import free_port
 from tests.support.nats import require_nats
-from tests.support.nodes import Gate, Site
+from tests.support.nodes import Gate, NodeTestbed
 
 
 @pytest.fixture
 async def bare_site(hub, hub_plane, background, tmp_path):
     """The shared hub, with neither NATS nor controllers."""
     require_nats()
-    site = Site(hub, hub_plane, background, tmp_path)
+    site = NodeTestbed(hub, hub_plane, background, tmp_path)
     yield site
     await background.stop_all()
     await site.clean_up()

@@ -11,7 +11,7 @@ import pytest
 from muster.admin.nodes import fleet_nodes, operations
 from muster.api.operation import OPERATIONS, StepInput
 from muster.bus import subjects
-from muster.bus.link import Link
+from muster.bus.link import NatsLink
 from muster.bus.messages import Empty, PollResponse, TaskPoll
 from muster.clock import using
 from muster.kube.client import Client
@@ -56,7 +56,7 @@ async def test_no_attempt_starts_while_the_previous_agents_command_runs(site, ga
     await eventually(lambda: not node.process.alive)
     assert is_running(gate.visitors[0]) == (number == signal.SIGKILL)
     if number == signal.SIGTERM:
-        assert node.process.last_words().endswith("info stopped")
+        assert node.process.last_log_line().endswith("info stopped")
         await node.reaches("False", "AgentStopped")
 
     node.process.start()
@@ -77,7 +77,7 @@ async def test_a_task_whose_delivery_was_lost_is_given_again_but_only_to_the_sam
     ]:
         operation = await site.begin(noop("work", [node], retries=1))
         await eventually(lambda operation=operation: site.attempts(operation))
-        async with node.link().once() as link:
+        async with node.link().connect_once() as link:
             assert (
                 await link.ask(
                     subjects.to_hub(node.key.public, subjects.POLL), TaskPoll(executor), PollResponse
@@ -172,7 +172,7 @@ async def test_a_hub_that_dies_after_each_of_its_writes_runs_every_step_once(
 async def test_losing_each_assignment_and_acknowledgement_in_a_nats_crash_repeats_no_step(
     site, tmp_path, monkeypatch
 ):
-    node, reply, lost = await site.node(), Link.reply, []
+    node, reply, lost = await site.node(), NatsLink.reply, []
 
     async def drop_first_reply(link, subject, message):
         steps = (tmp_path / "trace").read_text() if (tmp_path / "trace").exists() else ""
@@ -185,7 +185,7 @@ async def test_losing_each_assignment_and_acknowledgement_in_a_nats_crash_repeat
         else:
             await reply(link, subject, message)
 
-    monkeypatch.setattr(Link, "reply", drop_first_reply)
+    monkeypatch.setattr(NatsLink, "reply", drop_first_reply)
     operation = await site.run(*traced_steps(node, tmp_path))
     await eventually(lambda: len(lost) == 4)
     assert (tmp_path / "trace").read_text() == "make\nuse key\n"

@@ -8,7 +8,7 @@ from muster.admin.nodes.nats import require_authority
 from muster.api.node import FLEET_NODES
 from muster.bus import subjects
 from muster.bus.keys import Key
-from muster.bus.link import AuthenticationFailed, Link, Login, Route
+from muster.bus.link import AuthenticationFailed, Login, NatsLink, Route
 from muster.bus.messages import (
     CredentialGrant,
     Empty,
@@ -25,7 +25,7 @@ from tests.support.waiting import eventually
 
 
 def token_link(token, handlers=None):
-    return Link(Route(token.servers, token.ca), Login(Key(token.seed), token.jwt), handlers)
+    return NatsLink(Route(token.servers, token.ca), Login(Key(token.seed), token.jwt), handlers)
 
 
 @pytest.mark.parametrize("holder", ["node", "token"])
@@ -47,7 +47,7 @@ async def test_nats_refuses_every_subject_of_another_node(site, caplog, holder):
     sends = [subjects.to_hub(key, verb) for verb in (subjects.POLL, subjects.RESULT, subjects.LEAVE)]
     sends += [subjects.to_node(key, subjects.LOG), f"{subjects.inbox(key)}.x", subjects.ACCOUNT_UPDATE]
     link = own.link() if holder == "node" else token_link(await site.token())
-    async with link.once():
+    async with link.connect_once():
         for subject in listens:
             await link._client.subscribe(subject, cb=hear)
         for subject in sends:
@@ -73,7 +73,7 @@ async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gat
         answers.append(message.subject)
 
     inbox = f"{subjects.inbox(other.key.public)}.watched"
-    async with own.link().once() as link, other.link({inbox: hear}).once() as others_link:
+    async with own.link().connect_once() as link, other.link({inbox: hear}).once() as others_link:
         # The hub may publish there, so it must not let a sender direct an answer there.
         await link._client.publish(poll, msgspec.json.encode(TaskPoll("x")), reply=inbox)
         assert (await link.ask(poll, TaskPoll(task.status.executor), PollResponse)).task is None
@@ -92,18 +92,18 @@ async def test_another_nodes_key_or_jwt_is_useless_without_its_seed(site, hub):
     other, token, own = await site.machine().join(), await site.token(), Key.new()
     token_key = Key(token.seed).public
     request = EnrolmentRequest("twin", other.key.public, own.sign(enrolment_text(token_key, "twin")))
-    async with token_link(token).once() as link:
+    async with token_link(token).connect_once() as link:
         with pytest.raises(RequestRejected, match="not signed with the key"):
             await link.ask(subjects.enrol(token_key), request, CredentialGrant)
     assert await hub.find(FLEET_NODES, "twin") is None
 
     route = Route(token.servers, token.ca)
     with pytest.raises(AuthenticationFailed):
-        async with Link(route, Login(own, other.link().login.jwt)).once():
+        async with NatsLink(route, Login(own, other.link().login.jwt)).connect_once():
             pass
     # Were NATS to admit a key that is no node's, the hub would still not serve it.
-    async with Link(
+    async with NatsLink(
         route, Login(own, (await require_authority(hub)).node_jwt(own.public, other.name))
-    ).once() as link:
+    ).connect_once() as link:
         with pytest.raises(RequestRejected, match="not a member"):
             await link.ask(subjects.to_hub(own.public, subjects.POLL), TaskPoll("x"), PollResponse)

@@ -94,7 +94,7 @@ async def test_removal_revokes_the_key_permanently_and_the_machine_can_join_agai
     await hub.patch(FLEET_NODES, machine.name, "", {"metadata": {"labels": {CLUSTER_LABEL: "edge"}}})
     with pytest.raises(MusterError, match="part of the cluster edge"):
         await fleet_nodes.remove_nodes(hub, [bystander.name, machine.name], force=False, timeout=60)
-    async with link.once():
+    async with link.connect_once():
         await link.ask(subjects.to_hub(old_key, subjects.LEASE), LeaseRenewal(0), CredentialGrant)
         await fleet_nodes.remove_nodes(hub, [machine.name], force=True, timeout=60)
         await eventually(lambda: link._closed.is_set())
@@ -106,7 +106,7 @@ async def test_removal_revokes_the_key_permanently_and_the_machine_can_join_agai
     site.nats.child.start()
     await site.run(noop("still-served", [bystander]))
     with pytest.raises(AuthenticationFailed):
-        async with link.once():
+        async with link.connect_once():
             pass
 
     await (await machine.join()).start()
@@ -155,7 +155,7 @@ async def test_an_aging_credential_is_renewed(site, hub):
     replace(load_identity(state), jwt=old).save(state)
     await machine.start()
     await eventually(lambda: expiry_of(load_identity(state).jwt) > time.time() + 300 * 86400)
-    async with machine.link().once():
+    async with machine.link().connect_once():
         pass
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from muster.admin.nodes import fleet_nodes
 from muster.admin.nodes.nats import require_authority
-from muster.bus.link import AuthenticationFailed, Link, NoAnswer, Route
+from muster.bus.link import AuthenticationFailed, NatsLink, NoReply, Route
 from muster.local.children import Child
 from muster.local.ports import free_port
 from muster.pki.authority import issue, new_authority
@@ -83,9 +83,9 @@ async def test_a_hub_with_no_flag_finds_its_own_addresses_and_every_server_learn
     route = Route(nats_cluster.addresses[:1], (await require_authority(hub)).ca)
 
     async def admits():
-        with suppress(NoAnswer):
+        with suppress(NoReply):
             try:
-                async with Link(route, machine.link().login).once():
+                async with NatsLink(route, machine.link().login).connect_once():
                     return "yes"
             except AuthenticationFailed:
                 return "no"

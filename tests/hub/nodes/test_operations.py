@@ -1,7 +1,7 @@
 import pytest
 
 from muster.admin.nodes import fleet_nodes, operations
-from muster.admin.nodes.operation_logs import Cursor, log_reader
+from muster.admin.nodes.operation_logs import LogCursor, log_reader
 from muster.api.builtin import SECRETS
 from muster.api.meta import Document
 from muster.api.node import NAMESPACE
@@ -165,16 +165,16 @@ async def test_a_log_is_read_by_offset_while_it_grows(site, hub, gate):
     async with log_reader(hub) as reader:
 
         async def read(cursor):
-            return [data async for _, data in reader.news(cursor)]
+            return [data async for _, data in reader.read_new(cursor)]
 
-        output = Cursor(task, "stdout")
+        output = LogCursor(task, "stdout")
         assert await eventually(lambda: read(output)) == [b"early\n"]
         gate.open()
         await site.ends(operation)
         assert (await read(output), await read(output)) == ([b"late\n"], [])
-        pieces = await read(Cursor(task))
+        pieces = await read(LogCursor(task))
         assert max(map(len, pieces)) == 16
-        assert b"".join(await read(Cursor(task, offset=21))) == b"".join(pieces)[21:]
+        assert b"".join(await read(LogCursor(task, offset=21))) == b"".join(pieces)[21:]
         await node.stop()
         with pytest.raises(MusterError, match=f"cannot read the log on {node.name}"):
             await read(output)

@@ -18,7 +18,7 @@ async def run_scheduler(plane):
     await Hub(await connect_hub(plane), HubSettings(controllers=("placement",), leader_election=False)).run()
 
 
-class Site:
+class PlacementSite:
     """Clusters go by short names here; on the hub, each starts with the namespace's name."""
 
     def __init__(self, hub, namespace):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from muster.api.placement import GROUP_NAME_LABEL
 from muster.scheduling.pages import clusters_in
-from tests.hub.placement.sites import Site, run_scheduler
+from tests.hub.placement.sites import PlacementSite, run_scheduler
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples" / "placement"
@@ -18,7 +18,7 @@ async def test_examples(hub, hub_plane, kubectl_path, background, tmp_path):
         assert await process.wait() == 0
 
     background.start(run_scheduler(hub_plane))
-    site = Site(hub, "shop")
+    site = PlacementSite(hub, "shop")
     await kubectl("apply", "-f", EXAMPLES / "setup.yaml")
     try:
         await kubectl("apply", "-f", EXAMPLES)

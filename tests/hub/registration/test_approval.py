@@ -13,7 +13,7 @@ from muster.api.times import timestamp
 from muster.hub.registration.approval import AUTO_ACCEPTED_ANNOTATION
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install.setup import install_hub
+from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.pki import keys
 from muster.pki.identity import SECRET
@@ -34,7 +34,7 @@ async def why_not_approved(hub, name):
     async def explained():
         return [
             request.metadata.annotations.get(NOT_APPROVED)
-            for request in await acceptance.open_requests(hub, name)
+            for request in await acceptance.pending_requests(hub, name)
         ]
 
     async def check():

@@ -8,7 +8,7 @@ import pytest
 from cryptography import x509
 
 from muster.admin.membership import acceptance
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.api import builtin
 from muster.api import cluster as names
 from muster.api.addon import ADDONS
@@ -23,10 +23,10 @@ from muster.errors import MusterError
 from muster.hub.registration.removal import PRIORITY_ANNOTATION
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.install import access
+from muster.install import cluster_rbac
 from muster.install.accounts import request_token
 from muster.install.objects import apply_all
-from muster.install.roles import Account
+from muster.install.process_rbac import Account
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
@@ -86,8 +86,8 @@ async def test_a_cluster_asks_waits_and_is_accepted(running_hub, new_member, hub
     member = await new_member(
         external_urls=("https://c.example",), annotations={"agent.open-cluster-management.io/site": "x"}
     ).start()
-    (request,) = await eventually(lambda: acceptance.open_requests(hub, member.name))
-    users, groups = keys.identity(x509.load_pem_x509_csr(request.spec.request))
+    (request,) = await eventually(lambda: acceptance.pending_requests(hub, member.name))
+    users, groups = keys.users_and_groups(x509.load_pem_x509_csr(request.spec.request))
     assert sorted(groups) == [
         f"system:open-cluster-management:{group}" for group in (member.name, "managed-clusters")
     ]
@@ -179,7 +179,7 @@ async def test_denial_revokes_access_keeps_the_works_and_can_be_undone(member, h
 
 
 async def test_tampered_access_is_repaired(member, hub):
-    role, binding = access.role_name(member.name), f"{access.role_name(member.name)}:work"
+    role, binding = cluster_rbac.role_name(member.name), f"{cluster_rbac.role_name(member.name)}:work"
     rules = (await hub.get(builtin.CLUSTER_ROLES, role)).rules
     await hub.patch(builtin.CLUSTER_ROLES, role, "", {"rules": [], "metadata": {"labels": None}})
     await hub.patch(builtin.CLUSTER_ROLE_BINDINGS, role, "", {"subjects": [{"kind": "User", "name": "eve"}]})
@@ -198,19 +198,19 @@ async def test_repeated_joins_create_one_request_and_end_available(running_hub, 
     for _ in range(3):
         await member.start()
         await eventually(lambda: any("accept" in problem for problem in member.agent.problems()))
-        assert len(await acceptance.open_requests(hub, member.name)) == 1
+        assert len(await acceptance.pending_requests(hub, member.name)) == 1
         await member.stop()
     await member.join()
     await acceptance.remove(hub, member.name)
     await member.stop()
     await member.join()
-    assert await acceptance.open_requests(hub, member.name) == []
+    assert await acceptance.pending_requests(hub, member.name) == []
     await member.catch_up()
 
 
 async def test_a_second_agent_for_a_name_is_approved_only_by_name(member, new_member, hub):
     await new_member(name=member.name).start()
-    (request,) = await eventually(lambda: acceptance.open_requests(hub, member.name))
+    (request,) = await eventually(lambda: acceptance.pending_requests(hub, member.name))
     with pytest.raises(MusterError, match=f"a new agent asks to be {member.name}: {request.name}"):
         await acceptance.accept(hub, member.name)
     await acceptance.accept(hub, member.name, request=request.name)
@@ -219,10 +219,10 @@ async def test_a_second_agent_for_a_name_is_approved_only_by_name(member, new_me
 
 async def test_a_denied_request_is_replaced(running_hub, new_member, hub, clock):
     member = await new_member().start()
-    (request,) = await eventually(lambda: acceptance.open_requests(hub, member.name))
+    (request,) = await eventually(lambda: acceptance.pending_requests(hub, member.name))
     denial = {"status": {"conditions": [{"type": "Denied", "status": "True"}]}}
     await hub.update(builtin.SIGNING_REQUESTS, request, denial, "approval")
-    await clock.advance_until(lambda: acceptance.open_requests(hub, member.name), step=1)
+    await clock.advance_until(lambda: acceptance.pending_requests(hub, member.name), step=1)
     assert acceptance.is_ready(await acceptance.accept(hub, member.name))
 
 
@@ -230,15 +230,15 @@ async def test_an_agent_that_was_refused_at_first_creates_its_cluster_once_it_ma
     new_member, hub, hub_namespace
 ):
     member, account = new_member(), Account("joiner", hub_namespace)
-    requests = access.rule("certificates.k8s.io", "certificatesigningrequests", "create get list watch")
+    requests = cluster_rbac.rule("certificates.k8s.io", "certificatesigningrequests", "create get list watch")
     await apply_all(hub, [account.manifest(), *account.grant(unique("requests"), [requests])])
     token, _ = await request_token(hub, account, 3600)
     member.bootstrap.write_bytes(kubeconfig.render(hub.transport.connection.anonymous(), {"token": token}))
     await member.start()
-    await eventually(lambda: acceptance.open_requests(hub, member.name))
+    await eventually(lambda: acceptance.pending_requests(hub, member.name))
     assert await hub.find(CLUSTERS, member.name) is None
 
-    await apply_all(hub, [account.binding(unique("joiner"), access.BOOTSTRAP_ROLE)])
+    await apply_all(hub, [account.binding(unique("joiner"), cluster_rbac.BOOTSTRAP_ROLE)])
     await hub.delete(CLUSTERS, await eventually(lambda: hub.find(CLUSTERS, member.name)))
 
 
@@ -263,7 +263,7 @@ async def test_deleting_the_credential_bootstraps_again_under_the_same_name(memb
     await cluster.delete(
         builtin.SECRETS, await cluster.get(builtin.SECRETS, SECRET, member.settings.namespace)
     )
-    await eventually(lambda: acceptance.open_requests(hub, member.name))
+    await eventually(lambda: acceptance.pending_requests(hub, member.name))
     await acceptance.accept(hub, member.name)
     await member.catch_up()
 
@@ -287,7 +287,7 @@ async def test_removal_deletes_addons_then_works_by_priority_then_access(member,
     assert await cluster.find(CONFIG_MAPS, "late", namespace) is None
     assert await hub.list(builtin.ROLE_BINDINGS, member.name) == []
     for resource in (builtin.CLUSTER_ROLES, builtin.CLUSTER_ROLE_BINDINGS):
-        assert await hub.find(resource, access.role_name(member.name)) is None
+        assert await hub.find(resource, cluster_rbac.role_name(member.name)) is None
     assert not (await hub.get(builtin.NAMESPACES, member.name)).deleting
 
 
@@ -358,9 +358,9 @@ async def test_forced_removal_lets_a_running_agent_clean_up(member, hub, cluster
 async def test_another_agents_request_does_not_block_undoing_a_denial(member, new_member, hub):
     await acceptance.deny(hub, member.name)
     await new_member(name=member.name).start()
-    await eventually(lambda: acceptance.open_requests(hub, member.name))
+    await eventually(lambda: acceptance.pending_requests(hub, member.name))
     assert acceptance.is_ready(await acceptance.accept(hub, member.name))
-    assert len(await acceptance.open_requests(hub, member.name)) == 1
+    assert len(await acceptance.pending_requests(hub, member.name)) == 1
 
 
 async def test_a_cluster_that_is_merely_absent_loses_its_access_but_not_its_works(running_hub, hub):
@@ -368,8 +368,8 @@ async def test_a_cluster_that_is_merely_absent_loses_its_access_but_not_its_work
     name = unique("c")
     await hub.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
     await hub.create(WORKS, work("w", name, [config_map("a", "n")]))
-    await hub.create(builtin.CLUSTER_ROLES, access.cluster_role(name, {names.CLUSTER_LABEL: name}))
-    await gone(hub, builtin.CLUSTER_ROLES, access.role_name(name))
+    await hub.create(builtin.CLUSTER_ROLES, cluster_rbac.cluster_role(name, {names.CLUSTER_LABEL: name}))
+    await gone(hub, builtin.CLUSTER_ROLES, cluster_rbac.role_name(name))
     assert not (await hub.get(WORKS.seen_as(Object), "w", name)).deleting
 
 
@@ -377,7 +377,7 @@ async def test_a_cluster_stays_accepted_while_the_server_fails_to_repair_its_acc
     name = unique("c")
     await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
     await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
-    probe = access.role_bindings(name, {})[0]
+    probe = cluster_rbac.role_bindings(name, {})[0]
     binding = await hub.get(builtin.ROLE_BINDINGS, probe["metadata"]["name"], name)
     async with failing_writes(hub, builtin.ROLE_BINDINGS, probe):
         await hub.delete(builtin.ROLE_BINDINGS, binding)
@@ -394,7 +394,7 @@ async def test_only_a_lasting_denial_of_the_hub_is_reported_on_an_accepted_clust
     name = unique("c")
     await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
     await reaches(hub, CLUSTERS, name, "", names.ACCEPTED)
-    probe = access.role_bindings(name, {})[0]
+    probe = cluster_rbac.role_bindings(name, {})[0]
     binding = await hub.get(builtin.ROLE_BINDINGS, probe["metadata"]["name"], name)
     async with denied_writes(hub, builtin.ROLE_BINDINGS, probe):
         await hub.delete(builtin.ROLE_BINDINGS, binding)

@@ -2,8 +2,8 @@ import pytest
 
 from muster.agent.work import controller
 from muster.api.cluster import HUB_NAMESPACE
-from muster.install import accounts, roles
-from muster.install.access import rule
+from muster.install import accounts, process_rbac
+from muster.install.cluster_rbac import rule
 from muster.install.objects import apply_all
 from muster.works import health
 from tests.hub.releases.rig import Rig
@@ -14,7 +14,7 @@ from tests.hub.replicasets.fleet import Fleet
 @pytest.fixture
 async def new_app(hub, hub_plane, tmp_path, monkeypatch):
     monkeypatch.setattr(health, "SETTLE_SECONDS", 0.5)
-    monkeypatch.setattr(controller, "PATIENT_PASSES", 1)
+    monkeypatch.setattr(controller, "EMPTINESS_RECHECKS", 1)
     made = []
 
     def make(**options):
@@ -29,8 +29,8 @@ async def new_app(hub, hub_plane, tmp_path, monkeypatch):
 @pytest.fixture
 async def rig(hub, as_hub, hub_namespace, background, new_app):
     # The Role that a team's own namespace needs.
-    account = roles.hub_account(accounts.NAME, HUB_NAMESPACE)
-    await apply_all(hub, account.grant("releases", [rule("", "secrets", roles.WRITE)], hub_namespace))
+    account = process_rbac.hub_account(accounts.NAME, HUB_NAMESPACE)
+    await apply_all(hub, account.grant("releases", [rule("", "secrets", process_rbac.WRITE)], hub_namespace))
     fleet = Fleet(hub, as_hub, hub_namespace, background)
     rig = Rig(fleet, new_app(namespace=hub_namespace))
     await fleet.bind()

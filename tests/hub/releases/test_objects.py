@@ -9,8 +9,8 @@ from muster.api.meta import Document, Resource
 from muster.api.release import HEALTH
 from muster.api.work import WORKS
 from muster.hub.releases import planner
-from muster.releases.deletion_policy import HELM_POLICY
 from muster.works import split
+from muster.works.orphaning import HELM_POLICY
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import (
     CONFIG_MAPS,
@@ -105,7 +105,7 @@ async def test_a_second_release_cannot_overwrite_an_object(app, new_app, member,
     second = new_app(targets=["--clusters", member.name])
     await app.apply([service(80)])
     cause = await refusal(second.apply([service(81)]))
-    assert f"{member.name}: Service {namespace}/web belongs to the release {app.name}" in cause
+    assert f"{member.name}: Service {namespace}/web is already managed by release {app.name}" in cause
     assert (await read(cluster, SERVICES, "web", namespace))["spec"]["ports"][0]["port"] == 80
     await second.apply([service(80)])
     await app.run("delete")
@@ -137,7 +137,7 @@ async def test_an_immutable_field_is_named_and_replacement_is_asked_for(app, mem
 
     await member.stop()  # However late it is, the failure before is not taken for this attempt's.
     assert "back to revision 1" in await app.run("rollback", "--replace", "--no-wait")
-    await app.says("Progressing", "its agent has not reported on this revision")
+    await app.says("Progressing", "its agent has not reported on this version")
     await member.start()
     await app.says("Healthy")
     assert await image() == "app:1"

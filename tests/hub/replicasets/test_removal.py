@@ -8,12 +8,12 @@ import pytest
 from muster.api.placement import DECISIONS, PLACEMENTS
 from muster.api.replicaset import DELETING, REPLICA_SET_FINALIZER, REPLICA_SETS, VERIFIED
 from muster.api.work import WORK_SUMMARIES, WORKS, DeleteOption
-from muster.hub.decisions import STILL_SECONDS, Decisions
+from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.replicasets.removal import WorkRemover
 from muster.kube.client import Client
-from muster.rollout.engine import Group
+from muster.rollout.engine import RolloutGroup
 from muster.runtime.manager import Manager
-from muster.scheduling.selection import Doubt, Selection
+from muster.scheduling.selection import PlacementSelection, SelectionProblem
 from muster.works.orphaning import widened
 from tests.hub.replicasets.fleet import progressive, template
 from tests.support.waiting import eventually, gone
@@ -80,8 +80,8 @@ async def test_stale_caches_delete_nothing(fleet, hub, hub_plane, deployed):
     }
     async with Client(hub_plane.connection) as client:
         manager = Manager(client)  # It never runs, so its caches know nothing.
-        remover = WorkRemover(manager, Decisions(manager))
-        only_a = [Selection("all", [Group(0, "", [a])])]
+        remover = WorkRemover(manager, SelectionReader(manager))
+        only_a = [PlacementSelection("all", [RolloutGroup(0, "", [a])])]
         await remover.remove_deselected(app, only_a, works, lambda: True)
         assert await fleet.versions(app) == {a: "1", b: "1"}
 
@@ -111,12 +111,12 @@ async def test_decisions_without_an_observed_generation_must_be_stable(fleet, hu
 
     async def confirm():
         reading = asyncio.create_task(decisions.confirm("all", fleet.namespace))
-        await clock.advance_until(reading.done, STILL_SECONDS)
+        await clock.advance_until(reading.done, STABLE_SECONDS)
         return reading.result()
 
     async with InterruptedClient(hub_plane.connection) as client:
-        decisions = Decisions(Manager(client))
-        assert (await confirm()).doubt is Doubt.INCOMPLETE
+        decisions = SelectionReader(Manager(client))
+        assert (await confirm()).doubt is SelectionProblem.INCOMPLETE
         stable = await confirm()
     assert (stable.settled, stable.clusters) == (True, {"a", "c"})
 

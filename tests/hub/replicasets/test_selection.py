@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from muster.api.placement import DISABLE_ANNOTATION, GROUP_INDEX_LABEL, Placement, PlacementDecision
-from muster.scheduling.selection import Doubt, read_selection
+from muster.scheduling.selection import SelectionProblem, read_selection
 from tests.hub.replicasets.fleet import conditions
 
 
@@ -31,28 +31,32 @@ UNSCHEDULED = {DISABLE_ANNOTATION: "true"}
     [
         (placement(), PAGES, None),
         (placement(generation=5, observed=0), PAGES, None),
-        (None, PAGES, Doubt.MISSING),
-        (placement(generation=2), PAGES, Doubt.OUTDATED),
-        (placement(misconfigured=True), PAGES, Doubt.MISCONFIGURED),
+        (None, PAGES, SelectionProblem.MISSING),
+        (placement(generation=2), PAGES, SelectionProblem.OUTDATED),
+        (placement(misconfigured=True), PAGES, SelectionProblem.MISCONFIGURED),
         (placement(annotations=UNSCHEDULED, generation=2), PAGES, None),
-        (placement(annotations=UNSCHEDULED), PAGES[:1], Doubt.UNCONFIRMED),
-        (placement(), [], Doubt.INCOMPLETE),
-        (placement(), PAGES[:1], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p2", "")], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p2", "b")], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p2", "bc")], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p3", "c")], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p2", "c", "1")], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p2", "c", "x")], Doubt.INCOMPLETE),
-        (placement(), [PAGES[0], page("p2", "c", deletionTimestamp="now")], Doubt.INCOMPLETE),
-        (placement(numberOfSelectedClusters=4), PAGES, Doubt.INCOMPLETE),
-        (placement(numberOfSelectedClusters=0, decisionGroups=[]), [page("p1", "")], Doubt.INCOMPLETE),
-        (placement(numberOfSelectedClusters=0, decisionGroups=[]), PAGES, Doubt.INCOMPLETE),
-        (placement(decisionGroups=[]), PAGES, Doubt.UNCONFIRMED),
+        (placement(annotations=UNSCHEDULED), PAGES[:1], SelectionProblem.UNCONFIRMED),
+        (placement(), [], SelectionProblem.INCOMPLETE),
+        (placement(), PAGES[:1], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p2", "")], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p2", "b")], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p2", "bc")], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p3", "c")], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p2", "c", "1")], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p2", "c", "x")], SelectionProblem.INCOMPLETE),
+        (placement(), [PAGES[0], page("p2", "c", deletionTimestamp="now")], SelectionProblem.INCOMPLETE),
+        (placement(numberOfSelectedClusters=4), PAGES, SelectionProblem.INCOMPLETE),
+        (
+            placement(numberOfSelectedClusters=0, decisionGroups=[]),
+            [page("p1", "")],
+            SelectionProblem.INCOMPLETE,
+        ),
+        (placement(numberOfSelectedClusters=0, decisionGroups=[]), PAGES, SelectionProblem.INCOMPLETE),
+        (placement(decisionGroups=[]), PAGES, SelectionProblem.UNCONFIRMED),
         (
             placement(annotations=UNSCHEDULED, numberOfSelectedClusters=0, decisionGroups=[]),
             PAGES,
-            Doubt.UNCONFIRMED,
+            SelectionProblem.UNCONFIRMED,
         ),
     ],
 )

@@ -26,7 +26,7 @@ from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import Conflict
 from muster.manifests.manifest import Manifest
-from muster.manifests.prepare import cleaned
+from muster.manifests.prepare import normalized
 from muster.releases.content import make_content
 
 MAX_NAME_LENGTH = 57  # Each cluster gets a label named addon-NAME, and a label's name can have 63 characters.
@@ -106,7 +106,7 @@ def _validated(manifest: Manifest) -> Manifest:
         substitute(manifest.body, {})
         # Variables are substituted only in plain text, so a Secret keeps its stringData.
         plain = {key: value for key, value in manifest.body.items() if key == "stringData"}
-        body = cleaned({key: value for key, value in manifest.body.items() if key not in plain}) | plain
+        body = normalized({key: value for key, value in manifest.body.items() if key not in plain}) | plain
     except MusterError as error:
         raise MusterError(f"{manifest.origin}: {error}") from None
     return Manifest(body, manifest.origin)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from muster import clock
 from muster.admin.addons.lookup import installed
-from muster.admin.addons.manage import has_failed, trouble
+from muster.admin.addons.status import current_problem, has_failed
 from muster.api.addon import ManagedClusterAddOn
 from muster.errors import MusterError
 from muster.kube.client import Client
@@ -36,7 +36,10 @@ async def wait_for_clusters(
             if is_done(addon):
                 report(cluster, None)
             elif now - started >= timeout or now - failing_since.get(cluster, now) >= FAILURE_GRACE_SECONDS:
-                report(cluster, MusterError((trouble(addon) or "timed out") if addon else "it was deleted"))
+                report(
+                    cluster,
+                    MusterError((current_problem(addon) or "timed out") if addon else "it was deleted"),
+                )
             else:
                 continue
             waiting.remove(cluster)

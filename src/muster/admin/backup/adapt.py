@@ -13,13 +13,11 @@ import msgspec
 from muster.admin.backup.archive import SavedObject
 from muster.admin.backup.ordering import UID
 from muster.api.builtin import CRDS, NAMESPACES
-from muster.api.kubeadm import ID_LABEL, KUBEADM_CLUSTERS, REQUEST_PREFIX, RequestType
+from muster.api.kubeadm import ID_LABEL, INTENT, KUBEADM_CLUSTERS, REQUEST_PREFIX, RequestType
 from muster.api.meta import Json, Resource
 from muster.api.operation import OPERATIONS, TASKS, NodeTask, Operation
-from muster.hub.addons import delivery
-from muster.hub.kubeadm.controller import INTENT
 from muster.releases import stamps as releases
-from muster.works import template
+from muster.works import addon_stamp, template
 
 _UID_FIELD = re.compile(r"(\buid|UID|Uid)s?$")
 _GENERATION_FIELDS = "observedGeneration", "plannedGeneration"
@@ -87,12 +85,16 @@ def generation_annotations(saved: SavedObject, generation: int) -> dict[str, str
     """The annotations in which the hub records the generation that it wrote. An outdated one stays outdated."""
     meta = saved.object.metadata
     result: dict[str, str] = {}
-    for stamp in filter(None, [template.last_stamp(saved.object), releases.last_stamp(saved.object)]):
+    for stamp in filter(
+        None,
+        [
+            addon_stamp.last_stamp(saved.object),
+            template.last_stamp(saved.object),
+            releases.last_stamp(saved.object),
+        ],
+    ):
         rebased = generation if stamp.generation == meta.generation else 0
         result |= stamp.annotation_at(rebased)
-    if text := meta.annotations.get(delivery.STAMP):
-        rest, _, recorded = text.rpartition(":")
-        result[delivery.STAMP] = f"{rest}:{generation if recorded == str(meta.generation) else 0}"
     return result
 
 

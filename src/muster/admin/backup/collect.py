@@ -19,7 +19,7 @@ from muster.api.meta import Document, Json, Resource
 from muster.api.times import timestamp
 from muster.errors import MusterError
 from muster.install import crds
-from muster.install.setup import joinable_sets_of, require_hub
+from muster.install.hub_setup import joinable_sets_of, require_hub
 from muster.kube.client import PAGE_SIZE, Client, Page
 from muster.kube.discovery import Discovery
 from muster.kube.errors import Expired

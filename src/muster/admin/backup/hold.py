@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from muster import clock
-from muster.admin.ocm import live_locks
+from muster.admin.ocm import active_ocm_leases
 from muster.api import cluster_manager
 from muster.api.builtin import LEASES, Lease
 from muster.api.cluster import HUB_NAMESPACE
@@ -16,13 +16,13 @@ from muster.errors import MusterError
 from muster.hub.service import GROUPS, LEASE_PREFIX
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
-from muster.runtime.leader import Timing
+from muster.runtime.leader import LeaseTiming
 from muster.runtime.tasks import map_concurrently
 
 _HOLDER_PREFIX = "muster-restore/"
 _FOREVER = 2**31 - 1
 # A leader keeps writing until this long after its last renewal, and its last requests then need time to complete.
-SETTLE_SECONDS = Timing().deadline + 2
+SETTLE_SECONDS = LeaseTiming().deadline + 2
 
 
 async def hub_leases(hub: Client) -> list[Lease]:
@@ -39,7 +39,7 @@ async def unfinished_restore(hub: Client) -> str:
 
 async def require_no_ocm(hub: Client) -> None:
     """Raises if OCM's hub is running, since its controllers ignore Muster's leases."""
-    if live := await live_locks(hub, cluster_manager.NAMESPACE, clock.now()):
+    if live := await active_ocm_leases(hub, cluster_manager.NAMESPACE, clock.now()):
         raise MusterError(f"OCM's hub is running here (it holds the Lease {live[0]}); stop it first")
 
 

@@ -9,7 +9,7 @@ from muster.admin.kinds import hub_definitions, stored_resource
 from muster.api.cluster import BUILT_IN_SETS, CLUSTERS, SET_BINDINGS, SETS
 from muster.api.meta import object_key
 from muster.errors import MusterError
-from muster.install.setup import install_hub, joinable_sets_of, release_binding
+from muster.install.hub_setup import install_hub, joinable_sets_of, release_binding
 from muster.kube.client import Client
 from muster.runtime.tasks import map_concurrently
 

@@ -13,7 +13,7 @@ from muster.api.conditions import find
 from muster.api.meta import Document, Json, Object
 from muster.api.operation import OPERATIONS
 from muster.errors import MusterError
-from muster.install.setup import until
+from muster.install.ensure import wait_until
 from muster.kube.client import MANAGER, Client
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.kube.errors import ApiError, Conflict, NotFound
@@ -44,7 +44,7 @@ class ObjectWriter:
             body = adapt.creation_body(saved, self._uids, await self._owner_references(saved))
             live, written = await self._write(saved, body)
             if saved.resource.full_name == CRDS.full_name:
-                await until(lambda: self._is_served(saved), f"the {saved} is not served")
+                await wait_until(lambda: self._is_served(saved), f"the {saved} is not served")
         except (ApiError, _OwnerRefused) as error:
             self._record_refusal(saved, error)
             return

@@ -11,7 +11,7 @@ from muster.admin.doctor.findings import Check, CheckContext, Finding, warning
 from muster.api.builtin import CRDS
 from muster.api.cluster import CLUSTERS
 from muster.api.meta import Object
-from muster.api.work import RECORDS
+from muster.api.work import APPLIED_WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, KubeError
@@ -35,7 +35,7 @@ async def run_checks(client: Client, stuck_seconds: float = 300) -> DoctorReport
     if CLUSTERS.full_name in installed:
         roles.append("hub")
         checks += hub.checks()
-    if RECORDS.full_name in installed:
+    if APPLIED_WORKS.full_name in installed:
         roles.append("managed cluster")
         checks += cluster.checks()
     if not roles:

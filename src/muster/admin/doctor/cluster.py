@@ -14,19 +14,19 @@ from muster.admin.doctor.findings import (
     name_list,
     warning,
 )
-from muster.admin.ocm import live_locks
-from muster.agent.service import LEASE
+from muster.admin.ocm import active_ocm_leases
+from muster.agent.service import LEADER_LEASE
 from muster.api import builtin
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, LEASE_NAME
 from muster.api.meta import Object, Resource
-from muster.api.work import RECORDS, WORKS, AppliedManifestWork, hub_hash
+from muster.api.work import APPLIED_WORKS, WORKS, AppliedManifestWork, hub_hash
 from muster.errors import MusterError
-from muster.install import crds, roles
+from muster.install import crds, process_rbac
 from muster.install.pods import ROLE_LABEL
-from muster.install.roles import Account
+from muster.install.process_rbac import Account
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, Unauthorized, Unreachable
-from muster.kube.own_access import permitted
+from muster.kube.self_access import self_is_allowed
 from muster.pki.identity import PENDING_SECRET, SECRET, Identity, stored_identity
 
 _REINSTALL = "Restart the agent, or run `muster upgrade` if an operator runs it."
@@ -66,9 +66,9 @@ async def _check_agent_running(context: CheckContext) -> AsyncIterator[Finding]:
             "Run `muster join`. If the agent is hosted on another cluster, check that one.",
         )
     for namespace, identity in (await _joined_identities(context.client)).items():
-        lease = await context.client.find(builtin.LEASES, LEASE, namespace)
+        lease = await context.client.find(builtin.LEASES, LEADER_LEASE, namespace)
         muster_running = lease is not None and common.is_renewed(lease, context.now)
-        ocm_running = await live_locks(context.client, namespace, context.now)
+        ocm_running = await active_ocm_leases(context.client, namespace, context.now)
         if muster_running and ocm_running:
             yield error(f"OCM's agent runs beside Muster's in {namespace}", "Finish `muster migrate agent`.")
         elif lease and not muster_running and not ocm_running:
@@ -121,7 +121,7 @@ async def _check_rbac(context: CheckContext) -> AsyncIterator[Finding]:
         accounts |= {Account(name, namespace) for name in names if name.startswith("muster")}
     for account in sorted(account for account in accounts if account.name.endswith("-work-sa")):
         name = account.name.removesuffix("-work-sa")
-        needed = [*roles.agent_access(name, account), *roles.agent_state_access(name, account)]
+        needed = [*process_rbac.agent_access(name, account), *process_rbac.agent_state_access(name, account)]
         if denied := await common.missing_permissions(client, account, needed):
             yield error(
                 f"the agent's account {account.namespace}/{account.name} may not {name_list(denied)}",
@@ -134,7 +134,7 @@ async def _check_hubs(context: CheckContext) -> AsyncIterator[Finding]:
         name = identity.cluster_name
         accept = f"Run `muster accept {name}` on the hub, and `muster doctor` there if that does not help."
         try:
-            async with Client(identity.connection()) as hub, asyncio.timeout(common.ANSWER_SECONDS):
+            async with Client(identity.connection()) as hub, asyncio.timeout(common.TIMEOUT_SECONDS):
                 findings = await _hub_access_findings(context, hub, name, accept)
         except Unauthorized:
             fix = "Give the agent a new bootstrap kubeconfig, then run `muster accept`."
@@ -168,7 +168,7 @@ async def _hub_access_findings(context: CheckContext, hub: Client, name: str, ac
     denied = [
         f"{verb} {kind.plural}"
         for verb, kind, attributes in needs
-        if not await permitted(hub, verb, kind, **attributes)
+        if not await self_is_allowed(hub, verb, kind, **attributes)
     ]
     findings = [error(f"the hub does not let {name} {name_list(denied)}", accept)] if denied else []
     if context.offset is not None and (offset := await common.clock_offset(hub)) is not None:
@@ -181,14 +181,14 @@ async def _check_unclaimed_works(context: CheckContext) -> AsyncIterator[Finding
     for identity in (await _joined_identities(context.client)).values():
         key = ""
         try:
-            async with Client(identity.connection()) as hub, asyncio.timeout(3 * common.ANSWER_SECONDS):
+            async with Client(identity.connection()) as hub, asyncio.timeout(3 * common.TIMEOUT_SECONDS):
                 key = hub_hash(hub.server)
                 names = {work.name for work in await hub.list(WORKS.seen_as(Object), identity.cluster_name)}
             if (known := works_by_hub.get(key, set())) is not None:
                 works_by_hub[key] = known | names
         except (MusterError, TimeoutError):
             works_by_hub[key] = None  # The `hub` check reports why.
-    for record in unclaimed_records(await context.client.list(RECORDS), works_by_hub):
+    for record in unclaimed_records(await context.client.list(APPLIED_WORKS), works_by_hub):
         spec, since = record.spec, record.status.eviction_start_time
         where = (
             "is not on the hub"
@@ -221,11 +221,11 @@ def unclaimed_records(
 
 
 async def _check_finalizers(context: CheckContext) -> AsyncIterator[Finding]:
-    for record in await context.client.list(RECORDS):
+    for record in await context.client.list(APPLIED_WORKS):
         if context.is_stuck(record):
             objects = (
                 name_list(f"{entry.resource}/{entry.name}" for entry in record.status.applied_resources)
                 or "none are listed"
             )
             fix = f"Check that the agent runs, and the finalizers of the work's objects: {objects}."
-            yield common.stuck_deletion(RECORDS.kind, record, fix)
+            yield common.stuck_deletion(APPLIED_WORKS.kind, record, fix)

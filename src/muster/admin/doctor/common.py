@@ -18,14 +18,14 @@ from muster.api.times import unix_time
 from muster.install import versions
 from muster.install.objects import DEPLOYMENTS
 from muster.install.pods import ROLE_LABEL
-from muster.install.roles import Account
-from muster.kube.access import allowed
+from muster.install.process_rbac import Account
+from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
 from muster.kube.errors import ApiError
 from muster.runtime.tasks import map_concurrently
 
 MAX_SKEW_SECONDS = 30
-ANSWER_SECONDS = 10
+TIMEOUT_SECONDS = 10
 _SELF_SUBJECT_REVIEWS = Resource(
     "authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", Object, False
 )
@@ -83,7 +83,7 @@ async def missing_permissions(client: Client, account: Account, manifests: Itera
         resource, _, subresource = path.partition("/")
         attributes = {"group": group, "resource": resource, "subresource": subresource, "name": name}
         subject = {"user": account.user, "groups": groups}
-        is_allowed = await allowed(client, subject, verb=verb, namespace=namespace, **attributes)
+        is_allowed = await subject_is_allowed(client, subject, verb=verb, namespace=namespace, **attributes)
         return "" if is_allowed else f"{verb} {path}"
 
     return sorted(set(await map_concurrently(describe_if_denied, permissions)) - {""})

@@ -54,12 +54,9 @@ def name_list(names: Iterable[str]) -> str:
     return listed(sorted(names), MAX_LISTED)
 
 
-some = name_list
-
-
 def certificate_findings(what: str, certificate: bytes, now: float, fix: str) -> Iterator[Finding]:
     try:
-        valid_from, valid_until = keys.lifetime(certificate)
+        valid_from, valid_until = keys.validity_period(certificate)
     except ValueError:
         yield error(f"{what} is not a readable certificate", fix)
         return

@@ -17,7 +17,7 @@ from muster.admin.doctor.findings import (
     warning,
 )
 from muster.admin.kinds import hub_definitions, stored_resource
-from muster.admin.ocm import live_locks, ocm_webhooks
+from muster.admin.ocm import active_ocm_leases, ocm_webhooks
 from muster.api import builtin, cluster_manager
 from muster.api import cluster as names
 from muster.api.addon import ADDON_LABEL, ADDONS
@@ -28,9 +28,9 @@ from muster.api.times import unix_time
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.hub.service import GROUPS, LEASE_PREFIX
-from muster.install import access, admission, conversion, crds, roles, versions
-from muster.install.roles import Account
-from muster.install.setup import check_hub_version
+from muster.install import admission, cluster_rbac, conversion, crds, process_rbac, versions
+from muster.install.hub_setup import check_hub_version
+from muster.install.process_rbac import Account
 from muster.kube.errors import KubeError
 from muster.pki.requests import NOT_APPROVED
 
@@ -63,7 +63,7 @@ async def _check_versions(context: CheckContext) -> AsyncIterator[Finding]:
     async for finding in common.crd_findings(context.client, crds.HUB, _INIT):
         yield finding
     annotations = (await context.client.get(builtin.CRDS, CLUSTERS.full_name)).metadata.annotations
-    if not versions.OURS.items() <= annotations.items() and not versions.is_newer(annotations):
+    if not versions.VERSION_ANNOTATIONS.items() <= annotations.items() and not versions.is_newer(annotations):
         yield warning(
             f"the CRDs were not installed by Muster {__version__}", f"{_INIT} For OCM's, `muster migrate`."
         )
@@ -80,7 +80,7 @@ async def _check_leaders(context: CheckContext) -> AsyncIterator[Finding]:
         lease.name for lease in await hold.hub_leases(context.client) if common.is_renewed(lease, context.now)
     }
     idle = [group for group in GROUPS if group != "profiles" and LEASE_PREFIX + group not in held]
-    ocm_locks = await live_locks(context.client, cluster_manager.NAMESPACE, context.now)
+    ocm_locks = await active_ocm_leases(context.client, cluster_manager.NAMESPACE, context.now)
     if ocm_locks and held:
         yield error(
             f"OCM's controllers run beside Muster's: {name_list(ocm_locks)}", "Finish `muster migrate hub`."
@@ -99,7 +99,8 @@ async def _check_leaders(context: CheckContext) -> AsyncIterator[Finding]:
 async def _check_admission(context: CheckContext) -> AsyncIterator[Finding]:
     client = context.client
     present = [
-        {obj.name for obj in await client.list(kind)} for kind in (builtin.POLICIES, builtin.POLICY_BINDINGS)
+        {obj.name for obj in await client.list(kind)}
+        for kind in (builtin.ADMISSION_POLICIES, builtin.ADMISSION_POLICY_BINDINGS)
     ]
     if missing := {policy.name for policy in admission.policies()} - (present[0] & present[1]):
         yield error(f"admission policies are missing or unbound: {name_list(missing)}", _INIT)
@@ -108,8 +109,8 @@ async def _check_admission(context: CheckContext) -> AsyncIterator[Finding]:
             f"OCM's webhooks refuse writes whenever its pods are down: {name_list(hooks)}",
             "If Muster runs this hub, finish `muster migrate hub`.",
         )
-    crd = await client.find(conversion.SWITCHES, conversion.CONVERTED[0])
-    if crd and crd.served and crd.has_webhook and (cause := await conversion.failure(client)):
+    crd = await client.find(conversion.CONVERTED_CRDS, conversion.CRD_NAMES[0])
+    if crd and crd.served and crd.has_webhook and (cause := await conversion.probe_error(client)):
         yield error(
             f"add-ons cannot be converted, which stalls garbage collection: {cause}",
             f"{_START} To do without v1beta1 meanwhile, run `muster init`.",
@@ -126,14 +127,16 @@ async def _check_rbac(context: CheckContext) -> AsyncIterator[Finding]:
     bootstrap_account = Account(names.BOOTSTRAP_ACCOUNT, HUB_NAMESPACE)
     if await client.find(builtin.SERVICE_ACCOUNTS, *bootstrap_account) is None:
         yield error("the bootstrap account is missing, so no token can be made", _INIT)
-    elif denied := await common.missing_permissions(client, bootstrap_account, [access.bootstrap_role([])]):
+    elif denied := await common.missing_permissions(
+        client, bootstrap_account, [cluster_rbac.bootstrap_role([])]
+    ):
         yield error(f"a joining cluster may not {name_list(denied)}", _INIT)
     for namespace in HUB_NAMESPACE, cluster_manager.NAMESPACE:
         for live in await client.list(builtin.SERVICE_ACCOUNTS, namespace):
-            account = roles.hub_account(manager := live.name.removesuffix("-hub-sa"), namespace)
+            account = process_rbac.hub_account(manager := live.name.removesuffix("-hub-sa"), namespace)
             if account.name == live.name and (
                 denied := await common.missing_permissions(
-                    client, account, roles.hub_access(manager, account)
+                    client, account, process_rbac.hub_access(manager, account)
                 )
             ):
                 yield error(f"the hub's account {live.key} may not {name_list(denied)}", _INIT)
@@ -146,12 +149,13 @@ async def _check_rbac(context: CheckContext) -> AsyncIterator[Finding]:
 
     def has_access(name: str) -> bool:
         own = [
-            access.cluster_role(name, {}),
-            access.cluster_role_binding(name, {}),
-            *access.role_bindings(name, {}),
+            cluster_rbac.cluster_role(name, {}),
+            cluster_rbac.cluster_role_binding(name, {}),
+            *cluster_rbac.role_bindings(name, {}),
         ]
         return all(
-            (body["kind"], body["metadata"]["name"]) in present for body in [*own, *access.shared_roles()]
+            (body["kind"], body["metadata"]["name"]) in present
+            for body in [*own, *cluster_rbac.shared_roles()]
         )
 
     accepted = [cluster.name for cluster in await _accepted_clusters(context)]

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from muster.admin.doctor.common import ANSWER_SECONDS, clock_skew_findings, own_deployments
+from muster.admin.doctor.common import TIMEOUT_SECONDS, clock_skew_findings, own_deployments
 from muster.admin.doctor.findings import (
     Check,
     CheckContext,
@@ -16,7 +16,7 @@ from muster.admin.doctor.findings import (
     error,
     warning,
 )
-from muster.install.progress import Progress, pod_trouble
+from muster.install.progress import DeploymentProgress, describe_pod_problem
 from muster.kube.client import Client
 from muster.kube.credentials import Credentials
 from muster.kube.transport import environment_proxy
@@ -35,9 +35,9 @@ async def _check_clock(context: CheckContext) -> AsyncIterator[Finding]:
 
 async def _check_deployments(context: CheckContext) -> AsyncIterator[Finding]:
     for deployment in await own_deployments(context.client):
-        progress = Progress.of(deployment)
+        progress = DeploymentProgress.of(deployment)
         if progress.wanted and not progress.done:
-            cause = await pod_trouble(context.client, deployment)
+            cause = await describe_pod_problem(context.client, deployment)
             yield (warning if progress.available else error)(
                 f"Deployment {deployment.key}: {progress}" + (f" ({cause})" if cause else ""),
                 f"See `kubectl -n {deployment.metadata.namespace} logs deployment/{deployment.name}`.",
@@ -80,7 +80,7 @@ async def _served_certificate(client: Client) -> bytes:
         return b""
     url, tls = urlsplit(connection.server), (await Credentials(connection).current()).tls
     with suppress(OSError):
-        async with asyncio.timeout(ANSWER_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             name = connection.tls_server_name or url.hostname
             _, writer = await asyncio.open_connection(
                 url.hostname, url.port or 443, ssl=tls, server_hostname=name

@@ -15,7 +15,7 @@ from muster.api.work import KEEP_OBJECTS, WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, NotFound
-from muster.pki.requests import Ineligible, approve, is_for_cluster, requested_user
+from muster.pki.requests import IneligibleRequest, approve, is_for_cluster, requested_user
 from muster.runtime.tasks import map_concurrently
 
 POLL_SECONDS = 0.1
@@ -26,7 +26,7 @@ _WORKS = WORKS.seen_as(Object)
 _BOOTSTRAP_USER = f"system:serviceaccount:{names.HUB_NAMESPACE}:{names.BOOTSTRAP_ACCOUNT}"
 
 
-async def cluster_named(hub: Client, name: str, wait_seconds: float = 0) -> ManagedCluster:
+async def get_cluster(hub: Client, name: str, wait_seconds: float = 0) -> ManagedCluster:
     """Returns the cluster, waiting up to `wait_seconds` for it to appear."""
     deadline = clock.monotonic() + wait_seconds
     while (cluster := await hub.find(CLUSTERS, name)) is None:
@@ -36,7 +36,7 @@ async def cluster_named(hub: Client, name: str, wait_seconds: float = 0) -> Mana
     return cluster
 
 
-async def open_requests(hub: Client, name: str) -> list[SigningRequest]:
+async def pending_requests(hub: Client, name: str) -> list[SigningRequest]:
     requests = await hub.list(SIGNING_REQUESTS, labels=f"{names.CLUSTER_LABEL}={name}")
     return [request for request in requests if request.pending and is_for_cluster(request)]
 
@@ -53,9 +53,11 @@ def choose_requests(
         try:
             user = requested_user(request)
             if not from_bootstrap and request.name != named:
-                raise Ineligible(f"it comes from {request.spec.username}, which is not a bootstrap identity")
+                raise IneligibleRequest(
+                    f"it comes from {request.spec.username}, which is not a bootstrap identity"
+                )
             users[request.name] = user
-        except Ineligible as error:
+        except IneligibleRequest as error:
             if request.name == named:
                 raise MusterError(f"the request {named} cannot be approved: {error}") from None
     if named:
@@ -78,8 +80,8 @@ async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 
     """Accepts the cluster and approves its agent. Returns when it is Available, or the wait times out."""
     names.check_label_name(name, "cluster")
     began = clock.monotonic()
-    cluster = await cluster_named(hub, name, min(timeout, AGENT_START_SECONDS))
-    if request and all(pending.name != request for pending in await open_requests(hub, name)):
+    cluster = await get_cluster(hub, name, min(timeout, AGENT_START_SECONDS))
+    if request and all(pending.name != request for pending in await pending_requests(hub, name)):
         raise MusterError(f"{name} has no pending certificate request {request!r}")
     joined = find(cluster.status.conditions, names.JOINED) is not None
     agent_expected = readmitting = joined and not cluster.spec.hub_accepts_client
@@ -87,7 +89,7 @@ async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 
         if cluster.deleting:
             raise MusterError(f"{name} is being removed; accept it once it is gone and has joined again")
         with suppress(Conflict):
-            pending = await open_requests(hub, name)
+            pending = await pending_requests(hub, name)
             chosen = choose_requests(cluster, pending, request, readmitting=readmitting)
             cluster = await _accept_and_approve(hub, cluster, chosen)
             agent_expected |= bool(chosen) or names.AGENT_USER in cluster.metadata.annotations
@@ -97,7 +99,7 @@ async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 
             ):
                 return cluster
         await clock.sleep(POLL_SECONDS)
-        cluster = await cluster_named(hub, name)
+        cluster = await get_cluster(hub, name)
 
 
 def is_ready(cluster: ManagedCluster) -> bool:
@@ -120,7 +122,7 @@ async def _accept_and_approve(
 async def deny(hub: Client, name: str, *, timeout: float = 30) -> None:
     """Returns once the hub has revoked the cluster's access. Its works and their objects stay."""
     names.check_label_name(name, "cluster")
-    await cluster_named(hub, name)
+    await get_cluster(hub, name)
     cluster = await hub.patch(CLUSTERS, name, "", {"spec": {"hubAcceptsClient": False}})
     deadline = clock.monotonic() + timeout
     while (accepted := find(cluster.status.conditions, names.ACCEPTED)) and accepted.reason != reasons.DENIED:
@@ -129,7 +131,7 @@ async def deny(hub: Client, name: str, *, timeout: float = 30) -> None:
                 f"{name} is marked as denied, but still has its access; is `muster hub` running?"
             )
         await clock.sleep(POLL_SECONDS)
-        cluster = await cluster_named(hub, name)
+        cluster = await get_cluster(hub, name)
 
 
 async def remove(
@@ -145,7 +147,7 @@ async def remove(
 
     `keep_objects` leaves that in place. `force` does not wait for an agent to confirm anything.
     """
-    cluster = await cluster_named(hub, name)
+    cluster = await get_cluster(hub, name)
     if not force and not cluster.spec.hub_accepts_client and await hub.list(_WORKS, name):
         raise MusterError(
             f"{name} is denied, so its agent cannot finish its works.\n"

@@ -10,24 +10,23 @@ from dataclasses import dataclass, fields
 from functools import partial
 
 from muster import clock
-from muster.admin.doctor.common import ANSWER_SECONDS, is_renewed
+from muster.admin.doctor.common import TIMEOUT_SECONDS, is_renewed
 from muster.admin.migrate import deployments, operator_steps
 from muster.admin.migrate.plan import MigrationPlan, MigrationSettings
-from muster.admin.ocm import stored_identity
-from muster.agent.registration.identity import SECRET, Identity
-from muster.agent.service import LEASE
+from muster.agent.service import LEADER_LEASE
 from muster.api import builtin, klusterlet
 from muster.api.cluster import CLUSTERS
 from muster.api.klusterlet import Klusterlet
 from muster.api.meta import Object
-from muster.api.work import RECORDS, WORKS, hub_hash
+from muster.api.work import APPLIED_WORKS, WORKS, hub_hash
 from muster.errors import MusterError
 from muster.install import agent_plan
-from muster.install.managed import install_cluster
+from muster.install.cluster_setup import install_cluster
 from muster.install.operators import AGENT
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
+from muster.pki.identity import SECRET, Identity, stored_identity
 from muster.text import listed
 
 COMPONENTS = "agent", "registration-agent", "work-agent"
@@ -155,7 +154,7 @@ async def _check_agent(migration: MigrationPlan, home: Client, agent: _Agent) ->
             "so it would have to join again; make them agree"
         )
     try:
-        async with Client(stored) as hub, asyncio.timeout(3 * ANSWER_SECONDS):
+        async with Client(stored) as hub, asyncio.timeout(3 * TIMEOUT_SECONDS):
             await hub.get(CLUSTERS, name)
             works = {work.name for work in await hub.list(WORKS.seen_as(Object), name)}
     except (MusterError, TimeoutError) as error:
@@ -164,7 +163,9 @@ async def _check_agent(migration: MigrationPlan, home: Client, agent: _Agent) ->
         )
         return
     records = [
-        record for record in await agent.cluster.list(RECORDS) if record.spec.agent_id in _agent_ids(agent)
+        record
+        for record in await agent.cluster.list(APPLIED_WORKS)
+        if record.spec.agent_id in _agent_ids(agent)
     ]
     kept = {
         record.spec.manifest_work_name
@@ -206,9 +207,9 @@ async def _adopt_applied_works(home: Client, agent: _Agent) -> None:
     """Sets the works' agent ID to the certificate's. In OCM's split modes the work agent has an ID of its own."""
     await install_cluster(agent.cluster, agent.namespace, home)
     name = agent.identity.agent_name
-    for record in await agent.cluster.list(RECORDS):
+    for record in await agent.cluster.list(APPLIED_WORKS):
         if record.spec.agent_id in _agent_ids(agent) - {name}:
-            await agent.cluster.update(RECORDS, record, {"spec": {"agentID": name}})
+            await agent.cluster.update(APPLIED_WORKS, record, {"spec": {"agentID": name}})
 
 
 def _start_instructions(agent: _Agent) -> str:
@@ -222,7 +223,7 @@ def _start_instructions(agent: _Agent) -> str:
 
 async def _check_agent_running(home: Client, agent: _Agent) -> str:
     """An agent acquires its Lease only once it has a usable credential."""
-    lease = await home.find(builtin.LEASES, LEASE, agent.namespace)
+    lease = await home.find(builtin.LEASES, LEADER_LEASE, agent.namespace)
     if lease is not None and is_renewed(lease, clock.now()):
         return ""
     return f"no `muster agent` works with the credential of {agent.identity.cluster_name}"

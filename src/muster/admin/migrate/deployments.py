@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from muster import clock
 from muster.admin.migrate.plan import MigrationPlan, MigrationSettings
-from muster.admin.ocm import live_locks
+from muster.admin.ocm import active_ocm_leases
 from muster.api.meta import Document, Object
 from muster.install.objects import DEPLOYMENTS, PODS
 from muster.install.pods import ROLE_LABEL
@@ -90,7 +90,11 @@ def plan_wait_for_leases(
         )
 
     async def check() -> str:
-        held = [lock for namespace in namespaces for lock in await live_locks(client, namespace, clock.now())]
+        held = [
+            lock
+            for namespace in namespaces
+            for lock in await active_ocm_leases(client, namespace, clock.now())
+        ]
         return f"OCM's programs still hold the Leases {', '.join(held)}; stop them" if held else ""
 
     migration.add_step("Wait until OCM's programs have released their Leases", lambda: settings.wait(check))
@@ -142,7 +146,7 @@ async def _wait_until_stopped(
                 for role, lease in _OPERATOR_LEASES.items()
                 if is_operator(live, role)
             }
-            if locks and locks & set(await live_locks(client, live.metadata.namespace, clock.now())):
+            if locks and locks & set(await active_ocm_leases(client, live.metadata.namespace, clock.now())):
                 return f"{live.key} still holds its Lease"
         return ""
 

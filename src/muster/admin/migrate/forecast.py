@@ -21,8 +21,8 @@ from muster.kube.client import Client
 from muster.manifests.identity import identity
 from muster.scheduling.explain import explain
 from muster.scheduling.facts import facts_for
-from muster.scheduling.fleet import Fleet, cache_of
-from muster.scheduling.usage import Usage
+from muster.scheduling.fleet import FleetView, cache_of
+from muster.scheduling.usage import ClusterUsage
 from muster.text import listed
 from muster.works.expiry import expiry
 from muster.works.template import WorkTemplate
@@ -52,8 +52,8 @@ async def _placement_changes(
     hub: Client, clusters: Sequence[ManagedCluster]
 ) -> tuple[list[str], SelectedClusters]:
     sets, bindings, scores = await hub.list(SETS), await hub.list(SET_BINDINGS), await hub.list(SCORES)
-    fleet = Fleet(cache_of(clusters), cache_of(sets), cache_of(bindings), cache_of(scores))
-    usage = Usage(cache_of(await hub.list(DECISIONS)))
+    fleet = FleetView(cache_of(clusters), cache_of(sets), cache_of(bindings), cache_of(scores))
+    usage = ClusterUsage(cache_of(await hub.list(DECISIONS)))
     changes, selected = [], {}
     for placement in await hub.list(PLACEMENTS):
         facts = facts_for(placement, fleet, usage, clock.now())
@@ -127,14 +127,14 @@ async def _addon_changes(hub: Client, clusters: Mapping[str, ManagedCluster]) ->
                 rendered = render_for_cluster(store, addon, template, cluster).manifests
             except MusterError:
                 continue  # The hub leaves its works as they are, and says why in its status.
-            if objects := _names(differing(delivered[addon.key], rendered)):
+            if objects := _names(changed_objects(delivered[addon.key], rendered)):
                 affected[addon.name, objects].append(cluster.name)
     return [
         f"add-on {name} would change {objects} on {_names(on)}" for (name, objects), on in affected.items()
     ]
 
 
-def differing(before: Sequence[Json], after: Sequence[Json]) -> Iterator[str]:
+def changed_objects(before: Sequence[Json], after: Sequence[Json]) -> Iterator[str]:
     """The kind and name of each object that is added, removed or changed."""
     old, new = (
         {identity(manifest): _without_unset(manifest) for manifest in side} for side in (before, after)

@@ -21,9 +21,9 @@ from muster.api.meta import Document
 from muster.errors import MusterError
 from muster.install import admission, conversion, hub_plan, versions
 from muster.install.admission_probe import ProbeResult, probe_policy
+from muster.install.hub_setup import check_hub_version, install_hub, require_hub
 from muster.install.objects import apply_all
 from muster.install.operators import HUB
-from muster.install.setup import check_hub_version, install_hub, require_hub
 from muster.kube.client import Client
 
 CONTROLLERS = "registration-controller", "placement-controller", "work-controller", "addon-manager-controller"
@@ -109,9 +109,9 @@ async def _remove_webhooks(hub: Client, settings: MigrationSettings) -> None:
             if kind is wanted_kind:
                 await hub.delete(kind.seen_as(Document), hook)
 
-    await remove(ocm.MUTATING)
+    await remove(ocm.MUTATING_WEBHOOKS)
     await settings.wait(partial(_check_policies_enforced, hub))
-    await remove(ocm.VALIDATING)
+    await remove(ocm.VALIDATING_WEBHOOKS)
 
 
 async def _check_policies_enforced(hub: Client, skip: str = "") -> str:
@@ -137,10 +137,10 @@ async def _check_hub_running(hub: Client) -> str:
 
 async def _check_conversion(hub: Client, ocm_service: str) -> str:
     fix = "if the hub is not on the API server's machine, give it --webhook-url and --webhook-address"
-    for name in conversion.CONVERTED:
-        crd = await hub.get(conversion.SWITCHES, name)
+    for name in conversion.CRD_NAMES:
+        crd = await hub.get(conversion.CONVERTED_CRDS, name)
         service = crd.spec.conversion.get("webhook", {}).get("clientConfig", {}).get("service", {})
         if not crd.has_webhook or service.get("name") == ocm_service:
             return f"add-on conversion does not point at Muster; {fix}"
-    cause = await conversion.failure(hub)
+    cause = await conversion.probe_error(hub)
     return f"add-ons are not converted: {cause}" if cause else ""

@@ -15,14 +15,14 @@ from muster.api.klusterlet import Klusterlet
 from muster.api.meta import Document
 from muster.api.operator import APPLIED, SETTINGS_SUPPORTED
 from muster.errors import MusterError
+from muster.install.hub_setup import install_manifests
 from muster.install.location import Location
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import Side, operator_manifests
 from muster.install.pods import LOCAL_IMAGE, ROLE_LABEL
-from muster.install.progress import Progress, pod_trouble
+from muster.install.progress import DeploymentProgress, describe_pod_problem
 from muster.install.secret_kubeconfig import connection_from_secret
 from muster.install.settings import PlanSettings
-from muster.install.setup import install_manifests
 from muster.install.validation import Validation, is_ocm_image
 from muster.kube.client import Client
 
@@ -121,6 +121,6 @@ async def _check_running(client: Client, name: str, namespace: str) -> str:
     live = await client.find(DEPLOYMENTS, name, namespace)
     if live is None or ROLE_LABEL not in live.metadata.labels:
         return f"the Deployment {namespace}/{name} does not exist yet"
-    if (progress := Progress.of(live)).done and progress.wanted:
+    if (progress := DeploymentProgress.of(live)).done and progress.wanted:
         return ""
-    return ": ".join(filter(None, [live.key, str(progress), await pod_trouble(client, live)]))
+    return ": ".join(filter(None, [live.key, str(progress), await describe_pod_problem(client, live)]))

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from muster.api.builtin import NAMESPACES, SECRETS
 from muster.api.meta import Json
 from muster.api.node import NAMESPACE, PROXY_ALIAS
-from muster.bus.authority import AUTHORITY_SECRET, Authority
+from muster.bus.authority import AUTHORITY_SECRET, NatsAuthority
 from muster.bus.messages import MAX_PAYLOAD
 from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
-from muster.pki.authority import Pair, issue, new_authority
+from muster.pki.authority import CertificatePair, issue, new_authority
 from muster.pki.keys import PEM
 
 NO_NATS = (
@@ -25,12 +25,12 @@ NO_NATS = (
 )
 
 
-async def find_authority(hub: Client) -> Authority | None:
+async def find_authority(hub: Client) -> NatsAuthority | None:
     secret = await hub.find(SECRETS, AUTHORITY_SECRET, NAMESPACE)
-    return Authority.read(secret) if secret else None
+    return NatsAuthority.read(secret) if secret else None
 
 
-async def require_authority(hub: Client) -> Authority:
+async def require_authority(hub: Client) -> NatsAuthority:
     authority = await find_authority(hub)
     if authority is None or not authority.servers:
         raise MusterError(NO_NATS)
@@ -39,28 +39,28 @@ async def require_authority(hub: Client) -> Authority:
 
 async def record_servers(
     hub: Client, servers: Sequence[str], local_server: str = "", ca: str = "", hub_servers: Sequence[str] = ()
-) -> Authority:
+) -> NatsAuthority:
     """Stores the servers' addresses on the hub. The keys are generated the first time, and never change."""
     addresses: dict[str, Any] = {"servers": list(servers), "local_server": local_server, "server_ca": ca}
     addresses["hub_servers"] = list(hub_servers)
     if secret := await hub.find(SECRETS, AUTHORITY_SECRET, NAMESPACE):
-        old = Authority.read(secret)
+        old = NatsAuthority.read(secret)
         if (authority := replace(old, **addresses)) != old:
             await hub.update(SECRETS, secret, {"data": authority.secret_data()})
         return authority
     if await hub.find(NAMESPACES, NAMESPACE) is None:
         raise MusterError(f"{hub.server} is not ready for nodes; run `muster init`")
     pair = new_authority("muster-nats")
-    authority = replace(Authority.new(pair.certificate.decode(), pair.key.decode()), **addresses)
+    authority = replace(NatsAuthority.new(pair.certificate.decode(), pair.key.decode()), **addresses)
     await hub.create(SECRETS, SECRETS.body(AUTHORITY_SECRET, NAMESPACE, data=authority.secret_data()))
     return authority
 
 
-def server_files(authority: Authority, hosts: Sequence[str]) -> dict[str, bytes]:
+def server_files(authority: NatsAuthority, hosts: Sequence[str]) -> dict[str, bytes]:
     """The servers' files, by name. Users who bring their own CA provide the certificate themselves."""
     files = {"muster.conf": config_text(authority.server_settings() | {"max_payload": MAX_PAYLOAD})}
     if not authority.server_ca:
-        ca = Pair(authority.ca.encode(), authority.ca_key.encode())
+        ca = CertificatePair(authority.ca.encode(), authority.ca_key.encode())
         pair = issue(ca, "nats", hosts=list(dict.fromkeys([*hosts, PROXY_ALIAS])))
         files |= {"ca.crt": ca.certificate, "tls.crt": pair.certificate, "tls.key": pair.key}
     return files

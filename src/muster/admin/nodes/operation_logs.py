@@ -9,14 +9,14 @@ from muster.admin.nodes.nats import require_authority
 from muster.api.node import FLEET_NODES
 from muster.api.operation import NodeTask
 from muster.bus import subjects
-from muster.bus.link import Link, NoAnswer, Route
+from muster.bus.link import NatsLink, NoReply, Route
 from muster.bus.messages import LogChunk, LogName, LogRequest, LogStream
 from muster.errors import MusterError
 from muster.kube.client import Client
 
 
 @dataclass
-class Cursor:
+class LogCursor:
     """How far one log has been read."""
 
     task: NodeTask
@@ -27,11 +27,11 @@ class Cursor:
 
 
 class LogReader:
-    def __init__(self, hub: Client, link: Link) -> None:
+    def __init__(self, hub: Client, link: NatsLink) -> None:
         self._hub, self._link = hub, link
         self._keys: dict[str, str] = {}
 
-    async def news(self, cursor: Cursor) -> AsyncIterator[tuple[int, bytes]]:
+    async def read_new(self, cursor: LogCursor) -> AsyncIterator[tuple[int, bytes]]:
         """Yields what was written after the cursor: how many bytes the node dropped, and the data that follows."""
         task, end = cursor.task, None
         subject = subjects.to_node(await self._key(task), subjects.LOG)
@@ -41,8 +41,8 @@ class LogReader:
                 chunk = await self._link.ask(
                     subject, LogRequest(name, cursor.stream, cursor.offset), LogChunk
                 )
-            except NoAnswer as error:
-                raise NoAnswer(f"cannot read the log on {task.spec.node}: {error}") from None
+            except NoReply as error:
+                raise NoReply(f"cannot read the log on {task.spec.node}: {error}") from None
             cursor.found = chunk.found
             if not chunk.data:
                 return
@@ -55,7 +55,7 @@ class LogReader:
         if task.spec.node_uid not in self._keys:
             node = await self._hub.find(FLEET_NODES, task.spec.node)
             if node is None or node.metadata.uid != task.spec.node_uid or not node.spec.public_key:
-                raise NoAnswer(f"cannot read the log on {task.spec.node}: the node has been removed")
+                raise NoReply(f"cannot read the log on {task.spec.node}: the node has been removed")
             self._keys[task.spec.node_uid] = node.spec.public_key
         return self._keys[task.spec.node_uid]
 
@@ -65,13 +65,13 @@ async def log_reader(hub: Client) -> AsyncIterator[LogReader]:
     authority = await require_authority(hub)
     login, route = authority.reader_login(), authority.route()
     try:
-        async with Link(route, login).once():
+        async with NatsLink(route, login).connect_once():
             pass
-    except NoAnswer as error:
+    except NoReply as error:
         if not authority.local_server or authority.servers == [authority.local_server]:
             raise MusterError(f"cannot connect to {error}") from None
         route = Route(authority.servers, authority.trusted_ca)  # The hub is on another machine.
-    link = Link(route, login)
+    link = NatsLink(route, login)
     connection = asyncio.create_task(link.run())
     try:
         with suppress(TimeoutError):

@@ -11,10 +11,10 @@ from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE
 from muster.api.meta import Json
 from muster.api.operator import OperatorStatus
 from muster.errors import MusterError
-from muster.install import setup
+from muster.install import hub_setup
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import AGENT, HUB, Side
-from muster.install.progress import Progress
+from muster.install.progress import DeploymentProgress
 from muster.kube.client import Client
 
 
@@ -30,15 +30,15 @@ async def install_operator(
 ) -> OperatorStatus:
     """Applies manifests from `install.operators`, and waits if given a waiter. Returns their object's status."""
     if side is HUB:
-        await setup.check_hub_version(client)
+        await hub_setup.check_hub_version(client)
     ocm_operator = await client.find(DEPLOYMENTS, side.name, HUB_NAMESPACE)
-    if ocm_operator and Progress.of(ocm_operator).wanted:
+    if ocm_operator and DeploymentProgress.of(ocm_operator).wanted:
         raise MusterError(f"OCM's operator {ocm_operator.key} runs on {client.server}; see `muster migrate`")
     operator = await find_operator(client, side)
     refuse_if_helm_managed(operator, "helm upgrade")
     if operator and operator.metadata.namespace != HUB_NAMESPACE:
         raise MusterError(f"the operator {operator.key} is already installed; use `muster upgrade`")
-    await setup.install_manifests(client, keep_customizations(manifests, operator))
+    await hub_setup.install_manifests(client, keep_customizations(manifests, operator))
     name, image = manifests[-1]["metadata"]["name"], manifests[-1]["spec"][side.image_field]
     if waiter:
         await readiness.wait_for_operator(client, side, HUB_NAMESPACE, image, waiter)

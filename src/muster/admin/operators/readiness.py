@@ -9,7 +9,7 @@ from muster.api.operator import APPLIED, SETTINGS_SUPPORTED
 from muster.api.reasons import operator as reasons
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import AGENT, Side
-from muster.install.progress import Progress, find_pod_problem
+from muster.install.progress import DeploymentProgress, find_pod_problem
 from muster.kube.client import Client
 from muster.pki.identity import PENDING_SECRET
 
@@ -69,7 +69,7 @@ async def wait_for_join_request(client: Client, name: str, waiter: Waiter) -> No
 
 async def _check_rollout(client: Client, name: str, namespace: str, image: str) -> Pending | None:
     deployment = await client.find(DEPLOYMENTS, name, namespace)
-    if deployment is None or (progress := Progress.of(deployment)).image != image:
+    if deployment is None or (progress := DeploymentProgress.of(deployment)).image != image:
         return Pending(f"Waiting for the operator to update the image of {name}")
     if progress.done:
         return None

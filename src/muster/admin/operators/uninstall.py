@@ -19,9 +19,9 @@ from muster.api.conditions import find
 from muster.api.klusterlet import Klusterlet
 from muster.api.meta import Object, Resource
 from muster.api.operator import DELETING, PULL_SECRET
-from muster.api.work import RECORDS
+from muster.api.work import APPLIED_WORKS
 from muster.errors import MusterError
-from muster.install import namespaces, setup
+from muster.install import hub_setup, namespaces
 from muster.install.objects import DEPLOYMENTS, PODS, reference
 from muster.install.operators import AGENT, HUB, MUSTER_LABELS, Side, operator_manifests
 from muster.kube.client import Client
@@ -66,13 +66,15 @@ async def _refuse_if_in_use(
         return
     if side is HUB:
         forced = owner.metadata.annotations.get(cluster_manager.FORCE_REMOVAL) == "true"
-        if not forced and (clusters := await setup.list_cluster_names(client)):
+        if not forced and (clusters := await hub_setup.list_cluster_names(client)):
             raise MusterError(
                 f"the hub still has clusters: {clusters}. Remove them with `muster unjoin` first"
             )
     elif not keep_objects:
         with suppress(NotFound):
-            if works := sorted(applied.spec.manifest_work_name for applied in await client.list(RECORDS)):
+            if works := sorted(
+                applied.spec.manifest_work_name for applied in await client.list(APPLIED_WORKS)
+            ):
                 raise MusterError(
                     f"the cluster still has works: {listed(works)}\n"
                     "Run `muster unjoin` on the hub first, or pass --keep-objects to leave their objects running."
@@ -105,8 +107,8 @@ async def _remove_operator(client: Client, side: Side, namespace: str, waiter: W
     if secret and not other_operator and MUSTER_LABELS.items() <= secret.metadata.labels.items():
         await client.delete(builtin.SECRETS, secret)
     unused = [] if other_operator else [namespace]
-    if side is HUB and not await setup.list_cluster_names(client):
-        unused += [name for name in setup.HUB_NAMESPACES if name != namespace]
+    if side is HUB and not await hub_setup.list_cluster_names(client):
+        unused += [name for name in hub_setup.HUB_NAMESPACES if name != namespace]
         unused += [leftover.name for leftover in await client.list(builtin.NAMESPACES, labels=CLUSTER_LABEL)]
         for request in await client.list(builtin.SIGNING_REQUESTS, labels=CLUSTER_LABEL):
             await client.delete(builtin.SIGNING_REQUESTS, request)

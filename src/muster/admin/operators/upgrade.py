@@ -9,9 +9,9 @@ from muster.admin.operators.deployment import (
 )
 from muster.admin.operators.waiting import Waiter
 from muster.errors import MusterError
+from muster.install.hub_setup import install_manifests
 from muster.install.operators import Side, operator_manifests
 from muster.install.progress import ready_pod_image
-from muster.install.setup import install_manifests
 from muster.kube.client import Client
 
 

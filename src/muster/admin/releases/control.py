@@ -15,7 +15,7 @@ from muster.api.release import (
     Revision,
 )
 from muster.errors import MusterError
-from muster.kube.absence import NotServed, look_up
+from muster.kube.absence import NotServed, find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 
@@ -28,7 +28,7 @@ class ReleasesNotServed(MusterError):
 
 async def find(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release | None:
     try:
-        return await look_up(hub, RELEASES, name, namespace)
+        return await find_strictly(hub, RELEASES, name, namespace)
     except NotServed:
         if await hub.find(CRDS, RELEASES.full_name):  # The server is still starting.
             raise
@@ -43,7 +43,9 @@ async def get(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Rel
     raise MusterError(f"there is no release {name!r} in {namespace}; see `muster get releases`")
 
 
-async def change(hub: Client, name: str, namespace: str, patch_for: Callable[[Release], Json]) -> Release:
+async def patch_release(
+    hub: Client, name: str, namespace: str, patch_for: Callable[[Release], Json]
+) -> Release:
     """Patches the release. After a conflict, the patch is computed again from the new state."""
     for _ in range(ATTEMPTS):
         release = await get(hub, name, namespace)
@@ -60,9 +62,9 @@ async def approve(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *,
     def patch(release: Release) -> Json:
         if not release.status.approval:
             raise MusterError(f"no stage of {name} waits for approval; see `muster status {name}`")
-        return _agreement(release, APPROVED, release.status.approval, seen)
+        return _approval_patch(release, APPROVED, release.status.approval, seen)
 
-    return await change(hub, name, namespace, patch)
+    return await patch_release(hub, name, namespace, patch)
 
 
 async def confirm_removal(
@@ -73,17 +75,17 @@ async def confirm_removal(
     def patch(release: Release) -> Json:
         if not (release.status.removal and release.status.removal.token):
             raise MusterError(f"no removal of {name} waits for confirmation; see `muster status {name}`")
-        return _agreement(release, REMOVAL_CONFIRMED, release.status.removal.token, seen)
+        return _approval_patch(release, REMOVAL_CONFIRMED, release.status.removal.token, seen)
 
-    return await change(hub, name, namespace, patch)
+    return await patch_release(hub, name, namespace, patch)
 
 
 async def pause(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release:
-    return await change(hub, name, namespace, lambda _: {"spec": {"paused": True}})
+    return await patch_release(hub, name, namespace, lambda _: {"spec": {"paused": True}})
 
 
 async def resume(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release:
-    return await change(hub, name, namespace, lambda _: {"spec": {"paused": None}})
+    return await patch_release(hub, name, namespace, lambda _: {"spec": {"paused": None}})
 
 
 async def rollback(
@@ -104,7 +106,7 @@ async def rollback(
         settings = {"content": content, "attempt": release.spec.attempt + 1, "replace": replace or None}
         return {"spec": cleared | settings}
 
-    return await change(hub, name, namespace, patch)
+    return await patch_release(hub, name, namespace, patch)
 
 
 def rollback_target(release: Release, to: int | None = None) -> Revision:
@@ -125,7 +127,7 @@ def rollback_target(release: Release, to: int | None = None) -> Revision:
     raise MusterError(f"{release.name} has no revision {to}; {hint}")
 
 
-def _agreement(release: Release, annotation: str, subject: str, seen: str) -> Json:
+def _approval_patch(release: Release, annotation: str, subject: str, seen: str) -> Json:
     _require_current(release)
     if seen and seen != subject:
         raise MusterError(f"{release.name} has changed since you looked, so nothing was approved")

@@ -68,7 +68,7 @@ async def apply(
         async with slots:
             existing, objects = await _read_parts(hub, app, cluster.name)
         parts = split.split(manifests, objects)
-        stages = split.stages(parts, objects)
+        stages = split.write_stages(parts, objects)
         emptied = [existing[number] for number in existing.keys() - parts.keys()]
         written: list[Object] = []
         for stage in stages:
@@ -138,7 +138,12 @@ class _AppWriter:
     def _change(self, manifests: list[Json], old: ReleaseWork | None) -> WorkChange:
         plurals = self._content.plural_by_kind()
         settings, annotations = deletion_settings(
-            manifests, layout.configs(manifests, plurals), "Own", old, plurals, self._content.made_namespace
+            manifests,
+            layout.manifest_configs(manifests, plurals),
+            "Own",
+            old,
+            plurals,
+            self._content.made_namespace,
         )
         settings["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
         spec = {

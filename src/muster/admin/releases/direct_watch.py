@@ -14,7 +14,7 @@ from muster.api.work import DELETING, WORK_SUMMARIES, WORKS, WorkSummary
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.releases import stamps
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import pause
 from muster.works.health import UNREPORTED, Expected, WorkHealth, judge, summary_suffices
@@ -54,7 +54,7 @@ class WorkWatcher:
                 previous, unchanged_since = pending, now
             # A work that is still unreported may hold what the failed ones are missing.
             reported = [health for health in pending if health is not UNREPORTED]
-            failed = [health for health in reported if health.state is State.FAILED]
+            failed = [health for health in reported if health.state is RolloutState.FAILED]
             settled = reported == pending and any(now - unchanged_since >= health.settle for health in failed)
             if failed and (settled or now >= self._deadline):
                 raise MusterError("; ".join(health.message for health in failed), reason=failed[0].reason)

@@ -115,7 +115,7 @@ async def record_release(hub: Client, request: ReleaseRequest, resolved: Resolve
         body = RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER]}, spec=spec)
         with suppress(Conflict):
             return await hub.create(RELEASES, body)
-    return await control.change(hub, name, namespace, lambda old: spec_patch(old, spec_after(old)))
+    return await control.patch_release(hub, name, namespace, lambda old: spec_patch(old, spec_after(old)))
 
 
 def spec_patch(old: Release, spec: ReleaseSpec) -> Json:

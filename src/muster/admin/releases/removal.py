@@ -22,7 +22,7 @@ async def exclude_clusters(hub: Client, release: Release, clusters: Collection[s
         )
         return spec_patch(old, replace(old.spec, targets=targets))
 
-    return await control.change(hub, release.name, release.metadata.namespace, patch)
+    return await control.patch_release(hub, release.name, release.metadata.namespace, patch)
 
 
 async def delete_release(hub: Client, release: Release, policy: DeletionPolicy | None) -> Release | None:
@@ -32,5 +32,5 @@ async def delete_release(hub: Client, release: Release, policy: DeletionPolicy |
         return spec_patch(old, replace(old.spec, deletion=policy))
 
     if policy:
-        await control.change(hub, release.name, release.metadata.namespace, patch)
+        await control.patch_release(hub, release.name, release.metadata.namespace, patch)
     return await hub.delete(RELEASES, release)

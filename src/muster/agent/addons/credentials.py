@@ -34,7 +34,7 @@ from muster.api.conditions import condition, find, merged
 from muster.api.meta import Condition, Object, split_key
 from muster.api.reasons import addon as reasons
 from muster.errors import MusterError
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.errors import Conflict
 from muster.pki.addons import token_subject
 from muster.pki.requests import SIGNER
@@ -86,7 +86,7 @@ class CredentialController(Controller):
             self._ensured_namespaces.pop(key, None)
             if (
                 self._secrets_by_addon[key]
-                and await look_up(self._hub, ADDONS, key, self._settings.cluster_name) is None
+                and await find_strictly(self._hub, ADDONS, key, self._settings.cluster_name) is None
             ):
                 await self._delete_secrets(key, ())
             return None

@@ -165,10 +165,10 @@ class CredentialIssuer:
             raise RequestRefused(
                 f"the request {request.name} is {request.refusal.type}: {request.refusal.message}"
             )
-        if not keys.is_pair(certificate, pending.key) or keys.lifetime(certificate)[1] <= clock.now():
+        if not keys.is_pair(certificate, pending.key) or keys.validity_period(certificate)[1] <= clock.now():
             self.forget_request(spec)
             raise RequestRefused(f"the certificate in {request.name} has expired, or is for another key")
-        return {"tls.crt": certificate, "tls.key": pending.key}, keys.lifetime(certificate)
+        return {"tls.crt": certificate, "tls.key": pending.key}, keys.validity_period(certificate)
 
     async def _create_request(self, spec: CredentialSpec) -> None:
         addon = spec.addon

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from muster import clock
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.certificates import RequestRefused, request_certificate
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS, ClientConfig
 from muster.api.meta import Document, api_root

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from muster import clock
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTER_LABEL
 from muster.errors import MusterError
@@ -68,6 +68,6 @@ async def _wait_for_certificate(requests: Informer[SigningRequest], name: str, k
         elif refusal := request.refusal:
             raise RequestRefused(f"the certificate request {name} is {refusal.type}: {refusal.message}")
         elif request.approved and (certificate := request.status.certificate):
-            if not keys.is_pair(certificate, key) or keys.lifetime(certificate)[1] <= clock.now():
+            if not keys.is_pair(certificate, key) or keys.validity_period(certificate)[1] <= clock.now():
                 raise RequestRefused(f"the certificate in {name} has expired, or is for another key")
             return certificate

@@ -13,7 +13,7 @@ from muster.agent.registration.bootstrap import join_hub
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.hub_candidates import HubCandidate, best_candidate, check_hub
 from muster.agent.registration.hub_status import HubStatus
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.agent.settings import AgentSettings
 from muster.errors import MusterError, UsageError
 from muster.pki.identity import Identity

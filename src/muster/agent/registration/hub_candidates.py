@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from muster.agent.registration.bootstrap import BootstrapError, explain_rejected_token, require_cluster_api
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.api.builtin import SIGNING_REQUESTS
 from muster.api.cluster import ACCEPTED, CLUSTER_LABEL, CLUSTERS
 from muster.api.conditions import find
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Unreachable
-from muster.kube.own_access import permitted
+from muster.kube.self_access import self_is_allowed
 from muster.pki.identity import Identity
-from muster.pki.requests import Ineligible, agent_user, requested_user
+from muster.pki.requests import IneligibleRequest, agent_user, requested_user
 
 TIMEOUT_SECONDS = 15
 _BOOTSTRAP_PERMISSIONS = (CLUSTERS, "create get"), (SIGNING_REQUESTS, "create get list watch")
@@ -82,7 +82,7 @@ async def _check_with_token(hub: BootstrapKubeconfig, store: IdentityStore) -> H
 async def _missing_permission(hub: Client) -> str:
     for resource, verbs in _BOOTSTRAP_PERMISSIONS:
         for verb in verbs.split():
-            if not await permitted(hub, verb, resource):
+            if not await self_is_allowed(hub, verb, resource):
                 return f"{verb} {resource.plural}"
     return ""
 
@@ -93,7 +93,7 @@ def _denied(hub: BootstrapKubeconfig) -> HubCandidate:
 
 async def _has_requested(hub: Client, identity: Identity) -> bool:
     for request in await hub.list(SIGNING_REQUESTS, labels=f"{CLUSTER_LABEL}={identity.cluster_name}"):
-        with suppress(Ineligible):
+        with suppress(IneligibleRequest):
             if requested_user(request) == agent_user(identity.cluster_name, identity.agent_name):
                 return True
     return False

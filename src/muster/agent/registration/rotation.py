@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from muster import clock
 from muster.agent.registration.certificates import request_certificate
-from muster.agent.registration.identity import IdentityStore
+from muster.agent.registration.identity_store import IdentityStore
 from muster.api.builtin import SECRETS
 from muster.errors import MusterError
 from muster.kube.client import Client
@@ -56,7 +56,7 @@ class CertificateRotation:
                 logs.info("certificate was renewed")
 
     async def _renew(self) -> Identity:
-        valid_from, valid_until = keys.lifetime(self.identity.certificate)
+        valid_from, valid_until = keys.validity_period(self.identity.certificate)
         life_left = metrics.CERTIFICATE_LIFE.labels(self._store.settings.cluster_name)
         life_left.set_function(lambda: max(0, valid_until - clock.now()) / max(1, valid_until - valid_from))
         due = renewal_time(valid_from, valid_until, clock.now(), random.uniform(0.2, 0.25))

@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from muster.agent.work.resolver import ObjectRef, ResolvedManifest
 from muster.api.meta import Json, Model
 from muster.api.work import (
-    RECORD_FINALIZER,
-    RECORDS,
+    APPLIED_WORK_FINALIZER,
+    APPLIED_WORKS,
     AppliedManifestWork,
     AppliedResource,
+    AppliedWorkSpec,
+    AppliedWorkStatus,
     ManifestWork,
-    RecordSpec,
-    RecordStatus,
 )
 from muster.errors import TerminalError
 from muster.kube.patch import difference
@@ -71,8 +71,8 @@ def inventory_entry(ref: ObjectRef, version: str, uid: str = "") -> AppliedResou
 
 def owner_reference(applied_work: AppliedManifestWork) -> Json:
     return {
-        "apiVersion": RECORDS.api_version,
-        "kind": RECORDS.kind,
+        "apiVersion": APPLIED_WORKS.api_version,
+        "kind": APPLIED_WORKS.kind,
         "name": applied_work.name,
         "uid": applied_work.metadata.uid,
     }
@@ -80,13 +80,13 @@ def owner_reference(applied_work: AppliedManifestWork) -> Json:
 
 def is_work_owner(reference: Json) -> bool:
     """Whether an owner reference points to an AppliedManifestWork."""
-    in_group = reference.get("apiVersion", "").startswith(f"{RECORDS.group}/")
-    return bool(in_group) and reference.get("kind") == RECORDS.kind
+    in_group = reference.get("apiVersion", "").startswith(f"{APPLIED_WORKS.group}/")
+    return bool(in_group) and reference.get("kind") == APPLIED_WORKS.kind
 
 
 class AppliedWorks:
     def __init__(self, cluster: Manager, hub_hash: str, agent_id: str) -> None:
-        self.informer = cluster.informers.of(RECORDS)
+        self.informer = cluster.informers.of(APPLIED_WORKS)
         self.hub_hash, self.agent_id = hub_hash, agent_id
 
     def name_for(self, work_name: str) -> str:
@@ -109,21 +109,21 @@ class AppliedWorks:
             for manifest in manifests
             if manifest.resource and manifest.owned
         }
-        spec = RecordSpec(self.hub_hash, work.name, self.agent_id)
+        spec = AppliedWorkSpec(self.hub_hash, work.name, self.agent_id)
         applied_work = self.get(work.name)
         if applied_work is None:
             intent = _encode_intent(desired)
             metadata = {
                 "labels": work.metadata.labels,
-                "finalizers": [RECORD_FINALIZER],
+                "finalizers": [APPLIED_WORK_FINALIZER],
                 "annotations": {INTENT: intent} if intent and len(intent) <= MAX_INTENT_BYTES else {},
             }
             applied_work = await self.informer.create(
-                RECORDS.body(self.name_for(work.name), "", metadata, spec=spec)
+                APPLIED_WORKS.body(self.name_for(work.name), "", metadata, spec=spec)
             )
         if patch := difference(applied_work.spec, spec):
             applied_work = await self.informer.update(applied_work, {"spec": patch})
-        applied_work = await self.informer.add_finalizers(applied_work, RECORD_FINALIZER)
+        applied_work = await self.informer.add_finalizers(applied_work, APPLIED_WORK_FINALIZER)
         inventory = inventory_of(applied_work)
         if desired.keys() - inventory.keys():
             return await self._write_status(applied_work, desired | inventory)
@@ -160,7 +160,7 @@ class AppliedWorks:
         entries = sorted(
             inventory.values(), key=attrgetter("group", "version", "resource", "namespace", "name")
         )
-        return await self.informer.update_status(applied_work, RecordStatus(entries))
+        return await self.informer.update_status(applied_work, AppliedWorkStatus(entries))
 
 
 def _ref_of(entry: AppliedResource) -> ObjectRef:

@@ -18,8 +18,14 @@ from muster.agent.work.tracker import ObjectTracker
 from muster.agent.work.work_applier import WorkApplier
 from muster.api.cluster import CLAIMS, NODELESS_CLAIM
 from muster.api.release import KEEP_OCCUPIED
-from muster.api.work import RECORD_FINALIZER, RECORDS, WORK_FINALIZER, AppliedManifestWork, ManifestWork
-from muster.kube.absence import look_up
+from muster.api.work import (
+    APPLIED_WORK_FINALIZER,
+    APPLIED_WORKS,
+    WORK_FINALIZER,
+    AppliedManifestWork,
+    ManifestWork,
+)
+from muster.kube.absence import find_strictly
 from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
@@ -27,7 +33,7 @@ from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 
 # How often a Namespace or CRD that is not empty is checked again before it is orphaned: about three seconds.
-PATIENT_PASSES = 5
+EMPTINESS_RECHECKS = 5
 
 First = TypeVar("First")
 Second = TypeVar("Second")
@@ -143,7 +149,9 @@ class WorkController(Controller):
         informer = self._applied_works.informer
         applied_work = self._applied_works.get(work.name)
         if applied_work is None and WORK_FINALIZER in work.metadata.finalizers:
-            applied_work = await look_up(informer.client, RECORDS, self._applied_works.name_for(work.name))
+            applied_work = await find_strictly(
+                informer.client, APPLIED_WORKS, self._applied_works.name_for(work.name)
+            )
         if applied_work is not None:
             inventory = inventory_of(applied_work)
             unowned = {manifest.ref for manifest in await self._resolver.resolve(work) if not manifest.owned}
@@ -162,7 +170,7 @@ class WorkController(Controller):
                 await self._works.update_status(work, status.while_deleting(work, remaining))
                 return
             if applied_work is not None:
-                await informer.remove_finalizers(applied_work, RECORD_FINALIZER)
+                await informer.remove_finalizers(applied_work, APPLIED_WORK_FINALIZER)
         if set(work.metadata.finalizers) - {WORK_FINALIZER}:  # The work will outlive its objects.
             work = await self._works.update_status(work, status.after_deletion(work))
         await self._works.remove_finalizers(work, WORK_FINALIZER)
@@ -176,7 +184,7 @@ class WorkController(Controller):
         )
         applier.inherit(remaining.orphaned, job_runs_of(applied_work))
         if not remaining.causes:
-            await self._applied_works.informer.remove_finalizers(applied_work, RECORD_FINALIZER)
+            await self._applied_works.informer.remove_finalizers(applied_work, APPLIED_WORK_FINALIZER)
 
     async def _delete(
         self,
@@ -193,7 +201,7 @@ class WorkController(Controller):
             applied_work,
             should_orphan,
             applier.executor,
-            wait_until_empty=applier.deletion_rechecks < PATIENT_PASSES,
+            wait_until_empty=applier.deletion_rechecks < EMPTINESS_RECHECKS,
             keep_occupied=work.metadata.annotations.get(KEEP_OCCUPIED) == "true",
         )
         remaining = await self._deleter.delete(objects, options)

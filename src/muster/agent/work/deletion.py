@@ -17,7 +17,7 @@ from muster.agent.work.tracker import WRITE_ATTEMPTS, ObjectTracker, TrackedObje
 from muster.api.builtin import CRDS
 from muster.api.work import AppliedManifestWork, ManifestWork
 from muster.errors import MusterError
-from muster.kube.absence import NotServed, look_up
+from muster.kube.absence import NotServed, find_strictly
 from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.manifests import order
 from muster.runtime import logs
@@ -78,7 +78,7 @@ class Deleter:
                 return tracked
         if (resource := await discovery.current(ref.group, ref.resource)) is None:
             # The discovery data of a server that is starting is incomplete.
-            if await look_up(self.tracker.client, CRDS, f"{ref.resource}.{ref.group}".rstrip(".")):
+            if await find_strictly(self.tracker.client, CRDS, f"{ref.resource}.{ref.group}".rstrip(".")):
                 raise NotServed("its CRD exists, but no version of it is served")
             return None
         tracked = self.tracker.track(subscriber, resource, ref.name, ref.namespace)

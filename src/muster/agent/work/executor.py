@@ -7,10 +7,10 @@ from muster.api.builtin import RBAC
 from muster.api.reasons import work as reasons
 from muster.api.work import ManifestWork
 from muster.errors import MusterError
-from muster.kube.access import allowed
+from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, Forbidden
-from muster.manifests.replace import create_body
+from muster.manifests.update_strategy import create_body
 from muster.runtime.tasks import gather_all
 
 ALLOWED_CACHE_SECONDS = 30  # Denials are not cached.
@@ -52,7 +52,7 @@ class ExecutorChecker:
         if self._subject.service_account is None:
             raise ExecutorDenied("the executor names no service account", reason=reasons.REJECTED)
         subject = {"user": self._user, "groups": self._groups}
-        if not await allowed(self._client, subject, verb=verb, version=version, **ref._asdict()):
+        if not await subject_is_allowed(self._client, subject, verb=verb, version=version, **ref._asdict()):
             raise ExecutorDenied(f"the executor {self._user} is not allowed to {verb} {ref}")
         self._allowed_at[ref, verb] = clock.monotonic()
 

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from muster.agent.work.resolver import ObjectRef
 from muster.api.meta import Object, Resource, api_root
-from muster.api.work import RECORDS
+from muster.api.work import APPLIED_WORKS
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import ApiError, NotFound
@@ -43,7 +43,7 @@ async def find_foreign_object(
                 for obj in map(resource.decode, page.texts()):
                     owned = any(
                         owner.name in applied_work_names
-                        if owner.kind == RECORDS.kind
+                        if owner.kind == APPLIED_WORKS.kind
                         else owner.kind in searched_kinds
                         for owner in obj.metadata.owner_references
                     )

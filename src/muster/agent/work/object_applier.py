@@ -23,7 +23,7 @@ from muster.kube.errors import ApiError, Conflict, Invalid, NotFound
 from muster.manifests import compare, immutable, managed_fields, prepare
 from muster.manifests.compare import Location
 from muster.manifests.manifest import ManifestError
-from muster.manifests.replace import create_body, replacement
+from muster.manifests.update_strategy import create_body, update_body
 
 SPEC_HASH = "open-cluster-management.io/config-spec-hash"
 _STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
@@ -174,7 +174,7 @@ class ObjectApplier:
         state.owned, state.adopted = manifest.owned, False
 
     async def _update(self, desired: Json, live: Json, owners: list[Json]) -> Json:
-        body = _with_metadata(replacement(desired, live, FIELD_MANAGER), ownerReferences=owners)
+        body = _with_metadata(update_body(desired, live, FIELD_MANAGER), ownerReferences=owners)
         if compare.same_content(body, live):
             return live
         try:
@@ -192,7 +192,7 @@ class ObjectApplier:
         return await self._recreate(body, live)
 
     async def _recreate(self, body: Json, live: Json) -> Json:
-        body = prepare.cleaned(body)
+        body = prepare.normalized(body)
         try:  # The old object is deleted only once a dry run shows that the new one is valid.
             await self._client.create(self._resource, body, dryRun="All", **_STRICT)
         except Conflict:

@@ -17,9 +17,9 @@ from muster.manifests.compare import digest
 from muster.manifests.health import health_rules
 from muster.manifests.identity import title
 from muster.manifests.immutable import may_replace
-from muster.manifests.kinds import Definitions, defined_by, group_kind
+from muster.manifests.kinds import Definitions, group_kind, resources_defined_by
 from muster.manifests.manifest import ManifestError
-from muster.manifests.prepare import cleaned
+from muster.manifests.prepare import normalized
 from muster.works.configs import configs_for
 
 CRD_WAIT_SECONDS = 5
@@ -87,13 +87,13 @@ class ManifestResolver:
         manifests = [
             ResolvedManifest(index, _decode(raw)) for index, raw in enumerate(work.spec.workload.manifests)
         ]
-        defined = defined_by(manifest.body for manifest in manifests)
+        defined = resources_defined_by(manifest.body for manifest in manifests)
         first_ordinals: dict[ObjectRef, int] = {}
         for manifest in manifests:
             try:
                 await self._find_resource(manifest, defined, started)
                 configure(manifest, work)
-                manifest.body = cleaned(manifest.body)
+                manifest.body = normalized(manifest.body)
                 manifest.digest = digest(manifest.body)
                 if (earlier := first_ordinals.setdefault(manifest.ref, manifest.ordinal)) != manifest.ordinal:
                     raise ManifestError(f"manifest {earlier} is the same object")

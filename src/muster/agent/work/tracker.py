@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from muster import clock
 from muster.api.meta import Document, Json, Object, Resource, object_key
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, KubeError
 from muster.runtime import logs
@@ -47,7 +47,7 @@ class TrackedObject:
         poll_due = self.watch.error and clock.monotonic() - (self.synced_at or 0) > POLL_SECONDS / 2
         if self.synced_at is None or poll_due:
             before = self.version
-            live = await look_up(self.watch.client, self.resource, self.name, self.namespace)
+            live = await find_strictly(self.watch.client, self.resource, self.name, self.namespace)
             # If no event came meanwhile, the response is current even if resource versions went backwards.
             if self.version == before:
                 self.store(live, version_of(live) if live else before)

@@ -9,8 +9,8 @@ from muster.agent.settings import AgentSettings
 from muster.agent.work.applied_work import AppliedWorks, inventory_of
 from muster.agent.work.deletion import Deleter, DeletionOptions
 from muster.api.times import timestamp, unix_time
-from muster.api.work import RECORD_FINALIZER, WORKS, AppliedManifestWork, ManifestWork
-from muster.kube.absence import look_up
+from muster.api.work import APPLIED_WORK_FINALIZER, WORKS, AppliedManifestWork, ManifestWork
+from muster.kube.absence import find_strictly
 from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
@@ -50,10 +50,10 @@ class UnclaimedWorkController(Controller):
         applied_work = self._applied_works.informer.get(key)
         if applied_work is None or applied_work.spec.agent_id != self._applied_works.agent_id:
             return None
-        if self._is_claimed(applied_work) or RECORD_FINALIZER not in applied_work.metadata.finalizers:
+        if self._is_claimed(applied_work) or APPLIED_WORK_FINALIZER not in applied_work.metadata.finalizers:
             return None
         for name in self._applied_works.work_names(applied_work):
-            if await look_up(self._works.client, WORKS, name, self._settings.cluster_name):
+            if await find_strictly(self._works.client, WORKS, name, self._settings.cluster_name):
                 return RECHECK_SECONDS  # The cache is stale.
         subscriber = f"/{key}"  # No work can have this name.
         try:
@@ -81,7 +81,7 @@ class UnclaimedWorkController(Controller):
                 objects=remaining.describe(),
             )
             return RECHECK_SECONDS
-        await self._applied_works.informer.remove_finalizers(applied_work, RECORD_FINALIZER)
+        await self._applied_works.informer.remove_finalizers(applied_work, APPLIED_WORK_FINALIZER)
         return None
 
     async def _is_obsolete(self, subscriber: str, applied_work: AppliedManifestWork) -> bool:

@@ -1,9 +1,9 @@
 """addon disable."""
 
 from muster.cli.addon.flags import AddOnTargetOptions
+from muster.cli.cluster_results import ClusterResults
 from muster.cli.options import Commands, command, option
 from muster.cli.output import say
-from muster.cli.tally import Tally
 from muster.errors import MusterError, UsageError
 from muster.text import counted
 
@@ -29,10 +29,10 @@ async def disable(options: DisableOptions) -> None:
 
     One of --clusters, --selector and --all is required.
     """
+    from muster.admin import cluster_selection
     from muster.admin.addons import enablement
     from muster.admin.addons.lookup import installed
     from muster.admin.addons.waiting import wait_for_clusters
-    from muster.admin.releases import targets
     from muster.api.addon import MANAGEMENT_ADDONS, ManagedClusterAddOn
     from muster.cli.connect import hub_client
 
@@ -41,7 +41,7 @@ async def disable(options: DisableOptions) -> None:
     async with hub_client(options) as hub:
         addons = await installed(hub, options.name)
         if not options.all:
-            selected = await targets.select(hub, options.clusters, options.selector or "")
+            selected = await cluster_selection.select_clusters(hub, options.clusters, options.selector or "")
             addons = {cluster.name: addons[cluster.name] for cluster in selected if cluster.name in addons}
         if not addons:
             raise MusterError(f"no selected cluster has an add-on {options.name!r}; see `muster addon list`")
@@ -49,7 +49,10 @@ async def disable(options: DisableOptions) -> None:
             enablement.require_manual(await hub.find(MANAGEMENT_ADDONS, options.name))
         say(f"Disabling {options.name} on {counted(len(addons), 'cluster')}")
         await enablement.disable(hub, list(addons.values()), skip_hooks=options.skip_hooks)
-        tally, uids = Tally(len(addons), "disabled"), {addon.metadata.uid for addon in addons.values()}
+        tally, uids = (
+            ClusterResults(len(addons), "disabled"),
+            {addon.metadata.uid for addon in addons.values()},
+        )
 
         def is_deleted(addon: ManagedClusterAddOn | None) -> bool:
             return addon is None or addon.metadata.uid not in uids

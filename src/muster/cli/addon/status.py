@@ -13,7 +13,7 @@ async def status(options: AddOnOptions) -> None:
     """Show an add-on's rollout, and its state on each cluster."""
     from muster.addon_templates.selection import template_ref
     from muster.admin.addons.lookup import installed, require_management
-    from muster.admin.addons.manage import trouble
+    from muster.admin.addons.status import current_problem
     from muster.api.addon import AVAILABLE, MANAGEMENT_ADDONS, PROGRESSING
     from muster.api.conditions import find
     from muster.cli.connect import hub_client
@@ -36,7 +36,9 @@ async def status(options: AddOnOptions) -> None:
         availability = available.status if available else "Unknown"
         rollout = "Deleting" if addon.deleting else progressing.reason if progressing else "-"
         template = template_ref(addon)
-        rows.append((cluster, availability, rollout, template.name if template else "-", trouble(addon)))
+        rows.append(
+            (cluster, availability, rollout, template.name if template else "-", current_problem(addon))
+        )
     if rows:
         Table().print([("CLUSTER", "AVAILABLE", "ROLLOUT", "TEMPLATE", "MESSAGE"), *rows])
     else:

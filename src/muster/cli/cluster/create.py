@@ -76,7 +76,7 @@ async def create(options: CreateOptions) -> None:
     network = kubeadm.read_cni_manifests(options.cni) if options.cni else b""
     async with hub_client(options) as hub:
         if not isinstance(spec.get("hub"), dict) or not spec["hub"].get("server"):
-            local = folder.supervisor() and kubeconfig.load([folder.hub_kubeconfig]).server == hub.server
+            local = folder.supervisor_pid() and kubeconfig.load([folder.hub_kubeconfig]).server == hub.server
             _set_field(spec, "hub.server", (local and folder.read().advertised_url()) or hub.server)
         change = await kubeadm.create(hub, name, spec, network, dry_run=options.dry_run)
         if progress.report_unless_waiting(change, options):

@@ -9,5 +9,7 @@ async def describe(options: QueryOptions) -> None:
     from muster.cli.get import details, listing
 
     async with hub_client(options) as hub:
-        query = await listing.query(hub, options.kind, options.name, options.namespace, options.selector)
+        query = await listing.build_query(
+            hub, options.kind, options.name, options.namespace, options.selector
+        )
         await details.print_details(query)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from textwrap import indent
 from typing import Any
 
-from muster.admin.membership.acceptance import open_requests
+from muster.admin.membership.acceptance import pending_requests
 from muster.api.builtin import EVENTS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import find
@@ -105,7 +105,7 @@ async def _print_works_and_requests(hub: Client, name: str) -> None:
     _print_table("Works", ["NAME", "APPLIED", "MESSAGE"], rows)
     requests = [
         [request.name, request.spec.username, request.metadata.annotations.get(NOT_APPROVED, "")]
-        for request in await open_requests(hub, name)
+        for request in await pending_requests(hub, name)
     ]
     _print_table("Pending certificate requests", ["NAME", "FROM", "NOT APPROVED BECAUSE"], requests)
 

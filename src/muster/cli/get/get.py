@@ -22,7 +22,9 @@ async def get(options: GetOptions) -> None:
     from muster.cli.get import listing
 
     async with hub_client(options) as hub:
-        query = await listing.query(hub, options.kind, options.name, options.namespace, options.selector)
-        await listing.show(
+        query = await listing.build_query(
+            hub, options.kind, options.name, options.namespace, options.selector
+        )
+        await listing.print_objects(
             replace(query, show_secrets=options.show_secrets), options.output or "table", watch=options.watch
         )

@@ -62,7 +62,9 @@ class Query:
         note(f"No {self.resource.plural} found{where}.")
 
 
-async def query(hub: Client, kind: str, name: str | None, namespace: str | None, labels: str | None) -> Query:
+async def build_query(
+    hub: Client, kind: str, name: str | None, namespace: str | None, labels: str | None
+) -> Query:
     """Resolves a kind as the user typed it, also in the form KIND/NAME."""
     if not name:
         kind, _, name = kind.partition("/")
@@ -70,7 +72,7 @@ async def query(hub: Client, kind: str, name: str | None, namespace: str | None,
     return Query(hub, resource, name, (namespace or "") if resource.namespaced else "", labels or "")
 
 
-async def show(query: Query, output: str, *, watch: bool) -> None:
+async def print_objects(query: Query, output: str, *, watch: bool) -> None:
     if watch:
         await _watch(query, output)
     elif output in ("table", "wide"):

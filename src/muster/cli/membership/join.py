@@ -153,7 +153,7 @@ async def _local_bootstrap(options: JoinOptions) -> bytes:
     from muster.local.folder import FleetFolder
 
     folder = FleetFolder(options.dir)
-    if folder.supervisor() is None:
+    if folder.supervisor_pid() is None:
         raise UsageError(
             "--image needs --token, from `muster token` on the hub, unless a local fleet is running"
         )

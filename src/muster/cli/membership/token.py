@@ -51,7 +51,7 @@ async def token(options: TokenOptions) -> None:
     async with hub_client(options) as hub:
         if (
             not server
-            and folder.supervisor()
+            and folder.supervisor_pid()
             and kubeconfig.load([folder.hub_kubeconfig]).server == hub.server
         ):
             server = folder.read().advertised_url()

@@ -57,7 +57,7 @@ async def unjoin(options: UnjoinOptions) -> None:
     async with hub_client(options) as hub:
         local_agent = joining.runs_agent(folder, name, hub.server)
         if not local_agent or await hub.find(CLUSTERS, name):
-            await acceptance.cluster_named(hub, name)
+            await acceptance.get_cluster(hub, name)
             works = await hub.list(WORKS.seen_as(Object), name)
             if works and not options.keep_objects and not options.yes and sys.stdin.isatty():
                 confirm(f"This deletes the objects of {counted(len(works), 'work')} from {name}.")

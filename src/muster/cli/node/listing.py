@@ -38,8 +38,8 @@ async def list_nodes(options: ListOptions) -> None:
 
     async with hub_client(options) as hub:
         if options.output and options.output != "wide":
-            query = await listing.query(hub, FLEET_NODES.full_name, None, None, options.selector)
-            return await listing.show(query, options.output, watch=False)
+            query = await listing.build_query(hub, FLEET_NODES.full_name, None, None, options.selector)
+            return await listing.print_objects(query, options.output, watch=False)
         nodes = await hub.list(FLEET_NODES, labels=options.selector or "")
         if not nodes:
             await require_authority(hub)

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from muster.admin.nodes import operations
 from muster.admin.nodes.fleet_nodes import get_node
-from muster.admin.nodes.operation_logs import Cursor, LogReader, log_reader
+from muster.admin.nodes.operation_logs import LogCursor, LogReader, log_reader
 from muster.api.operation import OPERATIONS, NodeTask, Operation, Step, new_operation
-from muster.bus.link import NoAnswer
+from muster.bus.link import NoReply
 from muster.cli.operation.log_output import follow_logs, log_writer
 from muster.cli.operation.progress import await_update
 from muster.cli.output import note
@@ -67,12 +67,12 @@ async def _follow(hub: Client, operation: Operation, reader: LogReader) -> NodeT
             await await_update(watch)
         task = watch.tasks[0]
         outputs = [
-            (Cursor(task, "stdout"), log_writer(sys.stdout)),
-            (Cursor(task, "stderr"), log_writer(sys.stderr)),
+            (LogCursor(task, "stdout"), log_writer(sys.stdout)),
+            (LogCursor(task, "stderr"), log_writer(sys.stderr)),
         ]
         try:
             task = await follow_logs(reader, watch, outputs)
-        except NoAnswer as error:
+        except NoReply as error:
             outcome = watch.current(task).status.message or "the command has succeeded"
             raise MusterError(f"{task.spec.node}: {outcome}\nIts output may be incomplete: {error}") from None
         # A script that saves the output must not mistake a part of it for the whole.

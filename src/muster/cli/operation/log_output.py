@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TextIO
 
 from muster import clock
-from muster.admin.nodes.operation_logs import Cursor, LogReader
+from muster.admin.nodes.operation_logs import LogCursor, LogReader
 from muster.admin.nodes.operations import OperationWatch
 from muster.api.operation import NodeTask
-from muster.bus.link import NoAnswer
+from muster.bus.link import NoReply
 from muster.cli.output import note, plain
 
 POLL_SECONDS = 0.1
@@ -28,15 +28,15 @@ def log_writer(file: TextIO) -> Callable[[bytes], None]:
     return copy
 
 
-async def copy_new_output(reader: LogReader, cursor: Cursor, write: Callable[[bytes], None]) -> None:
-    async for dropped, data in reader.news(cursor):
+async def copy_new_output(reader: LogReader, cursor: LogCursor, write: Callable[[bytes], None]) -> None:
+    async for dropped, data in reader.read_new(cursor):
         if dropped:
             note(f"[{dropped} bytes are missing: the node keeps only the start and the end of a long log]")
         write(data)
 
 
 async def follow_logs(
-    reader: LogReader, watch: OperationWatch, cursors: list[tuple[Cursor, Callable[[bytes], None]]]
+    reader: LogReader, watch: OperationWatch, cursors: list[tuple[LogCursor, Callable[[bytes], None]]]
 ) -> NodeTask:
     """Copies logs of one task until it has ended. Until then, an unreachable node is retried."""
     task, warned, deadline = cursors[0][0].task, False, None
@@ -47,7 +47,7 @@ async def follow_logs(
                 await copy_new_output(reader, cursor, write)
             if task.ended:
                 return task
-        except NoAnswer as error:
+        except NoReply as error:
             if task.ended and clock.monotonic() > (deadline := deadline or clock.monotonic() + 3):
                 raise
             if not warned and not task.ended:

@@ -35,9 +35,9 @@ async def logs(options: LogsOptions) -> None:
 
     They are read from the nodes, through NATS, so a node that is unreachable has none to show.
     """
-    from muster.admin.nodes.operation_logs import Cursor, log_reader
+    from muster.admin.nodes.operation_logs import LogCursor, log_reader
     from muster.admin.nodes.operations import get_operation, watch_operation
-    from muster.bus.link import NoAnswer
+    from muster.bus.link import NoReply
     from muster.cli.connect import hub_client
     from muster.cli.operation.log_output import copy_new_output, follow_logs, log_writer
     from muster.cli.operation.progress import await_update
@@ -56,13 +56,13 @@ async def logs(options: LogsOptions) -> None:
                 task = unread[0]
                 shown.add(task.name)
                 note(f"==> {task.spec.step} on {task.spec.node}, attempt {task.spec.attempt}")
-                cursor = Cursor(task, offset=options.offset)
+                cursor = LogCursor(task, offset=options.offset)
                 try:
                     if options.follow:
                         await follow_logs(reader, watch, [(cursor, log_writer(sys.stdout))])
                     else:
                         await copy_new_output(reader, cursor, log_writer(sys.stdout))
-                except NoAnswer as error:
+                except NoReply as error:
                     note(str(error))
                     missed += 1
                 if not cursor.found and task.ended:

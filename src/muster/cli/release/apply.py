@@ -3,10 +3,10 @@
 from collections.abc import Collection, Coroutine
 from typing import TYPE_CHECKING, Any
 
+from muster.cli.cluster_results import ClusterResults
 from muster.cli.options import Commands, command, option
 from muster.cli.output import note, say
 from muster.cli.release.flags import DELETION_POLICIES, RequestOptions, RevisionOptions, RolloutOptions
-from muster.cli.tally import Tally
 from muster.errors import MusterError, UsageError
 from muster.text import counted, listed
 
@@ -116,7 +116,7 @@ async def _apply_works(
 
     works = await record.list_works(hub, request.name, request.namespace)
     _announce(request, len(clusters))
-    tally = Tally(len(clusters), "applied" if options.wait else "sent")
+    tally = ClusterResults(len(clusters), "applied" if options.wait else "sent")
     timeout = APPLIED_SECONDS if options.timeout is None else options.timeout
     await direct.apply(
         hub, request.name, request.content, clusters, tally.add, timeout=timeout, wait=options.wait

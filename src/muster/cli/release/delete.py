@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from muster.cli.cluster_results import ClusterResults
 from muster.cli.common_flags import timeout_option
 from muster.cli.options import Commands, command, option
 from muster.cli.output import say
 from muster.cli.release.flags import ClusterOptions, ReleaseOptions, no_wait_option
-from muster.cli.tally import Tally
 from muster.errors import MusterError, UsageError
 from muster.text import counted
 
@@ -69,7 +69,7 @@ async def delete(options: DeleteOptions) -> None:
         if not release and (options.policy or namespace != RELEASE_NAMESPACE):
             raise MusterError(f"{name} has works but no release; apply it again, and then delete it")
         say(f"Deleting {name} from {counted(len(works), 'cluster')}")
-        tally = Tally(len(works), "deleted" if options.wait else "being deleted")
+        tally = ClusterResults(len(works), "deleted" if options.wait else "being deleted")
         if not release:
             await direct.delete(hub, name, works, tally.add, timeout=options.timeout, wait=options.wait)
             return tally.conclude(f"{name} is not deleted from")

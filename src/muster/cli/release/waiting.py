@@ -9,10 +9,10 @@ from muster.admin.releases.watch import WaitTimeout, has_ended, watch_release
 from muster.api.reasons import release as release_reasons
 from muster.api.reasons import work as work_reasons
 from muster.api.release import ClusterStatus, Release, ReleaseStatus
+from muster.cli.cluster_results import ClusterResults
 from muster.cli.output import note, say
 from muster.cli.release.flags import RevisionOptions
 from muster.cli.release.hints import hint_for
-from muster.cli.tally import Tally
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.text import listed
@@ -75,7 +75,7 @@ async def wait_for_rollout(
 
 
 async def wait_for_removal(
-    hub: Client, release: Release, clusters: Collection[str], tally: Tally, timeout: float
+    hub: Client, release: Release, clusters: Collection[str], tally: ClusterResults, timeout: float
 ) -> None:
     pending = dict.fromkeys(clusters, "")  # What each cluster's removal is waiting for.
 
@@ -169,7 +169,7 @@ class _ProgressPrinter:
     """Prints each event of a rollout once, however often it sees the same status."""
 
     def __init__(self, healthy: bool) -> None:
-        self._healthy, self._tally = healthy, Tally(0, "healthy" if healthy else "applied")
+        self._healthy, self._tally = healthy, ClusterResults(0, "healthy" if healthy else "applied")
         self._printed: set[object] = set()
 
     def update(self, status: ReleaseStatus) -> None:

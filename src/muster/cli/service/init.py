@@ -43,7 +43,7 @@ async def init(options: InitOptions) -> None:
     to have it run in the cluster.
     """
     from muster.cli.connect import find_hub
-    from muster.install.setup import hub_manifests, install_hub
+    from muster.install.hub_setup import hub_manifests, install_hub
     from muster.kube.client import Client
 
     options.require_image_for("pull_secret", "no_wait")

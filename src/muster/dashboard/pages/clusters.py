@@ -14,7 +14,7 @@ from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row
 from muster.errors import MusterError
 from muster.formats import quantity
-from muster.pki.requests import NOT_APPROVED, Ineligible, requested_user
+from muster.pki.requests import NOT_APPROVED, IneligibleRequest, requested_user
 
 MAX_TAGS = 4
 MAX_REQUESTS = 20
@@ -110,7 +110,7 @@ def _requests(session: PageSession, cluster: ManagedCluster) -> Content:
     def cells(request: SigningRequest) -> list[Content]:
         try:
             agent, cause = requested_user(request).rpartition(":")[2], ""
-        except Ineligible as error:
+        except IneligibleRequest as error:
             agent, cause = "", str(error)
         return [
             request.name,

@@ -17,8 +17,8 @@ from muster.dashboard.store import HubStore
 from muster.formats import yaml
 from muster.scheduling.explain import ClusterExplanation, explain
 from muster.scheduling.facts import PlacementFacts, facts_for
-from muster.scheduling.fleet import Fleet, cache_of
-from muster.scheduling.usage import Usage
+from muster.scheduling.fleet import FleetView, cache_of
+from muster.scheduling.usage import ClusterUsage
 
 REFRESH_SECONDS = 30  # Tolerations and scores expire without any object changing.
 
@@ -91,13 +91,13 @@ async def _explanation(session: PageSession, placement: Row) -> Content:
 
 
 def _facts(store: HubStore, placement: Placement) -> PlacementFacts:
-    fleet = Fleet(
+    fleet = FleetView(
         cache_of(store.clusters.objects()),
         cache_of(store.sets.objects()),
         cache_of(store.bindings.objects()),
         cache_of(store.scores.objects()),
     )
-    return facts_for(placement, fleet, Usage(cache_of(store.decisions.objects())), clock.now())
+    return facts_for(placement, fleet, ClusterUsage(cache_of(store.decisions.objects())), clock.now())
 
 
 def _explanation_rows(facts: PlacementFacts) -> tuple[list[str], list[Row]]:

@@ -10,15 +10,15 @@ from muster.api.addon_config import SigningCA
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTER_LABEL, CLUSTERS, HUB_NAMESPACE
 from muster.api.meta import object_key
+from muster.api.reasons.cluster import AUTO_APPROVED
 from muster.errors import MusterError
 from muster.hub.addons.config_cache import ConfigCache
 from muster.hub.addons.owners import owner_of
 from muster.hub.addons.status import registrations
-from muster.hub.registration.approval import REASON
 from muster.kube.errors import KubeError
 from muster.pki.addons import check_request, sign, template_subject
-from muster.pki.authority import Pair
-from muster.pki.requests import NOT_APPROVED, SIGNER, Ineligible, approve
+from muster.pki.authority import CertificatePair
+from muster.pki.requests import NOT_APPROVED, SIGNER, IneligibleRequest, approve
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
@@ -66,10 +66,10 @@ class AddOnApprovalController(Controller):
                 await self._requests.update(
                     request, {"metadata": {"annotations": {NOT_APPROVED: str(error)}}}
                 )
-            return None if isinstance(error, Ineligible) else RECHECK_SECONDS
+            return None if isinstance(error, IneligibleRequest) else RECHECK_SECONDS
         if not request.approved:
             request = self._requests.observe(
-                await approve(self._client, request, REASON, "An add-on's own identity")
+                await approve(self._client, request, AUTO_APPROVED, "An add-on's own identity")
             )
         if certificate:
             await self._requests.update(request, {"status": {"certificate": certificate}}, "status")
@@ -82,13 +82,13 @@ class AddOnApprovalController(Controller):
         if cluster is None or not cluster.spec.hub_accepts_client:
             raise MusterError("its cluster is not accepted")
         if addon is None or owner_of(addon, MANAGEMENT_ADDONS.kind) is None:
-            raise Ineligible("the add-on is not enabled on its cluster")
+            raise IneligibleRequest("the add-on is not enabled on its cluster")
         template = template_in_use(self._store, addon, management)
         subjects = {
             registration.signer_name: registration.subject for registration in registrations(addon, template)
         }
         if (subject := subjects.get(signer)) is None:
-            raise Ineligible(f"the add-on's template has no registration with {signer}")
+            raise IneligibleRequest(f"the add-on's template has no registration with {signer}")
         check_request(
             request, name, addon.name, template_subject(name, addon.name) if signer == SIGNER else subject
         )
@@ -98,14 +98,14 @@ class AddOnApprovalController(Controller):
                 return custom.signing_ca
         return None
 
-    async def _read_authority(self, ca_secret: SigningCA) -> Pair:
+    async def _read_authority(self, ca_secret: SigningCA) -> CertificatePair:
         namespaces = [ca_secret.namespace] if ca_secret.namespace else _CA_NAMESPACES
         for namespace in namespaces:
             if secret := await self._client.find(SECRETS, ca_secret.name, namespace):
-                return Pair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
+                return CertificatePair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
         raise MusterError(f"the signer's CA, the Secret {namespaces[0]}/{ca_secret.name}, does not exist")
 
-    def _sign(self, request: SigningRequest, authority: Pair, ca_secret: SigningCA) -> bytes:
+    def _sign(self, request: SigningRequest, authority: CertificatePair, ca_secret: SigningCA) -> bytes:
         try:
             return sign(request, authority)
         except MusterError as error:

@@ -13,7 +13,6 @@ from muster.hub.addons.owners import is_owned_by, owner_reference
 from muster.hub.addons.work_specs import deploy_spec, hook_spec
 from muster.runtime.manager import Manager
 from muster.works import split
-from muster.works.addon_stamp import STAMP as STAMP
 from muster.works.addon_stamp import Stamp, last_stamp
 from muster.works.writer import Owner, WorkChange, WorkWriter
 
@@ -44,7 +43,7 @@ class AddOnDelivery:
             for number, work in live.items()
         }
         parts = split.split(rendered.manifests, before)
-        for stage in split.stages(parts, before):
+        for stage in split.write_stages(parts, before):
             written = []
             for number in stage:
                 live_option = live[number].spec.delete_option if number in live else None

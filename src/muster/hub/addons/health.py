@@ -12,7 +12,7 @@ from muster.api.conditions import condition, find
 from muster.api.meta import Condition
 from muster.api.reasons import addon as reasons
 from muster.hub.addons.addon_work import AddOnWork, ManifestSummary
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.works.health import WorkHealth
 from muster.works.reports import apply_failures, current_conditions, true_conditions
 
@@ -135,7 +135,10 @@ def _check_healthy(
 
 def _worst_of(results: Sequence[WorkHealth]) -> Condition | None:
     """None if every work has succeeded."""
-    for state, reason in (State.FAILED, reasons.FAILED), (State.PROGRESSING, reasons.PROGRESSING):
+    for state, reason in (
+        (RolloutState.FAILED, reasons.FAILED),
+        (RolloutState.PROGRESSING, reasons.PROGRESSING),
+    ):
         for health in results:
             if health.state is state:
                 return _progressing(reason, health.message)

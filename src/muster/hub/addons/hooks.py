@@ -12,7 +12,7 @@ from muster.api.reasons import addon as reasons
 from muster.api.times import unix_time
 from muster.api.work import AVAILABLE, COMPLETE
 from muster.hub.addons.addon_work import AddOnWork
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.works.reports import apply_failures, true_conditions
 
 # On the deploy works: the hooks of the installed version, which must outlive their template.
@@ -61,7 +61,7 @@ def hook_deadline(addon: ManagedClusterAddOn, hooks: Sequence[Json]) -> float | 
 def hook_status(work: AddOnWork) -> HookStatus:
     if apply_failures(work):
         health = work.health()
-        failure = reasons.HOOK_NOT_APPLIED if health.state is State.FAILED else ""
+        failure = reasons.HOOK_NOT_APPLIED if health.state is RolloutState.FAILED else ""
         return HookStatus(False, f"The hooks cannot be applied: {health.message}", failure)
     hooks, running = work.spec.workload.manifests, []
     for hook in hooks:

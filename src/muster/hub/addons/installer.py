@@ -14,8 +14,8 @@ from muster.errors import MusterError
 from muster.hub.addons.cluster_annotations import copy_from_cluster
 from muster.hub.addons.owners import owner_reference
 from muster.hub.addons.rollout import PlacementRollout
-from muster.hub.decisions import STILL_SECONDS, Decisions
-from muster.kube.absence import look_up
+from muster.hub.decisions import STABLE_SECONDS, SelectionReader
+from muster.kube.absence import find_strictly
 from muster.kube.errors import ApiError, Conflict
 from muster.runtime import logs
 from muster.runtime.manager import Manager
@@ -26,7 +26,7 @@ AddOnsByCluster = Mapping[str, ManagedClusterAddOn]
 
 
 class AddOnInstaller:
-    def __init__(self, hub: Manager, decisions: Decisions, grace_seconds: float) -> None:
+    def __init__(self, hub: Manager, decisions: SelectionReader, grace_seconds: float) -> None:
         self._client, self._decisions, self._grace_seconds = hub.client, decisions, grace_seconds
         self._addons, self._clusters = hub.informers.of(ADDONS), hub.informers.of(CLUSTERS)
         self._managements = hub.informers.of(MANAGEMENT_ADDONS)
@@ -86,7 +86,7 @@ class AddOnInstaller:
         self._deselected_since[management.name] = since
         due = [addon for addon in deselected if now - since[addon.metadata.uid] >= self._grace_seconds]
         if due and not await self._confirm_and_delete(management, rollouts, due):
-            return STILL_SECONDS
+            return STABLE_SECONDS
         remaining = (start + self._grace_seconds - now for start in since.values())
         return min((seconds for seconds in remaining if seconds > 0), default=None)
 
@@ -99,7 +99,7 @@ class AddOnInstaller:
         """Returns False, and deletes nothing, if the API server does not confirm what the caches say."""
         placements = [(rollout.placement.name, rollout.placement.namespace) for rollout in rollouts]
         selections = await map_concurrently(lambda placement: self._decisions.confirm(*placement), placements)
-        live = await look_up(self._client, MANAGEMENT_ADDONS, management.name)
+        live = await find_strictly(self._client, MANAGEMENT_ADDONS, management.name)
         if not _is_unchanged(live, management) or not all(selection.settled for selection in selections):
             return False
         placement_ids = {placement_id(*placement) for placement in placements}

@@ -33,7 +33,7 @@ from muster.hub.addons.rollout import (
     Assignments,
     PlacementRollout,
 )
-from muster.hub.decisions import Decisions
+from muster.hub.decisions import SelectionReader
 from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.kube.errors import Conflict
 from muster.runtime.controller import Controller
@@ -95,7 +95,7 @@ class ManagementController(Controller):
         self._addons_by_name = addons.index("name", lambda addon: [addon.name])
         self._addons_by_cluster = addons.by_namespace()
         addons.listen(self._addon_changed)
-        self._placements, self._decisions = hub.informers.of(PLACEMENTS), Decisions(hub)
+        self._placements, self._decisions = hub.informers.of(PLACEMENTS), SelectionReader(hub)
         self._decisions.wake(self, self._keys_for_placement)
         self.watch(
             hub.informers.of(CLUSTERS), self._keys_for_cluster, when=lambda cluster: cluster.takes_work

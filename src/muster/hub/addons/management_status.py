@@ -16,7 +16,7 @@ from muster.api.addon import (
 from muster.api.conditions import condition, merged
 from muster.api.reasons import addon as reasons
 from muster.hub.addons.rollout import PlacementRollout
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 
 
 def current_progression(management: ClusterManagementAddOn, placement: InstallPlacement) -> InstallProgress:
@@ -50,11 +50,11 @@ def _progression(before: InstallProgress, rollout: PlacementRollout, error: str)
         desired, old = revision(ref, hash), existing.get(ref) or ConfigProgress(ref.resource)
         applied, good = (desired, desired) if done else (old.last_applied_config, old.last_known_good_config)
         entries.append(ConfigProgress(ref.resource, ref.group, desired, applied, good))
-    configured = total - len(step.having(State.NEW, State.BLOCKED)) + len(step.start)
+    configured = total - len(step.having(RolloutState.NEW, RolloutState.BLOCKED)) + len(step.start)
     message = (
         f"selected clusters {len(rollout.selection.clusters)}. configured addons {configured}/{total}"
         f" {'completed with no errors' if done else 'progressing...'},"
-        f" {len(step.having(State.FAILED))} failed {len(step.having(State.TIMED_OUT))} timeout."
+        f" {len(step.having(RolloutState.FAILED))} failed {len(step.having(RolloutState.TIMED_OUT))} timeout."
     )
     updates = [condition(PROGRESSING, not done, reasons.COMPLETED if done else reasons.PROGRESSING, message)]
     if stalled := ((reasons.RECONCILE_FAILED, error) if error else rollout.stalled):

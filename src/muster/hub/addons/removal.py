@@ -21,7 +21,7 @@ from muster.hub.addons.owners import owner_of
 from muster.hub.addons.role_bindings import AddOnRoleBindings
 from muster.hub.addons.status import with_conditions, without_condition
 from muster.hub.addons.token_accounts import TokenAccounts
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.errors import ApiError, Conflict, Unreachable
 from muster.runtime import logs
 from muster.runtime.manager import Manager
@@ -47,7 +47,7 @@ class AddOnRemoval:
     async def delete_if_owner_is_gone(self, addon: ManagedClusterAddOn) -> None:
         """The API server must confirm that the only owner is gone. An add-on that never had an owner stays."""
         owner = len(addon.metadata.owner_references) == 1 and owner_of(addon, MANAGEMENT_ADDONS.kind)
-        if owner and await look_up(self._client, MANAGEMENT_ADDONS, owner.name) is None:
+        if owner and await find_strictly(self._client, MANAGEMENT_ADDONS, owner.name) is None:
             await self._addons.delete(addon, unchanged=True)
 
     async def delete_dependents(self, key: str) -> None:
@@ -62,7 +62,7 @@ class AddOnRemoval:
             and (owner.name, work.metadata.namespace) == (name, cluster)
         ]
         others = [*self._bindings.objects_of(key), *self._accounts.objects_of(key)]
-        if (works or others) and await look_up(self._client, ADDONS, name, cluster) is None:
+        if (works or others) and await find_strictly(self._client, ADDONS, name, cluster) is None:
             for work in works:
                 await self._delivery.writer.delete(work, "its add-on was deleted")
             for informer, obj in others:

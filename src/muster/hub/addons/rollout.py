@@ -9,12 +9,12 @@ from muster.api.conditions import find
 from muster.api.meta import object_key
 from muster.api.reasons import addon as reasons
 from muster.api.rollout import RolloutStrategy
-from muster.rollout.engine import Group, Progress, State, Step, next_step
-from muster.rollout.policy import BadStrategy, Pace, Policy, Share, read_policy
-from muster.scheduling.selection import Doubt, Selection
+from muster.rollout.engine import ClusterRolloutState, RolloutGroup, RolloutState, RolloutStep, next_step
+from muster.rollout.policy import CountOrPercent, InvalidStrategy, RolloutPolicy, StrategyType, read_policy
+from muster.scheduling.selection import PlacementSelection, SelectionProblem
 from muster.works.reports import transition_time
 
-_BLOCKED = Progress(State.BLOCKED)
+_BLOCKED = ClusterRolloutState(RolloutState.BLOCKED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +66,10 @@ class PlacementRollout:
     """The rollout to the clusters of one Placement."""
 
     placement: InstallPlacement
-    selection: Selection
+    selection: PlacementSelection
     configs: ConfigHashes
     group_size: int | str = 0  # The Placement's clustersPerDecisionGroup.
-    step: Step = field(default_factory=lambda: Step({}))
+    step: RolloutStep = field(default_factory=lambda: RolloutStep({}))
     stalled: tuple[str, str] | None = None  # The reason and message of the condition Stalled.
 
 
@@ -95,7 +95,7 @@ class AddOnRolloutPlanner:
         assignments: dict[str, Assignment] = {}
         for index, rollout in enumerate(self.rollouts):
             groups = [
-                Group(
+                RolloutGroup(
                     group.index,
                     group.name,
                     [cluster for cluster in group.clusters if owner[cluster] == index],
@@ -107,14 +107,14 @@ class AddOnRolloutPlanner:
         problem = next((selection.problem for selection in selections if not selection.settled), "")
         for cluster in self.addons.keys() - owner.keys():
             # It may belong to the unsettled Placement, whose configs the defaults would undo.
-            would_change = _progress(self.addons[cluster], self.defaults).state is State.NEW
+            would_change = _progress(self.addons[cluster], self.defaults).state is RolloutState.NEW
             assignments[cluster] = Assignment(self.defaults, problem if would_change else "")
         return assignments
 
     def _advance(
-        self, rollout: PlacementRollout, groups: Sequence[Group], later: Sequence[PlacementRollout]
+        self, rollout: PlacementRollout, groups: Sequence[RolloutGroup], later: Sequence[PlacementRollout]
     ) -> dict[str, Assignment]:
-        selection, policy = rollout.selection, Policy()
+        selection, policy = rollout.selection, RolloutPolicy()
         common_blocker = "" if selection.current else selection.problem
         if not selection.settled:
             rollout.stalled = (
@@ -123,10 +123,10 @@ class AddOnRolloutPlanner:
             )
         try:
             policy = _policy(rollout)
-        except BadStrategy as error:
+        except InvalidStrategy as error:
             common_blocker = f"the rollout strategy is invalid: {error}"
             rollout.stalled = reasons.INVALID_ROLLOUT_STRATEGY, common_blocker
-        if policy.pace is not Pace.ALL and not selection.whole:
+        if policy.pace is not StrategyType.ALL and not selection.whole:
             common_blocker = common_blocker or selection.problem
         if self.templated and (missing := describe_missing(rollout.configs)):
             rollout.stalled = rollout.stalled or (reasons.CONFIG_NOT_FOUND, missing)
@@ -139,7 +139,7 @@ class AddOnRolloutPlanner:
         step = rollout.step = next_step(policy, groups, states, self.now)
         if step.halt:
             rollout.stalled = rollout.stalled or (reasons.ROLLOUT_HALTED, step.halt)
-        waiting = set(step.having(State.NEW)) - set(step.start)
+        waiting = set(step.having(RolloutState.NEW)) - set(step.start)
         blockers |= dict.fromkeys(
             waiting, f"Waiting for its turn in the rollout over {rollout.placement.name}"
         )
@@ -155,13 +155,13 @@ class AddOnRolloutPlanner:
         rollout: PlacementRollout,
         common_blocker: str,
         unsettled: Sequence[PlacementRollout],
-    ) -> tuple[Progress, str]:
+    ) -> tuple[ClusterRolloutState, str]:
         """The cluster's progress, and what blocks its update, if anything does."""
         addon = self.addons.get(cluster)
         if addon is None or addon.deleting:
             return _BLOCKED, "It is being deleted"
         progress = _progress(addon, rollout.configs)
-        if progress.state is not State.NEW:
+        if progress.state is not RolloutState.NEW:
             return progress, ""
         blocker = (
             common_blocker
@@ -175,7 +175,7 @@ class AddOnRolloutPlanner:
             return _BLOCKED, blocker
         # Its update has been allowed already, and its status has yet to show that.
         started = self.previous.for_cluster(cluster) == Assignment(rollout.configs)
-        return (Progress(State.PROGRESSING, self.now) if started else progress), ""
+        return (ClusterRolloutState(RolloutState.PROGRESSING, self.now) if started else progress), ""
 
 
 def _not_overridden(addon: ManagedClusterAddOn, configs: ConfigHashes) -> ConfigHashes:
@@ -186,17 +186,18 @@ def _not_overridden(addon: ManagedClusterAddOn, configs: ConfigHashes) -> Config
     )
 
 
-def _progress(addon: ManagedClusterAddOn, configs: ConfigHashes) -> Progress:
+def _progress(addon: ManagedClusterAddOn, configs: ConfigHashes) -> ClusterRolloutState:
     entries = addon.status.config_references
     if not equivalent(_not_overridden(addon, desired_hashes(entries)), _not_overridden(addon, configs)):
-        return Progress(State.NEW)
+        return ClusterRolloutState(RolloutState.NEW)
     reported = find(addon.status.conditions, PROGRESSING)
     # Timestamps are rounded down to seconds, and a soak must not be cut short.
     since = (transition_time(reported) or 0) + 1 if reported else 0
     if all(entry.last_applied_config == entry.desired_config for entry in entries):
-        return Progress(State.SUCCEEDED, since if entries else 0)
-    return Progress(
-        State.FAILED if reported and reported.reason == reasons.FAILED else State.PROGRESSING, since
+        return ClusterRolloutState(RolloutState.SUCCEEDED, since if entries else 0)
+    return ClusterRolloutState(
+        RolloutState.FAILED if reported and reported.reason == reasons.FAILED else RolloutState.PROGRESSING,
+        since,
     )
 
 
@@ -210,15 +211,17 @@ def _may_configure(
     )
     if in_use:
         return bool(its_configs & in_use.keys() - rollout.configs.keys())
-    transient = unsettled.selection.doubt in (Doubt.INCOMPLETE, Doubt.OUTDATED)
+    transient = unsettled.selection.doubt in (SelectionProblem.INCOMPLETE, SelectionProblem.OUTDATED)
     return transient and unsettled.configs.keys() != rollout.configs.keys()
 
 
-def _policy(rollout: PlacementRollout) -> Policy:
+def _policy(rollout: PlacementRollout) -> RolloutPolicy:
     strategy = rollout.placement.rollout_strategy or RolloutStrategy()
     policy = read_policy(strategy)
-    if policy.pace is Pace.BY_CLUSTER and (
+    if policy.pace is StrategyType.BY_CLUSTER and (
         strategy.progressive is None or strategy.progressive.max_concurrency is None
     ):
-        return replace(policy, max_concurrency=Share.read(rollout.group_size, "clustersPerDecisionGroup"))
+        return replace(
+            policy, max_concurrency=CountOrPercent.read(rollout.group_size, "clustersPerDecisionGroup")
+        )
     return policy

@@ -29,14 +29,13 @@ from muster.kube.client import Client
 from muster.kube.errors import Conflict, KubeError
 from muster.kube.kubeconfig import Connection, encode, https_url, is_http_url
 from muster.pki import keys
-from muster.pki.authority import Pair, issue, new_authority
+from muster.pki.authority import CertificatePair, issue, new_authority
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
 from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import pause, race
 
-SECRET = WEBHOOK_SECRET
 SECRET_FORMAT = b"1"
 PATH = "/convert"
 SERVICE_PORT = 9443
@@ -44,7 +43,7 @@ LOOPBACK = "127.0.0.1"
 SHUTDOWN_SECONDS = 5
 
 
-class Webhook:
+class ConversionWebhook:
     def __init__(self, connection: Connection, settings: HubSettings) -> None:
         self._connection, self._address = connection, settings.webhook_address
         self._url, self._service = settings.webhook_url, settings.webhook_service
@@ -70,14 +69,17 @@ class Webhook:
                 identity = issue(authority, "muster-webhook", hosts=[host])
                 runner = await start_server(listener, tls_context(identity))
                 try:
-                    crds = [Informer(client, conversion.SWITCHES, name=name) for name in conversion.CONVERTED]
+                    crds = [
+                        Informer(client, conversion.CONVERTED_CRDS, name=name)
+                        for name in conversion.CRD_NAMES
+                    ]
                     target["caBundle"] = encode(authority.certificate)
                     await race(_keep_published(client, crds, target), *(informer.run() for informer in crds))
                 finally:
                     await runner.cleanup()
                     with suppress(KubeError, TimeoutError):
                         async with asyncio.timeout(SHUTDOWN_SECONDS):
-                            await conversion.withdraw_if_unanswered(client)
+                            await conversion.disable_beta_if_failing(client)
 
     def _client_config(self, port: int) -> tuple[str, Json]:
         """Returns the host name for the certificate, and the CRDs' clientConfig."""
@@ -88,10 +90,10 @@ class Webhook:
         url = (self._url or https_url(LOOPBACK, port)).rstrip("/").removesuffix(PATH) + PATH
         return urlsplit(url).hostname or "", {"url": url}
 
-    async def _authority_and_listener(self, client: Client) -> tuple[Pair, socket.socket]:
+    async def _authority_and_listener(self, client: Client) -> tuple[CertificatePair, socket.socket]:
         secret = await client.find(SECRETS, WEBHOOK_SECRET, HUB_NAMESPACE) or await _create_secret(client)
         data = secret.data
-        authority = Pair(data.get("ca.crt", b""), data.get("ca.key", b""))
+        authority = CertificatePair(data.get("ca.crt", b""), data.get("ca.key", b""))
         if data.get("format") != SECRET_FORMAT or not keys.is_pair(authority.certificate, authority.key):
             raise MusterError(
                 f"the Secret {HUB_NAMESPACE}/{WEBHOOK_SECRET} is damaged, or from a newer Muster;"
@@ -121,9 +123,9 @@ def _is_loopback(server: str) -> bool:
 
 async def _disable_unless_served_by_another(client: Client) -> None:
     """For a hub that the API server cannot call. Another program's working webhook is left in place."""
-    crd = await client.get(conversion.SWITCHES, conversion.CONVERTED[0])
-    if not crd.served or not crd.has_webhook or await conversion.failure(client):
-        await conversion.withdraw(client)
+    crd = await client.get(conversion.CONVERTED_CRDS, conversion.CRD_NAMES[0])
+    if not crd.served or not crd.has_webhook or await conversion.probe_error(client):
+        await conversion.disable_beta(client)
         logs.warning("add-ons are not served at v1beta1, which OCM's agent needs; pass --webhook-url")
 
 
@@ -136,7 +138,9 @@ async def _create_secret(client: Client) -> Secret:
         return await client.get(SECRETS, WEBHOOK_SECRET, HUB_NAMESPACE)
 
 
-async def _keep_published(client: Client, crds: list[Informer[conversion.Switch]], target: Json) -> None:
+async def _keep_published(
+    client: Client, crds: list[Informer[conversion.ConvertedCrd]], target: Json
+) -> None:
     changed, failures = asyncio.Event(), 0
     for informer in crds:
         informer.listen(lambda _old, _new: changed.set())
@@ -144,9 +148,9 @@ async def _keep_published(client: Client, crds: list[Informer[conversion.Switch]
         await pause(changed, None)
         try:
             for crd in (crd for informer in crds for crd in informer):
-                await conversion.publish(client, crd, target)
+                await conversion.enable_beta(client, crd, target)
             if cause := await _persistent_failure(client):
-                await conversion.withdraw(client)
+                await conversion.disable_beta(client)
                 raise MusterError(f"the API server cannot reach it; see --webhook-url: {cause}")
             failures = 0
         except MusterError as error:
@@ -161,6 +165,6 @@ async def _persistent_failure(client: Client) -> str:
     cause = ""
     for _ in range(5):
         await clock.sleep(1)
-        if not (cause := await conversion.failure(client)):
+        if not (cause := await conversion.probe_error(client)):
             break
     return cause

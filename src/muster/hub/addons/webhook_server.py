@@ -16,7 +16,7 @@ from muster.hub.addons.versions import convert
 from muster.kube.credentials import load_identity
 from muster.kube.kubeconfig import read_file
 from muster.pki import keys
-from muster.pki.authority import Pair
+from muster.pki.authority import CertificatePair
 from muster.runtime import metrics
 
 RELOAD_SECONDS = 5
@@ -37,7 +37,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise kind(f"the conversion webhook cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-def tls_context(identity: Pair) -> ssl.SSLContext:
+def tls_context(identity: CertificatePair) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     load_identity(context, identity.certificate + identity.key)
     return context
@@ -46,8 +46,10 @@ def tls_context(identity: Pair) -> ssl.SSLContext:
 async def serve_with_certificates(folder: Path, address: tuple[str, int]) -> None:
     """Serves until cancelled, with a certificate that something else renews. New connections get the renewed one."""
 
-    def read() -> Pair:
-        pair = Pair(*(read_file(folder / name, "webhook's file") for name in ("tls.crt", "tls.key")))
+    def read() -> CertificatePair:
+        pair = CertificatePair(
+            *(read_file(folder / name, "webhook's file") for name in ("tls.crt", "tls.key"))
+        )
         if not keys.is_pair(pair.certificate, pair.key):
             raise MusterError(f"tls.crt and tls.key in {folder} are not a certificate and its key")
         return pair

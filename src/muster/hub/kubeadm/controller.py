@@ -14,25 +14,25 @@ from muster import clock
 from muster.api import cluster as cluster_api
 from muster.api import kubeadm as api
 from muster.api.builtin import CRDS, SIGNING_REQUESTS
+from muster.api.cluster import cluster_label_of
 from muster.api.conditions import condition, is_true, merged
 from muster.api.kubeadm import (
     ID_LABEL,
+    INTENT,
     KUBEADM_CLUSTERS,
     KubeadmCluster,
     KubeadmStatus,
     RequestResult,
     RequestType,
 )
-from muster.api.kubeadm import INTENT as INTENT
 from muster.api.meta import Object
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, FleetNode
 from muster.api.operation import OPERATION_LABEL, OPERATIONS, TASKS, Operation, Step, new_operation
 from muster.api.reasons import kubeadm as reasons
 from muster.errors import MusterError
 from muster.hub.kubeadm import credentials, registration, status_updates
-from muster.hub.owners import owner_of
 from muster.hub.task_outputs import secret_outputs
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.errors import NotFound
 from muster.kubeadm import maintenance
 from muster.kubeadm.changes import plan_change
@@ -69,9 +69,9 @@ class KubeadmController(Controller):
             hub.informers.of(cluster_api.CLUSTERS), lambda managed: self._built_here([managed.name])
         )
         requests = hub.informers.of(SIGNING_REQUESTS, label=cluster_api.CLUSTER_LABEL)
-        self._requests = self.watch(requests, lambda request: self._built_here(owner_of(request))).index(
-            "cluster", owner_of
-        )
+        self._requests = self.watch(
+            requests, lambda request: self._built_here(cluster_label_of(request))
+        ).index("cluster", cluster_label_of)
 
     def _built_here(self, names: list[str]) -> list[str]:
         return [name for name in names if self._clusters.get(name)]
@@ -155,7 +155,9 @@ class KubeadmController(Controller):
         name = cluster.status.operation
         found = self._operations.get(name) if name else None
         return found or (
-            await look_up(self._client, OPERATIONS, name) if name and not cluster.status.settled else None
+            await find_strictly(self._client, OPERATIONS, name)
+            if name and not cluster.status.settled
+            else None
         )
 
     async def _track_running(self, cluster: KubeadmCluster, operation: Operation) -> float | None:

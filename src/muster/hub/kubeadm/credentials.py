@@ -11,7 +11,7 @@ from muster.api.node import NAMESPACE
 from muster.api.times import unix_time
 from muster.install.accounts import request_token
 from muster.install.operators import join_manifests
-from muster.install.roles import Account
+from muster.install.process_rbac import Account
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kubeadm.kubeconfigs import with_server

@@ -11,17 +11,17 @@ from muster.api.kubeadm import ID_LABEL, KubeadmCluster
 from muster.api.meta import Json, Object
 from muster.api.reasons import kubeadm as reasons
 from muster.api.work import WORKS
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, NotFound
 from muster.pki.keys import fingerprint
-from muster.pki.requests import Ineligible, approve, is_for_cluster, read_request, requested_user
+from muster.pki.requests import IneligibleRequest, approve, is_for_cluster, read_request, requested_user
 
 
 def find_agent_request(key: str, requests: Sequence[SigningRequest]) -> SigningRequest | None:
     """The pending request signed with that key. Anyone with a join token can use the cluster's name."""
     for request in requests:
-        with suppress(Ineligible):
+        with suppress(IneligibleRequest):
             if request.pending and is_for_cluster(request) and requested_user(request):
                 parsed = read_request(request)
                 if fingerprint(parsed.public_key()) == key and parsed.is_signature_valid:
@@ -45,7 +45,7 @@ async def accept(
 
 async def remove_managed_cluster(client: Client, cluster: KubeadmCluster) -> bool:
     """Returns whether it is gone. The cluster was reset, so no agent is left to finalize its works."""
-    managed = await look_up(client, CLUSTERS, cluster.name)
+    managed = await find_strictly(client, CLUSTERS, cluster.name)
     if managed is None or managed.metadata.labels.get(ID_LABEL) != cluster.id:
         return True
     await client.delete(CLUSTERS, managed)

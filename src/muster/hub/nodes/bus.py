@@ -14,8 +14,8 @@ from muster.api.builtin import SECRETS, Secret
 from muster.api.meta import Json, Model
 from muster.api.node import NAMESPACE
 from muster.bus import subjects
-from muster.bus.authority import AUTHORITY_SECRET, NODE_JWT_SECONDS, Authority
-from muster.bus.link import Handler, Link, NoAnswer
+from muster.bus.authority import AUTHORITY_SECRET, NODE_JWT_SECONDS, NatsAuthority
+from muster.bus.link import Handler, NatsLink, NoReply
 from muster.errors import MusterError, TerminalError
 from muster.runtime import logs
 from muster.runtime.controller import Controller
@@ -47,12 +47,12 @@ class NodeBus(Controller):
 
     def __init__(self, hub: Manager, addresses: Sequence[str]) -> None:
         super().__init__()
-        self.authority: Authority | None = None
-        self.link: Link | None = None
+        self.authority: NatsAuthority | None = None
+        self.link: NatsLink | None = None
         self.handlers: dict[str, Handler] = {}
         self.listeners: list[Callable[[], None]] = []  # Called on connecting and disconnecting.
         self._addresses = addresses
-        self._system: Link | None = None
+        self._system: NatsLink | None = None
         self._account_pushed = asyncio.Event()
         self._revoking, self._pushing = asyncio.Lock(), asyncio.Lock()
         self._keys_changed = asyncio.Event()
@@ -84,7 +84,7 @@ class NodeBus(Controller):
                     await self.revocations.update(secret, {"data": data})
                 else:
                     await self.revocations.create(SECRETS.body(REVOCATIONS_SECRET, NAMESPACE, data=data))
-        with suppress(NoAnswer):
+        with suppress(NoReply):
             await self._push_account()
 
     async def reconcile(self, key: str) -> None:
@@ -101,7 +101,7 @@ class NodeBus(Controller):
             jwt = self.authority.account_jwt(revoked.until, revoked.issued)
             reply = await self._system.request(subjects.ACCOUNT_UPDATE, jwt.encode())
             if error := msgspec.json.decode(reply, type=Json).get("error"):
-                raise NoAnswer(f"NATS rejected the nodes' account: {error}")
+                raise NoReply(f"NATS rejected the nodes' account: {error}")
             self._account_pushed.set()
 
     async def run(self) -> None:
@@ -116,13 +116,13 @@ class NodeBus(Controller):
     async def _connect(self) -> None:
         secret = self._keys.get(AUTHORITY_SECRET, NAMESPACE)
         try:
-            authority = self.authority = Authority.read(secret) if secret else None
+            authority = self.authority = NatsAuthority.read(secret) if secret else None
             if authority and (route := authority.route(self._addresses or authority.hub_servers)).addresses:
                 self._account_pushed.clear()
-                self._system = Link(
+                self._system = NatsLink(
                     route, authority.system_login(), on_change=lambda: self.queue.add(_ACCOUNT)
                 )
-                self.link = Link(route, authority.hub_login(), self.handlers, self._notify_listeners)
+                self.link = NatsLink(route, authority.hub_login(), self.handlers, self._notify_listeners)
                 await race(self._system.run(), self._serve(self.link))
             elif self._addresses:
                 raise MusterError("it has no keys for NATS; create them with `muster node nats-setup`")
@@ -132,7 +132,7 @@ class NodeBus(Controller):
             self.authority = self.link = self._system = None
         await asyncio.Future()
 
-    async def _serve(self, link: Link) -> None:
+    async def _serve(self, link: NatsLink) -> None:
         await self._account_pushed.wait()
         await link.run()
 

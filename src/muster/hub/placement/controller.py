@@ -27,11 +27,11 @@ from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.scheduling.candidates import NEVER, Candidate, changed_aspects, changed_labels
 from muster.scheduling.facts import facts_for
-from muster.scheduling.fleet import Fleet
+from muster.scheduling.fleet import FleetView
 from muster.scheduling.outcome import SchedulingOutcome, decide_outcome
 from muster.scheduling.pages import DecisionPage, is_page_name, paginate, read_choice
 from muster.scheduling.status import refused_conditions, updated_status
-from muster.scheduling.usage import Usage, placement_key, placement_key_of
+from muster.scheduling.usage import ClusterUsage, placement_key, placement_key_of
 
 MAX_REQUEUE_SECONDS = 600  # Deadlines follow the wall clock, which timers do not.
 
@@ -48,13 +48,13 @@ class PlacementController(Controller):
         self._by_label = self._placements.index("placement key", lambda placement: [placement_key(placement)])
         self._by_namespace = self._placements.by_namespace()
         self._decisions = self.watch(informers.of(DECISIONS), self._keys_of_decision)
-        self._usage = Usage(self._decisions)
+        self._usage = ClusterUsage(self._decisions)
         bindings = self.watch(informers.of(SET_BINDINGS), self._keys_of_binding, when=lambda _: None)
         self._bindings = bindings.index("name", lambda binding: [binding.name])
         sets = self.watch(informers.of(SETS), self._keys_of_set, when=lambda obj: obj.spec.cluster_selector)
         clusters, scores = self.needs(informers.of(CLUSTERS)), self.needs(informers.of(SCORES))
         self._score_grace = ScoreGrace(scores)
-        self._fleet = Fleet(clusters, sets, bindings, scores)
+        self._fleet = FleetView(clusters, sets, bindings, scores)
         self._fleet.on_change = self._cluster_changed
 
     def _keys_of_decision(self, decision: PlacementDecision) -> list[str]:

@@ -9,7 +9,7 @@ from muster.scheduling import scores
 from muster.scheduling.candidates import NEVER, Candidate, ClusterAspect
 from muster.scheduling.facts import PlacementFacts
 from muster.scheduling.filters import ClusterFilter
-from muster.scheduling.fleet import Fleet, SetScope
+from muster.scheduling.fleet import FleetView, SetScope
 from muster.scheduling.groups import PlacementChoice
 from muster.scheduling.outcome import SchedulingOutcome
 from muster.scheduling.rules import RESOURCE_PRIORITIZERS, Misconfigured, compile_rules, label_keys_used
@@ -69,7 +69,9 @@ class PlacementTracker:
         except Misconfigured as error:
             return error.with_traceback(None)
 
-    async def take_valid_outcome(self, fleet: Fleet, scope: SetScope, now: float) -> SchedulingOutcome | None:
+    async def take_valid_outcome(
+        self, fleet: FleetView, scope: SetScope, now: float
+    ) -> SchedulingOutcome | None:
         """Returns the last outcome, unless something has happened since that could change it.
 
         The tracker forgets it first, so that a reconcile that is cancelled here cannot lose the changes and keep it.

@@ -11,7 +11,7 @@ from muster.api.meta import Json, object_key, split_key
 from muster.api.reasons import cluster as reasons
 from muster.hub.profiles import desired_state
 from muster.hub.profiles.desired_state import MANAGER, MANAGER_LABEL
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.kube.errors import Conflict, Forbidden
 from muster.kube.patch import difference
 from muster.runtime.controller import Controller
@@ -103,8 +103,12 @@ class ProfileController(Controller):
 
     async def _is_wanted_uncached(self, name: str, namespace: str) -> bool | None:
         bindings = await self._client.list(SET_BINDINGS, namespace)
-        bound_sets = [await look_up(self._client, SETS, binding.spec.cluster_set) for binding in bindings]
-        return desired_state.is_wanted(await look_up(self._client, CLUSTERS, name), filter(None, bound_sets))
+        bound_sets = [
+            await find_strictly(self._client, SETS, binding.spec.cluster_set) for binding in bindings
+        ]
+        return desired_state.is_wanted(
+            await find_strictly(self._client, CLUSTERS, name), filter(None, bound_sets)
+        )
 
     def _keys_in(self, namespaces: Iterable[str]) -> list[str]:
         return [object_key(cluster.name, namespace) for namespace in namespaces for cluster in self._clusters]

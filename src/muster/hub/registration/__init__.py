@@ -4,7 +4,7 @@ from muster.hub.registration.acceptance import AcceptanceController
 from muster.hub.registration.addon_health import AddOnHealthController
 from muster.hub.registration.approval import ApprovalController
 from muster.hub.registration.bindings import SetBindingController
-from muster.hub.registration.grants import ClusterAccess
+from muster.hub.registration.cluster_access import ClusterAccess
 from muster.hub.registration.heartbeats import HeartbeatController
 from muster.hub.registration.removal import ClusterRemoval
 from muster.hub.registration.sets import ClusterSetController

@@ -25,7 +25,7 @@ from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp
 from muster.hub.registration import desired_state
 from muster.hub.registration.addon_health import NEW_ADDON_DELAY_SECONDS
-from muster.hub.registration.grants import ClusterAccess, NamespaceTerminating
+from muster.hub.registration.cluster_access import ClusterAccess, NamespaceTerminating
 from muster.hub.registration.removal import ClusterRemoval
 from muster.kube.errors import ApiError
 from muster.runtime.controller import Controller, namespace_of

@@ -21,12 +21,11 @@ from muster.api.cluster import (
 from muster.api.conditions import find
 from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp
-from muster.kube.access import allowed
-from muster.pki.requests import NOT_APPROVED, Ineligible, approve, is_for_cluster, requested_user
+from muster.kube.access import subject_is_allowed
+from muster.pki.requests import NOT_APPROVED, IneligibleRequest, approve, is_for_cluster, requested_user
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
-REASON = reasons.AUTO_APPROVED
 AUTO_ACCEPTED_ANNOTATION = "open-cluster-management.io/automatically-accepted-on"
 RECHECK_SECONDS = 10
 
@@ -38,7 +37,7 @@ def last_approved_agents(cluster: ManagedCluster, requests: Iterable[SigningRequ
         times = [
             entry.last_update_time or "" for entry in request.status.conditions if entry.type == "Approved"
         ]
-        with suppress(Ineligible):
+        with suppress(IneligibleRequest):
             if times and (user := requested_user(request)) != request.spec.username:
                 approvals.append((max(times), user))
     # An approval from before the cluster was created was for an earlier cluster of the same name.
@@ -76,7 +75,7 @@ class ApprovalController(Controller):
                 return await self._approve_renewal(request)
             if request.spec.username in self._trusted_users:
                 await self._approve_new_cluster(request, user)
-        except Ineligible as error:
+        except IneligibleRequest as error:
             await self._annotate_not_approved(request, str(error))
         return None
 
@@ -92,7 +91,7 @@ class ApprovalController(Controller):
     async def _approve_renewal(self, request: SigningRequest) -> float | None:
         spec, cluster = request.spec, self._clusters.get(request.metadata.labels[CLUSTER_LABEL])
         if cluster and cluster.metadata.annotations.get(AGENT_USER, spec.username) != spec.username:
-            raise Ineligible(
+            raise IneligibleRequest(
                 f"another agent has taken its place, as the cluster's annotation {AGENT_USER} says"
             )
         subject = {"user": spec.username, "uid": spec.uid, "groups": spec.groups, "extra": spec.extra}
@@ -101,7 +100,7 @@ class ApprovalController(Controller):
             "resource": "managedclusters",
             "subresource": "clientcertificates",
         }
-        if await allowed(self._client, subject, verb="renew", **renewal):
+        if await subject_is_allowed(self._client, subject, verb="renew", **renewal):
             await self._approve(request, "Renewal by the same agent")
             return None
         await self._annotate_not_approved(request, "its cluster is not accepted")
@@ -111,14 +110,16 @@ class ApprovalController(Controller):
         """Accepts a new cluster for the first agent that asks. It never replaces an agent or undoes a denial."""
         cluster = self._clusters.get(request.metadata.labels[CLUSTER_LABEL])
         if cluster is None or cluster.deleting:
-            raise Ineligible("there is no such cluster")
+            raise IneligibleRequest("there is no such cluster")
         annotations, conditions = cluster.metadata.annotations, cluster.status.conditions
         if find(conditions, JOINED) or annotations.get(AGENT_USER, user) != user:
-            raise Ineligible("the name belongs to an agent already; an administrator must approve another")
+            raise IneligibleRequest(
+                "the name belongs to an agent already; an administrator must approve another"
+            )
         if not cluster.spec.hub_accepts_client and (
             AUTO_ACCEPTED_ANNOTATION in annotations or find(conditions, ACCEPTED)
         ):
-            raise Ineligible("the cluster has been denied")
+            raise IneligibleRequest("the cluster has been denied")
         if AGENT_USER not in annotations:
             metadata = {"annotations": {AUTO_ACCEPTED_ANNOTATION: timestamp(), AGENT_USER: user}}
             await self._clusters.update(cluster, {"metadata": metadata, "spec": {"hubAcceptsClient": True}})

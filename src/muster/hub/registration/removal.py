@@ -14,8 +14,8 @@ from muster.api.conditions import condition, merged
 from muster.api.meta import Object, Resource
 from muster.api.reasons import cluster as reasons
 from muster.api.work import WORK_SUMMARIES
-from muster.hub.registration.grants import ClusterAccess
-from muster.kube.absence import look_up
+from muster.hub.registration.cluster_access import ClusterAccess
+from muster.kube.absence import find_strictly
 from muster.kube.errors import ApiError, Conflict
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
@@ -62,7 +62,7 @@ class ClusterRemoval:
             return await self._report_waiting(
                 cluster, "add-ons" if self._addons_by_cluster[name] else "works", wave
             )
-        live = await look_up(self._client, CLUSTERS, name)
+        live = await find_strictly(self._client, CLUSTERS, name)
         if live is not None and not live.deleting:
             return RECHECK_SECONDS  # It has been recreated, and the cache is stale.
         if name in self.in_progress:

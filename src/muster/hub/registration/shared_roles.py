@@ -2,7 +2,7 @@
 
 from muster.api.builtin import Role
 from muster.hub.registration.objects import ensure
-from muster.install import access
+from muster.install import cluster_rbac
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 
@@ -13,7 +13,7 @@ class SharedRolesController(Controller):
 
     def __init__(self, cluster_roles: Informer[Role]) -> None:
         super().__init__()
-        self._desired = {body["metadata"]["name"]: body for body in access.shared_roles()}
+        self._desired = {body["metadata"]["name"]: body for body in cluster_rbac.shared_roles()}
         self._roles = self.watch(cluster_roles, lambda role: self._desired.keys() & {role.name})
         for name in self._desired:
             self.queue.add(name)

@@ -10,11 +10,11 @@ from muster.errors import MusterError
 from muster.hub.releases.revision_state import RevisionState
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
-from muster.manifests.manifest import checked
+from muster.manifests.manifest import validated
 from muster.releases import store
 from muster.releases.content import PackedContent, make_content
 from muster.releases.variants import Variants
-from muster.works.refusals import Refusals
+from muster.works.refusals import WriteRefusals
 
 
 class ReleaseCache:
@@ -25,7 +25,7 @@ class ReleaseCache:
         self.let_through: set[str] = set()
         # By cluster: the works' versions and the release's generation at the last step, and what it waits for.
         self.withdrawals: dict[str, tuple[list[str], int, str]] = {}
-        self.refusals = Refusals()  # Of withdrawals.
+        self.refusals = WriteRefusals()  # Of withdrawals.
         self.littered = True  # There may be stored content that no revision needs.
         self._client, self._place = client, (release.name, release.metadata.namespace)
         self._variants: dict[str, Variants] = {}
@@ -43,7 +43,7 @@ class ReleaseCache:
             return await self._load(spec.content.digest)
         if self._inline[0] != release.metadata.generation:
             manifests = [
-                checked(msgspec.json.decode(x), f"manifests[{i}]") for i, x in enumerate(spec.manifests)
+                validated(msgspec.json.decode(x), f"manifests[{i}]") for i, x in enumerate(spec.manifests)
             ]
             content = await make_content(
                 manifests,

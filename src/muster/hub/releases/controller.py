@@ -13,7 +13,7 @@ from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_FINALIZER, RELEASE_LABEL, RELEASES, Phase, Release, ReleaseStatus
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
-from muster.hub.decisions import STILL_SECONDS, Decisions
+from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.hub.releases.cache import ReleaseCache
 from muster.hub.releases.planner import PendingWrite, RolloutPlanner
@@ -27,7 +27,7 @@ from muster.releases.status import announced, status_of, status_while_deleting
 from muster.runtime.controller import MAX_RETRY_SECONDS, Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
-from muster.scheduling.selection import Doubt, PlacementId, Selection, placement_id
+from muster.scheduling.selection import PlacementId, PlacementSelection, SelectionProblem, placement_id
 
 CLUSTERS_PER_PASS = 500  # So that a failure is seen while the rest of a large wave is still unsent.
 SCHEDULING_SECONDS = 5  # A Placement is often between two states for a moment, which is not worth reporting.
@@ -47,7 +47,7 @@ class Releases(Controller):
         self._works_by_owner = self._works.index("release", stamps.owner_of)
         self._works_by_cluster = self._works.by_namespace()
         self._works.listen(self._work_changed)
-        self._placements, self._decisions = hub.informers.of(PLACEMENTS), Decisions(hub)
+        self._placements, self._decisions = hub.informers.of(PLACEMENTS), SelectionReader(hub)
         self._decisions.wake(self, self._following)
         self._clusters = self.needs(hub.informers.of(CLUSTERS))
         self._clusters.listen(self._cluster_changed)
@@ -144,12 +144,12 @@ class Releases(Controller):
             await self._placements.update(present, {"spec": patch})
 
     async def _await_scheduler(
-        self, release: Release, memory: ReleaseCache, selection: Selection
+        self, release: Release, memory: ReleaseCache, selection: PlacementSelection
     ) -> float | None:
         memory.doubted_since = memory.doubted_since or clock.now()
         if (left := memory.doubted_since + SCHEDULING_SECONDS - clock.now()) > 0:
             return left
-        if selection.doubt is Doubt.MISSING:
+        if selection.doubt is SelectionProblem.MISSING:
             await self._announce(release, "Blocked", selection.problem)
         else:
             await self._announce(
@@ -177,7 +177,7 @@ class Releases(Controller):
         if not (due := self._due_withdrawals(release, memory, going, works)):
             return None
         if not await self._stands(release):
-            return STILL_SECONDS
+            return STABLE_SECONDS
         live = await self._decisions.confirm(release.placement_name, _namespace(release))
         excluded = release.spec.targets.exclude
         followed = placement_id(release.placement_name, _namespace(release))
@@ -187,7 +187,7 @@ class Releases(Controller):
             return name in excluded or (live.settled and unchosen)
 
         await self._withdraw(release, memory, due, allowed, "its cluster is no longer chosen")
-        return memory.size * GATHER_SECONDS_PER_WORK if all(map(allowed, due)) else STILL_SECONDS
+        return memory.size * GATHER_SECONDS_PER_WORK if all(map(allowed, due)) else STABLE_SECONDS
 
     async def _finalize(self, release: Release, memory: ReleaseCache) -> float | None:
         if RELEASE_FINALIZER not in release.metadata.finalizers:
@@ -197,7 +197,7 @@ class Releases(Controller):
             # The cache may not have the last works that were made, and nothing would remove them later.
             found = await self._client.list(WORK_SUMMARIES, labels=stamps.selector_for(*place))
             if any(stamps.owner_of(work) for work in found) or not await self._stands(release):
-                return STILL_SECONDS
+                return STABLE_SECONDS
             await self._place(release)
             await store.discard(self._client, *place, lambda *_: True)
             await self._releases.remove_finalizers(release, RELEASE_FINALIZER)

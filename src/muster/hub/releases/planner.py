@@ -19,7 +19,7 @@ from muster.releases.cluster_state import WorksByCluster
 from muster.releases.status import RolloutSnapshot, cluster_statuses, failures, stage_statuses
 from muster.releases.targets import availability_changed
 from muster.releases.waves import make_waves
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 
 # After the hub starts or a cluster returns, no deadline passes before the agent has had this long to report.
 GRACE_SECONDS = 30
@@ -78,7 +78,7 @@ class RolloutPlanner:
         deadline, edition = duration(rollout.deadline), await self.memory.edition(release, revision)
         standings = await edition.standings(self.clusters, self.works)
         for cluster in self.clusters:
-            if (standing := standings[cluster.name]).state is State.PROGRESSING:
+            if (standing := standings[cluster.name]).state is RolloutState.PROGRESSING:
                 earliest = max(self.started, availability_changed(cluster)) + GRACE_SECONDS - deadline
                 standings[cluster.name] = altered(
                     standing, since=max(standing.since, min(earliest, self.now))

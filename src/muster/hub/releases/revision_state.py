@@ -14,10 +14,10 @@ from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.stamps import Stamp, last_stamp
 from muster.releases.targets import availability_changed, why_unreachable
 from muster.releases.variants import Render, Variants
-from muster.rollout.engine import State
+from muster.rollout.engine import RolloutState
 from muster.runtime.tasks import map_concurrently
 from muster.works.health import UNREPORTED, Expected, WorkHealth, judge, summary_suffices
-from muster.works.refusals import Refusals
+from muster.works.refusals import WriteRefusals
 from muster.works.reports import AnyWork, current_conditions, transition_time
 
 # A report on a work that was written this long before the hub started has settled while the hub was away.
@@ -39,7 +39,7 @@ class RevisionState:
         self, client: Client, number: int, variants: Variants, deletion: DeletionPolicy, replace: bool
     ) -> None:
         self.number, self.variants, self.deletion, self.replace = number, variants, deletion, replace
-        self.refusals = Refusals()
+        self.refusals = WriteRefusals()
         self.waits: dict[str, tuple[list[str], str, float]] = {}  # The works' versions, why, and since when.
         self.recheck: float | None = None  # Seconds until a verdict has settled.
         self._client, self._made = client, clock.now()
@@ -94,7 +94,7 @@ class RevisionState:
         try:
             tailoring = self.variants.tailoring(cluster)
         except MusterError as error:
-            return standing(WorkHealth(State.FAILED, error.reason, str(error)), due=False)
+            return standing(WorkHealth(RolloutState.FAILED, error.reason, str(error)), due=False)
         digest = self.digest(tailoring)
         current = [
             (work, stamp)
@@ -115,15 +115,19 @@ class RevisionState:
                 unread.append((work, stamp, tailoring, cluster))
             found.append(verdict or UNREPORTED)
         unwell = sorted(
-            (each for each in found if each.state is not State.SUCCEEDED),
-            key=lambda each: (each.state is not State.FAILED, each.applied),
+            (each for each in found if each.state is not RolloutState.SUCCEEDED),
+            key=lambda each: (each.state is not RolloutState.FAILED, each.applied),
         )
         if whole or (unwell and unwell[0] is not UNREPORTED and not unwell[0].applied):
             return standing((unwell or found)[0], due=not whole)
         if wait := self.waits.get(cluster.name):
-            return standing(WorkHealth(State.PROGRESSING, reasons.SENDING, wait[1]), due=True, since=wait[2])
+            return standing(
+                WorkHealth(RolloutState.PROGRESSING, reasons.SENDING, wait[1]), due=True, since=wait[2]
+            )
         return standing(
-            WorkHealth(State.PROGRESSING if current else State.NEW, reasons.SENDING, "it is being sent"),
+            WorkHealth(
+                RolloutState.PROGRESSING if current else RolloutState.NEW, reasons.SENDING, "it is being sent"
+            ),
             due=True,
         )
 
@@ -142,7 +146,7 @@ class RevisionState:
             return verdict
         self.recheck = min(left, self.recheck or left)
         return WorkHealth(
-            State.PROGRESSING,
+            RolloutState.PROGRESSING,
             verdict.reason,
             verdict.message or "its health is being confirmed",
             verdict.applied,
@@ -167,8 +171,8 @@ class RevisionState:
 
 def _unless_pruning(work: AnyWork, health: WorkHealth) -> WorkHealth:
     pruning = current_conditions(work).get(PRUNING)
-    if health.state is State.SUCCEEDED and pruning and pruning.status == "True":
+    if health.state is RolloutState.SUCCEEDED and pruning and pruning.status == "True":
         return WorkHealth(
-            State.PROGRESSING, pruning.reason, pruning.message, True, transition_time(pruning) or 0
+            RolloutState.PROGRESSING, pruning.reason, pruning.message, True, transition_time(pruning) or 0
         )
     return health

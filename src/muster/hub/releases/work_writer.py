@@ -68,7 +68,12 @@ class ReleaseWriter:
         before = {
             n: [identity(x) for x in part.manifests] for n, part in live.items() if not part.document.deleting
         }
-        parts = split(manifests, before, apart=tailoring.variant.runs_programs, above=max(live, default=0))
+        parts = split(
+            manifests,
+            before,
+            separate_custom=tailoring.variant.runs_programs,
+            highest_used=max(live, default=0),
+        )
         objects = {number: [identity(each) for each in part] for number, part in parts.items()}
         numbers = tuple(sorted(parts))
 
@@ -86,7 +91,10 @@ class ReleaseWriter:
         for number, leaving in moves.freeze.items():
             await self._freeze(live[number], leaving, plurals)
         for number in sorted(moves.write):
-            configs, old = layout.configs(parts[number], plurals, judged=True), live.get(number)
+            configs, old = (
+                layout.manifest_configs(parts[number], plurals, with_health_rules=True),
+                live.get(number),
+            )
             spec, notes = deletion_settings(
                 parts[number], configs, edition.deletion, old, plurals, content.made_namespace
             )
@@ -168,7 +176,9 @@ class ReleaseWriter:
 
     async def _freeze(self, old: ReleaseWork, leaving: Sequence[Identity], plurals: layout.Plurals) -> None:
         configs = old.spec.get("manifestConfigs") or []
-        if added := [x for which in leaving if (x := layout.create_only(which, plurals)) not in configs]:
+        if added := [
+            x for which in leaving if (x := layout.create_only_config(which, plurals)) not in configs
+        ]:
             change = WorkChange(old.spec | {"manifestConfigs": added + configs})
             await self._writer.update(WorkSummary(old.document.metadata), change)
 

@@ -17,7 +17,7 @@ from muster.api.replicaset import (
     ReplicaSetStatus,
 )
 from muster.api.work import WORK_SUMMARIES, WorkSummary
-from muster.hub.decisions import Decisions
+from muster.hub.decisions import SelectionReader
 from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.hub.replicasets.delivery import TemplateDelivery, WorksByCluster
 from muster.hub.replicasets.plan import ReplicaSetPlan, make_plan
@@ -27,7 +27,7 @@ from muster.kube.errors import Conflict, KubeError, NotFound
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
-from muster.scheduling.selection import PlacementId, Selection, placement_id
+from muster.scheduling.selection import PlacementId, PlacementSelection, placement_id
 from muster.works.template import WorkTemplate
 
 
@@ -56,7 +56,7 @@ class ReplicaSetController(Controller):
         self._works_by_owner = self._works.index("replica set", _owner_labels)
         self._works_by_cluster = self._works.by_namespace()
         self._works.listen(self._work_changed)
-        self._decisions = Decisions(hub)
+        self._decisions = SelectionReader(hub)
         self._decisions.wake(self, self._keys_for_placement)
         self._clusters = self.watch(
             hub.informers.of(CLUSTERS), self._keys_for_cluster, when=lambda cluster: cluster.takes_work
@@ -90,10 +90,10 @@ class ReplicaSetController(Controller):
                 latest and (latest.metadata.uid, latest.metadata.generation) == (meta.uid, meta.generation)
             )
 
-        def select() -> list[Selection]:
+        def select() -> list[PlacementSelection]:
             return [self._decisions.of(ref.name, meta.namespace) for ref in spec.placement_refs]
 
-        def plan_for(selections: Sequence[Selection], works: WorksByCluster) -> ReplicaSetPlan:
+        def plan_for(selections: Sequence[PlacementSelection], works: WorksByCluster) -> ReplicaSetPlan:
             targets = {cluster: delivery.target(cluster, works) for cluster in _selected_clusters(selections)}
             return make_plan(spec.placement_refs, selections, targets, clock.now())
 
@@ -197,5 +197,5 @@ def _owner_labels(work: WorkSummary) -> list[str]:
     return [label] if label else []
 
 
-def _selected_clusters(selections: Sequence[Selection]) -> set[str]:
+def _selected_clusters(selections: Sequence[PlacementSelection]) -> set[str]:
     return {cluster for selection in selections for cluster in selection.clusters}

@@ -12,12 +12,12 @@ from muster.api.replicaset import PLACEMENT_NAME_LABEL, REPLICA_SET_LABEL, Manif
 from muster.api.work import WORKS, WorkSummary
 from muster.hub.replicasets.plan import ReplicaSetPlan, TargetCluster
 from muster.hub.replicasets.writer import TemplateWriter
-from muster.rollout.engine import Progress, State
+from muster.rollout.engine import ClusterRolloutState, RolloutState
 from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import map_concurrently
 from muster.works.health import Expected, judge
-from muster.works.refusals import Refusals
+from muster.works.refusals import WriteRefusals
 from muster.works.reports import AnyWork
 from muster.works.template import Stamp, WorkTemplate, last_stamp, valid_stamp
 from muster.works.writer import stamp_time
@@ -34,11 +34,11 @@ class TemplateDelivery:
         self, works: Informer[WorkSummary], clusters: Cache[ManagedCluster], template: WorkTemplate
     ) -> None:
         self.template = template
-        self.refusals = Refusals()
+        self.refusals = WriteRefusals()
         self._client, self._clusters = works.client, clusters
         self._writer = TemplateWriter(works, template)
         # By cluster: a summary, and the progress that the full work showed at that point.
-        self._verified: dict[str, tuple[WorkSummary, Progress]] = {}
+        self._verified: dict[str, tuple[WorkSummary, ClusterRolloutState]] = {}
 
     async def verify_rule_results(self, selected: Collection[str], works: WorksByCluster) -> None:
         """Reads in full each work whose summary says that the user's rules passed: that can hide a broken rule."""
@@ -48,7 +48,7 @@ class TemplateDelivery:
 
         async def verify(work: WorkSummary) -> None:
             cluster, stamp = work.metadata.namespace, valid_stamp(work)
-            if not stamp or self._judge(work, stamp).state is not State.SUCCEEDED:
+            if not stamp or self._judge(work, stamp).state is not RolloutState.SUCCEEDED:
                 return
             if live := await self._client.find(WORKS, work.name, cluster):
                 self._verified[cluster] = work, self._judge(live, stamp)
@@ -66,21 +66,29 @@ class TemplateDelivery:
     def target(self, cluster: str, works: WorksByCluster) -> TargetCluster:
         work = works[cluster][0] if cluster in works else None
         if work and work.deleting:
-            return TargetCluster(Progress(State.BLOCKED, cause="its last work is still being deleted"), work)
+            return TargetCluster(
+                ClusterRolloutState(RolloutState.BLOCKED, cause="its last work is still being deleted"), work
+            )
         stamp, refusal = work and valid_stamp(work), self.refusals.get(cluster)
         if work and stamp and stamp.hash == self.template.hash:
             error = refusal.cause if refusal else ""
             if progress := self._progress(work, stamp):
                 return TargetCluster(progress, work, up_to_date=True, metadata_error=error)
-            progress = Progress(State.PROGRESSING, clock.now(), "its rules are being checked")
+            progress = ClusterRolloutState(
+                RolloutState.PROGRESSING, clock.now(), "its rules are being checked"
+            )
             return TargetCluster(progress, work, up_to_date=True, metadata_error=error, unverified=True)
         if not self._takes_work(cluster):
-            return TargetCluster(Progress(State.BLOCKED, cause="the hub does not accept it"), work)
+            return TargetCluster(
+                ClusterRolloutState(RolloutState.BLOCKED, cause="the hub does not accept it"), work
+            )
         if refusal:
-            return TargetCluster(Progress(refusal.state, refusal.since, refusal.cause), work)
+            return TargetCluster(ClusterRolloutState(refusal.state, refusal.since, refusal.cause), work)
         if work and not stamp:  # It may have the template, and may have failed with it.
-            return TargetCluster(Progress(State.PROGRESSING, clock.now(), "its work is being checked"), work)
-        return TargetCluster(Progress(State.NEW), work)
+            return TargetCluster(
+                ClusterRolloutState(RolloutState.PROGRESSING, clock.now(), "its work is being checked"), work
+            )
+        return TargetCluster(ClusterRolloutState(RolloutState.NEW), work)
 
     def pending_writes(
         self, replica_set: ManifestWorkReplicaSet, plan: ReplicaSetPlan, works: WorksByCluster
@@ -135,22 +143,22 @@ class TemplateDelivery:
         cluster = self._clusters.get(name)
         return cluster is not None and cluster.takes_work
 
-    def _judge(self, work: AnyWork, stamp: Stamp) -> Progress:
+    def _judge(self, work: AnyWork, stamp: Stamp) -> ClusterRolloutState:
         health = judge(work, Expected(self.template.health_rules))
-        return Progress(health.state, max(stamp.written, health.since), health.message)
+        return ClusterRolloutState(health.state, max(stamp.written, health.since), health.message)
 
-    def _progress(self, work: WorkSummary, stamp: Stamp) -> Progress | None:
+    def _progress(self, work: WorkSummary, stamp: Stamp) -> ClusterRolloutState | None:
         """None if `verify_rule_results` has not seen this status yet."""
         progress = self._judge(work, stamp)
-        if progress.state is State.SUCCEEDED and self.template.health_rules:
+        if progress.state is RolloutState.SUCCEEDED and self.template.health_rules:
             seen, progress = self._verified.get(work.metadata.namespace, (None, progress))
             if seen is None or (seen.metadata.uid, seen.status) != (work.metadata.uid, work.status):
                 return None
-        if progress.state is not State.SUCCEEDED:
+        if progress.state is not RolloutState.SUCCEEDED:
             return progress
         # A condition that was already healthy keeps its old time, so the soak starts when the hub saw success.
         unrecorded = clock.now() if self._takes_work(work.metadata.namespace) else 0
-        return Progress(State.SUCCEEDED, max(progress.since, stamp.healthy or unrecorded))
+        return ClusterRolloutState(RolloutState.SUCCEEDED, max(progress.since, stamp.healthy or unrecorded))
 
     def _maintenance_write(
         self, works: Sequence[WorkSummary], target: TargetCluster, labels: dict[str, str], has_soak: bool
@@ -158,7 +166,7 @@ class TemplateDelivery:
         """For an up-to-date cluster: starts or resets its soak, fixes its labels, or updates a duplicate work."""
         work, stamp = works[0], last_stamp(works[0])
         if stamp and not target.unverified:
-            succeeded = target.progress.state is State.SUCCEEDED
+            succeeded = target.progress.state is RolloutState.SUCCEEDED
             if succeeded and has_soak and stamp.healthy is None:
                 return partial(
                     self._writer.update_metadata, work, labels, replace(stamp, healthy=stamp_time())
@@ -174,4 +182,4 @@ class TemplateDelivery:
 
 
 def _has_unknown_state(target: TargetCluster) -> bool:
-    return target.progress.state is State.PROGRESSING and not target.up_to_date
+    return target.progress.state is RolloutState.PROGRESSING and not target.up_to_date

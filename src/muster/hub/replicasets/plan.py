@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from muster.api.placement import placement_label
 from muster.api.replicaset import PLACEMENT_NAME_LABEL, PlacementRef
 from muster.api.work import WorkSummary
-from muster.rollout.engine import Progress, State, Step, next_step
-from muster.rollout.policy import BadStrategy, Pace, Policy, read_policy
-from muster.scheduling.selection import Selection
+from muster.rollout.engine import ClusterRolloutState, RolloutState, RolloutStep, next_step
+from muster.rollout.policy import InvalidStrategy, RolloutPolicy, StrategyType, read_policy
+from muster.scheduling.selection import PlacementSelection
 
 
 @dataclass(frozen=True, slots=True)
 class TargetCluster:
     """The state of one selected cluster."""
 
-    progress: Progress
+    progress: ClusterRolloutState
     work: WorkSummary | None = None
     up_to_date: bool = False  # Whether the work has the current template.
     metadata_error: str = ""  # Why the labels or stamp of an up-to-date work cannot be written.
@@ -26,9 +26,9 @@ class TargetCluster:
 class PlacementRollout:
     """The rollout to the clusters of one Placement."""
 
-    selection: Selection
-    policy: Policy
-    step: Step
+    selection: PlacementSelection
+    policy: RolloutPolicy
+    step: RolloutStep
     strategy_error: str
     awaits_decisions: bool  # They are outdated or incomplete, so no cluster may be started.
 
@@ -47,7 +47,7 @@ class ReplicaSetPlan:
 
 def make_plan(
     refs: Sequence[PlacementRef],
-    selections: Sequence[Selection],
+    selections: Sequence[PlacementSelection],
     targets: Mapping[str, TargetCluster],
     now: float,
 ) -> ReplicaSetPlan:
@@ -57,8 +57,8 @@ def make_plan(
     for ref, selection in zip(refs, selections, strict=True):
         try:
             policy, strategy_error = read_policy(ref.rollout_strategy), ""
-        except BadStrategy as error:
-            policy, strategy_error = Policy(), str(error)
+        except InvalidStrategy as error:
+            policy, strategy_error = RolloutPolicy(), str(error)
         progress, owned = {}, []
         for cluster in selection.clusters:
             target = targets[cluster]
@@ -66,10 +66,10 @@ def make_plan(
             last_owner = target.work and target.work.metadata.labels.get(PLACEMENT_NAME_LABEL)
             if cluster not in plan.owners and last_owner not in unsettled:
                 owned.append(cluster)
-            elif target.progress.state is State.NEW:
-                progress[cluster] = Progress(State.BLOCKED)
+            elif target.progress.state is RolloutState.NEW:
+                progress[cluster] = ClusterRolloutState(RolloutState.BLOCKED)
         step = next_step(policy, selection.groups, progress, now)
-        awaits_decisions = not (selection.current if policy.pace is Pace.ALL else selection.whole)
+        awaits_decisions = not (selection.current if policy.pace is StrategyType.ALL else selection.whole)
         if awaits_decisions or strategy_error:
             step.start, step.halt = [], ""
         rollout = PlacementRollout(selection, policy, step, strategy_error, awaits_decisions)

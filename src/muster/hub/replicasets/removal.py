@@ -11,14 +11,14 @@ from muster.api.cluster import CLUSTERS
 from muster.api.meta import Document
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS, ManifestWorkReplicaSet
 from muster.api.work import WORK_SUMMARIES, WORKS, DeleteOption, WorkSummary
-from muster.hub.decisions import STILL_SECONDS, Decisions
+from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.replicasets.delivery import WorksByCluster
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
-from muster.scheduling.selection import Selection, placement_id
+from muster.scheduling.selection import PlacementSelection, placement_id
 from muster.works.health import judge
 from muster.works.orphaning import awaits_agent, orphans_all, rules_in, widened
-from muster.works.refusals import Refusals
+from muster.works.refusals import WriteRefusals
 from muster.works.template import WorkTemplate
 from muster.works.writer import WorkChange, WorkWriter
 
@@ -28,8 +28,8 @@ RemainingWorks = dict[str, str]  # By cluster: why its work has not been deleted
 class WorkRemover:
     """For one replica set."""
 
-    def __init__(self, hub: Manager, decisions: Decisions) -> None:
-        self._refusals = Refusals()
+    def __init__(self, hub: Manager, decisions: SelectionReader) -> None:
+        self._refusals = WriteRefusals()
         self._unconfirmed = (
             False  # The API server's decisions were not settled, although the cached ones were.
         )
@@ -38,12 +38,12 @@ class WorkRemover:
 
     def recheck(self) -> float | None:
         """Seconds until a retry that no watch event would trigger."""
-        return STILL_SECONDS if self._unconfirmed else self._refusals.recheck()
+        return STABLE_SECONDS if self._unconfirmed else self._refusals.recheck()
 
     async def remove_deselected(
         self,
         replica_set: ManifestWorkReplicaSet,
-        selections: Sequence[Selection],
+        selections: Sequence[PlacementSelection],
         works: WorksByCluster,
         is_unchanged: Callable[[], bool],
     ) -> RemainingWorks:

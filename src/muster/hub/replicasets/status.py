@@ -20,14 +20,14 @@ from muster.api.replicaset import (
     Summary,
 )
 from muster.hub.replicasets.plan import ReplicaSetPlan
-from muster.rollout.engine import State, unknown_groups
-from muster.scheduling.selection import Doubt, Selection
+from muster.rollout.engine import RolloutState, unknown_groups
+from muster.scheduling.selection import PlacementSelection, SelectionProblem
 from muster.text import counted, listed
 from muster.works.counts import WorkCounts, count_works
 
 MAX_NAMED_CLUSTERS = 3
 MAX_CAUSE_LENGTH = 300
-_WORST_FIRST = State.FAILED, State.TIMED_OUT, State.BLOCKED, State.PROGRESSING
+_WORST_FIRST = RolloutState.FAILED, RolloutState.TIMED_OUT, RolloutState.BLOCKED, RolloutState.PROGRESSING
 
 
 def status_of(
@@ -79,9 +79,9 @@ def _verified(plan: ReplicaSetPlan) -> Condition:
     doubts = {rollout.selection.doubt for rollout in plan.rollouts}
     problems = [rollout.selection.problem for rollout in plan.rollouts if rollout.selection.doubt]
     message = "; ".join([*problems, "no work is removed meanwhile"]) if problems else ""
-    if Doubt.MISSING in doubts:
+    if SelectionProblem.MISSING in doubts:
         return condition(VERIFIED, False, reasons.DECISION_NOT_FOUND, message)
-    if Doubt.MISCONFIGURED in doubts:
+    if SelectionProblem.MISCONFIGURED in doubts:
         return condition(VERIFIED, False, reasons.PLACEMENT_MISCONFIGURED, message)
     if not plan.targets:
         return condition(VERIFIED, False, reasons.DECISION_EMPTY, message or "No cluster is selected")
@@ -96,16 +96,16 @@ def _rolled_out(plan: ReplicaSetPlan, deselected: Mapping[str, str], error: str)
         name: state for rollout in reversed(plan.rollouts) for name, state in rollout.step.states.items()
     }
     count = Counter(states.values())
-    succeeded = count[State.SUCCEEDED] + count[State.SOAKING]
+    succeeded = count[RolloutState.SUCCEEDED] + count[RolloutState.SOAKING]
     parts = [f"{succeeded} of {len(states)} clusters succeeded"]
     for state in _WORST_FIRST:
         if count[state]:
             causes = {name: plan.targets[name].progress.cause for name in states if states[name] is state}
             parts.append(f"{count[state]} {state.value}: {_list_causes(causes)}")
-    if count[State.SOAKING]:
-        parts.append(f"{count[State.SOAKING]} soaking")
-    if count[State.NEW]:
-        parts.append(f"{count[State.NEW]} waiting")
+    if count[RolloutState.SOAKING]:
+        parts.append(f"{count[RolloutState.SOAKING]} soaking")
+    if count[RolloutState.NEW]:
+        parts.append(f"{count[RolloutState.NEW]} waiting")
     if errors := {
         name: target.metadata_error for name, target in plan.targets.items() if target.metadata_error
     }:
@@ -126,7 +126,7 @@ def _rolled_out(plan: ReplicaSetPlan, deselected: Mapping[str, str], error: str)
     return condition(ROLLED_OUT, done, reasons.COMPLETE if done else reasons.PROGRESSING, message)
 
 
-def _may_lack_clusters(selection: Selection) -> bool:
+def _may_lack_clusters(selection: PlacementSelection) -> bool:
     return not selection.whole or (not selection.settled and not selection.clusters)
 
 
@@ -150,7 +150,9 @@ def _stalled(plan: ReplicaSetPlan) -> Condition:
             return condition(STALLED, True, reasons.INVALID_ROLLOUT_STRATEGY, message)
     for rollout in plan.rollouts:
         if (step := rollout.step).halt:
-            blocking = step.having(State.FAILED, State.TIMED_OUT) or step.having(State.BLOCKED)
+            blocking = step.having(RolloutState.FAILED, RolloutState.TIMED_OUT) or step.having(
+                RolloutState.BLOCKED
+            )
             causes = _list_causes({name: plan.targets[name].progress.cause for name in blocking})
             message = f"On Placement {rollout.selection.placement}, {step.halt}: {causes}"
             return condition(STALLED, True, reasons.ROLLOUT_HALTED, message)

@@ -17,10 +17,10 @@ _SERVING = KUBERNETES / "pki/apiserver.crt"
 
 def certificate_outputs() -> ActionOutputs:
     """For the hub: the earliest expiry, and the admin kubeconfig, which holds one of the certificates."""
-    from muster.pki.keys import lifetime
+    from muster.pki.keys import validity_period
 
     leaves = [path for path in (KUBERNETES / "pki").rglob("*.crt") if not path.name.endswith("ca.crt")]
-    end = min(lifetime(path.read_bytes())[1] for path in leaves)
+    end = min(validity_period(path.read_bytes())[1] for path in leaves)
     return ActionOutputs({"certificatesExpire": timestamp(end)}, {"kubeconfig": ADMIN_KUBECONFIG.read_text()})
 
 

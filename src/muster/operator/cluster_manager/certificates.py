@@ -14,7 +14,7 @@ from muster.install.objects import BY_KIND, CONFIG_MAPS
 from muster.kube.kubeconfig import encode
 from muster.operator.cluster_applier import ClusterApplier
 from muster.pki import keys
-from muster.pki.authority import Pair, issue, new_authority
+from muster.pki.authority import CertificatePair, issue, new_authority
 
 SIGNER_SECRET = "signer-secret"
 BUNDLE, BUNDLE_KEY = "ca-bundle-configmap", "ca-bundle.crt"
@@ -25,9 +25,9 @@ RENEW_AT = 0.8  # The fraction of a certificate's lifetime.
 
 @dataclass(frozen=True)
 class WebhookCertificates:
-    signer: Pair
+    signer: CertificatePair
     bundle: bytes
-    serving: Pair
+    serving: CertificatePair
 
     @property
     def renew_time(self) -> float:
@@ -51,7 +51,7 @@ def renewed(old: WebhookCertificates, hosts: Sequence[str], now: float) -> Webho
     return WebhookCertificates(signer, b"".join(ca.public_bytes(keys.PEM) for ca in trusted), serving)
 
 
-def hosts_of(pair: Pair) -> list[str]:
+def hosts_of(pair: CertificatePair) -> list[str]:
     for certificate in _parse(pair.certificate)[:1]:
         with suppress(x509.ExtensionNotFound):
             names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
@@ -64,12 +64,12 @@ async def ensure_certificates(
 ) -> WebhookCertificates | None:
     """Renews and stores the certificates. Without `hosts` it keeps the current names, or returns None if none."""
 
-    async def load(name: str) -> Pair:
+    async def load(name: str) -> CertificatePair:
         live = await home.find(BY_KIND[SECRETS.kind], name, namespace)
         data = SECRETS.decode(live.text).data if live else {}
-        return Pair(data.get("tls.crt", b""), data.get("tls.key", b""))
+        return CertificatePair(data.get("tls.crt", b""), data.get("tls.key", b""))
 
-    async def store(name: str, content: Pair) -> None:
+    async def store(name: str, content: CertificatePair) -> None:
         data = {"tls.crt": encode(content.certificate), "tls.key": encode(content.key)}
         await home.ensure(SECRETS.body(name, namespace, type="kubernetes.io/tls", data=data))
 
@@ -92,15 +92,15 @@ def _parse(pem: bytes) -> list[x509.Certificate]:
         return []
 
 
-def _renew_time(pair: Pair) -> float:
+def _renew_time(pair: CertificatePair) -> float:
     """The Unix time at which to renew. It is 0 if the pair is missing or damaged."""
     if not keys.is_pair(pair.certificate, pair.key) or not _parse(pair.certificate):
         return 0
-    start, end = keys.lifetime(pair.certificate)
+    start, end = keys.validity_period(pair.certificate)
     return start + RENEW_AT * (end - start)
 
 
-def _can_sign(pair: Pair) -> bool:
+def _can_sign(pair: CertificatePair) -> bool:
     """Whether Muster can sign with this CA. It cannot with OCM's, whose key is RSA; that stays in the bundle."""
     try:
         keys.load_key(pair.key)
@@ -109,7 +109,7 @@ def _can_sign(pair: Pair) -> bool:
         return False
 
 
-def _is_trusted(pair: Pair, authorities: Sequence[x509.Certificate]) -> bool:
+def _is_trusted(pair: CertificatePair, authorities: Sequence[x509.Certificate]) -> bool:
     for authority in authorities:
         with suppress(ValueError, TypeError, InvalidSignature):
             _parse(pair.certificate)[0].verify_directly_issued_by(authority)

@@ -18,12 +18,12 @@ from muster.api.meta import Json
 from muster.api.operator import APPLIED, DELETING
 from muster.api.reasons import operator as reasons
 from muster.errors import MusterError
-from muster.install import access, admission, crds, hub_plan, setup
+from muster.install import admission, cluster_rbac, crds, hub_plan, hub_setup
 from muster.install.hub_plan import HubPlan
 from muster.install.location import Location, recorded_location
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import HUB
-from muster.install.progress import Progress
+from muster.install.progress import DeploymentProgress
 from muster.kube.errors import Conflict
 from muster.kube.kubeconfig import encode
 from muster.operator import conditions, hosting
@@ -70,12 +70,12 @@ class ClusterManagerController(Installer[ClusterManager]):
         self._hub_secrets = self.watch_secrets(EXTERNAL_HUB_SECRET)
         self._conversions = defaultdict[str, ConversionState](ConversionState)
         policies = [policy.name for policy in admission.policies()]
-        self.watch_api_objects(builtin.POLICIES, policies)
-        self.watch_api_objects(builtin.POLICY_BINDINGS, policies)
-        self.watch_api_objects(builtin.NAMESPACES, setup.HUB_NAMESPACES)
+        self.watch_api_objects(builtin.ADMISSION_POLICIES, policies)
+        self.watch_api_objects(builtin.ADMISSION_POLICY_BINDINGS, policies)
+        self.watch_api_objects(builtin.NAMESPACES, hub_setup.HUB_NAMESPACES)
         self.watch_api_objects(builtin.SERVICE_ACCOUNTS, [BOOTSTRAP_ACCOUNT])
-        self.watch_api_objects(builtin.CLUSTER_ROLES, [access.BOOTSTRAP_ROLE])
-        self.watch_api_objects(builtin.CLUSTER_ROLE_BINDINGS, [access.BOOTSTRAP_ROLE])
+        self.watch_api_objects(builtin.CLUSTER_ROLES, [cluster_rbac.BOOTSTRAP_ROLE])
+        self.watch_api_objects(builtin.CLUSTER_ROLE_BINDINGS, [cluster_rbac.BOOTSTRAP_ROLE])
 
     def namespaces_of(self, owner: ClusterManager) -> Collection[str]:
         return owner.name, NAMESPACE
@@ -118,9 +118,9 @@ class ClusterManagerController(Installer[ClusterManager]):
 
         async def install() -> list[str]:
             context.on_failure(reasons.CRD_APPLY_FAILED)
-            newer_crds = await setup.install_hub_api(hub.client)
+            newer_crds = await hub_setup.install_hub_api(hub.client)
             context.on_failure(reasons.HUB_RESOURCE_APPLY_FAILED)
-            await setup.install_hub_access(hub.client, plan.joinable_sets)
+            await hub_setup.install_hub_access(hub.client, plan.joinable_sets)
             return newer_crds
 
         return await self.ensure_api(hub, install, plan.joinable_sets)
@@ -179,7 +179,7 @@ class ClusterManagerController(Installer[ClusterManager]):
         ca_bundle: bytes,
     ) -> None:
         deployment = self.cached_deployment(hub_plan.deployment_name(name), location.namespace)
-        serving = deployment is not None and Progress.of(deployment).available > 0
+        serving = deployment is not None and DeploymentProgress.of(deployment).available > 0
         client_config = webhook | {"caBundle": encode(ca_bundle)} if webhook and serving else None
         no_address = "spec.deployOption.hosted.registrationWebhookConfiguration gives no address"
         absent_cause = no_address if location.hosted and not webhook else "No pod of the hub is available"

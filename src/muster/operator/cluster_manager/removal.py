@@ -3,7 +3,7 @@
 from muster.api import builtin
 from muster.api.cluster import HUB_NAMESPACE, SET_BINDINGS, SETS
 from muster.api.meta import Object
-from muster.install import access, admission, conversion, setup
+from muster.install import admission, cluster_rbac, conversion, hub_setup
 from muster.install.objects import reference
 from muster.kube.errors import NotFound
 from muster.operator.cluster_applier import NAMESPACES, ClusterApplier
@@ -13,24 +13,28 @@ _BUILT_IN_SETS = "default", "global"
 
 async def stop_joins_if_empty(hub: ClusterApplier) -> str:
     """Names the hub's clusters. If it has none, it revokes the bootstrap access so that no more can join."""
-    if clusters := await setup.list_cluster_names(hub.client):
+    if clusters := await hub_setup.list_cluster_names(hub.client):
         return clusters
-    await hub.delete(*reference(access.bootstrap_binding()))
-    return await setup.list_cluster_names(hub.client)  # One may have joined just before.
+    await hub.delete(*reference(cluster_rbac.bootstrap_binding()))
+    return await hub_setup.list_cluster_names(hub.client)  # One may have joined just before.
 
 
 async def disable_conversion(hub: ClusterApplier) -> None:
     """Call it before the pods stop: a webhook that does not respond blocks the deletion of every namespace."""
-    crds = [await hub.client.find(conversion.SWITCHES, name) for name in conversion.CONVERTED]
+    crds = [await hub.client.find(conversion.CONVERTED_CRDS, name) for name in conversion.CRD_NAMES]
     if all(crds):
-        await conversion.withdraw(hub.client)
+        await conversion.disable_beta(hub.client)
 
 
 async def remove_api(hub: ClusterApplier) -> None:
     """Deletes the hub's RBAC and built-in objects. The admission policies go last, after the access they limit."""
-    for manifest in [access.bootstrap_role([]), access.bootstrap_account(), *access.shared_roles()]:
+    for manifest in [
+        cluster_rbac.bootstrap_role([]),
+        cluster_rbac.bootstrap_account(),
+        *cluster_rbac.shared_roles(),
+    ]:
         await hub.delete(*reference(manifest))
-    await hub.delete(*reference(setup.release_binding()))
+    await hub.delete(*reference(hub_setup.release_binding()))
     try:
         bound = {binding.name for binding in await hub.client.list(SET_BINDINGS.seen_as(Object))}
     except NotFound:

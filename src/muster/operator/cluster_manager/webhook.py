@@ -38,10 +38,12 @@ class ConversionState:
             self.problem, self.retry_at, self._failures = absent_cause, 0, 0
             await _disable_unless_converted(client)
         elif clock.monotonic() >= self.retry_at:
-            for name in conversion.CONVERTED:
-                await conversion.publish(client, await client.get(conversion.SWITCHES, name), client_config)
+            for name in conversion.CRD_NAMES:
+                await conversion.enable_beta(
+                    client, await client.get(conversion.CONVERTED_CRDS, name), client_config
+                )
             if cause := await _persistent_failure(client):
-                await conversion.withdraw(client)
+                await conversion.disable_beta(client)
                 self._failures += 1
                 self.problem = f"The API server cannot reach the webhook: {cause}"
                 self.retry_at = clock.monotonic() + backoff(self._failures, 5, 600)
@@ -51,16 +53,16 @@ class ConversionState:
 
 
 async def current_client_config(client: Client) -> Json | None:
-    crd = await client.find(conversion.SWITCHES, conversion.CONVERTED[0])
+    crd = await client.find(conversion.CONVERTED_CRDS, conversion.CRD_NAMES[0])
     return crd.spec.conversion.get("webhook", {}).get("clientConfig") if crd else None
 
 
 async def _disable_unless_converted(client: Client) -> None:
     """Stops serving v1beta1, unless another program's webhook converts it."""
-    crds = [await client.find(conversion.SWITCHES, name) for name in conversion.CONVERTED]
+    crds = [await client.find(conversion.CONVERTED_CRDS, name) for name in conversion.CRD_NAMES]
     served = [crd for crd in crds if crd and crd.served]
-    if served and (not all(crd.has_webhook for crd in served) or await conversion.failure(client)):
-        await conversion.withdraw(client)
+    if served and (not all(crd.has_webhook for crd in served) or await conversion.probe_error(client)):
+        await conversion.disable_beta(client)
 
 
 async def _persistent_failure(client: Client) -> str:
@@ -69,7 +71,7 @@ async def _persistent_failure(client: Client) -> str:
     try:
         async with clock.timeout(PROBE_SECONDS):
             await clock.sleep(0.5)  # An earlier probe could still be answered with the old CRD.
-            while cause := await conversion.failure(client):
+            while cause := await conversion.probe_error(client):
                 await clock.sleep(0.5)
     except TimeoutError:
         return cause

@@ -7,7 +7,7 @@ from muster.api.klusterlet import KLUSTERLETS
 from muster.api.meta import Document, Object, Resource
 from muster.api.operator import PULL_SECRET
 from muster.install.objects import BY_KIND, CONFIG_MAPS
-from muster.kube.absence import look_up
+from muster.kube.absence import find_strictly
 from muster.operator.cluster_applier import ClusterApplier, Inventory, copy_of, is_created_by_muster
 from muster.operator.settings import OperatorSettings
 from muster.runtime.controller import Controller
@@ -58,9 +58,12 @@ class AddOnNamespaceController(Controller):
 
     async def _delete_copy(self, resource: Resource[Document], copy: Document) -> None:
         """Asks the API server first, since pods cannot pull without the secret. A stale cache requeues the key."""
-        namespace = await look_up(self._client, builtin.NAMESPACES, copy.metadata.namespace)
+        namespace = await find_strictly(self._client, builtin.NAMESPACES, copy.metadata.namespace)
         wanted = _wants_copies(namespace, await self._client.list(KLUSTERLETS))
-        if not wanted or await look_up(self._client, resource, copy.name, self._source_namespace) is None:
+        if (
+            not wanted
+            or await find_strictly(self._client, resource, copy.name, self._source_namespace) is None
+        ):
             await self._client.delete(resource, copy, unchanged=True)
 
 

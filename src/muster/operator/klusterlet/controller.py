@@ -18,13 +18,13 @@ from muster.api.operator import APPLIED, DELETING, GROUP
 from muster.api.reasons import operator as reasons
 from muster.api.times import timestamp, unix_time
 from muster.errors import MusterError
-from muster.install import agent_plan, crds, roles
+from muster.install import agent_plan, crds, process_rbac
 from muster.install.agent_plan import AgentPlan
 from muster.install.ensure import install_crds
 from muster.install.location import ADDON_NAMESPACE, Location, recorded_location
 from muster.install.objects import DEPLOYMENTS
 from muster.install.operators import AGENT
-from muster.install.progress import Progress
+from muster.install.progress import DeploymentProgress
 from muster.kube.errors import Conflict
 from muster.operator import conditions, hosting
 from muster.operator.cluster_applier import NAMESPACES, ClusterApplier
@@ -142,7 +142,7 @@ class KlusterletController(Installer[Klusterlet]):
             [NAMESPACES.body(plan.managed_namespace, "", metadata), *plan.managed_rbac()]
         )
         context.on_failure(reasons.MANAGEMENT_CLUSTER_RESOURCE_APPLY_FAILED)
-        rbac = roles.agent_state_access(plan.name, plan.account)
+        rbac = process_rbac.agent_state_access(plan.name, plan.account)
         await home.ensure_all(
             [NAMESPACES.body(location.namespace, "", metadata), plan.account.manifest(), *rbac]
         )
@@ -164,7 +164,7 @@ class KlusterletController(Installer[Klusterlet]):
         )
         for cluster in dict.fromkeys([home, managed]):
             await cluster.prune()
-        if old_namespaces and Progress.of(deployment).done:
+        if old_namespaces and DeploymentProgress.of(deployment).done:
             applied_works = await removal.list_applied_works(managed)
             await removal.remove_namespaces(managed, location.agent, applied_works, plan.bootstrap_secrets)
 
@@ -192,7 +192,7 @@ class KlusterletController(Installer[Klusterlet]):
         if deployment is None:
             available, reason = False, reasons.GET_DEPLOYMENT_FAILED
         else:
-            available = Progress.of(deployment).available > 0
+            available = DeploymentProgress.of(deployment).available > 0
             reason = reasons.KLUSTERLET_AVAILABLE if available else reasons.NO_AVAILABLE_PODS
         context.report(api.AVAILABLE, available, reason, conditions.describe(deployment))
         context.conditions.append(

@@ -18,7 +18,7 @@ from muster.install.secret_kubeconfig import connection_from_secret
 from muster.kube.client import Client
 from muster.kube.errors import Unauthorized
 from muster.kube.kubeconfig import Connection
-from muster.kube.own_access import permitted
+from muster.kube.self_access import self_is_allowed
 from muster.runtime.tasks import gather_all
 
 TIMEOUT_SECONDS = 10
@@ -96,7 +96,7 @@ async def _check_access(
         connection = connection_from_secret(secret)
         async with asyncio.timeout(TIMEOUT_SECONDS), Client(with_host_alias(connection, alias)) as hub:
             for verb, resource, attributes in permissions:
-                if not await permitted(hub, verb, resource, **attributes):
+                if not await self_is_allowed(hub, verb, resource, **attributes):
                     message = f"{connection.server} does not let it {verb} {resource.plural}"
                     return _CredentialState(reason_for.unauthorized, message)
     except Unauthorized as error:

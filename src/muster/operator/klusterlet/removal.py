@@ -6,7 +6,7 @@ from contextlib import suppress
 from muster.api import builtin
 from muster.api.klusterlet import BOOTSTRAP_SECRET, MANAGED_SECRET
 from muster.api.meta import Object
-from muster.api.work import RECORD_FINALIZER, RECORDS, AppliedManifestWork
+from muster.api.work import APPLIED_WORK_FINALIZER, APPLIED_WORKS, AppliedManifestWork
 from muster.install import crds, versions
 from muster.install.location import ADDON_NAMESPACE
 from muster.install.operators import AGENT
@@ -23,7 +23,7 @@ AppliedWorks = Sequence[AppliedManifestWork]
 
 async def list_applied_works(managed: ClusterApplier) -> AppliedWorks:
     try:
-        return await managed.client.list(RECORDS)
+        return await managed.client.list(APPLIED_WORKS)
     except NotFound:
         return []
 
@@ -42,10 +42,13 @@ async def remove_finalizers(
 ) -> None:
     """Without an agent to remove its finalizer, deleting an AppliedManifestWork later would hang."""
     for applied_work in applied_works:
-        if applied_work.spec.agent_id in agent_ids and RECORD_FINALIZER in applied_work.metadata.finalizers:
-            rest = [name for name in applied_work.metadata.finalizers if name != RECORD_FINALIZER]
+        if (
+            applied_work.spec.agent_id in agent_ids
+            and APPLIED_WORK_FINALIZER in applied_work.metadata.finalizers
+        ):
+            rest = [name for name in applied_work.metadata.finalizers if name != APPLIED_WORK_FINALIZER]
             with suppress(NotFound):
-                await managed.client.update(RECORDS, applied_work, {"metadata": {"finalizers": rest}})
+                await managed.client.update(APPLIED_WORKS, applied_work, {"metadata": {"finalizers": rest}})
 
 
 async def remove_crd_version_annotations(managed: ClusterApplier) -> None:
@@ -53,9 +56,9 @@ async def remove_crd_version_annotations(managed: ClusterApplier) -> None:
     for definition in crds.CLUSTER:
         name = definition.versions[0].full_name
         live = await managed.client.find(builtin.CRDS, name) if definition is not AGENT.definition else None
-        if live and versions.OURS.items() <= live.metadata.annotations.items():
+        if live and versions.VERSION_ANNOTATIONS.items() <= live.metadata.annotations.items():
             await managed.client.update(
-                builtin.CRDS, live, {"metadata": {"annotations": dict.fromkeys(versions.OURS)}}
+                builtin.CRDS, live, {"metadata": {"annotations": dict.fromkeys(versions.VERSION_ANNOTATIONS)}}
             )
 
 

@@ -10,7 +10,7 @@ _REVIEWS = Resource(
 )
 
 
-async def permitted(client: Client, verb: str, resource: Resource[Any], **attributes: str) -> bool:
+async def self_is_allowed(client: Client, verb: str, resource: Resource[Any], **attributes: str) -> bool:
     """`attributes` are the namespace, name and subresource, where they matter."""
     request = {"verb": verb, "group": resource.group, "resource": resource.plural, **attributes}
     review = await client.create(_REVIEWS, {"spec": {"resourceAttributes": request}})

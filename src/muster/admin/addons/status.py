@@ -10,7 +10,7 @@ _INSTALLATION = api.CONFIGURED, api.MANIFEST_APPLIED
 _CREDENTIALS = api.REGISTRATION_APPLIED, api.TOKEN_READY, CERTIFICATE_ROTATED, api.TOKEN_REFRESHED
 
 
-def trouble(addon: ManagedClusterAddOn) -> str:
+def current_problem(addon: ManagedClusterAddOn) -> str:
     """The message of the most relevant condition that is failing or unfinished. Empty if there is none."""
     conditions = addon.status.conditions
     if addon.deleting:

@@ -15,7 +15,7 @@ from muster.api.builtin import (
 from muster.api.meta import Json
 from muster.api.release import RELEASE_NAMESPACE
 from muster.install import conversion, crds
-from muster.install.access import rule
+from muster.install.cluster_rbac import rule
 
 READ = "get list watch"
 WRITE = f"{READ} create update patch delete"
@@ -100,7 +100,7 @@ def addon_access(manager: str, account: Account) -> list[Json]:
 def conversion_access(manager: str, account: Account) -> list[Json]:
     """Lets a hub that has no operator point the CRDs at its conversion webhook."""
     rules = [
-        rule(CRD_GROUP, "customresourcedefinitions", f"{READ} patch", *conversion.CONVERTED),
+        rule(CRD_GROUP, "customresourcedefinitions", f"{READ} patch", *conversion.CRD_NAMES),
         rule(addon.GROUP, "clustermanagementaddons", "create"),  # As a dry run, to check conversion.
     ]
     return account.grant(f"open-cluster-management:{manager}-hub:conversion", rules)

@@ -9,12 +9,9 @@ from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
 from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
-from muster.install import access, admission, conversion, crds, versions
+from muster.install import admission, cluster_rbac, conversion, crds, versions
 from muster.install.admission_probe import ProbeResult, probe_policy
-from muster.install.ensure import ensure_namespace
-from muster.install.ensure import install_crds as install_crds
-from muster.install.ensure import until as until
-from muster.install.managed import install_cluster as install_cluster
+from muster.install.ensure import ensure_namespace, install_crds, wait_until
 from muster.install.objects import apply_all
 from muster.kube.client import Client
 from muster.kube.errors import NotFound
@@ -41,7 +38,7 @@ async def install_hub_api(client: Client) -> list[str]:
     policies = admission.policies()
     await _install_policies(client, policies)
     newer = await install_crds(client, crds.HUB)
-    await conversion.withdraw_if_unanswered(client)
+    await conversion.disable_beta_if_failing(client)
     await map_concurrently(
         partial(_wait_until_enforced, client), [policy for policy in policies if policy.probe]
     )
@@ -53,9 +50,9 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
     """Installs the bootstrap RBAC. Call it last: without the policies, a joining cluster could accept itself."""
     if joinable_sets is None:
         joinable_sets = await joinable_sets_of(client)
-    await client.apply(builtin.SERVICE_ACCOUNTS, access.bootstrap_account())
-    await client.apply(builtin.CLUSTER_ROLES, access.bootstrap_role(joinable_sets))
-    await client.apply(builtin.CLUSTER_ROLE_BINDINGS, access.bootstrap_binding())
+    await client.apply(builtin.SERVICE_ACCOUNTS, cluster_rbac.bootstrap_account())
+    await client.apply(builtin.CLUSTER_ROLES, cluster_rbac.bootstrap_role(joinable_sets))
+    await client.apply(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.bootstrap_binding())
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
@@ -75,9 +72,9 @@ def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
         *(versions.annotated_manifest(definition) for definition in crds.HUB),
         *(manifest for policy in admission.policies() for manifest in policy.manifests()),
         release_binding(),
-        access.bootstrap_account(),
-        access.bootstrap_role(joinable_sets),
-        access.bootstrap_binding(),
+        cluster_rbac.bootstrap_account(),
+        cluster_rbac.bootstrap_role(joinable_sets),
+        cluster_rbac.bootstrap_binding(),
     ]
 
 
@@ -110,7 +107,7 @@ async def check_hub_version(client: Client) -> None:
 
 
 async def joinable_sets_of(client: Client) -> list[str]:
-    role = await client.find(builtin.CLUSTER_ROLES, access.BOOTSTRAP_ROLE)
+    role = await client.find(builtin.CLUSTER_ROLES, cluster_rbac.BOOTSTRAP_ROLE)
     rules = [
         rule for rule in (role and role.rules) or [] if "managedclustersets/join" in rule.get("resources", [])
     ]
@@ -120,8 +117,8 @@ async def joinable_sets_of(client: Client) -> list[str]:
 async def _install_policies(client: Client, policies: Sequence[admission.Policy]) -> None:
     async def install(policy: admission.Policy) -> None:
         rules, binding = policy.manifests()
-        await client.apply(builtin.POLICIES, rules)
-        await client.apply(builtin.POLICY_BINDINGS, binding)
+        await client.apply(builtin.ADMISSION_POLICIES, rules)
+        await client.apply(builtin.ADMISSION_POLICY_BINDINGS, binding)
 
     await map_concurrently(install, policies)
 
@@ -131,4 +128,4 @@ async def _wait_until_enforced(client: Client, policy: admission.Policy) -> None
         # A webhook of OCM's may answer first, and then the hub is protected as well.
         return await probe_policy(client, policy) is not ProbeResult.NOT_DENIED
 
-    await until(denies, f"the admission policy {policy.name} is not enforced")
+    await wait_until(denies, f"the admission policy {policy.name} is not enforced")

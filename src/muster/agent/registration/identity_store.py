@@ -12,9 +12,7 @@ from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 from muster.pki import keys
-from muster.pki.identity import PENDING_SECRET, stored_identity
-from muster.pki.identity import SECRET as SECRET
-from muster.pki.identity import Identity as Identity
+from muster.pki.identity import PENDING_SECRET, SECRET, Identity, stored_identity
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import pause, race
 

@@ -5,7 +5,7 @@ from muster.errors import MusterError
 from muster.text import listed
 
 
-class Tally:
+class ClusterResults:
     """Counts clusters as they finish. `success` is the word to print for one that did not fail."""
 
     def __init__(self, total: int, success: str) -> None:

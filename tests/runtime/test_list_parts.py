@@ -14,10 +14,10 @@ from muster.api.work import WORK_SUMMARIES, WORKS
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.kube.client import Client
-from muster.runtime import parts as planning
+from muster.runtime import list_parts as planning
 from muster.runtime import reflector
 from muster.runtime.informer import Informer
-from muster.runtime.parts import ListPart, plan_parts
+from muster.runtime.list_parts import ListPart, plan_parts
 from muster.runtime.tasks import map_concurrently
 from tests.support.objects import config_map, work
 from tests.support.proxy import Gateway
@@ -98,8 +98,8 @@ def by_key(objects):
 
 @pytest.fixture
 async def works(hub, monkeypatch):
-    monkeypatch.setattr(reflector, "LARGE", 2)
-    monkeypatch.setattr(planning, "COMMON", 3)
+    monkeypatch.setattr(reflector, "LARGE_LIST_OBJECTS", 2)
+    monkeypatch.setattr(planning, "COMMON_NAME_OBJECTS", 3)
     monkeypatch.setattr(planning, "REQUEST_COST", 2)
     works = LabelledWorks(hub)
     for namespace in works.namespaces:

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 MAX_NAMES = 50  # They all go in the URL of the part for the remaining names.
-COMMON = 100  # Objects. Each list scans the whole resource, which is not worth it for a rarer name.
+COMMON_NAME_OBJECTS = (
+    100  # Objects. Each list scans the whole resource, which is not worth it for a rarer name.
+)
 REQUEST_COST = 16  # A request costs the server about as much as sending this many objects.
 
 
@@ -20,7 +22,7 @@ class ListPart(NamedTuple):
 
 def plan_parts(names: Counter[str], missing: Iterable[tuple[str, str]]) -> list[ListPart]:
     """`names` counts all objects by name. `missing` has the name and namespace of each that must be fetched."""
-    common = {name: count for name, count in names.most_common(MAX_NAMES) if count >= COMMON}
+    common = {name: count for name, count in names.most_common(MAX_NAMES) if count >= COMMON_NAME_OBJECTS}
     other_names = ",".join(f"metadata.name!={name}" for name in common)
     sizes = {_name_selector(name): count for name, count in common.items()}
     sizes[other_names] = names.total() - sum(common.values())

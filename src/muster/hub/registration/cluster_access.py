@@ -3,16 +3,15 @@
 from typing import Any
 
 from muster.api import builtin
-from muster.api.cluster import CLUSTER_LABEL, cluster_label_of
+from muster.api.cluster import CLUSTER_LABEL
 from muster.api.meta import Json
 from muster.errors import MusterError
 from muster.hub.registration.objects import ensure, ensure_absent, find_cached
-from muster.install import access
+from muster.install import cluster_rbac
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 
-owner_of = cluster_label_of
 _DesiredObjects = list[tuple[Informer[Any], Json]]
 
 
@@ -51,7 +50,7 @@ class ClusterAccess:
     async def deny(self, name: str, *, bypass_cache: bool) -> None:
         """Leaves the cluster only the right to read its own ManagedCluster."""
         await gather_all(
-            ensure(self.cluster_roles, access.cluster_role(name, self._labels_of(name), denied=True)),
+            ensure(self.cluster_roles, cluster_rbac.cluster_role(name, self._labels_of(name), denied=True)),
             self.revoke_in_namespace(name, bypass_cache=bypass_cache),
         )
 
@@ -70,12 +69,14 @@ class ClusterAccess:
     def _cluster_rbac(self, name: str) -> _DesiredObjects:
         labels = self._labels_of(name)
         return [
-            (self.cluster_roles, access.cluster_role(name, labels)),
-            (self._cluster_role_bindings, access.cluster_role_binding(name, labels)),
+            (self.cluster_roles, cluster_rbac.cluster_role(name, labels)),
+            (self._cluster_role_bindings, cluster_rbac.cluster_role_binding(name, labels)),
         ]
 
     def _namespaced_rbac(self, name: str) -> _DesiredObjects:
-        return [(self._role_bindings, body) for body in access.role_bindings(name, self._labels_of(name))]
+        return [
+            (self._role_bindings, body) for body in cluster_rbac.role_bindings(name, self._labels_of(name))
+        ]
 
 
 async def _delete_all(objects: _DesiredObjects, *, bypass_cache: bool) -> None:

@@ -12,7 +12,7 @@ _VALUE = [Column("Value", ".spec.value")]
 
 CRDS = [
     Definition(
-        [work.RECORDS],
+        [work.APPLIED_WORKS],
         columns=[
             Column("Work", ".spec.manifestWorkName"),
             Column("Evicting", ".status.evictionStartTime", "date"),

@@ -1,10 +1,8 @@
 """Pure: request bodies for the Update strategy. The manifest replaces the object, except for what others fill in."""
 
 import copy
-import re
 
 from muster.api.meta import Json
-from muster.manifests import immutable
 from muster.manifests.compare import overlay, without_status
 from muster.manifests.kinds import group_kind
 from muster.manifests.managed_fields import managers_of
@@ -15,7 +13,6 @@ _METADATA_ONLY = {("", "Namespace"), ("", "ServiceAccount")}
 _SERVER_COMPLETED = {("", "Pod"), ("", "PersistentVolumeClaim"), ("", "PersistentVolume"), ("batch", "Job")}
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _STORAGE_CLASS = "storage.k8s.io", "StorageClass"
-_FIELD_ERROR = re.compile(r"(?:is invalid: \[?|, )([\w.\[\]]+): (?=(?:Invalid value|Forbidden): )")
 
 
 def create_body(manifest: Json) -> Json:
@@ -23,7 +20,7 @@ def create_body(manifest: Json) -> Json:
     return manifest | {"metadata": metadata}
 
 
-def replacement(manifest: Json, live: Json, manager: str) -> Json:
+def update_body(manifest: Json, live: Json, manager: str) -> Json:
     """The body that updates the live object. It keeps the live resourceVersion, so a newer write is not lost."""
     kind, metadata = group_kind(manifest), _merged_metadata(live["metadata"], manifest)
     if kind in _METADATA_ONLY:
@@ -48,24 +45,6 @@ def replacement(manifest: Json, live: Json, manager: str) -> Json:
         ]
     _keep_ca_bundles(result, live)
     return result
-
-
-def must_recreate(manifest: Json, message: str) -> bool:
-    """`immutable.update_recreates`, for a rejection of which only the message is known."""
-    return group_kind(manifest) in immutable.RECREATED_KINDS and bool(immutable_fields(message))
-
-
-def immutable_fields(message: str) -> list[str]:
-    """`immutable.rejected_fields`, for a rejection of which only the message is known."""
-    _, *parts = _FIELD_ERROR.split(message)
-    causes = zip(parts[::2], parts[1::2], strict=True)
-    return list(dict.fromkeys(field for field, cause in causes if immutable.says_immutable(cause)))
-
-
-def briefly(message: str) -> str:
-    """Shortens the message if it is about immutable fields."""
-    fields = immutable_fields(message)
-    return immutable.describe(fields) if fields else message
 
 
 def _merged_metadata(base: Json, manifest: Json) -> Json:
