@@ -31,7 +31,7 @@ EAST = CLUSTERS.decode(
 
 def render_for_east(*manifests, patches=()):
     variants = Variants(PackedContent.of(Content(1, list(manifests), [], "", list(patches))))
-    return variants.manifests(variants.tailoring(EAST))
+    return variants.manifests(variants.render(EAST))
 
 
 def substituted(text):

@@ -148,7 +148,7 @@ def test_a_healthy_fleet_always_gets_the_change(policy, fleet):
 def test_a_rollout_ends_with_every_cluster_started_or_a_reason(policy, fleet):
     run = Simulation(policy, *fleet)
     step = run.play()
-    silent = step.having(RolloutState.PROGRESSING)
+    silent = step.clusters_in(RolloutState.PROGRESSING)
     assert run.started.keys() == run.results.keys() or step.halt or silent
     assert not (silent and policy.deadline)
 

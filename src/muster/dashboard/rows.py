@@ -127,7 +127,7 @@ def _work_state(work: WorkSummary) -> tuple[str, str]:
         return "Degraded" if health.applied else "Failed", health.message
     if CONTESTED in conditions:
         return "Degraded", conditions[CONTESTED].message
-    if health.state is RolloutState.PROGRESSING:
+    if health.state is RolloutState.PROGRESSING and health.reason != work_reasons.AWAITING_REPORT:
         return "Degraded" if health.reason == work_reasons.UNAVAILABLE else "Progressing", health.message
     return "Healthy" if health.reason == work_reasons.HEALTHY else "Applied", ""
 

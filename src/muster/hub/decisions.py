@@ -73,7 +73,7 @@ class SelectionReader:
         pages = self._by_placement[placement_id(name, namespace)]
         return read_selection(name, self._placements.get(name, namespace), pages)
 
-    def choosing(self, cluster: str) -> set[PlacementId]:
+    def placements_selecting(self, cluster: str) -> set[PlacementId]:
         """The Placements whose cached decisions have this cluster."""
         return {placement for page in self._by_cluster[cluster] for placement in _placement_of(page)}
 

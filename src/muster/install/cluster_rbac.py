@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from muster.api import addon, cluster, work
 from muster.api.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, RBAC, ROLE_BINDINGS, SERVICE_ACCOUNTS
+from muster.api.kept import KEPT
 from muster.api.meta import Json
 
 BOOTSTRAP_ROLE = "open-cluster-management:bootstrap"
@@ -62,6 +63,7 @@ def shared_roles() -> list[Json]:
         rule("events.k8s.io", "events", "create patch update"),
         rule(work.GROUP, "manifestworks", "get list watch update patch"),
         rule(work.GROUP, "manifestworks/status", "patch update"),
+        rule(KEPT.group, KEPT.plural, "get list watch create patch delete"),
     ]
     return [
         CLUSTER_ROLES.body(f"{_PREFIX}:{name}", metadata={"labels": {cluster.CLUSTER_LABEL: ""}}, rules=rules)

@@ -14,6 +14,7 @@ from muster.api import (
 )
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
+from muster.api.kept import KEPT
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
 from muster.install import cluster_setup
@@ -64,6 +65,11 @@ HUB = [
             Column("Failed", ".status.counts.failed", "integer"),
             Column("Message", ".status.message", wide=True),
         ],
+    ),
+    Definition(
+        [KEPT],
+        ["kept"],
+        [Column("First object", ".spec.objects[0].name"), Column("Reason", ".spec.objects[0].reason")],
     ),
     Definition(
         [placement.PLACEMENTS],

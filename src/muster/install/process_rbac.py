@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from muster.api import addon, cluster, inventory, kubeadm, node, work
+from muster.api import addon, cluster, inventory, node, work
 from muster.api.builtin import (
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
@@ -109,8 +109,6 @@ def conversion_access(manager: str, account: Account) -> list[Json]:
 def _registration_rules() -> list[Json]:
     """Kubernetes lets nobody grant more than they hold, so this includes all that the hub gives to clusters."""
     return [
-        rule(CRD_GROUP, "customresourcedefinitions", "get", cluster.CLUSTERS.full_name),
-        rule(CRD_GROUP, "customresourcedefinitions", "get", kubeadm.KUBEADM_CLUSTERS.full_name),
         rule("", "namespaces", f"{READ} create patch"),
         rule("", "events", "create update patch"),
         rule("events.k8s.io", "events", "create update patch"),
@@ -142,6 +140,8 @@ def _delivery_rules() -> list[Json]:
         rule(cluster.GROUP, "addonplacementscores", READ),
         rule(work.GROUP, "manifestworks manifestworkreplicasets", WRITE),
         rule(work.GROUP, "manifestworks", "execute-as"),
+        # To tell whether an object is being deleted only because its CRD is.
+        rule(CRD_GROUP, "customresourcedefinitions", "get"),
         rule(work.GROUP, "manifestworks/status manifestworkreplicasets/status", "update patch"),
     ]
 

@@ -1,30 +1,64 @@
-"""Pure: how far one cluster is with one revision."""
+"""Pure: how far one cluster is with one revision, and what the hub does there next.
+
+| Step      | The hub's action                                             | It ends when                   |
+| Waiting   | none                                                         | the cluster's wave opens       |
+| Applying  | writes the works, in which dropped objects are retained      | the agent has applied them     |
+| Verifying | none                                                         | the agent reports them healthy |
+| Recording | stamps the revision as the cluster's last good one           | that is written                |
+| Pruning   | writes the works without the retained objects                | the agent has deleted those    |
+| Done      | none                                                         |                                |
+
+So a revision that fails has deleted nothing.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from muster.api.release import Step
 from muster.api.work import WorkSummary
+from muster.releases.stamps import FORMAT, Stamp
 from muster.rollout.engine import RolloutState
+from muster.works.health import WorkHealth
 
 WorksByCluster = Mapping[str, Sequence[WorkSummary]]
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterProgress:
-    """NEW means that it has been sent nothing of the revision."""
-
-    state: RolloutState
-    cause: str = ""
-    since: float = 0  # From when its deadline runs.
-    applied: bool = False
-    due: bool = False  # Some work is still to be written or deleted.
-    revision: int = 0  # The newest that it was sent.
-    wave: int | None = None  # The one in which it was sent this revision, if it was.
-    absence: str = ""
-    lost: bool = False  # It went out of reach after it was sent this revision.
-    first: bool = False  # It has had no earlier revision.
-    unchanged: bool = (
-        False  # An earlier revision gave it the very same, so it would prove nothing as a canary.
-    )
+    state: RolloutState  # NEW means that it has been sent nothing of the revision.
+    step: Step = "Waiting"
+    due: bool = False  # The step's action is still to be taken.
     reason: str = ""
-    accepted: bool = True
+    cause: str = ""
+    since: float = 0  # When its deadline began.
+    applied: bool = False
+    revision: int = 0  # The one that it was last sent.
+    last_good: int = 0
+    retained: int = 0
+    wave: int | None = None  # The one in which it was sent this revision, if it was.
+    blocked: str = ""  # The reason why nothing can be sent to it now, if any.
+    blocked_cause: str = ""
+    lost: bool = False  # It became unreachable after it was sent this revision.
+    first: bool = False  # It has had no earlier revision.
+    unchanged: bool = False  # An earlier revision gave it the same objects, so it is useless as a canary.
+
+
+def next_step(
+    stamps: Sequence[Stamp], health: WorkHealth, *, complete: bool, deleting: bool, prune_now: bool
+) -> tuple[Step, bool]:
+    """The cluster's step, and whether its action is due.
+
+    `stamps` are those of the works that have the revision, and `complete` says that the cluster has just those.
+    `deleting` says that the agent is still deleting dropped objects.
+    """
+    verified, retained = any(x.verified for x in stamps), any(x.retained for x in stamps)
+    healthy = health.state is RolloutState.SUCCEEDED
+    if not complete or any(stamp.format < FORMAT for stamp in stamps):
+        return "Pruning" if verified or prune_now else "Applying", True
+    if healthy and not all(stamp.verified for stamp in stamps):
+        return "Recording", True
+    if retained and (healthy or prune_now):
+        return "Pruning", True
+    if verified and not retained:
+        return "Done" if health.applied and not deleting else "Pruning", False
+    return "Verifying" if health.applied else "Applying", False

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import msgspec
 
+from muster.api.builtin import NAMESPACES
+from muster.api.kept import DELETE_DATA
 from muster.api.meta import Json
-from muster.api.release import FALLBACK_ORPHANS, GROUP, KEEP_OCCUPIED, DeletionPolicy
+from muster.api.release import GROUP, KEEP_OCCUPIED, DeletionPolicy
 from muster.api.work import KEEP_ADOPTED
 from muster.manifests.identity import identity
 from muster.releases.release_work import ReleaseWork
@@ -13,10 +15,6 @@ from muster.works import orphaning
 from muster.works.layout import Plurals
 from muster.works.orphaning import Rule
 
-_CONTAINERS = {
-    ("", "Namespace"): "namespaces",
-    ("apiextensions.k8s.io", "CustomResourceDefinition"): "customresourcedefinitions",
-}
 # It matches nothing. It gives the work a new generation, so that the agent's report shows that it has taken ownership.
 _EVERYTHING = {
     "resourceIdentifier": {"group": GROUP, "resource": "deletions", "name": "everything"},
@@ -31,39 +29,32 @@ def deletion_settings(
     old: ReleaseWork | None,
     plurals: Plurals,
     made_namespace: str = "",
+    *,
+    delete_data: bool = False,
 ) -> tuple[Json, dict[str, str | None]]:
-    """The work's spec fields and annotations. What someone has protected by hand stays protected.
-
-    OCM's agent cannot look into a Namespace or CRD before it deletes it, so it is told to leave them all.
-    """
+    """The work's spec fields and annotations. What someone has protected by hand stays protected."""
     before = old.work.spec.delete_option if old else None
-    old_fallbacks = old.document.metadata.annotations.get(FALLBACK_ORPHANS, "").split(",") if old else []
+    old_fallbacks = orphaning.fallbacks_of(old.document) if old else set()
     rules = orphaning.next_rules(
-        (
-            x
-            for x in orphaning.rules_in(before)
-            if x.namespace or f"{x.resource}/{x.name}" not in old_fallbacks
-        ),
-        orphaning.keep_requests(old.manifests if old else [], plurals),
+        (rule for rule in orphaning.rules_in(before) if rule not in old_fallbacks),
+        orphaning.keep_requests(old.manifests, old.plurals) if old else {},
         orphaning.keep_requests(manifests, plurals),
     )
-    fallbacks = []
-    for group, kind, _, name in map(identity, manifests):
-        if (resource := _CONTAINERS.get((group, kind))) and (
-            rule := Rule(group, resource, "", name)
-        ) not in rules:
-            if (kind, name) == ("Namespace", made_namespace):
-                rules.append(rule)
-            elif policy == "Own":
-                rules.append(rule)
-                fallbacks.append(f"{resource}/{name}")
+    if ("", NAMESPACES.kind, "", made_namespace) in map(identity, manifests):
+        rules.append(Rule("", NAMESPACES.plural, "", made_namespace))
+    everything = policy == "Everything"
+    candidates = orphaning.fallback_rules(manifests, plurals, data=not delete_data, containers=not everything)
+    fallbacks = [rule for rule in candidates if rule not in rules]
     by_hand = orphaning.orphans_all(before) and not (old and old.stamp and old.stamp.deletion == "Nothing")
-    option = orphaning.delete_option(rules, before, orphan_all=policy == "Nothing" or by_hand)
-    configs = [config for config in configs if config != _EVERYTHING] + [_EVERYTHING] * (
-        policy == "Everything"
-    )
-    careful = None if policy == "Everything" else "true"
+    option = orphaning.delete_option(rules + fallbacks, before, orphan_all=policy == "Nothing" or by_hand)
+    configs = [config for config in configs if config != _EVERYTHING] + [_EVERYTHING] * everything
+    careful = None if everything else "true"
+    annotations = {
+        KEEP_ADOPTED: careful,
+        KEEP_OCCUPIED: careful,
+        DELETE_DATA: "true" if delete_data else None,
+    }
     return (
         {"manifestConfigs": configs, "deleteOption": msgspec.to_builtins(option)},
-        {KEEP_ADOPTED: careful, KEEP_OCCUPIED: careful, FALLBACK_ORPHANS: ",".join(fallbacks) or None},
+        annotations | orphaning.fallback_annotation(fallbacks),
     )

@@ -1,37 +1,44 @@
 """Pure: a release's list of revisions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from muster.api.release import Release, Revision
 from muster.api.times import timestamp
+from muster.releases.targets import targets_hash
 
 
-def with_content(release: Release, digest: str, objects: int, now: float) -> list[Revision]:
-    """The history, with a new revision at its end unless the newest has this content."""
-    history, spec = list(release.status.history), release.spec
+def with_content(
+    release: Release, digest: str, objects: int, now: float, *, after: int = 0
+) -> list[Revision]:
+    """The history, with a new revision at its end unless the newest has this content.
+
+    `after` is the highest revision on any work. Works can outlive a release, and their numbers must not be reused.
+    """
+    history, spec, targets = list(release.status.history), release.spec, targets_hash(release.spec.targets)
     if history and (history[-1].digest, history[-1].attempt) == (digest, spec.attempt):
-        return _trimmed(history, spec.history_limit)
+        return [*history[:-1], replace(history[-1], targets=targets)]
     if history and history[-1].state == "RollingOut":
         history[-1] = replace(history[-1], state="Superseded")
     stored = None if spec.manifests else spec.content
     source, restores = (stored.source, stored.restores) if stored else ("spec.manifests", 0)
-    number = history[-1].number + 1 if history else 1
-    history.append(
-        Revision(number, digest, timestamp(now), "RollingOut", objects, source, restores, spec.attempt)
-    )
-    return _trimmed(history, spec.history_limit)
+    number = max(history[-1].number if history else 0, after) + 1
+    created = timestamp(now)
+    return [
+        *history,
+        Revision(
+            number, digest, created, "RollingOut", objects, source, restores, spec.attempt, targets=targets
+        ),
+    ]
 
 
-def fallback(history: Sequence[Revision]) -> Revision | None:
-    """The last good revision before the newest."""
-    return next((each for each in reversed(history[:-1]) if each.state == "Succeeded"), None)
-
-
-def _trimmed(history: list[Revision], limit: int) -> list[Revision]:
-    """The last good revision stays, however many have failed since."""
-    good = fallback(history)
-    if good is None or good in history[-limit:]:
-        return history[-limit:]
-    return [good, *history[1 - limit :]]
+def trimmed(history: Sequence[Revision], limit: int, in_use: Collection[int]) -> list[Revision]:
+    """The newest revisions. The last good one and those that clusters need stay, even beyond the limit."""
+    last_good = [revision.number for revision in history if revision.succeeded][-1:]
+    kept = {revision.number for revision in history if revision.number in in_use}
+    kept |= {history[-1].number, *last_good}
+    for revision in reversed(history):
+        if len(kept) < limit:
+            kept.add(revision.number)
+    return [revision for revision in history if revision.number in kept]

@@ -1,14 +1,15 @@
-"""Pure: a work of a release as the API server has it."""
+"""Pure: a work of a release, read whole from the API server."""
 
 from functools import cached_property
 
 from muster.api.meta import Document, Json
 from muster.api.reasons import work as reasons
-from muster.api.work import WORKS, ManifestWork
-from muster.manifests.identity import identity
+from muster.api.work import APPLIED, AVAILABLE, WORKS, ManifestWork
+from muster.manifests.identity import Identity, identity
+from muster.manifests.kinds import guess_resource, is_custom
 from muster.releases.stamps import last_stamp, valid_stamp
 from muster.releases.write_order import WorkState
-from muster.works.reports import applied_objects, current_conditions, deletion_blocker
+from muster.works import orphaning, reports
 
 
 class ReleaseWork:
@@ -16,25 +17,58 @@ class ReleaseWork:
         self.document = document
         self.spec: Json = document.json().get("spec") or {}
         self.manifests: list[Json] = [
-            each | {"metadata": {"name": ""} | (each.get("metadata") or {})}
-            for each in (self.spec.get("workload") or {}).get("manifests") or []
+            manifest | {"metadata": {"name": ""} | (manifest.get("metadata") or {})}
+            for manifest in (self.spec.get("workload") or {}).get("manifests") or []
         ]
+        self.objects = list(map(identity, self.manifests))
         self.stamp = last_stamp(document)
 
     @cached_property
     def work(self) -> ManifestWork:
         return WORKS.decode(self.document.text)
 
+    @cached_property
+    def plurals(self) -> dict[tuple[str, str], str]:
+        """By group and kind. The revision that knew them may have left the history."""
+        rules = orphaning.rules_in(self.work.spec.delete_option)
+        plurals = {}
+        for manifest, (group, kind, _, name) in zip(self.manifests, self.objects, strict=True):
+            guess = guess_resource(manifest["apiVersion"], kind).plural
+            named = [rule.resource for rule in rules if (rule.group, rule.name) == (group, name)]
+            plurals[group, kind] = named[0] if is_custom(group) and named and guess not in named else guess
+        reported = (entry.resource_meta for entry in self.work.status.resource_status.manifests)
+        return plurals | {(meta.group, meta.kind): meta.resource for meta in reported if meta.resource}
+
+    @cached_property
+    def retained(self) -> set[Identity]:
+        ordinals = reports.retained_ordinals(self.document)
+        return {which for ordinal, which in enumerate(self.objects) if ordinal in ordinals}
+
+    @cached_property
+    def absent(self) -> set[Identity]:
+        """The objects that the agent reports as not existing, as after a manifest that was rejected."""
+        if APPLIED not in reports.current_conditions(self.work):
+            return set()
+        return {
+            reports.identity_of(entry.resource_meta)
+            for entry in self.work.status.resource_status.manifests
+            if any(
+                condition.type == AVAILABLE and condition.status == "False" for condition in entry.conditions
+            )
+        }
+
     def has(self, revision: int, digest: str) -> bool:
         stamp = valid_stamp(self.document)
         return stamp is not None and (stamp.revision, stamp.digest) == (revision, digest)
 
-    def held(self, *, current: bool) -> WorkState:
-        work, objects = self.work, [identity(each) for each in self.manifests]
-        fresh = current_conditions(work)
-        applied = applied_objects(work)
-        acknowledged = {x for x in objects if x in applied or (x[0], x[1], "", x[3]) in applied}
-        blocker = deletion_blocker(work)
-        waits = blocker and (work.deleting or blocker.reason == reasons.FINALIZERS_PENDING)
-        blocked = blocker.message if blocker and waits else ""
-        return WorkState(objects, current, "Applied" in fresh, acknowledged, work.deleting, blocked)
+    def state(self, *, current: bool) -> WorkState:
+        work, applied = self.work, reports.applied_objects(self.work)
+        acknowledged = {x for x in self.objects if x in applied or (x[0], x[1], "", x[3]) in applied}
+        blocker = reports.deletion_blocker(work)
+        blocked = (
+            blocker.message
+            if blocker and (work.deleting or blocker.reason == reasons.FINALIZERS_PENDING)
+            else ""
+        )
+        reported = APPLIED in reports.current_conditions(work)
+        return WorkState(self.objects, current, reported, acknowledged, work.deleting, blocked)

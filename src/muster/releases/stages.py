@@ -1,6 +1,6 @@
-"""Pure: how far a revision may spread now, and whether it has succeeded or failed.
+"""Pure: which waves of a revision may start now, and whether it has succeeded or failed.
 
-Waves open in order, each only while all before it are well. So nothing but the soak has to be remembered.
+A wave starts only when all earlier waves are healthy. So nothing but the soak has to be stored.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from muster.releases.waves import Wave
 from muster.rollout.engine import ClusterRolloutState, RolloutGroup, RolloutState, next_step
 from muster.rollout.policy import CountOrPercent, RolloutPolicy, StrategyType
 
-_FAILURES = RolloutState.FAILED, RolloutState.TIMED_OUT
+FAILURES = RolloutState.FAILED, RolloutState.TIMED_OUT
 
 
 @dataclass
@@ -37,7 +37,7 @@ class StageProgress:
 
 def advance(
     waves: Sequence[Wave],
-    standings: Mapping[str, ClusterProgress],
+    clusters: Mapping[str, ClusterProgress],
     before: Position,
     *,
     deadline: float,
@@ -45,60 +45,61 @@ def advance(
     paused: bool,
     now: float,
 ) -> StageProgress:
-    """`approved` is the last stage that may start, by its place."""
-    course, is_open = StageProgress(position=Position(0, before.passed)), True
+    """`approved` is the index of the last stage that may start."""
+    result, is_open = StageProgress(position=Position(0, before.passed)), True
     last = max((index for index, wave in enumerate(waves) if wave.clusters), default=-1)
     for index, wave in enumerate(waves):
         if is_open and wave.gate and wave.stage > approved and index <= last:
-            course.approval, is_open = wave.gate, False
+            result.approval, is_open = wave.gate, False
             state: StageState = "AwaitingApproval"
         else:
             state = "Pending"
         # A cluster that has the revision is judged wherever it is, but a closed wave starts no other.
         starts = is_open and not paused
-        members = [name for name in wave.clusters if starts or standings[name].wave is not None]
-        over = _judge(course, wave, members, standings, deadline, now) and len(members) == len(wave.clusters)
-        if sum(course.states[name] in _FAILURES for name in members) > wave.max_failures:
+        members = [name for name in wave.clusters if starts or clusters[name].wave is not None]
+        finished = _judge(result, wave, members, clusters, deadline, now) and len(members) == len(
+            wave.clusters
+        )
+        if sum(result.states[name] in FAILURES for name in members) > wave.max_failures:
             state = "Failed"
-            course.failed = course.failed or [name for name in members if course.states[name] in _FAILURES]
+            result.failed = result.failed or [name for name in members if result.states[name] in FAILURES]
         elif is_open and (members or not paused):
-            course.hold = _hold(wave, standings, first=index == 0, last=index >= last)
-            state = _soak(course, wave, index, before, now) if over and not course.hold else "Progressing"
-        course.position.started += is_open
-        course.waves.append(state)
+            result.hold = _hold(wave, clusters, first=index == 0, last=index >= last)
+            state = _soak(result, wave, index, before, now) if finished and not result.hold else "Progressing"
+        result.position.started += is_open
+        result.waves.append(state)
         is_open = state == "Succeeded"
-    course.position.passed = min(course.position.passed, last + 1)  # A cluster that comes later still soaks.
-    course.complete = is_open and RolloutState.SUCCEEDED in course.states.values()
-    return course
+    result.position.passed = min(result.position.passed, last + 1)  # A cluster that comes later still soaks.
+    result.complete = is_open and RolloutState.SUCCEEDED in result.states.values()
+    return result
 
 
 def everywhere(
-    waves: Sequence[Wave], standings: Mapping[str, ClusterProgress], deadline: float, now: float
+    waves: Sequence[Wave], clusters: Mapping[str, ClusterProgress], deadline: float, now: float
 ) -> StageProgress:
     """For a revision that is past its stages: any cluster that lacks it gets it at once."""
-    course = StageProgress()
+    result = StageProgress()
     for wave in waves:
-        over = _judge(course, wave, wave.clusters, standings, deadline, now)
-        failed = any(course.states[name] in _FAILURES for name in wave.clusters)
-        course.waves.append("Failed" if failed else "Succeeded" if over else "Progressing")
-    return course
+        finished = _judge(result, wave, wave.clusters, clusters, deadline, now)
+        failed = any(result.states[name] in FAILURES for name in wave.clusters)
+        result.waves.append("Failed" if failed else "Succeeded" if finished else "Progressing")
+    return result
 
 
 def _judge(
-    course: StageProgress,
+    result: StageProgress,
     wave: Wave,
     members: Sequence[str],
-    standings: Mapping[str, ClusterProgress],
+    clusters: Mapping[str, ClusterProgress],
     deadline: float,
     now: float,
 ) -> bool:
-    """Whether the engine would go on past these clusters."""
+    """Records these clusters' states, and returns whether the rollout may go past them."""
     progress = {
         name: ClusterRolloutState(
-            RolloutState.BLOCKED if standing.absence else standing.state, standing.since
+            RolloutState.BLOCKED if clusters[name].blocked else clusters[name].state, clusters[name].since
         )
         for name in members
-        for standing in [standings[name]]
     }
     policy = RolloutPolicy(
         StrategyType.BY_GROUP,
@@ -106,32 +107,32 @@ def _judge(
         max_failures=CountOrPercent(min(wave.max_failures, len(members))),
     )
     step = next_step(policy, [RolloutGroup(0, wave.name, members)], progress, now)
-    course.states |= step.states
+    result.states |= step.states
     if RolloutState.PROGRESSING in step.states.values():
-        course.again_in(step.recheck)
+        result.again_in(step.recheck)
     return step.group is None
 
 
-def _hold(wave: Wave, standings: Mapping[str, ClusterProgress], *, first: bool, last: bool) -> str:
+def _hold(wave: Wave, clusters: Mapping[str, ClusterProgress], *, first: bool, last: bool) -> str:
     if last:
         return ""
-    if first and all(standings[name].absence for name in wave.clusters):
+    if first and all(clusters[name].blocked for name in wave.clusters):
         return f"the first stage, {wave.name}, has no cluster that can be reached"
     # The revision may be what cut them off. That is no proof of failure, and no reason to go on either.
-    lost = [name for name in wave.clusters if standings[name].lost]
+    lost = [name for name in wave.clusters if clusters[name].lost]
     if len(lost) > wave.max_failures:
-        return f"{lost[0]} went out of reach after it was sent the revision; wait for it, or leave it out"
+        return f"{lost[0]} became unreachable after it was sent the revision; wait for it, or leave it out"
     return ""
 
 
-def _soak(course: StageProgress, wave: Wave, index: int, before: Position, now: float) -> StageState:
+def _soak(result: StageProgress, wave: Wave, index: int, before: Position, now: float) -> StageState:
     if index < before.passed:
         return "Succeeded"
     if wave.soak and wave.clusters:
         since = (index == before.passed and before.healthy_since) or timestamp(now, micro=True)
         if (ends := unix_time(since) + wave.soak) > now:
-            course.position.healthy_since, course.soak_ends = since, ends
-            course.again_in(ends - now)
+            result.position.healthy_since, result.soak_ends = since, ends
+            result.again_in(ends - now)
             return "Soaking"
-    course.position.passed = index + 1
+    result.position.passed = index + 1
     return "Succeeded"

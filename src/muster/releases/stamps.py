@@ -1,8 +1,9 @@
-"""How a work shows which release it belongs to and what it holds, so that the hub need keep no manifests."""
+"""The labels and the annotation that say which release a work belongs to and what it holds."""
 
 import base64
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 
@@ -12,10 +13,13 @@ from muster.manifests.identity import Identity
 from muster.works.layout import APP_LABEL, part_number
 
 STAMP = f"{GROUP}/revision"
+FORMAT = 2
 LEAVING = "leaving"  # In place of a digest, once the release's removal from the cluster has begun.
 
 
 class Stamp(Model):
+    """What the hub last wrote to a work. It is also where each cluster's last good revisions are stored."""
+
     format: int
     revision: int
     digest: str  # Of the cluster's manifests in all its works, and of the settings.
@@ -25,6 +29,11 @@ class Stamp(Model):
     wave: int = 0
     deletion: str = "Own"
     objects: str = ""  # The checksums of the work's objects' identities.
+    good: tuple[int, ...] = ()  # The last few revisions that were healthy on the cluster, newest first.
+    verified: bool = False  # The cluster has been healthy with this digest, so pruning may begin.
+    retained: int = 0  # How many of the work's objects the revision has dropped.
+    failed: int = 0  # A newer revision that failed on this cluster, and is not sent to it again.
+    failure: str = ""
 
     def annotation_at(self, generation: int) -> dict[str, str]:
         return {STAMP: msgspec.json.encode(msgspec.structs.replace(self, generation=generation)).decode()}
@@ -43,11 +52,21 @@ _decode = msgspec.json.Decoder(Stamp).decode
 
 def last_stamp(work: Object) -> Stamp | None:
     text = work.metadata.annotations.get(STAMP)
+    return _parse(text) if text else None
+
+
+@lru_cache(maxsize=1024)  # A reconcile reads each work's stamp several times in a row.
+def _parse(text: str) -> Stamp | None:
     try:
-        stamp = _decode(text) if text else None
+        stamp = _decode(text)
     except msgspec.DecodeError:
         return None
-    return stamp if stamp and stamp.format == 1 else None
+    return stamp if stamp.format <= FORMAT else None
+
+
+def stamps_of(works: Iterable[Object]) -> list[Stamp]:
+    """Those of one cluster's works, the last written first."""
+    return sorted(filter(None, map(last_stamp, works)), key=lambda stamp: -stamp.written)
 
 
 def valid_stamp(work: Object) -> Stamp | None:
@@ -57,7 +76,7 @@ def valid_stamp(work: Object) -> Stamp | None:
 
 def is_from_newer(work: Object) -> bool:
     try:
-        return msgspec.json.decode(work.metadata.annotations.get(STAMP, ""), type=_Format).format > 1
+        return msgspec.json.decode(work.metadata.annotations.get(STAMP, ""), type=_Format).format > FORMAT
     except msgspec.DecodeError:
         return False
 
@@ -87,11 +106,19 @@ def selector_for(name: str, namespace: str) -> str:
     return f"{RELEASE_LABEL}={name},{RELEASE_NAMESPACE_LABEL}={namespace}"
 
 
-def owner_of(work: Object) -> list[str]:
-    """The key of the release that the work belongs to, or would be adopted by."""
-    labels = work.metadata.labels
+def release_of(obj: Object) -> list[str]:
+    """The key of the release that a work's labels name. KeptObjects have their work's labels."""
+    labels = obj.metadata.labels
     namespace = labels.get(RELEASE_NAMESPACE_LABEL, RELEASE_NAMESPACE)
     name = labels.get(APP_LABEL if namespace == RELEASE_NAMESPACE else RELEASE_LABEL)
-    return (
-        [object_key(name, namespace)] if name and part_number(base_name(name, namespace), work.name) else []
-    )
+    return [object_key(name, namespace)] if name else []
+
+
+def owner_of(work: Object) -> list[str]:
+    """The key of the release that the work belongs to, or would be adopted by."""
+    return [
+        key
+        for key in release_of(work)
+        for namespace, _, name in [key.partition("/")]
+        if part_number(base_name(name, namespace), work.name)
+    ]

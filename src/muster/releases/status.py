@@ -14,9 +14,11 @@ from muster.api.release import (
     ClusterState,
     ClusterStatus,
     Counts,
+    KeptStatus,
     Phase,
     Release,
     ReleaseStatus,
+    RemovalStatus,
     Revision,
     StageStatus,
 )
@@ -24,9 +26,10 @@ from muster.api.times import timestamp
 from muster.releases.cluster_removal import RemovalPlan
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.stages import StageProgress
-from muster.releases.stamps import last_stamp
+from muster.releases.stamps import stamps_of
 from muster.releases.waves import Wave
 from muster.rollout.engine import RolloutState
+from muster.text import counted, listed
 
 _URGENCY = {state: rank for rank, state in enumerate(get_args(ClusterState))}
 _STAGE_URGENCY = "Failed", "AwaitingApproval", "Progressing", "Soaking", "Pending", "Succeeded"
@@ -40,103 +43,133 @@ _STATES: dict[RolloutState | None, ClusterState] = {
 
 @dataclass(frozen=True)
 class RolloutSnapshot:
-    """How the clusters stand with one revision."""
+    """How far the selected clusters are."""
 
-    revision: Revision
+    revisions: Sequence[int]  # Those that they should have, in order. After a rollback there can be several.
     waves: Sequence[Wave]
-    standings: Mapping[str, ClusterProgress]
-    course: StageProgress
+    clusters: Mapping[str, ClusterProgress]
+    stages: StageProgress
 
 
-def cluster_statuses(release: Release, picture: RolloutSnapshot) -> dict[str, ClusterStatus]:
-    found = {}
-    for stage, waves in _folded(picture):
-        for name in (name for index in waves for name in picture.waves[index].clusters):
-            standing, state = picture.standings[name], picture.course.states.get(name)
-            shown = "Unreachable" if standing.absence else _STATES.get(state, "Progressing")
-            cause = standing.absence or (standing.cause if state else "")
-            if state is RolloutState.TIMED_OUT and standing.state is not RolloutState.FAILED:
-                cause = f"not healthy after {release.spec.rollout.deadline}: {cause}"
-            reason = _reason(standing, state) if cause else ""
-            found[name] = ClusterStatus(
-                name, shown, stage, standing.revision, standing.applied, _cut(cause), reason
-            )
-    return found
+def cluster_statuses(release: Release, snapshot: RolloutSnapshot) -> dict[str, ClusterStatus]:
+    return {
+        name: _cluster_status(release, name, stage, snapshot.clusters[name], snapshot.stages.states.get(name))
+        for stage, waves in _folded(snapshot)
+        for index in waves
+        for name in snapshot.waves[index].clusters
+    }
 
 
-def _reason(standing: ClusterProgress, state: RolloutState | None) -> str:
-    if standing.absence:
-        return reasons.UNREACHABLE if standing.accepted else reasons.NOT_ACCEPTED
-    timed_out = state is RolloutState.TIMED_OUT and standing.state is not RolloutState.FAILED
-    return reasons.DEADLINE_EXCEEDED if timed_out else standing.reason
+def _cluster_status(
+    release: Release, name: str, stage: str, progress: ClusterProgress, state: RolloutState | None
+) -> ClusterStatus:
+    """`state` is None until the cluster's turn."""
+    shown, reason, cause = _STATES.get(state, "Progressing"), progress.reason, progress.cause
+    if progress.blocked:
+        shown = "Paused" if progress.blocked == reasons.PAUSED else "Unreachable"
+        reason, cause = progress.blocked, progress.blocked_cause
+    elif state is None or not cause:
+        reason = cause = ""
+    elif state is RolloutState.TIMED_OUT and progress.state is not RolloutState.FAILED:
+        reason, cause = (
+            reasons.DEADLINE_EXCEEDED,
+            f"not healthy after {release.spec.rollout.deadline}: {cause}",
+        )
+    return ClusterStatus(
+        name,
+        shown,
+        stage,
+        progress.revision,
+        progress.applied,
+        _cut(cause),
+        reason,
+        progress.step if state else "Waiting",
+        progress.last_good,
+        progress.retained,
+    )
 
 
-def stage_statuses(picture: RolloutSnapshot, clusters: Mapping[str, ClusterStatus]) -> list[StageStatus]:
-    stages, ends = [], picture.course.soak_ends
-    for name, waves in _folded(picture):
-        state = min((picture.course.waves[index] for index in waves), key=_STAGE_URGENCY.index)
-        counts = _count(clusters[each] for index in waves for each in picture.waves[index].clusters)
+def stage_statuses(snapshot: RolloutSnapshot, clusters: Mapping[str, ClusterStatus]) -> list[StageStatus]:
+    stages, ends = [], snapshot.stages.soak_ends
+    for name, waves in _folded(snapshot):
+        state = min((snapshot.stages.waves[index] for index in waves), key=_STAGE_URGENCY.index)
+        counts = _count(clusters[member] for index in waves for member in snapshot.waves[index].clusters)
         stages.append(StageStatus(name, state, counts, timestamp(ends) if state == "Soaking" else None))
     return stages
 
 
-def failures(clusters: Iterable[ClusterStatus]) -> str:
-    first, *others = sorted(clusters, key=lambda each: each.name)
-    more = f" (and {len(others)} more {'cluster' if len(others) == 1 else 'clusters'})" if others else ""
-    return f"{first.name}: {first.cause}{more}"
+def describe_failures(clusters: Iterable[ClusterStatus]) -> str:
+    first, *others = sorted(clusters, key=lambda cluster: cluster.name)
+    return f"{first.name}: {first.cause}" + (
+        f" (and {counted(len(others), 'more cluster')})" if others else ""
+    )
 
 
 def status_of(
     release: Release,
     history: list[Revision],
-    picture: RolloutSnapshot,
+    snapshot: RolloutSnapshot,
     stages: list[StageStatus] | None,
-    leaving: RemovalPlan,
+    removal: RemovalPlan,
     works: WorksByCluster,
     problem: str,
 ) -> ReleaseStatus:
-    """`stages` are those of a revision that was rolled back, as they stood when it failed."""
-    chosen, course, head = cluster_statuses(release, picture), picture.course, history[-1]
-    unchosen = _unchosen("Removing", leaving.waiting, works) + _unchosen("Kept", leaving.kept, works)
-    listed, counts = _most_urgent([*chosen.values(), *unchosen]), _count(chosen.values())
-    phase, message = _summary(release, head, picture, listed, counts)
-    if leaving.removal and leaving.removal.waiting:
-        removal = leaving.removal
-        message += f". Removing it from {removal.begun + removal.waiting} of {removal.of} clusters needs confirmation"
+    """`stages` are those of a revision that was rolled back, as they were when it failed."""
+    selected, progress, head = cluster_statuses(release, snapshot), snapshot.stages, history[-1]
+    others = _unselected("Removing", removal.waiting, works) + _unselected("Kept", removal.kept, works)
+    shown, counts = _most_urgent([*selected.values(), *others]), _count(selected.values())
+    phase, message = _summary(release, head, snapshot, shown, counts)
     status = ReleaseStatus(
         revision=head.number,
-        target_revision=picture.revision.number,
+        target_revision=snapshot.revisions[-1],
         counts=counts,
-        stages=stage_statuses(picture, chosen) if stages is None else stages,
-        clusters=listed,
-        unlisted=len(chosen) + len(unchosen) - len(listed),
-        leaving=len(leaving.waiting),
-        approval=f"{head.number}/{course.approval}" if course.approval else "",
-        position=course.position,
-        removal=leaving.removal,
+        stages=stage_statuses(snapshot, selected) if stages is None else stages,
+        clusters=shown,
+        unlisted=len(selected) + len(others) - len(shown),
+        leaving=len(removal.waiting),
+        approval=f"{head.number}/{progress.approval}" if progress.approval else "",
+        position=progress.position,
+        removal=removal.status,
         history=history,
     )
-    return announced(release, status, phase, f"{message}. {problem}" if problem else message)
+    return with_phase(
+        release, status, phase, ". ".join(filter(None, [message, _guarded(removal.status), problem]))
+    )
+
+
+def with_kept(status: ReleaseStatus, kept: Sequence[KeptStatus]) -> ReleaseStatus:
+    return replace(status, kept=list(kept[: api.MAX_LISTED_KEPT]), kept_total=len(kept))
+
+
+def _guarded(removal: RemovalStatus | None) -> str:
+    if not (removal and removal.waiting):
+        return ""
+    message = (
+        f"Removing it from {removal.begun + removal.waiting} of {removal.of} clusters needs confirmation"
+    )
+    unnamed = [""] * (removal.begun - len(removal.removed))
+    gone = listed([*removal.removed, *unnamed], min(len(removal.removed), 5))
+    return f"{message}; it is already removed from {gone}" if removal.removed else message
 
 
 def status_while_deleting(
     release: Release, works: WorksByCluster, causes: Mapping[str, str]
 ) -> ReleaseStatus:
-    listed = _most_urgent(_unchosen("Removing", causes, works))
+    shown = _most_urgent(_unselected("Removing", causes, works))
     status = replace(
         release.status,
         counts=Counts(),
         stages=[],
         approval="",
         removal=None,
-        clusters=listed,
-        unlisted=len(causes) - len(listed),
+        clusters=shown,
+        unlisted=len(causes) - len(shown),
         leaving=len(causes),
     )
-    return announced(release, status, "Deleting", f"Waiting for {failures(listed)}")
+    return with_phase(release, status, "Deleting", f"Waiting for {describe_failures(shown)}")
 
 
-def announced(release: Release, status: ReleaseStatus, phase: Phase, message: str) -> ReleaseStatus:
+def with_phase(release: Release, status: ReleaseStatus, phase: Phase, message: str) -> ReleaseStatus:
     generation = release.metadata.generation
     ready = condition(api.READY, phase == "Healthy", phase, message, generation)
     conditions = merged(release.status.conditions, ready)
@@ -148,74 +181,85 @@ def announced(release: Release, status: ReleaseStatus, phase: Phase, message: st
 def _summary(
     release: Release,
     head: Revision,
-    picture: RolloutSnapshot,
-    listed: Sequence[ClusterStatus],
+    snapshot: RolloutSnapshot,
+    shown: Sequence[ClusterStatus],
     counts: Counts,
 ) -> tuple[Phase, str]:
-    course, it = picture.course, f"Revision {head.number}"
-    share = f"healthy on {counts.healthy} of {counts.total} {'cluster' if counts.total == 1 else 'clusters'}"
-    failed = [each for each in listed if each.state == "Failed"]
-    slow = next((f"; {x.name}: {x.cause}" for x in listed if x.state == "Progressing"), "")
-    away = f"; {counts.unreachable} out of reach" if counts.unreachable else ""
+    stages, it = snapshot.stages, f"Revision {head.number}"
+    share = f"healthy on {counts.healthy} of {counted(counts.total, 'cluster')}"
+    failed = [cluster for cluster in shown if cluster.state == "Failed"]
+    slow = next((f"; {x.name}: {x.cause}" for x in shown if x.state == "Progressing"), "")
+    blocked = f"; {counts.unreachable} unreachable" if counts.unreachable else ""
+    blocked += f"; {counts.paused} paused" if counts.paused else ""
     if release.spec.paused:
-        return "Paused", f"Paused; revision {picture.revision.number} is {share}"
+        return "Paused", f"Paused; revision {snapshot.revisions[-1]} is {share}"
     if head.state == "RolledBack":
-        back, busy = picture.revision.number, bool(counts.progressing)
-        result = f"Rolling back to revision {back}" if busy else f"Rolled back to revision {back}"
-        result += f", which fails on {failures(failed)}" if failed else ""
-        return "RollingBack" if busy else "RolledBack", f"{it} failed on {head.failure}. {result}"
+        target = f"revision{'s' * (len(snapshot.revisions) > 1)} {listed(map(str, snapshot.revisions))}"
+        result = f"Rolling back to {target}" if counts.progressing else f"Rolled back to {target}"
+        result += f", but not on {describe_failures(failed)}" if failed else ""
+        return (
+            "RollingBack" if counts.progressing else "RolledBack",
+            f"{it} failed on {head.failure}. {result}",
+        )
     if head.state == "Failed":
         return "Failed", f"{it} failed on {head.failure}"
     if not counts.total:
-        return "Blocked", "No cluster is chosen"
-    if course.approval:
-        return "AwaitingApproval", f"{it} is {share}; the stage {course.approval} waits for approval"
-    if course.hold:
-        return "Blocked", f"{it} is held: {course.hold}"
-    if head.state == "Succeeded" and failed:
-        return "Degraded", f"{it} is {share}, and fails on {failures(failed)}"
+        return "Blocked", "No cluster is selected"
+    if stages.approval:
+        return "AwaitingApproval", f"{it} is {share}; the stage {stages.approval} waits for approval"
+    if stages.hold:
+        return "Blocked", f"{it} is held: {stages.hold}"
+    if head.succeeded and failed:
+        return "Degraded", f"{it} is {share}, and fails on {describe_failures(failed)}"
+    if counts.paused == counts.total:
+        return "Paused", "It is paused on every cluster"
     if head.state == "RollingOut" or counts.progressing:
-        soak = f"; soaking until {timestamp(course.soak_ends)}" if course.soak_ends else ""
-        return "Progressing", f"{it} is {share}{away}{slow}{soak}"
-    return "Healthy" if counts.healthy else "Degraded", f"{it} is {share}{away}"
+        soak = f"; soaking until {timestamp(stages.soak_ends)}" if stages.soak_ends else ""
+        return "Progressing", f"{it} is {share}{blocked}{slow}{soak}"
+    return "Healthy" if counts.healthy else "Degraded", f"{it} is {share}{blocked}"
 
 
-def _folded(picture: RolloutSnapshot) -> list[tuple[str, range]]:
-    """The waves around the present one singly, and those long before or after it as one entry each."""
-    waves, room = picture.waves, api.MAX_LISTED_STAGES - 2
+def _folded(snapshot: RolloutSnapshot) -> list[tuple[str, range]]:
+    """The waves around the present one singly, and those long before or after it as one entry cluster."""
+    waves, room = snapshot.waves, api.MAX_LISTED_STAGES - 2
     start, end = 0, len(waves)
     if len(waves) > api.MAX_LISTED_STAGES:
         present = next(
-            (i for i, state in enumerate(picture.course.waves) if state != "Succeeded"), len(waves)
+            (i for i, state in enumerate(snapshot.stages.waves) if state != "Succeeded"), len(waves)
         )
         start = max(0, min(present - room // 4, len(waves) - room))
         end = start + room
     entries = [(f"{start} earlier waves", range(start))]
     entries += [(waves[index].name, range(index, index + 1)) for index in range(start, end)]
     return [
-        each for each in [*entries, (f"{len(waves) - end} later waves", range(end, len(waves)))] if each[1]
+        entry for entry in [*entries, (f"{len(waves) - end} later waves", range(end, len(waves)))] if entry[1]
     ]
 
 
-def _unchosen(state: ClusterState, causes: Mapping[str, str], works: WorksByCluster) -> list[ClusterStatus]:
+def _unselected(state: ClusterState, causes: Mapping[str, str], works: WorksByCluster) -> list[ClusterStatus]:
     return [
-        ClusterStatus(name, state, "", _revision(works, name), cause=_cut(x)) for name, x in causes.items()
+        ClusterStatus(
+            name,
+            state,
+            "",
+            next((stamp.revision for stamp in stamps_of(works.get(name, ()))), 0),
+            cause=_cut(cause),
+        )
+        for name, cause in causes.items()
     ]
 
 
 def _most_urgent(clusters: list[ClusterStatus]) -> list[ClusterStatus]:
-    return sorted(clusters, key=lambda each: (_URGENCY[each.state], each.name))[: api.MAX_LISTED_CLUSTERS]
+    return sorted(clusters, key=lambda cluster: (_URGENCY[cluster.state], cluster.name))[
+        : api.MAX_LISTED_CLUSTERS
+    ]
 
 
 def _count(clusters: Iterable[ClusterStatus]) -> Counts:
     seen: Counter[str] = Counter()
-    for each in clusters:
-        seen.update(("total", each.state.lower(), *(["applied"] if each.applied else [])))
+    for cluster in clusters:
+        seen.update(("total", cluster.state.lower(), *(["applied"] if cluster.applied else [])))
     return Counts(**seen)
-
-
-def _revision(works: WorksByCluster, cluster: str) -> int:
-    return max((stamp.revision for stamp in map(last_stamp, works.get(cluster, ())) if stamp), default=0)
 
 
 def _cut(cause: str) -> str:

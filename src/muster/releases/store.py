@@ -6,7 +6,7 @@ from contextlib import suppress
 from muster import clock
 from muster.api.builtin import SECRETS
 from muster.api.meta import Object
-from muster.api.release import GROUP, RELEASE_LABEL
+from muster.api.release import GROUP, RELEASE_LABEL, Release
 from muster.api.times import timestamp, unix_time
 from muster.errors import MusterError
 from muster.kube.absence import find_strictly
@@ -19,7 +19,7 @@ TYPE = f"{GROUP}/release"
 PIECES = f"{GROUP}/pieces"
 STORED_AT = f"{GROUP}/stored-at"
 PIECE_BYTES = 768 * 1024  # A Secret holds 1 MiB.
-# Content is stored before the release names it, and is not litter until this has passed.
+# Content is stored before the release names it, so it is not garbage until this has passed.
 UPLOAD_SECONDS = 600
 
 _HEADS = SECRETS.seen_as(Object)
@@ -58,13 +58,23 @@ async def load(hub: Client, release: str, namespace: str, digest: str) -> Packed
     return PackedContent(b"".join(pieces), digest)
 
 
+def digests_of(release: Release) -> set[str]:
+    """The content that it still needs."""
+    return {revision.digest for revision in release.status.history} | (
+        {release.spec.content.digest} if release.spec.content else set()
+    )
+
+
+def digest_in(secret: Object) -> str:
+    return secret.name.rpartition(".")[0].rpartition(".")[2]
+
+
 async def discard(hub: Client, release: str, namespace: str, unwanted: Callable[[str, float], bool]) -> None:
     """`unwanted` is given each Secret's digest, and when it was last stored."""
 
     async def delete(secret: Object) -> None:
-        digest = secret.name.removeprefix(f"release.{release}.").partition(".")[0]
         with suppress(Conflict):  # It has just been stored again.
-            if unwanted(digest, _stored_at(secret)):
+            if unwanted(digest_in(secret), stored_at(secret)):
                 await hub.delete(_HEADS, secret, unchanged=True)
 
     await map_concurrently(
@@ -76,7 +86,7 @@ def _name(release: str, digest: str, index: int) -> str:
     return f"release.{release}.{digest}.{index}"
 
 
-def _stored_at(secret: Object) -> float:
+def stored_at(secret: Object) -> float:
     try:
         return unix_time(secret.metadata.annotations.get(STORED_AT, ""))
     except ValueError:

@@ -12,14 +12,15 @@ from muster.api.release import Targets
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.kube.selectors import matcher
+from muster.manifests.compare import digest
 from muster.works.reports import transition_time
 
-ABSENCE_TAINTS = UNREACHABLE_TAINT, UNAVAILABLE_TAINT
+UNREACHABLE_TAINTS = UNREACHABLE_TAINT, UNAVAILABLE_TAINT
 NAMES_PER_EXPRESSION = 120  # An expression may have 10,000 characters.
 
 
 def why_unreachable(cluster: ManagedCluster) -> str:
-    """Why nothing can be expected of the cluster now; empty if it is there."""
+    """Why nothing can be expected of the cluster now. Empty if it is reachable."""
     if not cluster.takes_work:
         return "the hub does not accept it"
     available = find(cluster.status.conditions, AVAILABLE)
@@ -29,6 +30,11 @@ def why_unreachable(cluster: ManagedCluster) -> str:
 def availability_changed(cluster: ManagedCluster) -> float:
     available = find(cluster.status.conditions, AVAILABLE)
     return (available and transition_time(available)) or 0
+
+
+def targets_hash(targets: Targets) -> str:
+    """Equal for targets that mean the same set of clusters, however many of those are selected."""
+    return digest(sorted(targets.clusters), targets.selector, targets.placement)[:12]
 
 
 def check(targets: Targets) -> None:
@@ -41,7 +47,7 @@ def check(targets: Targets) -> None:
 
 
 def admits(targets: Targets) -> Callable[[ManagedCluster], bool]:
-    """The part of the choice that needs no scheduler, whose decisions can lag behind an edit."""
+    """The part of the selection that needs no scheduler, whose decisions can lag behind an edit."""
     named, excluded = set(targets.clusters), set(targets.exclude)
     matches = matcher(targets.selector or LabelSelector())
     return lambda cluster: (
@@ -54,13 +60,13 @@ def admits(targets: Targets) -> Callable[[ManagedCluster], bool]:
 def placement_spec(
     targets: Targets, clusters: Iterable[ManagedCluster], holders: Collection[str]
 ) -> PlacementSpec:
-    barred = set(targets.exclude)
-    if targets.count:  # Tolerating absence is for the clusters that have the release, not for new picks.
-        barred |= {each.name for each in clusters if each.name not in holders and why_unreachable(each)}
-    bars = [f"!({test})" for test in _name_tests(sorted(barred))]
+    excluded = set(targets.exclude)
+    if targets.count:  # Tolerating an outage is for the clusters that have the release, not for new picks.
+        excluded |= {c.name for c in clusters if c.name not in holders and why_unreachable(c)}
+    exclusions = [f"!({test})" for test in _name_tests(sorted(excluded))]
     predicates = [
         api.Predicate(api.ClusterSelector(targets.selector, None, api.CelSelector(tests) if tests else None))
-        for tests in [[test, *bars] for test in _name_tests(sorted(targets.clusters))] or [bars]
+        for tests in [[test, *exclusions] for test in _name_tests(sorted(targets.clusters))] or [exclusions]
         if tests or targets.selector
     ]
     if not targets.count:  # With nowhere to move to, no taint is a reason to delete anything.
@@ -69,7 +75,7 @@ def placement_spec(
             tolerations=[Toleration(operator="Exists")],
             prioritizer_policy=api.PrioritizerPolicy("Exact"),
         )
-    patience = round(duration(targets.failover_after)) if targets.failover_after else None
+    seconds = round(duration(targets.failover_after)) if targets.failover_after else None
     # Steady outweighs the whole range of Balance, so other placements never make the release move.
     weights = [
         api.Prioritizer(api.ScoreCoordinate(built_in=x), w) for x, w in (("Steady", 3), ("Balance", 1))
@@ -77,7 +83,7 @@ def placement_spec(
     return PlacementSpec(
         number_of_clusters=targets.count,
         predicates=predicates,
-        tolerations=[Toleration(key, "Exists", toleration_seconds=patience) for key in ABSENCE_TAINTS],
+        tolerations=[Toleration(key, "Exists", toleration_seconds=seconds) for key in UNREACHABLE_TAINTS],
         prioritizer_policy=api.PrioritizerPolicy("Exact", weights),
         spread_policy=api.SpreadPolicy(
             [api.SpreadConstraint(targets.spread, "Label")] if targets.spread else []

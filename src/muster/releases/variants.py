@@ -74,11 +74,11 @@ class Variants:
         self._content = self._content or self.packed.open()
         return self._content
 
-    def rest(self) -> None:
+    def unload(self) -> None:
         """Frees the unpacked manifests. They are unpacked again when needed."""
         self._content, self._patched = None, {}
 
-    def tailoring(self, cluster: ManagedCluster) -> Render:
+    def render(self, cluster: ManagedCluster) -> Render:
         """The cluster's render. Raises if the cluster has no value for a placeholder."""
         variant = self._variant(
             tuple(

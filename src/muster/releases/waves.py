@@ -1,4 +1,4 @@
-"""Pure: shares the chosen clusters among the waves of a rollout."""
+"""Pure: divides the selected clusters among the waves of a rollout."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from muster.rollout.policy import CountOrPercent
 @dataclass(frozen=True)
 class Wave:
     name: str
-    stage: int  # Its place among the rollout's stages.
+    stage: int  # Its index among the rollout's stages.
     clusters: Sequence[str]
     soak: float
     max_failures: int
@@ -31,45 +31,45 @@ def check(rollout: Rollout) -> None:
     for stage in rollout.stages:
         matcher(stage.selector or LabelSelector())
         if any(
-            each is not None and not CountOrPercent.read(each, stage.name).amount
-            for each in (stage.count, stage.wave_size)
+            size is not None and not CountOrPercent.read(size, stage.name).amount
+            for size in (stage.count, stage.wave_size)
         ):
             raise MusterError(f"the stage {stage.name} has a count or wave size of 0")
     make_waves(rollout, [], {})
 
 
 def make_waves(
-    rollout: Rollout, clusters: Sequence[ManagedCluster], standings: Mapping[str, ClusterProgress]
+    rollout: Rollout, clusters: Sequence[ManagedCluster], progress: Mapping[str, ClusterProgress]
 ) -> list[Wave]:
-    """Clusters that have the revision keep their places. Those that it would not change come late, and those out of
-    reach last. A stage may be empty."""
+    """Clusters that have the revision keep their places. Those that it would not change come late, and unreachable
+    ones last. A stage may be empty."""
 
-    def turn(cluster: ManagedCluster) -> tuple[float, bool, bool, str]:
-        standing = standings.get(cluster.name) or ClusterProgress(RolloutState.NEW)
-        sent = math.inf if standing.wave is None else standing.wave
-        return sent, bool(standing.absence), standing.wave is None and standing.unchanged, cluster.name
+    def order(cluster: ManagedCluster) -> tuple[float, bool, bool, str]:
+        known = progress.get(cluster.name) or ClusterProgress(RolloutState.NEW)
+        sent = math.inf if known.wave is None else known.wave
+        return sent, bool(known.blocked), known.wave is None and known.unchanged, cluster.name
 
-    left, waves = sorted(clusters, key=turn), []
+    left, waves = sorted(clusters, key=order), []
     for index, stage in enumerate([*rollout.stages, Stage("rest" if rollout.stages else "all")]):
         matches = matcher(stage.selector or LabelSelector())
-        members = [each for each in left if matches(each.metadata.labels)][
+        members = [cluster for cluster in left if matches(cluster.metadata.labels)][
             : _share(stage.count, len(clusters))
         ]
-        taken = {each.name for each in members}
-        left = [each for each in left if each.name not in taken]
+        taken = {cluster.name for cluster in members}
+        left = [cluster for cluster in left if cluster.name not in taken]
         if not members and 0 < index == len(rollout.stages):
             break
-        bearable = rollout.max_failures if stage.max_failures is None else stage.max_failures
+        tolerated = rollout.max_failures if stage.max_failures is None else stage.max_failures
         soak, gate = duration(stage.soak or rollout.soak), stage.name if stage.approval else ""
         for name, names in _divide(stage, members, len(clusters)):
-            waves.append(Wave(name, index, names, soak, _share(bearable, len(names)), gate))
+            waves.append(Wave(name, index, names, soak, _share(tolerated, len(names)), gate))
     return waves
 
 
 def _divide(stage: Stage, members: Sequence[ManagedCluster], total: int) -> list[tuple[str, list[str]]]:
     by_value: dict[str | None, list[str]] = {}
-    for each in members:
-        by_value.setdefault(each.metadata.labels.get(stage.wave_label), []).append(each.name)
+    for cluster in members:
+        by_value.setdefault(cluster.metadata.labels.get(stage.wave_label), []).append(cluster.name)
     size, result = max(_share(stage.wave_size, total), 1), []
     for value in sorted(by_value, key=lambda value: (value is None, value)):
         name, names = stage.name, by_value[value]

@@ -1,7 +1,7 @@
 """Pure: which of one cluster's works may be written or deleted now, so that no object is lost on the way.
 
-A work lets an object go to another only once the cluster has acknowledged it there. Custom resources go before
-the controllers that hold their finalizers.
+An object that moves is removed from its old work only after the agent has applied it in the new one.
+Custom resources go before the controllers that hold their finalizers.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from muster.manifests.identity import Identity, title
 from muster.manifests.kinds import is_custom
+from muster.text import listed
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,8 @@ class WorkState:
 
     objects: Sequence[Identity]
     current: bool = False  # It has its part of the revision.
-    reported: bool = False  # The agent has had a pass over its present generation.
-    acknowledged: Collection[Identity] = ()  # The objects that the agent applied in that pass.
+    reported: bool = False  # The agent has reported on its current generation.
+    acknowledged: Collection[Identity] = ()  # The objects that the agent has applied in that generation.
     deleting: bool = False
     blocked: str = ""  # What the agent says that a deletion is waiting for.
 
@@ -32,49 +33,56 @@ class NextWrites:
     waiting: str = ""
 
 
-def next_writes(held: Mapping[int, WorkState], parts: Mapping[int, Sequence[Identity]]) -> NextWrites:
-    """With no parts, this takes everything off the cluster."""
-    home = {each: number for number, part in parts.items() for each in part}
-    if doomed := [x for work in held.values() if work.deleting for x in work.objects if x in home]:
-        return NextWrites(waiting=f"{title(doomed[0])} is still being deleted, and is made anew after that")
-    moves = NextWrites(write=[number for number in parts if number not in held])
-    dropped = {number: [each for each in work.objects if each not in home] for number, work in held.items()}
-    shedding = {number for number, objects in dropped.items() if any(is_custom(x[0]) for x in objects)}
-    unfinished = shedding | {
+def next_writes(works: Mapping[int, WorkState], parts: Mapping[int, Sequence[Identity]]) -> NextWrites:
+    """`parts` are the objects that each work should have. With none, this removes everything."""
+    target_of = {obj: number for number, part in parts.items() for obj in part}
+    if terminating := [x for work in works.values() if work.deleting for x in work.objects if x in target_of]:
+        return NextWrites(
+            waiting=f"{title(terminating[0])} is still being deleted, and is created again after that"
+        )
+    writes = NextWrites(write=[number for number in parts if number not in works])
+    dropped = {
+        number: [obj for obj in work.objects if obj not in target_of] for number, work in works.items()
+    }
+    dropping_custom = {number for number, objects in dropped.items() if any(is_custom(x[0]) for x in objects)}
+    unfinished = dropping_custom | {
         number
-        for number, work in held.items()
+        for number, work in works.items()
         if work.current and any(is_custom(x[0]) for x in work.objects) and (work.blocked or not work.reported)
     }
-    settled = all(n in held and held[n].current and len(held[n].acknowledged) == len(parts[n]) for n in parts)
+    all_applied = all(
+        n in works and works[n].current and len(works[n].acknowledged) == len(parts[n]) for n in parts
+    )
 
     def has_arrived(which: Identity) -> bool:
-        there = held.get(home[which])
+        there = works.get(target_of[which])
         return bool(there and there.current and which in there.acknowledged)
 
-    for number, work in sorted(held.items()):
-        leaving = [each for each in work.objects if home.get(each, number) != number]
+    for number, work in sorted(works.items()):
+        leaving = [obj for obj in work.objects if target_of.get(obj, number) != number]
         # Of two works that both mix custom resources with other objects, the later goes first.
-        ahead = [n for n in sorted(unfinished) if n != number and (number not in shedding or n > number)]
+        ahead = [
+            n for n in sorted(unfinished) if n != number and (number not in dropping_custom or n > number)
+        ]
         if work.deleting:
-            moves.waiting = _blockage(work, work.objects)
+            writes.waiting = _why_waiting(work, work.objects)
         elif work.current:
             continue
-        elif awaited := [each for each in leaving if not has_arrived(each)]:
-            moves.freeze[number] = leaving
-            moves.waiting = moves.waiting or f"{title(awaited[0])} is moving to another work"
-        elif ahead and not all(is_custom(each[0]) for each in dropped[number]):
-            moves.waiting = moves.waiting or _blockage(held[ahead[0]], dropped[ahead[0]])
+        elif awaited := [obj for obj in leaving if not has_arrived(obj)]:
+            writes.freeze[number] = leaving
+            writes.waiting = writes.waiting or f"{title(awaited[0])} is moving to another work"
+        elif ahead and not all(is_custom(obj[0]) for obj in dropped[number]):
+            writes.waiting = writes.waiting or _why_waiting(works[ahead[0]], dropped[ahead[0]])
         elif number in parts:
-            moves.write.append(number)
-        elif settled or number in shedding:
-            moves.delete.append(number)
+            writes.write.append(number)
+        elif all_applied or number in dropping_custom:
+            writes.delete.append(number)
         else:
-            moves.waiting = moves.waiting or "old objects stay until the new ones are applied"
-    return moves
+            writes.waiting = writes.waiting or "old objects stay until the new ones are applied"
+    return writes
 
 
-def _blockage(work: WorkState, objects: Sequence[Identity]) -> str:
+def _why_waiting(work: WorkState, objects: Sequence[Identity]) -> str:
     if work.blocked or not objects:
-        return work.blocked or "its agent has not reported on this version"
-    names = ", ".join(map(title, objects[:3])) + (f" and {len(objects) - 3} more" if len(objects) > 3 else "")
-    return f"waiting for its agent to delete {names}"
+        return work.blocked or "its agent has not reported on this revision"
+    return f"waiting for its agent to delete {listed(map(title, objects), 3)}"

@@ -57,7 +57,7 @@ class RolloutStep:
     halt: str = ""  # Why it is halted, if waiting alone will not let it continue.
     recheck: float | None = None  # Seconds until the next soak or deadline ends.
 
-    def having(self, *states: RolloutState) -> list[str]:
+    def clusters_in(self, *states: RolloutState) -> list[str]:
         return [cluster for cluster, state in self.states.items() if state in states]
 
     @property
@@ -85,7 +85,7 @@ def next_step(
         if remaining is not None and (step.recheck is None or remaining < step.recheck):
             step.recheck = remaining
     if policy.pace is StrategyType.ALL:
-        step.start = step.having(RolloutState.NEW)
+        step.start = step.clusters_in(RolloutState.NEW)
         return step
     mandatory = [group for group in groups if any(_refers_to(wanted, group) for wanted in policy.mandatory)]
     rest = [group for group in groups if not any(_refers_to(wanted, group) for wanted in policy.mandatory)]
@@ -156,15 +156,15 @@ def _advance_group(group: RolloutGroup, step: RolloutStep, budget: int, *, manda
 
 def _advance_clusters(step: RolloutStep, policy: RolloutPolicy, optional: int) -> None:
     """Starts clusters up to maxConcurrency. `optional` counts those outside the mandatory groups."""
-    failures = len(step.having(*_FAILURES))
+    failures = len(step.clusters_in(*_FAILURES))
     budget = policy.max_failures.of(len(step.states), 0)
     if failures > budget:
         step.halt = f"{failures} failed, and maxFailures allows {budget}"
         return
     slots = policy.max_concurrency.of(optional, optional)
     # A failed cluster is still disrupted, so it keeps its slot until it recovers or times out.
-    failed = len(step.having(RolloutState.FAILED))
-    new = step.having(RolloutState.NEW)
-    step.start = new[: max(0, slots - failed - len(step.having(*_IN_PROGRESS)))]
+    failed = len(step.clusters_in(RolloutState.FAILED))
+    new = step.clusters_in(RolloutState.NEW)
+    step.start = new[: max(0, slots - failed - len(step.clusters_in(*_IN_PROGRESS)))]
     if new and failed >= slots and policy.deadline is None:
         step.halt = "failed clusters hold every slot of maxConcurrency, and no progressDeadline frees them"

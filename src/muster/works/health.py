@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from msgspec.structs import replace as with_fields
 
 from muster.api import work as api
-from muster.api.meta import Condition
+from muster.api.meta import Condition, Status
 from muster.api.reasons import work as reasons
 from muster.api.work import ManifestStatus, ManifestWork, ResourceMeta
 from muster.manifests.identity import title
@@ -22,6 +22,7 @@ from muster.works.reports import (
     has_built_in_health,
     identity_of,
     is_current,
+    retained_ordinals,
     transition_time,
 )
 
@@ -58,6 +59,8 @@ class Expected:
     rules: Collection[str] = ()  # The condition types for which the work has rules.
     namespaces: Collection[str] = ()  # Those that a sibling work creates.
     custom_kinds: bool = False  # A sibling work, or a program that it starts, may still install a CRD.
+    # The kinds, as group and kind, whose rules may read fields that a new object does not have yet.
+    lenient: Collection[tuple[str, str]] = ()
     nodeless: bool = False  # The cluster runs no pods, so being applied is all that counts.
 
 
@@ -78,7 +81,7 @@ def judge(work: AnyWork, expected: Expected = _NOTHING_MORE) -> WorkHealth:
     if expected.nodeless:
         return WorkHealth(RolloutState.SUCCEEDED, reasons.APPLIED, applied=True)
     if isinstance(work, ManifestWork) and manifests and not has_built_in_health(work):
-        return _by_manifests(work, manifests)
+        return _by_manifests(work, manifests, expected)
     return _by_conditions(work.status.conditions, work, expected.rules)
 
 
@@ -153,10 +156,15 @@ def _because(condition: Condition, state: RolloutState, reason: str, prefix: str
     return WorkHealth(state, reason, prefix + message, True, transition_time(condition) or 0)
 
 
-def _by_manifests(work: ManifestWork, manifests: Sequence[ManifestStatus]) -> WorkHealth:
+def _by_manifests(work: ManifestWork, manifests: Sequence[ManifestStatus], expected: Expected) -> WorkHealth:
     if len(manifests) < len(work.spec.workload.manifests) <= api.MAX_LISTED_MANIFESTS:
         return UNREPORTED
-    results = [_manifest_health(work, manifest) for manifest in manifests]
+    retained = retained_ordinals(work)
+    results = [
+        _manifest_health(work, x, expected) for x in manifests if x.resource_meta.ordinal not in retained
+    ]
+    if not results:
+        return WorkHealth(RolloutState.SUCCEEDED, reasons.APPLIED, applied=True)
     worst = min(
         results,
         key=lambda x: (x.state is not RolloutState.FAILED, x.state is RolloutState.SUCCEEDED, -x.since),
@@ -168,7 +176,7 @@ def _by_manifests(work: ManifestWork, manifests: Sequence[ManifestStatus]) -> Wo
     return replace(worst, settle=SETTLE_SECONDS + len(manifests) * SECONDS_PER_OBJECT)
 
 
-def _manifest_health(work: ManifestWork, manifest: ManifestStatus) -> WorkHealth:
+def _manifest_health(work: ManifestWork, manifest: ManifestStatus, expected: Expected) -> WorkHealth:
     meta, conditions = manifest.resource_meta, manifest.conditions
     configs = configs_for(work.spec.manifest_configs, meta.group, meta.resource, meta.namespace, meta.name)
     rules = next((config.condition_rules for config in configs if config.condition_rules), [])
@@ -177,6 +185,8 @@ def _manifest_health(work: ManifestWork, manifest: ManifestStatus) -> WorkHealth
         with_fields(c, observed_generation=work.metadata.generation) if c.type == api.AVAILABLE else c
         for c in conditions
     ]
+    if (meta.group, meta.kind) in expected.lenient:
+        conditions = list(map(_as_not_yet, conditions))
     gone = any(c.type == api.AVAILABLE and c.status == "False" for c in conditions)
     if gone and _deletes_itself(work, meta):  # It can finish and go between two of the agent's reads.
         failed = any(
@@ -187,6 +197,15 @@ def _manifest_health(work: ManifestWork, manifest: ManifestStatus) -> WorkHealth
     else:
         health = _by_conditions(conditions, work, {rule.condition for rule in rules if rule.type == "CEL"})
     return replace(health, message=health.message and f"{title(identity_of(meta))}: {health.message}")
+
+
+def _as_not_yet(condition: Condition) -> Condition:
+    """A rule that cannot be evaluated means neither healthy nor failed."""
+    if condition.reason != reasons.RULE_EXPRESSION_ERROR:
+        return condition
+    status: Status = "True" if condition.type == api.PROGRESSING else "False"
+    message = f"its health rule gives no result: {condition.message}"
+    return with_fields(condition, status=status, reason=reasons.RULE_EVALUATED, message=message)
 
 
 def _deletes_itself(work: ManifestWork, meta: ResourceMeta) -> bool:

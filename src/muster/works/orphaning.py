@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.api.meta import Json
+from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.kept import DELETE_DATA
+from muster.api.meta import Json, Object
+from muster.api.release import FALLBACK_ORPHANS
 from muster.api.work import APPLIED, WORK_FINALIZER, DeleteOption, ResourceIdentifier, SelectiveOrphans
 from muster.manifests.identity import identity
 from muster.manifests.kinds import is_custom
@@ -13,6 +16,7 @@ from muster.works.layout import Plurals
 from muster.works.reports import AnyWork, current_conditions
 
 HELM_POLICY = "helm.sh/resource-policy"
+_CONTAINERS = ("", NAMESPACES.kind), (CRDS.group, CRDS.kind)
 
 
 class Rule(NamedTuple):
@@ -78,6 +82,55 @@ def next_rules(present: Iterable[Rule], before: Mapping[Rule, bool], now: Mappin
     """
     staying = [rule for rule in present if not (before.get(rule) and now.get(rule) is False)]
     return list(dict.fromkeys([*staying, *(rule for rule, keep in now.items() if keep)]))
+
+
+def fallback_rules(
+    manifests: Sequence[Json], plurals: Plurals, *, data: bool, containers: bool
+) -> list[Rule]:
+    """Rules for an agent that cannot check what a deletion would take along, so must leave whatever might matter.
+
+    `data` covers claims, volumes and whatever may own one. `containers` covers Namespaces and CRDs.
+    """
+    rules = []
+    for manifest in manifests:
+        group, kind, namespace, name = identity(manifest)
+        asked = (manifest["metadata"].get("annotations") or {}).get(DELETE_DATA) == "true"
+        protects_data = data and not asked
+        if (
+            (protects_data or containers)
+            if (group, kind) in _CONTAINERS
+            else protects_data and _may_be_data(manifest)
+        ):
+            scopes = dict.fromkeys((namespace, "") if is_custom(group) else (namespace,))
+            rules += [Rule(group, plurals[group, kind], scope, name) for scope in scopes]
+    return rules
+
+
+def fallback_annotation(rules: Iterable[Rule]) -> dict[str, str | None]:
+    return {FALLBACK_ORPHANS: ",".join("/".join(rule) for rule in rules) or None}
+
+
+def fallbacks_of(work: Object) -> set[Rule]:
+    """The rules that Muster's agent replaces with its own checks."""
+    found = set()
+    for entry in work.metadata.annotations.get(FALLBACK_ORPHANS, "").split(","):
+        match entry.split("/"):
+            case [group, resource, namespace, name]:
+                found.add(Rule(group, resource, namespace, name))
+            case [resource, name]:  # Format 1 had only Namespaces and CRDs.
+                found.add(Rule("" if resource == "namespaces" else CRDS.group, resource, "", name))
+    return found
+
+
+def _may_be_data(manifest: Json) -> bool:
+    match identity(manifest)[:2], manifest:
+        case ("", "PersistentVolumeClaim" | "PersistentVolume"), _:
+            return True
+        case ("apps", "StatefulSet"), {
+            "spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}
+        }:
+            return True
+    return is_custom(identity(manifest)[0])  # An operator may have made it the owner of a claim.
 
 
 def awaits_agent(work: AnyWork) -> bool:

@@ -7,6 +7,7 @@ from muster.api import work as api
 from muster.api.conditions import find
 from muster.api.meta import Condition, Object
 from muster.api.reasons import work as reasons
+from muster.api.release import RETAINED
 from muster.api.times import unix_time
 from muster.api.work import ManifestStatus, ManifestWork, ResourceMeta, WorkSummary
 from muster.manifests.identity import Identity
@@ -69,7 +70,13 @@ def apply_failures(work: AnyWork, manifests: Sequence[ManifestStatus] = ()) -> l
     if overall is None:
         return []
     failures = [_apply_failure(_current(entry.conditions, work), entry.resource_meta) for entry in manifests]
-    return [failure for failure in failures if failure] or [overall]
+    found, retained = list(filter(None, failures)), retained_ordinals(work)
+    return [x for x in found if x.manifest and x.manifest.ordinal not in retained] if found else [overall]
+
+
+def retained_ordinals(work: Object) -> set[int]:
+    """The manifests that only keep their objects from being pruned. They are neither written nor judged."""
+    return {int(text) for text in work.metadata.annotations.get(RETAINED, "").split(",") if text.isdecimal()}
 
 
 def deletion_blocker(work: AnyWork) -> Condition | None:

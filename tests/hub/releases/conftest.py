@@ -27,12 +27,12 @@ async def new_app(hub, hub_plane, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def rig(hub, as_hub, hub_namespace, background, new_app):
+async def rig(hub, as_hub, hub_namespace, background, new_app, clock):
     # The Role that a team's own namespace needs.
     account = process_rbac.hub_account(accounts.NAME, HUB_NAMESPACE)
     await apply_all(hub, account.grant("releases", [rule("", "secrets", process_rbac.WRITE)], hub_namespace))
     fleet = Fleet(hub, as_hub, hub_namespace, background)
-    rig = Rig(fleet, new_app(namespace=hub_namespace))
+    rig = Rig(fleet, new_app(namespace=hub_namespace), clock)
     await fleet.bind()
     await rig.restart()
     yield rig

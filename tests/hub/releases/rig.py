@@ -1,7 +1,5 @@
 """A release on clusters whose agents the test plays."""
 
-import time
-
 from muster.api.cluster import AVAILABLE, CLUSTERS, UNREACHABLE_TAINT
 from muster.api.conditions import condition, merged
 from muster.api.times import timestamp
@@ -13,8 +11,8 @@ from tests.support.waiting import eventually
 
 
 class Rig:
-    def __init__(self, fleet, app):
-        self.fleet, self.app, self.hub = fleet, app, fleet.client
+    def __init__(self, fleet, app, clock):
+        self.fleet, self.app, self.hub, self.clock = fleet, app, fleet.client, clock
 
     async def join(self, count, **labels):
         return await self.fleet.join(count, labels | {"fleet": self.fleet.prefix})
@@ -35,6 +33,15 @@ class Rig:
             return True
 
         await eventually(check)
+
+    async def is_left_on(self, versions):
+        """`has`, for a removal, which waits to see whether more clusters follow."""
+
+        async def check():
+            return (await self.app.works()).keys() == versions.keys()
+
+        await self.clock.advance_until(check, 1)
+        await self.has(versions)
 
     async def report(self, *clusters, reason="ResourcesHealthy", message="", lag=0):
         """As Muster's agent would."""
@@ -63,7 +70,11 @@ class Rig:
         live = await self.hub.get(CLUSTERS, cluster)
         lost = merged(live.status.conditions, condition(AVAILABLE, None, "Silent", "its agent is silent"))
         await self.hub.patch(CLUSTERS, cluster, "", {"status": {"conditions": lost}}, "status")
-        taint = {"key": UNREACHABLE_TAINT, "effect": "NoSelect", "timeAdded": timestamp(time.time() - 60)}
+        taint = {
+            "key": UNREACHABLE_TAINT,
+            "effect": "NoSelect",
+            "timeAdded": timestamp(self.clock.now() - 60),
+        }
         await self.hub.patch(CLUSTERS, cluster, "", {"spec": {"taints": [taint]}})
 
     async def restart(self):

@@ -163,9 +163,8 @@ async def test_custom_resources_go_before_their_controller_and_what_blocks_is_na
 
 
 async def test_a_webhook_that_is_not_ready_is_waited_for_until_the_deadline(
-    app, member, cluster, namespace, monkeypatch
+    app, member, cluster, namespace, clock
 ):
-    monkeypatch.setattr(planner, "GRACE_SECONDS", 0)
     crd, widgets = custom_kind()
     operator = [crd, dead_webhook(widgets, namespace)]
     await app.apply(operator, "--wait-healthy")
@@ -176,6 +175,7 @@ async def test_a_webhook_that_is_not_ready_is_waited_for_until_the_deadline(
     assert (await app.says("Progressing", "failed calling webhook")).target_revision == 2
 
     await app.apply([*operator, widgets.body("own", namespace)], "--deadline", "1s", "--no-wait")
+    clock.advance(planner.GRACE_SECONDS)
     await app.says("RolledBack", f"not healthy after 1s: waiting to apply Widget {namespace}/own")
     await app.run("delete")
 

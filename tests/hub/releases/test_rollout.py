@@ -12,6 +12,7 @@ from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_LABEL, RELEASES
 from muster.api.work import WORKS
 from muster.formats import yaml
+from muster.hub.releases.controller import SCHEDULING_SECONDS
 from muster.releases.stamps import STAMP
 from tests.hub.releases.shipping import refusal
 from tests.support.fleet import requests_to
@@ -95,7 +96,7 @@ async def test_a_hub_that_fails_to_write_rolls_nothing_back_and_opens_no_wave(ri
     await rig.has({a: "2", b: "2"})
 
 
-async def test_a_failed_first_revision_stays_and_goes_on_if_it_mends(rig):
+async def test_a_failed_first_revision_stays_and_goes_on_if_it_recovers(rig):
     a, b = await rig.join(2)
     await rig.apply("1", "--canary", "1")
     await rig.has({a: "1"})
@@ -149,7 +150,7 @@ async def test_an_unreachable_cluster_keeps_the_release_until_failover_has_a_hea
     await rig.report(old)
     await rig.app.says("Healthy")
     await rig.cut_off(old)
-    await rig.app.says("Degraded", "1 out of reach")
+    await rig.app.says("Degraded", "1 unreachable")
     await rig.has({old: "1"})
 
     await rig.hub.patch(
@@ -176,11 +177,12 @@ async def test_removal_from_many_clusters_waits_even_if_they_leave_one_by_one(ri
     a, b, c, d = clusters = await rig.join(4)
     await rig.ship(clusters)
     await rig.app.muster("label", a, "fleet-")
-    await rig.has({b: "1", c: "1", d: "1"})
+    await rig.is_left_on({b: "1", c: "1", d: "1"})
     await rig.app.muster("label", b, "fleet-")
-    await rig.has({c: "1", d: "1"})
+    await rig.is_left_on({c: "1", d: "1"})
     await rig.app.muster("label", c, "fleet-")
     await rig.app.says("Healthy", "Removing it from 3 of 4 clusters needs confirmation")
+    await rig.app.says("Healthy", f"it is already removed from {a}, {b}")
     await rig.restart()
     await rig.apply("2")
     await rig.has({c: "1", d: "2"})
@@ -196,9 +198,9 @@ async def test_narrower_targets_remove_nothing_unless_pruned(rig):
     assert f"stays as it was on {b}" in await rig.apply("2", where=["--clusters", a])
     await rig.has({a: "2", b: "1"})
     await rig.report(a)
-    await rig.app.says("Healthy", "it is not chosen, and stays as it was")
+    await rig.app.says("Healthy", "it is not selected, and stays as it was")
     await rig.apply("2", "--prune", where=["--clusters", a])
-    await rig.has({a: "2"})
+    await rig.is_left_on({a: "2"})
 
 
 async def test_wider_targets_go_through_the_stages_with_a_canary_that_changes(rig):
@@ -213,8 +215,7 @@ async def test_wider_targets_go_through_the_stages_with_a_canary_that_changes(ri
     await rig.has({a: "1", b: "1", c: "1"})
 
 
-async def test_a_placement_that_goes_or_breaks_removes_nothing(rig, monkeypatch):
-    monkeypatch.setattr("muster.hub.releases.controller.SCHEDULING_SECONDS", 0)
+async def test_a_placement_that_goes_or_breaks_removes_nothing(rig, clock):
     clusters, where = await rig.join(2), ["--placement", "mine"]
     assert "no Placement mine" in await refusal(rig.apply("1", where=where))
     mine = await rig.hub.create(PLACEMENTS, PLACEMENTS.body("mine", rig.app.namespace, spec={}))
@@ -222,6 +223,11 @@ async def test_a_placement_that_goes_or_breaks_removes_nothing(rig, monkeypatch)
     await rig.hub.patch(PLACEMENTS, "mine", rig.app.namespace, {"spec": {"clusterSets": ["mistyped"]}})
     await rig.app.says("Healthy", "is misconfigured")
     await rig.hub.delete(PLACEMENTS, mine)
+
+    async def is_blocked():
+        return (await rig.app.get()).status.phase == "Blocked"
+
+    await clock.advance_until(is_blocked, SCHEDULING_SECONDS)
     await rig.app.says("Blocked", "Placement mine does not exist")
     await rig.has(dict.fromkeys(clusters, "1"))
 
@@ -261,7 +267,7 @@ async def test_a_work_from_a_newer_muster_is_left_as_it_is(rig):
     (a,) = await rig.join(1)
     await rig.ship([a])
     (work,) = (await rig.app.works())[a]
-    await rig.hub.patch(WORKS, work.name, a, {"metadata": {"annotations": {STAMP: '{"format": 2}'}}})
+    await rig.hub.patch(WORKS, work.name, a, {"metadata": {"annotations": {STAMP: '{"format": 3}'}}})
     await rig.app.says("Degraded", "written by a newer Muster")
     await rig.apply("2", "--on-failure", "halt")
     await rig.app.says("Failed", "written by a newer Muster")

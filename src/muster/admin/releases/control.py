@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import msgspec
-
 from muster.api.builtin import CRDS
 from muster.api.meta import Json
 from muster.api.release import (
@@ -12,12 +10,12 @@ from muster.api.release import (
     RELEASES,
     REMOVAL_CONFIRMED,
     Release,
-    Revision,
 )
 from muster.errors import MusterError
 from muster.kube.absence import NotServed, find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
+from muster.releases.rollback import rollback_target
 
 ATTEMPTS = 10
 
@@ -107,24 +105,6 @@ async def rollback(
         return {"spec": cleared | settings}
 
     return await patch_release(hub, name, namespace, patch)
-
-
-def rollback_target(release: Release, to: int | None = None) -> Revision:
-    """The given revision, or else the last good one whose content differs from the newest."""
-    history, hint = release.status.history, f"see `muster history {release.name}`"
-    # Trying a rollback again must not bring back the revision that it fled from.
-    if to is None and history and history[-1].restores and history[-1].state != "Succeeded":
-        return msgspec.structs.replace(history[-1], number=history[-1].restores)
-    for each in reversed(history):
-        if each.number == to or (
-            to is None and each.state == "Succeeded" and each.digest != history[-1].digest
-        ):
-            return each
-    if to is None:
-        raise MusterError(
-            f"{release.name} has no earlier revision that succeeded; {hint}, and name one with --to"
-        )
-    raise MusterError(f"{release.name} has no revision {to}; {hint}")
 
 
 def _approval_patch(release: Release, annotation: str, subject: str, seen: str) -> Json:

@@ -56,7 +56,7 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
             result.kept.append(name)
             continue
         try:
-            render = request.content.tailoring(selected[name]) if name in selected else None
+            render = request.content.render(selected[name]) if name in selected else None
         except MusterError as error:
             result.failing.setdefault(RenderFailure(error.reason, str(error)), []).append(name)
             continue

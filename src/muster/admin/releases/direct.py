@@ -59,7 +59,7 @@ async def apply(
     writer, manifests = _AppWriter(hub, app, variants.content), variants.content.manifests
     await require_free_name(hub, app, clusters)
     await writer.dry_run(clusters[0].name)
-    variant = variants.tailoring(clusters[0]).variant
+    variant = variants.render(clusters[0]).variant
     expected = Expected(namespaces=variant.namespaces, custom_kinds=variant.installs_kinds)
     watcher = WorkWatcher(hub, app, timeout)
     slots = asyncio.Semaphore(16)  # Bounds the manifests that are in memory at a time.

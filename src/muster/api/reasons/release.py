@@ -6,3 +6,8 @@ OBJECT_CONFLICT = "ObjectConflict"  # Another work manages an object with a diff
 DEADLINE_EXCEEDED = "DeadlineExceeded"
 UNREACHABLE = "Unreachable"
 NOT_ACCEPTED = "NotAccepted"  # The hub does not accept the cluster.
+PAUSED = "Paused"  # The release is paused on this cluster.
+ROLLED_BACK = "RolledBack"  # The revision failed here, and this cluster alone returned to its last good one.
+NO_LAST_GOOD = "NoLastGood"  # The revision was rolled back, and this cluster has none to return to.
+# The cluster has a newer revision than the hub knows of, as after a restore. Its agent reports this in ApplyFailed.
+OLDER_THAN_CLUSTER = "OlderThanCluster"

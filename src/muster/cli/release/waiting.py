@@ -151,7 +151,7 @@ def _failure_reason(status: ReleaseStatus) -> str:
     """The newest revision's own reason comes first: after a rollback, the clusters report on the older one."""
     if status.phase in _FAILED_PHASES and status.history:
         revision = status.history[-1]
-        if reason := str(getattr(revision, "reason", "")):
+        if reason := revision.reason:
             return reason
     return next((cluster.reason for cluster in _in_state(status, "Failed")), "")
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from muster.admin.releases.control import rollback_target
 from muster.api.release import RELEASE_NAMESPACE, ClusterStatus, Counts, Release, Revision, StageStatus
 from muster.dashboard import actions
 from muster.dashboard import markup as m
@@ -12,6 +11,7 @@ from muster.dashboard.listing import listing
 from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import TONES, Row, state_of_phase
 from muster.errors import MusterError
+from muster.releases.rollback import rollback_target
 from muster.text import counted
 
 NO_RELEASES = m.empty("Nothing has been released yet.", "muster apply NAME -f FILE")

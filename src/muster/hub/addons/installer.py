@@ -107,7 +107,7 @@ class AddOnInstaller:
         async def delete(addon: ManagedClusterAddOn) -> None:
             cluster = addon.metadata.namespace
             selected = any(cluster in selection.clusters for selection in selections)
-            selected_since = placement_ids & self._decisions.choosing(cluster)
+            selected_since = placement_ids & self._decisions.placements_selecting(cluster)
             if not selected and not selected_since and self._is_current(management):
                 await self._addons.delete(addon)
                 logs.info(

@@ -190,7 +190,7 @@ class ManagementController(Controller):
         return [management.name for management in self._by_placement[placement]]
 
     def _keys_for_cluster(self, cluster: ManagedCluster) -> list[str]:
-        placements = self._decisions.choosing(cluster.name)
+        placements = self._decisions.placements_selecting(cluster.name)
         selecting = [key for placement in placements for key in self._keys_for_placement(placement)]
         return selecting + [addon.name for addon in self._addons_by_cluster[cluster.name]]
 

@@ -50,11 +50,11 @@ def _progression(before: InstallProgress, rollout: PlacementRollout, error: str)
         desired, old = revision(ref, hash), existing.get(ref) or ConfigProgress(ref.resource)
         applied, good = (desired, desired) if done else (old.last_applied_config, old.last_known_good_config)
         entries.append(ConfigProgress(ref.resource, ref.group, desired, applied, good))
-    configured = total - len(step.having(RolloutState.NEW, RolloutState.BLOCKED)) + len(step.start)
+    configured = total - len(step.clusters_in(RolloutState.NEW, RolloutState.BLOCKED)) + len(step.start)
     message = (
         f"selected clusters {len(rollout.selection.clusters)}. configured addons {configured}/{total}"
         f" {'completed with no errors' if done else 'progressing...'},"
-        f" {len(step.having(RolloutState.FAILED))} failed {len(step.having(RolloutState.TIMED_OUT))} timeout."
+        f" {len(step.clusters_in(RolloutState.FAILED))} failed {len(step.clusters_in(RolloutState.TIMED_OUT))} timeout."
     )
     updates = [condition(PROGRESSING, not done, reasons.COMPLETED if done else reasons.PROGRESSING, message)]
     if stalled := ((reasons.RECONCILE_FAILED, error) if error else rollout.stalled):

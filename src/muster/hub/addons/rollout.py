@@ -139,7 +139,7 @@ class AddOnRolloutPlanner:
         step = rollout.step = next_step(policy, groups, states, self.now)
         if step.halt:
             rollout.stalled = rollout.stalled or (reasons.ROLLOUT_HALTED, step.halt)
-        waiting = set(step.having(RolloutState.NEW)) - set(step.start)
+        waiting = set(step.clusters_in(RolloutState.NEW)) - set(step.start)
         blockers |= dict.fromkeys(
             waiting, f"Waiting for its turn in the rollout over {rollout.placement.name}"
         )

@@ -1,5 +1,6 @@
 """Releases: each becomes a Placement, Secrets with its revisions, and plain works."""
 
+from muster.hub.releases.collector import ContentCollector
 from muster.hub.releases.controller import Releases
 from muster.hub.settings import HubSettings
 from muster.runtime.controller import Controller
@@ -7,4 +8,4 @@ from muster.runtime.manager import Manager
 
 
 def controllers(hub: Manager, settings: HubSettings) -> list[Controller]:
-    return [Releases(hub)]
+    return [Releases(hub), ContentCollector(hub)]

@@ -1,4 +1,4 @@
-"""What the controller keeps of one release between passes: its content, packed, and what saves requests."""
+"""What the controller keeps of one release between reconciles: its content, packed, and whatever saves requests."""
 
 from collections.abc import Collection
 
@@ -7,11 +7,12 @@ import msgspec
 from muster import clock
 from muster.api.release import Release, Revision
 from muster.errors import MusterError
-from muster.hub.releases.revision_state import RevisionState
+from muster.hub.releases.revision_state import RevisionState, WorkSettings
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.manifests.manifest import validated
 from muster.releases import store
+from muster.releases.cluster_removal import RemovalMemory
 from muster.releases.content import PackedContent, make_content
 from muster.releases.variants import Variants
 from muster.works.refusals import WriteRefusals
@@ -20,16 +21,17 @@ from muster.works.refusals import WriteRefusals
 class ReleaseCache:
     def __init__(self, client: Client, release: Release) -> None:
         self.uid = release.metadata.uid
-        self.size = 0  # How many clusters the last pass looked at.
-        self.doubted_since: float | None = None
-        self.let_through: set[str] = set()
+        self.size = 0  # How many clusters the last reconcile looked at.
+        self.doubted_since: float | None = None  # Since when the Placement's decisions have been incomplete.
+        self.last_paused: float = 0
+        self.guard = RemovalMemory()
         # By cluster: the works' versions and the release's generation at the last step, and what it waits for.
-        self.withdrawals: dict[str, tuple[list[str], int, str]] = {}
-        self.refusals = WriteRefusals()  # Of withdrawals.
-        self.littered = True  # There may be stored content that no revision needs.
+        self.removals: dict[str, tuple[list[str], int, str]] = {}
+        self.removal_refusals, self.pause_refusals = WriteRefusals(), WriteRefusals()
+        self._may_have_garbage = True  # There may be stored content that no revision needs.
         self._client, self._place = client, (release.name, release.metadata.namespace)
         self._variants: dict[str, Variants] = {}
-        self._editions: dict[int, RevisionState] = {}
+        self._revisions: dict[int, RevisionState] = {}
         self._inline = 0, ""  # The generation whose manifests were last stored, and their digest.
 
     async def content(self, release: Release) -> Variants:
@@ -58,39 +60,34 @@ class ReleaseCache:
             self._inline = release.metadata.generation, variants.packed.digest
         return await self._load(self._inline[1])
 
-    async def edition(self, release: Release, revision: Revision) -> RevisionState:
-        settings, known = (release.spec.deletion, release.spec.replace), self._editions.get(revision.number)
-        if not known or (known.variants.packed.digest, known.deletion, known.replace) != (
-            revision.digest,
-            *settings,
-        ):
-            known = RevisionState(self._client, revision.number, await self._load(revision.digest), *settings)
-            self._editions[revision.number] = known
+    async def revision(self, release: Release, revision: Revision) -> RevisionState:
+        settings, known = WorkSettings.of(release), self._revisions.get(revision.number)
+        if not known or (known.variants.packed.digest, known.settings) != (revision.digest, settings):
+            known = RevisionState(self._client, revision.number, await self._load(revision.digest), settings)
+            self._revisions[revision.number] = known
         return known
 
-    def keep_only(self, editions: Collection[RevisionState], *, busy: bool) -> None:
+    def keep_only(self, revisions: Collection[RevisionState], *, busy: bool) -> None:
         """`busy` keeps their manifests unpacked."""
-        self._editions = {each.number: each for each in editions}
-        digests = {each.variants.packed.digest for each in editions}
+        self._revisions = {revision.number: revision for revision in revisions}
+        digests = {revision.variants.packed.digest for revision in revisions}
         for digest, variants in self._variants.items():
             if not busy or digest not in digests:
-                variants.rest()
+                variants.unload()
 
-    async def tidy(self, before: Release, after: Release) -> None:
+    async def delete_old_content(self, before: Release, after: Release) -> None:
         """Deletes stored content that has left the history. `after` is what the server has just returned."""
-        wanted = {each.digest for each in after.status.history} | {
-            after.spec.content and after.spec.content.digest
-        }
-        self._variants = {digest: each for digest, each in self._variants.items() if digest in wanted}
-        dropped = {each.digest for each in before.status.history} - wanted
-        if dropped or self.littered:
+        wanted = store.digests_of(after)
+        self._variants = {digest: variants for digest, variants in self._variants.items() if digest in wanted}
+        dropped = {revision.digest for revision in before.status.history} - wanted
+        if dropped or self._may_have_garbage:
             settled = clock.now() - store.UPLOAD_SECONDS
             await store.discard(
                 self._client,
                 *self._place,
                 lambda digest, stored: digest not in wanted and (stored < settled or digest in dropped),
             )
-            self.littered = False
+            self._may_have_garbage = False
 
     async def _load(self, digest: str) -> Variants:
         if digest not in self._variants:

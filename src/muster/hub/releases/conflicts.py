@@ -1,4 +1,4 @@
-"""Keeps a release from overwriting an object that another work on the cluster holds."""
+"""Keeps a release from overwriting an object that another work on the cluster manages."""
 
 from collections.abc import Sequence
 
@@ -35,19 +35,19 @@ async def refuse_conflicts(
     async def examine(work: WorkSummary) -> None:
         if (live := await hub.find(_WHOLE, work.name, work.metadata.namespace)) is None:
             return
-        part = ReleaseWork(live)
-        for theirs in part.manifests:
+        other = ReleaseWork(live)
+        for theirs in other.manifests:
             ours = wanted.get(which := identity(theirs))
-            if ours and as_stored(ours) != as_stored(theirs) and _writes(part, theirs, which, plurals):
+            if ours and as_stored(ours) != as_stored(theirs) and _writes(other, theirs, which, plurals):
                 message = f"{title(which)} is already managed by {_owner(work)} with a different manifest"
                 raise Refused(message, reason=reasons.OBJECT_CONFLICT)
 
     await map_concurrently(examine, suspects, limit=4)
 
 
-def _writes(part: ReleaseWork, manifest: Json, which: Identity, plurals: Plurals) -> bool:
+def _writes(other: ReleaseWork, manifest: Json, which: Identity, plurals: Plurals) -> bool:
     group, kind, namespace, name = which
-    configs = configs_for(part.work.spec.manifest_configs, group, plurals[group, kind], namespace, name)
+    configs = configs_for(other.work.spec.manifest_configs, group, plurals[group, kind], namespace, name)
     strategies = (config.update_strategy.type for config in configs if config.update_strategy)
     return next(strategies, "Update") not in ("ReadOnly", "CreateOnly") and not is_create_only(manifest)
 

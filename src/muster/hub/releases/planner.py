@@ -1,139 +1,312 @@
-"""Decides, for one pass, what becomes of the newest revision and which clusters are sent what."""
+"""Decides, for one reconcile, what becomes of the newest revision and which revision each cluster is sent."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import replace as altered
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from msgspec.structs import replace
+from msgspec.structs import replace as with_fields
 
 from muster.api.cluster import ManagedCluster
-from muster.api.release import APPROVED, Position, Release, Revision, Rollout, StageStatus
+from muster.api.reasons import release as reasons
+from muster.api.release import APPROVED, Position, Release, Revision, RevisionOutcome, Rollout, StageStatus
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.releases.cache import ReleaseCache
-from muster.hub.releases.revision_state import RevisionState
+from muster.hub.releases.revision_state import RevisionState, base_progress, is_nodeless
+from muster.hub.releases.work_writer import PendingWrite
 from muster.kube.errors import KubeError
-from muster.releases import history
-from muster.releases import stages as course
-from muster.releases.cluster_state import WorksByCluster
-from muster.releases.status import RolloutSnapshot, cluster_statuses, failures, stage_statuses
-from muster.releases.targets import availability_changed
+from muster.releases import history, stages
+from muster.releases.cluster_state import ClusterProgress, WorksByCluster
+from muster.releases.rollback import LastGood, rolls_back_by_itself
+from muster.releases.stamps import stamps_of, valid_stamp
+from muster.releases.status import RolloutSnapshot, cluster_statuses, describe_failures, stage_statuses
+from muster.releases.targets import availability_changed, targets_hash
 from muster.releases.waves import make_waves
 from muster.rollout.engine import RolloutState
+from muster.works.health import Expected, judge, summary_suffices
 
-# After the hub starts or a cluster returns, no deadline passes before the agent has had this long to report.
+# After the hub starts, a pause ends or a cluster returns, no deadline passes before the agent has had this long.
 GRACE_SECONDS = 30
-
-PendingWrite = tuple[RevisionState, ManagedCluster, int]  # With the cluster's wave.
+_STORED_FAILURE_LENGTH = 300
 
 
 @dataclass
 class RolloutPlan:
     history: list[Revision]
-    picture: RolloutSnapshot
-    editions: list[RevisionState]
-    sendings: list[PendingWrite]
+    snapshot: RolloutSnapshot
+    revisions: list[RevisionState]  # Those in use.
+    writes: list[PendingWrite]
     failed_stages: list[StageStatus] | None = None
+    previous: list[int] = field(default_factory=list)  # Where `muster rollback` could go.
 
 
-@dataclass(frozen=True)
 class RolloutPlanner:
-    release: Release
-    memory: ReleaseCache
-    clusters: Sequence[ManagedCluster]  # The chosen ones.
-    works: WorksByCluster
-    started: float  # When this controller did.
-    now: float
+    def __init__(
+        self,
+        release: Release,
+        cache: ReleaseCache,
+        clusters: Sequence[ManagedCluster],
+        works: WorksByCluster,
+        watching_since: float,
+        now: float,
+    ) -> None:
+        """`clusters` are the selected ones."""
+        self._release, self._cache, self._clusters, self._works = release, cache, clusters, works
+        self._watching_since, self._now = watching_since, now
+        self._deadline = duration(release.spec.rollout.deadline)
+        names = {cluster.name for cluster in clusters} | works.keys()
+        self._stamps = {name: stamps_of(works.get(name, ())) for name in names}
 
-    async def decide(self, revisions: list[Revision]) -> RolloutPlan:
-        release, head, good = self.release, revisions[-1], history.fallback(revisions)
-        if head.state == "RolledBack" and good:
-            return await self._back(revisions, good, release.status.stages)
-        decision = await self._towards(revisions, head)
-        outcome = decision.picture.course
-        if head.state == "Succeeded" or release.spec.paused:
-            return decision
-        failure = ""
-        if outcome.failed:
-            clusters = cluster_statuses(release, decision.picture)
-            failure = failures(clusters[name] for name in outcome.failed)
-            # Someone who has rolled back by hand does not want the revision that they fled from.
-            wanted = release.spec.rollout.on_failure == "RollBack" and not head.restores
-            if wanted and good and good.digest != head.digest:
-                failed = [*revisions[:-1], replace(head, state="RolledBack", failure=failure)]
-                try:
-                    return await self._back(failed, good, stage_statuses(decision.picture, clusters))
-                except KubeError:
-                    raise
-                except MusterError as error:
-                    failure += f". It cannot be rolled back: {error}"
-        state = "Failed" if failure else "Succeeded" if outcome.complete else "RollingOut"
-        decision.history = [*revisions[:-1], replace(head, state=state, failure=failure)]
-        if good and good.digest != head.digest and not outcome.complete:
-            await self._keep_up(good, decision)
-        return decision
-
-    async def _towards(self, revisions: list[Revision], revision: Revision) -> RolloutPlan:
-        release, rollout = self.release, self.release.spec.rollout
-        deadline, edition = duration(rollout.deadline), await self.memory.edition(release, revision)
-        standings = await edition.standings(self.clusters, self.works)
-        for cluster in self.clusters:
-            if (standing := standings[cluster.name]).state is RolloutState.PROGRESSING:
-                earliest = max(self.started, availability_changed(cluster)) + GRACE_SECONDS - deadline
-                standings[cluster.name] = altered(
-                    standing, since=max(standing.since, min(earliest, self.now))
-                )
-        waves = make_waves(Rollout() if revision.restores else rollout, self.clusters, standings)
-        if revision.state == "Succeeded":
-            outcome = course.everywhere(waves, standings, deadline, self.now)
+    async def plan(self, revisions: list[Revision]) -> RolloutPlan:
+        self._begin(revisions)
+        if revisions[-1].state == "RolledBack":
+            plan = await self._roll_back(self._release.status.stages)
+        elif revisions[-1].succeeded:
+            plan = await self._after_success()
         else:
-            position = release.status.position if release.status.revision == revision.number else Position()
-            outcome = course.advance(
-                waves,
-                standings,
-                position,
-                deadline=deadline,
-                approved=self._approved(revision),
-                paused=release.spec.paused,
-                now=self.now,
+            plan = await self._roll_out()
+        previous = (self._last_good.previous(self._stamps[cluster.name]) for cluster in self._clusters)
+        plan.previous = sorted({revision.number for revision in previous if revision})
+        in_use = self._last_good.in_use(self._stamps.values())
+        plan.history = history.trimmed(plan.history, self._release.spec.history_limit, in_use)
+        return plan
+
+    def _begin(self, revisions: list[Revision]) -> None:
+        self._history, self._head = revisions, revisions[-1]
+        self._last_good = LastGood(revisions, targets_hash(self._release.spec.targets))
+        self._in_use: list[RevisionState] = []
+        self._writes: list[PendingWrite] = []
+
+    async def _roll_out(self) -> RolloutPlan:
+        """The newest revision is going through its stages."""
+        release, head = self._release, self._head
+        state, progress = await self._progress(head, self._clusters)
+        waves = make_waves(Rollout() if head.restores else release.spec.rollout, self._clusters, progress)
+        result = stages.advance(
+            waves,
+            progress,
+            release.status.position if release.status.revision == head.number else Position(),
+            deadline=self._deadline,
+            approved=self._approved_stage(),
+            paused=release.spec.paused,
+            now=self._now,
+        )
+        snapshot = RolloutSnapshot([head.number], waves, progress, result)
+        if not release.spec.paused:
+            failure = reason = ""
+            if result.failed:
+                statuses = cluster_statuses(release, snapshot)
+                failure = describe_failures(statuses[name] for name in result.failed)
+                reason = statuses[min(result.failed)].reason
+                if self._should_roll_back(snapshot):
+                    if not (obstacle := await self._lost_content()):
+                        self._begin(self._with_head("RolledBack", failure, reason))
+                        return await self._roll_back(stage_statuses(snapshot, statuses))
+                    failure += f". It cannot be rolled back: {obstacle}"
+            outcome: RevisionOutcome = (
+                "Failed" if failure else "Succeeded" if result.complete else "RollingOut"
             )
+            self._history = self._with_head(outcome, failure, reason)
         wave_of = {name: index for index, wave in enumerate(waves) for name in wave.clusters}
-        sendings = [
-            (edition, each, wave_of[each.name])
-            for each in self.clusters
-            if each.name in outcome.states and standings[each.name].due
-        ]
-        return RolloutPlan(
-            revisions, RolloutSnapshot(revision, waves, standings, outcome), [edition], sendings
+        for cluster in self._clusters:
+            if cluster.name in result.states:
+                self._send(state, cluster, progress[cluster.name], wave_of[cluster.name])
+        await self._to_fallbacks(
+            [x for x in self._clusters if x.name not in result.states and self._waits_at_fallback(x)]
+        )
+        return RolloutPlan(self._history, snapshot, self._in_use, self._writes)
+
+    async def _after_success(self) -> RolloutPlan:
+        """Any cluster that lacks the revision gets it at once. One on which it never became healthy goes back alone."""
+        release, head = self._release, self._head
+        state, progress = await self._progress(head, self._clusters)
+        snapshot = self._snapshot([head.number], progress)
+        failures = {
+            name: x.failure for name in progress for x in self._stamps[name] if x.failed == head.number
+        }
+        if failing := [
+            name for name in progress if name not in failures and self._goes_back_alone(name, snapshot)
+        ]:
+            statuses = cluster_statuses(release, snapshot)
+            failures |= {name: statuses[name].cause[:_STORED_FAILURE_LENGTH] for name in failing}
+        returning = [cluster for cluster in self._clusters if cluster.name in failures]
+        returned = await self._to_fallbacks(returning, failures)
+        for name, back in returned.items():
+            done = back.applied or back.state is RolloutState.FAILED
+            verb = "rolled" if done else "rolling"
+            cause = f"{failures[name]}; {verb} back to revision {self._fallback_number(name)}"
+            progress[name] = replace(
+                back,
+                state=RolloutState.FAILED if done else RolloutState.PROGRESSING,
+                reason=reasons.ROLLED_BACK,
+                cause=f"{cause}, which fails too: {back.cause}"
+                if back.state is RolloutState.FAILED
+                else cause,
+                since=self._now,
+                applied=False,
+            )
+        if returned:
+            snapshot = self._snapshot([head.number], progress)
+            self._history = self._with_head(
+                "PartlyRolledBack", f"{min(returned)}: {failures[min(returned)]}", reasons.ROLLED_BACK
+            )
+        wave_of = {name: index for index, wave in enumerate(snapshot.waves) for name in wave.clusters}
+        for cluster in self._clusters:
+            if cluster.name not in returned:
+                self._send(state, cluster, progress[cluster.name], wave_of[cluster.name])
+        return RolloutPlan(self._history, snapshot, self._in_use, self._writes)
+
+    async def _roll_back(self, failed_stages: list[StageStatus]) -> RolloutPlan:
+        """The newest revision has failed, and each cluster gets its own last good one."""
+        progress = await self._to_fallbacks(self._clusters)
+        numbers = sorted({self._fallback_number(name) for name in progress})
+        for cluster in self._clusters:
+            if cluster.name not in progress:
+                progress[cluster.name] = self._stranded(cluster)
+        snapshot = self._snapshot(numbers or [self._head.number], progress)
+        return RolloutPlan(self._history, snapshot, self._in_use, self._writes, failed_stages)
+
+    def _should_roll_back(self, snapshot: RolloutSnapshot) -> bool:
+        outdated = (
+            snapshot.clusters[name].reason == reasons.OLDER_THAN_CLUSTER for name in snapshot.stages.failed
+        )
+        return (
+            rolls_back_by_itself(self._release, self._head)
+            and not any(outdated)
+            and any(self._last_good.can_return(self._stamps[name]) for name in snapshot.stages.states)
         )
 
-    async def _back(
-        self, revisions: list[Revision], good: Revision, stages: list[StageStatus]
-    ) -> RolloutPlan:
-        return altered(await self._towards(revisions, good), failed_stages=stages)
+    def _goes_back_alone(self, name: str, snapshot: RolloutSnapshot) -> bool:
+        progress = snapshot.clusters[name]
+        return (
+            snapshot.stages.states[name] in stages.FAILURES
+            and progress.wave is not None
+            and progress.last_good != self._head.number
+            and progress.reason != reasons.OLDER_THAN_CLUSTER
+            and not self._release.is_paused_on(name)
+            and rolls_back_by_itself(self._release, self._head)
+            and self._last_good.can_return(self._stamps[name])
+        )
 
-    async def _keep_up(self, good: Revision, decision: RolloutPlan) -> None:
-        """Until its turn comes, a cluster is kept at the last good revision, and a newcomer is given that."""
-        standings, reached = decision.picture.standings, decision.picture.course.states
-        waiting = [
-            x
-            for x in self.clusters
-            if x.name not in reached
-            and (standings[x.name].revision == good.number or x.name not in self.works)
-        ]
-        if not waiting:
+    def _waits_at_fallback(self, cluster: ManagedCluster) -> bool:
+        """Until its turn, a cluster is kept at its last good revision. One with a superseded revision is left alone."""
+        stamps = self._stamps[cluster.name]
+        if not stamps:
+            return cluster.name not in self._works
+        rolled_back = {revision.number for revision in self._history if revision.state == "RolledBack"}
+        return all(stamp.revision in (self._fallback_number(cluster.name), *rolled_back) for stamp in stamps)
+
+    async def _to_fallbacks(
+        self, clusters: Sequence[ManagedCluster], failures: Mapping[str, str] | None = None
+    ) -> dict[str, ClusterProgress]:
+        """Sends each its last good revision. The result lacks those that have none, or whose content is lost."""
+        groups: dict[int, tuple[Revision, list[ManagedCluster]]] = {}
+        for cluster in clusters:
+            if fallback := self._last_good.fallback(self._stamps[cluster.name]):
+                groups.setdefault(fallback.number, (fallback, []))[1].append(cluster)
+        found: dict[str, ClusterProgress] = {}
+        for revision, members in groups.values():
+            if not await self._why_lost(revision):  # Which must not stop the revision that would replace it.
+                state, progress = await self._progress(revision, members)
+                found |= progress
+                for cluster in members:
+                    self._send(state, cluster, progress[cluster.name], 0, (failures or {}).get(cluster.name))
+        return found
+
+    async def _progress(
+        self, revision: Revision, clusters: Sequence[ManagedCluster]
+    ) -> tuple[RevisionState, dict[str, ClusterProgress]]:
+        state = await self._cache.revision(self._release, revision)
+        self._in_use.append(state)
+        found = await state.progress(self._release, clusters, self._works)
+        for cluster in clusters:
+            progress, good = found[cluster.name], self._last_good.revisions(self._stamps[cluster.name])
+            since = progress.since
+            if progress.state is RolloutState.PROGRESSING:
+                earliest = (
+                    max(self._watching_since, availability_changed(cluster)) + GRACE_SECONDS - self._deadline
+                )
+                since = max(since, min(earliest, self._now))
+            found[cluster.name] = replace(progress, since=since, last_good=good[0].number if good else 0)
+        return state, found
+
+    def _send(
+        self,
+        state: RevisionState,
+        cluster: ManagedCluster,
+        progress: ClusterProgress,
+        wave: int,
+        failure: str | None = None,
+    ) -> None:
+        """Recording changes nothing on the cluster, so a pause does not stop it."""
+        if not progress.due or (self._release.is_paused_on(cluster.name) and progress.step != "Recording"):
             return
+        stamps = self._stamps[cluster.name]
+        proven = state.number if progress.step == "Recording" else self._healthy_revision(cluster)
+        fallback = self._last_good.fallback(stamps)
+        self._writes.append(
+            PendingWrite(
+                state,
+                cluster,
+                progress.step,
+                wave,
+                self._last_good.numbers(stamps, proven),
+                to_last_good=fallback is not None and fallback.digest == state.variants.packed.digest,
+                revision_time=self._head.created,
+                failed=0 if failure is None else self._head.number,
+                failure=failure or "",
+            )
+        )
+
+    def _healthy_revision(self, cluster: ManagedCluster) -> int:
+        """The revision that is about to be replaced, if it became healthy too late to be recorded."""
+        works, expected = self._works.get(cluster.name, ()), Expected(nodeless=is_nodeless(cluster))
+        stamps = [stamp for stamp in map(valid_stamp, works) if stamp and len(stamp.parts) == len(works)]
+        whole = len(stamps) == len(works) and len({(stamp.revision, stamp.digest) for stamp in stamps}) == 1
+        healthy = all(
+            summary_suffices(x, expected) and judge(x, expected).state is RolloutState.SUCCEEDED
+            for x in works
+        )
+        return stamps[0].revision if whole and healthy else 0
+
+    def _stranded(self, cluster: ManagedCluster) -> ClusterProgress:
+        base = base_progress(self._release, cluster, self._works.get(cluster.name, ()), self._head.number)
+        cause = "it has no earlier revision to return to, and "
+        cause += f"keeps revision {base.revision}" if base.revision else "waits for the next"
+        return replace(
+            base, state=RolloutState.FAILED, reason=reasons.NO_LAST_GOOD, cause=cause, since=self._now
+        )
+
+    def _snapshot(self, numbers: Sequence[int], progress: Mapping[str, ClusterProgress]) -> RolloutSnapshot:
+        """For revisions that are past their stages."""
+        rollout = Rollout() if self._head.restores else self._release.spec.rollout
+        waves = make_waves(rollout, self._clusters, progress)
+        return RolloutSnapshot(
+            numbers, waves, progress, stages.everywhere(waves, progress, self._deadline, self._now)
+        )
+
+    async def _lost_content(self) -> str:
+        """Why no cluster's last good revision can be read. Empty if one can."""
+        fallbacks = (self._last_good.fallback(self._stamps[cluster.name]) for cluster in self._clusters)
+        causes = [await self._why_lost(x) for x in {x.number: x for x in fallbacks if x}.values()]
+        return causes[0] if all(causes) else ""
+
+    async def _why_lost(self, revision: Revision) -> str:
         try:
-            edition = await self.memory.edition(self.release, good)
+            await self._cache.revision(self._release, revision)
         except KubeError:
             raise
-        except MusterError:  # Its content is lost, which must not stop the revision that would replace it.
-            return
-        decision.editions.append(edition)
-        found = await edition.standings(waiting, self.works)
-        decision.sendings += [(edition, each, 0) for each in waiting if found[each.name].due]
+        except MusterError as error:
+            return str(error)
+        return ""
 
-    def _approved(self, revision: Revision) -> int:
-        number, _, stage = self.release.metadata.annotations.get(APPROVED, "").partition("/")
-        names = [each.name for each in self.release.spec.rollout.stages]
-        return names.index(stage) if number == str(revision.number) and stage in names else -1
+    def _fallback_number(self, cluster: str) -> int:
+        fallback = self._last_good.fallback(self._stamps[cluster])
+        return fallback.number if fallback else 0
+
+    def _with_head(self, state: RevisionOutcome, failure: str, reason: str) -> list[Revision]:
+        return [*self._history[:-1], with_fields(self._head, state=state, failure=failure, reason=reason)]
+
+    def _approved_stage(self) -> int:
+        number, _, stage = self._release.metadata.annotations.get(APPROVED, "").partition("/")
+        names = [stage.name for stage in self._release.spec.rollout.stages]
+        return names.index(stage) if number == str(self._head.number) and stage in names else -1

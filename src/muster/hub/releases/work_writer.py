@@ -1,149 +1,242 @@
 """Every write to a release's works on one cluster. Each is worked out from the works as the API server has them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from muster import clock
 from muster.api.cluster import ManagedCluster
+from muster.api.kept import DELETE_DATA, KeptObjects
 from muster.api.meta import Document, Json, Object
-from muster.api.release import GROUP, REPLACE, Release
+from muster.api.release import GROUP, PAUSED, REPLACE, RETAINED, REVISION_TIME, WORK_PAUSED, Release, Step
 from muster.api.work import APPLIED, DEFAULT_STRATEGY, WORKS, WorkSummary
 from muster.hub.releases.conflicts import refuse_conflicts
-from muster.hub.releases.revision_state import RevisionState
+from muster.hub.releases.revision_state import RevisionState, Wait
+from muster.hub.releases.unchecked import UncheckedList
 from muster.kube.errors import Conflict
 from muster.kube.patch import difference
 from muster.manifests.identity import Identity, identity
 from muster.releases import stamps
 from muster.releases.deletion_policy import deletion_settings
+from muster.releases.health_rules import rule_configs
+from muster.releases.kept import left_unchecked
+from muster.releases.pausing import is_paused, pause_change
 from muster.releases.release_work import ReleaseWork
-from muster.releases.stamps import LEAVING, Stamp
+from muster.releases.retention import is_undoing, to_retain
+from muster.releases.stamps import FORMAT, LEAVING, Stamp
 from muster.releases.write_order import next_writes
 from muster.runtime.informer import Informer
 from muster.works import layout
 from muster.works.orphaning import awaits_agent
-from muster.works.reports import apply_failures, has_built_in_health
+from muster.works.reports import apply_failures, current_conditions, has_built_in_health
 from muster.works.split import split
 from muster.works.writer import Owner, Refused, WorkChange, WorkWriter, stamp_time
 
-# OCM's agent tries a failed manifest again when a label changes, and otherwise only after up to 1,000 s.
+# OCM's agent retries a failed manifest when a label changes, and otherwise only after up to 1,000 s.
 RETRIED = f"{GROUP}/retried"
 _WHOLE = WORKS.seen_as(Document)
 
-# Two releases must not both find an object unclaimed.
+# By cluster. Two releases must not both find an object unclaimed.
 Locks = WeakValueDictionary[str, asyncio.Lock]
 
 
-def versions(works: Sequence[Object]) -> list[str]:
-    return sorted(each.metadata.resource_version for each in works)
+@dataclass(frozen=True)
+class PendingWrite:
+    """The action of one cluster's step."""
+
+    revision: RevisionState
+    cluster: ManagedCluster
+    step: Step
+    wave: int
+    good: tuple[int, ...]  # The cluster's last good revisions, for the stamp.
+    to_last_good: bool  # The revision has the content that the cluster would be rolled back to.
+    revision_time: str
+    failed: int = 0
+    failure: str = ""
+
+
+def versions(objects: Sequence[Object]) -> list[str]:
+    return sorted(obj.metadata.resource_version for obj in objects)
 
 
 class ReleaseWriter:
     def __init__(
-        self, works: Informer[WorkSummary], locks: Locks, release: Release, still_wanted: Callable[[], bool]
+        self,
+        works: Informer[WorkSummary],
+        kept: Informer[KeptObjects],
+        locks: Locks,
+        release: Release,
+        still_wanted: Callable[[], bool],
     ) -> None:
-        self._works, self._client, self._locks = works, works.client, locks
-        self._writer = WorkWriter.through(works)
+        self._works, self._kept, self._locks = works, kept, locks
+        self._client, self._writer = works.client, WorkWriter.through(works)
         self._release, self._still_wanted = release, still_wanted
         self._identity = release.name, release.metadata.namespace
         self._base = stamps.base_name(*self._identity)
 
-    async def deliver(self, edition: RevisionState, cluster: ManagedCluster, wave: int) -> None:
-        """Takes the next steps towards the edition, and notes in it what the remaining ones wait for."""
-        async with self._locks.setdefault(cluster.name, asyncio.Lock()):
-            if self._still_wanted():
-                await self._deliver(edition, cluster, wave)
+    async def act(self, write: PendingWrite, works: Sequence[WorkSummary]) -> None:
+        """`works` are the cluster's, as they were judged."""
+        async with self._locks.setdefault(write.cluster.name, asyncio.Lock()):
+            if write.step == "Recording":
+                await self._record(write, works)
+            elif self._still_wanted():
+                await self._deliver(write)
 
-    async def _deliver(self, edition: RevisionState, cluster: ManagedCluster, wave: int) -> None:
-        name, content = cluster.name, edition.variants.content
-        cached = self._works.by_namespace()[name]
+    async def _record(self, write: PendingWrite, works: Sequence[WorkSummary]) -> None:
+        for work in works:
+            if (stamp := stamps.valid_stamp(work)) and not stamp.verified:
+                await self._writer.update(
+                    work, WorkChange(stamp=replace(stamp, good=write.good, verified=True))
+                )
+
+    async def _deliver(self, write: PendingWrite) -> None:
+        """Makes the writes that are possible now, and notes in the revision what the others wait for."""
+        revision, cluster = write.revision, write.cluster
+        cached = self._works.by_namespace()[cluster.name]
         others = [work for work in cached if stamps.owner_of(work) != [self._release.key]]
         # Should the cache lack a work, its creation fails.
-        live = await self._read(name) if len(others) < len(cached) else {}
-        tailoring, plurals = edition.variants.tailoring(cluster), content.plural_by_kind()
-        manifests, digest = edition.variants.manifests(tailoring), edition.digest(tailoring)
-        before = {
-            n: [identity(x) for x in part.manifests] for n, part in live.items() if not part.document.deleting
-        }
-        parts = split(
-            manifests,
-            before,
-            separate_custom=tailoring.variant.runs_programs,
-            highest_used=max(live, default=0),
-        )
-        objects = {number: [identity(each) for each in part] for number, part in parts.items()}
+        live = await self._read(cluster.name) if len(others) < len(cached) else {}
+        render = revision.variants.render(cluster)
+        wanted, digest = revision.variants.manifests(render), revision.digest(render)
+        undoing = write.to_last_good and is_undoing(live.values(), revision.number, write.good)
+        retained = {} if write.step == "Pruning" or undoing else to_retain(live, set(map(identity, wanted)))
+        plurals = {k: v for work in live.values() for k, v in work.plurals.items()}
+        plurals |= revision.variants.content.plural_by_kind()
+
+        before = {number: work.objects for number, work in live.items() if not work.document.deleting}
+        apart, above = render.variant.runs_programs, max(live, default=0)
+        parts = split([*wanted, *retained.values()], before, separate_custom=apart, highest_used=above)
+        objects = {number: list(map(identity, part)) for number, part in parts.items()}
         numbers = tuple(sorted(parts))
 
-        def is_current(number: int, part: ReleaseWork) -> bool:
-            same = part.has(edition.number, digest) and part.stamp and part.stamp.parts == numbers
-            return bool(same) and before.get(number) == objects.get(number)
+        def is_current(number: int, work: ReleaseWork) -> bool:
+            stamped = (
+                work.has(revision.number, digest) and work.stamp and (work.stamp.format, work.stamp.parts)
+            )
+            same = (
+                before.get(number) == objects.get(number) and work.retained == retained.keys() & work.objects
+            )
+            return stamped == (FORMAT, numbers) and same
 
-        moves = next_writes({n: part.held(current=is_current(n, part)) for n, part in live.items()}, objects)
-        if moves.write:
-            had = {
-                identity(each): layout.as_stored(each) for part in live.values() for each in part.manifests
-            }
-            changed = [each for each in manifests if had.get(identity(each)) != layout.as_stored(each)]
+        writes = next_writes(
+            {n: work.state(current=is_current(n, work)) for n, work in live.items()}, objects
+        )
+        if writes.write:
+            had = {identity(x): layout.as_stored(x) for work in live.values() for x in work.manifests}
+            changed = [x for x in wanted if had.get(identity(x)) != layout.as_stored(x)]
             await refuse_conflicts(self._client, changed, plurals, others)
-        for number, leaving in moves.freeze.items():
-            await self._freeze(live[number], leaving, plurals)
-        for number in sorted(moves.write):
-            configs, old = (
-                layout.manifest_configs(parts[number], plurals, with_health_rules=True),
-                live.get(number),
-            )
-            spec, notes = deletion_settings(
-                parts[number], configs, edition.deletion, old, plurals, content.made_namespace
-            )
-            spec["workload"] = {"manifests": [layout.as_stored(each) for each in parts[number]]}
-            notes |= {DEFAULT_STRATEGY: "ServerSideApply", REPLACE: "true" if edition.replace else None}
-            inventory = stamps.inventory(objects[number])
-            stamp = Stamp(
-                1, edition.number, digest, 1, stamp_time(), numbers, wave, edition.deletion, inventory
-            )
-            if old:
-                await self._update(old, spec, notes, stamp)
-            else:
-                await self._create(name, number, spec, notes, stamp)
-        for number in moves.delete:
+        staying = {which for part in objects.values() for which in part}
+        unchecked = UncheckedList(self._kept, *self._identity, cluster.name)
+        leaving = [live[number] for number in (*writes.write, *writes.delete) if number in live]
+        await unchecked.add([kept for work in leaving for kept in left_unchecked(work, staying)])
+        for number, moving in writes.freeze.items():
+            await self._freeze(live[number], moving, plurals)
+        verified = any(
+            work.has(revision.number, digest) and work.stamp and work.stamp.verified for work in live.values()
+        )
+        stamp = Stamp(
+            FORMAT, revision.number, digest, 0, stamp_time(), numbers, write.wave, revision.settings.deletion
+        )
+        stamp = replace(stamp, good=write.good, verified=verified, failed=write.failed, failure=write.failure)
+        for number in sorted(writes.write):
+            await self._write_part(write, number, parts[number], retained, plurals, live.get(number), stamp)
+        for number in writes.delete:
             await self._delete(live[number], "the revision has none of its objects")
-        since = edition.waits[name][2] if name in edition.waits else clock.now()
-        # After an idle step, nothing is worth another try until the cluster or one of its works changes.
-        idle = not (moves.write or moves.delete)
-        seen = versions([cluster, *(part.document for part in live.values())]) if idle else []
-        edition.waits[name] = seen, moves.waiting or "it is being sent", since
+        await unchecked.remove({which for number in writes.write for which in objects[number]})
 
-    async def withdraw(self, cluster: str, why: str) -> tuple[list[str], str]:
+        idle = not (writes.write or writes.delete)
+        seen = versions([cluster, *(work.document for work in live.values())]) if idle else []
+        since = revision.waits[cluster.name].since if cluster.name in revision.waits else clock.now()
+        revision.waits[cluster.name] = Wait(seen, writes.waiting or "it is being sent", since)
+
+    async def _write_part(
+        self,
+        write: PendingWrite,
+        number: int,
+        manifests: Sequence[Json],
+        retained: Collection[Identity],
+        plurals: layout.Plurals,
+        old: ReleaseWork | None,
+        stamp: Stamp,
+    ) -> None:
+        settings, objects = write.revision.settings, list(map(identity, manifests))
+        ordinals = [ordinal for ordinal, which in enumerate(objects) if which in retained]
+        configs = [
+            *(layout.create_only_config(objects[ordinal], plurals) for ordinal in ordinals),
+            *rule_configs(settings.health_rules, manifests, plurals),
+            *layout.manifest_configs(manifests, plurals, with_health_rules=True),
+        ]
+        made_namespace = write.revision.variants.content.made_namespace
+        spec, annotations = deletion_settings(
+            manifests, configs, settings.deletion, old, plurals, made_namespace
+        )
+        spec["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
+        annotations |= {
+            DEFAULT_STRATEGY: "ServerSideApply",
+            REPLACE: "true" if settings.replace else None,
+            RETAINED: ",".join(map(str, ordinals)) or None,
+            REVISION_TIME: write.revision_time,
+            PAUSED: None,
+        }
+        stamp = replace(stamp, objects=stamps.inventory(objects), retained=len(ordinals))
+        if old:
+            await self._update(old, spec, annotations, stamp)
+        else:
+            owner = Owner(self._release.key, lambda work: "".join(stamps.owner_of(work)), "`muster apply`")
+            change = WorkChange(_without_none(spec), stamps.labels_for(*self._identity), annotations, stamp)
+            await self._writer.create(layout.work_name(self._base, number), write.cluster.name, change, owner)
+
+    async def set_paused(self, cluster: str) -> None:
+        paused = self._release.is_paused_on(cluster)
+        for work in (await self._read(cluster)).values():
+            if is_paused(work.document) != paused and not work.document.deleting and self._still_wanted():
+                await self._writer.update(
+                    WorkSummary(work.document.metadata), pause_change(work, paused=paused)
+                )
+
+    async def remove(self, cluster: str, why: str) -> tuple[list[str], str]:
         """Takes the next steps in removing the release. Returns the works' versions, and what the rest waits for."""
-        live, policy = await self._read(cluster), self._release.spec.deletion
-        seen = versions([x.document for x in live.values()])
-        staying = [x for x in live.values() if not x.work.deleting]
+        live, policy, delete_data = (
+            await self._read(cluster),
+            self._release.spec.deletion,
+            self._release.deletes_data,
+        )
+        seen = versions([work.document for work in live.values()])
+        staying = [work for work in live.values() if not work.work.deleting]
         if not self._still_wanted():
             return [], ""
-        unmarked = [
-            part
-            for part in staying
-            if not part.stamp
-            or part.stamp.deletion != policy
-            or (len(live) > 1 and part.stamp.digest != LEAVING)
+        unprepared = [
+            work
+            for work in staying
+            if not work.stamp
+            or (work.stamp.format, work.stamp.deletion) != (FORMAT, policy)
+            or (DELETE_DATA in work.document.metadata.annotations) != delete_data
+            or (len(live) > 1 and work.stamp.digest != LEAVING)
         ]
-        for part in unmarked:
-            configs = part.spec.get("manifestConfigs") or []
-            spec, notes = deletion_settings(part.manifests, configs, policy, part, {})
-            stamp = part.stamp or Stamp(1, 0, "", 0, 0)
-            inventory = stamps.inventory(map(identity, part.manifests))
-            await self._update(
-                part, spec, notes, replace(stamp, digest=LEAVING, deletion=policy, objects=inventory)
+        for work in unprepared:
+            configs = work.spec.get("manifestConfigs") or []
+            spec, annotations = deletion_settings(
+                work.manifests, configs, policy, work, work.plurals, delete_data=delete_data
             )
-        if unmarked or any(_must_hear(part, policy) for part in staying):
+            stamp = replace(
+                work.stamp or Stamp(FORMAT, 0, "", 0, 0), format=FORMAT, digest=LEAVING, deletion=policy
+            )
+            await self._update(
+                work, spec, annotations, replace(stamp, objects=stamps.inventory(work.objects))
+            )
+        special = policy != "Own" or delete_data
+        if unprepared or any(_awaits_agent(work, special=special) for work in staying):
             return seen, "its agent has yet to learn which objects to leave in place"
-        moves = next_writes({number: part.held(current=False) for number, part in live.items()}, {})
-        for number in moves.delete:
+        writes = next_writes({number: work.state(current=False) for number, work in live.items()}, {})
+        left = [kept for number in writes.delete for kept in left_unchecked(live[number], ())]
+        await UncheckedList(self._kept, *self._identity, cluster).add(left)
+        for number in writes.delete:
             await self._delete(live[number], why)
-        return seen, moves.waiting or "its agent is removing it"
+        return seen, writes.waiting or "its agent is removing it"
 
     async def _read(self, cluster: str) -> dict[int, ReleaseWork]:
         found = await self._client.list(_WHOLE, cluster, labels=stamps.selector_for(*self._identity))
@@ -155,43 +248,39 @@ class ReleaseWriter:
             if (number := layout.part_number(self._base, work.name))
         }
 
-    async def _create(self, cluster: str, number: int, spec: Json, notes: Json, stamp: Stamp) -> None:
-        owner = Owner(self._release.key, lambda work: "".join(stamps.owner_of(work)), "`muster apply`")
-        change = WorkChange(_set(spec), stamps.labels_for(*self._identity), notes, stamp)
-        await self._writer.create(layout.work_name(self._base, number), cluster, change, owner)
-
-    async def _update(self, old: ReleaseWork, spec: Json, notes: Json, stamp: Stamp) -> None:
-        spec = _set(old.spec | spec)
-        changed = bool(difference(old.spec, spec))
-        labels = stamps.labels_for(*self._identity)
+    async def _update(
+        self, old: ReleaseWork, spec: Json, annotations: Mapping[str, str | None], stamp: Stamp
+    ) -> None:
+        spec = _without_none(old.spec | spec)
+        changed, labels = bool(difference(old.spec, spec)), stamps.labels_for(*self._identity)
         if retried := not changed and bool(apply_failures(old.work)):
             labels[RETRIED] = str(stamp.revision)
-        change = WorkChange(spec if changed else None, labels, notes, stamp)
+        change = WorkChange(spec if changed else None, labels, annotations, stamp)
         written = await self._writer.update(WorkSummary(old.document.metadata), change)
         if retried and has_built_in_health(old.work):
-            # The generation stays, so the last failure would pass for this attempt's. Our agent reports anew.
+            # The generation stays, so the last failure would pass for this attempt's. Muster's agent reports again.
             others = [x for x in old.document.json()["status"]["conditions"] if x["type"] != APPLIED]
             with suppress(Conflict):  # It has done so already.
                 await self._works.update(written, {"status": {"conditions": others}}, "status")
 
-    async def _freeze(self, old: ReleaseWork, leaving: Sequence[Identity], plurals: layout.Plurals) -> None:
+    async def _freeze(self, old: ReleaseWork, moving: Sequence[Identity], plurals: layout.Plurals) -> None:
         configs = old.spec.get("manifestConfigs") or []
         if added := [
-            x for which in leaving if (x := layout.create_only_config(which, plurals)) not in configs
+            x for which in moving if (x := layout.create_only_config(which, plurals)) not in configs
         ]:
             change = WorkChange(old.spec | {"manifestConfigs": added + configs})
             await self._writer.update(WorkSummary(old.document.metadata), change)
 
-    async def _delete(self, part: ReleaseWork, why: str) -> None:
+    async def _delete(self, work: ReleaseWork, why: str) -> None:
         if self._still_wanted():
-            await self._writer.delete(part.document, why)
+            await self._writer.delete(work.document, why)
 
 
-def _must_hear(part: ReleaseWork, policy: str) -> bool:
-    """An agent changes what a work owns only while applying it, so it must have seen the terms before deletion."""
-    special = policy != "Own" or part.spec.get("deleteOption")
-    return bool(special) and awaits_agent(part.work)
+def _awaits_agent(work: ReleaseWork, *, special: bool) -> bool:
+    """A paused agent applies nothing, but it is Muster's, which reads the settings as it deletes."""
+    matters = special or bool(work.spec.get("deleteOption"))
+    return matters and awaits_agent(work.work) and WORK_PAUSED not in current_conditions(work.work)
 
 
-def _set(fields: Json) -> Json:
+def _without_none(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}

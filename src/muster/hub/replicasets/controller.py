@@ -170,7 +170,7 @@ class ReplicaSetController(Controller):
         ]
 
     def _keys_for_cluster(self, cluster: ManagedCluster) -> list[str]:
-        placements = self._decisions.choosing(cluster.name)
+        placements = self._decisions.placements_selecting(cluster.name)
         selecting = [key for placement in placements for key in self._keys_for_placement(placement)]
         return selecting + [
             key for work in self._works_by_cluster[cluster.name] for key in self._keys_for_work(work)

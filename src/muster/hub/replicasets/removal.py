@@ -72,7 +72,7 @@ class WorkRemover:
                     not self._unconfirmed
                     and not any(cluster in selection.clusters for selection in live)
                     and is_unchanged()
-                    and not placement_ids & self._decisions.choosing(cluster)
+                    and not placement_ids & self._decisions.placements_selecting(cluster)
                 )
 
             await self._remove(replica_set, due, allowed, "its cluster was deselected")

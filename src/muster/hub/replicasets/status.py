@@ -150,7 +150,7 @@ def _stalled(plan: ReplicaSetPlan) -> Condition:
             return condition(STALLED, True, reasons.INVALID_ROLLOUT_STRATEGY, message)
     for rollout in plan.rollouts:
         if (step := rollout.step).halt:
-            blocking = step.having(RolloutState.FAILED, RolloutState.TIMED_OUT) or step.having(
+            blocking = step.clusters_in(RolloutState.FAILED, RolloutState.TIMED_OUT) or step.clusters_in(
                 RolloutState.BLOCKED
             )
             causes = _list_causes({name: plan.targets[name].progress.cause for name in blocking})

@@ -1,0 +1,27 @@
+"""Pure: which dropped objects stay in a cluster's works until the new revision is healthy there."""
+
+from collections.abc import Collection, Mapping
+
+from muster.api.meta import Json
+from muster.manifests.identity import Identity, identity
+from muster.releases.release_work import ReleaseWork
+
+
+def to_retain(live: Mapping[int, ReleaseWork], wanted: Collection[Identity]) -> dict[Identity, Json]:
+    """The manifests that the works have and the revision lacks. An object that does not exist is not retained."""
+    return {
+        identity(manifest): manifest
+        for _, work in sorted(live.items())  # Of an object that is moving, the later copy counts.
+        if not work.document.deleting
+        for manifest in work.manifests
+        if identity(manifest) not in wanted and identity(manifest) not in work.absent
+    }
+
+
+def is_undoing(live: Collection[ReleaseWork], revision: int, good: Collection[int]) -> bool:
+    """Whether the cluster is leaving a revision that never became healthy there.
+
+    On the way back to its last good content nothing is retained: all that served is still there, and what the failed
+    revision added, such as a broken webhook, could keep the rollback from ever being healthy.
+    """
+    return any(work.stamp and work.stamp.revision not in (revision, *good) for work in live)
