@@ -37,6 +37,7 @@ class ApplyState:
     baseline: str = ""
     owned: bool = False
     adopted: bool | None = None  # None until this process creates or adopts the object.
+    note: str = ""  # For status: what a rollback went around, and which fields are left to others.
     backoff: DriftBackoff = field(default_factory=DriftBackoff)
 
 
