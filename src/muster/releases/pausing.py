@@ -23,7 +23,7 @@ def pause_change(old: ReleaseWork, *, paused: bool) -> WorkChange:
         for kind in sorted({x[:2] for x in old.objects})
     ]
     configs = [config for config in present if not _pauses(config)]
-    if paused and not reports.has_built_in_health(old.work):
+    if paused and not reports.is_from_muster_agent(old.work):
         configs = wildcards + configs
     spec = None if configs == present else old.spec | {"manifestConfigs": configs}
     return WorkChange(spec, annotations={PAUSED: "true" if paused else None}, stamp=valid_stamp(old.document))
@@ -32,7 +32,7 @@ def pause_change(old: ReleaseWork, *, paused: bool) -> WorkChange:
 def has_stopped(work: WorkSummary) -> bool:
     """Whether the agent has seen the pause."""
     conditions = reports.current_conditions(work)
-    by_strategy = APPLIED in conditions and not reports.has_built_in_health(work)
+    by_strategy = APPLIED in conditions and not reports.is_from_muster_agent(work)
     return work.deleting or (is_paused(work) and (WORK_PAUSED in conditions or by_strategy))
 
 

@@ -50,6 +50,12 @@ def has_built_in_health(work: AnyWork) -> bool:
     return progressing is not None and progressing.reason in _BUILT_IN_HEALTH
 
 
+def is_from_muster_agent(work: AnyWork) -> bool:
+    """Whether the last report, on any generation, shows Muster's agent. Condition rules can hide that."""
+    progressing = find(work.status.conditions, api.PROGRESSING)
+    return progressing is not None and progressing.reason in _BUILT_IN_HEALTH
+
+
 def identity_of(meta: ResourceMeta) -> Identity:
     return meta.group, meta.kind, meta.namespace, meta.name
 

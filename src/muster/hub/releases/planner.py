@@ -252,6 +252,7 @@ class RolloutPlanner:
                 self._last_good.numbers(stamps, proven),
                 to_last_good=fallback is not None and fallback.digest == state.variants.packed.digest,
                 revision_time=self._head.created,
+                rollback=state.number != self._head.number or bool(self._head.restores),
                 failed=0 if failure is None else self._head.number,
                 failure=failure or "",
             )

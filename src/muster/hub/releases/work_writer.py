@@ -13,6 +13,7 @@ from muster.api.cluster import ManagedCluster
 from muster.api.kept import DELETE_DATA, KeptObjects
 from muster.api.meta import Document, Json, Object
 from muster.api.release import GROUP, PAUSED, REPLACE, RETAINED, REVISION_TIME, WORK_PAUSED, Release, Step
+from muster.api.rollback import ROLLBACK
 from muster.api.work import APPLIED, DEFAULT_STRATEGY, WORKS, WorkSummary
 from muster.hub.releases.conflicts import refuse_conflicts
 from muster.hub.releases.revision_state import RevisionState, Wait
@@ -55,6 +56,7 @@ class PendingWrite:
     good: tuple[int, ...]  # The cluster's last good revisions, for the stamp.
     to_last_good: bool  # The revision has the content that the cluster would be rolled back to.
     revision_time: str
+    rollback: bool
     failed: int = 0
     failure: str = ""
 
@@ -180,6 +182,7 @@ class ReleaseWriter:
             REPLACE: "true" if settings.replace else None,
             RETAINED: ",".join(map(str, ordinals)) or None,
             REVISION_TIME: write.revision_time,
+            ROLLBACK: "true" if write.rollback else None,
             PAUSED: None,
         }
         stamp = replace(stamp, objects=stamps.inventory(objects), retained=len(ordinals))
