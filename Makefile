@@ -59,3 +59,4 @@ bench: setup
 
 bench-scale: setup
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.scale.release
