@@ -37,6 +37,9 @@ DEFAULT_STRATEGY = "fleet.muster.dev/default-strategy"
 KEEP_ADOPTED = "fleet.muster.dev/keep-adopted"
 # On a work whose cluster is leaving with its objects: admission forces it to Orphan, whichever controller writes it.
 KEEP_OBJECTS = "fleet.muster.dev/keep-objects"
+# On a work that came from a backup: the generation that it was restored at. While it has that generation, Muster's
+# agent applies it only if it is what the cluster last applied.
+RESTORED = "fleet.muster.dev/restored"
 # On a manifest: "true" creates the object if it is absent and never changes it.
 CREATE_ONLY = "fleet.muster.dev/create-only"
 
