@@ -115,3 +115,21 @@ async def test_a_failure_names_its_object_and_applying_again_after_the_fix_succe
     await cluster.create(NAMESPACES, NAMESPACES.body(namespace))
     assert f"{member.name}: applied" in await app.apply(manifests)
     await app.run("delete")
+
+
+async def test_its_clusters_and_namespace_are_kept(hub, hub_plane, member, new_member, namespace, tmp_path):
+    app, other = App(hub, hub_plane.kubeconfig, tmp_path, targets=["--direct"]), await new_member().join()
+
+    async def generations():
+        return {cluster: work.metadata.generation for cluster, (work,) in (await app.works()).items()}
+
+    def apply(version, *arguments):
+        return app.apply([CONFIG_MAPS.body("a", data={"version": version})], "--no-wait", *arguments)
+
+    await apply("1", "--clusters", f"{member.name},{other.name}", "-n", namespace)
+    await apply("2", "--clusters", member.name)
+    assert f"Keeping --clusters {member.name}, -n {namespace}." in await apply("3")
+    assert await generations() == {member.name: 3, other.name: 1}
+    (work,) = (await app.works())[member.name]
+    assert namespace.encode() in bytes(work.spec.workload.manifests[0])
+    await app.run("delete")

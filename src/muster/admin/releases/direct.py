@@ -10,7 +10,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from muster.admin.releases.direct_watch import WorkWatcher
-from muster.admin.releases.record import require_free_name
+from muster.admin.releases.inputs import direct_annotation
+from muster.admin.releases.previous import last_applied_to
+from muster.admin.releases.record import ReleaseRequest, list_works, require_free_name
 from muster.api.cluster import ManagedCluster
 from muster.api.meta import Document, Json, Object, object_key
 from muster.api.release import GROUP, RELEASE_NAMESPACE
@@ -26,7 +28,6 @@ from muster.releases.content import Content
 from muster.releases.deletion_policy import deletion_settings
 from muster.releases.release_work import ReleaseWork
 from muster.releases.targets import why_unreachable
-from muster.releases.variants import Variants
 from muster.runtime.tasks import gather_all, race
 from muster.works import layout, split
 from muster.works.health import Expected
@@ -44,8 +45,7 @@ OnResult = Callable[[str, MusterError | None], None]
 
 async def apply(
     hub: Client,
-    app: str,
-    variants: Variants,
+    request: ReleaseRequest,
     clusters: Sequence[ManagedCluster],
     on_result: OnResult,
     *,
@@ -56,7 +56,11 @@ async def apply(
 
     Even without `wait`, it waits for an object that moves between works, which could otherwise be deleted.
     """
-    writer, manifests = _AppWriter(hub, app, variants.content), variants.content.manifests
+    app, variants = request.name, request.content
+    serial, last = last_applied_to(await list_works(hub, app, RELEASE_NAMESPACE))
+    serial += last != sorted(cluster.name for cluster in clusters)
+    writer = _AppWriter(hub, app, variants.content, direct_annotation(request.inputs, serial))
+    manifests = variants.content.manifests
     await require_free_name(hub, app, clusters)
     await writer.dry_run(clusters[0].name)
     variant = variants.render(clusters[0]).variant
@@ -107,8 +111,8 @@ async def delete(
 class _AppWriter:
     """Creates and updates one application's works."""
 
-    def __init__(self, hub: Client, app: str, content: Content) -> None:
-        self._hub, self._app, self._content = hub, app, content
+    def __init__(self, hub: Client, app: str, content: Content, annotations: Mapping[str, str]) -> None:
+        self._hub, self._app, self._content, self._annotations = hub, app, content, annotations
         self._writer = WorkWriter(hub, WORKS.seen_as(Object))
         self._owner = Owner(
             object_key(app, RELEASE_NAMESPACE), lambda work: "".join(stamps.owner_of(work)), "`muster apply`"
@@ -149,7 +153,7 @@ class _AppWriter:
         spec = {
             key: value for key, value in ((old.spec if old else {}) | settings).items() if value is not None
         }
-        annotations[DEFAULT_STRATEGY] = "ServerSideApply"
+        annotations |= {DEFAULT_STRATEGY: "ServerSideApply", **self._annotations}
         # Not the release label, which would claim that a Release exists.
         change = WorkChange(spec, {layout.APP_LABEL: self._app}, annotations)
         if old is None or difference(old.spec, spec):

@@ -1,18 +1,25 @@
 """Creates or updates a Release from what `muster apply` was given."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from muster import clock
 from muster.admin.releases import control
+from muster.admin.releases.carry_over import HealthRuleChanges, merged_health_rules
+from muster.admin.releases.inputs import RevisionInputs, pack_inputs, save_inputs
+from muster.api.builtin import SECRETS
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.meta import Json, LabelSelector, Object, object_key
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, PLACEMENTS, placement_label
+from muster.api.reasons import release as reasons
 from muster.api.release import (
     RELEASE_FINALIZER,
+    RELEASE_LABEL,
     RELEASE_NAMESPACE,
     RELEASES,
     DeletionPolicy,
@@ -27,6 +34,7 @@ from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.kube.patch import difference
 from muster.kube.selectors import matcher
+from muster.manifests.kinds import group_kind
 from muster.releases import stamps, store, waves
 from muster.releases.targets import admits
 from muster.releases.variants import Variants
@@ -34,6 +42,9 @@ from muster.scheduling.selection import read_selection
 
 _FAILING_PHASES = "Failed", "Degraded", "RollingBack", "RolledBack"
 _WORK_METADATA = WORKS.seen_as(Object)
+_CLEAN_UP_SECONDS = 10
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -45,9 +56,12 @@ class ReleaseRequest:
     content: Variants
     source: str
     targets: Targets
+    inputs: RevisionInputs
+    based_on: Release | None  # The release from which it has kept what it was not given.
     rollout: dict[str, Any] = field(default_factory=dict)
     max_removal: int | str | None = None
     deletion: DeletionPolicy | None = None
+    health_rules: HealthRuleChanges | None = None
     replace: bool = False
     prune: bool = False
 
@@ -55,7 +69,7 @@ class ReleaseRequest:
     def needs_controller(self) -> bool:
         """Whether it asks for more than the same manifests on a fixed list of clusters."""
         scheduled = self.targets.placement or self.targets.count or self.prune or self.max_removal is not None
-        configured = self.rollout or self.replace or self.deletion
+        configured = self.rollout or self.replace or self.deletion or self.health_rules
         return bool(scheduled or configured or self.content.varies or self.namespace != RELEASE_NAMESPACE)
 
 
@@ -99,23 +113,74 @@ async def resolve_targets(hub: Client, request: ReleaseRequest) -> ResolvedTarge
 
 
 async def record_release(hub: Client, request: ReleaseRequest, resolved: ResolvedTargets) -> Release:
-    name, namespace = request.name, request.namespace
+    """If it fails or is cancelled, it deletes the content that it has stored and that no release names."""
+    name, namespace, packed = request.name, request.namespace, request.content.packed
 
     def spec_after(old: Release | None) -> ReleaseSpec:
         if old and old.deleting:
             raise MusterError(f"{name} is still being deleted; apply again once it is gone")
+        if _kept_from(old) != _kept_from(request.based_on):
+            raise MusterError(f"someone else has changed {name} meanwhile, so nothing was done")
         return desired_spec(request, old, resolved)
+
+    async def write() -> Release:
+        if old is None:
+            # With the finalizer from the start, adopted works can never be left behind.
+            body = RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER]}, spec=spec)
+            with suppress(Conflict):
+                return await hub.create(RELEASES, body)
+        return await control.patch_release(hub, name, namespace, lambda old: spec_patch(old, spec_after(old)))
 
     if namespace == RELEASE_NAMESPACE:  # Elsewhere, the names of the works include the namespace.
         await require_free_name(hub, name, resolved.eligible)
-    spec = spec_after(old := await control.find(hub, name, namespace))
-    await store.save(hub, name, namespace, request.content.packed)
-    if old is None:
-        # With the finalizer from the start, adopted works can never be left behind.
-        body = RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER]}, spec=spec)
-        with suppress(Conflict):
-            return await hub.create(RELEASES, body)
-    return await control.patch_release(hub, name, namespace, lambda old: spec_patch(old, spec_after(old)))
+    spec, inputs = spec_after(old := await control.find(hub, name, namespace)), pack_inputs(request.inputs)
+    secrets = await hub.list(SECRETS.seen_as(Object), namespace, labels=f"{RELEASE_LABEL}={name}")
+    if packed.digest in map(store.digest_in, secrets):
+        # A revision or another command has this content, so a failure must leave it and its inputs alone.
+        await store.save(hub, name, namespace, packed)
+        release = await write()
+        await save_inputs(hub, name, namespace, packed.digest, inputs)
+        return release
+    stored = None
+    try:
+        await _uninterrupted(store.save(hub, name, namespace, packed))
+        await _uninterrupted(save_inputs(hub, name, namespace, packed.digest, inputs))
+        stored = clock.now()
+        return await _uninterrupted(write())
+    except BaseException:
+        with suppress(MusterError, TimeoutError):  # The first error is the one to report.
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                await _discard_unnamed(hub, request, stored or clock.now())
+        raise
+
+
+def _kept_from(release: Release | None) -> object:
+    if release is None:
+        return None
+    spec = release.spec
+    inline = spec.manifests, spec.patches, spec.default_namespace, spec.create_namespace
+    return release.metadata.uid, spec.targets, spec.content, inline
+
+
+async def _uninterrupted(write: Coroutine[Any, Any, Result]) -> Result:
+    """Lets a write finish before a cancellation goes on, or it could arrive after the clean-up."""
+    task = asyncio.ensure_future(write)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(MusterError, TimeoutError):
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                await task
+        raise
+
+
+async def _discard_unnamed(hub: Client, request: ReleaseRequest, stored: float) -> None:
+    """Content with a later time than `stored` has been stored again by another command."""
+    release, ours = await control.find(hub, request.name, request.namespace), request.content.packed.digest
+    if not release or ours not in store.digests_of(release):
+        await store.discard(
+            hub, request.name, request.namespace, lambda digest, time: digest == ours and time <= stored
+        )
 
 
 def spec_patch(old: Release, spec: ReleaseSpec) -> Json:
@@ -133,7 +198,7 @@ def desired_spec(request: ReleaseRequest, old: Release | None, resolved: Resolve
     widened = _selection(spec.targets) != _selection(request.targets) and any(
         cluster.name not in current for cluster in resolved.eligible
     )
-    retried = bool(repeated and old and (old.status.phase in _FAILING_PHASES or (widened and rollout.stages)))
+    retried = bool(repeated and old and (_needs_retry(old) or (widened and rollout.stages)))
     unchanged = (
         repeated and not retried and not spec.manifests and spec.content and spec.content.digest == digest
     )
@@ -150,8 +215,22 @@ def desired_spec(request: ReleaseRequest, old: Release | None, resolved: Resolve
         replace=request.replace,
         deletion=request.deletion or spec.deletion,
     )
+    if request.health_rules:
+        kinds = set(map(group_kind, request.content.content.manifests))
+        spec = replace(spec, health_rules=merged_health_rules(spec.health_rules, request.health_rules, kinds))
     _check_satisfiable(spec, resolved.eligible)
     return spec
+
+
+def _needs_retry(release: Release) -> bool:
+    """Whether only a new revision can bring the same content to every cluster."""
+    status = release.status
+    stuck = reasons.ROLLED_BACK, reasons.OLDER_THAN_CLUSTER
+    return (
+        status.phase in _FAILING_PHASES
+        or status.history[-1].state == "RolledBack"
+        or any(cluster.reason in stuck for cluster in status.clusters)
+    )
 
 
 def _desired_targets(request: ReleaseRequest, old: Release | None, resolved: ResolvedTargets) -> Targets:
@@ -164,8 +243,8 @@ def _desired_targets(request: ReleaseRequest, old: Release | None, resolved: Res
     return replace(
         request.targets,
         keep=[] if request.prune else sorted(installed - eligible - excluded),
-        # A cluster stays excluded while the removal lasts, unless it is asked for again.
-        exclude=sorted((excluded & resolved.works.keys()) - eligible),
+        # Under new targets, a cluster stays excluded while the removal lasts, unless they ask for it again.
+        exclude=request.targets.exclude or sorted((excluded & resolved.works.keys()) - eligible),
         max_removal=before.max_removal if request.max_removal is None else request.max_removal,
     )
 
@@ -178,7 +257,8 @@ def _check_satisfiable(spec: ReleaseSpec, eligible: Sequence[ManagedCluster]) ->
     waves.check(spec.rollout)
     if spec.targets.count and spec.targets.count > len(eligible):
         raise MusterError(
-            f"nothing was done, because only {len(eligible)} of {spec.targets.count} clusters qualify"
+            f"nothing was done, because only {len(eligible)} of {spec.targets.count} clusters qualify;"
+            " change that with --count or --no-count"
         )
     for stage in spec.rollout.stages[:1]:
         matches = matcher(stage.selector or LabelSelector())

@@ -29,7 +29,9 @@ def register(commands: Commands) -> None:
 
 class ApplyOptions(RevisionOptions, RequestOptions, RolloutOptions):
     name: str = option(metavar="NAME", help="the release's name; applying it again makes a new revision")
-    yes: bool = option("--yes", action="store_true", help="confirm a removal from many clusters")
+    yes: bool = option(
+        "--yes", action="store_true", help="confirm a removal from many clusters, if this command causes it"
+    )
     direct: bool = option(
         "--direct",
         action="store_true",
@@ -40,8 +42,11 @@ class ApplyOptions(RevisionOptions, RequestOptions, RolloutOptions):
 def apply(options: ApplyOptions) -> Coroutine[Any, Any, None]:
     """Create or update a release, and wait until it is applied.
 
+    What you do not give is kept: the targets, the namespace, a chart's values, the patches and the rollout
+    settings. Any --values or --set replaces all values, and any --patch all patches.
+
     The hub continues after the command exits: it follows clusters as they join and leave, and rolls a
-    failed revision back. Objects that were in the last revision, and are not in this one, are deleted.
+    failed revision back. Objects that the new revision lacks are deleted once it is healthy, except data.
     Clusters that are no longer selected are left as they are, unless you add --prune.
     """
     from muster.cli.release.request import read_inputs, read_rollout
@@ -53,7 +58,8 @@ def apply(options: ApplyOptions) -> Coroutine[Any, Any, None]:
 async def _apply(options: ApplyOptions, inputs: "LocalInputs", rollout: dict[str, Any]) -> None:
     from muster.admin.cluster_selection import select_ready, why_not_ready
     from muster.cli.connect import hub_client
-    from muster.cli.release.request import build_request
+    from muster.cli.release.request import build_request, read_health_rules
+    from muster.releases.targets import admits
 
     async with hub_client(options) as hub:
         request = await build_request(
@@ -61,15 +67,17 @@ async def _apply(options: ApplyOptions, inputs: "LocalInputs", rollout: dict[str
             options,
             inputs,
             rollout=rollout,
+            health_rules=read_health_rules(options),
             replace=options.replace,
             max_removal=options.max_removal,
             deletion=DELETION_POLICIES[options.deletion] if options.deletion else None,
         )
         ready, skipped = await select_ready(hub, options.clusters, options.selector or "")
-        for cluster in () if options.placement else skipped:
+        targeted = admits(request.targets)
+        for cluster in () if request.targets.placement else filter(targeted, skipped):
             note(f"Skipping {cluster.name}, which {why_not_ready(cluster)}")
         if await _goes_direct(hub, request, options):
-            await _apply_works(hub, request, ready, options)
+            await _apply_works(hub, request, list(filter(targeted, ready)), options)
         else:
             await _apply_release(hub, request, options)
 
@@ -99,7 +107,7 @@ async def _apply_release(hub: "Client", request: "ReleaseRequest", options: Appl
 
     resolved = await record.resolve_targets(hub, request)
     release = await record.record_release(hub, request, resolved)
-    expected = options.count or len(resolved.eligible)
+    expected = request.targets.count or len(resolved.eligible)
     _announce(request, expected)
     _note_kept(request.name, release.spec.targets.keep, "--prune or `muster delete --clusters`")
     if options.wait:
@@ -114,13 +122,13 @@ async def _apply_works(
     from muster.admin.releases import direct, record
     from muster.cli.release.waiting import APPLIED_SECONDS
 
+    if not clusters:
+        raise MusterError(f"none of the clusters of {request.name} takes work; name others with --clusters")
     works = await record.list_works(hub, request.name, request.namespace)
     _announce(request, len(clusters))
     tally = ClusterResults(len(clusters), "applied" if options.wait else "sent")
     timeout = APPLIED_SECONDS if options.timeout is None else options.timeout
-    await direct.apply(
-        hub, request.name, request.content, clusters, tally.add, timeout=timeout, wait=options.wait
-    )
+    await direct.apply(hub, request, clusters, tally.add, timeout=timeout, wait=options.wait)
     _note_kept(
         request.name, works.keys() - {cluster.name for cluster in clusters}, "`muster delete --clusters`"
     )

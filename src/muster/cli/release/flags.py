@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from muster.cli.common_flags import HubOptions
-from muster.cli.options import Options, count, names, option, seconds, text
+from muster.cli.options import Options, count, names, option, pair, seconds, text
 
 if TYPE_CHECKING:
     from muster.api.release import DeletionPolicy
@@ -42,6 +42,21 @@ def _files_option(*flags: str, help: str) -> Any:
 
 def _list_option(*flags: str, metavar: str, help: str) -> Any:
     return option(*flags, section=_WHAT, metavar=metavar, type=text, action="append", default=[], help=help)
+
+
+def _switch(flag: str, section: str, help: str, exclusive: str = "") -> Any:
+    return option(flag, section=section, exclusive=exclusive, action="store_true", help=help)
+
+
+def _rule_option(flag: str, help: str) -> Any:
+    return option(
+        flag, section=_HOW, metavar="KIND[.GROUP]=CEL", type=_rule, action="append", default=[], help=help
+    )
+
+
+def _rule(value: str) -> tuple[str, str]:
+    kind, expression = pair(value)
+    return kind.strip(), text(expression).strip()
 
 
 def no_wait_option() -> Any:
@@ -84,19 +99,23 @@ class SourceOptions(Options):
     )
     values: list[str] = _list_option("--values", metavar="FILE", help="values for the chart")
     set_values: list[str] = _list_option("--set", metavar="KEY=VALUE", help="a value for the chart")
+    reset_values: bool = _switch(
+        "--reset-values", _WHAT, "forget the release's values, and use the chart's own"
+    )
     patches: list[str] = _files_option("--patch", help="files of per-cluster patches")
+    no_patches: bool = _switch("--no-patches", _WHAT, "forget the release's patches")
     namespace: str | None = option(
         "-n",
         "--namespace",
         section=_WHAT,
         type=text,
         metavar="NS",
-        help="the namespace for objects that have none (default: default)",
+        help="the namespace for objects that have none (default: the release's, or default)",
     )
-    create_namespace: bool = option(
+    create_namespace: bool | None = option(
         "--create-namespace",
         section=_WHAT,
-        action="store_true",
+        action=argparse.BooleanOptionalAction,
         help="create that namespace if it is missing; it is never deleted",
     )
 
@@ -109,7 +128,7 @@ class ClusterOptions(Options):
         type=names,
         action="extend",
         metavar="A,B",
-        help="only these clusters (default: all)",
+        help="only these clusters",
     )
     selector: str | None = option(
         "-l",
@@ -123,6 +142,9 @@ class ClusterOptions(Options):
 
 
 class SchedulingOptions(Options):
+    all_clusters: bool = _switch(
+        "--all-clusters", _WHERE, "every cluster, which is the default only for a new release", "targets"
+    )
     placement: str | None = option(
         "--placement",
         section=_WHERE,
@@ -132,22 +154,32 @@ class SchedulingOptions(Options):
         help="the clusters that this Placement selects",
     )
     count: int | None = option(
-        "--count", section=_WHERE, type=count, metavar="N", help="only this many of the clusters"
+        "--count",
+        section=_WHERE,
+        exclusive="count",
+        type=count,
+        metavar="N",
+        help="only this many of the clusters",
     )
+    no_count: bool = _switch("--no-count", _WHERE, "forget the count, and use all that match", "count")
     spread: str | None = option(
         "--spread",
         section=_WHERE,
+        exclusive="spread",
         type=text,
         metavar="LABEL",
         help="spread the count over this label's values",
     )
+    no_spread: bool = _switch("--no-spread", _WHERE, "forget the spread", "spread")
     failover: str | None = option(
         "--failover",
         section=_WHERE,
+        exclusive="failover",
         type=_duration,
         metavar="TIME",
         help="replace a cluster that is unreachable for this long",
     )
+    no_failover: bool = _switch("--no-failover", _WHERE, "forget the failover", "failover")
     prune: bool = option(
         "--prune",
         section=_WHERE,
@@ -216,6 +248,13 @@ class RolloutOptions(Options):
         section=_HOW,
         choices=list(DELETION_POLICIES),
         help="which objects may be deleted (default: own)",
+    )
+    health_rules: list[tuple[str, str]] = _rule_option(
+        "--health-rule", "objects of this kind are healthy when the expression over `object` is true"
+    )
+    failure_rules: list[tuple[str, str]] = _rule_option("--failure-rule", "and have failed when this one is")
+    no_health_rules: bool = _switch(
+        "--no-health-rules", _HOW, "forget the release's health and failure rules"
     )
 
 

@@ -1,62 +1,161 @@
 """Turns the options of apply and diff into a ReleaseRequest. Nothing is written."""
 
+import asyncio
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from muster.admin.cluster_selection import select_clusters
+from muster.admin.releases.carry_over import (
+    HealthRuleChanges,
+    TargetChanges,
+    infer_namespace,
+    merged_targets,
+)
+from muster.admin.releases.inputs import ChartValues, RevisionInputs
 from muster.admin.releases.patch_files import read_patches
+from muster.admin.releases.previous import PreviousApply, read_previous
 from muster.admin.releases.record import ReleaseRequest
 from muster.api.cluster import check_label_name
 from muster.api.release import Patch, Stage, Targets
 from muster.cli.output import note
 from muster.cli.release import flags
+from muster.cli.release.chart import read_values, render_chart
 from muster.cli.release.flags import RequestOptions, RolloutOptions
+from muster.cli.release.kept_settings import describe_kept_settings
 from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.selectors import parse_selector
+from muster.manifests.identity import identity
 from muster.manifests.manifest import Manifest
-from muster.releases import targets as release_targets
-from muster.releases.content import PackedContent, make_content
+from muster.releases.content import Content, PackedContent, make_content
+from muster.releases.patches import check_patch
 from muster.releases.variants import Variants
 from muster.sources.files import read_manifests
-from muster.sources.helm import from_chart
 from muster.sources.kustomize import from_kustomize
+from muster.text import listed
+from muster.works.layout import as_stored
+
+_UNSET_NAMESPACE = "muster-unset-namespace"
 
 
 class LocalInputs(NamedTuple):
-    targets: Targets
-    manifests: list[Manifest]
-    patches: list[Patch]
+    """Values and patches are None if the options leave them as they are."""
+
+    targets: TargetChanges
+    manifests: list[Manifest]  # Without the chart's, which depend on what the release has.
+    values: ChartValues | None
+    patches: list[Patch] | None
 
 
 def read_inputs(options: RequestOptions) -> LocalInputs:
-    """Reads all that needs no hub. Call it outside the event loop, because it may have to download helm."""
-    return LocalInputs(_read_targets(options), _read_manifests(options), read_patches(options.patches))
+    """Reads all that needs no hub. Call it outside the event loop, because it may have to download a program."""
+    if options.patches and options.no_patches:
+        raise UsageError("--no-patches cannot go with --patch")
+    targets, manifests = _read_targets(options), _read_manifests(options)
+    patches = read_patches(options.patches) if options.patches or options.no_patches else None
+    return LocalInputs(targets, manifests, read_values(options), patches)
 
 
 async def build_request(
     hub: Client, options: RequestOptions, inputs: LocalInputs, **settings: Any
 ) -> ReleaseRequest:
-    """Checks the inputs against the hub's kinds and clusters. `settings` are further fields of the request."""
+    """Completes the inputs from what the release has, and checks them against the hub's kinds and clusters.
+
+    `settings` are further fields of the request.
+    """
+    previous, kinds = await read_previous(hub, options.name, options.release_namespace), Discovery(hub)
+    targets = merged_targets(previous.targets, inputs.targets)
+    namespace = options.namespace or await _kept_namespace(options, inputs.manifests, previous, kinds)
+    create_namespace = options.create_namespace
+    if create_namespace is None:  # A mistyped -n must not create a namespace.
+        create_namespace = previous.inputs.create_namespace and namespace == previous.inputs.namespace
+    if create_namespace:
+        namespace = namespace or "default"
+    values = previous.inputs.values if inputs.values is None else inputs.values
+    patches = previous.patches if inputs.patches is None else inputs.patches
+    manifests = inputs.manifests
+    if options.chart:
+        manifests = manifests + await asyncio.to_thread(
+            render_chart, options, options.chart, namespace, values or ChartValues()
+        )
     content = await make_content(
-        inputs.manifests,
-        Discovery(hub),
-        options.namespace or "",
-        create_namespace=options.create_namespace,
-        patches=inputs.patches,
+        manifests, kinds, namespace, create_namespace=create_namespace, patches=patches or ()
     )
-    if patched_clusters := [name for patch in inputs.patches for name in patch.clusters]:
+    packed = PackedContent.of(content)
+    if options.chart and values is None:
+        _require_same_manifests(options.name, content, previous)
+        values = ChartValues()
+    if patches is None and packed.digest != previous.digest:
+        raise MusterError(
+            f"the stored content of {options.name} is lost, so its patches cannot be kept;"
+            " give them with --patch, or pass --no-patches"
+        )
+    if inputs.patches is None:
+        _check_kept_patches(content)
+    elif patched_clusters := [name for patch in inputs.patches for name in patch.clusters]:
         await select_clusters(hub, patched_clusters)  # Raises for a mistyped name.
-    return ReleaseRequest(
+    request = ReleaseRequest(
         options.name,
         options.release_namespace,
-        Variants(PackedContent.of(content)),
+        Variants(packed),
         _describe_source(options),
-        inputs.targets,
+        targets,
+        RevisionInputs(1, namespace, create_namespace, values),
+        previous.release,
         prune=options.prune,
         **settings,
     )
+    if kept := describe_kept_settings(options, request):
+        note(f"Keeping {kept}.")
+    return request
+
+
+async def _kept_namespace(
+    options: RequestOptions, manifests: Sequence[Manifest], previous: PreviousApply, kinds: Discovery
+) -> str:
+    """Empty if it is neither known nor needed."""
+    if previous.inputs.namespace:
+        return previous.inputs.namespace
+    before = list(map(identity, previous.manifests))
+    used = sorted({namespace for _, _, namespace, _ in before if namespace})
+    if options.chart:  # A template can put the namespace anywhere, so the objects' names prove nothing.
+        found = used[0] if len(used) == 1 else None
+    else:
+        after = (await make_content(manifests, kinds, _UNSET_NAMESPACE)).manifests
+        found = infer_namespace(before, list(map(identity, after)), _UNSET_NAMESPACE)
+    if found is None:
+        among = f", and has objects in {listed(used)}" if used else ""
+        raise MusterError(f"{options.name} has no record of its namespace{among}; name it once with -n")
+    return found
+
+
+def _require_same_manifests(name: str, content: Content, previous: PreviousApply) -> None:
+    """Only an equal result shows that a chart whose values are not on record had none."""
+    before, after = (
+        {identity(manifest): as_stored(manifest) for manifest in manifests}
+        for manifests in (previous.manifests, content.manifests)
+    )
+    if before != after:
+        raise MusterError(
+            f"{name} has no record of its chart values, so they cannot be kept;"
+            " give them with --values or --set, or pass --reset-values"
+        )
+
+
+def _check_kept_patches(content: Content) -> None:
+    try:
+        for number, patch in enumerate(content.patches, 1):
+            list(check_patch(patch, number, content.manifests))
+    except MusterError as error:
+        raise MusterError(
+            f"the kept {error}; replace the patches with --patch, or forget them with --no-patches"
+        ) from None
+
+
+def read_health_rules(options: RolloutOptions) -> HealthRuleChanges:
+    return HealthRuleChanges(dict(options.health_rules), dict(options.failure_rules), options.no_health_rules)
 
 
 def read_rollout(options: RolloutOptions) -> dict[str, Any]:
@@ -102,7 +201,7 @@ def _stage_size(value: str, flag: str) -> int | str | None:
     return flags.count_or_percent(value)
 
 
-def _read_targets(options: RequestOptions) -> Targets:
+def _read_targets(options: RequestOptions) -> TargetChanges:
     if options.count == 0:
         raise UsageError("--count must be at least 1")
     targets = Targets(
@@ -113,13 +212,11 @@ def _read_targets(options: RequestOptions) -> Targets:
         placement=options.placement or "",
         failover_after=options.failover,
     )
-    try:
-        release_targets.check(targets)
-    except MusterError as error:
-        raise UsageError(str(error)) from None
     if options.spread:
         parse_selector(options.spread)  # Raises for an invalid label name.
-    return targets
+    return TargetChanges(
+        targets, options.all_clusters, options.no_count, options.no_spread, options.no_failover
+    )
 
 
 def _read_manifests(options: RequestOptions) -> list[Manifest]:
@@ -131,18 +228,6 @@ def _read_manifests(options: RequestOptions) -> list[Manifest]:
     manifests = read_manifests(options.paths) if options.paths else []
     for folder in options.kustomize:
         manifests += from_kustomize(folder)
-    if options.chart:
-        rendered, hook_notes = from_chart(
-            options.name,
-            options.chart,
-            options.namespace or "default",
-            values=options.values,
-            settings=options.set_values,
-            version=options.chart_version,
-        )
-        manifests += rendered
-        for message in hook_notes:
-            note(message)
     return manifests
 
 

@@ -1,0 +1,1 @@
+from tests.hub.releases.conftest import new_app, rig  # noqa: F401
