@@ -44,6 +44,8 @@ async def test_it_can_run_the_rules_for_every_kind(app, namespace):
         ("apps/v1", "DaemonSet"): pod,
         ("v1", "Pod"): pod["template"]["spec"],
         ("v1", "PersistentVolumeClaim"): claim,
+        ("apps/v1", "ReplicaSet"): pod | {"replicas": 0},
+        ("v1", "Service"): {"type": "LoadBalancer", "ports": [{"port": 80}]},
     }
     manifests = [
         {"apiVersion": version, "kind": kind, "metadata": {"name": kind.lower()}, "spec": spec}
@@ -51,6 +53,13 @@ async def test_it_can_run_the_rules_for_every_kind(app, namespace):
     ]
     ready = {"conditions": [{"type": "Ready", "status": "False", "reason": "Warming"}]}
     manifests += [crd, job("once", namespace), widgets.body("w", namespace, status=ready)]
+    manifests += [
+        manifests[3] | {"metadata": {"name": "lazy"}, "spec": claim | {"storageClassName": "lazy"}},
+        job("later", namespace, suspend=True),
+        widgets.body("bare", namespace),
+        widgets.body("held", namespace, spec={"suspend": True}),
+        widgets.body("old", namespace, status={"conditions": [{"type": "Synced", "observedGeneration": 0}]}),
+    ]
     await app.apply(manifests, "-n", namespace)
 
     async def judged():
@@ -71,6 +80,13 @@ async def test_it_can_run_the_rules_for_every_kind(app, namespace):
                 ("PersistentVolumeClaim", "True", "not bound yet"),
                 ("Job", "True", "not complete yet"),
                 ("Widget", "True", "not ready (Warming)"),
+                ("ReplicaSet", "False", "0 of 0 replicas available"),
+                ("Service", "True", "its load balancer has no address yet"),
+                ("PersistentVolumeClaim", "False", "waiting for its first consumer"),
+                ("Job", "False", "suspended"),
+                ("Widget", "False", "nothing to judge"),
+                ("Widget", "False", "suspended"),
+                ("Widget", "True", "the latest change has not been observed yet"),
             ]
         }
         return True

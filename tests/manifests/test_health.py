@@ -2,11 +2,22 @@ import pytest
 
 from muster.agent.work.condition_rules import evaluate_rules
 from muster.api.release import HEALTH
-from muster.manifests.health import ObjectHealth, assess_health, health_rules, is_finished
+from muster.manifests.health import (
+    HealthContext,
+    ObjectHealth,
+    assess_health,
+    health_rules,
+    is_finished,
+    needed_context,
+)
 from muster.manifests.kinds import group_kind
+from muster.manifests.status_evidence import NO_REPORT, ExpectedStatus, expected_status
 
 VERSIONS = {"Job": "batch/v1", "Pod": "v1", "PersistentVolumeClaim": "v1", "Widget": "example.com/v1"}
 VERSIONS["CustomResourceDefinition"] = "apiextensions.k8s.io/v1"
+VERSIONS |= dict.fromkeys(["Service", "Namespace", "PersistentVolume"], "v1")
+VERSIONS |= {"APIService": "apiregistration.k8s.io/v1", "PodDisruptionBudget": "policy/v1"}
+VERSIONS |= {"Certificate": "cert-manager.io/v1", "Gateway": "gateway.networking.k8s.io/v1"}
 UNOBSERVED = "Progressing: the latest change has not been observed yet"
 
 
@@ -19,6 +30,10 @@ def make(kind, spec=None, **status):
         "spec": spec,
         "status": status,
     }
+
+
+def with_metadata(obj, **fields):
+    return obj | {"metadata": obj["metadata"] | fields}
 
 
 def has(kind, *conditions, **status):
@@ -47,6 +62,8 @@ LATE = [condition("Progressing", "False", reason="ProgressDeadlineExceeded")]
 NO_QUOTA = [condition("ReplicaFailure", reason="FailedCreate")]
 ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
 PARTITION = {"updateStrategy": {"rollingUpdate": {"partition": 2}}}
+BALANCED = {"type": "LoadBalancer"}
+CLAIM = make("PersistentVolumeClaim", {"storageClassName": "slow"}, phase="Pending")
 CASES = [
     (make("Deployment", {"replicas": 0}), UNOBSERVED),
     (make("Deployment", observedGeneration=2), "Progressing: 0 of 1 replicas updated"),
@@ -58,7 +75,7 @@ CASES = [
     (scaled("Deployment", availableReplicas=2), "Progressing: 2 of 3 replicas available"),
     (
         scaled("Deployment", {"paused": True}, updatedReplicas=0),
-        "Progressing: paused: 0 of 3 replicas updated",
+        "Healthy: paused",
     ),
     (
         scaled("Deployment", updatedReplicas=1, conditions=NO_QUOTA),
@@ -77,7 +94,68 @@ CASES = [
     (daemons(updatedNumberScheduled=1), "Progressing: 1 of 2 pods updated"),
     (daemons(ON_DELETE, updatedNumberScheduled=0, numberAvailable=1), "Progressing: 1 of 2 pods available"),
     (make("Job", active=1), "Progressing: not complete yet"),
-    (make("Job", {"suspend": True}), "Progressing: suspended"),
+    (make("Job", {"suspend": True}), "Healthy: suspended"),
+    (make("Job", {"suspend": True}, active=1), "Progressing: not complete yet"),
+    (
+        with_metadata(make("Job", {"suspend": True}), labels={"kueue.x-k8s.io/queue-name": "batch"}),
+        "Progressing: not complete yet",
+    ),
+    (scaled("Deployment", {"paused": True}, observedGeneration=1), UNOBSERVED),
+    (scaled("ReplicaSet"), "Healthy: 3 of 3 replicas available"),
+    (
+        scaled("ReplicaSet", availableReplicas=0, conditions=NO_QUOTA),
+        "Progressing: 0 of 3 replicas available (FailedCreate)",
+    ),
+    (
+        make("Pod", {"schedulingGates": [{"name": "quota"}]}, observedGeneration=1),
+        "Healthy: held by its scheduling gates",
+    ),
+    (CLAIM, "Healthy: waiting for its first consumer"),
+    *(
+        (with_metadata(CLAIM, annotations={f"volume.kubernetes.io/{key}": "x"}), "Progressing: not bound yet")
+        for key in ("selected-node", "storage-provisioner")
+    ),
+    (
+        make("PersistentVolumeClaim", {"storageClassName": "slow", "volumeName": "v"}),
+        "Progressing: not bound yet",
+    ),
+    (make("PersistentVolume", phase="Failed"), "Degraded: it could not be reclaimed"),
+    (make("Service", BALANCED, loadBalancer={}), "Progressing: its load balancer has no address yet"),
+    (make("Service", BALANCED, loadBalancer={"ingress": [{"hostname": "a"}]}), "Healthy: it has an address"),
+    (make("Service", BALANCED | {"externalIPs": ["192.0.2.1"]}), "Healthy: it has an address"),
+    (make("PodDisruptionBudget"), UNOBSERVED),
+    (make("PodDisruptionBudget", observedGeneration=2), "Healthy: observed"),
+    (make("APIService"), "Progressing: not available"),
+    (
+        has("APIService", condition("Available", "False", reason="MissingEndpoints")),
+        "Progressing: not available (MissingEndpoints)",
+    ),
+    (has("APIService", condition("Available")), "Healthy: available"),
+    (make("Certificate"), f"Progressing: {NO_REPORT}"),
+    (
+        has("Gateway", condition("Accepted"), condition("Programmed", "Unknown")),
+        "Progressing: not programmed",
+    ),
+    (has("Widget", condition("Ready", "Unknown")), "Progressing: not ready"),
+    (
+        has("Widget", condition("Ready"), condition("Available", "False", reason="Down")),
+        "Progressing: not available (Down)",
+    ),
+    (has("Widget", condition("Available")), "Healthy: ready"),
+    (has("Widget", condition("Available", observedGeneration=1)), UNOBSERVED),
+    (has("Widget", condition("Ready"), condition("Reconciling")), "Progressing: reconciling"),
+    (has("Widget", condition("Stalled", reason="Invalid")), "Degraded: stalled (Invalid)"),
+    (has("Widget", condition("Stalled"), observedGeneration=1), UNOBSERVED),
+    (has("Widget", condition("Synced"), observedGeneration=1), UNOBSERVED),
+    (has("Widget", condition("Synced", observedGeneration=1)), UNOBSERVED),
+    (has("Widget", condition("Ready"), condition("Installed", observedGeneration=1)), "Healthy: ready"),
+    (make("Widget", {"suspend": True}, observedGeneration=-1), "Healthy: suspended"),
+    (make("Widget", {"paused": True}), "Healthy: paused"),
+    (make("Widget", {"paused": "no"}, observedGeneration=1), UNOBSERVED),
+    *(
+        (with_metadata(make(kind), deletionTimestamp="then"), "Progressing: being deleted")
+        for kind in ("Widget", "Namespace", "Service")
+    ),
     (has("Job", condition("Complete")), "Healthy: complete"),
     (has("Job", condition("Failed", reason="DeadlineExceeded")), "Degraded: failed (DeadlineExceeded)"),
     (make("Pod", phase="Pending", containerStatuses=waiting("ContainerCreating")), "Progressing: not ready"),
@@ -118,7 +196,11 @@ def test_assess_health(obj, expected):
 UNCHECKED = [
     {**scaled("Deployment"), "apiVersion": "example.com/v1"},
     {**make("Job", active=1), "metadata": {"annotations": {HEALTH: "ignore"}}},
-    has("Widget", condition("Synced"), observedGeneration=1),
+    has("Widget", condition("Synced", observedGeneration=1), observedGeneration=2),
+    has("Widget", condition("Synced", observedGeneration=2), condition("Installed", observedGeneration=1)),
+    make("Widget"),
+    make("Service", {"type": "ClusterIP"}),
+    make("Namespace", phase="Active"),
     has("Widget", "Ready", None),
     make("Widget", conditions={"Ready": True}),
 ]
@@ -156,3 +238,83 @@ def test_the_cel_rules_agree_with_the_built_in_checks(obj):
 )
 def test_is_finished(obj, expected):
     assert is_finished(obj) is expected
+
+
+@pytest.mark.parametrize(
+    ("context", "expected"),
+    [
+        (HealthContext(binding_mode="WaitForFirstConsumer"), "Healthy: waiting for its first consumer"),
+        (HealthContext(binding_mode="Immediate"), "Progressing: not bound yet"),
+        (HealthContext(), "Progressing: not bound yet, and its StorageClass does not exist"),
+        (HealthContext(unreadable=True), "Progressing: its StorageClass cannot be read"),
+    ],
+)
+def test_the_storage_class_decides_whether_a_claim_waits_on_purpose(context, expected):
+    assert needed_context(CLAIM) == "StorageClass"
+    assert assess_health(CLAIM, context) == ObjectHealth(*expected.split(": ", 1))
+
+
+def context_of(status_schema, *column_paths):
+    version = {
+        "name": "v1",
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": {"properties": {"status": status_schema}}},
+        "additionalPrinterColumns": [{"jsonPath": path} for path in column_paths],
+    }
+    return HealthContext(
+        expected_status=expected_status({"spec": {"versions": [{"name": "v0"}, version]}}, "v1")
+    )
+
+
+READY_COLUMN = ".status.conditions[?(@.type=='Ready')].status"
+NESTED_DEFAULT = {"default": {}, "properties": {"phase": {"default": "New"}}}
+
+
+@pytest.mark.parametrize(
+    ("context", "status", "awaited"),
+    [
+        (context_of({}), {}, None),
+        (context_of({"default": {}, "properties": {"parents": {}}}, ".spec.status", ".statusCode"), {}, None),
+        (context_of({}, ".status.phase"), {}, NO_REPORT),
+        (context_of({}, ".status.phase"), {"phase": "Running"}, None),
+        (context_of({"properties": {"conditions": {}}}), {}, NO_REPORT),
+        (context_of({"properties": {"observedGeneration": {}}}), {}, NO_REPORT),
+        (context_of({"properties": {"observedGeneration": {}}}), {"observedGeneration": 2}, None),
+        (context_of(NESTED_DEFAULT), {"phase": "New"}, NO_REPORT),
+        (context_of(NESTED_DEFAULT), {"phase": "Running"}, None),
+        (context_of({}, READY_COLUMN), {"observedGeneration": 2}, "it has no Ready condition yet"),
+        (HealthContext(unreadable=True), {}, "its CustomResourceDefinition cannot be read"),
+    ],
+)
+def test_the_crd_decides_whether_a_status_is_awaited(context, status, awaited):
+    widget = make("Widget", **status)
+    assert needed_context(widget) == "CustomResourceDefinition"
+    assert assess_health(widget, context) == (awaited and ObjectHealth("Progressing", awaited))
+
+
+def test_context_overrules_neither_a_report_nor_the_annotation():
+    context = HealthContext(expected_status=ExpectedStatus(condition="Ready"))
+    assert assess_health(has("Widget", condition("Ready")), context).state == "Healthy"
+    assert assess_health(with_metadata(make("Widget"), annotations={HEALTH: "ignore"}), context) is None
+
+
+@pytest.mark.parametrize(
+    "obj",
+    [
+        {"apiVersion": "v1", "kind": "ConfigMap"},
+        {"apiVersion": "batch/v1", "kind": "CronJob", "spec": {"suspend": False}},
+        {"apiVersion": "networking.istio.io/v1", "kind": "VirtualService"},
+        {"apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor"},
+        {"apiVersion": "cilium.io/v2", "kind": "CiliumNetworkPolicy"},
+        {"apiVersion": "aws.upbound.io/v1beta1", "kind": "ProviderConfig"},
+        {"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "HelmRepository", "spec": {"type": "oci"}},
+        make("PersistentVolumeClaim", {"storageClassName": "slow"}, phase="Bound"),
+        has("Widget", condition("Ready")),
+    ],
+)
+def test_ordinary_kinds_and_the_well_known_exceptions_need_no_context(obj):
+    assert needed_context(obj) is None
+
+
+def test_the_exceptions_do_not_cover_their_groups_workloads():
+    assert needed_context({"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus"})

@@ -36,16 +36,21 @@ class Expression:
 
     def first(self, test: Callable[["Expression"], "Expression"]) -> "Expression":
         """The first map in a list that passes the test, or an empty one."""
-        passes = test(Expression(lambda item: item, "x"))
+        passes = test(_ITEM)
         return Expression(
             lambda obj: next(
-                (item for item in self.evaluate(obj) if isinstance(item, dict) and passes.evaluate(item)), {}
+                (
+                    item
+                    for item in self.evaluate(obj)
+                    if isinstance(item, dict) and passes.evaluate(obj | {_ITEM_KEY: item})
+                ),
+                {},
             ),
             f"({self.cel}.filter(x, type(x) == map && {passes.cel}) + [dyn({{}})])[0]",
         )
 
     def any(self, test: Callable[["Expression"], "Expression"]) -> "Expression":
-        found, passes = self.first(test), test(Expression(lambda item: item, "x"))
+        found, passes = self.first(test), test(_ITEM)
         return Expression(
             lambda obj: bool(found.evaluate(obj)), f"{self.cel}.exists(x, type(x) == map && {passes.cel})"
         )
@@ -69,6 +74,9 @@ class Expression:
 
     def equals(self, other: "Operand") -> "Expression":
         return self._binary("==", operator.eq, other)
+
+    def is_one_of(self, *values: str) -> "Expression":
+        return Expression(lambda obj: self.evaluate(obj) in values, f"({self.cel} in {json.dumps(values)})")
 
     def __lt__(self, other: "Operand") -> "Expression":
         return self._binary("<", operator.lt, other)
@@ -101,6 +109,9 @@ class Expression:
 Operand = Expression | str | int | bool | list[Any]
 
 OBJECT = Expression(lambda obj: obj, "object")
+# A list's item travels with the object while it is tested, so that a test can read both.
+_ITEM_KEY = "$item"
+_ITEM = Expression(lambda obj: obj[_ITEM_KEY], "x")
 
 
 def as_expression(value: Operand) -> Expression:
@@ -110,9 +121,17 @@ def as_expression(value: Operand) -> Expression:
 
 
 def annotation(key: str) -> Expression:
+    return _metadata_entry("annotations", key)
+
+
+def label(key: str) -> Expression:
+    return _metadata_entry("labels", key)
+
+
+def _metadata_entry(section: str, key: str) -> Expression:
     return Expression(
-        lambda obj: ((obj.get("metadata") or {}).get("annotations") or {}).get(key, ""),
-        f"object.metadata.?annotations[?'{key}'].orValue('')",
+        lambda obj: ((obj.get("metadata") or {}).get(section) or {}).get(key, ""),
+        f"object.metadata.?{section}[?'{key}'].orValue('')",
     )
 
 

@@ -1,10 +1,12 @@
 """Checks whether a live object has reached the state that its spec asks for.
 
-Degraded is reserved for failures that the object's own controller reports; whatever may still recover is
-Progressing. Messages use counts and reasons, never a condition's free text, which often holds times and
-would cause a status write on every change.
+The checks follow the conventions that kstatus describes. An object that waits on purpose is Healthy, and one that its
+controller has not observed is not. Degraded is reserved for failures that the object's own controller reports;
+whatever may still recover is Progressing. Messages use counts and reasons, never a condition's free text, which
+often holds times and would cause a status write on every change.
 
 There is one table of checks. Muster's agent runs it directly, and `health_rules` emits it as CEL for any other agent.
+Two checks are only a best guess from the object alone, which Muster's agent settles with a `HealthContext`.
 """
 
 from dataclasses import dataclass
@@ -15,12 +17,19 @@ from typing import Literal, NamedTuple
 from muster.api.meta import Json
 from muster.api.release import HEALTH
 from muster.api.work import ConditionRule
-from muster.manifests.expressions import OBJECT, Expression, Operand, annotation, as_expression, choice
+from muster.manifests.expressions import OBJECT, Expression, Operand, annotation, as_expression, choice, label
 from muster.manifests.kinds import is_custom
+from muster.manifests.status_evidence import (
+    NO_REPORT,
+    READINESS_TYPES,
+    ExpectedStatus,
+    may_stay_without_status,
+)
 
 HealthState = Literal["Healthy", "Progressing", "Degraded"]
+ContextKind = Literal["StorageClass", "CustomResourceDefinition"]
 
-# Reasons that alternate during one failure fraction a message.
+# Reasons that alternate during one failure share a message.
 _CONTAINER_ERRORS = {
     "CrashLoopBackOff": "keeps crashing",
     "RunContainerError": "keeps crashing",
@@ -39,18 +48,54 @@ class ObjectHealth:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class HealthContext:
+    """What the object that `needed_context` names says about the one that is judged."""
+
+    unreadable: bool = False
+    binding_mode: str = ""  # Of a claim's StorageClass. Empty if that does not exist.
+    expected_status: ExpectedStatus | None = None  # By a custom resource's CRD.
+
+
 class _Check(NamedTuple):
     """The first check whose test is true decides. A state of None means that the object has no health."""
 
     test: Expression
     state: HealthState | None
     message: Operand
+    unless: ContextKind | None = None  # The related object that can overrule it.
 
 
-def assess_health(obj: Json) -> ObjectHealth | None:
-    """The object's health at its current generation, or None if no check applies to it."""
-    check = next(check for check in _TABLE.get(_group_kind(obj), _ANY_KIND) if check.test.evaluate(obj))
+def assess_health(obj: Json, context: HealthContext | None = None) -> ObjectHealth | None:
+    """The object's health at its current generation, or None if there is nothing to wait for."""
+    check = _deciding_check(obj)
+    if context and check.unless and (awaited := _still_awaited(obj, check.unless, context)):
+        return ObjectHealth("Progressing", awaited)
     return ObjectHealth(check.state, as_expression(check.message).evaluate(obj)) if check.state else None
+
+
+def needed_context(obj: Json) -> ContextKind | None:
+    """The kind of the related object on which this one's health depends in its present state, if any."""
+    kind = _deciding_check(obj).unless
+    if kind == "CustomResourceDefinition" and (
+        not is_custom(_group_kind(obj)[0]) or may_stay_without_status(obj)
+    ):
+        return None
+    return kind
+
+
+def _deciding_check(obj: Json) -> _Check:
+    return next(check for check in _TABLE.get(_group_kind(obj), _ANY_KIND) if check.test.evaluate(obj))
+
+
+def _still_awaited(obj: Json, kind: ContextKind, context: HealthContext) -> str:
+    if context.unreadable:
+        return f"its {kind} cannot be read"
+    if kind == "CustomResourceDefinition":
+        return context.expected_status.missing_from(obj) if context.expected_status else ""
+    if context.binding_mode == "WaitForFirstConsumer":
+        return ""
+    return _UNBOUND if context.binding_mode else f"{_UNBOUND}, and its StorageClass does not exist"
 
 
 def is_finished(obj: Json) -> bool:
@@ -90,6 +135,8 @@ def _group_kind(obj: Json) -> tuple[str, str]:
 _field = OBJECT.field
 _ALWAYS = as_expression(True)
 _UNOBSERVED = "the latest change has not been observed yet"
+_NOTHING_TO_JUDGE = "nothing to judge"
+_UNBOUND = "not bound yet"
 _GENERATION = _field("metadata.generation", 0)
 _CONDITIONS = _field("status.conditions", [], checked=list)
 _PHASE = _field("status.phase", "")
@@ -129,7 +176,7 @@ def _rollout(
     updated: Expression,
     existing: Expression,
     available: Expression,
-    prefix_and_suffix: tuple[Expression, Expression] | None = None,
+    suffix: Expression | None = None,
 ) -> list[_Check]:
     def fraction(part: Expression, whole: Expression, what: str) -> Expression:
         return part.text() + " of " + whole.text() + f" {noun} {what}"
@@ -144,8 +191,8 @@ def _rollout(
         (surplus, fraction(existing - desired, existing, "still to stop")),
         otherwise=ready,
     )
-    if prefix_and_suffix:
-        message = prefix_and_suffix[0] + message + prefix_and_suffix[1]
+    if suffix:
+        message += suffix
     return [
         _Check(behind | surplus | (available < desired), "Progressing", message),
         _Check(_ALWAYS, "Healthy", ready),
@@ -158,6 +205,7 @@ def _deployment() -> list[_Check]:
     return [
         _NOT_YET_OBSERVED,
         _Check(timed_out, "Degraded", "the rollout passed its progress deadline"),
+        _Check(_field("spec.paused", False), "Healthy", "paused"),
         *_rollout(
             "replicas",
             desired=desired,
@@ -165,10 +213,23 @@ def _deployment() -> list[_Check]:
             updated=_field("status.updatedReplicas", 0),
             existing=_field("status.replicas", 0),
             available=_field("status.availableReplicas", 0),
-            prefix_and_suffix=(
-                choice((_field("spec.paused", False), "paused: "), otherwise=""),
-                _reason_suffix("ReplicaFailure"),
-            ),
+            suffix=_reason_suffix("ReplicaFailure"),
+        ),
+    ]
+
+
+def _replica_set() -> list[_Check]:
+    desired, existing = _field("spec.replicas", 1), _field("status.replicas", 0)
+    return [
+        _NOT_YET_OBSERVED,
+        *_rollout(
+            "replicas",
+            desired=desired,
+            to_update=as_expression(0),  # It never replaces a pod.
+            updated=existing,
+            existing=existing,
+            available=_field("status.availableReplicas", 0),
+            suffix=_reason_suffix("ReplicaFailure"),
         ),
     ]
 
@@ -205,7 +266,8 @@ def _daemon_set() -> list[_Check]:
 
 
 def _job() -> list[_Check]:
-    waiting = choice((_field("spec.suspend", False), "suspended"), otherwise="not complete yet")
+    # Kueue suspends a Job that is meant to run, until there is room for it.
+    suspended = _field("spec.suspend", False) & label("kueue.x-k8s.io/queue-name").equals("")
     return [
         # FailureTarget comes first, while the pods are still stopping.
         *(
@@ -213,7 +275,8 @@ def _job() -> list[_Check]:
             for name in ("Failed", "FailureTarget")
         ),
         _Check(_has_condition("Complete"), "Healthy", "complete"),
-        _Check(_ALWAYS, "Progressing", waiting),
+        _Check(suspended & _field("status.active", 0).equals(0), "Healthy", "suspended"),
+        _Check(_ALWAYS, "Progressing", "not complete yet"),
     ]
 
 
@@ -227,6 +290,7 @@ def _pod() -> list[_Check]:
     containers = _field("status.initContainerStatuses", []) + _field("status.containerStatuses", [])
     failing = containers.first(is_failing)
     return [
+        _Check(~_field("spec.schedulingGates", []).equals([]), "Healthy", "held by its scheduling gates"),
         _STALE,
         _Check(_PHASE.equals("Succeeded"), "Healthy", "complete"),
         _Check(_PHASE.equals("Failed"), "Degraded", "failed" + _field("status.reason", "").in_parentheses()),
@@ -240,22 +304,95 @@ def _pod() -> list[_Check]:
             "Progressing",
             "not scheduled" + _reason_suffix("PodScheduled"),
         ),
-        *_readiness(),
-    ]
-
-
-def _readiness() -> list[_Check]:
-    return [
         _Check(_stale(_condition("Ready")), "Progressing", _UNOBSERVED),
-        _Check(_has_condition("Ready"), "Healthy", "ready"),
-        _Check(_ALWAYS, "Progressing", "not ready" + _reason_suffix("Ready")),
+        *_until_true("Ready"),
     ]
 
 
-_VOLUME_CLAIM = [
-    _Check(_PHASE.equals("Bound"), "Healthy", "bound"),
-    _Check(_PHASE.equals("Lost"), "Degraded", "its volume is lost"),
-    _Check(_ALWAYS, "Progressing", "not bound yet"),
+def _until_true(name: str) -> list[_Check]:
+    return [
+        _Check(_has_condition(name), "Healthy", name.lower()),
+        _Check(_ALWAYS, "Progressing", f"not {name.lower()}" + _reason_suffix(name)),
+    ]
+
+
+def _volume_claim() -> list[_Check]:
+    # The volume controller names the provisioner as soon as there is a volume to make, and the scheduler names the
+    # node once there is a consumer. A claim with a class and neither of them has most likely no consumer yet.
+    untouched = (
+        annotation("volume.kubernetes.io/storage-provisioner")
+        + annotation("volume.beta.kubernetes.io/storage-provisioner")
+        + annotation("volume.kubernetes.io/selected-node")
+        + _field("spec.volumeName", "")
+    ).equals("")
+    has_class = ~_field("spec.storageClassName", "").equals("")
+    return [
+        _Check(_PHASE.equals("Bound"), "Healthy", "bound"),
+        _Check(_PHASE.equals("Lost"), "Degraded", "its volume is lost"),
+        _Check(has_class & untouched, "Healthy", "waiting for its first consumer", unless="StorageClass"),
+        _Check(_ALWAYS, "Progressing", _UNBOUND),
+    ]
+
+
+def _service() -> list[_Check]:
+    addresses = _field("status.loadBalancer.ingress", []) + _field("spec.externalIPs", [])
+    return [
+        _Check(~_field("spec.type", "").equals("LoadBalancer"), None, _NOTHING_TO_JUDGE),
+        _Check(addresses.equals([]), "Progressing", "its load balancer has no address yet"),
+        _Check(_ALWAYS, "Healthy", "it has an address"),
+    ]
+
+
+def _by_conventions(*readiness: str) -> list[_Check]:
+    """The checks for a kind that says through conditions of these types whether it works."""
+
+    def is_readiness(item: Expression) -> Expression:
+        return item.field("type", "").is_one_of(*readiness)
+
+    def is_unmet(item: Expression) -> Expression:
+        return is_readiness(item) & ~item.field("status", "").equals("True")
+
+    def is_stalled(item: Expression) -> Expression:
+        return (
+            item.field("type", "").equals("Stalled") & item.field("status", "").equals("True") & ~_stale(item)
+        )
+
+    def names_this_generation(report: Expression, path: str = "observedGeneration") -> Expression:
+        return report.field(path, -1).equals(_GENERATION)
+
+    # Controllers leave other conditions as they last set them, so an old one counts only if nothing is newer.
+    only_old_reports = (
+        _CONDITIONS.any(_stale)
+        & ~_CONDITIONS.any(names_this_generation)
+        & ~names_this_generation(OBJECT, "status.observedGeneration")
+    )
+    stale_readiness = _CONDITIONS.any(lambda item: is_readiness(item) & _stale(item))
+    unmet, wording = _CONDITIONS.first(is_unmet), {name: f"not {name.lower()}" for name in readiness}
+    return [
+        _Check(_CONDITIONS.any(is_stalled) & ~_STALE.test, "Degraded", "stalled" + _reason_suffix("Stalled")),
+        # Before the generation, because a controller may not look at a suspended object at all.
+        _Check(_field("spec.suspend", False).equals(True), "Healthy", "suspended"),
+        _Check(_field("spec.paused", False).equals(True), "Healthy", "paused"),
+        _Check(_STALE.test | stale_readiness, "Progressing", _UNOBSERVED),
+        _Check(
+            _CONDITIONS.any(is_unmet),
+            "Progressing",
+            unmet.field("type", "").lookup_in(wording) + unmet.field("reason", "").in_parentheses(),
+        ),
+        _Check(_has_condition("Reconciling"), "Progressing", "reconciling"),
+        _Check(_CONDITIONS.any(is_readiness), "Healthy", "ready"),
+        _Check(only_old_reports, "Progressing", _UNOBSERVED),
+    ]
+
+
+def _always_reporting(*readiness: str) -> list[_Check]:
+    """For well-known custom kinds, so that an agent which cannot read their CRD also waits for a first report."""
+    return [*_by_conventions(*readiness), _Check(_ALWAYS, "Progressing", NO_REPORT)]
+
+
+_VOLUME = [
+    _Check(_PHASE.equals("Failed"), "Degraded", "it could not be reclaimed"),
+    _Check(_ALWAYS, None, _NOTHING_TO_JUDGE),
 ]
 _CRD = [
     _Check(
@@ -272,23 +409,30 @@ _TABLE = {
         ("apps", "Deployment"): _deployment(),
         ("apps", "StatefulSet"): _stateful_set(),
         ("apps", "DaemonSet"): _daemon_set(),
+        ("apps", "ReplicaSet"): _replica_set(),
+        ("", "ReplicationController"): _replica_set(),
         ("batch", "Job"): _job(),
         ("", "Pod"): _pod(),
-        ("", "PersistentVolumeClaim"): _VOLUME_CLAIM,
+        ("", "PersistentVolumeClaim"): _volume_claim(),
+        ("", "PersistentVolume"): _VOLUME,
+        ("", "Service"): _service(),
+        ("", "Namespace"): [_Check(_ALWAYS, None, _NOTHING_TO_JUDGE)],
+        ("policy", "PodDisruptionBudget"): [_NOT_YET_OBSERVED, _Check(_ALWAYS, "Healthy", "observed")],
+        ("apiregistration.k8s.io", "APIService"): _until_true("Available"),
         ("apiextensions.k8s.io", "CustomResourceDefinition"): _CRD,
+        ("gateway.networking.k8s.io", "Gateway"): _always_reporting("Accepted", "Programmed"),
+        ("gateway.networking.k8s.io", "GatewayClass"): _always_reporting("Accepted"),
+        ("cert-manager.io", "Certificate"): _always_reporting("Ready"),
+        ("cert-manager.io", "Issuer"): _always_reporting("Ready"),
+        ("cert-manager.io", "ClusterIssuer"): _always_reporting("Ready"),
+        ("external-secrets.io", "ExternalSecret"): _always_reporting("Ready"),
     }.items()
 }
 _ANY_KIND = [
     _IGNORED,
-    _Check(_condition("Ready").field("type", "").equals(""), None, "nothing to judge"),
     _DELETED,
-    _STALE,
-    _Check(
-        _has_condition("Stalled") & ~_stale(_condition("Stalled")),
-        "Degraded",
-        "stalled" + _reason_suffix("Stalled"),
-    ),
-    *_readiness(),
+    *_by_conventions(*READINESS_TYPES),
+    _Check(_ALWAYS, None, _NOTHING_TO_JUDGE, unless="CustomResourceDefinition"),
 ]
 _FINISHED = {
     ("batch", "Job"): _has_condition("Complete") | _has_condition("Failed"),
