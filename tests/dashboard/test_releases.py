@@ -4,8 +4,12 @@ import re
 
 from playwright.async_api import expect
 
-from tests.dashboard.client import confirm
+from muster.api.kept import KEPT
+from muster.api.release import RELEASES
+from muster.releases.stamps import labels_for
+from tests.dashboard.client import confirm, row
 from tests.hub.releases.conftest import new_app, rig  # noqa: F401
+from tests.support.objects import config_map
 
 
 async def test_a_rollout_is_approved_paused_and_rolled_back_and_a_failure_shows_its_cause(page, rig):  # noqa: F811
@@ -42,3 +46,44 @@ async def test_a_rollout_is_approved_paused_and_rolled_back_and_a_failure_shows_
     causes = page.get_by_role("region", name="Causes of failure")
     await expect(causes).to_contain_text(re.compile(f"{a}.*Deployment shop/web: it crashed"))
     await expect(stage("canary")).to_contain_text("Failed")
+
+
+async def test_the_page_and_the_commands_show_steps_pauses_and_kept_data(page, rig, hub):  # noqa: F811
+    app, (a, b) = rig.app, await rig.join(2)
+    await rig.ship([a, b])
+    await hub.patch(RELEASES, app.name, app.namespace, {"spec": {"pausedClusters": [b]}})
+    await app.says("Healthy", "1 paused")
+    await app.apply(
+        [config_map("renamed", "default", version="2")], "-l", f"fleet={rig.fleet.prefix}", "--no-wait"
+    )
+    claim = {"version": "v1", "resource": "persistentvolumeclaims", "kind": "PersistentVolumeClaim"}
+    objects = [claim | {"namespace": "shop", "name": name, "reason": "Data"} for name in ("db", "files")]
+    labels = {"labels": labels_for(app.name, app.namespace)}
+    await hub.create(KEPT, KEPT.body(app.name, a, labels, spec={"objects": objects}))
+    command = f"muster prune {app.name} --release-namespace {app.namespace} --delete-data"
+
+    await page.visit(f"releases/{app.namespace}/{app.name}")
+    clusters, kept = (page.get_by_role("region", name=name) for name in ("Clusters", "Kept objects"))
+    await expect(clusters.locator(row(page, a)).get_by_role("cell")).to_contain_text(
+        ["Progressing", "2", "Applying", "1", "1 object"]
+    )
+    await expect(clusters.locator(row(page, b))).to_contain_text("Paused")
+    await expect(page.get_by_role("listitem").filter(has_text="2 clusters")).to_contain_text("1 paused")
+    await expect(page.get_by_role("main")).to_contain_text(f"It is paused on {b}. The pause is not confirmed")
+    await expect(kept).to_contain_text("PersistentVolumeClaim shop/files")
+    await expect(kept).to_contain_text(command)
+
+    described = await app.muster("describe", "release", app.name)
+    assert re.search(rf"{a} +Progressing +\S+ +2 +Applying +1 +1 ", described), described
+    assert re.search(rf"{a} +PersistentVolumeClaim shop/db +Data", described)
+    assert command in described
+    listed = await app.muster("get", "kept", "--cluster", a)
+    assert [line.split() for line in listed.splitlines()[:3]] == [
+        ["CLUSTER", "RELEASE", "OBJECT", "REASON", "WORK"],
+        *(
+            [a, f"{app.namespace}/{app.name}", "PersistentVolumeClaim", f"shop/{name}", "Data", app.name]
+            for name in ("db", "files")
+        ),
+    ]
+    assert command in listed
+    assert command in await app.muster("describe", "kept", app.name)

@@ -72,7 +72,7 @@ async def test_it_answers_only_its_own_page_with_the_token(dashboard, new_dashbo
 
 async def test_a_secrets_values_never_reach_the_browser(dashboard, hub, hub_namespace):
     encoded = base64.b64encode(b"correct horse").decode()
-    secret = SECRETS.body("db", "shop", data={"key": encoded}, stringData={"password": "hunter2"})
+    secret = SECRETS.body("db", "shop", data={"key": encoded}, stringdata={"password": "hunter2"})
     secret["metadata"]["annotations"] = {
         "kubectl.kubernetes.io/last-applied-configuration": json.dumps(secret)
     }
@@ -83,12 +83,15 @@ async def test_a_secrets_values_never_reach_the_browser(dashboard, hub, hub_name
         "conditions": merged([], condition("Applied", True, "Done", "")),
         "statusFeedback": {"values": [{"name": "key", "fieldValue": {"type": "String", "string": encoded}}]},
     }
-    await hub.patch(
-        WORKS, "w", hub_namespace, {"status": {"resourceStatus": {"manifests": [reported]}}}, "status"
-    )
+    refused = merged([], condition("Applied", False, "Refused", "a webhook finds hunter2 too short"))
+    status = {"conditions": refused, "resourceStatus": {"manifests": [reported]}}
+    await hub.patch(WORKS, "w", hub_namespace, {"status": status}, "status")
     for at in (0, 1):
         page = await dashboard.sees(
-            f"#/works/{hub_namespace}/w?manifest={at}", "password: (hidden)", "key=(hidden)"
+            f"#/works/{hub_namespace}/w?manifest={at}",
+            "password: (hidden)",
+            "key=(hidden)",
+            "finds (hidden) too short",
         )
         assert "hunter2" not in json.dumps(page)
         assert encoded not in json.dumps(page)

@@ -19,8 +19,9 @@ from muster.api.operation import NodeTask, Operation
 from muster.api.placement import MISCONFIGURED, SATISFIED, Placement
 from muster.api.reasons import cluster as cluster_reasons
 from muster.api.reasons import work as work_reasons
-from muster.api.release import RELEASE_LABEL, Release
+from muster.api.release import RELEASE_LABEL, WORK_PAUSED, Release, ReleaseStatus
 from muster.api.work import CONTESTED, DELETING, WorkSummary
+from muster.manifests.secrets import masked, masked_message
 from muster.pki.requests import is_for_cluster
 from muster.rollout.engine import RolloutState
 from muster.works.health import UNREPORTED, judge
@@ -32,9 +33,9 @@ MAX_NOTE = 300
 # Every state of every kind, those that most need attention first.
 _STATES: dict[Tone, str] = {
     "bad": "Failed, Degraded, Unavailable, Unreachable, Misconfigured, Not ready, Blocked, Rolling back",
-    "warn": "Rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused",
+    "warn": "Rolled back, Partly rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused",
     "busy": "Progressing, Running, Soaking, Rolling out, Joining, Would join, Would leave, Removing, Deleting",
-    "idle": "Pending, Unknown, Denied, Cancelled, Kept, Superseded, Passed over, Excluded, Not installed",
+    "idle": "Pending, Unknown, Denied, Cancelled, Kept, Retained, Superseded, Passed over, Excluded, Not installed",
     "good": "Available, Healthy, Applied, Ready, Satisfied, Succeeded, Chosen",
 }
 TONES: dict[str, Tone] = {state: tone for tone, states in _STATES.items() for state in states.split(", ")}
@@ -68,6 +69,7 @@ def state_of_phase(phase: str | None) -> str:
 
 
 def row_of(obj: Object, state: str = "Unknown", note: str = "", *columns: str, **more: Any) -> Row:
+    note = note and masked_message(note)
     meta, truncated = obj.metadata, note if len(note) <= MAX_NOTE else f"{note[: MAX_NOTE - 1]}…"
     # Names, times and causes repeat from cluster to cluster, so each is stored once.
     return Row(
@@ -123,6 +125,8 @@ def _work_state(work: WorkSummary) -> tuple[str, str]:
         return "Deleting", conditions[DELETING].message if DELETING in conditions else ""
     if health is UNREPORTED:
         return "Pending", health.message.capitalize()
+    if (paused := conditions.get(WORK_PAUSED)) and paused.status == "True":
+        return "Paused", health.message
     if health.state is RolloutState.FAILED:
         return "Degraded" if health.applied else "Failed", health.message
     if CONTESTED in conditions:
@@ -168,7 +172,8 @@ def placement_row(placement: Placement) -> Row:
 def release_row(release: Release) -> Row:
     # No page shows its manifests, which can be large and secret.
     spec = replace(release.spec, manifests=[], patches=[])
-    stripped = replace(release, metadata=replace(release.metadata, annotations={}), spec=spec)
+    status = msgspec.convert(masked(msgspec.to_builtins(release.status)), ReleaseStatus)
+    stripped = replace(release, metadata=replace(release.metadata, annotations={}), spec=spec, status=status)
     state, note = state_of_phase(release.status.phase), release.status.message
     if not release.observed and not release.deleting:
         state, note = "Pending", "The hub has not observed the last change yet"

@@ -9,6 +9,7 @@ def register(commands: Commands) -> None:
         muster get clusters
         muster get works --cluster edge1 -o wide
         muster get cluster edge1 -o yaml
+        muster get kept
         muster get placements --watch
     """
     command(commands, "get", get.get, examples)

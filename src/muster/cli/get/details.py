@@ -5,18 +5,26 @@ from contextlib import suppress
 from textwrap import indent
 from typing import Any
 
+import msgspec
+
 from muster.admin.membership.acceptance import pending_requests
 from muster.api.builtin import EVENTS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import find
+from muster.api.kept import KeptObjects
 from muster.api.meta import Json
+from muster.api.release import RELEASES, Release
 from muster.api.work import WORK_SUMMARIES, WORKS
+from muster.cli.get import kept
 from muster.cli.get.listing import Query
 from muster.cli.output import Table, say
 from muster.formats import yaml
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
+from muster.manifests.secrets import masked_message
 from muster.pki.requests import NOT_APPROVED
+from muster.releases import status_text
+from muster.text import counted, listed
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MAX_EVENTS = 20
@@ -32,6 +40,10 @@ async def print_details(query: Query) -> None:
         _print_overview(obj)
         if obj["kind"] == WORKS.kind:
             _print_manifests(obj)
+        elif query.resource.full_name == RELEASES.full_name:
+            _print_release(RELEASES.decode(msgspec.json.encode(obj)))
+        elif query.is_for_kept:
+            kept.print_advice([msgspec.convert(obj, KeptObjects)])
         with suppress(Forbidden):  # Whoever may read the object may not be allowed to read related ones.
             if obj["kind"] == CLUSTERS.kind:
                 await _print_works_and_requests(query.hub, obj["metadata"]["name"])
@@ -55,7 +67,9 @@ def _print_overview(obj: Json) -> None:
     )
     _print_yaml("Spec", _without_contents(obj.get("spec")))
     conditions = status.pop("conditions", None) or []
-    status.pop("resourceStatus", None)
+    is_release = (obj["apiVersion"], obj["kind"]) == (RELEASES.api_version, RELEASES.kind)
+    for shown_as_table in ("clusters", "history", "kept") if is_release else ("resourceStatus",):
+        status.pop(shown_as_table, None)
     _print_yaml("Status", status)
     columns = ("type", "status", "reason", "lastTransitionTime", "message")
     rows = [[condition.get(key, "") for key in columns] for condition in conditions]
@@ -71,6 +85,59 @@ def _without_contents(value: Any) -> Any:
         else _without_contents(item)
         for key, item in value.items()
     }
+
+
+def _print_release(release: Release) -> None:
+    status = release.status
+    clusters = [
+        [
+            cluster.name,
+            cluster.state,
+            cluster.stage or "-",
+            cluster.revision or "-",
+            cluster.step or "-",
+            cluster.last_good or "-",
+            cluster.retained or "-",
+            cluster.cause,
+        ]
+        for cluster in status.clusters
+    ]
+    header = ["NAME", "STATE", "STAGE", "REVISION", "STEP", "LAST GOOD", "RETAINED", "CAUSE"]
+    _print_table("Clusters", header, clusters)
+    if status.unlisted:
+        say(f"  ({counted(status.unlisted, 'cluster')} not shown)")
+    history = [
+        [
+            entry.number,
+            entry.created,
+            entry.state,
+            entry.objects,
+            entry.source,
+            entry.restores or "-",
+            entry.failure,
+        ]
+        for entry in status.history
+    ]
+    _print_table(
+        "History", ["REVISION", "CREATED", "STATE", "OBJECTS", "SOURCE", "RESTORES", "FAILURE"], history
+    )
+    rows = [[entry.cluster, entry.object, entry.reason] for entry in status.kept]
+    _print_table("Kept", ["CLUSTER", "OBJECT", "REASON"], rows)
+    if unlisted := status.kept_total - len(status.kept):
+        say(f"  ({counted(unlisted, 'object')} not shown; see `muster get kept`)")
+    revisions, command = status_text.current_revisions(status), status_text.prune_command_for(release)
+    notes = [
+        "" if release.observed else "The hub has not processed the last change yet.",
+        f"Its clusters are on different revisions: {listed(map(str, revisions))}."
+        if len(revisions) > 1
+        else "",
+        status_text.unconfirmed_pause(status),
+        status_text.begun_removals(status.removal),
+        command and f"To delete the kept objects for good: {command}",
+        status_text.unchecked_advice({entry.reason for entry in status.kept}),
+    ]
+    if any(notes):
+        say("Notes:\n" + "\n".join(f"  {text}" for text in notes if text))
 
 
 def _print_manifests(work: Json) -> None:
@@ -101,7 +168,12 @@ async def _print_works_and_requests(hub: Client, name: str) -> None:
     rows = []
     for work in await hub.list(WORK_SUMMARIES, name):
         applied = find(work.status.conditions, "Applied")
-        rows.append([work.name, *((applied.status, applied.message) if applied else ("", "No status yet"))])
+        rows.append(
+            [
+                work.name,
+                *((applied.status, masked_message(applied.message)) if applied else ("", "No status yet")),
+            ]
+        )
     _print_table("Works", ["NAME", "APPLIED", "MESSAGE"], rows)
     requests = [
         [request.name, request.spec.username, request.metadata.annotations.get(NOT_APPROVED, "")]
@@ -121,7 +193,7 @@ async def _print_events(hub: Client, obj: Json) -> None:
             event.get("eventTime") or event["metadata"]["creationTimestamp"],
             event["type"],
             event["reason"],
-            event.get("note", ""),
+            masked_message(event.get("note", "")),
         ]
         for event in events
     )

@@ -8,7 +8,8 @@ class QueryOptions(HubOptions):
     kind: str = option(
         metavar="KIND",
         type=text,
-        help="clusters, releases, works, sets, placements, decisions, replicasets, addons, or any kind on the hub",
+        help="clusters, releases, works, kept, sets, placements, decisions, replicasets, addons,"
+        " or any kind on the hub",
     )
     name: str | None = option(metavar="NAME", type=text, nargs="?", help="only objects of this name")
     namespace: str | None = option(

@@ -1,18 +1,21 @@
-"""Prints lists of objects. Tables come from the API server, so they are the ones that kubectl shows."""
+"""Prints lists of objects. Tables come from the API server, so all but that of KeptObjects are kubectl's."""
 
 import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from muster.api import addon, cluster, placement, release, replicaset, work
+from muster.api.kept import KEPT, KeptObjects
 from muster.api.meta import Document, Json, Object, Resource
+from muster.cli.get import kept
 from muster.cli.output import Table, note
 from muster.errors import MusterError
 from muster.formats import yaml
 from muster.kube.client import PAGE_SIZE, Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import KubeError
-from muster.manifests.secrets import masked
+from muster.manifests.secrets import masked, masked_message
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import race
 
@@ -23,6 +26,7 @@ _SHORT_NAMES = {
     "clusterset": cluster.SETS.full_name,
     "binding": cluster.SET_BINDINGS.full_name,
     "release": release.RELEASES.full_name,
+    "kept": KEPT.full_name,
     "work": work.WORKS.full_name,
     "replicaset": replicaset.REPLICA_SETS.full_name,
     "decision": placement.DECISIONS.full_name,
@@ -44,6 +48,13 @@ class Query:
     @property
     def fields(self) -> str:
         return f"metadata.name={self.name}" if self.name else ""
+
+    @property
+    def is_for_kept(self) -> bool:
+        return self.resource.full_name == KEPT.full_name
+
+    async def kept_lists(self) -> Sequence[KeptObjects]:
+        return await self.hub.list(KEPT, self.namespace, labels=self.labels, fields=self.fields)
 
     async def objects(self) -> list[Json]:
         found = await self.hub.list(self.resource, self.namespace, labels=self.labels, fields=self.fields)
@@ -75,12 +86,12 @@ async def build_query(
 async def print_objects(query: Query, output: str, *, watch: bool) -> None:
     if watch:
         await _watch(query, output)
+    elif output in ("table", "wide") and query.is_for_kept:
+        lists = await query.kept_lists()
+        _print_table(query, *kept.table(lists, wide=output == "wide"))
+        kept.print_advice(lists)
     elif output in ("table", "wide"):
-        header, rows = await _read_table(query, output)
-        if rows:
-            Table().print([header, *rows])
-        else:
-            query.report_empty()
+        _print_table(query, *await _read_table(query, output))
     else:
         objects = await query.objects()
         if query.name and not objects:
@@ -88,6 +99,13 @@ async def print_objects(query: Query, output: str, *, watch: bool) -> None:
         as_list = {"apiVersion": "v1", "kind": "List", "items": objects, "metadata": {"resourceVersion": ""}}
         for body in objects if output == "name" or (query.name and len(objects) == 1) else [as_list]:
             _print_object(query, body, output)
+
+
+def _print_table(query: Query, header: list[str], rows: list[list[str]]) -> None:
+    if rows:
+        Table().print([header, *rows])
+    else:
+        query.report_empty()
 
 
 def _print_object(query: Query, body: Json, output: str) -> None:
@@ -101,6 +119,8 @@ def _print_object(query: Query, body: Json, output: str) -> None:
 
 
 async def _read_table(query: Query, output: str) -> tuple[list[str], list[list[str]]]:
+    if query.is_for_kept:
+        return kept.table(await query.kept_lists(), wide=output == "wide")
     path = query.resource.path(None, query.namespace)
     params: dict[str, str | int] = {
         "labelSelector": query.labels,
@@ -123,7 +143,9 @@ async def _read_table(query: Query, output: str) -> tuple[list[str], list[list[s
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return (
+        "" if value is None else str(value).lower() if isinstance(value, bool) else masked_message(str(value))
+    )
 
 
 async def _watch(query: Query, output: str) -> None:
@@ -161,4 +183,5 @@ async def _read_row(query: Query, obj: Object, output: str) -> list[list[str]]:
     except KubeError as error:
         note(f"{obj.key} has changed, but cannot be read: {error}")
         return []
-    return [[namespace] * (namespace != query.namespace) + row for row in rows]
+    lacks_namespace = namespace != query.namespace and not query.is_for_kept
+    return [[namespace] * lacks_namespace + row for row in rows]

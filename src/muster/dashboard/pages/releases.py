@@ -3,7 +3,15 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from muster.api.release import RELEASE_NAMESPACE, ClusterStatus, Counts, Release, Revision, StageStatus
+from muster.api.release import (
+    RELEASE_NAMESPACE,
+    ClusterStatus,
+    Counts,
+    Release,
+    ReleaseStatus,
+    Revision,
+    StageStatus,
+)
 from muster.dashboard import actions
 from muster.dashboard import markup as m
 from muster.dashboard.elements import Content, Element, Page, h
@@ -11,21 +19,30 @@ from muster.dashboard.listing import listing
 from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import TONES, Row, state_of_phase
 from muster.errors import MusterError
+from muster.releases import status_text
 from muster.releases.rollback import rollback_target
-from muster.text import counted
+from muster.text import counted, listed
 
 NO_RELEASES = m.empty("Nothing has been released yet.", "muster apply NAME -f FILE")
 MAX_SQUARES = 60
 MAX_NAMED = 3
 MAX_CAUSES = 5
+_RETAINED_NOTE = (
+    "Retained objects were dropped by the revision, and stay until it is healthy on their cluster."
+)
 
 
 async def show_all(session: PageSession) -> Page:
     def cells(row: Row) -> list[Content]:
-        revision = row.data.status.target_revision if row.data else None
-        return [name_link(row), m.badge(row.state), revision or None, progress(row), m.message(row.note)]
+        status = row.data.status if row.data else ReleaseStatus()
+        revisions = listed(map(str, status_text.current_revisions(status)))
+        kept = status.kept_total or None
+        return [name_link(row), m.badge(row.state), revisions, progress(row), kept, m.message(row.note)]
 
-    cache, header = session.store.releases, ["Name", "State", "Revision", "Healthy clusters", ""]
+    cache, header = (
+        session.store.releases,
+        ["Name", "State", "Revision", "Healthy clusters", "Kept objects", ""],
+    )
     return m.list_page(
         "Releases", cache, listing(session, "releases", cache.rows.values(), header, cells, NO_RELEASES)
     )
@@ -46,21 +63,24 @@ async def show(session: PageSession, namespace: str, name: str) -> Page:
         return m.not_found_page(session.store.releases, f"{namespace}/{name}", "Releases")
     release: Release = row.data
     status = release.status
-    revision = m.muted(f"revision {status.target_revision}") if status.target_revision else None
+    numbers = status_text.current_revisions(status)
+    revision = m.muted(f"revision{'s' * (len(numbers) > 1)} {listed(map(str, numbers))}") if numbers else None
     body = [
         m.heading(name, m.badge(row.state), revision, under="Releases", actions=_buttons(release)),
         m.row_notice(row, status.message if release.observed else ""),
+        _pause_notice(release),
         _removal_notice(release),
         _rollout(release),
         _failure_causes(release),
         _clusters(session, release),
+        _kept(release),
         _history(release),
     ]
     return Page(name, body)
 
 
 def _by_state(counts: Counts) -> dict[str, int]:
-    states = "Failed", "Unreachable", "Progressing", "Pending", "Healthy"
+    states = "Failed", "Unreachable", "Progressing", "Paused", "Pending", "Healthy"
     return {state: getattr(counts, state.lower()) for state in states}
 
 
@@ -76,11 +96,11 @@ def _buttons(release: Release) -> list[Element]:
         detail = "The rollout continues from where it stopped."
         buttons = [m.button("Resume", f"Resume {name}?", detail, actions.Resume(*identity), "primary")]
     else:
-        detail = "Until it is resumed, the hub changes nothing on any cluster, and does not roll back."
+        detail = "Until it is resumed, nothing is sent, removed, repaired or rolled back on any cluster."
         buttons = [m.button("Pause", f"Pause {name}?", detail, actions.Pause(*identity))]
     with suppress(MusterError):  # There is nothing to go back to.
         target = rollback_target(release)
-        if target.number != release.status.target_revision:
+        if [target.number] != status_text.current_revisions(release.status):
             buttons.append(_rollback_button(release, target, "Roll back"))
     return buttons
 
@@ -89,22 +109,35 @@ def _rollback_button(release: Release, target: Revision, text: str) -> Element:
     action = actions.Rollback(*_identity(release), target.number, release.status.revision)
     detail = (
         f"It goes to {counted(release.status.counts.total, 'cluster')} at once, with no stages."
-        " Objects that only later revisions have are deleted."
+        " Objects that only later revisions have are deleted once it is healthy. Data is kept."
     )
     return m.button(text, f"Roll {release.name} back to revision {target.number}?", detail, action, "danger")
 
 
+def _pause_notice(release: Release) -> Element | None:
+    names = [] if release.spec.paused else release.spec.paused_clusters
+    sentences = [
+        f"It is paused on {listed(names)}." if names else "",
+        status_text.unconfirmed_pause(release.status),
+    ]
+    return m.notice(" ".join(filter(None, sentences)), "warn") if any(sentences) else None
+
+
 def _removal_notice(release: Release) -> Element | None:
-    removal = release.status.removal
+    removal, begun = release.status.removal, status_text.begun_removals(release.status.removal)
     if not (removal and removal.token):
-        return None
+        return m.notice(begun) if begun else None
     extent = f"{removal.waiting:,} of its {counted(removal.of, 'cluster')}"
     action = actions.ConfirmRemoval(*_identity(release), removal.token)
     names = [cluster.name for cluster in release.status.clusters if cluster.state == "Removing"][:MAX_NAMED]
     among = f" Among them: {', '.join(names)}." if names else ""
-    detail = f"Its objects are deleted there.{among} If that is not intended, fix its targets or the clusters' labels."
+    detail = (
+        f"Its objects are deleted there, except data.{among}"
+        " If that is not intended, fix its targets or the clusters' labels."
+    )
     confirm = m.button("Confirm removal", f"Remove {release.name} from {extent}?", detail, action, "danger")
-    return m.notice(f"A change would remove it from {extent}, and waits for confirmation.", "warn", confirm)
+    text = f"A change would remove it from {extent}, and waits for confirmation. {begun}"
+    return m.notice(text.rstrip(), "warn", confirm)
 
 
 def _rollout(release: Release) -> Element:
@@ -175,15 +208,25 @@ def _failure_causes(release: Release) -> Element | None:
 
 def _clusters(session: PageSession, release: Release) -> Element:
     status = release.status
-    rows = [
-        Row(cluster.name, cluster.state, cluster.cause, (cluster.stage, str(cluster.revision or "")))
-        for cluster in status.clusters
-    ]
+
+    def columns(cluster: ClusterStatus) -> tuple[str, ...]:
+        retained = counted(cluster.retained, "object") if cluster.retained else ""
+        return (
+            cluster.stage,
+            str(cluster.revision or ""),
+            cluster.step or "",
+            str(cluster.last_good or ""),
+            retained,
+        )
+
+    rows = [Row(cluster.name, cluster.state, cluster.cause, columns(cluster)) for cluster in status.clusters]
 
     def cells(row: Row) -> list[Content]:
         return [m.link(row.name, "clusters", row.name), m.badge(row.state), *row.columns, m.message(row.note)]
 
-    header, if_empty = ["Name", "State", "Stage", "Revision", ""], m.empty("It has chosen no cluster.")
+    header = ["Name", "State", "Stage", "Revision", "Step", "Last good", "Retained", ""]
+    if_empty = m.empty("It has chosen no cluster.")
+    retains = any(cluster.retained for cluster in status.clusters)
     works = m.link("See its works", "works", q=f"release {release.name}")
     unlisted: Content = [
         f"{counted(status.unlisted, 'more cluster')} need less attention, and are not listed. ",
@@ -192,26 +235,52 @@ def _clusters(session: PageSession, release: Release) -> Element:
     return m.card(
         "Clusters",
         listing(session, "clusters", rows, header, cells, if_empty, prefix="clusters."),
+        h("p.more", _RETAINED_NOTE) if retains else None,
         h("p.more", unlisted) if status.unlisted else None,
     )
 
 
+def _kept(release: Release) -> Element | None:
+    status = release.status
+    if not status.kept:
+        return None
+    lines: list[tuple[str, list[Content]]] = [
+        (
+            f"{kept.cluster}/{kept.object}",
+            [m.link(kept.cluster, "clusters", kept.cluster), kept.object, kept.reason],
+        )
+        for kept in status.kept
+    ]
+    unlisted, command = status.kept_total - len(status.kept), status_text.prune_command_for(release)
+    advice = status_text.unchecked_advice({kept.reason for kept in status.kept})
+    return m.card(
+        "Kept objects",
+        m.table(["Cluster", "Object", "Reason"], lines),
+        h("p.more", f"And {unlisted:,} more. To list all: ", h("code", "muster get kept"))
+        if unlisted
+        else None,
+        h("p.more", "They stay until someone deletes them for good: ", h("code", command))
+        if command
+        else None,
+        h("p.more", advice) if advice else None,
+    )
+
+
 def _history(release: Release) -> Element | None:
-    history, current = release.status.history, release.status.target_revision
+    history, current = release.status.history, status_text.current_revisions(release.status)
 
     def cells(revision: Revision) -> list[Content]:
-        restorable = revision.state == "Succeeded" and revision.number != current and not release.deleting
+        restorable = revision.succeeded and [revision.number] != current and not release.deleting
         return [
             revision.number,
             m.badge(state_of_phase(revision.state)),
             m.relative_time(revision.created),
             revision.objects,
             m.message(f"restores revision {revision.restores}" if revision.restores else revision.source),
-            _rollback_button(release, revision, "Roll back to this")
-            if restorable
-            else m.message(revision.failure),
+            m.message(revision.failure),
+            _rollback_button(release, revision, "Roll back to this") if restorable else None,
         ]
 
     lines = [(str(revision.number), cells(revision)) for revision in reversed(history)]
-    header = ["Revision", "State", "Created", "Objects", "Source", ""]
+    header = ["Revision", "State", "Created", "Objects", "Source", "Failure", ""]
     return m.card("History", m.table(header, lines)) if history else None

@@ -1,18 +1,22 @@
 """The works of all clusters, and one work with its objects."""
 
 import msgspec
+from msgspec.structs import replace
 
 from muster.api.conditions import find
 from muster.api.meta import Json
 from muster.api.release import RELEASE_LABEL, RELEASE_NAMESPACE, RELEASE_NAMESPACE_LABEL
-from muster.api.work import WORKS, ManifestStatus, ManifestWork
+from muster.api.work import WORKS, ManifestStatus, ManifestWork, WorkStatus
 from muster.dashboard import markup as m
 from muster.dashboard.elements import Content, Element, Page, h
 from muster.dashboard.listing import listing
 from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row
 from muster.formats import yaml
-from muster.manifests.secrets import MASK, masked
+from muster.manifests.secrets import MASK, masked, masked_message
+from muster.works.reports import retained_ordinals
+
+_RETAINED = "Retained", "The revision has dropped it; it stays until the revision is healthy"
 
 
 class _ManifestMetadata(msgspec.Struct):
@@ -47,6 +51,11 @@ async def show(session: PageSession, cluster: str, name: str) -> Page:
     work = await store.fetch(WORKS, row) if row else None
     if row is None or work is None:
         return m.not_found_page(store.works, f"{cluster}/{name}", "Works")
+    # A message can quote a Secret's value, which only the manifests tell from other text.
+    manifests = [msgspec.json.decode(manifest) for manifest in work.spec.workload.manifests]
+    shown = masked({"manifests": manifests, "status": msgspec.to_builtins(work.status)})
+    work = replace(work, status=msgspec.convert(shown["status"], WorkStatus))
+    row = replace(row, note=row.note and masked_message(row.note, manifests))
     labels, delete_option = work.metadata.labels, work.spec.delete_option
     release = labels.get(RELEASE_LABEL, "")
     release_namespace = labels.get(RELEASE_NAMESPACE_LABEL, RELEASE_NAMESPACE)
@@ -61,7 +70,7 @@ async def show(session: PageSession, cluster: str, name: str) -> Page:
         m.heading(name, m.badge(row.state), under="Works"),
         m.row_notice(row),
         m.card("Details", m.fields(details)),
-        _manifest(session, work),
+        _manifest(session, shown["manifests"]),
         _objects(session, work),
         m.conditions(work.status.conditions),
     ]
@@ -73,15 +82,14 @@ def _objects(session: PageSession, work: ManifestWork) -> Element:
         (entry.resource_meta.ordinal, entry.resource_meta.kind, entry.resource_meta.name): entry
         for entry in work.status.resource_status.manifests
     }
-    rows = []
+    retained, rows = retained_ordinals(work), []
     for index, manifest in enumerate(work.spec.workload.manifests):
         head = msgspec.json.decode(manifest, type=_ManifestHead)
         status = reported.get((index, head.kind, head.metadata.name))
         columns = head.kind, head.metadata.namespace
+        state = _RETAINED if index in retained else _manifest_state(status)
         # The position keeps apart two manifests of one name.
-        rows.append(
-            Row(head.metadata.name, *_manifest_state(status), columns, namespace=f"{index:05}", data=index)
-        )
+        rows.append(Row(head.metadata.name, *state, columns, namespace=f"{index:05}", data=index))
 
     def cells(row: Row) -> list[Content]:
         name = h("a", row.name or "(no name)", href=session.address_with({"manifest": str(row.data)}))
@@ -105,7 +113,7 @@ def _manifest_state(status: ManifestStatus | None) -> tuple[str, str]:
             # A release's rules put the cause of either in Progressing.
             progressing = find(status.conditions, "Progressing") if type == "Degraded" else None
             return state, (progressing or found).message
-    feedback = masked(msgspec.to_builtins(status)).get("statusFeedback", {}).get("values", [])
+    feedback = msgspec.to_builtins(status).get("statusFeedback", {}).get("values", [])
     values = [
         f"{entry['name']}={value}"
         for entry in feedback
@@ -115,12 +123,11 @@ def _manifest_state(status: ManifestStatus | None) -> tuple[str, str]:
     return "Applied", ", ".join(values)
 
 
-def _manifest(session: PageSession, work: ManifestWork) -> Element | None:
-    index, manifests = session.int_parameter("manifest"), work.spec.workload.manifests
+def _manifest(session: PageSession, manifests: list[Json]) -> Element | None:
+    index = session.int_parameter("manifest")
     if index is None or index >= len(manifests):
         return None
-    body: Json = masked(msgspec.json.decode(manifests[index]))
-    text = yaml.dump(body)
+    text = yaml.dump(manifests[index])
     return m.card(
         "Manifest",
         m.notice("The values of Secrets are hidden, and never reach the browser.") if MASK in text else None,
