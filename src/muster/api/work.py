@@ -43,7 +43,7 @@ RESTORED = "fleet.muster.dev/restored"
 # On a manifest: "true" creates the object if it is absent and never changes it.
 CREATE_ONLY = "fleet.muster.dev/create-only"
 
-# The types of a work's conditions. All but the last three are also on each manifest.
+# The types of a work's conditions. All but the last four are also on each manifest.
 APPLIED = "Applied"
 APPLY_FAILED = "ApplyFailed"
 AVAILABLE = "Available"
@@ -51,6 +51,7 @@ PROGRESSING = "Progressing"
 DEGRADED = "Degraded"
 COMPLETE = "Complete"
 CONTESTED = "Contested"
+OBJECTS_PAUSED = "ObjectsPaused"
 PRUNING = "Pruning"
 DELETING = "Deleting"
 DELETION_BLOCKED = "DeletionBlocked"

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from muster.agent.work.resolver import ObjectRef, ResolvedManifest
 from muster.api.meta import Json, Model
+from muster.api.reasons import work as reasons
+from muster.api.release import REVISION_TIME
 from muster.api.work import (
     APPLIED_WORK_FINALIZER,
     APPLIED_WORKS,
@@ -23,12 +25,14 @@ from muster.api.work import (
     AppliedWorkStatus,
     ManifestWork,
 )
-from muster.errors import TerminalError
+from muster.errors import MusterError, TerminalError
+from muster.kube.errors import NotFound
 from muster.kube.patch import difference
 from muster.runtime.manager import Manager
 
 INTENT = "fleet.muster.dev/intent"
 RUNS = "fleet.muster.dev/runs"
+LAST_APPLIED = "fleet.muster.dev/last-applied"
 MAX_INTENT_BYTES = 100_000  # An object's annotations may total 256 KiB.
 
 Inventory = dict[ObjectRef, AppliedResource]
@@ -41,6 +45,17 @@ class JobRun(Model):
     state: Literal["Started", "Succeeded", "Failed"]
 
 
+class LastApplied(Model):
+    """The version of its work that the agent last began to apply."""
+
+    format: Literal[1]
+    uid: str
+    generation: int
+    spec_digest: str
+    revision_time: str = ""
+    held_generation: int = 0  # The work came back at this older generation. A higher one is a new edit.
+
+
 class _IntentAnnotation(Model):
     format: Literal[1]
     objects: list[tuple[str, str, str, str, str]]  # The version, then the ObjectRef.
@@ -51,7 +66,14 @@ class _RunsAnnotation(Model):
     objects: dict[str, JobRun]
 
 
-_Annotation = TypeVar("_Annotation", _IntentAnnotation, _RunsAnnotation)
+_Annotation = TypeVar("_Annotation", _IntentAnnotation, _RunsAnnotation, LastApplied)
+
+
+def applied_work_name(hub_hash: str, work_name: str) -> str:
+    name = f"{hub_hash}-{work_name}"
+    if len(name) > 253:
+        return f"{name[:240].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    return name
 
 
 def inventory_of(applied_work: AppliedManifestWork) -> Inventory:
@@ -63,6 +85,17 @@ def inventory_of(applied_work: AppliedManifestWork) -> Inventory:
 def job_runs_of(applied_work: AppliedManifestWork) -> dict[str, JobRun]:
     stored = _read_annotation(applied_work, RUNS, _RunsAnnotation)
     return stored.objects if stored else {}
+
+
+def last_applied_of(applied_work: AppliedManifestWork) -> LastApplied | None:
+    return _read_annotation(applied_work, LAST_APPLIED, LastApplied)
+
+
+def applied_version(work: ManifestWork) -> LastApplied:
+    spec = msgspec.json.encode(msgspec.json.decode(msgspec.json.encode(work.spec)), order="sorted")
+    meta = work.metadata
+    digest = hashlib.sha256(spec).hexdigest()[:32]
+    return LastApplied(1, meta.uid, meta.generation, digest, meta.annotations.get(REVISION_TIME, ""))
 
 
 def inventory_entry(ref: ObjectRef, version: str, uid: str = "") -> AppliedResource:
@@ -88,21 +121,43 @@ class AppliedWorks:
     def __init__(self, cluster: Manager, hub_hash: str, agent_id: str) -> None:
         self.informer = cluster.informers.of(APPLIED_WORKS)
         self.hub_hash, self.agent_id = hub_hash, agent_id
+        self.by_work = self.informer.index(
+            "work", lambda applied_work: [applied_work.spec.manifest_work_name]
+        )
+        self.install_error = ""  # Why their CRD could not be installed again.
 
     def name_for(self, work_name: str) -> str:
-        name = f"{self.hub_hash}-{work_name}"
-        if len(name) > 253:
-            return f"{name[:240].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-        return name
+        return applied_work_name(self.hub_hash, work_name)
 
     def get(self, work_name: str) -> AppliedManifestWork | None:
         return self.informer.get(self.name_for(work_name))
+
+    def from_other_hubs(self, work_name: str) -> list[AppliedManifestWork]:
+        """This agent's records of a work of that name, from before the hub got another address."""
+        return [
+            applied_work
+            for applied_work in self.by_work[work_name]
+            if applied_work.spec.agent_id == self.agent_id and applied_work.spec.hub_hash != self.hub_hash
+        ]
 
     def work_names(self, applied_work: AppliedManifestWork) -> list[str]:
         """A `keys` function for `watch`: the name of its work, if that is on this agent's hub."""
         return [applied_work.spec.manifest_work_name] if applied_work.spec.hub_hash == self.hub_hash else []
 
-    async def ensure(self, work: ManifestWork, manifests: list[ResolvedManifest]) -> AppliedManifestWork:
+    async def create(self, body: Json) -> AppliedManifestWork:
+        try:
+            return await self.informer.create(body)
+        except NotFound:
+            cause = f", and cannot be installed again: {self.install_error}" if self.install_error else ""
+            raise MusterError(
+                f"the CRD {APPLIED_WORKS.full_name} is missing from the cluster{cause};"
+                " the agent changes nothing until it is back",
+                reason=reasons.SERVER_UNAVAILABLE,
+            ) from None
+
+    async def ensure(
+        self, work: ManifestWork, manifests: list[ResolvedManifest], version: LastApplied
+    ) -> AppliedManifestWork:
         """Creates or updates the work's AppliedManifestWork so that it lists every object that the work may own."""
         desired = {
             manifest.ref: inventory_entry(manifest.ref, manifest.resource.version)
@@ -111,18 +166,22 @@ class AppliedWorks:
         }
         spec = AppliedWorkSpec(self.hub_hash, work.name, self.agent_id)
         applied_work = self.get(work.name)
+        annotations = {LAST_APPLIED: msgspec.json.encode(version).decode()}
         if applied_work is None:
             intent = _encode_intent(desired)
             metadata = {
                 "labels": work.metadata.labels,
                 "finalizers": [APPLIED_WORK_FINALIZER],
-                "annotations": {INTENT: intent} if intent and len(intent) <= MAX_INTENT_BYTES else {},
+                "annotations": annotations
+                | ({INTENT: intent} if intent and len(intent) <= MAX_INTENT_BYTES else {}),
             }
-            applied_work = await self.informer.create(
+            applied_work = await self.create(
                 APPLIED_WORKS.body(self.name_for(work.name), "", metadata, spec=spec)
             )
-        if patch := difference(applied_work.spec, spec):
-            applied_work = await self.informer.update(applied_work, {"spec": patch})
+        patch = {"spec": changes} if (changes := difference(applied_work.spec, spec)) else {}
+        if last_applied_of(applied_work) != version:
+            patch["metadata"] = {"annotations": annotations}
+        applied_work = await self.informer.update(applied_work, patch)
         applied_work = await self.informer.add_finalizers(applied_work, APPLIED_WORK_FINALIZER)
         inventory = inventory_of(applied_work)
         if desired.keys() - inventory.keys():
@@ -146,6 +205,10 @@ class AppliedWorks:
         return await self._write_status(
             applied_work, {ref: entry for ref, entry in inventory.items() if entry.uid or ref not in intended}
         )
+
+    async def set_last_applied(self, applied_work: AppliedManifestWork, version: LastApplied) -> None:
+        annotations = {LAST_APPLIED: msgspec.json.encode(version).decode()}
+        await self.informer.update(applied_work, {"metadata": {"annotations": annotations}})
 
     async def set_eviction_start(
         self, applied_work: AppliedManifestWork, time: str | None

@@ -4,20 +4,32 @@ Watches those works, their AppliedManifestWorks, their objects and the cluster's
 that is up to date makes no request.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from muster import clock
 from muster.agent.work import status
-from muster.agent.work.applied_work import AppliedWorks, Inventory, inventory_entry, inventory_of, job_runs_of
+from muster.agent.work.applied_work import (
+    AppliedWorks,
+    Inventory,
+    applied_version,
+    inventory_entry,
+    inventory_of,
+    last_applied_of,
+)
 from muster.agent.work.deletion import Deleter, DeletionOptions, RemainingObjects
+from muster.agent.work.deletion_decision import DeletionRules, rules_of
+from muster.agent.work.handover import Handovers
+from muster.agent.work.ownership import Anchor
 from muster.agent.work.pruning import postponed, removed_from_work
-from muster.agent.work.resolver import ManifestResolver, ObjectRef, is_orphaned
+from muster.agent.work.resolver import ManifestResolver, ResolvedManifest
+from muster.agent.work.restore_guard import Hold, find_hold
 from muster.agent.work.results import ManifestResult
 from muster.agent.work.tracker import ObjectTracker
 from muster.agent.work.work_applier import WorkApplier
 from muster.api.cluster import CLAIMS, NODELESS_CLAIM
-from muster.api.release import KEEP_OCCUPIED
+from muster.api.reasons.release import OLDER_THAN_CLUSTER
 from muster.api.work import (
     APPLIED_WORK_FINALIZER,
     APPLIED_WORKS,
@@ -25,6 +37,7 @@ from muster.api.work import (
     AppliedManifestWork,
     ManifestWork,
 )
+from muster.errors import MusterError
 from muster.kube.absence import find_strictly
 from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.runtime.controller import Controller
@@ -32,7 +45,7 @@ from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 
-# How often a Namespace or CRD that is not empty is checked again before it is orphaned: about three seconds.
+# How often a Namespace or CRD that is not empty is checked again before it is kept: about three seconds.
 EMPTINESS_RECHECKS = 5
 
 First = TypeVar("First")
@@ -54,11 +67,12 @@ class WorkController(Controller):
         tracker: ObjectTracker,
         applied_works: AppliedWorks,
         deleter: Deleter,
+        handovers: Handovers,
         cluster_name: str,
     ) -> None:
         super().__init__()
         self._resolver, self._tracker, self._deleter = resolver, tracker, deleter
-        self._applied_works = applied_works
+        self._applied_works, self._handovers, self._anchor = applied_works, handovers, Anchor(cluster.client)
         self._namespace = cluster_name
         self._appliers: dict[str, WorkApplier] = {}
         self._works = self.watch(works, lambda work: [work.name])
@@ -66,7 +80,7 @@ class WorkController(Controller):
         self._nodeless = self.watch(
             cluster.informers.of(CLAIMS, name=NODELESS_CLAIM), lambda _: [work.name for work in works]
         )
-        tracker.on_change = self.queue.add
+        tracker.listeners[""] = self.queue.add
         self._deleted_despite_finalizer: set[str] = set()
         works.listen(self._notice_deletion)
 
@@ -85,9 +99,10 @@ class WorkController(Controller):
             return None
         applier = self._appliers.get(key)
         if applier is None or applier.work_uid != work.metadata.uid:
-            applier = self._appliers[key] = WorkApplier(work, self._resolver, self._tracker)
+            applier = self._appliers[key] = WorkApplier(work, self._resolver, self._tracker, self._anchor)
         applier.begin_reconcile(work)
         try:
+            await self._handovers.finish(self._applied_works.name_for(key))
             await (self._finalize if work.deleting else self._apply)(work, applier)
         except (Conflict, NotFound, Unreachable):
             raise
@@ -111,11 +126,22 @@ class WorkController(Controller):
     async def _apply(self, work: ManifestWork, applier: WorkApplier) -> None:
         existing = self._applied_works.get(work.name)
         if existing and existing.deleting:
-            return await self._replace_applied_work(work, existing, applier)
-        manifests = await self._resolver.resolve(work)
+            # Someone has deleted it. The watch reports the new one, which queues the work again.
+            return await self._handovers.hand_over(existing)
+        manifests, version = await self._resolver.resolve(work), applied_version(work)
+        records = ([existing] if existing else []) + self._applied_works.from_other_hubs(work.name)
+        hold = find_hold(
+            work,
+            version,
+            {record.name: last_applied_of(record) for record in records},
+            existing.name if existing else None,
+        )
+        if hold or status.is_paused(work):
+            return await self._report_only(work, manifests, applier, hold)
         # Nothing is applied until the work has its finalizer, and its objects are in the inventory.
         work, applied_work = await _gather_pair(
-            self._works.add_finalizers(work, WORK_FINALIZER), self._applied_works.ensure(work, manifests)
+            self._works.add_finalizers(work, WORK_FINALIZER),
+            self._applied_works.ensure(work, manifests, version),
         )
         results = await applier.apply(work, manifests, applied_work, is_new=existing is None)
         inventory = inventory_of(applied_work)
@@ -131,6 +157,26 @@ class WorkController(Controller):
         nodeless = len(self._nodeless) > 0
         await self._works.update_status(work, status.after_apply(work, results, remaining, nodeless=nodeless))
 
+    async def _report_only(
+        self, work: ManifestWork, manifests: list[ResolvedManifest], applier: WorkApplier, hold: Hold | None
+    ) -> None:
+        """For a work that is paused or held. It gets no AppliedManifestWork, which would count as having applied it."""
+        applied_works, nodeless = self._applied_works, len(self._nodeless) > 0
+        if hold and hold.update and (record := applied_works.informer.get(hold.record_name)):
+            await applied_works.set_last_applied(record, hold.update)
+        if applied_work := applied_works.get(work.name):
+            applied_work = await applied_works.set_eviction_start(applied_work, None)
+        work = await self._works.add_finalizers(work, WORK_FINALIZER)
+        if hold:
+            brief = MusterError("the work is held", reason=OLDER_THAN_CLUSTER)
+            results = await applier.observe(work, manifests, applied_work, brief)
+            error = MusterError(hold.message, reason=OLDER_THAN_CLUSTER)
+            new_status = status.while_held(work, results, error, nodeless=nodeless)
+        else:
+            results = await applier.observe(work, manifests, applied_work)
+            new_status = status.while_paused(work, results, nodeless=nodeless)
+        await self._works.update_status(work, new_status)
+
     async def _prune(
         self,
         work: ManifestWork,
@@ -139,9 +185,13 @@ class WorkController(Controller):
         results: list[ManifestResult],
         applier: WorkApplier,
     ) -> RemainingObjects:
-        waiting = postponed(removed, results) if removed else {}
-        ready = {ref: entry for ref, entry in removed.items() if ref not in waiting or is_orphaned(work, ref)}
-        remaining = await self._delete(work, applied_work, ready, applier, lambda ref: is_orphaned(work, ref))
+        if not removed:
+            return RemainingObjects()
+        waiting, rules = postponed(removed, results), rules_of(work)
+        ready = {
+            ref: entry for ref, entry in removed.items() if ref not in waiting or rules.should_orphan(ref)
+        }
+        remaining = await self._delete(work, applied_work, ready, applier, rules)
         remaining.causes |= {ref: cause for ref, cause in waiting.items() if ref not in ready}
         return remaining
 
@@ -154,18 +204,16 @@ class WorkController(Controller):
             )
         if applied_work is not None:
             inventory = inventory_of(applied_work)
-            unowned = {manifest.ref for manifest in await self._resolver.resolve(work) if not manifest.owned}
-
-            def should_orphan(ref: ObjectRef) -> bool:
-                return ref in unowned or is_orphaned(work, ref)
-
+            rules = rules_of(work, await self._resolver.resolve(work))
             # Orphans come first: the garbage collector deletes whatever a deleted AppliedManifestWork still owns.
-            orphans = {ref: entry for ref, entry in inventory.items() if should_orphan(ref)}
-            remaining = await self._delete(work, applied_work, orphans, applier, should_orphan)
+            orphans = {ref: entry for ref, entry in inventory.items() if rules.should_orphan(ref)}
+            remaining = await self._delete(work, applied_work, orphans, applier, rules)
             if not remaining.causes:
-                applied_work = applied_work if applied_work.deleting else await informer.delete(applied_work)
+                if not applied_work.deleting:
+                    applied_work = await informer.add_finalizers(applied_work, APPLIED_WORK_FINALIZER)
+                    applied_work = await informer.delete(applied_work)
                 if applied_work:
-                    remaining = await self._delete(work, applied_work, inventory, applier, should_orphan)
+                    remaining = await self._delete(work, applied_work, inventory, applier, rules)
             if remaining.causes:
                 await self._works.update_status(work, status.while_deleting(work, remaining))
                 return
@@ -175,37 +223,20 @@ class WorkController(Controller):
             work = await self._works.update_status(work, status.after_deletion(work))
         await self._works.remove_finalizers(work, WORK_FINALIZER)
 
-    async def _replace_applied_work(
-        self, work: ManifestWork, applied_work: AppliedManifestWork, applier: WorkApplier
-    ) -> None:
-        """Someone deleted the AppliedManifestWork of a live work. Its objects are orphaned, for a new one to own."""
-        remaining = await self._delete(
-            work, applied_work, inventory_of(applied_work), applier, lambda _: True
-        )
-        applier.inherit(remaining.orphaned, job_runs_of(applied_work))
-        if not remaining.causes:
-            await self._applied_works.informer.remove_finalizers(applied_work, APPLIED_WORK_FINALIZER)
-
     async def _delete(
         self,
         work: ManifestWork,
         applied_work: AppliedManifestWork,
         objects: Inventory,
         applier: WorkApplier,
-        should_orphan: Callable[[ObjectRef], bool],
+        rules: DeletionRules,
     ) -> RemainingObjects:
         if not objects:
             return RemainingObjects()
-        options = DeletionOptions(
-            work.name,
-            applied_work,
-            should_orphan,
-            applier.executor,
-            wait_until_empty=applier.deletion_rechecks < EMPTINESS_RECHECKS,
-            keep_occupied=work.metadata.annotations.get(KEEP_OCCUPIED) == "true",
-        )
+        rules = replace(rules, wait_until_empty=applier.deletion_rechecks < EMPTINESS_RECHECKS)
+        options = DeletionOptions(work.name, applied_work, work.metadata.labels, rules, applier.executor)
         remaining = await self._deleter.delete(objects, options)
-        applier.tracked += remaining.terminating
+        applier.tracked += remaining.terminating + remaining.paused
         if remaining.needs_recheck:
             applier.schedule_deletion_recheck()
         return remaining

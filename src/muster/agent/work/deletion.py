@@ -1,24 +1,29 @@
-"""Deletes or orphans a work's objects. This is the only place where the agent deletes an object permanently.
+"""Carries out the decisions on a work's objects: deletes them, or lets go of them and lists what is kept.
 
-An object is deleted only if this AppliedManifestWork owns it and no other does, no other work is about to adopt it,
-it contains nothing that must stay, and it has not changed since that was checked.
+An object is deleted only if it has not changed since the decision. One that is kept is first annotated, then listed
+on the hub, and only then let go of, so that a kill at any point loses no track of it.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from muster.agent.work.applied_work import Inventory, is_work_owner
+from muster.agent.work import ownership
+from muster.agent.work.applied_work import Inventory, applied_work_name
+from muster.agent.work.data import VOLUME_CLAIMS
+from muster.agent.work.deletion_decision import DeletionDecider, DeletionDecision, DeletionRules, claim_ref
 from muster.agent.work.executor import ExecutorChecker
-from muster.agent.work.foreign_objects import find_foreign_object
+from muster.agent.work.kept_lists import KeptLists
+from muster.agent.work.object_reader import ObjectReader
 from muster.agent.work.resolver import ManifestResolver, ObjectRef
 from muster.agent.work.shared_objects import SharedObjects, containers_of, index_works, is_container
-from muster.agent.work.tracker import WRITE_ATTEMPTS, ObjectTracker, TrackedObject
-from muster.api.builtin import CRDS
+from muster.agent.work.tracker import TrackedObject
+from muster.api.kept import KEPT_FROM, KeptObject
+from muster.api.meta import Json, Object
+from muster.api.reasons import kept as reasons
 from muster.api.work import AppliedManifestWork, ManifestWork
 from muster.errors import MusterError
-from muster.kube.absence import NotServed, find_strictly
-from muster.kube.errors import Conflict, NotFound, Unreachable
+from muster.kube.errors import NotFound, Unreachable
 from muster.manifests import order
 from muster.runtime import logs
 from muster.runtime.informer import Informer
@@ -32,9 +37,9 @@ class RemainingObjects:
 
     causes: dict[ObjectRef, str] = field(default_factory=dict)
     terminating: list[TrackedObject] = field(default_factory=list)
+    paused: list[TrackedObject] = field(default_factory=list)
     awaiting_finalizers: set[ObjectRef] = field(default_factory=set)
     needs_recheck: bool = False  # No watch event will signal the end of some cause.
-    orphaned: set[ObjectRef] = field(default_factory=set)  # These are done: they stay, without this owner.
 
     def describe(self) -> str:
         """Objects that wait for finalizers come first, because the others often wait for them."""
@@ -46,58 +51,63 @@ class RemainingObjects:
 class DeletionOptions:
     subscriber: str  # The tracker notifies this key when a remaining object changes.
     applied_work: AppliedManifestWork
-    should_orphan: Callable[[ObjectRef], bool] = lambda _: False  # These only lose the owner reference.
+    labels: Mapping[str, str]  # The work's, for its KeptObjects.
+    rules: DeletionRules
     executor: ExecutorChecker | None = None
-    # Works that are deleted together arrive one by one. So a Namespace or CRD that contains another work's objects
-    # first waits for them to be deleted, and is orphaned only after that wait.
-    wait_until_empty: bool = False
-    keep_occupied: bool = False  # A Namespace or CRD is also orphaned for objects that no work created.
+
+
+def describe_termination(live: Json) -> str:
+    """What an object that is being deleted waits for. A Namespace says that in its conditions."""
+    if finalizers := ", ".join(live["metadata"].get("finalizers") or ()):
+        return f"waiting for the finalizers {finalizers}"
+    conditions = live.get("status", {}).get("conditions") or [] if live["kind"] == "Namespace" else []
+    blockers = [found.get("message", "") for found in conditions if found["status"] == "True"]
+    return ": ".join(["it is being deleted", *blockers[:1]])
 
 
 class Deleter:
     def __init__(
-        self, tracker: ObjectTracker, resolver: ManifestResolver, works: Informer[ManifestWork]
+        self,
+        reader: ObjectReader,
+        resolver: ManifestResolver,
+        works: Informer[ManifestWork],
+        kept_lists: KeptLists,
     ) -> None:
-        self.tracker, self._resolver = tracker, resolver
+        self._reader, self._resolver, self._kept_lists = reader, resolver, kept_lists
         self._works, self._index = works, index_works(works)
 
     async def delete(self, objects: Inventory, options: DeletionOptions) -> RemainingObjects:
-        return await _Deletion(self, SharedObjects(self._index, self._resolver), objects, options).run()
-
-    async def find_foreign_object(self, container: ObjectRef, applied_work: AppliedManifestWork) -> str:
-        names = {applied_work.name, *(f"{applied_work.spec.hub_hash}-{work.name}" for work in self._works)}
-        return await find_foreign_object(self.tracker.client, self._resolver.discovery, container, names)
-
-    async def read(self, subscriber: str, ref: ObjectRef, version: str) -> TrackedObject | None:
-        """Tracks and reads the object at any version that is served. None if its resource does not exist."""
-        discovery = self._resolver.discovery
-        if resource := await discovery.by_plural(ref.group, version, ref.resource):
-            tracked = self.tracker.track(subscriber, resource, ref.name, ref.namespace)
-            with suppress(NotServed):
-                await tracked.read()
-                return tracked
-        if (resource := await discovery.current(ref.group, ref.resource)) is None:
-            # The discovery data of a server that is starting is incomplete.
-            if await find_strictly(self.tracker.client, CRDS, f"{ref.resource}.{ref.group}".rstrip(".")):
-                raise NotServed("its CRD exists, but no version of it is served")
-            return None
-        tracked = self.tracker.track(subscriber, resource, ref.name, ref.namespace)
-        await tracked.read()
-        return tracked
+        reader, applied_work = self._reader, options.applied_work
+        names = {applied_work_name(applied_work.spec.hub_hash, work.name) for work in self._works}
+        decider = DeletionDecider(
+            reader.client,
+            reader.discovery,
+            SharedObjects(self._index, self._resolver),
+            names | {applied_work.name},
+            applied_work.metadata.uid,
+            options.rules,
+            objects,
+        )
+        return await _Deletion(reader, self._kept_lists, decider, objects, options).run()
 
 
 class _Deletion:
     """One attempt to delete a set of objects."""
 
     def __init__(
-        self, deleter: Deleter, shared: SharedObjects, objects: Inventory, options: DeletionOptions
+        self,
+        reader: ObjectReader,
+        kept_lists: KeptLists,
+        decider: DeletionDecider,
+        objects: Inventory,
+        options: DeletionOptions,
     ) -> None:
-        self._deleter, self._shared, self._objects, self._options = deleter, shared, objects, options
+        self._reader, self._kept_lists, self._decider = reader, kept_lists, decider
+        self._objects, self._options = objects, options
+        self._work_name = options.applied_work.spec.manifest_work_name
         self._tracked: dict[ObjectRef, TrackedObject] = {}
+        self._to_list: dict[ObjectRef, KeptObject] = {}
         self._remaining = RemainingObjects()
-        self._containers_of_orphans = {
-            container for ref in objects if options.should_orphan(ref) for container in containers_of(ref)
-        }
 
     async def run(self) -> RemainingObjects:
         """Custom resources are deleted first, while the controllers that remove their finalizers still run.
@@ -110,15 +120,15 @@ class _Deletion:
         ordinary: list[ObjectRef] = []
         containers: list[ObjectRef] = []
         for ref, tracked in self._tracked.items():
-            early = self._options.should_orphan(ref) or order.rank(tracked.resource.kind) == order.LAST
+            early = self._options.rules.should_orphan(ref) or order.rank(tracked.resource.kind) == order.LAST
             (first if early else containers if is_container(ref) else ordinary).append(ref)
-        await self._for_each(self._delete_or_orphan, first)
+        await self._delete_or_keep(first)
         if remaining.terminating:
             remaining.causes |= dict.fromkeys(
                 ordinary + containers, "waiting for the custom resources to be deleted"
             )
             return remaining
-        await self._for_each(self._delete_or_orphan, ordinary)
+        await self._delete_or_keep(ordinary)
         # A terminating object may be waiting for pods that only the deletion of its Namespace removes.
         terminating = {ref for ref, tracked in self._tracked.items() if tracked in remaining.terminating}
         blocked = {
@@ -127,8 +137,28 @@ class _Deletion:
         remaining.causes |= {
             ref: "waiting for its contents to be deleted" for ref in containers if ref in blocked
         }
-        await self._for_each(self._delete_or_orphan, [ref for ref in containers if ref not in blocked])
+        await self._delete_or_keep([ref for ref in containers if ref not in blocked])
         return remaining
+
+    async def _delete_or_keep(self, refs: Sequence[ObjectRef]) -> None:
+        self._to_list = {}
+        await self._for_each(
+            lambda ref: self._tracked[ref].change(lambda live: self._attempt(ref, live)), refs
+        )
+        if not self._to_list:
+            return
+        try:
+            await self._list(list(self._to_list.values()))
+        except Unreachable:
+            raise
+        except MusterError as error:
+            cause = f"it is kept, but cannot be listed on the hub: {error}"
+            self._remaining.causes |= dict.fromkeys(sorted(self._to_list), cause)
+            self._remaining.needs_recheck = True
+            return
+        await self._for_each(
+            lambda ref: self._tracked[ref].change(lambda live: self._let_go(ref, live)), self._to_list
+        )
 
     async def _for_each(
         self, step: Callable[[ObjectRef], Awaitable[None]], refs: Iterable[ObjectRef]
@@ -150,63 +180,82 @@ class _Deletion:
         self._remaining.causes = earlier | dict(sorted((self._remaining.causes | failures).items()))
 
     async def _read(self, ref: ObjectRef) -> None:
-        if tracked := await self._deleter.read(self._options.subscriber, ref, self._objects[ref].version):
+        if tracked := await self._reader.read(self._options.subscriber, ref, self._objects[ref].version):
             self._tracked[ref] = tracked
 
-    async def _delete_or_orphan(self, ref: ObjectRef) -> None:
-        tracked = self._tracked[ref]
-        async with tracked.lock:
-            for _ in range(WRITE_ATTEMPTS):
-                with suppress(Conflict, NotFound):
-                    return await self._attempt(ref, tracked)
-        raise MusterError("it keeps changing")
-
-    async def _attempt(self, ref: ObjectRef, tracked: TrackedObject) -> None:
-        document, options, remaining = await tracked.read(), self._options, self._remaining
-        if document is None:
-            return
-        live = tracked.json(document)
-        owners = live["metadata"].get("ownerReferences", [])
-        others = [owner for owner in owners if owner["uid"] != options.applied_work.metadata.uid]
-        if others == owners:
-            return
-        if options.should_orphan(ref) or any(map(is_work_owner, others)) or await self._is_still_needed(ref):
-            await tracked.patch_metadata(live, ownerReferences=others)
-            remaining.orphaned.add(ref)
-            return
-        if not document.deleting:
-            if options.executor:
-                await options.executor.check(ref, tracked.resource.version, "delete")
-            document = await tracked.write(
-                tracked.watch.client.delete(tracked.resource, document, unchanged=True)
+    async def _attempt(self, ref: ObjectRef, live: Json) -> None:
+        tracked, decision = self._tracked[ref], await self._decider.decide(ref, live)
+        if decision.action == "Delete":
+            await self._delete(ref, live, decision)
+        elif decision.reason == reasons.PAUSED:
+            self._remaining.causes[ref] = decision.message
+            self._remaining.paused.append(tracked)
+        elif decision.action == "Wait":
+            raise MusterError(decision.message)
+        elif decision.is_listed:
+            await tracked.set_ownership(live, ownership.owners_of(live), kept_from=self._work_name)
+            self._to_list[ref] = _entry(
+                ref, tracked.resource.version, live, decision.reason, decision.message
             )
-        if document is None:
-            return
-        if finalizers := ", ".join(document.metadata.finalizers):
-            remaining.causes[ref] = f"waiting for the finalizers {finalizers}"
-            remaining.awaiting_finalizers.add(ref)
         else:
-            remaining.causes[ref] = "it is being deleted"
+            await self._let_go(ref, live)
+
+    async def _let_go(self, ref: ObjectRef, live: Json) -> None:
+        owners = ownership.owners_without(live, self._options.applied_work.metadata.uid)
+        await self._tracked[ref].set_ownership(live, owners)
+
+    async def _delete(self, ref: ObjectRef, live: Json, decision: DeletionDecision) -> None:
+        tracked, remaining = self._tracked[ref], self._remaining
+        if not live["metadata"].get("deletionTimestamp"):
+            await self._check_executor(ref, tracked.resource.version)
+            for claim in decision.deleted_claims:
+                await self._check_executor(claim_ref(claim), VOLUME_CLAIMS.version)
+            # Claims that are to go are listed too, because nothing else records them once the StatefulSet is gone.
+            await self._list_claims(ref, [*decision.kept_claims, *decision.deleted_claims])
+            if (document := await tracked.delete(live)) is not None:
+                live = tracked.json(document)
+            for claim in decision.deleted_claims:
+                await self._reader.client.delete(VOLUME_CLAIMS, claim)
+            if document is None:
+                return
+        remaining.causes[ref] = describe_termination(live)
+        if live["metadata"].get("finalizers"):
+            remaining.awaiting_finalizers.add(ref)
         remaining.terminating.append(tracked)
         remaining.needs_recheck |= bool(tracked.watch.error)
 
-    async def _is_still_needed(self, ref: ObjectRef) -> bool:
-        """Whether another work, or the object's contents, need it. Raises if that cannot be decided yet."""
-        if claim := await self._shared.work_listing(ref):
-            if claim.will_own:
-                raise MusterError(f"waiting for the work {claim.work_name} to adopt it")
-            return True
-        if not is_container(ref):
-            return False
-        work_name = await self._shared.work_with_objects_in(ref)
-        contents = work_name and f"objects of the work {work_name}"
-        contains_orphans = ref in self._containers_of_orphans
-        if not contents and self._options.keep_occupied and not contains_orphans:
-            contents = await self._deleter.find_foreign_object(ref, self._options.applied_work)
-        if contents and self._options.wait_until_empty:
-            raise MusterError(f"it contains {contents}")
-        if contents or contains_orphans:
+    async def _list_claims(self, stateful_set: ObjectRef, claims: Sequence[Object]) -> None:
+        entries: list[KeptObject] = []
+        message = f"it was a volume of the StatefulSet {stateful_set.name}"
+
+        async def mark(claim: Object) -> None:
+            ref = claim_ref(claim)
+            metadata = {"uid": claim.metadata.uid, "annotations": {KEPT_FROM: self._work_name}}
+            with suppress(NotFound):
+                await self._reader.client.patch(
+                    VOLUME_CLAIMS, ref.name, ref.namespace, {"metadata": metadata}
+                )
+                head = {"kind": VOLUME_CLAIMS.kind, "metadata": metadata}
+                entries.append(_entry(ref, VOLUME_CLAIMS.version, head, reasons.DATA, message))
+
+        await map_concurrently(mark, claims)
+        if entries:
+            await self._list(entries)
+
+    async def _list(self, entries: Sequence[KeptObject]) -> None:
+        await self._kept_lists.add(self._work_name, self._options.labels, entries)
+        for entry in entries:
             logs.info(
-                "orphaned, because it contains objects that must stay", object=str(ref), contains=contents
+                "object is kept", work=self._work_name, kind=entry.kind, object=entry.name, why=entry.message
             )
-        return bool(contents) or contains_orphans
+
+    async def _check_executor(self, ref: ObjectRef, version: str) -> None:
+        if self._options.executor:
+            await self._options.executor.check(ref, version, "delete")
+
+
+def _entry(ref: ObjectRef, version: str, live: Json, reason: str, message: str) -> KeptObject:
+    uid = live["metadata"]["uid"]
+    return KeptObject(
+        version, ref.resource, live["kind"], ref.name, reason, ref.group, ref.namespace, uid, message
+    )

@@ -1,5 +1,6 @@
 """Resolves each of a work's manifests to its API resource and to the settings that apply to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import msgspec
 from muster import clock
 from muster.api import work as api
 from muster.api.meta import Document, Json, Resource
-from muster.api.release import FALLBACK_ORPHANS, KEEP_OCCUPIED, REPLACE
+from muster.api.release import REPLACE
 from muster.api.work import ConditionRule, FeedbackRule, ManifestWork, ResourceMeta, UpdateStrategy
 from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
@@ -21,6 +22,8 @@ from muster.manifests.kinds import Definitions, group_kind, resources_defined_by
 from muster.manifests.manifest import ManifestError
 from muster.manifests.prepare import normalized
 from muster.works.configs import configs_for
+from muster.works.orphaning import fallbacks_of, orphans_all, rules_in
+from muster.works.reports import retained_ordinals
 
 CRD_WAIT_SECONDS = 5
 
@@ -52,6 +55,7 @@ class ResolvedManifest:
     built_in_rules: bool = False
     replaceable: bool = False  # It may be deleted and recreated to change an immutable field.
     owned: bool = False  # The object is deleted with the work, or when it leaves the work.
+    retained: bool = False  # It only keeps its object from being pruned, and is neither written nor judged.
     digest: str = ""
 
     @property
@@ -89,10 +93,13 @@ class ManifestResolver:
         ]
         defined = resources_defined_by(manifest.body for manifest in manifests)
         first_ordinals: dict[ObjectRef, int] = {}
+        retained, is_orphaned = retained_ordinals(work), orphan_test(work)
         for manifest in manifests:
+            manifest.retained = manifest.ordinal in retained
             try:
                 await self._find_resource(manifest, defined, started)
                 configure(manifest, work)
+                manifest.owned = manifest.strategy.type != "ReadOnly" and not is_orphaned(manifest.ref)
                 manifest.body = normalized(manifest.body)
                 manifest.digest = digest(manifest.body)
                 if (earlier := first_ordinals.setdefault(manifest.ref, manifest.ordinal)) != manifest.ordinal:
@@ -151,23 +158,16 @@ def configure(manifest: ResolvedManifest, work: ManifestWork) -> None:
     annotations = manifest.body["metadata"].get("annotations") or {}
     if annotations.get(api.CREATE_ONLY) == "true" and manifest.strategy.type != "ReadOnly":
         manifest.strategy = UpdateStrategy("CreateOnly")
-    manifest.owned = manifest.strategy.type != "ReadOnly" and not is_orphaned(work, ref)
 
 
-def is_orphaned(work: ManifestWork, ref: ObjectRef) -> bool:
-    """Whether the work's deleteOption says to leave the object in place."""
+def orphan_test(work: ManifestWork) -> Callable[[ObjectRef], bool]:
+    """Tells whether the work's deleteOption says to leave an object in place."""
     option = work.spec.delete_option
-    if option is None or option.propagation_policy != "SelectivelyOrphan":
-        return option is not None and option.propagation_policy == "Orphan"
-    # Fallback rules are for OCM's agent, which cannot check whether a Namespace or CRD is empty.
-    annotations = work.metadata.annotations
-    fallbacks = (
-        annotations.get(FALLBACK_ORPHANS, "").split(",") if annotations.get(KEEP_OCCUPIED) == "true" else []
-    )
-    if not ref.namespace and f"{ref.resource}/{ref.name}" in fallbacks:
-        return False
-    rules = option.selectively_orphans.orphaning_rules if option.selectively_orphans else []
-    return any(ObjectRef(rule.group, rule.resource, rule.namespace, rule.name) == ref for rule in rules)
+    if orphans_all(option):
+        return lambda _: True
+    # Fallback rules are for OCM's agent, which cannot check what a deletion would take along.
+    orphans = {ObjectRef(*rule) for rule in set(rules_in(option)) - fallbacks_of(work)}
+    return lambda ref: ref in orphans
 
 
 def _default_strategy(work: ManifestWork) -> UpdateStrategy:

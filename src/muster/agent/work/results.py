@@ -19,6 +19,7 @@ class ManifestResult:
     adopted: bool | None = (
         None  # None if the object dates from before this process, so only the status knows.
     )
+    paused: bool = False  # Someone at the cluster has paused the object.
     drift_conflict: str = ""  # What keeps undoing the agent's repairs.
     watch_error: str = ""  # Why the object is polled instead of watched.
 

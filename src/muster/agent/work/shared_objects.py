@@ -1,11 +1,12 @@
 """Checks whether another ManifestWork still needs an object before it is deleted."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
+from muster.agent.work.data import is_claim_of, is_stateful_set
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.meta import Model, ObjectMeta
@@ -39,6 +40,14 @@ def index_works(works: Informer[ManifestWork]) -> Index[ManifestWork]:
     return works.index("manifests", _index_keys)
 
 
+def index_of(works: Iterable[ManifestWork]) -> Index[ManifestWork]:
+    """The same index, for works that are not in a cache."""
+    index = Index(_index_keys)
+    for work in works:
+        index.update(None, work)
+    return index
+
+
 def _index_keys(work: ManifestWork) -> Iterator[Hashable]:
     for raw in work.spec.workload.manifests:
         header = msgspec.json.decode(raw, type=_ManifestHeader)
@@ -51,8 +60,14 @@ def _index_keys(work: ManifestWork) -> Iterator[Hashable]:
 class SharedObjects:
     """Lives for one deletion, during which each work is resolved at most once."""
 
-    def __init__(self, works: Index[ManifestWork], resolver: ManifestResolver) -> None:
-        self._works, self._resolver = works, resolver
+    def __init__(
+        self,
+        works: Index[ManifestWork],
+        resolver: ManifestResolver,
+        dropped: Container[tuple[str, ObjectRef]] = (),
+    ) -> None:
+        """`dropped` are manifests to leave out, by their work's name and their object."""
+        self._works, self._resolver, self._dropped = works, resolver, dropped
         self._resolved: dict[tuple[str, str], dict[str, list[ResolvedManifest]]] = {}
 
     async def work_listing(self, ref: ObjectRef) -> WorkClaim | None:
@@ -90,11 +105,21 @@ class SharedObjects:
                     return work.name
         return ""
 
+    async def stateful_set_using(self, claim: ObjectRef) -> ResolvedManifest | None:
+        """Finds a StatefulSet that a work delivers, and whose volumeClaimTemplates name the claim."""
+        for work in (work for work in self._works["namespace", claim.namespace] if not work.deleting):
+            for manifest in chain.from_iterable((await self._manifests_by_name(work)).values()):
+                delivered = manifest.strategy.type != "ReadOnly" and manifest.namespace == claim.namespace
+                if delivered and is_stateful_set(manifest.body) and is_claim_of(manifest.body, claim.name):
+                    return manifest
+        return None
+
     async def _manifests_by_name(self, work: ManifestWork) -> dict[str, list[ResolvedManifest]]:
         version = work.name, work.metadata.resource_version
         if version not in self._resolved:
             by_name: dict[str, list[ResolvedManifest]] = {}
             for manifest in await self._resolver.resolve(work):
-                by_name.setdefault(manifest.name, []).append(manifest)
+                if (work.name, manifest.ref) not in self._dropped:
+                    by_name.setdefault(manifest.name, []).append(manifest)
             self._resolved[version] = by_name
         return self._resolved[version]

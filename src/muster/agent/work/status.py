@@ -14,6 +14,7 @@ from muster.api import work as api
 from muster.api.conditions import condition, find, is_true, merged
 from muster.api.meta import Condition
 from muster.api.reasons import work as reasons
+from muster.api.release import FALLBACK_ORPHANS, ORPHANS_CHECKED, PAUSED, WORK_PAUSED
 from muster.api.work import Feedback, ManifestStatus, ManifestWork, ResourceStatus, WorkStatus
 from muster.manifests.health import ObjectHealth, assess_health
 from muster.text import listed
@@ -21,16 +22,12 @@ from muster.works.health import TRANSIENT
 from muster.works.reports import identity_of
 
 _DELETION_TYPES = {api.PRUNING, api.DELETING, api.DELETION_BLOCKED}
+_APPLY_TYPES = {api.APPLIED, api.APPLY_FAILED, api.ADOPTED}
+_ACKNOWLEDGED_TYPES = {WORK_PAUSED, ORPHANS_CHECKED}
 _AGENT_TYPES = {
-    *(
-        api.APPLIED,
-        api.APPLY_FAILED,
-        api.ADOPTED,
-        api.AVAILABLE,
-        api.PROGRESSING,
-        api.DEGRADED,
-        api.CONTESTED,
-    ),
+    *(api.AVAILABLE, api.PROGRESSING, api.DEGRADED, api.CONTESTED, api.OBJECTS_PAUSED),
+    *_APPLY_TYPES,
+    *_ACKNOWLEDGED_TYPES,
     *_DELETION_TYPES,
 }
 # These get a new transition time with each generation, because rollouts measure from it.
@@ -38,36 +35,69 @@ _TIMED_TYPES = {api.APPLIED, api.PROGRESSING, api.DEGRADED}
 _ROUTINE_TYPES = {api.APPLIED, api.ADOPTED, api.AVAILABLE, api.FEEDBACK_SYNCED}
 
 
+def is_paused(work: ManifestWork) -> bool:
+    return work.metadata.annotations.get(PAUSED) == "true"
+
+
 def after_apply(
     work: ManifestWork, results: Sequence[ManifestResult], unpruned: RemainingObjects, *, nodeless: bool
+) -> WorkStatus:
+    conditions = _work_applied([result for result in results if not result.manifest.retained])
+    if unpruned.causes:
+        conditions.append(condition(api.PRUNING, True, reasons.RESOURCES_REMAINING, unpruned.describe()))
+        conditions.append(_deletion_blocked(unpruned))
+    return _status(work, results, _at(work.metadata.generation, conditions), nodeless)
+
+
+def while_paused(work: ManifestWork, results: Sequence[ManifestResult], *, nodeless: bool) -> WorkStatus:
+    """What the status says about applying stays as it is, with the generation that it was said of."""
+    return _status(work, results, _about_applying(work.status.conditions), nodeless, paused=True)
+
+
+def while_held(
+    work: ManifestWork, results: Sequence[ManifestResult], error: Exception, *, nodeless: bool
+) -> WorkStatus:
+    """For a work of which nothing may be applied."""
+    return _status(work, results, _at(work.metadata.generation, _not_applied(error)), nodeless)
+
+
+def _status(
+    work: ManifestWork,
+    results: Sequence[ManifestResult],
+    about_applying: Sequence[Condition],
+    nodeless: bool,
+    *,
+    paused: bool = False,
 ) -> WorkStatus:
     generation = work.metadata.generation
     previous = {identity_of(entry.resource_meta): entry for entry in work.status.resource_status.manifests}
     entries = [
         _manifest_status(
-            result, previous.get(identity_of(result.manifest.resource_meta())), generation, nodeless
+            result, previous.get(identity_of(result.manifest.resource_meta())), generation, nodeless, paused
         )
         for result in results
     ]
-    conditions = [*_work_applied(results), _work_available(entries), *_work_health(results, nodeless)]
+    judged = [pair for pair in zip(entries, results, strict=True) if not pair[1].manifest.retained]
+    conditions = [
+        _work_available([entry for entry, _ in judged], is_empty=not results),
+        *_work_health([result for _, result in judged], nodeless),
+        *_acknowledgements(work),
+    ]
     if conflicts := [
         f"{result.manifest.title}: {result.drift_conflict}" for result in results if result.drift_conflict
     ]:
         conditions.append(condition(api.CONTESTED, True, reasons.REPAIRS_UNDONE, _summarize(conflicts)))
-    if unpruned.causes:
-        conditions.append(condition(api.PRUNING, True, reasons.RESOURCES_REMAINING, unpruned.describe()))
-        conditions.append(_deletion_blocked(unpruned))
+    if titles := [result.manifest.title for result in results if result.paused]:
+        message = f"Paused by the annotation {PAUSED} on the cluster: {listed(titles, 10)}"
+        conditions.append(condition(api.OBJECTS_PAUSED, True, reasons.PAUSE_REQUESTED, message))
     # Last, so that a user's rule overrides a built-in condition of the same type.
     conditions += aggregate(
-        [
-            entry.conditions
-            for entry, result in zip(entries, results, strict=True)
-            if not result.manifest.built_in_rules
-        ]
+        [entry.conditions for entry, result in judged if not result.manifest.built_in_rules]
     )
     if len(entries) > api.MAX_LISTED_MANIFESTS:
         entries = [entry for entry in entries if _is_notable(entry)][: api.MAX_LISTED_MANIFESTS]
-    return WorkStatus(_merge(work.status.conditions, _at(generation, conditions)), ResourceStatus(entries))
+    updates = [*about_applying, *_at(generation, conditions)]
+    return WorkStatus(_merge(work.status.conditions, updates), ResourceStatus(entries))
 
 
 def while_deleting(work: ManifestWork, remaining: RemainingObjects) -> WorkStatus:
@@ -90,21 +120,46 @@ def after_failed_reconcile(work: ManifestWork, error: Exception) -> WorkStatus:
             condition(api.DELETING, True, reasons.WORK_DELETING, message),
             condition(api.DELETION_BLOCKED, True, reasons.DELETION_WAITING, message),
         )
-    return _with_conditions(
-        work,
+    kept = [existing for existing in work.status.conditions if existing.type not in _ACKNOWLEDGED_TYPES]
+    acknowledged = _acknowledgements(work)
+    kept += [existing for existing in work.status.conditions if find(acknowledged, existing.type)]
+    conditions = merged(kept, *_at(work.metadata.generation, [*_not_applied(error), *acknowledged]))
+    return replace(work.status, conditions=sorted(conditions, key=lambda found: found.type))
+
+
+def _not_applied(error: Exception) -> list[Condition]:
+    message = failure_message(error)
+    return [
         condition(api.APPLIED, False, reasons.WORK_NOT_APPLIED, message),
         condition(api.APPLY_FAILED, True, failure_reason(error), message),
-    )
+    ]
+
+
+def _about_applying(conditions: Sequence[Condition]) -> list[Condition]:
+    return [existing for existing in conditions if existing.type in _APPLY_TYPES]
+
+
+def _acknowledgements(work: ManifestWork) -> list[Condition]:
+    """They tell the hub that this agent follows annotations which OCM's agent ignores."""
+    conditions = []
+    if is_paused(work):
+        message = "Nothing is written, repaired or pruned"
+        conditions.append(condition(WORK_PAUSED, True, reasons.PAUSE_REQUESTED, message))
+    if FALLBACK_ORPHANS in work.metadata.annotations:
+        message = "The agent checks what a deletion would take along"
+        conditions.append(condition(ORPHANS_CHECKED, True, reasons.FALLBACKS_IGNORED, message))
+    return conditions
 
 
 def _manifest_status(
-    result: ManifestResult, previous: ManifestStatus | None, generation: int, nodeless: bool
+    result: ManifestResult, previous: ManifestStatus | None, generation: int, nodeless: bool, paused: bool
 ) -> ManifestStatus:
     old = previous.conditions if previous else []
     feedback, synced = _feedback(result, previous)
     if previous and feedback != previous.status_feedback:  # New values get a new transition time.
         old = [existing for existing in old if existing.type != synced.type]
-    conditions = [*_at(generation, _manifest_applied(result, old)), _manifest_available(result), synced]
+    applied = _about_applying(old) if paused else _at(generation, _manifest_applied(result, old))
+    conditions = [*applied, _manifest_available(result), synced]
     if result.drift_conflict:
         conditions.append(
             condition(api.CONTESTED, True, reasons.REPAIRS_UNDONE, result.drift_conflict, generation)
@@ -122,6 +177,9 @@ def _manifest_applied(result: ManifestResult, old: list[Condition]) -> list[Cond
     # An object is not adopted until its manifest has been applied to it.
     adopted = result.adopted is not False and (was_adopted or (result.adopted and not result.error))
     adoption = [condition(api.ADOPTED, True, reasons.ALREADY_EXISTED, "")] if adopted else []
+    if result.error is None and result.manifest.retained:
+        message = "The object is only kept from being pruned"
+        return [condition(api.APPLIED, True, reasons.RETAINED, message), *adoption]
     if result.error is None:
         message = "Applied to an object that was already there" if adopted else "Applied"
         return [condition(api.APPLIED, True, reasons.MANIFEST_APPLIED, message), *adoption]
@@ -215,12 +273,12 @@ def _work_applied(results: Sequence[ManifestResult]) -> list[Condition]:
     ]
 
 
-def _work_available(entries: Sequence[ManifestStatus]) -> Condition:
+def _work_available(entries: Sequence[ManifestStatus], *, is_empty: bool) -> Condition:
     states = [found.status for entry in entries for found in entry.conditions if found.type == api.AVAILABLE]
     if "False" in states:
         message = f"{states.count('False')} of {len(states)} objects do not exist"
         return condition(api.AVAILABLE, False, reasons.UNAVAILABLE, message)
-    if "Unknown" in states or not states:
+    if "Unknown" in states or is_empty:
         message = f"{states.count('Unknown')} of {len(states)} objects could not be read"
         return condition(api.AVAILABLE, None, reasons.AVAILABILITY_UNKNOWN, message)
     return condition(api.AVAILABLE, True, reasons.AVAILABLE, "All objects exist")

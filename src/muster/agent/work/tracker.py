@@ -5,19 +5,30 @@ so subscribers' objects need no label and the rest of the cluster is not kept in
 """
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from muster import clock
-from muster.api.meta import Document, Json, Object, Resource, object_key
+from muster.agent.work.ownership import annotation_of, is_paused_at_cluster, owners_of
+from muster.api.kept import KEPT_FROM
+from muster.api.meta import Document, Json, Object, ObjectMeta, Resource, object_key
+from muster.api.reasons import work as reasons
+from muster.api.release import PAUSED
+from muster.errors import MusterError
 from muster.kube.absence import find_strictly
 from muster.kube.client import Client
-from muster.kube.errors import ApiError, KubeError
+from muster.kube.errors import ApiError, Conflict, KubeError, NotFound
 from muster.runtime import logs
 from muster.runtime.reflector import Reflector, version_of
 
 POLL_SECONDS = 10
 WRITE_ATTEMPTS = 4  # For a write that keeps losing races with other writers.
+
+
+class ObjectPaused(MusterError):
+    reason = reasons.OBJECT_PAUSED
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +49,11 @@ class TrackedObject:
     def resource(self) -> Resource[Document]:
         return self.watch.resource
 
+    @property
+    def paused(self) -> bool:
+        live = self.live
+        return live is not None and PAUSED in live.metadata.annotations and is_paused_at_cluster(live.json())
+
     def json(self, document: Document) -> Json:
         """Adds apiVersion and kind, which the items in a list of a built-in kind lack."""
         return {"apiVersion": self.resource.api_version, "kind": self.resource.kind} | document.json()
@@ -57,7 +73,17 @@ class TrackedObject:
         return self.live
 
     async def write(self, request: Awaitable[Document | None]) -> Document | None:
-        """Awaits a write or delete, and caches the response. After a failure, the object is read again."""
+        """Awaits a write or delete, and caches the response. After a failure, the object is read again.
+
+        Every write passes here, also one that is retried after losing to the write that paused the object.
+        """
+        if self.paused:
+            if inspect.iscoroutine(request):
+                request.close()
+            raise ObjectPaused(f"it is paused; remove its annotation {PAUSED} on the cluster to resume")
+        return await self._write(request)
+
+    async def _write(self, request: Awaitable[Document | None]) -> Document | None:
         self.watch.start()
         before = self.version
         try:
@@ -73,9 +99,37 @@ class TrackedObject:
 
     async def patch_metadata(self, live: Json, **fields: object) -> Document | None:
         """Raises Conflict if the object has changed since `live` was read."""
+        return await self.write(self._patch_metadata(live, fields))
+
+    async def set_ownership(self, live: Json, owners: list[Json], *, kept_from: str | None = None) -> None:
+        """Writes the owners and KEPT_FROM where they differ; "" removes that. A paused object must not miss this."""
+        fields: Json = {} if owners == owners_of(live) else {"ownerReferences": owners}
+        if kept_from not in (None, annotation_of(live, KEPT_FROM)):
+            fields["annotations"] = {KEPT_FROM: kept_from or None}
+        if fields:
+            await self._write(self._patch_metadata(live, fields))
+
+    async def delete(self, live: Json) -> Document | None:
+        """Returns the object if it is not gone yet. Raises Conflict if it has changed since `live` was read."""
+        read = ObjectMeta(
+            self.name, self.namespace, live["metadata"]["uid"], live["metadata"]["resourceVersion"]
+        )
+        return await self.write(self.watch.client.delete(self.resource, Object(read), unchanged=True))
+
+    async def change(self, attempt: Callable[[Json], Awaitable[object]]) -> None:
+        """Calls `attempt` with the live object, if it exists, and again whenever that loses a race."""
+        async with self.lock:
+            for _ in range(WRITE_ATTEMPTS):
+                with suppress(Conflict, NotFound):
+                    if (document := await self.read()) is not None:
+                        await attempt(self.json(document))
+                    return
+        raise MusterError("it keeps changing", reason=reasons.WRITE_CONFLICT)
+
+    def _patch_metadata(self, live: Json, fields: Json) -> Awaitable[Document]:
         preconditions = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
         patch = {"metadata": fields | preconditions}
-        return await self.write(self.watch.client.patch(self.resource, self.name, self.namespace, patch))
+        return self.watch.client.patch(self.resource, self.name, self.namespace, patch)
 
     def store_if_newer(self, live: Document | None, version: int) -> bool:
         """Responses and watch events can arrive out of order."""
@@ -159,13 +213,16 @@ class ResourceWatch:
 
     def _notify(self, tracked: TrackedObject) -> None:
         for subscriber in tracked.subscribers:
-            self._tracker.on_change(subscriber)
+            prefix, _, key = subscriber.rpartition("/")
+            if listener := self._tracker.listeners.get(prefix):
+                listener(key)
 
 
 class ObjectTracker:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.on_change: Callable[[str], None] = lambda subscriber: None
+        # A subscriber is a work's name, or "PREFIX/KEY" for another controller. These are by prefix.
+        self.listeners: dict[str, Callable[[str], None]] = {}
         self._watches: dict[Resource[Document], ResourceWatch] = {}
         self._subscriptions: dict[str, set[TrackedObject]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -182,7 +239,7 @@ class ObjectTracker:
     def track(
         self, subscriber: str, resource: Resource[Document], name: str, namespace: str
     ) -> TrackedObject:
-        """Subscribes to the object: `on_change(subscriber)` is called whenever it changes."""
+        """Subscribes to the object: the subscriber's listener is called whenever it changes."""
         if resource not in self._watches:
             self._watches[resource] = ResourceWatch(self, resource)
         watch, key = self._watches[resource], object_key(name, namespace)

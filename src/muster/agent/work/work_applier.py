@@ -1,27 +1,36 @@
 """Applies one work's manifests in order, retries those that fail, and reads the resulting objects."""
 
-from collections.abc import Iterable
+import math
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from muster import clock
-from muster.agent.work import job_runs
+from muster.agent.work import job_runs, ownership
 from muster.agent.work.applied_work import JobRun, job_runs_of, owner_reference
 from muster.agent.work.condition_rules import evaluate_rules
+from muster.agent.work.drift_backoff import DriftBackoff
 from muster.agent.work.executor import ExecutorChecker, ExecutorDenied
 from muster.agent.work.object_applier import ApplyState, ObjectApplier
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.agent.work.results import ManifestResult
-from muster.agent.work.tracker import POLL_SECONDS, ObjectTracker, TrackedObject
-from muster.api.conditions import find, is_true
+from muster.agent.work.tracker import POLL_SECONDS, ObjectPaused, ObjectTracker, TrackedObject
+from muster.api.builtin import NAMESPACES
+from muster.api.conditions import find
+from muster.api.kept import KEPT_FROM
+from muster.api.meta import Condition, Json
+from muster.api.reasons import work as reasons
 from muster.api.work import APPLIED, COMPLETE, KEEP_ADOPTED, AppliedManifestWork, ManifestWork
 from muster.errors import MusterError
 from muster.kube.absence import NotServed
-from muster.kube.errors import NotFound, Unreachable
+from muster.kube.errors import ApiError, NotFound, Unreachable
 from muster.manifests import order
+from muster.manifests.manifest import ManifestError
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.controller import MAX_RETRY_SECONDS
 from muster.runtime.leader import NotLeader
+from muster.works.reports import identity_of
 
 
 @dataclass(slots=True)
@@ -35,18 +44,20 @@ class _FailedApply:
 class WorkApplier:
     """Lives as long as its work, and caches what saves the next reconcile from making requests."""
 
-    def __init__(self, work: ManifestWork, resolver: ManifestResolver, tracker: ObjectTracker) -> None:
+    def __init__(
+        self, work: ManifestWork, resolver: ManifestResolver, tracker: ObjectTracker, anchor: ownership.Anchor
+    ) -> None:
         self.work_uid = work.metadata.uid
         self.executor = ExecutorChecker(tracker.client, work)
         self.tracked: list[TrackedObject] = []
         self.requeue_at: float | None = None  # The monotonic time to reconcile at, even if nothing changes.
         self.deletion_rechecks = 0
-        self._resolver, self._tracker = resolver, tracker
+        self._resolver, self._tracker, self._anchor = resolver, tracker, anchor
         self._states: dict[ObjectRef, ApplyState] = {}
         self._failures: dict[int, _FailedApply] = {}
         self._awaited_resources: set[object] = set()
         self._work_version: object = None
-        self._inherited_runs: dict[str, JobRun] = {}
+        self._applied_digests: dict[ObjectRef, str] = {}
         self._next_deletion_recheck = 0.0
 
     def begin_reconcile(self, work: ManifestWork) -> None:
@@ -69,12 +80,6 @@ class WorkApplier:
             self._next_deletion_recheck = now + backoff(self.deletion_rechecks, 0.2, MAX_RETRY_SECONDS)
         self._requeue_by(self._next_deletion_recheck)
 
-    def inherit(self, owned: Iterable[ObjectRef], runs: dict[str, JobRun]) -> None:
-        """Carries the state of a deleted AppliedManifestWork over to its replacement."""
-        for ref in owned:
-            self._states.setdefault(ref, ApplyState()).owned = True
-        self._inherited_runs = runs
-
     async def apply(
         self,
         work: ManifestWork,
@@ -84,16 +89,47 @@ class WorkApplier:
         is_new: bool,
     ) -> list[ManifestResult]:
         """Returns a result for each manifest, in their order. `is_new` says that `applied_work` was just created."""
-        self._states = {
-            manifest.ref: self._states.get(manifest.ref) or ApplyState() for manifest in manifests
-        }
-        runs = _runs_in_status(work, manifests) | self._inherited_runs | job_runs_of(applied_work)
-        if not is_new:
-            self._inherited_runs = {}
-        results = [ManifestResult(manifest, run=runs.get(str(manifest.ref))) for manifest in manifests]
+        results = self._new_results(work, manifests, applied_work)
         for result in sorted(results, key=lambda result: order.rank(result.manifest.body["kind"])):
             await self._reconcile_manifest(work, result, applied_work, is_new)
         return results
+
+    async def observe(
+        self,
+        work: ManifestWork,
+        manifests: list[ResolvedManifest],
+        applied_work: AppliedManifestWork | None,
+        error: Exception | None = None,
+    ) -> list[ManifestResult]:
+        """Only reads the objects, for a work that is paused or held. `error` becomes every manifest's."""
+        results = self._new_results(work, manifests, applied_work)
+        is_applied = error is None and _is_applied(work, work.status.conditions)
+        for result in results:
+            result.error = error
+            self._states[result.manifest.ref].backoff = DriftBackoff()  # Resuming repairs at once.
+            if tracked := self._track(work, result.manifest):
+                await self._observe(result, tracked, is_applied=is_applied)
+        return results
+
+    def _new_results(
+        self, work: ManifestWork, manifests: list[ResolvedManifest], applied_work: AppliedManifestWork | None
+    ) -> list[ManifestResult]:
+        self._states = {
+            manifest.ref: self._states.get(manifest.ref) or ApplyState() for manifest in manifests
+        }
+        self._applied_digests = {
+            ref: digest for ref, digest in self._applied_digests.items() if ref in self._states
+        }
+        runs = _runs_in_status(work, manifests) | (job_runs_of(applied_work) if applied_work else {})
+        return [ManifestResult(manifest, run=runs.get(str(manifest.ref))) for manifest in manifests]
+
+    def _track(self, work: ManifestWork, manifest: ResolvedManifest) -> TrackedObject | None:
+        if manifest.resource is None:
+            return None
+        self.tracked.append(
+            self._tracker.track(work.name, manifest.resource, manifest.name, manifest.namespace)
+        )
+        return self.tracked[-1]
 
     def _requeue_by(self, time: float) -> None:
         self.requeue_at = time if self.requeue_at is None else min(self.requeue_at, time)
@@ -101,10 +137,7 @@ class WorkApplier:
     async def _reconcile_manifest(
         self, work: ManifestWork, result: ManifestResult, applied_work: AppliedManifestWork, is_new: bool
     ) -> None:
-        manifest, tracked = result.manifest, None
-        if manifest.resource is not None:
-            tracked = self._tracker.track(work.name, manifest.resource, manifest.name, manifest.namespace)
-            self.tracked.append(tracked)
+        manifest, tracked = result.manifest, self._track(work, result.manifest)
         failure = self._failures.pop(manifest.ordinal, None)
         if (
             not failure
@@ -117,8 +150,12 @@ class WorkApplier:
                 assert tracked is not None, "a manifest without a resource has an error"
                 await self._apply_manifest(work, result, tracked, applied_work, is_new)
                 failure = None
+                if not manifest.retained:
+                    self._applied_digests[manifest.ref] = manifest.digest
             except (Unreachable, NotLeader):
                 raise
+            except ObjectPaused as error:  # Resuming changes the object, which retries the manifest at once.
+                failure = _FailedApply(error, 0, math.inf)
             except Exception as error:
                 if not isinstance(error, MusterError):
                     logs.failure("cannot apply a manifest", error, work=work.name, manifest=manifest.title)
@@ -128,12 +165,32 @@ class WorkApplier:
                 retry_at = clock.monotonic() + backoff(attempts, 0.1, MAX_RETRY_SECONDS)
                 failure = _FailedApply(error, attempts, retry_at)
         result.error = failure.error if failure else None
+        if isinstance(result.error, ObjectPaused) and self._was_applied(work, manifest):
+            result.error = None  # Only a repair is held back.
         if tracked is not None:
-            await self._observe(result, tracked)
+            if tracked.paused:
+                self._states[manifest.ref].backoff = DriftBackoff()
+            await self._observe(result, tracked, is_applied=result.error is None and not manifest.retained)
         if failure:
             failure.object_version = tracked.version if tracked else 0
+            if not isinstance(failure.error, ObjectPaused):
+                self._requeue_by(failure.retry_at)
+            elif (
+                tracked and not tracked.paused
+            ):  # It was resumed just now, and that event has queued the work.
+                return
             self._failures[manifest.ordinal] = failure
-            self._requeue_by(failure.retry_at)
+
+    def _was_applied(self, work: ManifestWork, manifest: ResolvedManifest) -> bool:
+        identity = identity_of(manifest.resource_meta())
+        entries = [
+            entry
+            for entry in work.status.resource_status.manifests
+            if identity_of(entry.resource_meta) == identity
+        ]
+        if _is_applied(work, entries[0].conditions if entries else work.status.conditions):
+            self._applied_digests[manifest.ref] = manifest.digest
+        return self._applied_digests.get(manifest.ref) == manifest.digest
 
     async def _apply_manifest(
         self,
@@ -144,7 +201,10 @@ class WorkApplier:
         is_new: bool,
     ) -> None:
         manifest = result.manifest
+        owner = owner_reference(applied_work)
         await self.executor.check_apply(manifest)
+        if manifest.retained:
+            return await tracked.change(lambda live: self._share_ownership(manifest, tracked, live, owner))
         if manifest.crd_pending and manifest.resource not in self._awaited_resources:
             # Only once, so that a broken CRD does not slow down every reconcile.
             self._awaited_resources.add(manifest.resource)
@@ -158,12 +218,43 @@ class WorkApplier:
             manifest,
             tracked,
             self._states[manifest.ref],
-            owner_reference(applied_work),
+            owner,
             keep_adopted=keep_adopted,
         )
-        await applier.apply(probably_absent=is_new and result.run is None, finished=finished)
+        try:
+            await applier.apply(probably_absent=is_new and result.run is None, finished=finished)
+        except (ApiError, ManifestError):
+            # An object that a work names again is its own, even while its manifest fails.
+            if manifest.strategy.type != "ReadOnly" and tracked.live:
+                await tracked.change(lambda live: self._settle_ownership(manifest, tracked, live, owner))
+            raise
+        if manifest.strategy.type != "ReadOnly" and _may_need_settling(tracked):
+            await tracked.change(lambda live: self._settle_ownership(manifest, tracked, live, owner))
 
-    async def _observe(self, result: ManifestResult, tracked: TrackedObject) -> None:
+    async def _settle_ownership(
+        self, manifest: ResolvedManifest, tracked: TrackedObject, live: Json, owner: Json
+    ) -> None:
+        """Takes back an object that was kept, and anchors one that may hold data."""
+        state, is_reclaimed = self._states[manifest.ref], ownership.is_reclaimable(live)
+        if tracked.paused or live["metadata"].get("deletionTimestamp"):
+            return
+        if not manifest.owned:
+            await tracked.set_ownership(live, ownership.owners_without(live, owner["uid"]), kept_from="")
+        elif is_reclaimed or ownership.is_owned_by(live, owner["uid"]):
+            await tracked.set_ownership(
+                live, await ownership.owners_with(live, owner, self._anchor), kept_from=""
+            )
+            if is_reclaimed:
+                state.owned, state.adopted = True, False
+
+    async def _share_ownership(
+        self, manifest: ResolvedManifest, tracked: TrackedObject, live: Json, owner: Json
+    ) -> None:
+        """A retained object stays owned, also when it moves to another work or the hub gets another address."""
+        if manifest.owned and not tracked.paused and ownership.has_work_owner(live):
+            await tracked.set_ownership(live, await ownership.owners_with(live, owner, self._anchor))
+
+    async def _observe(self, result: ManifestResult, tracked: TrackedObject, *, is_applied: bool) -> None:
         manifest, state = result.manifest, self._states[result.manifest.ref]
         if isinstance(result.error, ExecutorDenied):
             result.read_error = str(result.error)
@@ -182,8 +273,20 @@ class WorkApplier:
             result.final_state = tracked.json(tracked.final_state)
         latest = result.live or result.final_state
         result.rule_conditions = evaluate_rules(latest, manifest.condition_rules) if latest else []
-        if result.error is None and manifest.strategy.type != "ReadOnly":
+        if is_applied and manifest.strategy.type != "ReadOnly":
             result.run = job_runs.updated_run(manifest, result.run, latest, result.rule_conditions)
+        elif (
+            not is_applied
+            and not manifest.retained
+            and (result.run is None or result.run.digest != manifest.digest)
+        ):
+            # The live object ran for an earlier manifest, and must not complete this one.
+            result.run = result.run if result.error else None
+            result.rule_conditions = [
+                replace(found, status="False") if found.type == COMPLETE and not result.error else found
+                for found in result.rule_conditions
+            ]
+        result.paused = tracked.paused
         result.adopted, result.watch_error = state.adopted, tracked.watch.error
         now, drift = clock.monotonic(), state.backoff
         if result.watch_error:
@@ -193,6 +296,26 @@ class WorkApplier:
             self._requeue_by(drift.next_repair_at if now < drift.next_repair_at else drift.resets_at)
 
 
+def _may_need_settling(tracked: TrackedObject) -> bool:
+    """Looks only at what is cached, so that ordinary objects cost neither a request nor decoding."""
+    live = tracked.live
+    if live is None:
+        return False
+    anchored = any(owner.kind == NAMESPACES.kind for owner in live.metadata.owner_references)
+    resource = tracked.resource
+    return (
+        anchored
+        or KEPT_FROM in live.metadata.annotations
+        or ownership.may_hold_data(resource.group, resource.kind)
+    )
+
+
+def _is_applied(work: ManifestWork, conditions: list[Condition]) -> bool:
+    found = find(conditions, APPLIED)
+    is_current = found is not None and found.observed_generation in (0, work.metadata.generation)
+    return found is not None and is_current and found.status == "True" and found.reason != reasons.RETAINED
+
+
 def _runs_in_status(work: ManifestWork, manifests: list[ResolvedManifest]) -> dict[str, JobRun]:
     """A manifest that the status shows as Complete has run, even under another agent that stores no runs."""
     complete = {
@@ -200,7 +323,7 @@ def _runs_in_status(work: ManifestWork, manifests: list[ResolvedManifest]) -> di
         for entry in work.status.resource_status.manifests
         if (found := find(entry.conditions, COMPLETE))
         if found.status == "True" and found.observed_generation == work.metadata.generation
-        if is_true(entry.conditions, APPLIED)
+        if _is_applied(work, entry.conditions)
     }
     return {
         str(manifest.ref): JobRun(manifest.digest, "Succeeded")

@@ -5,6 +5,7 @@ WORK_APPLIED = "AppliedManifestWorkComplete"  # Every manifest is applied.
 WORK_NOT_APPLIED = "AppliedManifestWorkFailed"  # Some manifest is not applied.
 MANIFEST_APPLIED = "AppliedManifestComplete"  # This manifest is applied.
 MANIFEST_NOT_APPLIED = "AppliedManifestFailed"  # This manifest is not applied.
+RETAINED = "ManifestRetained"  # This manifest only keeps its object from being pruned yet.
 IGNORE_FIELD_ERROR = "AppliedManifestSSAIgnoreFieldError"  # A selector in `ignoreFields` is invalid.
 
 # The condition ApplyFailed, which says why Applied is False.
@@ -16,6 +17,7 @@ NAMESPACE_MISSING = "NamespaceMissing"  # The object's namespace does not exist.
 KIND_NOT_SERVED = "KindNotServed"  # The cluster does not serve the kind, as when its CRD is missing.
 ACCESS_DENIED = "AccessDenied"  # The agent, or the work's executor, lacks an RBAC permission.
 IMMUTABLE_FIELD = "ImmutableField"  # The change needs `--replace`, and nothing else prevents it.
+OBJECT_PAUSED = "ObjectPaused"  # Someone at the cluster has paused the object, so it is not written.
 REJECTED = "Rejected"  # The manifest is invalid, or admission denies it.
 
 # The condition Adopted.
@@ -34,6 +36,10 @@ FETCH_FAILED = "FetchingResourceFailed"  # This object could not be read.
 FEEDBACK_SYNCED = "StatusFeedbackSynced"  # The feedback values are current.
 FEEDBACK_FAILED = "StatusFeedbackSyncFailed"  # Some value could not be read.
 NO_FEEDBACK = "NoStatusFeedbackSynced"  # The manifest has no feedback rules.
+
+# The conditions Paused, ObjectsPaused and OrphansChecked.
+PAUSE_REQUESTED = "PauseRequested"  # The work, or a live object, has the annotation that pauses it.
+FALLBACKS_IGNORED = "FallbackRulesIgnored"  # The agent checks by itself what a deletion would take along.
 
 # The condition Contested.
 REPAIRS_UNDONE = "RepairsKeepBeingUndone"  # Another writer keeps changing an object back.
