@@ -69,7 +69,8 @@ def plan_removal(
     """`unselected` are the clusters that have works but are not in `selected`."""
     plan = RemovalPlan()
     moving, failing_over = _classify(plan, release, choice, unselected, works, memory.begun, now)
-    status, unsettled = _guard(release, moving, len(works), now), memory.quiet_in(moving, now)
+    earlier = release.status.removal and _without_undone(release.status.removal, moving, selected)
+    status, unsettled = _guard(release, earlier, moving, len(works), now), memory.quiet_in(moving, now)
     if status and status.waiting:
         plan.waiting |= dict.fromkeys(moving, "its removal waits for confirmation")
         moving = []
@@ -136,13 +137,28 @@ def _has_begun(works: Sequence[WorkSummary]) -> bool:
 def _missing(choice: PlacementChoice, selected: Mapping[str, ClusterProgress], *, failing_over: bool) -> int:
     unhealthy = [x for x in selected.values() if x.state is not RolloutState.SUCCEEDED or x.blocked]
     if choice.wanted is None:
-        return sum(progress.first and not progress.blocked for progress in unhealthy)
+        return sum(not progress.last_good and not progress.blocked for progress in unhealthy)
     return len(unhealthy) + (max(choice.wanted - len(selected), 0) if failing_over else 0)
 
 
-def _guard(release: Release, moving: Sequence[str], holders: int, now: float) -> RemovalStatus | None:
+def _without_undone(
+    removal: RemovalStatus, moving: Collection[str], selected: Collection[str]
+) -> RemovalStatus:
+    """Stops counting the clusters that are selected again, or whose removal the hub was killed before it began."""
+    removed = [name for name in removal.removed if name not in selected and name not in moving]
+    returned = sum(name in selected for name in removal.removed)
+    return replace(
+        removal,
+        begun=removal.begun - (len(removal.removed) - len(removed)),
+        confirmed=max(removal.confirmed - returned, 0),
+        removed=removed,
+    )
+
+
+def _guard(
+    release: Release, removal: RemovalStatus | None, moving: Sequence[str], holders: int, now: float
+) -> RemovalStatus | None:
     """Holds a removal from too many clusters until someone confirms it."""
-    removal = release.status.removal
     under_way = removal and moving and (removal.waiting or removal.begun < removal.confirmed)
     if removal and not under_way and now - unix_time(removal.last) > EPISODE_SECONDS:
         removal = None

@@ -39,7 +39,6 @@ class ClusterProgress:
     blocked: str = ""  # The reason why nothing can be sent to it now, if any.
     blocked_cause: str = ""
     lost: bool = False  # It became unreachable after it was sent this revision.
-    first: bool = False  # It has had no earlier revision.
     unchanged: bool = False  # An earlier revision gave it the same objects, so it is useless as a canary.
 
 

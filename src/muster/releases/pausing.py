@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from muster.api.meta import Json, Object
 from muster.api.release import PAUSED, WORK_PAUSED
 from muster.api.work import APPLIED, WorkSummary
@@ -15,7 +17,12 @@ def is_paused(work: Object) -> bool:
     return work.metadata.annotations.get(PAUSED) == "true"
 
 
-def pause_change(old: ReleaseWork, *, paused: bool) -> WorkChange:
+def hides_changes(work: WorkSummary) -> bool:
+    """Whether a report may be about older objects: OCM's agent calls a paused work applied without updating any."""
+    return is_paused(work) and not reports.is_from_muster_agent(work)
+
+
+def pause_change(old: ReleaseWork, now: float, *, paused: bool) -> WorkChange:
     """OCM's agent knows no pause. The nearest thing is CreateOnly, under which it only creates what is missing."""
     present: Sequence[Json] = old.spec.get("manifestConfigs") or []
     wildcards = [
@@ -26,7 +33,9 @@ def pause_change(old: ReleaseWork, *, paused: bool) -> WorkChange:
     if paused and not reports.is_from_muster_agent(old.work):
         configs = wildcards + configs
     spec = None if configs == present else old.spec | {"manifestConfigs": configs}
-    return WorkChange(spec, annotations={PAUSED: "true" if paused else None}, stamp=valid_stamp(old.document))
+    if (stamp := valid_stamp(old.document)) and not paused:
+        stamp = replace(stamp, resumed=now)
+    return WorkChange(spec, annotations={PAUSED: "true" if paused else None}, stamp=stamp)
 
 
 def has_stopped(work: WorkSummary) -> bool:

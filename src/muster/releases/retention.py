@@ -23,5 +23,9 @@ def is_undoing(live: Collection[ReleaseWork], revision: int, good: Collection[in
 
     On the way back to its last good content nothing is retained: all that served is still there, and what the failed
     revision added, such as a broken webhook, could keep the rollback from ever being healthy.
+
+    That does not hold for a revision that has pruned: one that was healthy here and failed elsewhere, or one of
+    format 1, which pruned at once.
     """
-    return any(work.stamp and work.stamp.revision not in (revision, *good) for work in live)
+    left = [work.stamp for work in live if work.stamp and work.stamp.revision not in (revision, *good)]
+    return bool(left) and not any(stamp.verified or stamp.format == 1 for stamp in left)

@@ -18,7 +18,7 @@ class LastGood:
 
     def __init__(self, history: Sequence[Revision], targets: str) -> None:
         """`targets` is the hash of the release's present targets."""
-        self._head = history[-1]
+        self._head, self._targets = history[-1], targets
         self._by_number = {revision.number: revision for revision in history}
         newest = next((revision for revision in reversed(history) if revision.succeeded), None)
         # Revisions of format 1 do not say what they were meant for.
@@ -57,6 +57,14 @@ class LastGood:
         """Where `muster rollback` would take the cluster."""
         return next((x for x in self.revisions(stamps) if x.digest != self._head.digest), None)
 
+    def previous_numbers(self, clusters: Iterable[Sequence[Stamp]]) -> list[int]:
+        """Those of these clusters. None, if that would look like agreement and give a cluster another's revision."""
+        previous = [self.previous(stamps) for stamps in clusters]
+        found = [revision for revision in previous if revision]
+        agreed = len({revision.digest for revision in found}) == 1
+        meant = all(previous) or any(revision.targets in ("", self._targets) for revision in found)
+        return [] if agreed and not meant else sorted({revision.number for revision in found})
+
     def in_use(self, clusters: Iterable[Sequence[Stamp]]) -> set[int]:
         """The revisions that the history must keep for these clusters."""
         needed = set()
@@ -90,7 +98,7 @@ def rollback_target(release: Release, to: int | None = None) -> Revision:
             f"the clusters of {release.name} had different revisions before ({numbers}); {hint}, and name one with --to"
         )
     raise MusterError(
-        f"{release.name} has no earlier revision that succeeded; {hint}, and name one with --to"
+        f"{release.name} has no earlier revision that succeeded on these targets; {hint}, and name one with --to"
     )
 
 

@@ -34,6 +34,7 @@ class Stamp(Model):
     retained: int = 0  # How many of the work's objects the revision has dropped.
     failed: int = 0  # A newer revision that failed on this cluster, and is not sent to it again.
     failure: str = ""
+    resumed: float = 0  # When a pause last ended. The deadline starts again then, as the agent had stopped.
 
     def annotation_at(self, generation: int) -> dict[str, str]:
         return {STAMP: msgspec.json.encode(msgspec.structs.replace(self, generation=generation)).decode()}

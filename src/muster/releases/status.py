@@ -199,7 +199,7 @@ def _summary(
         result += f", but not on {describe_failures(failed)}" if failed else ""
         return (
             "RollingBack" if counts.progressing else "RolledBack",
-            f"{it} failed on {head.failure}. {result}",
+            f"{it} failed on {head.failure}. {result}{blocked}",
         )
     if head.state == "Failed":
         return "Failed", f"{it} failed on {head.failure}"
@@ -244,6 +244,7 @@ def _unselected(state: ClusterState, causes: Mapping[str, str], works: WorksByCl
             "",
             next((stamp.revision for stamp in stamps_of(works.get(name, ()))), 0),
             cause=_cut(cause),
+            retained=sum(stamp.retained for stamp in stamps_of(works.get(name, ()))),
         )
         for name, cause in causes.items()
     ]

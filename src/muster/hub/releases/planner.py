@@ -64,8 +64,7 @@ class RolloutPlanner:
             plan = await self._after_success()
         else:
             plan = await self._roll_out()
-        previous = (self._last_good.previous(self._stamps[cluster.name]) for cluster in self._clusters)
-        plan.previous = sorted({revision.number for revision in previous if revision})
+        plan.previous = self._last_good.previous_numbers(self._stamps[x.name] for x in self._clusters)
         in_use = self._last_good.in_use(self._stamps.values())
         plan.history = history.trimmed(plan.history, self._release.spec.history_limit, in_use)
         return plan

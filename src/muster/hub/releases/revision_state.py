@@ -14,6 +14,7 @@ from muster.hub.releases.health_reader import HealthReader
 from muster.kube.client import Client
 from muster.manifests.compare import digest
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster, next_step
+from muster.releases.pausing import hides_changes
 from muster.releases.stamps import Stamp, last_stamp, stamps_of
 from muster.releases.targets import availability_changed, why_unreachable
 from muster.releases.variants import Render, Variants
@@ -140,6 +141,8 @@ class RevisionState:
         for work, stamp in current:
             if (health := self.reader.health(work, expected)) is None:
                 unread.append((work, stamp, expected))
+            elif health.state is RolloutState.SUCCEEDED and hides_changes(work) and not stamp.verified:
+                health = _PAUSED
             found.append(health or UNREPORTED)
         return min(
             found,
@@ -148,6 +151,7 @@ class RevisionState:
         )
 
 
+_PAUSED = WorkHealth(RolloutState.PROGRESSING, reasons.PAUSED, "it was paused before it became healthy")
 _BUSY = {"Recording": "it is healthy, which is being recorded", "Pruning": "dropped objects are being pruned"}
 
 
@@ -169,12 +173,11 @@ def base_progress(
         blocked, cause = reasons.PAUSED, "the release is paused on it"
     return ClusterProgress(
         RolloutState.NEW,
-        since=written,
+        since=max([written, *(stamp.resumed for stamp in ours)]),
         revision=stamps[0].revision if stamps else 0,
         retained=sum(stamp.retained for stamp in stamps),
         wave=ours[0].wave if ours else None,
         blocked=blocked,
         blocked_cause=cause,
         lost=bool(ours) and blocked == reasons.UNREACHABLE and availability_changed(cluster) > written,
-        first=all(work.metadata.generation == 1 for work in works),
     )

@@ -198,7 +198,7 @@ class ReleaseWriter:
         for work in (await self._read(cluster)).values():
             if is_paused(work.document) != paused and not work.document.deleting and self._still_wanted():
                 await self._writer.update(
-                    WorkSummary(work.document.metadata), pause_change(work, paused=paused)
+                    WorkSummary(work.document.metadata), pause_change(work, stamp_time(), paused=paused)
                 )
 
     async def remove(self, cluster: str, why: str) -> tuple[list[str], str]:
