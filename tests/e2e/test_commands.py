@@ -108,7 +108,7 @@ def test_objects_without_a_namespace_go_to_the_given_one(fleet):
     assert "--create-namespace" in missing.stderr
     fleet.apply(app, without_namespace, "-n", namespace, "--create-namespace")
     assert config_map_uids(fleet, "cluster2", namespace).keys() == {app}
-    fleet.apply(app, without_namespace[:1], "-n", namespace)
+    assert f"Keeping -n {namespace}, --create-namespace." in fleet.apply(app, without_namespace[:1]).stderr
     fleet.run("delete", app)
     assert config_map_uids(fleet, "cluster2", namespace) == {}
     assert "Active" in fleet.kubectl("cluster2", "get", "namespace", namespace)
@@ -165,6 +165,10 @@ def test_a_selector_chooses_clusters_and_leaves_the_others_alone(fleet):
         in fleet.apply(app, [config_map(app, "default", a="b")], "-l", "env=prod").stderr
     )
     assert work_generations(fleet, app) == {("cluster1", app): 1, ("cluster2", app): 2}
+    assert "Keeping -l env=prod." in fleet.apply(app, [config_map(app, "default", a="c")]).stderr
+    assert work_generations(fleet, app) == {("cluster1", app): 1, ("cluster2", app): 3}
+    fleet.apply(app, [config_map(app, "default", a="c")], "--all-clusters")
+    assert work_generations(fleet, app) == {("cluster1", app): 2, ("cluster2", app): 3}
 
 
 async def test_a_large_application_is_split_and_its_objects_survive_moves_between_works(fleet):
@@ -211,7 +215,7 @@ async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
             in fleet.apply(app, [config_map(app, "default")], "--clusters", "edge", status=1).stderr
         )
         fleet.run("accept", "edge")
-        fleet.run("unjoin", "edge")
+        fleet.run("unjoin", "edge", "--yes")
         assert await cluster.find(CONFIG_MAPS, app, "default") is None
         assert await hub.find(CLUSTERS, "edge") is None
         assert "edge-agent" not in fleet.children()

@@ -107,6 +107,6 @@ async def test_a_new_chart_applies_shows_no_difference_and_leaves_nothing(fleet,
     source = ["--chart", tmp_path / "web", "--set", "replicaCount=2", "-n", "charted", "--create-namespace"]
     assert "The test hook Pod" in fleet.run("apply", "chart", *source).stderr
     assert "deployment.apps/chart-web" in objects()
-    assert fleet.run("diff", "chart", *source, "--exit-code").stdout == ""
+    assert fleet.run("diff", "chart", *source[:2], "--exit-code").stdout == ""
     fleet.run("delete", "chart")
     await eventually(lambda: objects() == ["serviceaccount/default"])

@@ -4,8 +4,10 @@ import pytest
 
 from benchmarks.programs import Muster
 from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.kept import KEPT
 from muster.api.release import RELEASES
-from tests.hub.releases.shipping import App, refusal
+from muster.api.work import WORKS
+from tests.hub.releases.shipping import CLAIMS, App, claim, refusal
 from tests.interop.fleet import running
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config_map, custom_kind, deployment, job, read
 from tests.support.waiting import eventually, gone, unique
@@ -38,12 +40,12 @@ async def test_its_reports_gate_a_release_and_roll_it_back(app, cluster, namespa
 
 async def test_it_can_run_the_rules_for_every_kind(app, namespace):
     (crd, widgets), pod = custom_kind(), deployment("x", namespace)["spec"]
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    storage = claim("x", namespace)["spec"]
     specs = {
         ("apps/v1", "StatefulSet"): pod,
         ("apps/v1", "DaemonSet"): pod,
         ("v1", "Pod"): pod["template"]["spec"],
-        ("v1", "PersistentVolumeClaim"): claim,
+        ("v1", "PersistentVolumeClaim"): storage,
         ("apps/v1", "ReplicaSet"): pod | {"replicas": 0},
         ("v1", "Service"): {"type": "LoadBalancer", "ports": [{"port": 80}]},
     }
@@ -54,7 +56,7 @@ async def test_it_can_run_the_rules_for_every_kind(app, namespace):
     ready = {"conditions": [{"type": "Ready", "status": "False", "reason": "Warming"}]}
     manifests += [crd, job("once", namespace), widgets.body("w", namespace, status=ready)]
     manifests += [
-        manifests[3] | {"metadata": {"name": "lazy"}, "spec": claim | {"storageClassName": "lazy"}},
+        manifests[3] | {"metadata": {"name": "lazy"}, "spec": storage | {"storageClassName": "lazy"}},
         job("later", namespace, suspend=True),
         widgets.body("bare", namespace),
         widgets.body("held", namespace, spec={"suspend": True}),
@@ -113,11 +115,11 @@ async def test_objects_keep_their_uids_as_they_move_between_its_works(app, fleet
     assert len((await read(cluster, CONFIG_MAPS, "m2", namespace))["data"]["a"]) == 300_000
 
 
-async def test_it_deletes_custom_resources_first_and_no_namespace_or_crd(app, cluster):
+async def test_it_deletes_custom_resources_only_by_name_and_first_and_no_namespace_or_crd(app, cluster):
     (crd, widgets), namespace = custom_kind(), unique("ns")
     held = widgets.body("held", namespace, {"finalizers": ["example.com/cleanup"]})
     await app.apply([NAMESPACES.body(namespace), crd, deployment("operator", namespace, replicas=0), held])
-    await app.run("delete", "--no-wait")
+    await app.run("delete", "--delete-data", "--no-wait")
 
     async def is_going():
         return (await cluster.get(widgets, "held", namespace)).deleting
@@ -128,5 +130,51 @@ async def test_it_deletes_custom_resources_first_and_no_namespace_or_crd(app, cl
     await cluster.patch(widgets, "held", namespace, {"metadata": {"finalizers": []}})
     await gone(cluster, DEPLOYMENTS, "operator", namespace)
     await gone(app.hub, RELEASES, app.name, app.namespace)
+    assert f"Namespace {namespace}" in await app.run("prune", "--delete-data")
     assert not (await cluster.get(NAMESPACES, namespace)).deleting
     assert not (await cluster.get(CRDS, crd["metadata"]["name"])).deleting
+
+    assert "Pruned 2 objects" in await app.run("prune", "--everything")
+    assert not await cluster.find(NAMESPACES, namespace)
+    assert not await cluster.find(CRDS, crd["metadata"]["name"])
+
+
+async def claims(cluster, namespace):
+    return {found.name: found.metadata.uid for found in await cluster.list(CLAIMS, namespace)}
+
+
+@pytest.mark.parametrize("how", [[], ["--direct"]])
+async def test_a_claim_survives_a_drop_and_a_delete_and_goes_by_name(app, hub, cluster, namespace, how):
+    crd, widgets = custom_kind()
+    await cluster.create(CRDS, crd)
+    await eventually(lambda: cluster.create(widgets, widgets.body("probe", namespace)))
+    staying = [claim("last", namespace), widgets.body("absent", namespace), config_map("plain", namespace)]
+    await app.apply([claim("dropped", namespace), *staying], *how)
+    before = await claims(cluster, namespace)
+    await app.apply(staying, *how)
+    assert f"{namespace}/dropped" in await app.run("prune")
+    printed = await app.run("delete")
+    for name in "dropped", "last":
+        assert f"PersistentVolumeClaim {namespace}/{name}" in printed
+    assert not await cluster.find(CONFIG_MAPS, "plain", namespace)
+    assert "Pruned 0 objects" in await app.run("prune")
+    assert await claims(cluster, namespace) == before
+
+    # One is in use again under another name, and one has been deleted by hand.
+    other = App(hub, app.kubeconfig, app.folder, targets=["--clusters", "east"])
+    await other.apply([claim("last", namespace)], *how)
+    await cluster.delete(widgets, await cluster.get(widgets, "absent", namespace))
+    version = await cluster.version(widgets, namespace)
+    await app.run("prune", "--delete-data")
+    assert await claims(cluster, namespace) == {"last": before["last"]}
+    assert await events_since(cluster, widgets, namespace, version) == b""
+    assert not await hub.find(KEPT, f"{app.name}.unchecked", "east")
+    assert not await hub.find(WORKS, f"{app.name}.unchecked.prune", "east")
+
+    await other.run("delete", "--delete-data")
+    assert await claims(cluster, namespace) == {}
+
+
+def events_since(cluster, resource, namespace, version):
+    params = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 1}
+    return cluster.request("GET", resource.path(None, namespace), params=params)

@@ -27,6 +27,13 @@ async def select_clusters(
     return [found[name] for name in sorted(found if names is None else set(names))]
 
 
+async def selected_names(hub: Client, names: Sequence[str] | None, selector: str | None) -> set[str] | None:
+    """None if neither is given, which means any cluster."""
+    if not names and not selector:
+        return None
+    return {cluster.name for cluster in await select_clusters(hub, names, selector or "")}
+
+
 async def select_ready(
     hub: Client, names: Sequence[str] | None = None, selector: str = ""
 ) -> tuple[list[ManagedCluster], list[ManagedCluster]]:
@@ -51,11 +58,14 @@ def why_not_ready(cluster: ManagedCluster) -> str:
     return ""
 
 
+def check_labels(changes: Mapping[str, str | None]) -> None:
+    check_user_input(LabelSelector({key: value or "" for key, value in changes.items()}))
+
+
 async def label_clusters(
     hub: Client, clusters: Sequence[ManagedCluster], changes: Mapping[str, str | None]
 ) -> None:
     """A value of None removes the label."""
-    check_user_input(LabelSelector({key: value or "" for key, value in changes.items()}))
     await map_concurrently(
         lambda cluster: hub.patch(CLUSTERS, cluster.name, "", {"metadata": {"labels": changes}}), clusters
     )

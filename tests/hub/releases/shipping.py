@@ -7,6 +7,7 @@ from io import StringIO
 import pytest
 
 from muster.admin.releases import record
+from muster.api.meta import Object, Resource
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASES
 from muster.api.work import WORKS
@@ -15,17 +16,24 @@ from muster.errors import MusterError
 from muster.kube.errors import NotFound
 from tests.support.waiting import eventually, unique
 
+CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", Object)
+
+
+def claim(name, namespace, **metadata):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return CLAIMS.body(name, namespace, metadata, spec=spec)
+
 
 class App:
     """One release with a unique name."""
 
     def __init__(self, hub, kubeconfig, folder, namespace="muster", targets=()):
         self.hub, self.name, self.namespace = hub, unique("app"), namespace
-        self._kubeconfig, self._folder, self._targets = kubeconfig, folder, list(targets)
+        self.kubeconfig, self.folder, self._targets = kubeconfig, folder, list(targets)
 
     async def muster(self, *arguments):
         """Runs a command, and returns what it prints."""
-        parsed = parser().parse_args([*map(str, arguments), f"--kubeconfig={self._kubeconfig}"])
+        parsed = parser().parse_args([*map(str, arguments), f"--kubeconfig={self.kubeconfig}"])
         with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
             await parsed.run(parsed.options_class(parsed))
         return printed.getvalue()
@@ -34,7 +42,7 @@ class App:
         return self.muster(command, self.name, f"--release-namespace={self.namespace}", *arguments)
 
     def file(self, documents):
-        path = self._folder / f"{unique('input')}.json"
+        path = self.folder / f"{unique('input')}.json"
         path.write_text("\n".join(map(json.dumps, documents)))
         return path
 

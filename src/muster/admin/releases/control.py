@@ -10,11 +10,13 @@ from muster.api.release import (
     RELEASES,
     REMOVAL_CONFIRMED,
     Release,
+    Revision,
 )
 from muster.errors import MusterError
 from muster.kube.absence import NotServed, find_strictly
 from muster.kube.client import Client
-from muster.kube.errors import Conflict
+from muster.kube.errors import Conflict, Forbidden, KubeError
+from muster.releases import store
 from muster.releases.rollback import rollback_target
 
 ATTEMPTS = 10
@@ -83,7 +85,10 @@ async def pause(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> R
 
 
 async def resume(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE) -> Release:
-    return await patch_release(hub, name, namespace, lambda _: {"spec": {"paused": None}})
+    """On every cluster, also those that were paused singly."""
+    return await patch_release(
+        hub, name, namespace, lambda _: {"spec": {"paused": None, "pausedClusters": None}}
+    )
 
 
 async def rollback(
@@ -95,16 +100,33 @@ async def rollback(
     replace: bool = False,
 ) -> Release:
     """Makes an earlier revision's content the newest revision, for all clusters at once, and unpauses."""
+    _require_current(seen := await get(hub, name, namespace))
+    revision = rollback_target(seen, to)
+    await _require_stored(hub, seen, revision)
 
     def patch(release: Release) -> Json:
         _require_current(release)
-        revision = rollback_target(release, to)
+        if (release.metadata.uid, release.status.revision) != (seen.metadata.uid, seen.status.revision):
+            raise MusterError(f"someone else has changed {name} meanwhile, so nothing was done")
         content = {"digest": revision.digest, "source": revision.source, "restores": revision.number}
         cleared = dict.fromkeys(["manifests", "patches", "defaultNamespace", "createNamespace", "paused"])
         settings = {"content": content, "attempt": release.spec.attempt + 1, "replace": replace or None}
         return {"spec": cleared | settings}
 
     return await patch_release(hub, name, namespace, patch)
+
+
+async def _require_stored(hub: Client, release: Release, revision: Revision) -> None:
+    try:
+        (await store.load(hub, release.name, release.metadata.namespace, revision.digest)).open()
+    except Forbidden:  # The right to roll back does not include reading Secrets. The hub reports any loss.
+        return
+    except KubeError:
+        raise
+    except MusterError as error:
+        raise MusterError(
+            f"nothing was done, because revision {revision.number} of {release.name} cannot be restored: {error}"
+        ) from None
 
 
 def _approval_patch(release: Release, annotation: str, subject: str, seen: str) -> Json:

@@ -4,28 +4,31 @@ The works have a release's names and deletion settings, so that a release can ad
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from muster.admin.releases.direct_watch import WorkWatcher
 from muster.admin.releases.inputs import direct_annotation
+from muster.admin.releases.kept import DirectUncheckedLists, is_unchecked, list_kept, remove_entries
 from muster.admin.releases.previous import last_applied_to
 from muster.admin.releases.record import ReleaseRequest, list_works, require_free_name
 from muster.api.cluster import ManagedCluster
+from muster.api.kept import KeptObjects
 from muster.api.meta import Document, Json, Object, object_key
-from muster.api.release import GROUP, RELEASE_NAMESPACE
+from muster.api.release import GROUP, RELEASE_NAMESPACE, DeletionPolicy
 from muster.api.times import timestamp
 from muster.api.work import DEFAULT_STRATEGY, WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.kube.errors import Conflict, NotFound
+from muster.kube.errors import Conflict, Forbidden, NotFound
 from muster.kube.patch import difference
 from muster.manifests.identity import Identity, identity
 from muster.releases import stamps
 from muster.releases.content import Content
 from muster.releases.deletion_policy import deletion_settings
+from muster.releases.kept import left_unchecked
 from muster.releases.release_work import ReleaseWork
 from muster.releases.targets import why_unreachable
 from muster.runtime.tasks import gather_all, race
@@ -51,15 +54,20 @@ async def apply(
     *,
     timeout: float,
     wait: bool = True,
-) -> None:
+) -> list[KeptObjects]:
     """The content must be the same for every cluster. One cluster's failure stops no other.
 
+    It returns what stays on the clusters and could not be listed on the hub.
     Even without `wait`, it waits for an object that moves between works, which could otherwise be deleted.
     """
     app, variants = request.name, request.content
     serial, last = last_applied_to(await list_works(hub, app, RELEASE_NAMESPACE))
     serial += last != sorted(cluster.name for cluster in clusters)
-    writer = _AppWriter(hub, app, variants.content, direct_annotation(request.inputs, serial))
+    unchecked, lists = DirectUncheckedLists(hub, app), []
+    with suppress(Forbidden):
+        lists = list(filter(is_unchecked, await list_kept(hub, app, RELEASE_NAMESPACE)))
+    writer = _AppWriter(hub, app, variants.content, direct_annotation(request.inputs, serial), unchecked)
+    staying = set(map(identity, variants.content.manifests))
     manifests = variants.content.manifests
     await require_free_name(hub, app, clusters)
     await writer.dry_run(clusters[0].name)
@@ -85,9 +93,17 @@ async def apply(
                 if cause := why_unreachable(cluster):
                     raise MusterError(f"{cause}; the work is stored, and is applied when the cluster is back")
                 await watcher.until_applied(cluster.name, written, expected)
-        await _delete_works(hub, watcher, cluster.name, emptied, wait=wait)
+        for kept in lists:
+            if kept.metadata.namespace == cluster.name:
+                await remove_entries(hub, kept, staying)
+        if emptied:
+            await watcher.until_safe_to_delete(cluster.name, emptied)
+            await _delete_works(hub, emptied, unchecked, staying)
+            if wait:
+                await watcher.until_gone(cluster.name, emptied)
 
     await _run_all({cluster.name: apply_to(cluster) for cluster in clusters}, watcher, on_result)
+    return unchecked.unsaved
 
 
 async def delete(
@@ -96,22 +112,59 @@ async def delete(
     works: Mapping[str, Sequence[Object]],
     on_result: OnResult,
     *,
+    policy: DeletionPolicy | None = None,
+    delete_data: bool = False,
     timeout: float,
     wait: bool = True,
-) -> None:
-    """Deletes these works, which are given by cluster.
+) -> list[KeptObjects]:
+    """Deletes these works, which are given by cluster. It returns what stays and could not be listed on the hub.
 
     Even without `wait`, it waits for an agent that has not yet seen which objects it must orphan.
     """
-    watcher = WorkWatcher(hub, app, timeout)
-    jobs = {name: _delete_works(hub, watcher, name, works[name], wait=wait) for name in sorted(works)}
-    await _run_all(jobs, watcher, on_result)
+    watcher, unchecked = WorkWatcher(hub, app, timeout), DirectUncheckedLists(hub, app)
+    writer, slots = WorkWriter(hub, WORKS.seen_as(Object)), asyncio.Semaphore(16)
+
+    def prepare(live: Document) -> Awaitable[Object]:
+        """This command's settings replace any that an interrupted one has left."""
+        old = ReleaseWork(live)
+        own: DeletionPolicy = "Nothing" if old.stamp and old.stamp.deletion == "Nothing" else "Own"
+        configs = old.spec.get("manifestConfigs") or []
+        settings, annotations = deletion_settings(
+            old.manifests, configs, policy or own, old, old.plurals, delete_data=delete_data
+        )
+        spec = _with_settings(old.spec, settings)
+        return writer.update(
+            live, WorkChange(spec if difference(old.spec, spec) else None, annotations=annotations)
+        )
+
+    async def delete_from(cluster: str) -> None:
+        prepared = []
+        async with slots:
+            for work in works[cluster]:
+                with suppress(NotFound):
+                    prepared.append(work if work.deleting else await _write_if_unedited(hub, work, prepare))
+        await watcher.until_safe_to_delete(cluster, prepared, always=delete_data)
+        async with slots:
+            await _delete_works(hub, prepared, unchecked, ())
+        if wait:
+            await watcher.until_gone(cluster, prepared)
+
+    await _run_all({cluster: delete_from(cluster) for cluster in sorted(works)}, watcher, on_result)
+    return unchecked.unsaved
 
 
 class _AppWriter:
     """Creates and updates one application's works."""
 
-    def __init__(self, hub: Client, app: str, content: Content, annotations: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        hub: Client,
+        app: str,
+        content: Content,
+        annotations: Mapping[str, str],
+        unchecked: DirectUncheckedLists,
+    ) -> None:
+        self._unchecked, self._objects = unchecked, set(map(identity, content.manifests))
         self._hub, self._app, self._content, self._annotations = hub, app, content, annotations
         self._writer = WorkWriter(hub, WORKS.seen_as(Object))
         self._owner = Owner(
@@ -129,11 +182,13 @@ class _AppWriter:
     ) -> Object:
         if existing is None:
             return await self._create(cluster, number, manifests)
-        return await _write_if_unedited(
-            self._hub,
-            existing,
-            lambda live: self._writer.update(live, self._change(manifests, ReleaseWork(live))),
-        )
+
+        async def update(live: Document) -> Object:
+            old = ReleaseWork(live)
+            await self._unchecked.add(cluster, left_unchecked(old, self._objects))
+            return await self._writer.update(live, self._change(manifests, old))
+
+        return await _write_if_unedited(self._hub, existing, update)
 
     async def _create(self, cluster: str, number: int, manifests: list[Json], **params: str) -> Object:
         name = layout.work_name(self._app, number)
@@ -150,9 +205,7 @@ class _AppWriter:
             self._content.made_namespace,
         )
         settings["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
-        spec = {
-            key: value for key, value in ((old.spec if old else {}) | settings).items() if value is not None
-        }
+        spec = _with_settings(old.spec if old else {}, settings)
         annotations |= {DEFAULT_STRATEGY: "ServerSideApply", **self._annotations}
         # Not the release label, which would claim that a Release exists.
         change = WorkChange(spec, {layout.APP_LABEL: self._app}, annotations)
@@ -179,21 +232,23 @@ async def _read_parts(
     return works, objects
 
 
+def _with_settings(spec: Json, settings: Json) -> Json:
+    return {key: value for key, value in (spec | settings).items() if value is not None}
+
+
 async def _delete_works(
-    hub: Client, watcher: WorkWatcher, cluster: str, works: Sequence[Object], *, wait: bool
+    hub: Client, works: Sequence[Object], unchecked: DirectUncheckedLists, staying: Collection[Identity]
 ) -> None:
     writer = WorkWriter(hub, WORKS.seen_as(Object))
 
-    async def delete_work(work: Object) -> None:
-        with suppress(NotFound):
-            await _write_if_unedited(hub, work, lambda live: writer.delete(live, "a command has removed it"))
+    async def delete_work(live: Document) -> None:
+        await unchecked.add(live.metadata.namespace, left_unchecked(ReleaseWork(live), staying))
+        await writer.delete(live, "a command has removed it")
 
-    if not works:
-        return
-    await watcher.until_safe_to_delete(cluster, works)
-    await gather_all(*(delete_work(work) for work in works if not work.deleting))
-    if wait:
-        await watcher.until_gone(cluster, works)
+    for work in works:
+        if not work.deleting:
+            with suppress(NotFound):
+                await _write_if_unedited(hub, work, delete_work)
 
 
 async def _write_if_unedited(

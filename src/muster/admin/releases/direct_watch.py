@@ -63,10 +63,17 @@ class WorkWatcher:
                 cluster, cause or f"{_NO_ANSWER}; the work is stored, and is applied when it does"
             )
 
-    async def until_safe_to_delete(self, cluster: str, works: Sequence[Object]) -> None:
-        """Waits until the agent has seen the works' orphaning rules, without which it could delete those objects."""
+    async def until_safe_to_delete(
+        self, cluster: str, works: Sequence[Object], *, always: bool = False
+    ) -> None:
+        """Waits until the agent has seen the works' orphaning rules, without which it could delete those objects.
+
+        `always` also waits for a work that has none left, whose objects the agent must own to delete them.
+        """
+        written = {work.key: work.metadata.generation for work in works}
         while not self._works.synced.is_set() or any(
-            work.spec.delete_option and not work.deleting and awaits_agent(work)
+            work.metadata.generation < written[work.key]
+            or ((always or work.spec.delete_option) and not work.deleting and awaits_agent(work))
             for work in self._cached(works)
         ):
             await self._wait(

@@ -98,15 +98,19 @@ async def require_free_name(hub: Client, name: str, clusters: Sequence[ManagedCl
             raise MusterError(f"the work {work.key} was not made by `muster apply`; choose another name")
 
 
+async def placement_clusters(hub: Client, name: str, namespace: str) -> frozenset[str] | None:
+    """None if there is no such Placement."""
+    if (placement := await hub.find(PLACEMENTS, name, namespace)) is None:
+        return None
+    decisions = await hub.list(DECISIONS, namespace, labels=f"{PLACEMENT_LABEL}={placement_label(name)}")
+    return read_selection(name, placement, decisions).clusters
+
+
 async def resolve_targets(hub: Client, request: ReleaseRequest) -> ResolvedTargets:
     clusters = list(filter(admits(request.targets), await hub.list(CLUSTERS)))
     if name := request.targets.placement:
-        if (placement := await hub.find(PLACEMENTS, name, request.namespace)) is None:
+        if (selected := await placement_clusters(hub, name, request.namespace)) is None:
             raise MusterError(f"there is no Placement {name} in {request.namespace}, so nothing was done")
-        decisions = await hub.list(
-            DECISIONS, request.namespace, labels=f"{PLACEMENT_LABEL}={placement_label(name)}"
-        )
-        selected = read_selection(name, placement, decisions).clusters
         clusters = [cluster for cluster in clusters if cluster.name in selected]
     eligible = [cluster for cluster in clusters if cluster.takes_work]
     return ResolvedTargets(eligible, await list_works(hub, request.name, request.namespace))

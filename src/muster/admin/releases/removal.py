@@ -1,6 +1,7 @@
 """Asks the hub to remove a release from some clusters, or from all."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -8,11 +9,12 @@ from muster.admin.releases import control
 from muster.admin.releases.record import spec_patch
 from muster.api.meta import Json
 from muster.api.release import RELEASES, DeletionPolicy, Release
+from muster.errors import MusterError
 from muster.kube.client import Client
 
 
 async def exclude_clusters(hub: Client, release: Release, clusters: Collection[str]) -> Release:
-    """Removes it from these clusters until it is next applied to them."""
+    """Removes it from these clusters until an apply names targets that include them."""
 
     def patch(old: Release) -> Json:
         targets = replace(
@@ -25,12 +27,30 @@ async def exclude_clusters(hub: Client, release: Release, clusters: Collection[s
     return await control.patch_release(hub, release.name, release.metadata.namespace, patch)
 
 
-async def delete_release(hub: Client, release: Release, policy: DeletionPolicy | None) -> Release | None:
+async def delete_release(
+    hub: Client, release: Release, policy: DeletionPolicy | None, *, delete_data: bool = False
+) -> Release | None:
     """Returns the release if the hub is still removing its works."""
+    name, namespace = release.name, release.metadata.namespace
 
     def patch(old: Release) -> Json:
-        return spec_patch(old, replace(old.spec, deletion=policy))
+        if old.metadata.uid != release.metadata.uid:
+            raise MusterError(f"someone else has replaced {name} meanwhile, so nothing was done")
+        with_data = (delete_data or old.spec.delete_data) and policy != "Nothing"
+        return spec_patch(old, replace(old.spec, deletion=policy or old.spec.deletion, delete_data=with_data))
 
-    if policy:
-        await control.patch_release(hub, release.name, release.metadata.namespace, patch)
-    return await hub.delete(RELEASES, release)
+    def undo(old: Release) -> Json:
+        if old.deleting or old.metadata.uid != release.metadata.uid:
+            return {}
+        before = release.spec
+        return spec_patch(old, replace(old.spec, deletion=before.deletion, delete_data=before.delete_data))
+
+    if not policy and not delete_data:
+        return await hub.delete(RELEASES, release)
+    try:
+        await control.patch_release(hub, name, namespace, patch)
+        return await hub.delete(RELEASES, release)
+    except BaseException:
+        with suppress(MusterError):  # Or a later, plain deletion would take the data.
+            await control.patch_release(hub, name, namespace, undo)
+        raise

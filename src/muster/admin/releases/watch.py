@@ -1,9 +1,10 @@
-"""Watches one release until a caller's condition holds or the time is up."""
+"""Watches a release, or other objects, until a caller's condition holds or the time is up."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
 from muster import clock
+from muster.api.meta import T
 from muster.api.release import RELEASES, Release, ReleaseStatus
 from muster.errors import MusterError
 from muster.kube.client import Client
@@ -57,6 +58,20 @@ async def watch_release(
     await race(watch(), informer.run())
 
 
+async def watch_until(informer: Informer[T], obstacle: Callable[[], str], timeout: float) -> None:
+    """Runs the informer until `obstacle`, which reads it, returns nothing."""
+    changed, deadline = asyncio.Event(), clock.monotonic() + timeout
+    informer.listen(lambda *_: changed.set())
+
+    async def watch() -> None:
+        while cause := obstacle() if informer.synced.is_set() else "the hub has not answered":
+            if clock.monotonic() > deadline:
+                raise WaitTimeout(timeout, str(informer.error or cause))
+            await pause(changed, _RECHECK_SECONDS)
+
+    await race(watch(), informer.run())
+
+
 def has_ended(status: ReleaseStatus, *, healthy: bool) -> bool:
     """Whether waiting longer would tell a command nothing new. Without `healthy`, being applied is enough."""
     if status.phase in ("Blocked", "Paused", "AwaitingApproval"):
@@ -74,6 +89,9 @@ def _is_applied(status: ReleaseStatus) -> bool:
     """Whether every cluster has applied its target revision, except those that cannot."""
     counts = status.counts
     stuck = sum(
-        cluster.state in ("Failed", "Unreachable") and not cluster.applied for cluster in status.clusters
+        cluster.state in ("Failed", "Unreachable", "Paused") and not cluster.applied
+        for cluster in status.clusters
     )
-    return counts.applied + stuck >= counts.total or not (counts.pending or counts.progressing)
+    # The status may not list all of those, but it lists the progressing ones before most.
+    applied = sum(cluster.state == "Progressing" and cluster.applied for cluster in status.clusters)
+    return counts.applied + stuck >= counts.total or (not counts.pending and applied == counts.progressing)

@@ -103,15 +103,22 @@ async def _goes_direct(hub: "Client", request: "ReleaseRequest", options: ApplyO
 
 async def _apply_release(hub: "Client", request: "ReleaseRequest", options: ApplyOptions) -> None:
     from muster.admin.releases import record
+    from muster.admin.releases.removal_guard import removable_by
     from muster.cli.release.waiting import wait_for_rollout
 
-    resolved = await record.resolve_targets(hub, request)
+    resolved, removable = await record.resolve_targets(hub, request), None
+    if options.yes:
+        removable = await removable_by(hub, request, resolved)
+        if (
+            options.prune and options.clusters
+        ):  # It says itself where the release is to be, whatever came before.
+            removable |= resolved.works.keys() - set(options.clusters)
     release = await record.record_release(hub, request, resolved)
     expected = request.targets.count or len(resolved.eligible)
     _announce(request, expected)
     _note_kept(request.name, release.spec.targets.keep, "--prune or `muster delete --clusters`")
     if options.wait:
-        await wait_for_rollout(hub, release, options, expected, pruning=options.prune, confirm=options.yes)
+        await wait_for_rollout(hub, release, options, expected, pruning=options.prune, removable=removable)
     else:
         say("The hub has the release.")
 
@@ -120,6 +127,7 @@ async def _apply_works(
     hub: "Client", request: "ReleaseRequest", clusters: "list[ManagedCluster]", options: ApplyOptions
 ) -> None:
     from muster.admin.releases import direct, record
+    from muster.cli.release.kept import note_unsaved, print_left
     from muster.cli.release.waiting import APPLIED_SECONDS
 
     if not clusters:
@@ -128,10 +136,12 @@ async def _apply_works(
     _announce(request, len(clusters))
     tally = ClusterResults(len(clusters), "applied" if options.wait else "sent")
     timeout = APPLIED_SECONDS if options.timeout is None else options.timeout
-    await direct.apply(hub, request, clusters, tally.add, timeout=timeout, wait=options.wait)
+    unsaved = await direct.apply(hub, request, clusters, tally.add, timeout=timeout, wait=options.wait)
     _note_kept(
         request.name, works.keys() - {cluster.name for cluster in clusters}, "`muster delete --clusters`"
     )
+    await print_left(hub, request.name, request.namespace)
+    note_unsaved(unsaved)
     tally.conclude(f"{request.name} is not applied on")
 
 

@@ -1,4 +1,4 @@
-"""rollback, approve, pause and resume."""
+"""rollback and approve."""
 
 from muster.cli.options import Commands, command, count, option
 from muster.cli.output import say
@@ -9,8 +9,6 @@ from muster.text import counted
 def register(commands: Commands) -> None:
     command(commands, "rollback", rollback, "muster rollback shop\nmuster rollback shop --to 3 --replace")
     command(commands, "approve", approve, "muster approve shop\nmuster approve shop --removal")
-    command(commands, "pause", pause, "muster pause shop")
-    command(commands, "resume", resume, "muster resume shop")
 
 
 class RollbackOptions(RevisionOptions, ReleaseOptions):
@@ -23,7 +21,7 @@ class RollbackOptions(RevisionOptions, ReleaseOptions):
 
 
 async def rollback(options: RollbackOptions) -> None:
-    """Restore an earlier revision's manifests and patches, on all clusters at once.
+    """Restore an earlier revision's manifests, patches and values, on all clusters at once.
 
     They become a new revision. The targets and the rollout settings do not change.
     """
@@ -62,23 +60,3 @@ async def approve(options: ApproveOptions) -> None:
         say(
             f"Approved the stage {stage} of revision {revision}; `muster status {options.name} --watch` follows it."
         )
-
-
-async def pause(options: ReleaseOptions) -> None:
-    """Pause a release: the hub changes nothing on its clusters, and rolls nothing back."""
-    from muster.admin.releases import control
-    from muster.cli.connect import hub_client
-
-    async with hub_client(options) as hub:
-        await control.pause(hub, options.name, options.release_namespace)
-    say(f"{options.name} is paused")
-
-
-async def resume(options: ReleaseOptions) -> None:
-    """Resume a paused release."""
-    from muster.admin.releases import control
-    from muster.cli.connect import hub_client
-
-    async with hub_client(options) as hub:
-        await control.resume(hub, options.name, options.release_namespace)
-    say(f"{options.name} is resumed")

@@ -7,6 +7,7 @@ _HINTS = {
     work_reasons.NAMESPACE_MISSING: "Create the namespace, or pass -n with --create-namespace.",
     work_reasons.IMMUTABLE_FIELD: "Pass --replace to delete and recreate the object.",
     release_reasons.VALUE_MISSING: "Set it, as with `muster label`, or give the placeholder a default.",
+    release_reasons.OLDER_THAN_CLUSTER: "Apply it again to replace what the cluster has.",
 }
 
 

@@ -1,5 +1,6 @@
 """status and history."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from muster.cli.options import Commands, command, option, seconds
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 # With more clusters than this, only those that need attention are shown.
 MAX_HEALTHY_SHOWN = 20
+FAILING_PHASES = "Failed", "Degraded", "RolledBack", "Blocked"
 
 
 def register(commands: Commands) -> None:
@@ -30,19 +32,31 @@ class StatusOptions(ReleaseOptions):
 
 
 async def status(options: StatusOptions) -> None:
-    """Show the state of a release: its stages, its clusters, and the cause of any failure."""
+    """Show the state of a release: its stages, its clusters, and the cause of any failure.
+
+    It exits with 1 if the release is Failed, Degraded, RolledBack or Blocked. Of a release that has been deleted,
+    it shows what is left on the clusters.
+    """
     from muster.admin.releases import control
     from muster.admin.releases.watch import watch_release
     from muster.cli.connect import hub_client
+    from muster.cli.release.kept import print_left
 
     async with hub_client(options) as hub:
-        release = await control.get(hub, options.name, options.release_namespace)
+        name, namespace = options.name, options.release_namespace
+        if not (release := await control.find(hub, name, namespace)) and await print_left(
+            hub, name, namespace
+        ):
+            raise MusterError(f"there is no release {name!r} in {namespace}, but objects of one are kept")
+        release = release or await control.get(hub, name, namespace)
         _print_status(release)
         if not release.observed:
             note(
                 "The hub has not processed the last change yet. If that lasts, check that `muster hub` is running."
             )
         if not options.watch:
+            if release.status.phase in FAILING_PHASES:
+                raise MusterError(f"{name} is {release.status.phase}")
             return
         printed = release.status
 
@@ -50,10 +64,11 @@ async def status(options: StatusOptions) -> None:
             nonlocal printed
             if latest is None:
                 say(f"{release.name} has been deleted.")
+                await print_left(hub, name, namespace)
                 return True
             _print_changes(printed, latest.status)
             printed = latest.status
-            if printed.phase in ("Failed", "Degraded", "RolledBack"):
+            if printed.phase in FAILING_PHASES:
                 raise MusterError(f"{release.name}: {printed.message}")
             return printed.phase == "Healthy" and not printed.leaving
 
@@ -61,27 +76,38 @@ async def status(options: StatusOptions) -> None:
 
 
 async def history(options: ReleaseOptions) -> None:
-    """List a release's revisions. A star marks the one that clusters get."""
+    """List a release's revisions. A star marks the one that clusters get.
+
+    LAST GOOD ON counts the clusters that would return to a revision if a newer one failed. PartlyRolledBack means
+    that a revision succeeded, but later failed on some clusters, which went back alone.
+    """
     from muster.admin.releases import control
     from muster.cli.connect import hub_client
 
     async with hub_client(options) as hub:
         release = await control.get(hub, options.name, options.release_namespace)
+    last_good = Counter(cluster.last_good for cluster in release.status.clusters)
     rows = [
         (
             f"{revision.number}{' *' if revision.number == release.status.target_revision else ''}",
             revision.created,
             revision.state,
             revision.objects,
+            last_good[revision.number] or "-",
             f"rollback to {revision.restores}" if revision.restores else revision.source,
             revision.failure,
         )
         for revision in release.status.history
     ]
-    Table().print([("REVISION", "CREATED", "STATE", "OBJECTS", "SOURCE", "FAILURE"), *rows])
+    Table().print([("REVISION", "CREATED", "STATE", "OBJECTS", "LAST GOOD ON", "SOURCE", "FAILURE"), *rows])
+    if unlisted := release.status.unlisted:
+        note(f"LAST GOOD ON leaves out {counted(unlisted, 'cluster')} that the status does not list.")
 
 
 def _print_status(release: "Release") -> None:
+    from muster.cli.release.kept import print_kept
+    from muster.cli.release.result import print_retained
+
     status = release.status
     say(f"{release.name}: {status.phase or 'Pending'}" + (f"\n{status.message}." if status.message else ""))
     if len(status.stages) > 1:
@@ -93,15 +119,29 @@ def _print_status(release: "Release") -> None:
         say("")
         Table().print([("STAGE", "STATE", "CLUSTERS", "HEALTHY", "FAILED", "UNREACHABLE"), *stage_rows])
     cluster_rows = [
-        (cluster.name, cluster.stage or "-", cluster.revision or "-", cluster.state, cluster.cause)
+        (
+            cluster.name,
+            cluster.stage or "-",
+            cluster.revision or "-",
+            cluster.last_good or "-",
+            cluster.state,
+            cluster.step or "-",
+            cluster.cause,
+        )
         for cluster in status.clusters
         if len(status.clusters) <= MAX_HEALTHY_SHOWN or cluster.state not in ("Healthy", "Pending")
     ]
     if cluster_rows:
         say("")
-        Table().print([("CLUSTER", "STAGE", "REVISION", "STATE", "CAUSE"), *cluster_rows])
+        Table().print(
+            [("CLUSTER", "STAGE", "REVISION", "LAST GOOD", "STATE", "STEP", "CAUSE"), *cluster_rows]
+        )
     if hidden := len(status.clusters) + status.unlisted - len(cluster_rows):
         say(f"({counted(hidden, 'cluster')} not shown)")
+    if status.pausing:
+        say(f"Waiting for {counted(status.pausing, 'cluster')} to confirm the pause.")
+    print_retained(release)
+    print_kept(release.name, release.metadata.namespace, status.kept, status.kept_total)
 
 
 def _print_changes(before: "ReleaseStatus", after: "ReleaseStatus") -> None:

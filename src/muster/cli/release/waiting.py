@@ -1,18 +1,17 @@
 """Waits for a rollout or a removal, and prints its progress and its result."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from muster import clock
-from muster.admin.releases import control
 from muster.admin.releases.record import list_works
+from muster.admin.releases.removal_guard import confirm_if_within
 from muster.admin.releases.watch import WaitTimeout, has_ended, watch_release
-from muster.api.reasons import release as release_reasons
 from muster.api.reasons import work as work_reasons
-from muster.api.release import ClusterStatus, Release, ReleaseStatus
+from muster.api.release import Release, ReleaseStatus
 from muster.cli.cluster_results import ClusterResults
 from muster.cli.output import note, say
 from muster.cli.release.flags import RevisionOptions
-from muster.cli.release.hints import hint_for
+from muster.cli.release.result import report_result
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.text import listed
@@ -31,7 +30,11 @@ _OBSTACLES = (
     work_reasons.FINALIZERS_PENDING,
     work_reasons.DELETION_WAITING,
 )
-_FAILED_PHASES = "Failed", "RollingBack", "RolledBack"
+_REQUESTED = {
+    "revision": ("content", "attempt", "manifests"),
+    "targets": ("targets",),
+    "settings": ("rollout", "health_rules", "replace", "deletion"),
+}
 
 
 async def wait_for_rollout(
@@ -41,45 +44,63 @@ async def wait_for_rollout(
     expected: int = 0,
     *,
     pruning: bool = False,
-    confirm: bool = False,
+    removable: Collection[str] | None = None,
 ) -> None:
-    """`expected` is how many clusters the command found, which the Placement may not have selected yet."""
+    """`expected` is how many clusters the command found, which the Placement may not have selected yet.
+
+    A removal that needs confirmation is confirmed if all its clusters are among `removable`.
+    """
     spec, started = release.spec, clock.monotonic()
     is_rollback = bool(spec.content and spec.content.restores)
     staged = bool(spec.rollout.stages or spec.rollout.soak != "0") and not is_rollback
     healthy = staged or options.wait_healthy
     progress, last = _ProgressPrinter(healthy), release
+    confirmed: dict[str, bool] = {}  # By token.
 
     async def done(latest: Release | None) -> bool:
         nonlocal last
         if latest is None:
             return False
-        if (latest.spec.content, latest.spec.attempt) != (spec.content, spec.attempt):
-            raise MusterError(f"someone else has changed {release.name} meanwhile")
+        _require_unchanged(release, latest)
         last, status = latest, latest.status
         too_few = status.counts.total < max(expected, 1)
         if too_few and status.stages and clock.monotonic() - started < PLACEMENT_LAG_SECONDS:
             return False
         progress.update(status)
-        unconfirmed = status.removal and status.removal.token
-        if unconfirmed and confirm and unconfirmed not in latest.metadata.annotations.values():
-            await control.confirm_removal(hub, latest.name, latest.metadata.namespace)
-        removing = pruning and status.leaving and (confirm or not unconfirmed)
+        token = status.removal.token if status.removal else ""
+        if token and removable is not None and token not in confirmed:
+            confirmed[token] = await confirm_if_within(hub, latest, token, removable)
+            if not confirmed[token]:
+                note(
+                    "--yes does not confirm the pending removal, since this command did not cause all of it."
+                )
+        if confirmed.get(token):
+            return False
+        leaving = [cluster.name for cluster in status.clusters if cluster.state == "Removing"]
+        removing = pruning and status.leaving and not token and not any(map(latest.is_paused_on, leaving))
         if removing and status.phase in ("Healthy", "Progressing"):
             return False
         return has_ended(status, healthy=healthy)
 
     default_timeout = HEALTHY_SECONDS if healthy else APPLIED_SECONDS
     await watch_release(hub, release, done, default_timeout if options.timeout is None else options.timeout)
-    report_result(last, pruning=pruning)
+    exact = (
+        spec.targets.clusters or spec.targets.count
+    )  # A selector may match clusters outside the bound sets.
+    report_result(last, pruning=pruning, expected=expected if exact else 0)
 
 
 async def wait_for_removal(
     hub: Client, release: Release, clusters: Collection[str], tally: ClusterResults, timeout: float
 ) -> None:
     pending = dict.fromkeys(clusters, "")  # What each cluster's removal is waiting for.
+    spec = release.spec
 
     async def done(latest: Release | None) -> bool:
+        if latest and (latest.spec.deletion, latest.spec.delete_data) != (spec.deletion, spec.delete_data):
+            raise MusterError(f"someone else has changed what deleting {release.name} deletes meanwhile")
+        if latest and not latest.deleting and pending.keys() - set(latest.spec.targets.exclude):
+            raise MusterError(f"someone else has changed the targets of {release.name} meanwhile")
         status = latest.status if latest else None
         causes = {cluster.name: cluster.cause for cluster in status.clusters} if status else {}
         # A cluster that the status does not list may be done. Its works decide.
@@ -89,7 +110,7 @@ async def wait_for_removal(
                 del pending[name]
                 tally.add(name, None)
         pending.update({name: causes[name] for name in pending.keys() & causes.keys()})
-        if pending and latest and latest.spec.paused and not latest.deleting:
+        if latest and not latest.deleting and any(map(latest.is_paused_on, pending)):
             raise MusterError(
                 f"{latest.name} is paused, so it is deleted only after `muster resume {latest.name}`"
             )
@@ -106,63 +127,13 @@ async def wait_for_removal(
         raise
 
 
-def report_result(release: Release, *, pruning: bool = False) -> None:
-    """Prints how a rollout ended. Raises if the user has not got what the command asked for."""
-    name, status = release.name, release.status
-    if status.phase == "Paused":
-        raise MusterError(f"{name} is recorded, but paused; `muster resume {name}` delivers it")
-    failed = _in_state(status, "Failed")
-    healthy_nowhere = status.counts.failed and not status.counts.healthy
-    if healthy_nowhere or status.phase in ("Blocked", *_FAILED_PHASES):
-        raise MusterError(f"{name}: {status.message}{hint_for(_failure_reason(status))}")
-    if failed:
-        if release.spec.rollout.max_failures in (0, "0", "0%"):
-            raise MusterError(
-                f"{name} fails on {_names(failed)}: {failed[0].cause}{hint_for(failed[0].reason)}"
-            )
-        note(f"{name} fails on {_names(failed)}, which --max-failures allows: {failed[0].cause}")
-    unreachable = [
-        cluster
-        for cluster in _in_state(status, "Unreachable")
-        if not cluster.applied and cluster.reason != release_reasons.NOT_ACCEPTED
-    ]
-    if status.phase == "AwaitingApproval":
-        say(f"{status.message}. Continue with `muster approve {name}`.")
-    elif unreachable:
-        raise MusterError(
-            f"{name} is not applied on {_names(unreachable)}: {unreachable[0].cause};"
-            " it is applied when the cluster is back"
-        )
-    elif status.phase == "Progressing":
-        say(f"Revision {status.revision} is applied. `muster status {name} --watch` follows its health.")
-    else:
-        say(f"{status.message}.")
-    if status.removal and status.removal.waiting:
-        message = (
-            f"{name} stays on {status.removal.waiting} of its {status.removal.of} clusters until you confirm"
-            f" with `muster approve {name} --removal`"
-        )
-        if pruning:
-            raise MusterError(message)
-        note(f"{message}.")
-
-
-def _failure_reason(status: ReleaseStatus) -> str:
-    """The newest revision's own reason comes first: after a rollback, the clusters report on the older one."""
-    if status.phase in _FAILED_PHASES and status.history:
-        revision = status.history[-1]
-        if reason := revision.reason:
-            return reason
-    return next((cluster.reason for cluster in _in_state(status, "Failed")), "")
-
-
-def _in_state(status: ReleaseStatus, state: str) -> list[ClusterStatus]:
-    matching = (cluster for cluster in status.clusters if cluster.state == state)
-    return sorted(matching, key=lambda cluster: cluster.name)
-
-
-def _names(clusters: Sequence[ClusterStatus]) -> str:
-    return listed(cluster.name for cluster in clusters)
+def _require_unchanged(written: Release, latest: Release) -> None:
+    """Raises if the status that is to come would be about another command's request."""
+    if latest.deleting:
+        raise MusterError(f"someone else has deleted {written.name} meanwhile")
+    for subject, fields in _REQUESTED.items():
+        if any(getattr(written.spec, field) != getattr(latest.spec, field) for field in fields):
+            raise MusterError(f"someone else has changed the {subject} of {written.name} meanwhile")
 
 
 class _ProgressPrinter:
