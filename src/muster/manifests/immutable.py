@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from muster.api.kept import DELETE_DATA
 from muster.api.meta import Json
 from muster.api.release import REPLACE
 from muster.kube.errors import Invalid
@@ -46,6 +47,12 @@ def describe(fields: Sequence[str]) -> str:
 def update_recreates(manifest: Json, error: Invalid) -> bool:
     """Whether the Update strategy responds to this rejection by deleting and recreating the object."""
     return group_kind(manifest) in RECREATED_KINDS and bool(rejected_fields(error))
+
+
+def may_lose_data(manifest: Json) -> bool:
+    """Whether the object may be replaced although that deletes data. Only its own manifest can allow it."""
+    annotations = manifest["metadata"].get("annotations") or {}
+    return "true" in (annotations.get(REPLACE), annotations.get(DELETE_DATA))
 
 
 def may_replace(manifest: Json, *, work_allows: bool) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from muster.api.meta import Json
-from muster.manifests.compare import Location, first_difference, overlay
+from muster.manifests.compare import Location, first_difference
+from muster.manifests.field_sets import as_tree, fields_of
 
 
 def managers_of(live: Json, location: Location) -> list[str]:
@@ -30,9 +31,7 @@ def transferred_to_applier(live: Json, updater: str, applier: str) -> list[Json]
     if not updates:
         return None
     ours = [entry for entry in _entries(live) if _matches(entry, applier, "Apply")] + updates
-    fields: Json = {}
-    for entry in ours:
-        fields = overlay(fields, entry.get("fieldsV1", {}))
+    fields = as_tree(fields_of(ours))
     combined = ours[0] | {"manager": applier, "operation": "Apply", "fieldsV1": fields}
     return [combined, *(entry for entry in _entries(live) if entry not in ours)]
 

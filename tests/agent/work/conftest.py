@@ -1,5 +1,6 @@
 import pytest
 
+from tests.agent.work.applying import Applying
 from tests.support.waiting import unique
 
 
@@ -7,3 +8,8 @@ from tests.support.waiting import unique
 def name():
     """A unique work name, because AppliedManifestWorks on the shared cluster are named after their works."""
     return unique("w")
+
+
+@pytest.fixture
+async def applying(cluster, background):
+    return Applying(cluster, background)

@@ -4,29 +4,24 @@ The server's response to a write is the manifest plus this cluster's defaults an
 is the baseline, and only a difference from the baseline counts as drift.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
 from muster import clock
 from muster.agent.work.applied_work import is_work_owner
+from muster.agent.work.autoscalers import AutoscalerFinder, Track
 from muster.agent.work.drift_backoff import DriftBackoff
-from muster.agent.work.failures import failure_reason
-from muster.agent.work.ignore_fields import ignored_paths, with_live_values
+from muster.agent.work.object_writer import ObjectWriter, Replacement, terminating_error
 from muster.agent.work.resolver import ResolvedManifest
 from muster.agent.work.tracker import WRITE_ATTEMPTS, TrackedObject
+from muster.agent.work.write_requests import WriteRequests
 from muster.api.meta import Document, Json
 from muster.api.reasons import work as reasons
-from muster.api.work import FIELD_MANAGER, ServerSideApply
-from muster.kube.errors import ApiError, Conflict, Invalid, NotFound
-from muster.manifests import compare, immutable, managed_fields, prepare
+from muster.kube.errors import ApiError, Conflict, NotFound
+from muster.manifests import compare, managed_fields, one_way
 from muster.manifests.compare import Location
 from muster.manifests.manifest import ManifestError
-from muster.manifests.update_strategy import create_body, update_body
-
-SPEC_HASH = "open-cluster-management.io/config-spec-hash"
-_STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
 
 
 @dataclass(slots=True)
@@ -38,11 +33,15 @@ class ApplyState:
     owned: bool = False
     adopted: bool | None = None  # None until this process creates or adopts the object.
     note: str = ""  # For status: what a rollback went around, and which fields are left to others.
+    autoscalers: AutoscalerFinder = field(default_factory=AutoscalerFinder)
     backoff: DriftBackoff = field(default_factory=DriftBackoff)
 
 
 class ObjectApplier:
-    """Applies one manifest in one reconcile. `owner` is the reference to the work's AppliedManifestWork."""
+    """Applies one manifest in one reconcile. `owner` is the reference to the work's AppliedManifestWork.
+
+    With `track`, an autoscaler that controls the object is watched, and otherwise it is looked up at each write.
+    """
 
     def __init__(
         self,
@@ -52,14 +51,17 @@ class ObjectApplier:
         owner: Json,
         *,
         keep_adopted: bool,
+        track: Track | None = None,
     ) -> None:
         self._manifest, self._tracked, self._state, self._owner = manifest, tracked, state, owner
         self._client, self._resource = tracked.watch.client, tracked.resource
-        self._keep_adopted = keep_adopted
-        self._settings = manifest.strategy.server_side_apply or ServerSideApply()
-        self._our_managers = {FIELD_MANAGER, self._settings.field_manager}
-        self._server_side = manifest.strategy.type == "ServerSideApply"
-        self._digest = compare.digest(manifest.digest, manifest.strategy)
+        self._keep_adopted, self._track = keep_adopted, track
+        self._requests = WriteRequests(self._client, self._resource, tracked)
+        self._writer = ObjectWriter(
+            self._requests, manifest, state.autoscalers if track else AutoscalerFinder()
+        )
+        rollback = manifest.rollback and one_way.has_one_way_changes(manifest.body)
+        self._digest = compare.digest(manifest.digest, manifest.strategy, manifest.autoscaler, rollback)
 
     async def apply(self, *, probably_absent: bool, finished: bool) -> None:
         """An object that has `finished` running is neither updated nor recreated."""
@@ -88,7 +90,7 @@ class ObjectApplier:
             return error.details.get("name") == self._manifest.name
         return not error.caused_by("FieldManagerConflict")
 
-    async def _attempt(self, finished: bool) -> None:
+    async def _attempt(self, finished: bool, *, may_repeat: bool = True) -> None:
         document, state, now = await self._tracked.read(), self._state, clock.monotonic()
         repairing = state.written_digest == self._digest
         read_only = finished or self._manifest.strategy.type == "ReadOnly"
@@ -103,54 +105,56 @@ class ObjectApplier:
         if not self._manifest.owned:  # Orphan it first, so that it is safe even if its manifest fails.
             live = await self._set_owners(live)
         if document.deleting and not read_only:
-            blockers = ", ".join(document.metadata.finalizers) or "its contents or its grace period"
-            raise ManifestError(
-                f"it is being deleted, waiting for {blockers}; it will then be recreated",
-                reason=reasons.TERMINATING,
-            )
+            raise terminating_error(live)
         owners = self._desired_owners(live)
+        await self._watch_autoscaler()
         drifted = not repairing or self._fingerprint(live) != state.baseline
         if may_write and drifted and self._manifest.strategy.type != "CreateOnly":
-            preserved = await self._preserved_paths(live)
-            body = (
-                with_live_values(self._manifest.body, live, preserved) if preserved else self._manifest.body
-            )
-            difference = compare.first_difference(compare.without_status(body), live)
+            desired = await self._writer.desired_state(live)
+            difference = compare.first_difference(compare.without_status(desired.body), live)
             before = live
-            if not (repairing and preserved and difference is None):
-                write = self._apply_server_side if self._server_side else self._update
-                try:
-                    live = await write(body, live, owners)
-                except Invalid as error:
-                    if not (fields := immutable.rejected_fields(error)):
-                        raise
-                    return await self._replace(document, live, fields)
+            if not (repairing and desired.preserved and difference is None):
+                work_owners = list(filter(is_work_owner, live["metadata"].get("ownerReferences", [])))
+                result = await self._writer.update(
+                    desired,
+                    live,
+                    owners,
+                    sole_owner=work_owners == [self._owner],
+                    changed=state.written_digest not in ("", self._digest),
+                )
+                if isinstance(result, Replacement):
+                    return await self._replace(live, result, repairing)
+                live = result
             if repairing and not compare.same_content(before, live):
-                state.backoff.record_repair(now, _describe_drift(self._our_managers, before, difference))
-            state.written_digest, state.baseline = self._digest, self._fingerprint(live)
+                state.backoff.record_repair(
+                    now, _describe_drift(self._writer.our_managers, before, difference)
+                )
+            self._record(live)
+            # An autoscaler can go between the list that found it and the start of its watch.
+            if await self._watch_autoscaler() and may_repeat:
+                return await self._attempt(finished, may_repeat=False)
         await self._set_owners(live)
 
-    async def _replace(self, document: Document, live: Json, immutable_fields: list[str]) -> None:
-        """Deletes and recreates the object to change immutable fields, if that is allowed and safe.
+    async def _watch_autoscaler(self) -> bool:
+        """Returns whether it has stopped controlling the object, whose replicas must then be checked again."""
+        changed = self._track is not None and await self._state.autoscalers.has_changed(
+            self._manifest, self._track
+        )
+        if changed:
+            self._state.baseline = ""
+        return changed
 
-        The work's permission is checked last, so that IMMUTABLE_FIELD means that nothing else is in the way.
-        """
-        body, cause = self._manifest.body, immutable.describe(immutable_fields)
-        if not immutable.may_replace(body, work_allows=True):
-            raise ManifestError(cause)
-        if list(filter(is_work_owner, live["metadata"].get("ownerReferences", []))) != [self._owner]:
-            raise ManifestError(f"{cause}, and this work is not its only owner")
-        try:
-            with suppress(Conflict):  # The server checks the name after everything else.
-                await self._client.create(self._resource, create_body(body), dryRun="All", **_STRICT)
-        except ApiError as error:
-            message = f"{cause}, and the replacement cannot be created: {error}"
-            raise ManifestError(message, reason=failure_reason(error)) from error
-        if not self._manifest.replaceable:
-            raise ManifestError(cause, reason=reasons.IMMUTABLE_FIELD)
-        if await self._tracked.write(self._client.delete(self._resource, document, unchanged=True)):
+    async def _replace(self, live: Json, replacement: Replacement, repairing: bool) -> None:
+        old = self._resource.decode(msgspec.json.encode(live))
+        if await self._tracked.write(self._client.delete(self._resource, old, unchanged=True)):
             raise ManifestError("it is being deleted; it will then be recreated", reason=reasons.TERMINATING)
-        await self._create()
+        if replacement.body is None:
+            return await self._create()
+        created = await self._requests.create(replacement.body)
+        if repairing:
+            self._state.backoff.record_repair(clock.monotonic(), "an immutable field keeps being changed")
+        self._record(created)
+        await self._set_owners(created)
 
     async def _set_owners(self, live: Json) -> Json:
         owners = self._desired_owners(live)
@@ -161,77 +165,14 @@ class ObjectApplier:
 
     async def _create(self) -> None:
         manifest, state = self._manifest, self._state
-        owners = [self._owner] if manifest.owned else []
-        if self._server_side:
-            # Reports a broken ignoreFields selector at creation, and not at the first change.
-            await self._preserved_paths({"metadata": {}})
-            live = await self._apply_server_side(manifest.body, None, owners)
-        else:
-            body = _with_metadata(create_body(manifest.body), ownerReferences=owners)
-            live = self._as_json(
-                await self._tracked.write(self._client.create(self._resource, body, **_STRICT))
-            )
-        state.written_digest, state.baseline = self._digest, self._fingerprint(live)
+        self._record(await self._writer.create([self._owner] if manifest.owned else []))
         state.owned, state.adopted = manifest.owned, False
 
-    async def _update(self, desired: Json, live: Json, owners: list[Json]) -> Json:
-        body = _with_metadata(update_body(desired, live, FIELD_MANAGER), ownerReferences=owners)
-        if compare.same_content(body, live):
-            return live
-        try:
-            # Unless the manifest is known to have changed, the difference may be only the server's defaults.
-            if self._state.written_digest in ("", self._digest):
-                dry_run = await self._client.replace(self._resource, body, dryRun="All", **_STRICT)
-                if compare.same_content(self._as_json(dry_run), live):
-                    return live
-            return self._as_json(
-                await self._tracked.write(self._client.replace(self._resource, body, **_STRICT))
-            )
-        except Invalid as error:
-            if not immutable.update_recreates(desired, error):
-                raise
-        return await self._recreate(body, live)
-
-    async def _recreate(self, body: Json, live: Json) -> Json:
-        body = prepare.normalized(body)
-        try:  # The old object is deleted only once a dry run shows that the new one is valid.
-            await self._client.create(self._resource, body, dryRun="All", **_STRICT)
-        except Conflict:
-            old = self._resource.decode(msgspec.json.encode(live))
-            await self._tracked.write(self._client.delete(self._resource, old, unchanged=True))
-        return self._as_json(await self._tracked.write(self._client.create(self._resource, body, **_STRICT)))
-
-    async def _apply_server_side(self, desired: Json, live: Json | None, owners: list[Json]) -> Json:
-        manager = self._settings.field_manager
-        if live and (entries := managed_fields.transferred_to_applier(live, FIELD_MANAGER, manager)):
-            live = self._as_json(await self._tracked.patch_metadata(live, managedFields=entries))
-        # Works that share an object apply as one field manager, so each must list the other works as owners too.
-        declared = [
-            owner for owner in desired["metadata"].get("ownerReferences") or [] if not is_work_owner(owner)
-        ]
-        body = _with_metadata(desired, ownerReferences=declared + list(filter(is_work_owner, owners)))
-        if any(entry.condition == "OnSpokeChange" for entry in self._settings.ignore_fields):
-            annotations = (body["metadata"].get("annotations") or {}) | {SPEC_HASH: self._manifest.digest}
-            body = _with_metadata(body, annotations=annotations)
-        if live:
-            body = _with_metadata(body, resourceVersion=live["metadata"]["resourceVersion"])
-        request = self._client.apply(self._resource, body, force=self._settings.force, fieldManager=manager)
-        return self._as_json(await self._tracked.write(request))
-
-    async def _preserved_paths(self, live: Json) -> list[Location]:
-        """The fields in which the live value wins over the manifest's."""
-        body = self._manifest.body
-        paths = [
-            path
-            for path in prepare.placeholders(body)
-            if set(managed_fields.managers_of(live, path)) - self._our_managers
-        ]
-        unchanged = live["metadata"].get("annotations", {}).get(SPEC_HASH) == self._manifest.digest
-        for entry in self._settings.ignore_fields if self._server_side else ():
-            ignored = await ignored_paths(body, entry)
-            if entry.condition == "OnSpokePresent" or unchanged:
-                paths += ignored
-        return paths
+    def _record(self, live: Json) -> None:
+        """Makes the server's response the baseline."""
+        state = self._state
+        state.written_digest, state.baseline = self._digest, self._fingerprint(live)
+        state.note = "; ".join(self._writer.notes)
 
     def _desired_owners(self, live: Json) -> list[Json]:
         """The owner references that the object should have. Also notes whether it is being adopted."""
@@ -247,20 +188,15 @@ class ObjectApplier:
 
     def _fingerprint(self, live: Json) -> str:
         declared = compare.projection(live, compare.without_status(self._manifest.body))
-        if (
-            self._server_side
-        ):  # Whoever changes an atomic map becomes its manager, which shows in managedFields.
-            return compare.digest(declared, managed_fields.applied_fields(live, self._settings.field_manager))
+        # Whoever changes an atomic map becomes its manager, which shows in managedFields.
+        if self._writer.server_side:
+            manager = self._writer.settings.field_manager
+            return compare.digest(declared, managed_fields.applied_fields(live, manager))
         return compare.digest(compare.without_status(live) | {"metadata": declared["metadata"]})
 
     def _as_json(self, response: Document | None) -> Json:
         assert response is not None, "only a delete returns no object"
         return self._tracked.json(response)
-
-
-def _with_metadata(body: Json, **fields: object) -> Json:
-    metadata = body["metadata"] | fields
-    return body | {"metadata": {key: value for key, value in metadata.items() if value or key not in fields}}
 
 
 def _describe_drift(our_managers: set[str], live: Json, location: Location | None) -> str:

@@ -10,13 +10,15 @@ from muster import clock
 from muster.api import work as api
 from muster.api.meta import Document, Json, Resource
 from muster.api.release import REPLACE
+from muster.api.rollback import ROLLBACK
 from muster.api.work import ConditionRule, FeedbackRule, ManifestWork, ResourceMeta, UpdateStrategy
 from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.kube.errors import Unreachable
+from muster.manifests.autoscaling import Autoscaler, autoscalers_among
 from muster.manifests.compare import digest
 from muster.manifests.health import health_rules
-from muster.manifests.identity import title
+from muster.manifests.identity import identity, title
 from muster.manifests.immutable import may_replace
 from muster.manifests.kinds import Definitions, group_kind, resources_defined_by
 from muster.manifests.manifest import ManifestError
@@ -57,6 +59,9 @@ class ResolvedManifest:
     owned: bool = False  # The object is deleted with the work, or when it leaves the work.
     retained: bool = False  # It only keeps its object from being pruned, and is neither written nor judged.
     digest: str = ""
+    takes_over: bool = False  # It describes the whole object, so what kubectl or helm wrote before can go.
+    rollback: bool = False  # Its work goes back to an earlier revision.
+    autoscaler: Autoscaler | None = None  # One in the same work that targets it, and may not exist yet.
 
     @property
     def name(self) -> str:
@@ -92,6 +97,7 @@ class ManifestResolver:
             ResolvedManifest(index, _decode(raw)) for index, raw in enumerate(work.spec.workload.manifests)
         ]
         defined = resources_defined_by(manifest.body for manifest in manifests)
+        autoscalers = autoscalers_among(manifest.body for manifest in manifests)
         first_ordinals: dict[ObjectRef, int] = {}
         retained, is_orphaned = retained_ordinals(work), orphan_test(work)
         for manifest in manifests:
@@ -102,6 +108,7 @@ class ManifestResolver:
                 manifest.owned = manifest.strategy.type != "ReadOnly" and not is_orphaned(manifest.ref)
                 manifest.body = normalized(manifest.body)
                 manifest.digest = digest(manifest.body)
+                manifest.autoscaler = autoscalers.get(identity(manifest.body)) if autoscalers else None
                 if (earlier := first_ordinals.setdefault(manifest.ref, manifest.ordinal)) != manifest.ordinal:
                     raise ManifestError(f"manifest {earlier} is the same object")
             except Unreachable:
@@ -153,6 +160,8 @@ def configure(manifest: ResolvedManifest, work: ManifestWork) -> None:
     manifest.replaceable = may_replace(
         manifest.body, work_allows=work.metadata.annotations.get(REPLACE) == "true"
     )
+    manifest.takes_over = work.metadata.annotations.get(api.DEFAULT_STRATEGY) == "ServerSideApply"
+    manifest.rollback = work.metadata.annotations.get(ROLLBACK) == "true"
     strategy = next((config.update_strategy for config in configs if config.update_strategy), None)
     manifest.strategy = strategy or _default_strategy(work)
     annotations = manifest.body["metadata"].get("annotations") or {}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from muster.agent.work.tracker import POLL_SECONDS, ObjectPaused, ObjectTracker,
 from muster.api.builtin import NAMESPACES
 from muster.api.conditions import find
 from muster.api.kept import KEPT_FROM
-from muster.api.meta import Condition, Json
+from muster.api.meta import Condition, Document, Json, Resource
 from muster.api.reasons import work as reasons
 from muster.api.work import APPLIED, COMPLETE, KEEP_ADOPTED, AppliedManifestWork, ManifestWork
 from muster.errors import MusterError
@@ -126,9 +127,12 @@ class WorkApplier:
     def _track(self, work: ManifestWork, manifest: ResolvedManifest) -> TrackedObject | None:
         if manifest.resource is None:
             return None
-        self.tracked.append(
-            self._tracker.track(work.name, manifest.resource, manifest.name, manifest.namespace)
-        )
+        return self._subscribe(work.name, manifest.resource, manifest.name, manifest.namespace)
+
+    def _subscribe(
+        self, work_name: str, resource: Resource[Document], name: str, namespace: str
+    ) -> TrackedObject:
+        self.tracked.append(self._tracker.track(work_name, resource, name, namespace))
         return self.tracked[-1]
 
     def _requeue_by(self, time: float) -> None:
@@ -220,6 +224,7 @@ class WorkApplier:
             self._states[manifest.ref],
             owner,
             keep_adopted=keep_adopted,
+            track=partial(self._subscribe, work.name),
         )
         try:
             await applier.apply(probably_absent=is_new and result.run is None, finished=finished)
