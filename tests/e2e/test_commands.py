@@ -222,7 +222,7 @@ async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
 
         fleet.run("join", "edge", *on_plane)
         assert "Available" in fleet.run("accept", "edge").stdout
-        fleet.run("unjoin", "edge")
+        fleet.run("unjoin", "edge", "--yes")
 
 
 async def test_init_hub_and_agent_work_on_existing_clusters(fleet, new_plane, tmp_path):

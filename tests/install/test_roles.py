@@ -3,6 +3,7 @@
 import pytest
 
 from muster.admin.membership import acceptance
+from muster.admin.membership.removal import remove_cluster
 from muster.agent.service import Agent
 from muster.api.builtin import CLUSTER_ROLES, CRDS, NODES, SECRETS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
@@ -36,7 +37,7 @@ async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
     await member.deliver("widget", [widgets.body("two", namespace)])
 
     await member.withdraw("widget")
-    await acceptance.remove(hub, member.name)
+    await remove_cluster(hub, member.name)
     await gone(cluster, DEPLOYMENTS, "web", namespace)
 
     async with Client(as_hub) as client:

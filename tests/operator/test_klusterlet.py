@@ -3,6 +3,7 @@
 import pytest
 
 from muster.admin.membership import acceptance, tokens
+from muster.admin.membership.removal import remove_cluster
 from muster.api import klusterlet as api
 from muster.api.builtin import CLUSTER_ROLES, CRDS, EVENTS, NAMESPACES, SECRETS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
@@ -141,7 +142,7 @@ async def test_an_agent_moves_to_another_namespace_and_its_works_can_block_its_r
 
     await klusterlet.delete()
     assert name in await klusterlet.reaches("Deleting", "False", "WorksRemain")
-    await acceptance.remove(hub, klusterlet.cluster_name)
+    await remove_cluster(hub, klusterlet.cluster_name)
     await klusterlet.deleted(clock)
     await gone(home, CONFIG_MAPS, name, "default")
     assert await hub.find(CLUSTERS, klusterlet.cluster_name) is None

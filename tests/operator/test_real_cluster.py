@@ -150,7 +150,7 @@ def test_a_hub_and_an_agent_are_installed_work_upgrade_and_leave_only_the_crds(k
     )
     assert "Available" in kubeadm_cluster.muster("accept", "guest")
     kubeadm_cluster.muster("uninstall", "agent", "--name", "klusterlet-guest")
-    kubeadm_cluster.muster("unjoin", "guest", "--force")
+    kubeadm_cluster.muster("unjoin", "guest", "--force", "--yes")
 
     # An image that cannot run replaces nothing.
     refusal = kubeadm_cluster.muster(
@@ -172,10 +172,10 @@ def test_a_hub_and_an_agent_are_installed_work_upgrade_and_leave_only_the_crds(k
 
     assert "still has clusters: edge1" in kubeadm_cluster.muster("uninstall", "hub", status=1)
     assert "still has works: sleeper" in kubeadm_cluster.muster("uninstall", "agent", status=1)
-    kubeadm_cluster.muster("unjoin", "edge1")
+    kubeadm_cluster.muster("unjoin", "edge1", "--yes")
     kubeadm_cluster.muster("uninstall", "agent")
     if kubeadm_cluster.get("managedclusters")["items"]:  # The agent had the time to ask again.
-        kubeadm_cluster.muster("unjoin", "edge1")
+        kubeadm_cluster.muster("unjoin", "edge1", "--yes")
     kubeadm_cluster.muster("uninstall", "hub")
     wait_for(
         lambda: (
@@ -265,10 +265,10 @@ def test_the_charts_install_and_uninstall_both_sides(kubeadm_cluster, tmp_path, 
 
     kubeadm_cluster.run(helm, "uninstall", "hub", where[0], status=1)
     assert "deletionTimestamp" not in kubeadm_cluster.get("clustermanager", "cluster-manager")["metadata"]
-    kubeadm_cluster.muster("unjoin", "edge2")
+    kubeadm_cluster.muster("unjoin", "edge2", "--yes")
     kubeadm_cluster.run(helm, "uninstall", "agent", where[0])
     if kubeadm_cluster.get("managedclusters")["items"]:
-        kubeadm_cluster.muster("unjoin", "edge2")
+        kubeadm_cluster.muster("unjoin", "edge2", "--yes")
     kubeadm_cluster.run(helm, "uninstall", "hub", where[0])
     assert kubeadm_cluster.get("clustermanagers,klusterlets")["items"] == []
     wait_for(

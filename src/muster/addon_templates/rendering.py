@@ -14,7 +14,7 @@ from muster.api.meta import Json, Model
 from muster.api.times import duration
 from muster.errors import MusterError, TerminalError
 from muster.manifests.identity import Identity, identity
-from muster.manifests.kinds import group_kind, guess_resource, resources_defined_by
+from muster.manifests.kinds import group_kind, guess_plurals, guess_resource
 from muster.pki.requests import SIGNER
 from muster.works import orphaning, split
 from muster.works.orphaning import Rule
@@ -182,8 +182,7 @@ class _Renderer:
         return RenderedAddOn(namespace, manifests, self._hooks, configs, self._keep_requests(manifests))
 
     def _keep_requests(self, manifests: Sequence[Json]) -> dict[Rule, bool]:
-        plurals = {group_kind(manifest): guessed_plural(manifest) for manifest in manifests}
-        plurals |= {(crd.group, crd.kind): crd.plural for crd in resources_defined_by(manifests).values()}
+        plurals = guess_plurals(manifests)
         requests = orphaning.keep_requests(manifests, plurals)
         kept = [rule for rule, keep in requests.items() if keep]
         for (group, kind, namespace, name), manifest in self._manifests.items():

@@ -11,6 +11,7 @@ from muster.runtime.tasks import map_concurrently
 _GROUPS = ".open-cluster-management.io", f".{node.GROUP}", ".clusterprofiles.multicluster.x-k8s.io"
 # A hub may also be a managed cluster, and those objects are that cluster's own.
 _CLUSTER_SIDE = {definition.versions[0].full_name for definition in crds.CLUSTER}
+_SHORT_LIVED = {f"clusterqueries.{node.GROUP}"}
 
 
 async def hub_definitions(client: Client) -> list[Document]:
@@ -19,7 +20,9 @@ async def hub_definitions(client: Client) -> list[Document]:
     chosen = [
         name
         for name in names
-        if f".{name}".endswith(_GROUPS) and name not in _CLUSTER_SIDE and not name.endswith(OPERATOR_GROUP)
+        if f".{name}".endswith(_GROUPS)
+        and name not in _CLUSTER_SIDE | _SHORT_LIVED
+        and not name.endswith(OPERATOR_GROUP)
     ]
     return await map_concurrently(lambda name: client.get(CRDS, name), chosen)
 

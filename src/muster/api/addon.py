@@ -23,6 +23,8 @@ GROUP = "addon.open-cluster-management.io"
 ADDON_LABEL = "open-cluster-management.io/addon-name"
 DEFAULT_NAMESPACE = "open-cluster-management-agent-addon"
 HOSTING_CLUSTER = f"{GROUP}/hosting-cluster-name"
+# On a ManagedClusterAddOn: its deletion takes its data along. The hub removes it once the works say so.
+DELETE_DATA_FINALIZER = "fleet.muster.dev/delete-data"
 HOOK_FINALIZER = f"{GROUP}/addon-pre-delete"
 # On a ManagedClusterAddOn: "true" lets its deletion skip the pre-delete hooks.
 SKIP_HOOKS = "fleet.muster.dev/skip-pre-delete"

@@ -30,6 +30,11 @@ SET_LABEL = f"{GROUP}/clusterset"
 AGENT_ANNOTATION_PREFIX = "agent.open-cluster-management.io"
 # Annotation on a ManagedCluster: the agent user that was approved. Any other agent needs an explicit approval.
 AGENT_USER = "fleet.muster.dev/agent"
+# Annotation on a ManagedCluster that is being removed: "true" stops the hub from waiting for its agent.
+AGENT_GONE = "fleet.muster.dev/agent-gone"
+# Annotation on a cluster's namespace or a protected CRD: "true" lets it be deleted, whatever that does to clusters.
+ALLOW_DELETION = "fleet.muster.dev/allow-deletion"
+CLUSTER_REMOVED = "cluster-removed"  # The value that the hub gives it once the namespace's cluster has left.
 ACCESS_FINALIZER = f"{GROUP}/api-resource-cleanup"
 RESOURCE_FINALIZER = f"{GROUP}/resource-cleanup"
 UNREACHABLE_TAINT = f"{GROUP}/unreachable"

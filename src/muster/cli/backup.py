@@ -66,6 +66,8 @@ async def restore(options: RestoreOptions) -> None:
     from muster.admin.backup import archive, ordering
     from muster.admin.backup import restore as restoring
     from muster.admin.backup.collect import ca_digest
+    from muster.admin.doctor.leftovers import RESOLVE_HOLDS
+    from muster.api.work import WORKS
     from muster.cli.connect import find_hub
     from muster.kube.client import Client
 
@@ -92,6 +94,11 @@ async def restore(options: RestoreOptions) -> None:
             kept = f"; {result.kept} already existed" if result.kept else ""
             say(f"Restored {counted(result.restored.total(), 'object')} to {hub.server}{kept}.")
             say("A running `muster hub` resumes now; otherwise start one.")
+            if result.restored[WORKS.kind]:
+                say(
+                    "No cluster goes back: an agent holds each work that has changed since the backup. "
+                    f"Once the agents have reconnected, `muster doctor` names those. {RESOLVE_HOLDS}"
+                )
         if (header.server, header.authority) == (hub.server, ca_digest(hub.transport.connection)):
             say("The address and CA are the same as before, so agents reconnect by themselves.")
         else:

@@ -16,6 +16,7 @@ from muster.api.placement import (
     placement_label,
 )
 from muster.clock import sleep
+from muster.hub.accidents import is_deselection_collateral
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.scheduling.selection import (
@@ -86,6 +87,8 @@ class SelectionReader:
             later, later_pages = await self._read(name, namespace)
             if _versions([later, *later_pages]) != _versions([placement, *pages]):
                 return PlacementSelection(name, selection.groups, SelectionProblem.INCOMPLETE)
+        if placement and selection.settled and await is_deselection_collateral(self._client, placement):
+            return PlacementSelection(name, selection.groups, SelectionProblem.INCOMPLETE)
         return selection
 
     async def _read(self, name: str, namespace: str) -> tuple[Placement | None, Sequence[PlacementDecision]]:

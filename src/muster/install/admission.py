@@ -4,14 +4,28 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from muster.api import addon, cluster, work
-from muster.api.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS
+from muster.api import addon, cluster, placement, work
+from muster.api.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CRDS, NAMESPACES
 from muster.api.meta import DNS_LABEL, Json, Resource
 from muster.api.replicaset import REPLICA_SETS
 
 # A pairwise comparison exceeds CEL's cost budget not far beyond these. The agent reports duplicates in larger works.
 MAX_COMPARED_MANIFESTS = 200
 MAX_COMPARED_CHARACTERS = 20_000
+
+# Losing every object of one of these kinds removes workloads, in a way that no controller can tell from a meant one:
+# agents see their works deleted, the garbage collector follows owner references, or Placements choose again.
+PROTECTED_KINDS: list[Resource[Any]] = [
+    work.WORKS,
+    addon.ADDONS,
+    addon.MANAGEMENT_ADDONS,
+    cluster.CLUSTERS,
+    cluster.SETS,
+    cluster.SET_BINDINGS,
+    placement.PLACEMENTS,
+    placement.DECISIONS,
+    placement.SCORES,
+]
 
 
 @dataclass(frozen=True)
@@ -241,6 +255,39 @@ def _conversion_policy() -> Policy:
     return Policy("muster-clustermanagementaddons", addon.MANAGEMENT_ADDONS, {}, validations, {})
 
 
+def _deletion_policy(name: str, resource: Resource[Any], match_condition: str, message: str) -> Policy:
+    """`message` is a CEL expression. The way to overrule the policy is added to it."""
+    allowed = f"oldObject.metadata.?annotations[?'{cluster.ALLOW_DELETION}'].orValue('')"
+    # One that is terminating already must be able to finish.
+    expression = (
+        f"{allowed} in ['true', '{cluster.CLUSTER_REMOVED}'] || has(oldObject.metadata.deletionTimestamp)"
+    )
+    message += f" + '. To delete it regardless, annotate it with {cluster.ALLOW_DELETION}=true'"
+    return Policy(
+        name, resource, {}, [_forbidden_unless(expression, message)], {}, match_condition, ("DELETE",)
+    )
+
+
+def _cluster_namespace_policy() -> Policy:
+    return _deletion_policy(
+        "muster-cluster-namespaces",
+        NAMESPACES,
+        f"oldObject.metadata.?labels[?'{cluster.CLUSTER_LABEL}'].orValue('') == oldObject.metadata.name",
+        "'deleting this namespace would delete the workloads of its cluster; run `muster unjoin '"
+        " + oldObject.metadata.name + '` first'",
+    )
+
+
+def _crd_policy() -> Policy:
+    return _deletion_policy(
+        "muster-customresourcedefinitions",
+        CRDS,
+        f"oldObject.metadata.name in {json.dumps([kind.full_name for kind in PROTECTED_KINDS])}",
+        "'deleting this CRD could delete workloads on every cluster; remove the clusters with `muster unjoin`,"
+        " and then the hub with `muster uninstall hub`'",
+    )
+
+
 def policies() -> list[Policy]:
     name, namespace = "admission.check", cluster.HUB_NAMESPACE
     replica_set = REPLICA_SETS.body(name, namespace, spec={"placementRefs": [{"name": name}]})
@@ -248,7 +295,9 @@ def policies() -> list[Policy]:
         _agent_policy(),
         _cluster_policy(),
         _binding_policy(),
+        _cluster_namespace_policy(),
         _conversion_policy(),
+        _crd_policy(),
         _leaving_policy(),
         _work_policy(work.WORKS, "?spec", "request.namespace", work.WORKS.body(name, namespace)),
         # A replica set can reach any cluster's namespace, so its author needs execute-as in all of them.

@@ -1,7 +1,7 @@
 """Reads a manifest's group and kind, and the resources that CRD manifests define."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from muster.api.meta import Document, Json, Resource
@@ -54,3 +54,10 @@ def guess_resource(api_version: str, kind: str) -> Resource[Document]:
         word += "e"
     group, _, version = api_version.rpartition("/")
     return Resource(group, version, f"{word}s", kind, Document)
+
+
+def guess_plurals(manifests: Sequence[Json]) -> dict[tuple[str, str], str]:
+    """By group and kind. A CRD among the manifests gives its kind's exact plural."""
+    guessed = [guess_resource(manifest["apiVersion"], manifest["kind"]) for manifest in manifests]
+    resources = [*guessed, *resources_defined_by(manifests).values()]
+    return {(resource.group, resource.kind): resource.plural for resource in resources}

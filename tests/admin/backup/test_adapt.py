@@ -15,10 +15,11 @@ from muster.api.addon_config import TEMPLATES
 from muster.api.cluster import CLUSTER_LABEL
 from muster.api.meta import Document
 from muster.api.operation import OPERATIONS
-from muster.api.work import WORKS
+from muster.api.work import RESTORED, WORKS
 from muster.errors import MusterError
 from muster.releases import stamps
 from muster.works import addon_stamp, template
+from tests.hub.replicasets.fleet import conditions
 from tests.support.objects import CONFIG_MAPS
 
 HEADER = archive.BackupHeader(
@@ -150,7 +151,7 @@ def test_recorded_generations_stay_current_or_outdated(recorded, now):
     applied = {"type": "Applied", "status": "True", "observedGeneration": recorded}
     status = {"observedGeneration": recorded, "conditions": [applied]}
     work = saved(WORKS, 1, metadata={"generation": 3, "annotations": annotations}, status=status)
-    assert adapt.generation_annotations(work, 1) == recording(now)
+    assert adapt.generation_annotations(work, 1) == recording(now) | {RESTORED: "1"}
     conditions = [applied | {"observedGeneration": 1}] if now else []
     assert adapt.restored_status(work, {}, 1) == {"observedGeneration": now, "conditions": conditions}
 
@@ -207,3 +208,14 @@ def test_objects_that_add_ons_refer_to_are_backed_up():
         ("secrets", "pki", "ca"),
         ("configmaps", "logs", "levels"),
     }
+
+
+@pytest.mark.parametrize(
+    ("reported", "earlier_mark", "mark"),
+    [(True, None, "1"), (False, None, None), (False, "3", "1"), (False, "1", None)],
+)
+def test_a_work_is_marked_as_restored_if_its_cluster_has_had_it(reported, earlier_mark, mark):
+    metadata = {"generation": 3, "annotations": {RESTORED: earlier_mark} if earlier_mark else {}}
+    status = {"conditions": conditions(2, Applied=True) if reported else []}
+    body = adapt.creation_body(saved(WORKS, 1, metadata=metadata, status=status), {}, [])
+    assert body["metadata"]["annotations"].get(RESTORED) == mark

@@ -10,7 +10,7 @@ from muster.admin.doctor.cluster import unclaimed_records
 from muster.admin.doctor.common import clock_skew_findings
 from muster.admin.doctor.findings import DAY, certificate_findings
 from muster.api import builtin
-from muster.api.cluster import AGENT_NAMESPACE, CLOCK_SYNCED, CLUSTERS, HUB_NAMESPACE
+from muster.api.cluster import AGENT_NAMESPACE, ALLOW_DELETION, CLOCK_SYNCED, CLUSTERS, HUB_NAMESPACE
 from muster.api.conditions import condition, merged
 from muster.api.meta import ObjectMeta
 from muster.api.placement import SCORES
@@ -101,6 +101,9 @@ async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_pat
         await hub.patch(WORKS, "lost", name, {"metadata": {"finalizers": []}})
         for work in "lost", "stuck":
             await member.withdraw(work, wait=False)
+        await hub.patch(
+            builtin.CRDS, SCORES.full_name, "", {"metadata": {"annotations": {ALLOW_DELETION: "true"}}}
+        )
         for kind, victim in [
             (builtin.CRDS, SCORES.full_name),
             (builtin.ADMISSION_POLICY_BINDINGS, "muster-manifestworks"),

@@ -1,6 +1,6 @@
 """Template add-ons from end to end, with the real agent."""
 
-from muster.admin.membership import acceptance
+from muster.admin.membership.removal import remove_cluster
 from muster.api.addon import ADDONS, DEFAULT_NAMESPACE, GROUP, MANAGEMENT_ADDONS, SKIP_HOOKS
 from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import NAMESPACES, SECRETS
@@ -146,8 +146,8 @@ async def test_removal_that_keeps_objects_or_has_no_agent_runs_no_hook(
     await addon.wait_for_condition(unreachable.name, "ManifestApplied", "True")
     await unreachable.stop()
 
-    await acceptance.remove(hub, member.name, keep_objects=True)
-    await acceptance.remove(hub, unreachable.name, force=True)
+    await remove_cluster(hub, member.name, keep_objects=True)
+    await remove_cluster(hub, unreachable.name, force=True)
     assert await addon.uids() == {}
     assert await cluster.find(CONFIG_MAPS, member.name, namespace)
     assert await cluster.list(JOBS, namespace) == []

@@ -4,22 +4,30 @@ import msgspec
 import pytest
 
 from muster.api.addon import GROUP
-from muster.api.work import DeleteOption
+from muster.api.kept import DELETE_DATA
+from muster.api.meta import ObjectMeta
+from muster.api.work import DeleteOption, SummarySpec, WorkSummary
 from muster.hub.addons.work_specs import deploy_spec
 from muster.works.addon_stamp import Stamp
-from muster.works.orphaning import HELM_POLICY, Rule, orphans_all, rules_in
+from muster.works.orphaning import HELM_POLICY, Rule, fallbacks_of, orphans_all, rules_in
 from tests.support.addons import annotated, rendered
+from tests.support.claims import claim
 from tests.support.objects import DEPLOYMENTS, config, config_map, deployment
 
 ORPHAN = {f"{GROUP}/deletion-orphan": ""}
 HELM_KEEP = {HELM_POLICY: "keep"}
 
 
-def delete_option(*manifests, live=None):
+def written(*manifests, live=None):
+    """The work as the hub would cache it."""
     result = rendered(*manifests)
-    return msgspec.convert(
-        deploy_spec(result, result.manifests, live).get("deleteOption"), DeleteOption | None
-    )
+    spec, annotations = deploy_spec(result, result.manifests, live)
+    metadata = ObjectMeta("w", annotations={key: value for key, value in annotations.items() if value})
+    return WorkSummary(metadata, msgspec.convert(spec, SummarySpec))
+
+
+def delete_option(*manifests, live=None):
+    return written(*manifests, live=WorkSummary(ObjectMeta("w"), SummarySpec(live))).spec.delete_option
 
 
 def orphaned(option):
@@ -31,7 +39,7 @@ def test_the_templates_manifest_configs_are_merged_with_the_feedback_rules():
     result = rendered(
         deployment("agent", "own"), config={"agentInstallNamespace": "moved"}, manifestConfigs=[given]
     )
-    (entry,) = deploy_spec(result, result.manifests, None)["manifestConfigs"]
+    (entry,) = deploy_spec(result, result.manifests, None)[0]["manifestConfigs"]
     assert entry["resourceIdentifier"]["namespace"] == "moved"
     assert entry["updateStrategy"] == given["updateStrategy"]
     assert entry["feedbackRules"] == [{"type": "WellKnownStatus"}]
@@ -62,4 +70,24 @@ def test_the_hash_of_a_spec_is_stable():
     """Another hash would make an upgraded hub rewrite every add-on's works."""
     manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "data", "namespace": "ns"}}
     result = rendered(annotated(manifest, **ORPHAN))
-    assert Stamp.of(deploy_spec(result, result.manifests, None), 1).hash == "81ae1273fdae9e261b6ef66b91d20078"
+    assert (
+        Stamp.of(deploy_spec(result, result.manifests, None)[0], 1).hash == "81ae1273fdae9e261b6ef66b91d20078"
+    )
+
+
+def test_data_has_a_fallback_rule_that_outlives_its_manifest_and_goes_on_consent():
+    rule = Rule("", "persistentvolumeclaims", "ns", "data")
+    first = written(claim("data", "ns"), config_map("other", "ns"))
+    for work in (
+        first,
+        written(claim("data", "ns"), live=first),
+        written(config_map("other", "ns"), live=first),
+    ):
+        assert (rules_in(work.spec.delete_option), fallbacks_of(work)) == ([rule], {rule})
+    consented = written(annotated(claim("data", "ns"), **{DELETE_DATA: "true"}), live=first)
+    assert (consented.spec.delete_option, fallbacks_of(consented)) == (None, set())
+
+
+def test_a_rule_that_the_template_asks_for_is_no_fallback():
+    work = written(annotated(claim("data", "ns"), **HELM_KEEP), live=written(claim("data", "ns")))
+    assert (orphaned(work.spec.delete_option), fallbacks_of(work)) == (["data"], set())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from muster.admin.membership import acceptance
+from muster.admin.membership.removal import remove_cluster
 from muster.api import cluster as names
 from muster.api.addon import ADDONS
 from muster.api.builtin import EVENTS, LEASES
@@ -115,7 +115,7 @@ async def test_a_cluster_recreated_under_its_agent_resumes_without_flapping(
 ):
     with using(agent_clock := MovableClock()):
         member = await new_member().join()
-    await acceptance.remove(hub, member.name)
+    await remove_cluster(hub, member.name)
     clusters, seen = Informer(hub, CLUSTERS, name=member.name), []
     clusters.listen(lambda _, new: seen.append(new and find(new.status.conditions, names.AVAILABLE)))
     background.start(clusters.run())

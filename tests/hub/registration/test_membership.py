@@ -8,6 +8,7 @@ import pytest
 from cryptography import x509
 
 from muster.admin.membership import acceptance
+from muster.admin.membership.removal import remove_cluster
 from muster.agent.registration.identity_store import IdentityStore
 from muster.api import builtin
 from muster.api import cluster as names
@@ -201,7 +202,7 @@ async def test_repeated_joins_create_one_request_and_end_available(running_hub, 
         assert len(await acceptance.pending_requests(hub, member.name)) == 1
         await member.stop()
     await member.join()
-    await acceptance.remove(hub, member.name)
+    await remove_cluster(hub, member.name)
     await member.stop()
     await member.join()
     assert await acceptance.pending_requests(hub, member.name) == []
@@ -243,7 +244,7 @@ async def test_an_agent_that_was_refused_at_first_creates_its_cluster_once_it_ma
 
 
 async def test_a_running_agent_recreates_its_removed_cluster_unaccepted(member, hub, clock):
-    await acceptance.remove(hub, member.name)
+    await remove_cluster(hub, member.name)
     recreated = await clock.advance_until(lambda: hub.find(CLUSTERS, member.name), step=10)
     assert not recreated.spec.hub_accepts_client
 
@@ -273,7 +274,7 @@ async def test_removal_deletes_addons_then_works_by_priority_then_access(member,
     await hub.create(ADDONS, ADDONS.body("monitor", member.name, HOLD, spec={}))
     await member.deliver(late, [config_map("late", namespace)], {PRIORITY_ANNOTATION: "10"})
     await member.deliver(early, [CONFIG_MAPS.body("early", namespace, HOLD)])
-    removal = asyncio.create_task(acceptance.remove(hub, member.name))
+    removal = asyncio.create_task(remove_cluster(hub, member.name))
 
     waiting = await member.reaches("Deleting", "False", "ResourceRemaining")
     assert "add-ons to be deleted: monitor" in find(waiting.status.conditions, "Deleting").message
@@ -296,15 +297,15 @@ async def test_a_cluster_whose_agent_is_gone_is_removed_by_force(member, hub, cl
     await member.deliver(unique("w"), [config_map("a", namespace)])
     await member.stop()
     with pytest.raises(MusterError, match=f"muster unjoin {member.name} --force"):
-        await acceptance.remove(hub, member.name, timeout=2)
-    await acceptance.remove(hub, member.name, force=True)
+        await remove_cluster(hub, member.name, timeout=2)
+    await remove_cluster(hub, member.name, force=True)
     assert (await hub.list(WORKS, member.name), await hub.list(ADDONS, member.name)) == ([], [])
     assert await cluster.find(CONFIG_MAPS, "a", namespace)
 
 
 async def test_a_cluster_can_leave_and_keep_its_objects(member, hub, cluster, namespace):
     await member.deliver(unique("w"), [config_map("a", namespace)])
-    await acceptance.remove(hub, member.name, keep_objects=True)
+    await remove_cluster(hub, member.name, keep_objects=True)
     assert (await cluster.get(CONFIG_MAPS, "a", namespace)).metadata.owner_references == []
 
 
@@ -323,7 +324,7 @@ async def test_no_controller_can_undo_keep_objects(member, hub, cluster, namespa
     (sent,) = await hub.list(WORKS, member.name)
     held = {"finalizers": [*sent.metadata.finalizers, *HOLD["finalizers"]]}
     await hub.patch(WORKS, sent.name, member.name, {"metadata": held})
-    removal = asyncio.create_task(acceptance.remove(hub, member.name, keep_objects=True))
+    removal = asyncio.create_task(remove_cluster(hub, member.name, keep_objects=True))
     await member.reaches("Deleting", "False")
     with pytest.raises(MusterError, match="must orphan its objects"):
         await hub.patch(WORKS, sent.name, member.name, {"spec": {"deleteOption": None}})
@@ -343,15 +344,15 @@ async def test_a_denied_cluster_with_works_is_removed_only_by_force(member, hub,
     await acceptance.deny(hub, member.name)
     await member.stop()
     with pytest.raises(MusterError, match="is denied, so its agent cannot finish"):
-        await acceptance.remove(hub, member.name)
+        await remove_cluster(hub, member.name)
     assert not (await hub.get(CLUSTERS, member.name)).deleting
-    await acceptance.remove(hub, member.name, force=True, progress=messages.append)
+    await remove_cluster(hub, member.name, force=True, progress=messages.append)
     assert messages == [f"The objects of these works may still be on {member.name}: {name}"]
 
 
 async def test_forced_removal_lets_a_running_agent_clean_up(member, hub, cluster, namespace):
     await member.deliver(unique("w"), [config_map("a", namespace)])
-    await acceptance.remove(hub, member.name, force=True)
+    await remove_cluster(hub, member.name, force=True)
     assert await cluster.find(CONFIG_MAPS, "a", namespace) is None
 
 

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 
 from muster.admin.addons.lookup import installed, require_config
-from muster.api.addon import ADDONS, SKIP_HOOKS, ClusterManagementAddOn, Config, ManagedClusterAddOn
+from muster.api.addon import (
+    ADDONS,
+    DELETE_DATA_FINALIZER,
+    SKIP_HOOKS,
+    ClusterManagementAddOn,
+    Config,
+    ManagedClusterAddOn,
+)
 from muster.api.addon_config import DEPLOYMENT_CONFIGS
 from muster.api.meta import split_key
 from muster.errors import MusterError
 from muster.kube.client import Client
+from muster.kube.errors import Conflict
 from muster.runtime.tasks import map_concurrently
 
 
@@ -46,11 +54,31 @@ async def enable(hub: Client, name: str, clusters: Sequence[str], config: str = 
     await map_concurrently(enable_on, clusters)
 
 
-async def disable(hub: Client, addons: Sequence[ManagedClusterAddOn], *, skip_hooks: bool) -> None:
+async def disable(
+    hub: Client, addons: Sequence[ManagedClusterAddOn], *, skip_hooks: bool, delete_data: bool
+) -> None:
     async def delete(addon: ManagedClusterAddOn) -> None:
+        await _set_data_finalizer(hub, addon, delete_data)
         if skip_hooks:
             metadata = {"uid": addon.metadata.uid, "annotations": {SKIP_HOOKS: "true"}}
             await hub.patch(ADDONS, addon.name, addon.metadata.namespace, {"metadata": metadata})
         await hub.delete(ADDONS, addon)
 
     await map_concurrently(delete, addons)
+
+
+async def _set_data_finalizer(hub: Client, addon: ManagedClusterAddOn, wanted: bool) -> None:
+    """Also removes the one that an interrupted command has left. None can be added during a deletion."""
+    live: ManagedClusterAddOn | None = addon
+    while live and live.metadata.uid == addon.metadata.uid:
+        finalizers = live.metadata.finalizers
+        if (DELETE_DATA_FINALIZER in finalizers) == wanted or (wanted and live.deleting):
+            return
+        changed = [name for name in finalizers if name != DELETE_DATA_FINALIZER] + [
+            DELETE_DATA_FINALIZER
+        ] * wanted
+        try:
+            await hub.update(ADDONS, live, {"metadata": {"finalizers": changed}})
+            return
+        except Conflict:
+            live = await hub.find(ADDONS, addon.name, addon.metadata.namespace)

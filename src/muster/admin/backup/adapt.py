@@ -12,12 +12,16 @@ import msgspec
 
 from muster.admin.backup.archive import SavedObject
 from muster.admin.backup.ordering import UID
+from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.kubeadm import ID_LABEL, INTENT, KUBEADM_CLUSTERS, REQUEST_PREFIX, RequestType
 from muster.api.meta import Json, Resource
 from muster.api.operation import OPERATIONS, TASKS, NodeTask, Operation
+from muster.api.replicaset import REPLICA_SETS
+from muster.api.work import APPLIED, RESTORED, WORKS
 from muster.releases import stamps as releases
 from muster.works import addon_stamp, template
+from muster.works.restored import is_as_restored
 
 _UID_FIELD = re.compile(r"(\buid|UID|Uid)s?$")
 _GENERATION_FIELDS = "observedGeneration", "plannedGeneration"
@@ -33,6 +37,7 @@ def creation_body(saved: SavedObject, uids: Mapping[str, str], owners: list[Json
     metadata = {key: old["metadata"][key] for key in _KEPT_METADATA if key in old["metadata"]}
     for key in ("labels", "annotations"):
         metadata[key] = _with_new_uids(metadata.get(key, {}), uids)
+    metadata["annotations"].pop(RESTORED, None)
     metadata["annotations"] |= generation_annotations(saved, 1)
     for type in open_requests(saved):
         del metadata["annotations"][REQUEST_PREFIX + type]
@@ -84,7 +89,7 @@ def with_intents_rebased(objects: Sequence[SavedObject]) -> list[SavedObject]:
 def generation_annotations(saved: SavedObject, generation: int) -> dict[str, str]:
     """The annotations in which the hub records the generation that it wrote. An outdated one stays outdated."""
     meta = saved.object.metadata
-    result: dict[str, str] = {}
+    result = {RESTORED: str(generation)} if _may_be_outdated(saved) else {}
     for stamp in filter(
         None,
         [
@@ -96,6 +101,14 @@ def generation_annotations(saved: SavedObject, generation: int) -> dict[str, str
         rebased = generation if stamp.generation == meta.generation else 0
         result |= stamp.annotation_at(rebased)
     return result
+
+
+def _may_be_outdated(saved: SavedObject) -> bool:
+    """Whether it is a work that its cluster has had, or something from which the hub writes such works."""
+    if saved.resource.full_name == WORKS.full_name:
+        conditions = (saved.object.json().get("status") or {}).get("conditions") or []
+        return any(entry.get("type") == APPLIED for entry in conditions) or is_as_restored(saved.object)
+    return saved.resource.full_name in (REPLICA_SETS.full_name, MANAGEMENT_ADDONS.full_name, ADDONS.full_name)
 
 
 def restored_status(saved: SavedObject, uids: Mapping[str, str], generation: int) -> Json:

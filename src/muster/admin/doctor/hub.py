@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from muster import __version__
 from muster.admin.backup import hold
-from muster.admin.doctor import common
+from muster.admin.doctor import common, leftovers
 from muster.admin.doctor.findings import (
     MAX_LISTED,
     Check,
@@ -50,6 +50,8 @@ def checks() -> list[tuple[str, Check]]:
         ("clusters", _check_availability),
         ("clock", _check_clocks),
         ("finalizers", _check_finalizers),
+        ("works", leftovers.check_works),
+        ("kept objects", leftovers.check_kept),
     ]
 
 

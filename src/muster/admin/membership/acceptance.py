@@ -1,28 +1,22 @@
-"""Accepting, denying and removing clusters."""
+"""Accepting and denying clusters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from muster import clock
 from muster.api import cluster as names
-from muster.api.addon import ADDONS
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.conditions import find, is_true
-from muster.api.meta import Json, Object, Resource
+from muster.api.meta import Json
 from muster.api.reasons import cluster as reasons
-from muster.api.work import KEEP_OBJECTS, WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.kube.errors import Conflict, NotFound
+from muster.kube.errors import Conflict
 from muster.pki.requests import IneligibleRequest, approve, is_for_cluster, requested_user
-from muster.runtime.tasks import map_concurrently
 
 POLL_SECONDS = 0.1
 AGENT_START_SECONDS = 5  # An agent that has only just started gets this long to create its request.
-FORCE_GRACE_SECONDS = 15  # How long a forced removal lets an Available agent clean up.
-QUIET_SECONDS = 3  # A faster removal prints no progress.
-_WORKS = WORKS.seen_as(Object)
 _BOOTSTRAP_USER = f"system:serviceaccount:{names.HUB_NAMESPACE}:{names.BOOTSTRAP_ACCOUNT}"
 
 
@@ -132,74 +126,3 @@ async def deny(hub: Client, name: str, *, timeout: float = 30) -> None:
             )
         await clock.sleep(POLL_SECONDS)
         cluster = await get_cluster(hub, name)
-
-
-async def remove(
-    hub: Client,
-    name: str,
-    *,
-    force: bool = False,
-    keep_objects: bool = False,
-    timeout: float = 120,
-    progress: Callable[[str], None] = lambda _: None,
-) -> None:
-    """Removes the cluster from the hub, and with it what the hub delivered there.
-
-    `keep_objects` leaves that in place. `force` does not wait for an agent to confirm anything.
-    """
-    cluster = await get_cluster(hub, name)
-    if not force and not cluster.spec.hub_accepts_client and await hub.list(_WORKS, name):
-        raise MusterError(
-            f"{name} is denied, so its agent cannot finish its works.\n"
-            f"Run `muster accept {name}` first, or pass --force to leave their objects on the cluster."
-        )
-    if keep_objects:
-        await _orphan_works(hub, name)
-    await hub.delete(CLUSTERS, cluster)
-    # Removing the finalizers under a running agent would orphan objects that it was about to delete.
-    grace = min(FORCE_GRACE_SECONDS, timeout / 2) if is_ready(cluster) else 0
-    began, reported, unconfirmed = clock.monotonic(), "", set()
-    while (live := await hub.find(CLUSTERS, name)) and live.metadata.uid == cluster.metadata.uid:
-        deleting = find(live.status.conditions, names.DELETING)
-        cause = (
-            deleting.message if deleting else "the hub has not started the removal; is `muster hub` running?"
-        )
-        waited = clock.monotonic() - began
-        if waited >= timeout:
-            raise MusterError(f"{name} is still being removed after {timeout:g} s.\n{cause}")
-        if force and waited >= grace:
-            await _remove_finalizers(hub, ADDONS.seen_as(Object), name)
-            unconfirmed |= await _remove_finalizers(hub, _WORKS, name)
-        elif deleting and deleting.status == "False" and cause != reported and waited >= QUIET_SECONDS:
-            progress(reported := cause)
-        await clock.sleep(2 * POLL_SECONDS)
-    if unconfirmed and not keep_objects:
-        progress(f"The objects of these works may still be on {name}: {', '.join(sorted(unconfirmed))}")
-
-
-async def _orphan_works(hub: Client, name: str) -> None:
-    """Sets every work to orphan its objects. Repeats until no work is new, since controllers may add some."""
-    patch = {
-        "metadata": {"annotations": {KEEP_OBJECTS: "true"}},
-        "spec": {"deleteOption": {"propagationPolicy": "Orphan"}},
-    }
-
-    async def orphan(work: Object) -> None:
-        with suppress(NotFound):
-            await hub.patch(_WORKS, work.name, name, patch)
-
-    done: set[str] = set()
-    while works := [work for work in await hub.list(_WORKS, name) if work.metadata.uid not in done]:
-        await map_concurrently(orphan, works)
-        done |= {work.metadata.uid for work in works}
-
-
-async def _remove_finalizers(hub: Client, resource: Resource[Object], name: str) -> set[str]:
-    """Returns the names of the objects released. Only terminating ones are, so the hub still decides the order."""
-    released = set()
-    for obj in await hub.list(resource, name):
-        if obj.deleting:
-            with suppress(Conflict, NotFound):
-                await hub.update(resource, obj, {"metadata": {"finalizers": []}})
-                released.add(obj.name)
-    return released

@@ -14,6 +14,7 @@ from muster.hub.addons.work_specs import deploy_spec, hook_spec
 from muster.runtime.manager import Manager
 from muster.works import split
 from muster.works.addon_stamp import Stamp, last_stamp
+from muster.works.restored import RestoredStamp, is_as_restored
 from muster.works.writer import Owner, WorkChange, WorkWriter
 
 
@@ -29,8 +30,13 @@ class AddOnDelivery:
     def deploy_works(self, addon_key: str) -> list[AddOnWork]:
         return [work for work in self.all_works(addon_key) if not work.is_hook]
 
-    async def deploy(self, addon: ManagedClusterAddOn, rendered: RenderedAddOn, hashes: ConfigHashes) -> None:
-        """An object that moves between works leaves the old one only after the new one has applied it."""
+    async def deploy(
+        self, addon: ManagedClusterAddOn, rendered: RenderedAddOn, hashes: ConfigHashes, *, from_backup: bool
+    ) -> None:
+        """An object that moves between works leaves the old one only after the new one has applied it.
+
+        `from_backup` says that nothing that it was rendered from has been edited since a restore.
+        """
         prefix = deploy_work_prefix(addon.name)
         # Names count from 0, and `split` numbers its parts from 1.
         indexed = ((work.name.removeprefix(prefix), work) for work in self.deploy_works(addon.key))
@@ -46,9 +52,13 @@ class AddOnDelivery:
         for stage in split.write_stages(parts, before):
             written = []
             for number in stage:
-                live_option = live[number].spec.delete_option if number in live else None
-                spec = deploy_spec(rendered, parts[number], live_option)
-                written.append(await self._ensure_work(addon, f"{prefix}{number - 1}", spec, annotations))
+                spec, own_annotations = deploy_spec(rendered, parts[number], live.get(number))
+                name = f"{prefix}{number - 1}"
+                written.append(
+                    await self._ensure_work(
+                        addon, name, spec, annotations | own_annotations, from_backup=from_backup
+                    )
+                )
             if not all(work.applied for work in written):
                 return
         for number in live.keys() - parts.keys():
@@ -59,7 +69,13 @@ class AddOnDelivery:
         return await self._ensure_work(addon, hook_work_name(addon.name), hook_spec(hooks), {})
 
     async def _ensure_work(
-        self, addon: ManagedClusterAddOn, name: str, spec: Json, annotations: Mapping[str, str | None]
+        self,
+        addon: ManagedClusterAddOn,
+        name: str,
+        spec: Json,
+        annotations: Mapping[str, str | None],
+        *,
+        from_backup: bool = False,
     ) -> AddOnWork:
         cluster, owners = addon.metadata.namespace, [owner_reference(addon)]
         work = self.informer.get(name, cluster)
@@ -80,7 +96,7 @@ class AddOnDelivery:
         change = WorkChange(
             spec=None if last_stamp(work) == stamp else spec,
             annotations=annotations,
-            stamp=stamp,
+            stamp=RestoredStamp(stamp) if from_backup and is_as_restored(work) else stamp,
             owner_references=[] if is_owned_by(work, addon) else owners,
         )
         return await self.writer.update(work, change)

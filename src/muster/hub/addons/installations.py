@@ -38,6 +38,7 @@ from muster.hub.addons.token_accounts import TokenAccounts
 from muster.kube.errors import Conflict, Unreachable
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.works.restored import is_as_restored
 
 RETRY_SECONDS = 15  # For a failure whose fix no watch would report.
 
@@ -227,7 +228,12 @@ class InstallationController(Controller):
     async def _deliver(self, state: _ReconcileState, rendered: RenderedAddOn, wanted: ConfigHashes) -> None:
         if rendered.hooks:
             state.stored = await self._addons.add_finalizers(state.stored, api.HOOK_FINALIZER)
-        await self._delivery.deploy(state.stored, rendered, wanted)
+        from_backup = (
+            is_as_restored(state.management)
+            and is_as_restored(state.stored)
+            and all(self._store.generation(ref) == 1 for ref in wanted)
+        )
+        await self._delivery.deploy(state.stored, rendered, wanted, from_backup=from_backup)
         if not rendered.hooks:
             state.stored = await self._addons.remove_finalizers(state.stored, api.HOOK_FINALIZER)
 

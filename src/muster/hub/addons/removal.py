@@ -15,6 +15,8 @@ from muster.api.conditions import condition
 from muster.api.meta import Json, split_key
 from muster.api.reasons import addon as reasons
 from muster.errors import MusterError
+from muster.hub.accidents import is_collateral
+from muster.hub.addons.addon_work import HOSTED_FOR
 from muster.hub.addons.delivery import AddOnDelivery
 from muster.hub.addons.hooks import HookStatus, hook_deadline, hook_status, stored_hooks
 from muster.hub.addons.owners import owner_of
@@ -22,9 +24,10 @@ from muster.hub.addons.role_bindings import AddOnRoleBindings
 from muster.hub.addons.status import with_conditions, without_condition
 from muster.hub.addons.token_accounts import TokenAccounts
 from muster.kube.absence import find_strictly
-from muster.kube.errors import ApiError, Conflict, Unreachable
+from muster.kube.errors import Conflict, Unreachable
 from muster.runtime import logs
 from muster.runtime.manager import Manager
+from muster.works.data_removal import prepare_works
 from muster.works.orphaning import orphans_all
 
 RETRY_SECONDS = 10
@@ -70,6 +73,10 @@ class AddOnRemoval:
 
     async def finalize(self, addon: ManagedClusterAddOn) -> float | None:
         """Runs the hooks and removes their finalizer. An add-on's own manager uses the same one, and does so itself."""
+        if api.DELETE_DATA_FINALIZER in addon.metadata.finalizers:
+            if not await self._consent_to_data_deletion(addon):
+                return None
+            addon = await self._addons.remove_finalizers(addon, api.DELETE_DATA_FINALIZER)
         works, management = self._delivery.deploy_works(addon.key), self._managements.get(addon.name)
         hooks = stored_hooks(works)
         self_managed = management is not None and management.manages_itself
@@ -79,6 +86,9 @@ class AddOnRemoval:
         keeps_objects = any(orphans_all(work.spec.delete_option) for work in works)
         if addon.metadata.annotations.get(api.SKIP_HOOKS) == "true" or keeps_objects:
             await self._remove_finalizer(addon, "its hooks were skipped")
+            return None
+        if await is_collateral(self._client, ADDONS, addon):
+            await self._remove_finalizer(addon, "its namespace or CRD is being deleted, which runs no hook")
             return None
         # Until the garbage collector has deleted the dependents, it would delete the hooks' work too.
         if "foregroundDeletion" in addon.metadata.finalizers:
@@ -90,9 +100,6 @@ class AddOnRemoval:
         except (Conflict, Unreachable):
             raise
         except MusterError as error:
-            if isinstance(error, ApiError) and error.caused_by("NamespaceTerminating"):
-                await self._remove_finalizer(addon, "its namespace is terminating, so no work can be created")
-                return None
             progress = HookStatus(False, f"The hooks cannot be run: {error}", reasons.HOOK_NOT_DELIVERED)
             retry = RETRY_SECONDS
         deadline = hook_deadline(addon, hooks or [])
@@ -103,6 +110,11 @@ class AddOnRemoval:
             await self._remove_finalizer(addon, cause)
             return None
         return min(filter(None, [seconds_left, retry]), default=None)
+
+    async def _consent_to_data_deletion(self, addon: ManagedClusterAddOn) -> bool:
+        """Passes the consent on to the works. False until their agent has applied that."""
+        labels = f"{api.ADDON_LABEL}={addon.name},!{HOSTED_FOR}"
+        return not await prepare_works(self._client, addon.metadata.namespace, labels, delete_data=True)
 
     def _render_hooks(self, addon: ManagedClusterAddOn) -> list[Json]:
         """For when the works that store the hooks were deleted first."""

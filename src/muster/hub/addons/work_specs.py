@@ -6,11 +6,13 @@ from typing import Any
 import msgspec
 
 from muster.addon_templates.rendering import WORKLOADS, RenderedAddOn, guessed_plural
+from muster.api.kept import DELETE_DATA
 from muster.api.meta import Json
-from muster.api.work import DeleteOption
+from muster.api.work import WorkSummary
 from muster.manifests.identity import identity
-from muster.manifests.kinds import group_kind
+from muster.manifests.kinds import group_kind, guess_plurals
 from muster.works import orphaning
+from muster.works.layout import Plurals
 from muster.works.orphaning import Rule
 
 _WELL_KNOWN = {"type": "WellKnownStatus"}
@@ -23,17 +25,29 @@ _Identifier = tuple[str, ...]  # The values of _IDENTIFIER_FIELDS.
 _IDENTIFIER_FIELDS = "group", "resource", "namespace", "name"
 
 
-def deploy_spec(rendered: RenderedAddOn, manifests: list[Json], live_option: DeleteOption | None) -> Json:
-    """The spec of the work that holds these of the rendered manifests."""
+def deploy_spec(
+    rendered: RenderedAddOn, manifests: list[Json], live: WorkSummary | None
+) -> tuple[Json, dict[str, str | None]]:
+    """The spec of the work that holds these of the rendered manifests, and the annotations that go with it."""
     workloads = [manifest for manifest in manifests if group_kind(manifest) in WORKLOADS]
     feedback = {_identifier_of(workload): [_WELL_KNOWN] for workload in workloads}
     spec: Json = {
         "workload": {"manifests": manifests},
         "manifestConfigs": _with_feedback(rendered.manifest_configs, feedback),
     }
-    if option := _delete_option(rendered.keep_requests, live_option):
+    live_option = live.spec.delete_option if live else None
+    live_fallbacks = orphaning.fallbacks_of(live) if live else set()
+    present = [rule for rule in orphaning.rules_in(live_option) if rule not in live_fallbacks]
+    # The old manifests are not cached, so each existing rule counts as one that its manifest had asked for.
+    rules = orphaning.next_rules(present, dict.fromkeys(present, True), rendered.keep_requests)
+    plurals = guess_plurals(rendered.manifests)
+    needed = orphaning.fallback_rules(manifests, plurals, data=True, containers=False)
+    # OCM's agent may not have seen the rule of a manifest that is dropped soon after, so that rule stays too.
+    dropped = live_fallbacks - _rules_for(manifests, plurals)
+    fallbacks = sorted({*needed, *dropped} - set(rules))
+    if option := _delete_option([*rules, *fallbacks], orphan_all=orphaning.orphans_all(live_option)):
         spec["deleteOption"] = option
-    return spec
+    return spec, orphaning.fallback_annotation(fallbacks) | {DELETE_DATA: None}
 
 
 def hook_spec(hooks: Sequence[Json]) -> Json:
@@ -42,14 +56,18 @@ def hook_spec(hooks: Sequence[Json]) -> Json:
     return {"workload": {"manifests": hooks}, "manifestConfigs": _with_feedback([], feedback)}
 
 
-def _delete_option(requests: Mapping[Rule, bool], live: DeleteOption | None) -> Json | None:
+def _rules_for(manifests: Sequence[Json], plurals: Plurals) -> set[Rule]:
+    return {
+        Rule(group, plurals[group, kind], scope, name)
+        for group, kind, namespace, name in map(identity, manifests)
+        for scope in (namespace, "")
+    }
+
+
+def _delete_option(unsorted: Sequence[Rule], *, orphan_all: bool) -> Json | None:
     """The policy Orphan is never undone: someone, such as `muster unjoin --keep-objects`, has asked for it."""
-    present = orphaning.rules_in(live)
-    # The old manifests are not cached, so each existing rule counts as one that its manifest had asked for.
-    rules = sorted(orphaning.next_rules(present, dict.fromkeys(present, True), requests))
-    option: Json | None = msgspec.to_builtins(
-        orphaning.delete_option(rules, orphan_all=orphaning.orphans_all(live))
-    )
+    rules = sorted(unsorted)
+    option: Json | None = msgspec.to_builtins(orphaning.delete_option(rules, orphan_all=orphan_all))
     if option and rules:  # The stamp's hash covers the rules with their empty fields, which the model omits.
         option["selectivelyOrphans"] = {"orphaningRules": [rule._asdict() for rule in rules]}
     return option

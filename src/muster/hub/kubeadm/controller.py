@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from muster import clock
 from muster.api import cluster as cluster_api
 from muster.api import kubeadm as api
-from muster.api.builtin import CRDS, SIGNING_REQUESTS
+from muster.api.builtin import SIGNING_REQUESTS
 from muster.api.cluster import cluster_label_of
 from muster.api.conditions import condition, is_true, merged
 from muster.api.kubeadm import (
@@ -25,11 +25,11 @@ from muster.api.kubeadm import (
     RequestResult,
     RequestType,
 )
-from muster.api.meta import Object
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, FleetNode
 from muster.api.operation import OPERATION_LABEL, OPERATIONS, TASKS, Operation, Step, new_operation
 from muster.api.reasons import kubeadm as reasons
 from muster.errors import MusterError
+from muster.hub.accidents import is_collateral
 from muster.hub.kubeadm import credentials, registration, status_updates
 from muster.hub.task_outputs import secret_outputs
 from muster.kube.absence import find_strictly
@@ -221,9 +221,9 @@ class KubeadmController(Controller):
         return await self._write_status(cluster, replace(cluster.status, conditions=conditions))
 
     async def _finalize(self, cluster: KubeadmCluster, last: Operation | None) -> float | None:
-        # Deleting the CRD deletes all its objects, which is not a request to reset their nodes.
-        definition = await self._client.get(CRDS.seen_as(Object), KUBEADM_CLUSTERS.full_name)
-        if _deletion_mode(cluster) != "orphan" and not definition.deleting:
+        if _deletion_mode(cluster) != "orphan" and not await is_collateral(
+            self._client, KUBEADM_CLUSTERS, cluster
+        ):
             attempted, replan = last is not None and last.spec.type == "Delete", cluster.request("replan")
             if cluster.status.built.members and (not attempted or replan):
                 try:

@@ -48,6 +48,10 @@ async def remove_managed_cluster(client: Client, cluster: KubeadmCluster) -> boo
     managed = await find_strictly(client, CLUSTERS, cluster.name)
     if managed is None or managed.metadata.labels.get(ID_LABEL) != cluster.id:
         return True
+    if cluster_api.AGENT_GONE not in managed.metadata.annotations:
+        await client.update(
+            CLUSTERS, managed, {"metadata": {"annotations": {cluster_api.AGENT_GONE: "true"}}}
+        )
     await client.delete(CLUSTERS, managed)
     for resource in (ADDONS.seen_as(Object), WORKS.seen_as(Object)):
         for obj in await client.list(resource, cluster.name):

@@ -28,6 +28,7 @@ from muster.api.reasons import node as reasons
 from muster.api.times import timestamp
 from muster.bus.authority import NODE_JWT_SECONDS
 from muster.bus.messages import CredentialGrant, Empty, LeaseRenewal, RequestRejected, StatusReport
+from muster.hub.accidents import is_collateral
 from muster.hub.nodes.bus import NodeBus
 from muster.kube.errors import NotFound
 from muster.runtime import logs
@@ -137,7 +138,8 @@ class NodeLifecycleController(Controller):
 
     async def _remove(self, node: FleetNode) -> None:
         if NODE_FINALIZER in node.metadata.finalizers:
-            if node.spec.public_key:
+            # A revocation is for good, and would lock the machine out of a restored hub.
+            if node.spec.public_key and not await is_collateral(self._client, FLEET_NODES, node):
                 await self._bus.revoke(node.spec.public_key)
             await self.nodes.remove_finalizers(node, NODE_FINALIZER)
             logs.info("node removed", node=node.name)

@@ -76,7 +76,7 @@ class AcceptanceController(Controller):
         if cluster is None or cluster.deleting:
             self._denials.pop(key, None)
             return await self._removal.reconcile(key, cluster)
-        self._removal.in_progress.discard(key)
+        self._removal.forget(key)
         addons = self._addons[key] if self._addons_synced.is_set() else None
         cluster = await self._clusters.update(
             cluster, desired_state.cluster_patch(cluster, addons, timestamp())

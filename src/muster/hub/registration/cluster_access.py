@@ -3,14 +3,15 @@
 from typing import Any
 
 from muster.api import builtin
-from muster.api.cluster import CLUSTER_LABEL
-from muster.api.meta import Json
+from muster.api.cluster import ALLOW_DELETION, CLUSTER_LABEL, CLUSTER_REMOVED
+from muster.api.kept import KEPT
+from muster.api.meta import Json, Object
 from muster.errors import MusterError
 from muster.hub.registration.objects import ensure, ensure_absent, find_cached
 from muster.install import cluster_rbac
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
-from muster.runtime.tasks import gather_all
+from muster.runtime.tasks import gather_all, map_concurrently
 
 _DesiredObjects = list[tuple[Informer[Any], Json]]
 
@@ -37,10 +38,14 @@ class ClusterAccess:
     async def grant(self, name: str) -> None:
         async def grant_in_namespace() -> None:
             namespace = builtin.NAMESPACES.body(name, metadata={"labels": self._labels_of(name)})
-            if (await ensure(self.namespaces, namespace)).deleting:
+            live = await ensure(self.namespaces, namespace)
+            if live.deleting:
                 raise NamespaceTerminating(
                     f"the namespace {name} is being deleted; it will be recreated once it is gone"
                 )
+            if live.metadata.annotations.get(ALLOW_DELETION) == CLUSTER_REMOVED:
+                await self._forget_earlier_cluster(name)
+                await self.namespaces.update(live, {"metadata": {"annotations": {ALLOW_DELETION: None}}})
             await gather_all(*(ensure(informer, body) for informer, body in self._namespaced_rbac(name)))
 
         await gather_all(
@@ -59,6 +64,22 @@ class ClusterAccess:
 
     async def revoke(self, name: str) -> None:
         await _delete_all(self._rbac(name), bypass_cache=True)
+
+    def is_namespace_protected(self, name: str) -> bool:
+        live = self.namespaces.get(name)
+        return live is not None and not live.deleting and ALLOW_DELETION not in live.metadata.annotations
+
+    async def unprotect_namespace(self, name: str) -> None:
+        """Lets admission pass the deletion of a namespace whose cluster has left."""
+        if (live := self.namespaces.get(name)) and self.is_namespace_protected(name):
+            await self.namespaces.update(
+                live, {"metadata": {"annotations": {ALLOW_DELETION: CLUSTER_REMOVED}}}
+            )
+
+    async def _forget_earlier_cluster(self, name: str) -> None:
+        """What an earlier cluster of this name has kept is not on this one."""
+        client, lists = self.namespaces.client, KEPT.seen_as(Object)
+        await map_concurrently(lambda kept: client.delete(lists, kept), await client.list(lists, name))
 
     def _labels_of(self, name: str) -> dict[str, str]:
         return self._labels | {CLUSTER_LABEL: name}

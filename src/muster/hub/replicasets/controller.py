@@ -17,6 +17,7 @@ from muster.api.replicaset import (
     ReplicaSetStatus,
 )
 from muster.api.work import WORK_SUMMARIES, WorkSummary
+from muster.hub.accidents import is_collateral
 from muster.hub.decisions import SelectionReader
 from muster.hub.pacing import GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.hub.replicasets.delivery import TemplateDelivery, WorksByCluster
@@ -24,6 +25,7 @@ from muster.hub.replicasets.plan import ReplicaSetPlan, make_plan
 from muster.hub.replicasets.removal import WorkRemover
 from muster.hub.replicasets.status import status_of, status_while_deleting, status_without_spec
 from muster.kube.errors import Conflict, KubeError, NotFound
+from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
@@ -132,7 +134,11 @@ class ReplicaSetController(Controller):
     async def _finalize(self, replica_set: ManifestWorkReplicaSet, remover: WorkRemover) -> float | None:
         if REPLICA_SET_FINALIZER not in replica_set.metadata.finalizers:
             return None
-        if remaining := await remover.remove_all(replica_set, self._works_by_owner[replica_set.label]):
+        if await is_collateral(self._hub.client, REPLICA_SETS, replica_set):
+            logs.warning(
+                "replica set lost with its namespace or CRD; its works stay", replica_set=replica_set.key
+            )
+        elif remaining := await remover.remove_all(replica_set, self._works_by_owner[replica_set.label]):
             await self._write_status(replica_set, status_while_deleting(replica_set, remaining))
             return remover.recheck()
         await self._sets.remove_finalizers(replica_set, REPLICA_SET_FINALIZER)

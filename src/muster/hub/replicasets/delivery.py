@@ -19,6 +19,7 @@ from muster.runtime.tasks import map_concurrently
 from muster.works.health import Expected, judge
 from muster.works.refusals import WriteRefusals
 from muster.works.reports import AnyWork
+from muster.works.restored import is_as_restored
 from muster.works.template import Stamp, WorkTemplate, last_stamp, valid_stamp
 from muster.works.writer import stamp_time
 
@@ -95,6 +96,7 @@ class TemplateDelivery:
     ) -> dict[str, Write]:
         """At most one for each cluster. Its watch event triggers another reconcile, which makes the next."""
         writes: dict[str, Write] = {}
+        self._writer.from_backup = is_as_restored(replica_set)
         common_labels = replica_set.metadata.labels | {REPLICA_SET_LABEL: replica_set.label}
         labels_by_placement = {
             placement: common_labels | {PLACEMENT_NAME_LABEL: placement_label(placement)}

@@ -19,6 +19,7 @@ from muster.scheduling.selection import PlacementSelection, placement_id
 from muster.works.health import judge
 from muster.works.orphaning import awaits_agent, orphans_all, rules_in, widened
 from muster.works.refusals import WriteRefusals
+from muster.works.restored import keep_hold
 from muster.works.template import WorkTemplate
 from muster.works.writer import WorkChange, WorkWriter
 
@@ -155,7 +156,10 @@ class WorkRemover:
             else:
                 live = await self._client.get(WORKS.seen_as(Document), work.name, work.metadata.namespace)
                 await self._writer.update(
-                    work, WorkChange(live.json().get("spec", {}) | {"deleteOption": option})
+                    work,
+                    WorkChange(
+                        live.json().get("spec", {}) | {"deleteOption": option}, annotations=keep_hold(work)
+                    ),
                 )
 
         async def attempt(work: WorkSummary) -> None:

@@ -4,6 +4,7 @@ from muster.api.meta import Object
 from muster.api.replicaset import REPLICA_SET_LABEL
 from muster.api.work import WORKS, WorkSummary
 from muster.runtime.informer import Informer
+from muster.works.restored import RestoredStamp, is_as_restored
 from muster.works.template import Stamp, WorkTemplate, last_stamp
 from muster.works.writer import Owner, WorkChange, WorkWriter, stamp_time
 
@@ -11,6 +12,7 @@ from muster.works.writer import Owner, WorkChange, WorkWriter, stamp_time
 class TemplateWriter:
     def __init__(self, works: Informer[WorkSummary], template: WorkTemplate) -> None:
         self._writer, self._client, self._template = WorkWriter.through(works), works.client, template
+        self.from_backup = False  # Whether the replica set is unedited since a restore.
 
     async def create(self, name: str, cluster: str, labels: dict[str, str]) -> None:
         owner = Owner(labels[REPLICA_SET_LABEL], _owner_of, "this replica set")
@@ -20,7 +22,9 @@ class TemplateWriter:
     async def update(self, work: WorkSummary, labels: dict[str, str]) -> None:
         exact_labels = dict.fromkeys(work.metadata.labels) | labels
         stamp = Stamp(self._template.hash, 0, stamp_time())
-        await self._writer.update(work, WorkChange(self._template.text, exact_labels, stamp=stamp))
+        held = self.from_backup and is_as_restored(work)
+        change = WorkChange(self._template.text, exact_labels, stamp=RestoredStamp(stamp) if held else stamp)
+        await self._writer.update(work, change)
 
     async def restamp(self, work: WorkSummary) -> None:
         """For a work with no valid stamp: undoes a manual edit, or records which spec it has."""
