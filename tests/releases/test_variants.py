@@ -9,13 +9,16 @@ from hypothesis import strategies as st
 
 from muster.admin.releases.patch_files import read_patches
 from muster.api.cluster import CLUSTERS
+from muster.api.meta import Document
 from muster.api.release import Patch, PatchTarget
+from muster.api.work import WORKS
 from muster.errors import MusterError
+from muster.releases.changes import RevisionChange, diff_lines
 from muster.releases.content import Content, PackedContent
-from muster.releases.diff import diff_manifests
 from muster.releases.patches import merged
+from muster.releases.release_work import ReleaseWork
 from muster.releases.variants import Variants
-from tests.support.objects import SECRETS, config_map, deployment
+from tests.support.objects import SECRETS, config_map, deployment, work
 
 EAST = CLUSTERS.decode(
     msgspec.json.encode(
@@ -154,6 +157,11 @@ def test_damaged_or_newer_content_is_refused():
     for data in good.data[:-9], zlib.compress(b"{}"):
         with pytest.raises(MusterError, match="damaged"):
             PackedContent(data, good.digest).open()
+
+
+def diff_manifests(old, new, show_secrets=False):
+    works = [ReleaseWork(WORKS.seen_as(Document).decode(msgspec.json.encode(work("app", "c", old))))]
+    return diff_lines(RevisionChange(works, new, show_secrets=show_secrets).from_works(works))
 
 
 def test_a_diff_names_fields_and_masks_secrets():

@@ -4,6 +4,7 @@ from muster.api import node
 from muster.api.builtin import CRDS
 from muster.api.meta import Document, Json, Object, Resource
 from muster.api.operator import GROUP as OPERATOR_GROUP
+from muster.api.query import QUERIES
 from muster.install import crds
 from muster.kube.client import Client
 from muster.runtime.tasks import map_concurrently
@@ -11,7 +12,8 @@ from muster.runtime.tasks import map_concurrently
 _GROUPS = ".open-cluster-management.io", f".{node.GROUP}", ".clusterprofiles.multicluster.x-k8s.io"
 # A hub may also be a managed cluster, and those objects are that cluster's own.
 _CLUSTER_SIDE = {definition.versions[0].full_name for definition in crds.CLUSTER}
-_SHORT_LIVED = {f"clusterqueries.{node.GROUP}"}
+# A query lasts as long as the command that asks it, and its answer may hold a cluster's live objects.
+_LEFT_OUT = {*_CLUSTER_SIDE, QUERIES.full_name}
 
 
 async def hub_definitions(client: Client) -> list[Document]:
@@ -20,9 +22,7 @@ async def hub_definitions(client: Client) -> list[Document]:
     chosen = [
         name
         for name in names
-        if f".{name}".endswith(_GROUPS)
-        and name not in _CLUSTER_SIDE | _SHORT_LIVED
-        and not name.endswith(OPERATOR_GROUP)
+        if f".{name}".endswith(_GROUPS) and name not in _LEFT_OUT and not name.endswith(OPERATOR_GROUP)
     ]
     return await map_concurrently(lambda name: client.get(CRDS, name), chosen)
 

@@ -7,7 +7,7 @@ server, which holds the lease, is down: that is when there is something to repor
 from collections.abc import Callable
 
 from muster import clock
-from muster.agent import addons, work
+from muster.agent import addons, queries, work
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.failover import HubSelector
 from muster.agent.registration.heartbeat import Heartbeat
@@ -108,10 +108,12 @@ class Agent:
 
             async def lead() -> None:
                 hub.transport.write_guard = cluster.transport.write_guard = host.transport.write_guard
-                hub_status.work_manager = Manager(hub)
+                work_hub = hub_status.work_manager = Manager(hub)
+                work_cluster = Manager(cluster)
                 try:
                     await race(
-                        work.run(hub_status.work_manager, Manager(cluster), identity.agent_name, settings),
+                        work.run(work_hub, work_cluster, identity.agent_name, settings),
+                        queries.run(work_hub, work_cluster, identity.agent_name, settings),
                         addons.run(Manager(hub), Manager(cluster), settings),
                     )
                 finally:

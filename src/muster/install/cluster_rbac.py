@@ -6,6 +6,7 @@ from muster.api import addon, cluster, work
 from muster.api.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, RBAC, ROLE_BINDINGS, SERVICE_ACCOUNTS
 from muster.api.kept import KEPT
 from muster.api.meta import Json
+from muster.api.query import QUERIES
 
 BOOTSTRAP_ROLE = "open-cluster-management:bootstrap"
 _PREFIX = "open-cluster-management:managedcluster"
@@ -64,6 +65,8 @@ def shared_roles() -> list[Json]:
         rule(work.GROUP, "manifestworks", "get list watch update patch"),
         rule(work.GROUP, "manifestworks/status", "patch update"),
         rule(KEPT.group, KEPT.plural, "get list watch create patch delete"),
+        rule(QUERIES.group, QUERIES.plural, "list watch delete"),
+        rule(QUERIES.group, f"{QUERIES.plural}/status", "patch"),
     ]
     return [
         CLUSTER_ROLES.body(f"{_PREFIX}:{name}", metadata={"labels": {cluster.CLUSTER_LABEL: ""}}, rules=rules)

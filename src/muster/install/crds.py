@@ -15,6 +15,7 @@ from muster.api import (
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.kept import KEPT
+from muster.api.query import QUERIES
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
 from muster.install import cluster_setup
@@ -71,6 +72,7 @@ HUB = [
         ["kept"],
         [Column("First object", ".spec.objects[0].name"), Column("Reason", ".spec.objects[0].reason")],
     ),
+    Definition([QUERIES], columns=[Column("Phase", ".status.phase")]),
     Definition(
         [placement.PLACEMENTS],
         columns=[

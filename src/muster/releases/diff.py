@@ -1,35 +1,25 @@
-"""Pure: how two sets of manifests differ, field by field, as text."""
+"""Pure: how two states of an object differ, field by field, as text."""
 
 import difflib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from muster.api.meta import Json
 from muster.formats import yaml
-from muster.manifests.identity import identity, title
 from muster.manifests.secrets import MASK, masked
-from muster.works.layout import as_stored
 
 _ABSENT = object()
 
 
-def diff_manifests(
-    old: Sequence[Json], new: Sequence[Json], *, show_secrets: bool = False
-) -> tuple[str, ...]:
-    """The lines of the diff. They have no context, so clusters whose other values differ get equal lines."""
-    before, after = ({identity(manifest): as_stored(manifest) for manifest in side} for side in (old, new))
-    mask: Callable[[Json], Json] = (lambda value: value) if show_secrets else masked
-    lines: list[str] = []
-    for key in sorted(before.keys() | after.keys(), key=lambda key: key[1:]):
-        if key not in after:
-            lines.append(f"- {title(key)}")
-        elif key not in before:
-            lines.append(f"+ {title(key)}")
-            lines += [f"    + {line}" for line in yaml.dump(mask(after[key])).splitlines()]
-        elif changes := list(_diff_values("", before[key], after[key], mask(before[key]), mask(after[key]))):
-            lines += [f"~ {title(key)}", *(f"    {line}" for line in changes)]
-    return tuple(lines)
+def changed_fields(old: Json, new: Json, *, show_secrets: bool) -> list[str]:
+    """The lines have no context, so clusters whose other values differ get equal lines."""
+    shown = (old, new) if show_secrets else (masked(old), masked(new))
+    return list(_diff_values("", old, new, *shown))
+
+
+def new_fields(manifest: Json, *, show_secrets: bool) -> list[str]:
+    return [f"+ {line}" for line in yaml.dump(manifest if show_secrets else masked(manifest)).splitlines()]
 
 
 def _diff_values(path: str, old: Any, new: Any, old_shown: Any, new_shown: Any) -> Iterator[str]:

@@ -1,5 +1,9 @@
-"""What applying a release would change on each cluster, compared with the works on the hub. It writes nothing."""
+"""What applying a release would do on each cluster. It changes no release, work or cluster.
 
+Each cluster's agent is asked. For a cluster that gives no answer, the revision is compared with its works on the hub.
+"""
+
+import asyncio
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,26 +11,34 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from muster.admin.queries import Asker, NoAnswer
 from muster.admin.releases import control
 from muster.admin.releases.record import ReleaseRequest, ResolvedTargets, desired_spec, resolve_targets
 from muster.api.cluster import CLUSTERS, ManagedCluster
-from muster.api.meta import Document, Json, Object, ObjectMeta
+from muster.api.meta import Document, Object, ObjectMeta
 from muster.api.placement import PLACEMENTS, Placement
+from muster.api.query import DIFF, DiffAnswer, DiffQuestion, ObjectChange, QuerySpec
+from muster.api.reasons import work as reasons
 from muster.api.release import Release
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.releases.diff import diff_manifests
+from muster.kube.errors import Invalid
+from muster.manifests.identity import title
+from muster.releases.changes import RevisionChange, diff_lines
+from muster.releases.diff_questions import diff_questions
 from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import valid_stamp
 from muster.releases.targets import placement_spec
 from muster.releases.variants import Render
-from muster.runtime.tasks import map_concurrently
+from muster.runtime.tasks import gather_all, map_concurrently, race
 from muster.scheduling.explain import explain
 from muster.scheduling.inputs import read_facts
 
+CONCURRENT_CLUSTERS = 64  # Each has at most one query on the hub at a time.
 
-class RenderFailure(NamedTuple):
+
+class PredictedFailure(NamedTuple):
     reason: str
     message: str
 
@@ -38,7 +50,23 @@ class ReleaseDiff:
     changed: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # By the lines of their diff.
     unchanged: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)  # Not selected, but not pruned either.
-    failing: dict[RenderFailure, list[str]] = field(default_factory=dict)
+    failing: dict[PredictedFailure, list[str]] = field(default_factory=dict)
+    adopting: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # By the objects' titles.
+    unanswered: dict[str, list[str]] = field(default_factory=dict)  # By the cause.
+
+    def add(self, cluster: str, changes: Sequence[ObjectChange]) -> None:
+        failures = [change for change in changes if change.action == "Fail"]
+        for change in failures:
+            self.add_failure(cluster, change.reason, f"{title(change.identity)}: {change.message}")
+        if adopted := tuple(sorted(title(change.identity) for change in changes if change.adopted)):
+            self.adopting.setdefault(adopted, []).append(cluster)
+        if lines := diff_lines(changes):
+            self.changed.setdefault(lines, []).append(cluster)
+        elif not failures:
+            self.unchanged.append(cluster)
+
+    def add_failure(self, cluster: str, reason: str, message: str) -> None:
+        self.failing.setdefault(PredictedFailure(reason, message), []).append(cluster)
 
 
 async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bool) -> ReleaseDiff:
@@ -49,7 +77,7 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
     release = Release(ObjectMeta(request.name, request.namespace), desired_spec(request, old, resolved))
     selected = {cluster.name: cluster for cluster in await _selected_clusters(hub, release, resolved)}
     result = ReleaseDiff()
-    # Clusters that have the same and would get the same. Only one cluster's works are read for each group.
+    # Clusters that have the same and would get the same share one reading of the works, and their questions.
     groups: dict[Hashable, tuple[Render | None, list[str]]] = {}
     for name in sorted(selected.keys() | resolved.works.keys()):
         if name not in selected and name in release.spec.targets.keep:
@@ -58,21 +86,59 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
         try:
             render = request.content.render(selected[name]) if name in selected else None
         except MusterError as error:
-            result.failing.setdefault(RenderFailure(error.reason, str(error)), []).append(name)
+            result.add_failure(name, error.reason, str(error))
             continue
         key = _content_key(name, resolved.works.get(name, [])), render and render.digest
         groups.setdefault(key, (render, []))[1].append(name)
+    asker, slots = Asker(hub), asyncio.Semaphore(CONCURRENT_CLUSTERS)
 
-    async def compare(group: tuple[Render | None, list[str]]) -> None:
+    async def compare_group(group: tuple[Render | None, list[str]]) -> None:
         render, names = group
-        before = await _read_manifests(hub, resolved.works.get(names[0], []))
-        after = request.content.manifests(render) if render else []
-        lines = diff_manifests(before, after, show_secrets=show_secrets)
-        (result.changed.setdefault(lines, []) if lines else result.unchanged).extend(names)
+        works = await _read_works(hub, resolved.works.get(names[0], []))
+        change = RevisionChange(
+            works, request.content.manifests(render) if render else [], show_secrets=show_secrets
+        )
+        questions = list(diff_questions(change, request.content.content, release.spec))
 
-    await map_concurrently(compare, groups.values())
+        async def compare(name: str) -> None:
+            own_works = resolved.works.get(name, [])
+            async with slots:
+                try:
+                    if (cluster := selected.get(name) or await hub.find(CLUSTERS, name)) is None:
+                        raise NoAnswer("the cluster has left the hub")
+                    result.add(name, change.from_answer(await _ask(asker, cluster, questions, own_works)))
+                except Invalid as error:
+                    result.add_failure(name, reasons.WRITE_REFUSED, f"the hub rejects a manifest: {error}")
+                except NoAnswer as error:
+                    result.unanswered.setdefault(str(error), []).append(name)
+                    reported = await _read_works(hub, own_works) if change.dropped else []
+                    result.add(name, change.from_works(reported))
+
+        await gather_all(*map(compare, names))
+
+    async def compare_all() -> None:
+        await map_concurrently(compare_group, groups.values(), CONCURRENT_CLUSTERS)
+
+    await race(compare_all(), asker.run())
     result.changed = dict(sorted(result.changed.items(), key=lambda entry: min(entry[1])))
+    result.failing = dict(sorted(result.failing.items(), key=lambda entry: min(entry[1])))
     return result
+
+
+async def _ask(
+    asker: Asker, cluster: ManagedCluster, questions: Sequence[DiffQuestion], works: Sequence[Object]
+) -> DiffAnswer:
+    await asker.require_agent(cluster, DIFF)
+    whole, names = DiffAnswer(), [work.name for work in works]
+    for question in questions:
+        answer = (await asker.ask(cluster.name, QuerySpec(replace(question, works=names)))).diff
+        asked = len(question.work.workload.manifests), len(question.dropped)
+        if answer is None or (len(answer.manifests), len(answer.dropped)) != asked:
+            raise NoAnswer("the agent's answer is incomplete")
+        whole.manifests += answer.manifests
+        whole.dropped += answer.dropped
+        whole.claims += answer.claims
+    return whole
 
 
 async def _selected_clusters(
@@ -99,11 +165,11 @@ def _content_key(cluster: str, works: Sequence[Object]) -> Hashable:
     return cluster if None in versions or len(versions) > 1 else frozenset(versions)
 
 
-async def _read_manifests(hub: Client, works: Sequence[Object]) -> list[Json]:
-    manifests: list[Json] = []
-    # In the order of their numbers: of an object that is moving between works, the later copy counts.
+async def _read_works(hub: Client, works: Sequence[Object]) -> list[ReleaseWork]:
+    """In the order of their numbers."""
+    found = []
     for work in sorted(works, key=lambda work: (len(work.name), work.name)):
         live = await hub.find(WORKS.seen_as(Document), work.name, work.metadata.namespace)
         if live and not live.deleting:
-            manifests += ReleaseWork(live).manifests
-    return manifests
+            found.append(ReleaseWork(live))
+    return found

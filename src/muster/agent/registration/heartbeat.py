@@ -9,6 +9,7 @@ from muster.api.builtin import LEASES
 from muster.api.cluster import ACCEPTED, LEASE_NAME, ManagedCluster
 from muster.api.conditions import is_true
 from muster.api.meta import Document
+from muster.api.query import answers_annotation
 from muster.api.times import timestamp
 from muster.kube.errors import Conflict, Invalid, KubeError, NotFound
 from muster.runtime import logs
@@ -80,6 +81,7 @@ class Heartbeat:
         return self._lease is not None
 
     async def _write(self, lease: Document) -> None:
-        body = lease.json()
-        body.setdefault("spec", {})["renewTime"] = timestamp(micro=True)
+        body, now = lease.json(), timestamp(micro=True)
+        body.setdefault("spec", {})["renewTime"] = now
+        body["metadata"]["annotations"] = lease.metadata.annotations | answers_annotation(now)
         self._lease = await self._clusters.client.replace(_LEASE_DOCUMENTS, body)

@@ -24,13 +24,16 @@ class DiffOptions(RequestOptions):
     show_secrets: bool = option(
         "--show-secrets", action="store_true", help="do not mask the values of Secrets"
     )
+    replace: bool = option("--replace", action="store_true", help="show what `apply --replace` would do")
     exit_code: bool = option("--exit-code", action="store_true", help="exit with 1 if anything would change")
 
 
 def diff(options: DiffOptions) -> Coroutine[Any, Any, None]:
     """Show what apply would change, and on which clusters.
 
-    Clusters with equal changes are grouped. It compares with what the hub has sent, and changes nothing.
+    Each cluster's agent compares its live objects with a server-side dry run, which changes nothing.
+    Clusters with equal changes are grouped, and data and deletions come first. A cluster that cannot answer
+    is named, and compared with what the hub has sent it.
     """
     from muster.cli.release.request import read_inputs
 
@@ -44,11 +47,15 @@ async def _diff(options: DiffOptions, inputs: "LocalInputs") -> None:
     from muster.cli.release.request import build_request
 
     async with hub_client(options) as hub:
-        request = await build_request(hub, options, inputs, rollout={"stages": []})
+        request = await build_request(hub, options, inputs, rollout={"stages": []}, replace=options.replace)
         await select_ready(hub, options.clusters, options.selector or "")  # Raises where apply would.
         result = await diff_release(hub, request, show_secrets=options.show_secrets)
     for lines, clusters in result.changed.items():
         say(f"On {_named(clusters)}:\n" + "".join(f"  {line}\n" for line in lines))
+    for objects, clusters in sorted(result.adopting.items()):
+        note(f"It would adopt, on {_named(clusters)}: {listed(objects, 10)}.")
+    for cause, clusters in sorted(result.unanswered.items()):
+        note(f"Compared with what the hub has sent, not with live objects, on {_named(clusters)}: {cause}.")
     if result.unchanged:
         note(f"No change on {_named(result.unchanged)}.")
     if result.kept:
