@@ -82,7 +82,9 @@ async def memory(rig: Rig) -> float:
 
 def _work(name: str, manifests: int) -> Json:
     maps = [f"{name}-{number}" for number in range(manifests)]
-    return work(name, CLUSTER, [config_map(each, NAMESPACE, text=each.ljust(500, ".")) for each in maps])
+    return work(
+        name, CLUSTER, [config_map(map_name, NAMESPACE, text=map_name.ljust(500, ".")) for map_name in maps]
+    )
 
 
 async def _send(rig: Rig, body: Json) -> None:
@@ -111,7 +113,7 @@ def _has_reported(each: ManifestWork) -> bool:
 
 
 async def _require_delivered(rig: Rig, works: Sequence[Json]) -> None:
-    live = {each.name: each for each in await rig.cluster.list(CONFIG_MAPS, NAMESPACE)}
+    live = {obj.name: obj for obj in await rig.cluster.list(CONFIG_MAPS, NAMESPACE)}
     for body in works:
         for manifest in body["spec"]["workload"]["manifests"]:
             name = manifest["metadata"]["name"]
@@ -127,4 +129,4 @@ async def _require_alert(rig: Rig, name: str) -> None:
         await reported.number(1)
     await _require_delivered(rig, [body])
     works = await rig.hub.list(WORK_SUMMARIES, CLUSTER)
-    require(all(is_true(each.status.conditions, "Available") for each in works), "a work is not Available")
+    require(all(is_true(work.status.conditions, "Available") for work in works), "a work is not Available")

@@ -12,7 +12,7 @@ LIMIT_GOAL = 1.25
 
 def draw(rows: Iterable[Row], figures: Mapping[str, Mapping[str, float]]) -> str:
     """`figures` are by row, then side. Rows that lack the other side are left out."""
-    other = OCM if any(OCM in each for each in figures.values()) else LIMIT
+    other = OCM if any(OCM in item for item in figures.values()) else LIMIT
     shown = [(row, figures[row.name]) for row in rows if {MUSTER, other} <= figures[row.name].keys()]
     unit = SPAN / max([1 if other == OCM else LIMIT_GOAL, *(each[MUSTER] / each[other] for _, each in shown)])
     name = "OCM" if other == OCM else "the limit"

@@ -22,8 +22,8 @@ async def warm_up(rig: Rig) -> float:
         clusters = json.loads(_muster(rig, "get", "clusters", "-o", "json")[1])["items"]
     finally:
         _muster(rig, "down")
-    conditions = [each for cluster in clusters for each in cluster["status"]["conditions"]]
-    states = [each["status"] for each in conditions if each["type"] == AVAILABLE]
+    conditions = [condition for cluster in clusters for condition in cluster["status"]["conditions"]]
+    states = [condition["status"] for condition in conditions if condition["type"] == AVAILABLE]
     require(states == ["True"] * LOCAL_CLUSTERS, "not every cluster is Available")
     return elapsed
 

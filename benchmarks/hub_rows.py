@@ -45,9 +45,7 @@ async def accept(rig: Rig) -> float:
         if rig.bare:
             await bare.accept(rig.hub, name)
 
-    async with watching(
-        rig.hub, CLUSTERS, lambda each: is_true(each.status.conditions, ACCEPTED)
-    ) as accepted:
+    async with watching(rig.hub, CLUSTERS, lambda obj: is_true(obj.status.conditions, ACCEPTED)) as accepted:
         began = time.perf_counter()
         await rig.load(create, names)
         await accepted.number(len(names))
@@ -112,9 +110,9 @@ async def fan_out(rig: Rig) -> float:
         await made.number(len(clusters))
         elapsed = time.perf_counter() - began
     works = list(filter(_is_fanned_out, await rig.hub.list(WORKS.seen_as(Document))))
-    require(sorted(each.metadata.namespace for each in works) == clusters, "some cluster has no work, or two")
+    require(sorted(work.metadata.namespace for work in works) == clusters, "some cluster has no work, or two")
     require(
-        all(each.json()["spec"]["workload"]["manifests"] == manifests for each in works), "a work is wrong"
+        all(work.json()["spec"]["workload"]["manifests"] == manifests for work in works), "a work is wrong"
     )
     return elapsed
 
@@ -122,7 +120,7 @@ async def fan_out(rig: Rig) -> float:
 async def add_on(rig: Rig) -> float:
     clusters, placement = cluster_names(rig), await place_everywhere(rig, ADDING)
     strategy = {"type": "Placements", "placements": [{"namespace": ADDING, "name": placement}]}
-    async with watching(rig.hub, ADDONS.seen_as(Object), lambda each: each.name == "everywhere") as made:
+    async with watching(rig.hub, ADDONS.seen_as(Object), lambda obj: obj.name == "everywhere") as made:
         began = time.perf_counter()
         await rig.hub.create(
             MANAGEMENT_ADDONS, MANAGEMENT_ADDONS.body("everywhere", spec={"installStrategy": strategy})
@@ -134,7 +132,7 @@ async def add_on(rig: Rig) -> float:
         await made.number(len(clusters))
         elapsed = time.perf_counter() - began
     installed = await rig.hub.list(ADDONS.seen_as(Object))
-    require(sorted(each.metadata.namespace for each in installed) == clusters, "some cluster has no add-on")
+    require(sorted(addon.metadata.namespace for addon in installed) == clusters, "some cluster has no add-on")
     return elapsed
 
 
@@ -169,8 +167,8 @@ def _placement(name: str, namespace: str, **spec: object) -> Json:
 
 
 def _choosing(count: int) -> Callable[[Placement], bool]:
-    return lambda each: (
-        is_true(each.status.conditions, SATISFIED) and each.status.number_of_selected_clusters == count
+    return lambda obj: (
+        is_true(obj.status.conditions, SATISFIED) and obj.status.number_of_selected_clusters == count
     )
 
 
@@ -183,15 +181,15 @@ def _is_fanned_out(each: Object) -> bool:
 
 
 async def _all_granted(rig: Rig, names: list[str]) -> bool:
-    bindings = [each["metadata"] for name in names for each in cluster_rbac.role_bindings(name, {})]
+    bindings = [item["metadata"] for name in names for item in cluster_rbac.role_bindings(name, {})]
     roles = set(map(cluster_rbac.role_name, names))
     for resource, keys in (
         (builtin.NAMESPACES, set(names)),
         (builtin.CLUSTER_ROLES, roles),
         (builtin.CLUSTER_ROLE_BINDINGS, roles),
-        (builtin.ROLE_BINDINGS, {object_key(each["name"], each["namespace"]) for each in bindings}),
+        (builtin.ROLE_BINDINGS, {object_key(binding["name"], binding["namespace"]) for binding in bindings}),
     ):
-        if keys - {each.key for each in await rig.hub.list(resource.seen_as(Object), labels=CLUSTER_LABEL)}:
+        if keys - {obj.key for obj in await rig.hub.list(resource.seen_as(Object), labels=CLUSTER_LABEL)}:
             return False
     return True
 
@@ -201,5 +199,5 @@ async def _all_decided(rig: Rig, placements: int, allowed: set[str]) -> bool:
     for page in await rig.hub.list(DECISIONS, PLACING):
         chosen.setdefault(page.metadata.labels[PLACEMENT_LABEL], set()).update(_named(page))
     return len(chosen) == placements and all(
-        len(each) == CHOSEN and each <= allowed for each in chosen.values()
+        len(item) == CHOSEN and item <= allowed for item in chosen.values()
     )

@@ -51,5 +51,5 @@ def _cells(row: Row, figures: Mapping[str, float], judge: bool) -> list[str]:
         *("" if ratio is None else f"{ratio:.{2 if ratio >= 0.1 else 3}f}" for ratio in (to_limit, to_ocm)),
         target,
         "" if judged is None or not judge else "yes" if judged <= row.target else "no",
-        " / ".join("-" if each is None else f"{each:.1f}" for each in counts) if any(counts) else "",
+        " / ".join("-" if count is None else f"{count:.1f}" for count in counts) if any(counts) else "",
     ]

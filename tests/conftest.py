@@ -193,8 +193,8 @@ async def new_addon(hub, hub_namespace):
         return made[-1]
 
     yield make
-    for each in made:
-        await each.clean_up()
+    for app in made:
+        await app.clean_up()
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ async def hub_table(sizes: list[int], rest_seconds: float) -> str:
             print(f"{size} clusters: {results[-1]}", file=sys.stderr)
     lines = []
     for name, (title, form, most) in HUB_LINES.items():
-        figures, target = [each[name] for each in results], "" if most is None else form.format(most)
+        figures, target = [result[name] for result in results], "" if most is None else form.format(most)
         grown = (
             f"{figures[-1] / figures[0]:.1f}" if name in MAX_GROWTH and len(sizes) > 1 and figures[0] else ""
         )

@@ -16,7 +16,7 @@ async def measure(rig: Rig, works: int) -> tuple[float, float]:
     """The unrelated objects are ConfigMaps too, so the agent's watch and its lists see every one."""
     async with hub_and_cluster(rig):
         async with watching(
-            rig.hub, WORK_SUMMARIES, lambda each: is_true(each.status.conditions, "Available"), CLUSTER
+            rig.hub, WORK_SUMMARIES, lambda obj: is_true(obj.status.conditions, "Available"), CLUSTER
         ) as available:
             bodies = (
                 work(f"w{n}", CLUSTER, [config_map(f"w{n}", "default", text=_TEXT)]) for n in range(works)

@@ -38,7 +38,7 @@ class _Impersonator(Client):
         self.transport = admin.transport
         groups = f"{names.IDENTITY_PREFIX}{name}", names.ALL_CLUSTERS_GROUP
         self._identity = [("Impersonate-User", agent_user(name, "simulated"))]
-        self._identity += [("Impersonate-Group", each) for each in groups]
+        self._identity += [("Impersonate-Group", group) for group in groups]
 
     async def request(self, *arguments: Any, **options: Any) -> bytes:
         return await super().request(*arguments, **options, headers=self._identity)

@@ -50,7 +50,7 @@ def test_secrets_are_private_and_etcd_wants_a_certificate(fleet):
 @pytest.mark.parametrize(("process", "refused"), [("hub", NODES), ("cluster1-agent", SIGNING_REQUESTS)])
 async def test_the_hub_and_the_agents_are_not_administrators(fleet, process, refused):
     words = Path(f"/proc/{fleet.children()[process]}/cmdline").read_text().split("\0")
-    (config,) = [Path(each.partition("=")[2]) for each in words if each.startswith("--kubeconfig=")]
+    (config,) = [Path(word.partition("=")[2]) for word in words if word.startswith("--kubeconfig=")]
     assert stat.S_IMODE(config.stat().st_mode) == 0o600
     async with Client(kubeconfig.load([config])) as client:
         with pytest.raises(Forbidden):

@@ -86,10 +86,10 @@ class Trial:
         hub, wanted, live = self.world.hub, self.edits.wanted(), {}
         for name, cluster in self.world.clusters.items():
             assert is_ready(await hub.get(CLUSTERS, name)), f"{name} is not Available"
-            live |= {(name, each.name): each for each in await cluster.list(CONFIG_MAPS, NAMESPACE)}
+            live |= {(name, obj.name): obj for obj in await cluster.list(CONFIG_MAPS, NAMESPACE)}
             works = await hub.list(WORKS, name)
-            recorded = {each.spec.manifest_work_name for each in await cluster.list(APPLIED_WORKS)}
-            assert not recorded - {each.name for each in works}, f"records have leaked on {name}: {recorded}"
+            recorded = {applied.spec.manifest_work_name for applied in await cluster.list(APPLIED_WORKS)}
+            assert not recorded - {work.name for work in works}, f"records have leaked on {name}: {recorded}"
             for work in works:
                 current = [
                     x for x in work.status.conditions if x.observed_generation == work.metadata.generation

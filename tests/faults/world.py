@@ -43,7 +43,7 @@ class World:
         for name in NAMES:
             with suppress(MusterError):
                 requests = await acceptance.pending_requests(self.hub, name)
-                if any(each.spec.username.startswith("system:serviceaccount:") for each in requests):
+                if any(request.spec.username.startswith("system:serviceaccount:") for request in requests):
                     await acceptance.accept(self.hub, name, timeout=0)
 
     async def _route(self, plane, stack):
@@ -84,18 +84,18 @@ async def running(programs, folder, without=""):
         world.hub = await stack.enter_async_context(Client(hub.connection))
         flags = f"--kubeconfig={await world._route(hub, stack)}", "--addon-grace-period=1s"
         world.hubs = [world._muster(f"hub-{number}", stack, "hub", *flags) for number in (1, 2)]
-        for each in planes:
-            world.clusters[each.name] = await stack.enter_async_context(Client(each.connection))
+        for obj in planes:
+            world.clusters[obj.name] = await stack.enter_async_context(Client(obj.connection))
             # No gateway here: the agent's own certificate has to reach the hub.
             world.proxies.append(await stack.enter_async_context(TcpProxy(hub.connection.server)))
             config, _ = await tokens.bootstrap_kubeconfig(world.hub, 86400, world.proxies[-1].url)
-            await world.hub.create(CLUSTERS, CLUSTERS.body(each.name, spec={"leaseDurationSeconds": 2}))
-            world.agents[each.name] = world._muster(
-                f"{each.name}-agent",
+            await world.hub.create(CLUSTERS, CLUSTERS.body(obj.name, spec={"leaseDurationSeconds": 2}))
+            world.agents[obj.name] = world._muster(
+                f"{obj.name}-agent",
                 stack,
                 "agent",
-                f"--cluster-name={each.name}",
-                f"--bootstrap-kubeconfig={write_private(folder / f'{each.name}.bootstrap', config)}",
-                f"--kubeconfig={await world._route(each, stack)}",
+                f"--cluster-name={obj.name}",
+                f"--bootstrap-kubeconfig={write_private(folder / f'{obj.name}.bootstrap', config)}",
+                f"--kubeconfig={await world._route(obj, stack)}",
             )
         yield world

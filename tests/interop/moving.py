@@ -34,7 +34,7 @@ class Delivered:
         async def all_applied():
             works = await hub.list(WORKS, self.name)
             return len(works) == 2 + self._with_addon and [
-                await reaches(hub, WORKS, each.name, self.name, "Available", timeout=0) for each in works
+                await reaches(hub, WORKS, work.name, self.name, "Available", timeout=0) for work in works
             ]
 
         await eventually(all_applied, 300)
@@ -51,13 +51,13 @@ class Delivered:
         ]
         state = {(type(x).__name__, x.name): (x.metadata.uid, x.metadata.generation) for x in found}
         # The hub writes an add-on's work once more, without the empty fields that Go spells out.
-        for each in await self.hub.list(WORKS, self.name, labels=ADDON_LABEL):
-            state["ManifestWork", each.name] = each.metadata.uid
-        for each in await self.cluster.list(CONFIG_MAPS, NAMESPACE):
-            state["ConfigMap", each.name] = each.metadata.uid, each.json().get("data")
+        for obj in await self.hub.list(WORKS, self.name, labels=ADDON_LABEL):
+            state["ManifestWork", obj.name] = obj.metadata.uid
+        for obj in await self.cluster.list(CONFIG_MAPS, NAMESPACE):
+            state["ConfigMap", obj.name] = obj.metadata.uid, obj.json().get("data")
         secret = await self.cluster.get(SECRETS, SECRET, AGENT_NAMESPACE)
         return state | {
-            "records": {each.metadata.uid for each in await self.cluster.list(APPLIED_WORKS)},
+            "records": {applied.metadata.uid for applied in await self.cluster.list(APPLIED_WORKS)},
             "credential": [secret.data[key] for key in ("tls.crt", "agent-name", "cluster-name")],
             "requests": [x.name for x in await self.hub.list(SIGNING_REQUESTS, labels=CLUSTER_LABEL)],
             "cluster": (await self.hub.get(CLUSTERS, self.name)).metadata.uid,
@@ -76,13 +76,13 @@ class Delivered:
 
     async def follows_edits(self):
         """Through the works that OCM made."""
-        before = {each.metadata.uid for each in await self.hub.list(WORKS, self.name)}
+        before = {work.metadata.uid for work in await self.hub.list(WORKS, self.name)}
         await change_template(self.hub, self.replicas, self._template("2"))
         if self._with_addon:
             await self._write_addon("2")
         for name in ["replicated", *["addon"] * self._with_addon]:
             await eventually(partial(holds, self.cluster, name, NAMESPACE, version="2"), 300)
-        assert {each.metadata.uid for each in await self.hub.list(WORKS, self.name)} == before
+        assert {work.metadata.uid for work in await self.hub.list(WORKS, self.name)} == before
         await self.hub.delete(WORKS, await self.hub.get(WORKS, "plain", self.name))
         await gone(self.cluster, CONFIG_MAPS, "plain", NAMESPACE)
 

@@ -139,7 +139,7 @@ class Pods:
         else:
             place = f"--kubeconfig={account}", f"--namespace={namespace}", f"--listen={address}:8443"
             command = [self._ocm.programs / words[0][1:], *words[1:], *place]
-        variables = {each["name"]: each["value"] for each in container.get("env", []) if "value" in each}
+        variables = {item["name"]: item["value"] for item in container.get("env", []) if "value" in item}
         variables |= {"KUBECONFIG": str(account), "TMPDIR": str(root / "tmp"), "POD_NAME": pod.name}
         child = self._running[pod.metadata.uid] = Child(pod.name, command, root / "log", variables)
         self._all.append(child)

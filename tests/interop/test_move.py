@@ -94,5 +94,5 @@ async def test_the_hub_and_then_the_agent_move_over_and_nothing_is_touched(fleet
     await reaches(hub, CLUSTERS, "east", "", AVAILABLE)
     assert await delivered.state() == before
     await delivered.follows_edits()
-    for each in fleet.hub.kubeconfig, config:
-        await muster("doctor", "--kubeconfig", each, "--strict")
+    for item in fleet.hub.kubeconfig, config:
+        await muster("doctor", "--kubeconfig", item, "--strict")

@@ -129,11 +129,11 @@ async def go_back(client):
 
         await eventually(stopped)
         await scale(f"{side.name}-{side.runs}", namespace, 0)
-    for each in await client.list(builtin.ADMISSION_POLICY_BINDINGS):
-        await client.delete(builtin.ADMISSION_POLICY_BINDINGS, each)
-    for each in await client.list(DEPLOYMENTS):
-        if replicas := each.metadata.annotations.get(REPLICAS_BEFORE):
-            await scale(each.name, each.metadata.namespace, int(replicas))
+    for obj in await client.list(builtin.ADMISSION_POLICY_BINDINGS):
+        await client.delete(builtin.ADMISSION_POLICY_BINDINGS, obj)
+    for obj in await client.list(DEPLOYMENTS):
+        if replicas := obj.metadata.annotations.get(REPLICAS_BEFORE):
+            await scale(obj.name, obj.metadata.namespace, int(replicas))
     await guarded(client)
 
 
@@ -150,7 +150,7 @@ async def test_the_operators_take_over_and_ocm_can_come_back(plane, ocm, backgro
 
         async def state():
             described = [await client.get(side.resource, side.name) for side in (HUB, AGENT)]
-            return await delivered.state(), [each.metadata.uid for each in described]
+            return await delivered.state(), [obj.metadata.uid for obj in described]
 
         before, running = await state(), await theirs(client)
         with_image = f"--image={IMAGE}", f"--timeout={PATIENCE}"
@@ -170,7 +170,9 @@ async def test_the_operators_take_over_and_ocm_can_come_back(plane, ocm, backgro
         await delivered.catch_up()
         assert await state() == before
         identity = stored_identity(await client.get(builtin.SECRETS, IDENTITY_SECRET, AGENT_NAMESPACE))
-        assert {each.spec.agent_id for each in await client.list(APPLIED_WORKS)} == {identity.agent_name}
+        assert {applied.spec.agent_id for applied in await client.list(APPLIED_WORKS)} == {
+            identity.agent_name
+        }
         assert await theirs(client) == {name: (uid, 0, "1") for name, (uid, *_) in running.items()}
 
         for side in "hub", "agent":

@@ -41,18 +41,18 @@ async def test_a_progressive_rollout_finishes_with_no_rules_written(fleet, hub, 
     name = unique("map")
     made = await replica_set(hub, [config_map(name, "default", version="1")], ONE_AT_A_TIME)
     async with fleet.client("west") as west:
-        for each in (cluster, west):
-            await holds(each, name, "default", version="1")
+        for client in (cluster, west):
+            await holds(client, name, "default", version="1")
         await finished(hub, made)
 
         await change_template(hub, made, [config_map(name, "default", version="2")])
-        for each in (cluster, west):
-            await holds(each, name, "default", version="2")
+        for client in (cluster, west):
+            await holds(client, name, "default", version="2")
         await finished(hub, made)
 
         await hub.delete(REPLICA_SETS, made)
-        for each in (cluster, west):
-            await gone(each, CONFIG_MAPS, name, "default")
+        for client in (cluster, west):
+            await gone(client, CONFIG_MAPS, name, "default")
 
 
 async def test_a_progressive_rollout_waits_for_a_deployment(fleet, hub):
@@ -71,8 +71,8 @@ async def test_a_progressive_rollout_waits_for_a_deployment(fleet, hub):
     # These clusters have no nodes, so only a Deployment of no replicas can be healthy.
     await change_template(hub, made, [deployment(name, "default", replicas=0)])
     await finished(hub, made)
-    for each in fleet.clusters:
-        async with fleet.client(each) as cluster:
+    for cluster_name in fleet.clusters:
+        async with fleet.client(cluster_name) as cluster:
             assert (await cluster.get(DEPLOYMENTS, name, "default")).json()["spec"]["replicas"] == 0
 
 

@@ -66,10 +66,10 @@ async def test_it_can_run_the_rules_for_every_kind(app, namespace):
 
     async def judged():
         found = {
-            (each.resource_meta.kind, said.reason, said.status, said.message)
+            (entry.resource_meta.kind, said.reason, said.status, said.message)
             for work in (await app.works())["east"]
-            for each in work.status.resource_status.manifests
-            for said in each.conditions
+            for entry in work.status.resource_status.manifests
+            for said in entry.conditions
             if said.type == "Progressing"
         }
         assert found == {

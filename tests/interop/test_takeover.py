@@ -58,9 +58,11 @@ async def objects(cluster):
     """By UID and generation, so that a rewrite that would restart pods shows too."""
     found = [await cluster.get(resource, "untouched", NAMESPACE) for resource in (CONFIG_MAPS, DEPLOYMENTS)]
     found += [
-        each for each in await cluster.list(APPLIED_WORKS) if each.spec.manifest_work_name == "untouched"
+        applied
+        for applied in await cluster.list(APPLIED_WORKS)
+        if applied.spec.manifest_work_name == "untouched"
     ]
-    return [(each.metadata.uid, each.metadata.generation, each.metadata.owner_references) for each in found]
+    return [(obj.metadata.uid, obj.metadata.generation, obj.metadata.owner_references) for obj in found]
 
 
 async def test_it_goes_on_with_the_stored_credential(before, hub, cluster):
@@ -85,7 +87,7 @@ async def test_a_switch_to_server_side_apply_has_no_conflict(hub, cluster):
     uid = (await cluster.get(CONFIG_MAPS, "switched", NAMESPACE)).metadata.uid
     manifests = [config_map("switched", NAMESPACE, kept="2"), deployment("switched", NAMESPACE, "app:2")]
     configs = [
-        config(each, updateStrategy={"type": "ServerSideApply"}) for each in (CONFIG_MAPS, DEPLOYMENTS)
+        config(item, updateStrategy={"type": "ServerSideApply"}) for item in (CONFIG_MAPS, DEPLOYMENTS)
     ]
     spec = {"workload": {"manifests": manifests}, "manifestConfigs": configs}
     generation = (await hub.patch(WORKS, "switched", "east", {"spec": spec})).metadata.generation

@@ -35,7 +35,7 @@ def archive(otherwise):
         (work / "lists/partial").mkdir(parents=True)
         # With lists of its own, apt needs no root, and works on a machine that has never fetched any.
         settings = [f"Dir::State::lists={work}/lists", f"Dir::Cache={work}", "Debug::NoLocking=1"]
-        apt = ["apt-get", "-qq", "-oAPT::Sandbox::User=root", *(f"-o{each}" for each in settings)]
+        apt = ["apt-get", "-qq", "-oAPT::Sandbox::User=root", *(f"-o{setting}" for setting in settings)]
         subprocess.run([*apt, "update"], check=False)  # A source that fails may not be one that is needed.
         yield partial(_unpack, apt, work / "archives", otherwise)
 

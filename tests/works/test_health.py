@@ -20,7 +20,7 @@ PLAIN = {"Applied": True, "Available": True}
 
 
 def work(reported, *manifests):
-    entries = [{"resourceMeta": {"ordinal": 0}, "conditions": each} for each in manifests]
+    entries = [{"resourceMeta": {"ordinal": 0}, "conditions": entry} for entry in manifests]
     status = {"conditions": reported, "resourceStatus": {"manifests": entries}}
     return msgspec.convert({"metadata": {"generation": 2}, "status": status}, ManifestWork)
 

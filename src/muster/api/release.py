@@ -218,7 +218,9 @@ class ClusterStatus(Model):
     stage: Annotated[str, Doc("Its entry in stages; empty if it is not selected.")] = ""
     revision: Annotated[Int64, Doc("The revision that it was last sent; 0 if none.")] = 0
     applied: Annotated[bool, Doc("Whether it has applied all of the target revision.")] = False
-    cause: Annotated[str, Doc("The object and the cause, unless it is healthy.")] = ""
+    cause: Annotated[
+        str, Doc("Why it is not healthy; or, if it is, where it differs from the manifests.")
+    ] = ""
     reason: Annotated[str, Doc("The cause as one word, for programs.")] = ""
     step: Annotated[Step | None, Doc("How far the revision is on it.")] = None
     last_good: Annotated[Int64, Doc("The last revision that was healthy on it; 0 if none.")] = 0

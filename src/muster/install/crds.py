@@ -64,6 +64,8 @@ HUB = [
             Column("Clusters", ".status.counts.total", "integer"),
             Column("Healthy", ".status.counts.healthy", "integer"),
             Column("Failed", ".status.counts.failed", "integer"),
+            Column("Paused", ".status.counts.paused", "integer", wide=True),
+            Column("Kept", ".status.keptTotal", "integer"),
             Column("Message", ".status.message", wide=True),
         ],
     ),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from muster.api import release as api
 from muster.api.conditions import condition, merged
 from muster.api.reasons import release as reasons
+from muster.api.reasons import work as work_reasons
 from muster.api.release import (
     ClusterState,
     ClusterStatus,
@@ -83,7 +84,7 @@ def _cluster_status(
         progress.applied,
         _cut(cause),
         reason,
-        progress.step if state else "Waiting",
+        progress.step if state and (progress.wave is not None or not progress.blocked) else "Waiting",
         progress.last_good,
         progress.retained,
     )
@@ -197,6 +198,8 @@ def _summary(
         target = f"revision{'s' * (len(snapshot.revisions) > 1)} {listed(map(str, snapshot.revisions))}"
         result = f"Rolling back to {target}" if counts.progressing else f"Rolled back to {target}"
         result += f", but not on {describe_failures(failed)}" if failed else ""
+        adjusted = [cluster for cluster in shown if cluster.reason == work_reasons.LIVE_VALUES_KEPT]
+        result += f", with differences on {describe_failures(adjusted)}" if adjusted else ""
         return (
             "RollingBack" if counts.progressing else "RolledBack",
             f"{it} failed on {head.failure}. {result}{blocked}",
@@ -251,7 +254,7 @@ def _unselected(state: ClusterState, causes: Mapping[str, str], works: WorksByCl
 
 
 def _most_urgent(clusters: list[ClusterStatus]) -> list[ClusterStatus]:
-    return sorted(clusters, key=lambda cluster: (_URGENCY[cluster.state], cluster.name))[
+    return sorted(clusters, key=lambda cluster: (_URGENCY[cluster.state], not cluster.cause, cluster.name))[
         : api.MAX_LISTED_CLUSTERS
     ]
 

@@ -11,6 +11,7 @@ from muster.api.release import RETAINED
 from muster.api.times import unix_time
 from muster.api.work import ManifestStatus, ManifestWork, ResourceMeta, WorkSummary
 from muster.manifests.identity import Identity
+from muster.manifests.secrets import masked_message
 from muster.works import ocm_agent
 
 AnyWork = WorkSummary | ManifestWork
@@ -85,6 +86,12 @@ def retained_ordinals(work: Object) -> set[int]:
     return {int(text) for text in work.metadata.annotations.get(RETAINED, "").split(",") if text.isdecimal()}
 
 
+def deviation(work: AnyWork) -> Condition | None:
+    """Says where an applied work's objects differ from its manifests all the same."""
+    conditions = current_conditions(work)
+    return next(filter(None, map(conditions.get, (api.CONTESTED, api.OBJECTS_PAUSED, api.ADJUSTED))), None)
+
+
 def deletion_blocker(work: AnyWork) -> Condition | None:
     """What the deletion of the work, or of objects that it has dropped, is waiting for."""
     return current_conditions(work).get(api.DELETION_BLOCKED)
@@ -100,4 +107,5 @@ def _apply_failure(conditions: dict[str, Condition], manifest: ResourceMeta | No
         return None
     if typed := conditions.get(api.APPLY_FAILED):
         return ApplyFailure(typed.reason, applied.message, manifest)
-    return ApplyFailure(*ocm_agent.classify(applied.message or "it is not applied"), manifest)
+    reason, message = ocm_agent.classify(applied.message or "it is not applied")
+    return ApplyFailure(reason, masked_message(message), manifest)  # It goes on into a release's status.

@@ -22,8 +22,8 @@ async def new_app(hub, hub_plane, tmp_path, monkeypatch):
         return made[-1]
 
     yield make
-    for each in made:
-        await each.forget()
+    for app in made:
+        await app.forget()
 
 
 @pytest.fixture

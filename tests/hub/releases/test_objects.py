@@ -36,7 +36,7 @@ def app(member, new_app):
 
 async def uids(cluster, resource, namespace):
     found = await cluster.list(resource, namespace)
-    return {each.name: each.metadata.uid for each in found if each.name != "kube-root-ca.crt"}
+    return {obj.name: obj.metadata.uid for obj in found if obj.name != "kube-root-ca.crt"}
 
 
 async def test_objects_survive_moves_between_works_even_with_the_agent_down(
@@ -208,7 +208,7 @@ async def test_works_that_were_written_directly_are_adopted(app, hub, member, cl
     assert "No change" in await app.diff(manifests)
     await app.apply(manifests[:1])
     await app.says("Healthy")
-    assert [each.metadata.uid for each in (await app.works())[member.name]] == [work.metadata.uid]
+    assert [work.metadata.uid for work in (await app.works())[member.name]] == [work.metadata.uid]
     assert await uids(cluster, CONFIG_MAPS, namespace) == {"kept": before["kept"]}
     assert "would undo --direct" in await refusal(app.apply(manifests, "--direct"))
 

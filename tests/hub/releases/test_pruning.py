@@ -2,6 +2,7 @@
 
 import pytest
 
+from muster.agent.work.stuck_pods import PODS
 from muster.api.release import PRUNE_NOW, RELEASES
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config_map, custom_kind, deployment, read
@@ -80,3 +81,36 @@ async def test_a_release_can_state_its_own_health_rule(app, hub, cluster, namesp
     )
     await app.says("Blocked", "is not valid CEL")
     assert (await eventually(lambda: read(cluster, widgets, "one", namespace)))["spec"]["size"] == 1
+
+
+async def test_a_rollback_says_what_it_could_not_take_back(app, cluster, namespace):
+    crd, widgets = custom_kind()
+    (old,) = crd["spec"]["versions"]
+    newer = crd | {"spec": crd["spec"] | {"versions": [old | {"storage": False}, old | {"name": "v9"}]}}
+    await app.apply([crd], "--wait-healthy")
+    await refusal(app.apply([newer, config_map("bad", namespace) | {"typo": 1}]))
+    status = await app.says("RolledBack", "Rolled back to revision 1, with differences on")
+    assert (status.clusters[0].state, "v9" in status.clusters[0].cause) == ("Healthy", True)
+    assert await cluster.list(widgets, namespace) == []
+
+
+async def test_a_stateful_sets_pod_of_an_abandoned_template_is_replaced(app, cluster, namespace):
+    def stateful_set(image):
+        body = deployment("db", namespace, image, replicas=1)
+        return [body | {"kind": "StatefulSet"}]
+
+    async def runs(image):
+        async def check():
+            return (await read(cluster, PODS, "db-0", namespace))["spec"]["containers"][0]["image"] == image
+
+        await eventually(check)
+
+    await app.apply(stateful_set("db:1"))
+    await runs("db:1")
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    await cluster.patch(PODS, "db-0", namespace, {"status": ready}, "status")
+    await app.says("Healthy")
+    await app.apply(stateful_set("db:broken"))
+    await runs("db:broken")
+    await app.run("rollback")
+    await runs("db:1")

@@ -38,7 +38,7 @@ async def test_each_stage_waits_for_health_approval_and_resumption(rig):
     await rig.app.run("approve")
     await rig.has({a: "2", b: "2", c: "2", d: "2", newcomer: "1"})
 
-    await rig.app.run("pause")
+    await rig.app.run("pause", "--no-wait")
     await rig.app.says("Paused")
     await rig.report(b, c, d)
     await rig.app.says("Paused", "healthy on 4 of 5")
@@ -47,7 +47,7 @@ async def test_each_stage_waits_for_health_approval_and_resumption(rig):
     await rig.has(dict.fromkeys([*clusters, newcomer], "2"))
     await rig.report(newcomer)
     status = await rig.app.says("Healthy", "healthy on 5 of 5")
-    assert [(each.name, each.counts.total) for each in status.stages] == [
+    assert [(stage.name, stage.counts.total) for stage in status.stages] == [
         ("canary", 1),
         ("wave 1", 3),
         ("wave 2", 1),
@@ -75,7 +75,7 @@ async def test_a_soak_outlasts_a_restart_and_a_failure_in_it_rolls_back(rig):
     await rig.has({a: "1", b: "1"})
     await rig.report(a)
     status = await rig.app.says("RolledBack")
-    assert [each.state for each in status.history] == ["Succeeded", "RolledBack"]
+    assert [revision.state for revision in status.history] == ["Succeeded", "RolledBack"]
     assert (await rig.app.works())[b][0].metadata.generation == 1
 
     await rig.apply("2", "--soak", "0")
@@ -133,7 +133,9 @@ async def test_diff_groups_clusters_and_neither_it_nor_a_release_at_rest_writes(
     before = requests_to(rig.hub, "POST", "PATCH", "PUT", "DELETE")
     varied = [config_map("app", "default", version="$(muster.label.size)")]
     assert await rig.app.diff(varied, "-l", f"fleet={rig.fleet.prefix}") == (
-        f'On {a}, {b}:\n  ~ ConfigMap default/app\n      ~ data.version: "1" -> "s"\n\nNo change on {c}.\n'
+        f'On {a}, {b}:\n  ~ ConfigMap default/app\n      ~ data.version: "1" -> "s"\n\n'
+        f"Compared with what the hub has sent, not with live objects, on {a}, {b}, {c}: "
+        f"the agent does not answer queries.\nNo change on {c}.\n"
     )
     assert f"On {a}, {b}:\n  - ConfigMap default/app" in await rig.app.diff(
         varied, "--clusters", c, "--prune"
@@ -242,7 +244,7 @@ async def test_megabytes_are_stored_in_secrets_that_go_with_their_revisions(rig)
 
     async def stored():
         found = await rig.hub.list(SECRETS, rig.app.namespace, labels=f"{RELEASE_LABEL}={rig.app.name}")
-        return sorted(each.name.rpartition(".")[2] for each in found)
+        return sorted(obj.name.rpartition(".")[2] for obj in found)
 
     async def holds(pieces):
         return await stored() == pieces
@@ -253,12 +255,12 @@ async def test_megabytes_are_stored_in_secrets_that_go_with_their_revisions(rig)
 
     await rig.app.apply(heavy, "--clusters", a, "--no-wait")
     await eventually(arrived)
-    assert await stored() == ["0", "1", "2"]
+    assert await stored() == ["0", "1", "2", "inputs"]
     await rig.hub.patch(RELEASES, rig.app.name, rig.app.namespace, {"spec": {"historyLimit": 2}})
     for version in "23":
         await rig.apply(version)
         await rig.app.says("Progressing", f"Revision {version}")
-    await eventually(lambda: holds(["0", "0"]))
+    await eventually(lambda: holds(["0", "0", "inputs", "inputs"]))
     await rig.app.run("delete")
     assert (await stored(), await rig.app.works()) == ([], {})
 

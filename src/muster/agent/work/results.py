@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from muster.agent.work.applied_work import JobRun
 from muster.agent.work.resolver import ResolvedManifest
 from muster.api.meta import Condition, Json
+from muster.manifests.health import HealthContext
 
 
 @dataclass
@@ -15,11 +16,13 @@ class ManifestResult:
     live: Json | None = None
     final_state: Json | None = None  # Of a finished object that has been deleted, if the watch saw it.
     rule_conditions: list[Condition] = field(default_factory=list)
+    health_context: HealthContext | None = None
     run: JobRun | None = None
     adopted: bool | None = (
         None  # None if the object dates from before this process, so only the status knows.
     )
     paused: bool = False  # Someone at the cluster has paused the object.
+    adjustment: str = ""  # Where the object differs from its manifest on purpose.
     drift_conflict: str = ""  # What keeps undoing the agent's repairs.
     watch_error: str = ""  # Why the object is polled instead of watched.
 

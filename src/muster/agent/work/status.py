@@ -17,6 +17,7 @@ from muster.api.reasons import work as reasons
 from muster.api.release import FALLBACK_ORPHANS, ORPHANS_CHECKED, PAUSED, WORK_PAUSED
 from muster.api.work import Feedback, ManifestStatus, ManifestWork, ResourceStatus, WorkStatus
 from muster.manifests.health import ObjectHealth, assess_health
+from muster.manifests.secrets import masked_message
 from muster.text import listed
 from muster.works.health import TRANSIENT
 from muster.works.reports import identity_of
@@ -25,7 +26,7 @@ _DELETION_TYPES = {api.PRUNING, api.DELETING, api.DELETION_BLOCKED}
 _APPLY_TYPES = {api.APPLIED, api.APPLY_FAILED, api.ADOPTED}
 _ACKNOWLEDGED_TYPES = {WORK_PAUSED, ORPHANS_CHECKED}
 _AGENT_TYPES = {
-    *(api.AVAILABLE, api.PROGRESSING, api.DEGRADED, api.CONTESTED, api.OBJECTS_PAUSED),
+    *(api.AVAILABLE, api.PROGRESSING, api.DEGRADED, api.CONTESTED, api.ADJUSTED, api.OBJECTS_PAUSED),
     *_APPLY_TYPES,
     *_ACKNOWLEDGED_TYPES,
     *_DELETION_TYPES,
@@ -87,17 +88,25 @@ def _status(
         f"{result.manifest.title}: {result.drift_conflict}" for result in results if result.drift_conflict
     ]:
         conditions.append(condition(api.CONTESTED, True, reasons.REPAIRS_UNDONE, _summarize(conflicts)))
+    if adjustments := [
+        f"{result.manifest.title}: {result.adjustment}" for result in results if result.adjustment
+    ]:
+        conditions.append(condition(api.ADJUSTED, True, reasons.LIVE_VALUES_KEPT, _summarize(adjustments)))
     if titles := [result.manifest.title for result in results if result.paused]:
         message = f"Paused by the annotation {PAUSED} on the cluster: {listed(titles, 10)}"
         conditions.append(condition(api.OBJECTS_PAUSED, True, reasons.PAUSE_REQUESTED, message))
     # Last, so that a user's rule overrides a built-in condition of the same type.
-    conditions += aggregate(
-        [entry.conditions for entry, result in judged if not result.manifest.built_in_rules]
-    )
+    conditions += _aggregated(judged)
     if len(entries) > api.MAX_LISTED_MANIFESTS:
         entries = [entry for entry in entries if _is_notable(entry)][: api.MAX_LISTED_MANIFESTS]
     updates = [*about_applying, *_at(generation, conditions)]
     return WorkStatus(_merge(work.status.conditions, updates), ResourceStatus(entries))
+
+
+def _aggregated(judged: Sequence[tuple[ManifestStatus, ManifestResult]]) -> list[Condition]:
+    """The conditions that users' rules give. The built-in rules count towards them, but give none by themselves."""
+    own = aggregate([entry.conditions for entry, result in judged if not result.manifest.built_in_rules])
+    return [found for found in aggregate([entry.conditions for entry, _ in judged]) if find(own, found.type)]
 
 
 def while_deleting(work: ManifestWork, remaining: RemainingObjects) -> WorkStatus:
@@ -186,11 +195,16 @@ def _manifest_applied(result: ManifestResult, old: list[Condition]) -> list[Cond
     bad_selector = isinstance(result.error, IgnoreFieldError)
     reason = reasons.IGNORE_FIELD_ERROR if bad_selector else reasons.MANIFEST_NOT_APPLIED
     return [
-        condition(api.APPLIED, False, reason, failure_message(result.error)),
+        condition(api.APPLIED, False, reason, _error_message(result.error, result)),
         # A copy of each message could make the status of a large work too big for etcd.
         condition(api.APPLY_FAILED, True, failure_reason(result.error), "See the condition Applied"),
         *adoption,
     ]
+
+
+def _error_message(error: Exception, result: ManifestResult) -> str:
+    """The server and its webhooks can quote a Secret's values, and many people read a status."""
+    return masked_message(failure_message(error), result.manifest.body)
 
 
 def _manifest_available(result: ManifestResult) -> Condition:
@@ -257,7 +271,7 @@ def _rule_conditions(result: ManifestResult, old: list[Condition], generation: i
 def _work_applied(results: Sequence[ManifestResult]) -> list[Condition]:
     """Applied, and ApplyFailed if any manifest failed."""
     failures = [
-        (failure_reason(result.error), f"{result.manifest.title}: {failure_message(result.error)}")
+        (failure_reason(result.error), f"{result.manifest.title}: {_error_message(result.error, result)}")
         for result in results
         if result.error
     ]
@@ -315,7 +329,7 @@ def _health_problem(result: ManifestResult, nodeless: bool) -> ObjectHealth | No
         return ObjectHealth("Progressing", "it does not exist")
     if result.live is None:
         return ObjectHealth("Degraded", "it failed") if result.run and result.run.state == "Failed" else None
-    health = assess_health(result.live)
+    health = assess_health(result.live, result.health_context)
     return None if health is None or health.state == "Healthy" else health
 
 

@@ -12,9 +12,11 @@ from muster.agent.work.applied_work import JobRun, job_runs_of, owner_reference
 from muster.agent.work.condition_rules import evaluate_rules
 from muster.agent.work.drift_backoff import DriftBackoff
 from muster.agent.work.executor import ExecutorChecker, ExecutorDenied
+from muster.agent.work.health_context import HealthContextReader
 from muster.agent.work.object_applier import ApplyState, ObjectApplier
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.agent.work.results import ManifestResult
+from muster.agent.work.stuck_pods import PODS, delete_stuck_pods, may_be_stuck
 from muster.agent.work.tracker import POLL_SECONDS, ObjectPaused, ObjectTracker, TrackedObject
 from muster.api.builtin import NAMESPACES
 from muster.api.conditions import find
@@ -54,6 +56,7 @@ class WorkApplier:
         self.requeue_at: float | None = None  # The monotonic time to reconcile at, even if nothing changes.
         self.deletion_rechecks = 0
         self._resolver, self._tracker, self._anchor = resolver, tracker, anchor
+        self._health_contexts = HealthContextReader(tracker, work.name)
         self._states: dict[ObjectRef, ApplyState] = {}
         self._failures: dict[int, _FailedApply] = {}
         self._awaited_resources: set[object] = set()
@@ -175,6 +178,8 @@ class WorkApplier:
             if tracked.paused:
                 self._states[manifest.ref].backoff = DriftBackoff()
             await self._observe(result, tracked, is_applied=result.error is None and not manifest.retained)
+        if not failure and result.live and not result.paused and may_be_stuck(result.live):
+            await self._delete_stuck_pods(manifest, result.live)
         if failure:
             failure.object_version = tracked.version if tracked else 0
             if not isinstance(failure.error, ObjectPaused):
@@ -184,6 +189,18 @@ class WorkApplier:
             ):  # It was resumed just now, and that event has queued the work.
                 return
             self._failures[manifest.ordinal] = failure
+
+    async def _delete_stuck_pods(self, manifest: ResolvedManifest, live: Json) -> None:
+        if manifest.retained or manifest.strategy.type in ("ReadOnly", "CreateOnly"):
+            return
+        try:
+            await self.executor.check(
+                ObjectRef("", PODS.plural, manifest.namespace, ""), PODS.version, "delete"
+            )
+            await delete_stuck_pods(self._tracker.client, live)
+        except (ApiError, ExecutorDenied) as error:  # Its health already says that the rollout is stuck.
+            logs.failure("cannot delete a StatefulSet's stuck pods", error, manifest=manifest.title)
+            self._requeue_by(clock.monotonic() + POLL_SECONDS)
 
     def _was_applied(self, work: ManifestWork, manifest: ResolvedManifest) -> bool:
         identity = identity_of(manifest.resource_meta())
@@ -291,7 +308,8 @@ class WorkApplier:
                 replace(found, status="False") if found.type == COMPLETE and not result.error else found
                 for found in result.rule_conditions
             ]
-        result.paused = tracked.paused
+        await self._read_health_context(result, tracked)
+        result.paused, result.adjustment = tracked.paused, state.note if is_applied else ""
         result.adopted, result.watch_error = state.adopted, tracked.watch.error
         now, drift = clock.monotonic(), state.backoff
         if result.watch_error:
@@ -299,6 +317,15 @@ class WorkApplier:
         if drift.is_active(now):
             result.drift_conflict = f"{drift.cause}; repairs are slowed down"
             self._requeue_by(drift.next_repair_at if now < drift.next_repair_at else drift.resets_at)
+
+    async def _read_health_context(self, result: ManifestResult, tracked: TrackedObject) -> None:
+        if result.live is None or result.manifest.retained:
+            return
+        if found := await self._health_contexts.read(result.live, tracked.resource):
+            result.health_context, related = found
+            self.tracked.append(related)
+            if related.watch.error or result.health_context.unreadable:
+                self._requeue_by(clock.monotonic() + POLL_SECONDS)
 
 
 def _may_need_settling(tracked: TrackedObject) -> bool:

@@ -41,6 +41,9 @@ NO_FEEDBACK = "NoStatusFeedbackSynced"  # The manifest has no feedback rules.
 PAUSE_REQUESTED = "PauseRequested"  # The work, or a live object, has the annotation that pauses it.
 FALLBACKS_IGNORED = "FallbackRulesIgnored"  # The agent checks by itself what a deletion would take along.
 
+# The condition Adjusted.
+LIVE_VALUES_KEPT = "LiveValuesKept"  # A field cannot be taken back, or is left to another controller.
+
 # The condition Contested.
 REPAIRS_UNDONE = "RepairsKeepBeingUndone"  # Another writer keeps changing an object back.
 

@@ -22,7 +22,7 @@ from muster.rollout.engine import RolloutState
 from muster.runtime.tasks import map_concurrently
 from muster.works.health import UNREPORTED, Expected, WorkHealth
 from muster.works.refusals import WriteRefusals
-from muster.works.reports import current_conditions
+from muster.works.reports import current_conditions, deviation
 
 _Unread = list[tuple[WorkSummary, Stamp, Expected]]
 
@@ -114,6 +114,9 @@ class RevisionState:
                 (deleting.reason, deleting.message) if deleting else (reasons.SENDING, _BUSY[step])
             )
             health = WorkHealth(RolloutState.PROGRESSING, reason, cause, True, clock.now())
+        elif health.state is RolloutState.SUCCEEDED:
+            differences = filter(None, (deviation(work) for work, _ in current))
+            health = next((replace(health, reason=x.reason, message=x.message) for x in differences), health)
         return replace(
             base,
             state=health.state,
