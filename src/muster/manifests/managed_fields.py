@@ -16,10 +16,8 @@ def managers_of(live: Json, location: Location) -> list[str]:
     ]
 
 
-def applied_fields(live: Json, manager: str) -> Json | None:
-    return next(
-        (entry.get("fieldsV1") for entry in _entries(live) if _matches(entry, manager, "Apply")), None
-    )
+def written_fields(live: Json, managers: set[str]) -> list[Json | None]:
+    return [entry.get("fieldsV1") for entry in _entries(live) if entry.get("manager") in managers]
 
 
 def transferred_to_applier(live: Json, updater: str, applier: str) -> list[Json] | None:

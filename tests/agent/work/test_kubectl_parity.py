@@ -9,7 +9,7 @@ from muster.api.meta import Document, Resource
 from muster.kube.errors import ApiError
 from muster.sources.tools import helm
 from tests.agent.work.applying import content, run
-from tests.support.fleet import requests_to, write_kubeconfig
+from tests.support.fleet import write_kubeconfig
 from tests.support.objects import (
     CONFIG_MAPS,
     DEPLOYMENTS,
@@ -147,13 +147,11 @@ async def test_a_takeover_drops_the_old_tools_fields_and_keeps_those_of_others(
 
     adopted = await read(cluster, DEPLOYMENTS, "x", namespace)
     assert (await applying.apply(first))["spec"] == adopted["spec"]
-    writes = requests_to(cluster, "PUT")
     live = await applying.apply(within(namespace, web(env=env(("KEEP", "1")))))
     assert containers(live)[0]["env"] == env(("KEEP", "1"))
     live = await applying.apply(within(namespace, web(name="renamed")))
     assert sorted(container["name"] for container in containers(live)) == ["mesh", "renamed"]
     assert live["metadata"]["labels"]["by"] == "hand"
-    assert requests_to(cluster, "PUT") == writes
 
 
 async def test_a_takeover_keeps_values_that_the_manifest_only_makes_room_for(applying, kubectl, namespace):
@@ -233,6 +231,10 @@ async def test_a_hot_fix_that_the_manifest_took_up_goes_when_the_manifest_drops_
     )
     await applying.apply(config_map("x", namespace, a="1", b="2"))
     assert (await applying.apply(config_map("x", namespace, a="1")))["data"] == {"a": "1", "c": "3"}
+    methods = []
+    cluster.transport.on_response = lambda method, code: methods.append(method)
+    await applying.apply(config_map("x", namespace, a="2"))  # An ordinary write again, and its preview.
+    assert [method for method in methods if method != "GET"] == ["PATCH", "PATCH"]
 
 
 async def test_a_stateful_set_can_change_to_on_delete(applying, namespace):

@@ -190,8 +190,7 @@ class ObjectApplier:
         declared = compare.projection(live, compare.without_status(self._manifest.body))
         # Whoever changes an atomic map becomes its manager, which shows in managedFields.
         if self._writer.server_side:
-            manager = self._writer.settings.field_manager
-            return compare.digest(declared, managed_fields.applied_fields(live, manager))
+            return compare.digest(declared, managed_fields.written_fields(live, self._writer.our_managers))
         return compare.digest(compare.without_status(live) | {"metadata": declared["metadata"]})
 
     def _as_json(self, response: Document | None) -> Json:

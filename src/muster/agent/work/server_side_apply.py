@@ -11,7 +11,7 @@ from collections.abc import Collection
 from muster.agent.work.write_requests import WriteRequests, with_metadata
 from muster.api.meta import Json
 from muster.api.work import FIELD_MANAGER, ServerSideApply
-from muster.kube.errors import ApiError, Invalid
+from muster.kube.errors import ApiError, Conflict, Invalid
 from muster.manifests.compare import Location
 from muster.manifests.kinds import group_kind, is_custom
 from muster.manifests.managed_fields import transferred_to_applier
@@ -109,6 +109,8 @@ class ServerSideApplier:
         try:  # Changes no value. It records the manifest's fields, so that the next write can be an apply.
             result = await self._as_one_manager(result)
             return await self._apply(body, result)
+        except Conflict:  # Its controller has reacted to the update. The next write is a merge again.
+            return result
         except ApiError as error:
             if not isinstance(error, Invalid) and not _is_limit_of_apply(error, body):
                 raise
