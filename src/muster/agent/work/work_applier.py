@@ -184,10 +184,8 @@ class WorkApplier:
             failure.object_version = tracked.version if tracked else 0
             if not isinstance(failure.error, ObjectPaused):
                 self._requeue_by(failure.retry_at)
-            elif (
-                tracked and not tracked.paused
-            ):  # It was resumed just now, and that event has queued the work.
-                return
+            elif tracked and not tracked.paused:
+                return  # It was resumed just now, and that event has queued the work.
             self._failures[manifest.ordinal] = failure
 
     async def _delete_stuck_pods(self, manifest: ResolvedManifest, live: Json) -> None:
