@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests share their fleet, and the longest files go first.
+BY_FILE := --dist=loadfile --no-loadscope-reorder
 # The tests start Python hundreds of times, and each start would compile Muster anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow unit lint bench image charts docs bench-scale
+.PHONY: setup demo test test-all test-slow unit lint bench image charts docs bench-scale
 
 setup: .venv/.installed
 
@@ -40,7 +42,10 @@ unit: setup
 	$(BIN)/pytest -q -m 'not real and not slow' --numprocesses=2
 
 test: lint unit
-	$(BIN)/pytest -q -m 'real and not slow' --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
+	$(BIN)/pytest -q -m 'core and not slow' --numprocesses=2 $(BY_FILE)
+
+test-all: lint unit
+	$(BIN)/pytest -q -m 'real and not slow' --numprocesses=3 $(BY_FILE) --durations=10
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow --durations=10

@@ -38,12 +38,25 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# The main job: joining clusters, and delivering applications to the right ones.
+CORE = (
+    "tests/e2e/test_releases.py",
+    "tests/hub/releases/",
+    "tests/hub/registration/test_membership.py",
+    "tests/hub/placement/test_controller.py",
+    "tests/agent/work/test_apply.py",
+    "tests/agent/work/test_data.py",
+)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if "programs" in item.fixturenames:
             item.add_marker(pytest.mark.real)
+            if item.nodeid.startswith(CORE):
+                item.add_marker(pytest.mark.core)
     # The longest go first, so that no process is left with one when the others are done.
-    items.sort(key=lambda item: item.path.parent.name not in ("e2e", "faults", "upgrade"))
+    items.sort(key=lambda item: item.path.parent.name not in ("e2e", "faults", "upgrade", "model"))
 
 
 @pytest.fixture(scope="session")
