@@ -1,12 +1,15 @@
 """Pure: decides a rollback. Each cluster returns to its own last good revision, and never gets another's."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from muster.api.reasons import release as reasons
 from muster.api.release import Release, Revision
 from muster.errors import MusterError
+from muster.releases.stages import FAILURES
 from muster.releases.stamps import Stamp
+from muster.releases.status import RolloutSnapshot
 from muster.releases.targets import targets_hash
 from muster.text import listed
 
@@ -74,7 +77,35 @@ class LastGood:
         return needed
 
 
-def rolls_back_by_itself(release: Release, revision: Revision) -> bool:
+def rolls_back_everywhere(
+    release: Release, head: Revision, snapshot: RolloutSnapshot, can_return: Callable[[str], bool]
+) -> bool:
+    """Whether a revision that has failed a wave is taken off all its clusters."""
+    held = (snapshot.clusters[name].reason == reasons.OLDER_THAN_CLUSTER for name in snapshot.stages.failed)
+    return _is_automatic(release, head) and not any(held) and any(map(can_return, snapshot.stages.states))
+
+
+def rolls_back_alone(
+    release: Release,
+    head: Revision,
+    snapshot: RolloutSnapshot,
+    cluster: str,
+    can_return: Callable[[str], bool],
+) -> bool:
+    """Whether a revision that has succeeded is taken off a cluster on which it never became healthy."""
+    progress = snapshot.clusters[cluster]
+    return (
+        snapshot.stages.states[cluster] in FAILURES
+        and progress.wave is not None
+        and progress.last_good != head.number
+        and progress.reason != reasons.OLDER_THAN_CLUSTER
+        and not release.is_paused_on(cluster)
+        and _is_automatic(release, head)
+        and can_return(cluster)
+    )
+
+
+def _is_automatic(release: Release, revision: Revision) -> bool:
     """Someone who has rolled back by hand does not want the revision that they left."""
     return release.spec.rollout.on_failure == "RollBack" and not revision.restores
 

@@ -31,12 +31,13 @@ SETTLE_SECONDS = 3
 # OCM's agent judges the old objects under the new generation until it has applied, and then reads them one by one.
 SECONDS_PER_OBJECT = 0.04
 
-# The failures that can end without anyone's doing.
+# The failures that can end without a change to the work.
 TRANSIENT = (
     reasons.SERVER_UNAVAILABLE,
     reasons.WRITE_CONFLICT,
     reasons.TERMINATING,
     reasons.SERVICE_ACCOUNT_MISSING,
+    reasons.OBJECT_PAUSED,
 )
 _RULE_ERRORS = reasons.RULE_EXPRESSION_ERROR, reasons.RULE_INVALID, reasons.RULE_INTERNAL_ERROR
 _HEALTH_TYPES = api.PROGRESSING, api.DEGRADED
@@ -113,8 +114,10 @@ def _may_pass(failure: ApplyFailure, expected: Expected) -> bool:
     return failure.reason in TRANSIENT
 
 
-def _by_conditions(conditions: Sequence[Condition], work: AnyWork, rules: Collection[str]) -> WorkHealth:
-    """Judges an applied work, or one of its manifests."""
+def _by_conditions(
+    conditions: Sequence[Condition], work: AnyWork, rules: Collection[str], *, terse: bool = False
+) -> WorkHealth:
+    """Judges an applied work, or one of its manifests. With `terse`, Progressing explains a Degraded."""
     current = {condition.type: condition for condition in conditions if is_current(condition, work)}
     health = [condition for condition in conditions if condition.type in _HEALTH_TYPES]
 
@@ -127,8 +130,7 @@ def _by_conditions(conditions: Sequence[Condition], work: AnyWork, rules: Collec
         )
     progressing, degraded = current.get(api.PROGRESSING), current.get(api.DEGRADED)
     if degraded and degraded.status == "True":
-        # A generated Degraded rule leaves the explanation to the Progressing rule.
-        explained = progressing if progressing and progressing.status == "True" and rules else degraded
+        explained = progressing if progressing and progressing.status == "True" and terse else degraded
         return replace(
             _because(explained, RolloutState.FAILED, reasons.DEGRADED), since=transition_time(degraded) or 0
         )
@@ -195,7 +197,10 @@ def _manifest_health(work: ManifestWork, manifest: ManifestStatus, expected: Exp
         health = WorkHealth(RolloutState.FAILED, reasons.DEGRADED, "it failed", True) if failed else None
         health = health or WorkHealth(RolloutState.SUCCEEDED, reasons.APPLIED, applied=True)
     else:
-        health = _by_conditions(conditions, work, {rule.condition for rule in rules if rule.type == "CEL"})
+        terse = any(x.condition == api.DEGRADED and not (x.message or x.message_expression) for x in rules)
+        health = _by_conditions(
+            conditions, work, {x.condition for x in rules if x.type == "CEL"}, terse=terse
+        )
     return replace(health, message=health.message and f"{title(identity_of(meta))}: {health.message}")
 
 

@@ -141,6 +141,11 @@ async def test_a_kind_that_cannot_be_watched_is_polled_and_reported_as_such(
         {"apiGroups": [""], "resources": ["namespaces", "secrets", "nodes"], "verbs": ["*"]},
         {
             "apiGroups": [""],
+            "resources": ["persistentvolumeclaims"],
+            "verbs": ["list"],
+        },  # Before any deletion.
+        {
+            "apiGroups": [""],
             "resources": ["configmaps"],
             "verbs": ["get", "create", "update", "patch", "delete"],
         },

@@ -108,6 +108,8 @@ class TrackedObject:
             fields["annotations"] = {KEPT_FROM: kept_from or None}
         if fields:
             await self._write(self._patch_metadata(live, fields))
+            # The watch does not report a version that the response has brought, and a list of kept objects must know.
+            self.watch.notify(self)
 
     async def delete(self, live: Json) -> Document | None:
         """Returns the object if it is not gone yet. Raises Conflict if it has changed since `live` was read."""
@@ -189,7 +191,7 @@ class ResourceWatch:
             changed = (live and live.metadata) != (tracked.live and tracked.live.metadata)
             tracked.store(live, version_of(live) if live else version)
             if changed:
-                self._notify(tracked)
+                self.notify(tracked)
 
     def changed(self, head: Object, text: bytes, deleted: bool) -> None:
         self._error = ""
@@ -199,19 +201,19 @@ class ResourceWatch:
             if deleted and version_of(head) >= tracked.version:
                 tracked.store(None, version_of(head))
                 tracked.final_state = document
-                self._notify(tracked)
+                self.notify(tracked)
             elif not deleted and tracked.store_if_newer(document, version_of(head)):
-                self._notify(tracked)
+                self.notify(tracked)
 
     def failed(self, error: KubeError) -> None:
         # After any other error, either a new list follows at once or polling would fail too.
         message = str(error) if isinstance(error, ApiError) and error.code not in (401, 410, 429) else ""
         if message and not self._error:
             for tracked in self.objects.values():
-                self._notify(tracked)
+                self.notify(tracked)
         self._error = message
 
-    def _notify(self, tracked: TrackedObject) -> None:
+    def notify(self, tracked: TrackedObject) -> None:
         for subscriber in tracked.subscribers:
             prefix, _, key = subscriber.rpartition("/")
             if listener := self._tracker.listeners.get(prefix):

@@ -16,7 +16,7 @@ from muster.hub.releases.work_writer import PendingWrite
 from muster.kube.errors import KubeError
 from muster.releases import history, stages
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
-from muster.releases.rollback import LastGood, rolls_back_by_itself
+from muster.releases.rollback import LastGood, rolls_back_alone, rolls_back_everywhere
 from muster.releases.stamps import stamps_of, valid_stamp
 from muster.releases.status import RolloutSnapshot, cluster_statuses, describe_failures, stage_statuses
 from muster.releases.targets import availability_changed, targets_hash
@@ -96,7 +96,7 @@ class RolloutPlanner:
                 statuses = cluster_statuses(release, snapshot)
                 failure = describe_failures(statuses[name] for name in result.failed)
                 reason = statuses[min(result.failed)].reason
-                if self._should_roll_back(snapshot):
+                if rolls_back_everywhere(release, head, snapshot, self._can_return):
                     if not (obstacle := await self._lost_content()):
                         self._begin(self._with_head("RolledBack", failure, reason))
                         return await self._roll_back(stage_statuses(snapshot, statuses))
@@ -123,7 +123,9 @@ class RolloutPlanner:
             name: x.failure for name in progress for x in self._stamps[name] if x.failed == head.number
         }
         if failing := [
-            name for name in progress if name not in failures and self._goes_back_alone(name, snapshot)
+            name
+            for name in progress
+            if name not in failures and rolls_back_alone(release, head, snapshot, name, self._can_return)
         ]:
             statuses = cluster_statuses(release, snapshot)
             failures |= {name: statuses[name].cause[:_STORED_FAILURE_LENGTH] for name in failing}
@@ -163,28 +165,6 @@ class RolloutPlanner:
                 progress[cluster.name] = self._stranded(cluster)
         snapshot = self._snapshot(numbers or [self._head.number], progress)
         return RolloutPlan(self._history, snapshot, self._in_use, self._writes, failed_stages)
-
-    def _should_roll_back(self, snapshot: RolloutSnapshot) -> bool:
-        outdated = (
-            snapshot.clusters[name].reason == reasons.OLDER_THAN_CLUSTER for name in snapshot.stages.failed
-        )
-        return (
-            rolls_back_by_itself(self._release, self._head)
-            and not any(outdated)
-            and any(self._last_good.can_return(self._stamps[name]) for name in snapshot.stages.states)
-        )
-
-    def _goes_back_alone(self, name: str, snapshot: RolloutSnapshot) -> bool:
-        progress = snapshot.clusters[name]
-        return (
-            snapshot.stages.states[name] in stages.FAILURES
-            and progress.wave is not None
-            and progress.last_good != self._head.number
-            and progress.reason != reasons.OLDER_THAN_CLUSTER
-            and not self._release.is_paused_on(name)
-            and rolls_back_by_itself(self._release, self._head)
-            and self._last_good.can_return(self._stamps[name])
-        )
 
     def _waits_at_fallback(self, cluster: ManagedCluster) -> bool:
         """Until its turn, a cluster is kept at its last good revision. One with a superseded revision is left alone."""
@@ -298,6 +278,9 @@ class RolloutPlanner:
         except MusterError as error:
             return str(error)
         return ""
+
+    def _can_return(self, cluster: str) -> bool:
+        return self._last_good.can_return(self._stamps[cluster])
 
     def _fallback_number(self, cluster: str) -> int:
         fallback = self._last_good.fallback(self._stamps[cluster])
