@@ -245,11 +245,13 @@ def _unselected(state: ClusterState, causes: Mapping[str, str], works: WorksByCl
             name,
             state,
             "",
-            next((stamp.revision for stamp in stamps_of(works.get(name, ()))), 0),
+            stamps[0].revision if stamps else 0,
             cause=_cut(cause),
-            retained=sum(stamp.retained for stamp in stamps_of(works.get(name, ()))),
+            last_good=max((number for stamp in stamps for number in stamp.good), default=0),
+            retained=sum(stamp.retained for stamp in stamps),
         )
         for name, cause in causes.items()
+        for stamps in [stamps_of(works.get(name, ()))]
     ]
 
 

@@ -140,8 +140,10 @@ async def test_a_cluster_that_is_left_out_half_way_shows_what_it_retains(rig):
     a, b = await rig.join(2)
     await rig.app.apply([config_map("old", "default")], "--clusters", a, "--no-wait")
     await holds(rig, a, "old")
+    await rig.report(a)
+    await rig.app.says("Healthy")
     await rig.app.apply([config_map("new", "default")], "--clusters", a, "--no-wait")
     await holds(rig, a, "new", "old")
     await rig.app.apply([config_map("new", "default")], "--clusters", b, "--no-wait")
     status = await rig.app.says("Progressing", "stays as it was")
-    assert [(x.name, x.retained) for x in status.clusters if x.state == "Kept"] == [(a, 1)]
+    assert [(x.name, x.last_good, x.retained) for x in status.clusters if x.state == "Kept"] == [(a, 1, 1)]
