@@ -56,4 +56,6 @@ if __name__ == "__main__":
     parser.add_argument("--releases", type=int, default=10, help="how many run side by side (default: 10)")
     parser.add_argument("--without", choices=SAFEGUARDS, help="take this safeguard out")
     logging.disable(logging.WARNING)  # The failures that the steps cause on purpose.
+    # uvloop logs this for a TLS connection that a restart has cut.
+    logging.getLogger("asyncio").addFilter(lambda record: "error on SSL protocol" not in record.getMessage())
     main(parser.parse_args())

@@ -259,7 +259,7 @@ def _is_worth_trying(write: PendingWrite, works: WorksByCluster) -> bool:
     wait, refusal = write.revision.waits.get(cluster.name), write.revision.refusals.get(cluster.name)
     if refusal:
         return cluster.takes_work and refusal.due <= clock.now()
-    unchanged = wait and wait.versions == versions([cluster, *works.get(cluster.name, ())])
+    unchanged = wait and wait.still_holds(write.step, versions([cluster, *works.get(cluster.name, ())]))
     return cluster.takes_work and not unchanged
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from muster import clock
 from muster.api.cluster import NODELESS_CLAIM, ManagedCluster
 from muster.api.reasons import release as reasons
-from muster.api.release import PRUNE_NOW, DeletionPolicy, HealthRule, Release
+from muster.api.release import PRUNE_NOW, DeletionPolicy, HealthRule, Release, Step
 from muster.api.work import PRUNING, WorkSummary
 from muster.errors import MusterError
 from muster.hub.releases.health_reader import HealthReader
@@ -43,9 +43,14 @@ class WorkSettings:
 class Wait(NamedTuple):
     """What a cluster's remaining writes are waiting for."""
 
-    versions: list[str]  # Of the cluster and its works. Nothing is worth another try until one changes.
+    step: Step
+    versions: list[str]  # Of the cluster and its works.
     cause: str
     since: float
+
+    def still_holds(self, step: Step, versions: list[str]) -> bool:
+        """Whether another try is useless. The cache may show these versions only at a later step."""
+        return (self.step, self.versions) == (step, versions)
 
 
 class RevisionState:

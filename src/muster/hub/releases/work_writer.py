@@ -153,7 +153,7 @@ class ReleaseWriter:
         idle = not (writes.write or writes.delete)
         seen = versions([cluster, *(work.document for work in live.values())]) if idle else []
         since = revision.waits[cluster.name].since if cluster.name in revision.waits else clock.now()
-        revision.waits[cluster.name] = Wait(seen, writes.waiting or "it is being sent", since)
+        revision.waits[cluster.name] = Wait(write.step, seen, writes.waiting or "it is being sent", since)
 
     async def _write_part(
         self,
