@@ -230,10 +230,11 @@ def wait_until_reconciled(fleet):
             "hub", "patch", "releases.fleet.muster.dev", name, "-n=muster", "--type=merge", "-p", patch
         )
     wait_until(lambda: releases(fleet))
-    # An agent restores a ConfigMap's label only by reconciling the work that holds it.
+    # An agent restores a ConfigMap's label only by reconciling the work that holds it, unless that is paused.
+    repaired = f"{APP_LABEL},{APP_LABEL}!=paused"
     for cluster in CLUSTERS:
         fleet.kubectl(
-            cluster, "label", "configmaps", "-A", "-l", APP_LABEL, "--overwrite", f"{APP_LABEL}=drifted"
+            cluster, "label", "configmaps", "-A", "-l", repaired, "--overwrite", f"{APP_LABEL}=drifted"
         )
     wait_until_equal(lambda: cluster_objects(fleet, "drifted"), {})
 
