@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster.api.meta import ObjectMeta
-from muster.api.release import Release, ReleaseSpec, ReleaseStatus, Revision, Targets
+from muster.api.release import Release, ReleaseSpec, ReleaseStatus, Revision, StoredContent, Targets
 from muster.errors import MusterError
 from muster.releases import history
 from muster.releases.rollback import LastGood, rollback_target
@@ -97,3 +97,11 @@ def test_a_rollback_by_hand_takes_what_the_selected_clusters_had():
         rollback_target(release_with(*revisions, previous=[1, 2]))
     with pytest.raises(MusterError, match="no earlier revision"):
         rollback_target(release_with(*revisions))
+
+
+def test_undoing_a_spec_that_never_became_a_revision_restores_the_newest():
+    release = release_with(revision(1, "Succeeded"), revision(2, "Succeeded"), previous=[1])
+    release.spec.content, release.status.phase = StoredContent("lost"), "Blocked"
+    assert rollback_target(release).number == 2
+    release.spec.content = StoredContent("content2")
+    assert rollback_target(release).number == 1

@@ -18,6 +18,7 @@ RELEASE_NAMESPACE_LABEL = f"{GROUP}/release-namespace"
 APPROVED = f"{GROUP}/approved"
 REMOVAL_CONFIRMED = f"{GROUP}/removal-confirmed"
 # On a release: the number of a revision whose dropped objects are pruned without waiting for its health.
+# The hub removes it when that is done.
 PRUNE_NOW = f"{GROUP}/prune-now"
 
 # On a work: "true" leaves a Namespace or CRD in place if it holds objects that are not the work's.

@@ -117,6 +117,8 @@ def rollback_target(release: Release, to: int | None = None) -> Revision:
         if found := [revision for revision in history if revision.number == to]:
             return found[0]
         raise MusterError(f"{release.name} has no revision {to}; {hint}")
+    if history and history[-1].succeeded and _may_differ_from_head(release):
+        return history[-1]
     # Trying a rollback again must not bring back the revision that it left.
     if history and history[-1].restores and not history[-1].succeeded:
         return replace(history[-1], number=history[-1].restores)
@@ -130,6 +132,14 @@ def rollback_target(release: Release, to: int | None = None) -> Revision:
         )
     raise MusterError(
         f"{release.name} has no earlier revision that succeeded on these targets; {hint}, and name one with --to"
+    )
+
+
+def _may_differ_from_head(release: Release) -> bool:
+    """A spec that is Blocked has become no revision, so undoing it means going back to the newest."""
+    spec, status = release.spec, release.status
+    return status.phase == "Blocked" and (
+        bool(spec.manifests) or spec.content is None or spec.content.digest != status.history[-1].digest
     )
 
 

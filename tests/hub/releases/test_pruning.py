@@ -60,6 +60,11 @@ async def test_pruning_can_be_asked_for_before_health(app, hub, cluster, namespa
     await gone(cluster, DEPLOYMENTS, "old", namespace)
     assert (await app.says("Progressing")).clusters[0].last_good == 1
 
+    async def is_used_up():
+        return PRUNE_NOW not in (await app.get()).metadata.annotations
+
+    await eventually(is_used_up)
+
 
 async def test_a_release_can_state_its_own_health_rule(app, hub, cluster, namespace):
     crd, widgets = custom_kind()

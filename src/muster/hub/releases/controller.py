@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from muster import clock
 from muster.api.cluster import CLUSTERS, ManagedCluster, check_label_name
 from muster.api.kept import KEPT
-from muster.api.release import RELEASE_FINALIZER, RELEASES, Phase, Release, ReleaseStatus
+from muster.api.release import PRUNE_NOW, RELEASE_FINALIZER, RELEASES, Phase, Release, ReleaseStatus
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
 from muster.hub.accidents import is_collateral
@@ -28,7 +28,7 @@ from muster.kube.errors import Forbidden, Invalid, KubeError
 from muster.kube.patch import difference
 from muster.releases import health_rules, history, stamps, store, targets, waves
 from muster.releases.cluster_removal import PlacementChoice, plan_removal
-from muster.releases.cluster_state import WorksByCluster
+from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.kept import kept_statuses
 from muster.releases.pausing import has_stopped, is_paused
 from muster.releases.status import status_of, status_while_deleting, with_kept, with_phase
@@ -117,6 +117,10 @@ class Releases(Controller):
         ) is not release:
             await cache.delete_old_content(release, written)
         cache.guard.begun.update(removal.remove)
+        if PRUNE_NOW in release.metadata.annotations and not any(map(_retains, progress.values())):
+            # The request is done. Clusters that get the revision later wait for health as usual.
+            await self._releases.update(written, {"metadata": {"annotations": {PRUNE_NOW: None}}})
+            return 0
 
         writes = [write for write in plan.writes if _is_worth_trying(write, works)]
         try:
@@ -261,6 +265,10 @@ def _is_worth_trying(write: PendingWrite, works: WorksByCluster) -> bool:
         return cluster.takes_work and refusal.due <= clock.now()
     unchanged = wait and wait.still_holds(write.step, versions([cluster, *works.get(cluster.name, ())]))
     return cluster.takes_work and not unchanged
+
+
+def _retains(progress: ClusterProgress) -> bool:
+    return bool(progress.retained) and progress.wave is not None and not progress.blocked
 
 
 def _soonest(timers: list[float | None]) -> float | None:
