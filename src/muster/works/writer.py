@@ -1,4 +1,4 @@
-"""The requests that create, change and delete a ManifestWork. Each but `create` fails if the work has changed."""
+"""The requests that create, change and delete a ManifestWork. An update fails if the work has changed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -123,8 +123,16 @@ class WorkWriter(Generic[View]):
             return await self.update(written, WorkChange(stamp=change.stamp))
         return written
 
-    async def delete(self, work: Object, why: str) -> None:
-        if terminating := await self._client.delete(self._resource, work, unchanged=True):
+    async def orphan_all(self, work: Object, annotations: Mapping[str, str | None] | None = None) -> None:
+        """Has the work leave all its objects in place. That is safe whatever the work has become meanwhile."""
+        patch = {
+            "metadata": {"annotations": annotations or {}},
+            "spec": {"deleteOption": {"propagationPolicy": "Orphan"}},
+        }
+        self._observe(await self._client.patch(self._resource, work.name, work.metadata.namespace, patch))
+
+    async def delete(self, work: Object, why: str, *, unchanged: bool = True) -> None:
+        if terminating := await self._client.delete(self._resource, work, unchanged=unchanged):
             self._observe(terminating)
         logs.info("work deleted", work=work.key, why=why)
 

@@ -5,7 +5,6 @@ from muster.api.cluster import HUB_NAMESPACE
 from muster.install import accounts, process_rbac
 from muster.install.cluster_rbac import rule
 from muster.install.objects import apply_all
-from muster.works import health
 from tests.hub.releases.rig import Rig
 from tests.hub.releases.shipping import App
 from tests.hub.replicasets.fleet import Fleet
@@ -13,7 +12,6 @@ from tests.hub.replicasets.fleet import Fleet
 
 @pytest.fixture
 async def new_app(hub, hub_plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "SETTLE_SECONDS", 0.5)
     monkeypatch.setattr(controller, "EMPTINESS_RECHECKS", 1)
     made = []
 

@@ -19,6 +19,7 @@ from muster.kube.errors import Conflict, NotFound
 from muster.runtime.tasks import map_concurrently
 from muster.works.orphaning import orphans_all
 from muster.works.restored import keep_hold
+from muster.works.writer import WorkWriter
 
 FORCE_GRACE_SECONDS = 15  # How long a forced removal lets an Available agent clean up.
 QUIET_SECONDS = 3  # A faster removal prints no progress.
@@ -106,12 +107,8 @@ async def _orphan_works(hub: Client, name: str) -> None:
 
     async def orphan(work: WorkSummary) -> None:
         hold = {} if orphans_all(work.spec.delete_option) else keep_hold(work)
-        patch = {
-            "metadata": {"annotations": {KEEP_OBJECTS: "true"} | hold},
-            "spec": {"deleteOption": {"propagationPolicy": "Orphan"}},
-        }
         with suppress(NotFound):
-            await hub.patch(_WORKS, work.name, name, patch)
+            await WorkWriter(hub, _WORKS).orphan_all(work, {KEEP_OBJECTS: "true"} | hold)
 
     done: set[str] = set()
     while works := [work for work in await hub.list(WORK_SUMMARIES, name) if work.metadata.uid not in done]:

@@ -17,13 +17,16 @@ from muster.api.reasons import work as reasons
 from muster.api.work import APPLIED, AVAILABLE, WORKS, ManifestWork
 from muster.errors import MusterError
 from muster.kube.client import Client
+from muster.kube.errors import Conflict
 from muster.manifests.identity import Identity
 from muster.releases.release_work import ReleaseWork
 from muster.runtime.informer import Informer
 from muster.works.orphaning import awaits_agent
 from muster.works.reports import apply_failures, current_conditions
+from muster.works.writer import Owner, WorkChange, WorkWriter
 
-_ORPHAN = {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}}
+# Nobody else has a work of that name, and another prune's is in the way too.
+_OWNER = Owner("prune", lambda _: "", "this prune")
 
 
 def is_container(entry: KeptObject) -> bool:
@@ -67,30 +70,30 @@ async def prune_unchecked(
 class _TemporaryWork:
     def __init__(self, hub: Client, name: str, cluster: str, timeout: float) -> None:
         self._hub, self._name, self._cluster, self._timeout = hub, name, cluster, timeout
+        self._writer = WorkWriter(hub, WORKS)
 
     async def objects_of_others(self) -> set[Identity]:
         works = await self._hub.list(WORKS.seen_as(Document), self._cluster)
         return {which for work in works if work.name != self._name for which in ReleaseWork(work).objects}
 
     async def existing(self, entries: Sequence[KeptObject]) -> list[KeptObject]:
-        metadata = {"annotations": {DELETE_DATA: "true"}}  # The cluster may have Muster's agent by now.
-        await self._hub.create(
-            WORKS, WORKS.body(self._name, self._cluster, metadata, spec=_spec(entries, "ReadOnly"))
-        )
+        consent = {DELETE_DATA: "true"}  # The cluster may have Muster's agent by now.
+        change = WorkChange(_spec(entries, "ReadOnly"), annotations=consent)
+        await self._writer.create(self._name, self._cluster, change, _OWNER)
         work = await self._until(lambda work: len(_presence(work)) == len(entries))
         presence = _presence(work)
         return [entry for ordinal, entry in enumerate(entries) if presence[ordinal]]
 
     async def adopt(self, entries: Sequence[KeptObject]) -> None:
         if entries:
-            await self._hub.patch(WORKS, self._name, self._cluster, {"spec": _spec(entries, "CreateOnly")})
+            await self._replace_spec(_spec(entries, "CreateOnly"))
             work = await self._until(lambda work: APPLIED in current_conditions(work))
             if failures := apply_failures(work, work.status.resource_status.manifests):
                 raise MusterError(failures[0].message)
 
     async def delete(self) -> None:
         if work := await self._hub.find(WORKS, self._name, self._cluster):
-            await self._hub.delete(WORKS, work)
+            await self._writer.delete(work, "its objects are pruned", unchanged=False)
             works = Informer(self._hub, WORKS, self._cluster, name=self._name)
             cause = "its agent is still deleting the objects"
             await watch_until(works, lambda: cause if len(works) else "", self._timeout)
@@ -100,11 +103,21 @@ class _TemporaryWork:
         if (work := await self._hub.find(WORKS, self._name, self._cluster)) is None:
             return
         if not work.deleting and work.metadata.generation > 1:
-            await self._hub.patch(WORKS, self._name, self._cluster, _ORPHAN)
+            await self._writer.orphan_all(work)
             if not wait:
                 return
             await self._until(lambda work: not awaits_agent(work))
-        await (self.delete() if wait else self._hub.delete(WORKS, work))
+        await (
+            self.delete() if wait else self._writer.delete(work, "the prune was abandoned", unchanged=False)
+        )
+
+    async def _replace_spec(self, spec: Json) -> None:
+        while True:
+            with suppress(Conflict):  # With the agent, which writes the status.
+                await self._writer.update(
+                    await self._hub.get(WORKS, self._name, self._cluster), WorkChange(spec)
+                )
+                return
 
     async def _until(self, reached: Callable[[ManifestWork], bool]) -> ManifestWork:
         works = Informer(self._hub, WORKS, self._cluster, name=self._name)
