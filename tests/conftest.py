@@ -41,10 +41,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The main job: joining clusters, and delivering applications to the right ones.
 CORE = (
     "tests/e2e/test_releases.py",
-    "tests/hub/releases/",
-    "tests/hub/registration/test_membership.py",
+    "tests/hub/releases/test_objects.py",
+    "tests/hub/releases/test_rollout.py",
     "tests/hub/placement/test_controller.py",
-    "tests/agent/work/test_apply.py",
+    "tests/agent/registration/test_joining.py",
     "tests/agent/work/test_data.py",
 )
 

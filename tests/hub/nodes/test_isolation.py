@@ -73,7 +73,7 @@ async def test_the_hub_neither_gives_nor_takes_another_nodes_task(site, hub, gat
         answers.append(message.subject)
 
     inbox = f"{subjects.inbox(other.key.public)}.watched"
-    async with own.link().connect_once() as link, other.link({inbox: hear}).once() as others_link:
+    async with own.link().connect_once() as link, other.link({inbox: hear}).connect_once() as others_link:
         # The hub may publish there, so it must not let a sender direct an answer there.
         await link._client.publish(poll, msgspec.json.encode(TaskPoll("x")), reply=inbox)
         assert (await link.ask(poll, TaskPoll(task.status.executor), PollResponse)).task is None

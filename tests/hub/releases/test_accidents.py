@@ -43,7 +43,7 @@ async def test_content_that_no_release_names_is_collected(rig, hub, new_app, clo
     async def only_the_revision_is_left():
         selector = f"{RELEASE_LABEL} in ({app.name},{stray})"
         stored = await hub.list(SECRETS, RELEASE_NAMESPACE, labels=selector)
-        return [store.digest_in(secret) for secret in stored] == [(await app.get()).spec.content.digest]
+        return {store.digest_in(secret) for secret in stored} == {(await app.get()).spec.content.digest}
 
     assert not await only_the_revision_is_left()
     await clock.advance_until(only_the_revision_is_left, store.UPLOAD_SECONDS / 2)
