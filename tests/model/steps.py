@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 from muster.admin.releases.watch import WaitTimeout
-from muster.api.release import PRUNE_NOW, RELEASE_NAMESPACE, RELEASES
+from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.errors import MusterError, UsageError
 from tests.model.agreement import version_in
 from tests.model.model import Targets
@@ -149,10 +149,6 @@ class Steps:
             await self._run(
                 model, "prune", "--yes", "--timeout", "0.3s", *where, *["--delete-data"] * with_data
             )
-        release = await self._world.hub.find(RELEASES, model.name, RELEASE_NAMESPACE)
-        for revision in release.status.history if release and not where else ():
-            if release.metadata.annotations.get(PRUNE_NOW) == str(revision.number):
-                model.pruned_at_once.add(version_in(model, revision.source))
 
     async def _relabel(self, _model):
         names, env = self._random.sample(CLUSTERS, self._random.randint(1, 2)), self._random.choice(ENVS)

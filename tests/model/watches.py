@@ -7,9 +7,10 @@ from functools import partial
 from muster.api.builtin import NAMESPACES
 from muster.api.kept import KEPT
 from muster.api.meta import Object
-from muster.api.release import RELEASES
+from muster.api.release import PRUNE_NOW, RELEASES
 from muster.api.work import WORKS
 from muster.runtime.informer import Informer
+from tests.model.agreement import version_in
 from tests.model.versions import CLAIMS, VERSION_LABEL, WIDGETS, title
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS
 
@@ -33,6 +34,7 @@ class Watches:
         self.objects = defaultdict(dict)  # By application and cluster, and then by title.
         self.releases, self.works, self.kept = (Informer(world.hub, kind) for kind in (RELEASES, WORKS, KEPT))
         self.kept.listen(self._kept_changed)
+        self.releases.listen(self._release_changed)
         self._informers = [self.releases, self.works, self.kept]
         for cluster, client in world.clusters.items():
             for kind in (CONFIG_MAPS, DEPLOYMENTS, WIDGETS, CLAIMS, NAMESPACES):
@@ -59,6 +61,13 @@ class Watches:
             present[name] = Seen(cluster, name, meta.uid, version, new.deleting, kind == CLAIMS.kind, parent)
             if not before or (before.uid, before.version) != (meta.uid, version):
                 model.saw_written(present[name])
+
+    def _release_changed(self, _, release):
+        """`muster prune` names the revision that it means, and the hub removes that request once it is done."""
+        for revision in release.status.history if release else ():
+            if release.metadata.annotations.get(PRUNE_NOW) == str(revision.number):
+                model = self._models[release.name]
+                model.pruned_at_once.add(version_in(model, revision.source))
 
     def _kept_changed(self, _old, new):
         if new:
