@@ -1,10 +1,9 @@
 """Compares what the hub says of one release with the model, and with what is on the clusters."""
 
 import json
-import re
 
 from muster.api.release import APPROVED, REMOVAL_CONFIRMED
-from tests.model.versions import CLUSTERS, VERSION_LABEL, marker, title, title_of
+from tests.model.versions import CLUSTERS, VERSION_LABEL, marker, title, title_of, version_in
 from tests.model.watches import app_of
 
 MAY_BE_KEPT = ("PersistentVolumeClaim ", "Namespace ", "Widget ")
@@ -21,11 +20,6 @@ class AwaitsDeadline(Unsettled):
 def require(holds, problem):
     if not holds:
         raise Unsettled(problem)
-
-
-def version_in(model, source):
-    """A revision's source is the file that it was applied from."""
-    return model.versions[int(re.search(r"-v(\d+)\.json", source)[1])]
 
 
 class Comparison:

@@ -7,9 +7,8 @@ from contextlib import suppress
 from muster.admin.releases.watch import WaitTimeout
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.errors import MusterError, UsageError
-from tests.model.agreement import version_in
 from tests.model.model import Targets
-from tests.model.versions import CLAIMS, CLUSTERS, draw_version, title
+from tests.model.versions import CLAIMS, CLUSTERS, draw_version, title, version_in
 from tests.model.world import HUB
 
 ENVS = ("prod", "dev")

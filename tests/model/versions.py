@@ -1,5 +1,6 @@
 """Draws the versions of an application. Each knows its objects, and on which clusters it cannot become healthy."""
 
+import re
 from dataclasses import dataclass, field
 
 from muster.api.builtin import NAMESPACES
@@ -77,3 +78,8 @@ def draw_version(random, app, number):
         fault, clusters = random.choice(sorted(FAULTY_SPECS)), random.sample(CLUSTERS, random.randint(1, 3))
         version.add_fault(fault, clusters, {"kind": "Deployment"}, FAULTY_SPECS[fault])
     return version
+
+
+def version_in(model, source):
+    """A revision's source is the file that it was applied from."""
+    return model.versions[int(re.search(r"-v(\d+)\.json", source)[1])]

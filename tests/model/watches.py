@@ -10,8 +10,7 @@ from muster.api.meta import Object
 from muster.api.release import PRUNE_NOW, RELEASES
 from muster.api.work import WORKS
 from muster.runtime.informer import Informer
-from tests.model.agreement import version_in
-from tests.model.versions import CLAIMS, VERSION_LABEL, WIDGETS, title
+from tests.model.versions import CLAIMS, VERSION_LABEL, WIDGETS, title, version_in
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS
 
 FOREIGN_LABEL = "goes-with"  # On a claim that no release made: the UID of its owner or Namespace.
