@@ -7,7 +7,7 @@ from muster.api.reasons import kept as reasons
 from muster.api.release import ORPHANS_CHECKED, KeptStatus
 from muster.manifests.identity import Identity, identity, title
 from muster.releases.release_work import ReleaseWork
-from muster.works import orphaning
+from muster.works import orphaning, reports
 from muster.works.orphaning import Rule
 
 
@@ -24,7 +24,14 @@ def left_unchecked(old: ReleaseWork, staying: Collection[Identity]) -> list[Kept
     fallbacks, left = orphaning.fallbacks_of(old.document), []
     if orphaning.orphans_all(old.work.spec.delete_option):
         return []
-    for manifest in old.manifests:
+    manifests = old.manifests
+    # Muster's agent says that it checks only once it has seen such objects. One that has not may be about to.
+    if reports.is_from_muster_agent(old.work):
+        seen = {
+            reports.identity_of(entry.resource_meta) for entry in old.work.status.resource_status.manifests
+        }
+        manifests = [manifest for manifest in manifests if identity(manifest) in seen]
+    for manifest in manifests:
         group, kind, namespace, name = which = identity(manifest)
         plural = old.plurals[group, kind]
         if (
