@@ -114,7 +114,8 @@ class Comparison:
             require(work.metadata.generation in reported, f"the agent has not reported on {work.key}")
         manifests = (json.loads(bytes(raw)) for work in works for raw in work.spec.workload.manifests)
         sent = {title_of(x): int(x["metadata"].get("labels", {}).get(VERSION_LABEL, 0)) for x in manifests}
-        leaked = own - listed.keys() - sent.keys()
+        named = {name for name in own if entry and f" {name.split()[1]}: it is kept until" in entry.cause}
+        leaked = own - listed.keys() - sent.keys() - named
         require(not leaked, f"{leaked} on {cluster} are neither wanted nor listed")
         if entry:
             self._check_state(entry)

@@ -119,3 +119,14 @@ async def test_a_stateful_sets_pod_of_an_abandoned_template_is_replaced(app, clu
     await runs("db:broken")
     await app.run("rollback")
     await runs("db:1")
+
+
+async def test_an_object_that_outlasts_a_prune_for_its_failing_replacement_is_named(
+    app, hub, cluster, namespace
+):
+    await app.apply([deployment("old", namespace, replicas=0)], "--wait-healthy")
+    await app.apply([deployment("new", namespace, replicas=-1)], "--on-failure", "halt", "--no-wait")
+    await app.says("Failed")
+    await hub.patch(RELEASES, app.name, app.namespace, {"metadata": {"annotations": {PRUNE_NOW: "2"}}})
+    await app.says("Failed", f"{namespace}/old: it is kept until Deployment {namespace}/new")
+    assert await uid(cluster, DEPLOYMENTS, "old", namespace)

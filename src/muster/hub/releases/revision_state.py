@@ -122,6 +122,8 @@ class RevisionState:
         elif health.state is RolloutState.SUCCEEDED:
             differences = filter(None, (deviation(work) for work, _ in current))
             health = next((replace(health, reason=x.reason, message=x.message) for x in differences), health)
+        elif deleting:  # The agent holds back an object whose replacement fails, and no manifest shows it.
+            health = replace(health, message=f"{health.message}; {deleting.message}")
         return replace(
             base,
             state=health.state,
