@@ -15,6 +15,10 @@ KEPT_FROM = f"{GROUP}/kept-from"
 UNCHECKED_LABEL = f"{GROUP}/unchecked"
 
 
+def unchecked_list_name(base_name: str) -> str:
+    return f"{base_name}.unchecked"
+
+
 class KeptObject(Model):
     """An object that is still on the cluster."""
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from muster.api.kept import KEPT, UNCHECKED_LABEL, KeptObject, KeptObjects, KeptObjectsSpec
+from muster.api.kept import (
+    KEPT,
+    UNCHECKED_LABEL,
+    KeptObject,
+    KeptObjects,
+    KeptObjectsSpec,
+    unchecked_list_name,
+)
 from muster.api.meta import ObjectMeta
 from muster.api.release import RELEASE_NAMESPACE
 from muster.kube.client import Client
@@ -44,7 +51,7 @@ class DirectUncheckedLists:
     """What OCM's agent leaves of an application without a release. A release that adopts it continues the lists."""
 
     def __init__(self, hub: Client, app: str) -> None:
-        self._hub, self._name = hub, f"{app}.unchecked"
+        self._hub, self._name = hub, unchecked_list_name(app)
         self._labels = stamps.labels_for(app, RELEASE_NAMESPACE) | {UNCHECKED_LABEL: "true"}
         self.unsaved: list[KeptObjects] = []  # The hub lacks the kind, or the user may not write it.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from muster.api.kept import KEPT, UNCHECKED_LABEL, KeptObject, KeptObjects
+from muster.api.kept import KEPT, UNCHECKED_LABEL, KeptObject, KeptObjects, unchecked_list_name
 from muster.manifests.identity import Identity
 from muster.releases.stamps import base_name, labels_for
 from muster.runtime.informer import Informer
@@ -13,7 +13,7 @@ class UncheckedList:
 
     def __init__(self, lists: Informer[KeptObjects], release: str, namespace: str, cluster: str) -> None:
         self._lists, self._cluster = lists, cluster
-        self._name = f"{base_name(release, namespace)}.unchecked"
+        self._name = unchecked_list_name(base_name(release, namespace))
         self._labels = labels_for(release, namespace) | {UNCHECKED_LABEL: "true"}
 
     async def add(self, objects: Sequence[KeptObject]) -> None:
