@@ -7,7 +7,7 @@ server, which holds the lease, is down: that is when there is something to repor
 from collections.abc import Callable
 
 from muster import clock
-from muster.agent import addons, queries, work
+from muster.agent import addons, hooks, queries, work
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.failover import HubSelector
 from muster.agent.registration.heartbeat import Heartbeat
@@ -114,6 +114,7 @@ class Agent:
                     await race(
                         work.run(work_hub, work_cluster, identity.agent_name, settings),
                         queries.run(work_hub, work_cluster, identity.agent_name, settings),
+                        hooks.run(work_hub, work_cluster, identity.agent_name, settings),
                         addons.run(Manager(hub), Manager(cluster), settings),
                     )
                 finally:

@@ -96,6 +96,8 @@ def schema_of(hint: Any) -> Json:
         return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     if origin is dict:
         return {"type": "object", "additionalProperties": schema_of(arguments[1])}
+    if hint is bytes:
+        return {"type": "string", "format": "byte"}
     if hint in _SCALARS:
         return {"type": _SCALARS[hint]}
     return _object_schema(hint)

@@ -5,18 +5,19 @@ The spec has one field for each kind of question, and the status has a field of 
 
 from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
 from muster.api.builtin import Lease
-from muster.api.meta import Doc, Group, Model, Name, Object, ObjectNamespace, Resource
+from muster.api.meta import Doc, Group, Model, Name, Object, ObjectNamespace, Plural, Resource
 from muster.api.release import GROUP
 from muster.api.work import WorkSpec
 
 # On a query: a random value that is the same for all the queries of one command.
 ASKER_LABEL = f"{GROUP}/asker"
-# On a cluster's Lease: the questions that its agent answers, and the Lease's renewTime, as in "diff@2030-01-01T...".
+# On a cluster's Lease: the questions that its agent answers, and the Lease's renewTime, as in "diff,facts@2030-01-...".
 ANSWERS = f"{GROUP}/answers"
-DIFF = "diff"
+DIFF, FACTS = "diff", "facts"
+HOOKS = "hooks"  # Not a question: the agent runs HookRuns.
 # The agent deletes a query this long after it first saw it.
 EXPIRY_SECONDS = 600
 
@@ -49,10 +50,33 @@ class DiffQuestion(Model):
     show_secrets: Annotated[bool, Doc("Lets the answer hold the values of Secrets.")] = False
 
 
+class Lookup(Struct, rename="camel", omit_defaults=True, frozen=True):
+    """A call of `lookup` in a chart."""
+
+    api_version: Annotated[str, Doc("The API group and version.")]
+    resource: Plural
+    namespace: Annotated[str, Doc("The namespace; empty for all, or for a cluster-scoped kind.")] = ""
+    name: Annotated[str, Doc("The object's name; empty for a list.")] = ""
+
+
+class FactsQuestion(Model):
+    """Asks what a chart's render has to know of the cluster."""
+
+    release: Annotated[str, Doc("The release's name, under which helm may have a record.")]
+    namespace: Annotated[str, Doc("The release's namespace on the cluster.")]
+    works: Annotated[
+        list[str], Doc("The release's works. Their executor limits the reads.", atomic=True)
+    ] = []
+    lookups: Annotated[list[Lookup], Doc("The objects to read.", atomic=True)] = []
+    lookups_only: Annotated[bool, Doc("Leaves out the version, the kinds and helm's record.")] = False
+    helm_contents: Annotated[bool, Doc("Adds the values and manifests in helm's record.")] = False
+
+
 class QuerySpec(Model):
     """The question."""
 
     diff: DiffQuestion | None = None
+    facts: FactsQuestion | None = None
 
 
 class ObjectChange(Model):
@@ -92,6 +116,7 @@ class QueryStatus(Model):
     ] = None
     message: Annotated[str, Doc("Why the agent could not answer.")] = ""
     diff: DiffAnswer | None = None
+    facts: Annotated[bytes, Doc("The facts, as zlib-compressed JSON. They may hold Secrets.")] = b""
 
     @property
     def finished(self) -> bool:
@@ -110,7 +135,7 @@ QUERIES = Resource(GROUP, "v1alpha1", "clusterqueries", "ClusterQuery", ClusterQ
 
 def answers_annotation(renew_time: str) -> dict[str, str]:
     """The time voids the annotation as soon as another agent, which leaves it in place, renews the Lease."""
-    return {ANSWERS: f"{DIFF}@{renew_time}"}
+    return {ANSWERS: f"{DIFF},{FACTS},{HOOKS}@{renew_time}"}
 
 
 def answered_questions(lease: Lease) -> list[str]:

@@ -20,6 +20,8 @@ REMOVAL_CONFIRMED = f"{GROUP}/removal-confirmed"
 # On a release: the number of a revision whose dropped objects are pruned without waiting for its health.
 # The hub removes it when that is done.
 PRUNE_NOW = f"{GROUP}/prune-now"
+# On a release: a new value runs the pre-delete hooks again where they have failed.
+RETRY_HOOKS = f"{GROUP}/retry-hooks"
 
 # On a work: "true" leaves a Namespace or CRD in place if it holds objects that are not the work's.
 KEEP_OCCUPIED = f"{GROUP}/keep-occupied"
@@ -31,6 +33,8 @@ RETAINED = f"{GROUP}/retained"
 REVISION_TIME = f"{GROUP}/revision-time"
 # On a work or a live object: "true" makes the agent write nothing to the objects, and only report on them.
 PAUSED = f"{GROUP}/paused"
+# On a work: "true" makes it own the objects that it retains, even if no work has created them.
+TAKES_OVER = f"{GROUP}/takes-over"
 # On a work or a manifest: "true" deletes and recreates an object to change an immutable field.
 REPLACE = f"{GROUP}/replace"
 # On a manifest: "ignore" leaves the object's health unjudged.
@@ -65,10 +69,22 @@ Phase = Literal[
     "Deleting",
 ]
 ClusterState = Literal[
-    "Failed", "Removing", "Progressing", "Unreachable", "Paused", "Pending", "Kept", "Healthy"
+    "Failed", "Removing", "Progressing", "Held", "Unreachable", "Paused", "Pending", "Kept", "Healthy"
 ]
 # The steps of a revision on one cluster, in order.
-Step = Literal["Waiting", "Applying", "Verifying", "Recording", "Pruning", "Done"]
+Step = Literal[
+    "Waiting",
+    "Rendering",
+    "PreHooks",
+    "Applying",
+    "PostHooks",
+    "Verifying",
+    "Testing",
+    "TakingOver",
+    "Recording",
+    "Pruning",
+    "Done",
+]
 RevisionOutcome = Literal["RollingOut", "Succeeded", "PartlyRolledBack", "Failed", "RolledBack", "Superseded"]
 StageState = Literal["Pending", "AwaitingApproval", "Progressing", "Soaking", "Succeeded", "Failed"]
 
@@ -92,11 +108,20 @@ class Patch(Model):
 
 
 class StoredContent(Model):
-    """Manifests and patches that `muster apply` has stored in Secrets beside the release."""
+    """Manifests, a chart and patches that `muster apply` has stored in Secrets beside the release."""
 
     digest: Annotated[str, Doc("The content's hash, which also names the Secrets.", pattern="^[0-9a-f]{32}$")]
     source: Annotated[str, Doc("Where it came from, for the history.", maxLength=200)] = ""
     restores: Annotated[Int64, Doc("The revision that this rolls back to, on all clusters at once.")] = 0
+    rerender: Annotated[bool, Doc("Renders the chart again where a cluster has these inputs already.")] = (
+        False
+    )
+
+
+class TakeOver(Model):
+    """Makes existing objects the release's own, and retires helm's record of a release with the same name."""
+
+    namespace: Annotated[str, Doc("The namespace of helm's record on the clusters.", minLength=1)]
 
 
 class Targets(Model):
@@ -134,6 +159,7 @@ class Stage(Model):
     approval: Annotated[bool, Doc("Whether the stage waits for approval.")] = False
     soak: Annotated[Duration | None, Doc("Overrides rollout.soak.")] = None
     max_failures: Annotated[IntOrPercent | None, Doc("Overrides rollout.maxFailures.")] = None
+    test: Annotated[bool | None, Doc("Overrides rollout.test.")] = None
 
 
 class Rollout(Model):
@@ -149,6 +175,9 @@ class Rollout(Model):
         Literal["RollBack", "Halt"],
         Doc("Whether each cluster returns to its last good revision, or the rollout only stops."),
     ] = "RollBack"
+    test: Annotated[
+        bool, Doc("A cluster is healthy only once the revision's test hooks have passed on it.")
+    ] = False
 
 
 class HealthRule(Model):
@@ -187,6 +216,8 @@ class ReleaseSpec(Model):
         bool, Doc("Deleting the Release also deletes its data. The deletion policy Everything implies this.")
     ] = False
     history_limit: Annotated[Int32, Doc("How many revisions to keep.", minimum=2, maximum=50)] = 10
+    no_hooks: Annotated[bool, Doc("Runs no hooks, and stops waiting for any that are running.")] = False
+    take_over: TakeOver | None = None
 
 
 class Counts(Model, omit_defaults=False):
@@ -200,6 +231,7 @@ class Counts(Model, omit_defaults=False):
     unreachable: Annotated[int, Doc("Those whose agent is unreachable, or that the hub does not accept.")] = 0
     applied: Annotated[int, Doc("Those that have applied all of it.")] = 0
     paused: Annotated[int, Doc("Those in spec.pausedClusters.")] = 0
+    held: Annotated[int, Doc("Those whose agent cannot do what the revision needs.")] = 0
 
 
 class StageStatus(Model):
@@ -241,7 +273,7 @@ class Revision(Model):
             " Superseded was replaced before it finished."
         ),
     ]
-    objects: Annotated[int, Doc("How many manifests it has.")] = 0
+    objects: Annotated[int, Doc("How many manifests it has, besides those of a chart.")] = 0
     source: Annotated[str, Doc("Where it came from.")] = ""
     restores: Annotated[Int64, Doc("The earlier revision that it rolled back to.")] = 0
     attempt: Annotated[Int64, Doc("The value of spec.attempt that it was made for.")] = 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from muster.api import addon, cluster, work
 from muster.api.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, RBAC, ROLE_BINDINGS, SERVICE_ACCOUNTS
+from muster.api.hook_run import HOOK_RUNS
 from muster.api.kept import KEPT
 from muster.api.meta import Json
 from muster.api.query import QUERIES
@@ -67,6 +68,8 @@ def shared_roles() -> list[Json]:
         rule(KEPT.group, KEPT.plural, "get list watch create patch delete"),
         rule(QUERIES.group, QUERIES.plural, "list watch delete"),
         rule(QUERIES.group, f"{QUERIES.plural}/status", "patch"),
+        rule(HOOK_RUNS.group, HOOK_RUNS.plural, "list watch"),
+        rule(HOOK_RUNS.group, f"{HOOK_RUNS.plural}/status", "patch"),
     ]
     return [
         CLUSTER_ROLES.body(f"{_PREFIX}:{name}", metadata={"labels": {cluster.CLUSTER_LABEL: ""}}, rules=rules)

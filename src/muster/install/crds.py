@@ -13,7 +13,9 @@ from muster.api import (
     work,
 )
 from muster.api.cluster_manager import CLUSTER_MANAGERS
+from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.crd import Column, Definition, condition_column
+from muster.api.hook_run import HOOK_RUNS
 from muster.api.kept import KEPT
 from muster.api.query import QUERIES
 from muster.api.release import RELEASES
@@ -74,6 +76,16 @@ HUB = [
         ["kept"],
         [Column("First object", ".spec.objects[0].name"), Column("Reason", ".spec.objects[0].reason")],
     ),
+    Definition(
+        [CLUSTER_RELEASES],
+        columns=[
+            Column("Revision", ".spec.action.revision", "integer"),
+            Column("Action", ".spec.action.type"),
+            Column("Pending", ".spec.action.pending[0]"),
+            Column("Failure", ".spec.action.reason"),
+        ],
+    ),
+    Definition([HOOK_RUNS], columns=[Column("Event", ".spec.event"), Column("Phase", ".status.phase")]),
     Definition([QUERIES], columns=[Column("Phase", ".status.phase")]),
     Definition(
         [placement.PLACEMENTS],

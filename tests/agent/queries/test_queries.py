@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import msgspec
 
-from muster.agent.queries import live_diff, watch
+from muster.agent.optional_informer import MAX_PROBE_SECONDS, OptionalInformer
+from muster.agent.queries import live_diff
 from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.meta import Document
 from muster.api.query import EXPIRY_SECONDS, QUERIES, ObjectChange
@@ -96,7 +97,7 @@ async def test_a_hub_that_refuses_queries_is_probed_rarely_and_quietly_until_it_
     async with Client(replace(hub_plane.connection.anonymous(), token=token)) as client:
         codes = []
         client.transport.on_response = lambda _method, code: codes.append(int(code))
-        informer = watch.QueryInformer(client, hub_namespace)
+        informer = OptionalInformer(client, QUERIES, hub_namespace)
         background.start(informer.run())
         started = clock.monotonic()
         await clock.advance_until(lambda: clock.monotonic() - started > 1800, 30)
@@ -107,7 +108,7 @@ async def test_a_hub_that_refuses_queries_is_probed_rarely_and_quietly_until_it_
         await apply_all(
             hub, account.grant("queries", [rule(QUERIES.group, QUERIES.plural, READ)], hub_namespace)
         )
-        await clock.advance_until(informer.synced.is_set, watch.MAX_PROBE_SECONDS)
+        await clock.advance_until(informer.synced.is_set, MAX_PROBE_SECONDS)
 
 
 def test_a_comparison_leaves_out_what_servers_and_agents_keep_for_themselves():

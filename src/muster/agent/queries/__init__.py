@@ -1,10 +1,10 @@
-"""Answers the questions that commands put to this cluster through the hub. It changes nothing on the cluster."""
+"""Answers the questions that are put to this cluster through the hub. It changes nothing on the cluster."""
 
+from muster.agent.optional_informer import OptionalInformer
 from muster.agent.queries.controller import QueryController
-from muster.agent.queries.diff import DiffAnswerer
-from muster.agent.queries.watch import QueryInformer
 from muster.agent.settings import AgentSettings
 from muster.agent.work.applied_work import AppliedWorks
+from muster.api.query import QUERIES, QuerySpec, QueryStatus
 from muster.api.work import WORKS, hub_hash
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import race
@@ -15,12 +15,28 @@ async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSett
 
     The queries' own cache is not the manager's, so that a hub without them leaves the agent ready.
     """
-    works = hub.informers.of(WORKS, settings.cluster_name)
+    name = settings.cluster_name
+    works = hub.informers.of(WORKS, name)
     applied_works = AppliedWorks(cluster, hub_hash(hub.client.server), agent_id)
-    queries = QueryInformer(hub.client, settings.cluster_name)
-    controller = QueryController(queries, DiffAnswerer(works, applied_works, settings.cluster_name).answer)
+
+    async def answer(spec: QuerySpec) -> QueryStatus:
+        # Imported here, so that an agent which is never asked stays small.
+        if spec.diff:
+            from muster.agent.queries.diff import DiffAnswerer
+
+            return QueryStatus(
+                "Answered", diff=await DiffAnswerer(works, applied_works, name).answer(spec.diff)
+            )
+        if spec.facts:
+            from muster.agent.queries.facts import packed_facts
+
+            own = [work for work in works if work.name in spec.facts.works]
+            return QueryStatus("Answered", facts=await packed_facts(cluster.client, spec.facts, own))
+        return QueryStatus("Failed", "it does not know this kind of question")
+
+    queries = OptionalInformer(hub.client, QUERIES, name)
+    controller = QueryController(queries, answer)
     controller.needs(applied_works.informer)
-    await controller.needs(
-        works
-    ).synced.wait()  # The hub grants both kinds at once, when it accepts the cluster.
+    # The hub grants both kinds at once, when it accepts the cluster.
+    await controller.needs(works).synced.wait()
     await race(queries.run(), controller.run())

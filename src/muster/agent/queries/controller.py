@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from muster import clock
 from muster.agent.work.failures import failure_message
-from muster.api.query import EXPIRY_SECONDS, QUERIES, ClusterQuery, DiffAnswer, DiffQuestion, QueryStatus
+from muster.api.query import EXPIRY_SECONDS, QUERIES, ClusterQuery, QuerySpec, QueryStatus
 from muster.errors import MusterError
 from muster.kube.errors import NotFound
 from muster.runtime import logs
@@ -22,10 +22,10 @@ class QueryController(Controller):
     workers = 4
 
     def __init__(
-        self, queries: Informer[ClusterQuery], answer_diff: Callable[[DiffQuestion], Awaitable[DiffAnswer]]
+        self, queries: Informer[ClusterQuery], answer: Callable[[QuerySpec], Awaitable[QueryStatus]]
     ) -> None:
         super().__init__()
-        self._queries, self._answer_diff = self.watch(queries), answer_diff
+        self._queries, self._answer_to = self.watch(queries), answer
         # On this process's clock: by a creationTimestamp, an agent whose clock is ahead would expire new queries.
         self._expires_at: dict[str, float] = {}
         self._withdrawn: dict[str, asyncio.Event] = {}
@@ -50,10 +50,8 @@ class QueryController(Controller):
         return expires_at - clock.monotonic()
 
     async def _answer(self, query: ClusterQuery) -> QueryStatus | None:
-        if query.spec.diff is None:
-            return QueryStatus("Failed", "it does not know this kind of question")
         try:
-            return QueryStatus("Answered", diff=await self._answer_diff(query.spec.diff))
+            return await self._answer_to(query.spec)
         except Exception as error:
             if not isinstance(error, MusterError):
                 logs.failure("cannot answer a query", error, query=query.name)

@@ -2,18 +2,16 @@
 
 import asyncio
 
-from msgspec.structs import replace
-
 from muster.agent.queries.dropped import DropPreview, identity_of
 from muster.agent.queries.live_diff import bounded, live_changes
 from muster.agent.work import job_runs
 from muster.agent.work.applied_work import AppliedWorks, is_work_owner, job_runs_of
 from muster.agent.work.apply_preview import preview_apply
-from muster.agent.work.executor import ExecutorChecker
+from muster.agent.work.executor import ExecutorChecker, with_executor_of
 from muster.agent.work.failures import failure_reason
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.agent.work.shared_objects import index_works
-from muster.api.meta import Json, ObjectMeta
+from muster.api.meta import Json
 from muster.api.query import DiffAnswer, DiffQuestion, ObjectChange
 from muster.api.reasons import release as release_reasons
 from muster.api.reasons import work as reasons
@@ -59,11 +57,8 @@ class _ApplyPreview:
     ) -> None:
         self._question, self._own, self._resolver = question, own, resolver
         self._client, self._index = applied_works.informer.client, index_works(works)
-        # A revision keeps the executor that someone has given the works.
-        executor = question.work.executor or next(filter(None, (work.spec.executor for work in own)), None)
-        self._work = ManifestWork(
-            ObjectMeta(annotations=question.annotations), replace(question.work, executor=executor)
-        )
+        self._work = with_executor_of(own, question.work)
+        self._work.metadata.annotations = question.annotations
         self._executor = ExecutorChecker(self._client, self._work)
         records = filter(None, (applied_works.get(work.name) for work in own))
         self._runs = {ref: run for record in records for ref, run in job_runs_of(record).items()}

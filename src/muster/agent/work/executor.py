@@ -1,11 +1,16 @@
 """Limits a work to what its executor may do on the cluster. The writes themselves use the agent's identity."""
 
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
 from muster import clock
 from muster.agent.work.failures import failure_reason
 from muster.agent.work.resolver import ObjectRef, ResolvedManifest
 from muster.api.builtin import RBAC
+from muster.api.meta import ObjectMeta
 from muster.api.reasons import work as reasons
-from muster.api.work import ManifestWork
+from muster.api.work import ManifestWork, WorkSpec
 from muster.errors import MusterError
 from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
@@ -74,3 +79,10 @@ class ExecutorChecker:
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
+
+
+def with_executor_of(works: Iterable[ManifestWork], spec: WorkSpec | None = None) -> ManifestWork:
+    """A stand-in work, for what is done on behalf of these works. The executor that someone gave them applies."""
+    spec = spec or WorkSpec()
+    executor = spec.executor or next(filter(None, (work.spec.executor for work in works)), None)
+    return ManifestWork(ObjectMeta(), replace(spec, executor=executor))

@@ -9,7 +9,7 @@ import msgspec
 from muster import clock
 from muster.api import work as api
 from muster.api.meta import Document, Json, Resource
-from muster.api.release import REPLACE
+from muster.api.release import REPLACE, TAKES_OVER
 from muster.api.rollback import ROLLBACK
 from muster.api.work import ConditionRule, FeedbackRule, ManifestWork, ResourceMeta, UpdateStrategy
 from muster.errors import MusterError
@@ -60,6 +60,9 @@ class ResolvedManifest:
     retained: bool = False  # It only keeps its object from being pruned, and is neither written nor judged.
     digest: str = ""
     takes_over: bool = False  # It describes the whole object, so what kubectl or helm wrote before can go.
+    claims: bool = (
+        False  # Its work takes over from helm, so a retained object that has no owner becomes its own.
+    )
     rollback: bool = False  # Its work goes back to an earlier revision.
     autoscaler: Autoscaler | None = None  # One in the same work that targets it, and may not exist yet.
 
@@ -161,6 +164,7 @@ def configure(manifest: ResolvedManifest, work: ManifestWork) -> None:
         manifest.body, work_allows=work.metadata.annotations.get(REPLACE) == "true"
     )
     manifest.takes_over = work.metadata.annotations.get(api.DEFAULT_STRATEGY) == "ServerSideApply"
+    manifest.claims = work.metadata.annotations.get(TAKES_OVER) == "true"
     manifest.rollback = work.metadata.annotations.get(ROLLBACK) == "true"
     strategy = next((config.update_strategy for config in configs if config.update_strategy), None)
     manifest.strategy = strategy or _default_strategy(work)

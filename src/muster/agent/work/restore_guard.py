@@ -30,7 +30,7 @@ def find_hold(
     for name, last in known.items():
         # A standby hub may have made the same revision earlier.
         is_same_elsewhere = name != own_name and last.spec_digest == version.spec_digest
-        if _is_earlier(version.revision_time, last.revision_time) and not is_same_elsewhere:
+        if is_earlier(version.revision_time, last.revision_time) and not is_same_elsewhere:
             return Hold(
                 f"the hub has the revision of {version.revision_time}, but this cluster has applied one of"
                 f" {last.revision_time}, so the hub may have been restored from an older backup."
@@ -55,7 +55,7 @@ def find_hold(
         return None
     # Without a record, a revision is known to be new only if it was made after the restore created the work.
     times = [last.revision_time for last in known.values()] or [work.metadata.creation_timestamp or ""]
-    if all(_is_earlier(time, version.revision_time) for time in times):
+    if all(is_earlier(time, version.revision_time) for time in times):
         return None
     cause = "is not what this cluster last applied" if known else "this cluster does not have it"
     action = "a new revision is made" if version.revision_time else "its spec is edited"
@@ -65,7 +65,7 @@ def find_hold(
     )
 
 
-def _is_earlier(time: str, other: str) -> bool:
+def is_earlier(time: str, other: str) -> bool:
     """False if either is missing or unreadable."""
     with suppress(ValueError):
         return unix_time(time) < unix_time(other)

@@ -271,7 +271,7 @@ class WorkApplier:
         self, manifest: ResolvedManifest, tracked: TrackedObject, live: Json, owner: Json
     ) -> None:
         """A retained object stays owned, also when it moves to another work or the hub gets another address."""
-        if manifest.owned and not tracked.paused and ownership.has_work_owner(live):
+        if manifest.owned and not tracked.paused and (manifest.claims or ownership.has_work_owner(live)):
             await tracked.set_ownership(live, await ownership.owners_with(live, owner, self._anchor))
 
     async def _observe(self, result: ManifestResult, tracked: TrackedObject, *, is_applied: bool) -> None:

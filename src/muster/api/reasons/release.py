@@ -11,3 +11,11 @@ ROLLED_BACK = "RolledBack"  # The revision failed here, and this cluster alone r
 NO_LAST_GOOD = "NoLastGood"  # The revision was rolled back, and this cluster has none to return to.
 # The cluster has a newer revision than the hub knows of, as after a restore. Its agent reports this in ApplyFailed.
 OLDER_THAN_CLUSTER = "OlderThanCluster"
+
+# Charts and hooks.
+RENDERING = "Rendering"  # The hub is rendering the revision for the cluster.
+RENDER_FAILED = "RenderFailed"  # helm has failed, or has passed a limit. The cluster keeps what it has.
+AGENT_UNSUPPORTED = "AgentUnsupported"  # The cluster's agent cannot give the chart its facts, or run hooks.
+HOOK_RUNNING = "HookRunning"  # A hook has not ended yet.
+HOOK_FAILED = "HookFailed"  # A hook or a test has failed, or has not ended by the deadline.
+HELM_RECORD = "HelmRecord"  # helm has a record of the release, so `helm uninstall` would delete its objects.

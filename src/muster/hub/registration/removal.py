@@ -5,6 +5,7 @@ does data, unless the cluster has the annotation DELETE_DATA.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,7 +19,9 @@ from muster.api.cluster import (
     RESOURCE_FINALIZER,
     ManagedCluster,
 )
+from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.conditions import condition, merged
+from muster.api.hook_run import HOOK_RUNS
 from muster.api.kept import DELETE_DATA, KEPT
 from muster.api.meta import Object, ObjectMeta, Resource
 from muster.api.reasons import cluster as reasons
@@ -126,6 +129,10 @@ class ClusterRemoval:
             pruner = self._pruners.setdefault(name, PruneRequester(self._client))
             if unanswered := await pruner.step(await self._client.list(KEPT, name)):
                 return "the data that these works have left to be deleted", _names(unanswered)
+        # The next cluster of this name must not get this one's renders, with their passwords.
+        for record in HOOK_RUNS, CLUSTER_RELEASES:
+            with suppress(NotFound):  # A hub with only OCM's kinds.
+                await self._delete_wave(record, name)
         return None
 
     async def _delete_wave(self, resource: Resource[Any], name: str) -> list[Object]:

@@ -1,9 +1,9 @@
-"""Watches the cluster's queries, on a hub that may not serve that kind or not let the agent see it."""
+"""Watches one of Muster's kinds, on a hub that may not serve it or not let the agent see it."""
 
 import asyncio
 
 from muster import clock
-from muster.api.query import QUERIES, ClusterQuery
+from muster.api.meta import Resource, T
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, KubeError, NotFound
 from muster.runtime.backoff import backoff
@@ -13,11 +13,11 @@ from muster.runtime.tasks import race
 MAX_PROBE_SECONDS = 300
 
 
-class QueryInformer(Informer[ClusterQuery]):
+class OptionalInformer(Informer[T]):
     """An ordinary informer would log each refusal and retry within seconds, for as long as the hub is OCM's."""
 
-    def __init__(self, hub: Client, cluster_name: str) -> None:
-        super().__init__(hub, QUERIES, cluster_name)
+    def __init__(self, hub: Client, resource: Resource[T], cluster_name: str) -> None:
+        super().__init__(hub, resource, cluster_name)
         self._refused = asyncio.Event()
 
     async def run(self) -> None:
@@ -39,7 +39,7 @@ class QueryInformer(Informer[ClusterQuery]):
 
     async def _is_offered(self) -> bool:
         try:
-            await self.client.peek(QUERIES, self._namespace)
+            await self.client.peek(self.resource, self._namespace)
         except KubeError:
             return False
         return True
