@@ -62,6 +62,7 @@ spec:
                 labels: {app: resource-usage}
               spec:
                 serviceAccountName: resource-usage
+                nodeSelector: {kubernetes.io/os: linux}
                 containers:
                   - name: resource-usage
                     image: "{{IMAGE}}"

@@ -203,6 +203,14 @@ spec:
         fleet.muster.dev/role: klusterlet-operator
     spec:
       affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/os
+                operator: In
+                values:
+                - linux
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
           - podAffinityTerm:
@@ -263,6 +271,8 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ ternary (list (dict "name" "open-cluster-management-image-pull-credentials")) list (or .Values.existingPullSecret (ne .Values.pullSecret "")) | toJson }}
       nodeSelector: {{ .Values.operator.nodeSelector | toJson }}
+      os:
+        name: linux
       securityContext:
         runAsNonRoot: true
         seccompProfile:

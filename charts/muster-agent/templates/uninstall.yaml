@@ -30,6 +30,8 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ ternary (list (dict "name" "open-cluster-management-image-pull-credentials")) list (or .Values.existingPullSecret (ne .Values.pullSecret "")) | toJson }}
       nodeSelector: {{ .Values.operator.nodeSelector | toJson }}
+      os:
+        name: linux
       restartPolicy: Never
       securityContext:
         runAsNonRoot: true

@@ -260,6 +260,14 @@ spec:
         fleet.muster.dev/role: cluster-manager-operator
     spec:
       affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/os
+                operator: In
+                values:
+                - linux
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
           - podAffinityTerm:
@@ -320,6 +328,8 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ ternary (list (dict "name" "open-cluster-management-image-pull-credentials")) list (or .Values.existingPullSecret (ne .Values.pullSecret "")) | toJson }}
       nodeSelector: {{ .Values.operator.nodeSelector | toJson }}
+      os:
+        name: linux
       securityContext:
         runAsNonRoot: true
         seccompProfile:

@@ -88,12 +88,20 @@ def deployment(
         }
         for weight, key in ((70, "topology.kubernetes.io/zone"), (30, "kubernetes.io/hostname"))
     ]
+    # An affinity, because a nodeSelector that a user gives would replace ours.
+    on_linux = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]}
     spec = {
+        "os": {"name": "linux"},
         "serviceAccountName": account.name,
         "enableServiceLinks": False,
         # No runAsUser: the image has a user, and some clusters assign their own.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": anti_affinity}},
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_linux]}
+            },
+            "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": anti_affinity},
+        },
         "containers": [_without_empty(main_container)],
         **(pod or {}),
         "volumes": [{"name": "tmp", "emptyDir": {}}, *(pod or {}).get("volumes", [])],
