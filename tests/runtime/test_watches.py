@@ -5,10 +5,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.builtin import CRDS, LEASES, NAMESPACES
+from muster.api.cluster import AVAILABLE, CLUSTER_LABEL, CLUSTERS, LEASE_NAME
 from muster.api.crd import Definition
 from muster.api.meta import Json, Object, Resource
 from muster.clock import using
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
 from muster.kube.client import Client
 from muster.kube.errors import Expired
 from muster.local.children import stop_all
@@ -23,7 +26,7 @@ from tests.support.clock import MovableClock
 from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.planes import restart_api_server
 from tests.support.proxy import Gateway, TcpProxy
-from tests.support.waiting import Background, eventually, unique
+from tests.support.waiting import Background, eventually, reaches, unique
 
 HOUR = 3600
 
@@ -361,4 +364,40 @@ async def test_a_large_list_comes_from_the_servers_cache_also_when_that_is_behin
         informer.reflector.quick_lists = True
         task = background.start(informer.run())
         await contains(informer, *"abcde")
+        await background.stop(task)
+
+
+@pytest.mark.parametrize("ours", [[], ["both"]])
+async def test_a_watch_is_not_resumed_on_a_server_with_another_history_even_if_that_is_ahead(
+    hub, hub_plane, hub_namespace, cluster, cluster_plane, ours
+):
+    """The two servers share an etcd, so each accepts the other's versions."""
+    await cluster.create(NAMESPACES, NAMESPACES.body(hub_namespace))
+    for name in "theirs", "both":
+        theirs = await cluster.create(CONFIG_MAPS, config_map(name, hub_namespace))
+    for name in ours:
+        await hub.create(CONFIG_MAPS, config_map(name, hub_namespace))
+    async with watching(hub_plane.connection, hub_namespace, silence=1) as informer:
+        informer.client.transport.use(cluster_plane.connection)
+        await eventually(lambda: informer.get("theirs", hub_namespace))
+        assert informer.get("both", hub_namespace).metadata == theirs.metadata
+
+
+async def test_a_dead_cluster_is_noticed_although_the_watch_keeps_expiring(hub, hub_plane, background, clock):
+    async with Gateway(hub_plane) as gateway:
+        settings = HubSettings(controllers=("registration",), leader_election=False)
+        service = Hub(gateway.connection, settings)
+        task = background.start(service.run())
+        await eventually(lambda: service._manager and not service.problems())
+        spec = {"hubAcceptsClient": True, "leaseDurationSeconds": 60}
+        dead = await hub.create(CLUSTERS, CLUSTERS.body(unique("c"), spec=spec))
+        await eventually(lambda: hub.find(LEASES, LEASE_NAME, dead.name))
+        leases = service._manager.informers.of(LEASES, label=CLUSTER_LABEL)
+        await eventually(lambda: leases.get(LEASE_NAME, dead.name))
+        for _ in range(2):  # Less than the grace period passes between two gaps, and more in all.
+            since = await eventually(lambda: leases.unbroken_since)
+            gateway.expire_watches()
+            await eventually(lambda since=since: leases.unbroken_since not in (None, since))
+            clock.advance(160)
+        await reaches(hub, CLUSTERS, dead.name, "", AVAILABLE, "Unknown")
         await background.stop(task)

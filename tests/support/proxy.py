@@ -106,6 +106,7 @@ class Gateway:
         self._plane = plane
         self.throttles = lambda request: False
         self.throttled = 0
+        self.retry_after, self.throttle_status = "0", 429
         self.fails = lambda: None  # "before" or "after" forwarding, for a 500 as when etcd is unreachable.
         self.passed = []
         self._watches = set()
@@ -147,7 +148,11 @@ class Gateway:
     async def _relay(self, request):
         if self.throttles(request):
             self.throttled += 1
-            return web.Response(status=429, text="Too many requests", headers={"Retry-After": "0"})
+            return web.Response(
+                status=self.throttle_status,
+                text="Too many requests",
+                headers={"Retry-After": self.retry_after},
+            )
         if (fails := self.fails()) == "before":
             return web.json_response(ETCD_GONE, status=500)
         self.passed.append((request.method, dict(request.query)))

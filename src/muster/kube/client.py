@@ -143,9 +143,13 @@ class Client:
 
     async def peek(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> ListMeta:
         """A list's metadata, fetched with a limit of one item. Without `fields` it counts the remaining items."""
+        return (await self.first_page(resource, namespace, fields=fields)).metadata
+
+    async def first_page(self, resource: Resource[Any], namespace: str = "", *, fields: str = "") -> Page:
+        """The start of a list, with the metadata of at most one item."""
         params: Params = {"fieldSelector": fields, "limit": 1}
         path, metadata = resource.path(None, namespace), accept(resource.seen_as(Object), "List")
-        return self._decode_page(await self.request("GET", path, params=params, accept=metadata)).metadata
+        return self._decode_page(await self.request("GET", path, params=params, accept=metadata))
 
     async def create(self, resource: Resource[T], body: Json, **params: str) -> T:
         path = resource.path(None, body.get("metadata", {}).get("namespace", ""))

@@ -39,6 +39,7 @@ class ApiError(KubeError):
         super().__init__(message, reason=reason if isinstance(reason, str) else "")
         self.code = code
         self.details: Json = details if isinstance(details, dict) else {}
+        self.retry_after = 0.0  # The seconds that the server asks to be left alone for.
 
     @property
     def is_outage(self) -> bool:
@@ -74,6 +75,11 @@ class Invalid(ApiError):
 
 
 _BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
+
+
+def retry_after(error: BaseException) -> float:
+    """The least time to wait before whatever failed with this error is tried again."""
+    return error.retry_after if isinstance(error, ApiError) else 0
 
 
 def api_error(code: int, body: bytes) -> ApiError:

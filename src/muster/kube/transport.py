@@ -7,13 +7,15 @@ import random
 import socket
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 from yarl import URL
 
-from muster import __version__
+from muster import __version__, clock
+from muster.kube import server_warnings
 from muster.kube.credentials import Credentials
 from muster.kube.errors import ConfigError, Unreachable, api_error
 from muster.kube.kubeconfig import Connection, is_http_url
@@ -24,6 +26,10 @@ Headers = Sequence[tuple[str, str]]
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 70  # The server gives up on a request after 60 s, and its error says more than ours.
 THROTTLED_ATTEMPTS = 8
+THROTTLED_SECONDS = 120  # One request waits no longer than this in all. A longer wait is left to its caller.
+MAX_RETRY_AFTER_SECONDS = 3600  # So that one absurd header cannot stop a watch for good.
+# Each warning is a header, and the server sends up to 4,096 characters of them, in any number.
+MAX_HEADERS, MAX_HEADER_BYTES = 4500, 32 << 10
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -56,6 +62,8 @@ class Transport:
             connector=_Connector(self._guard),
             headers={"User-Agent": f"muster/{__version__}", "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
+            max_headers=MAX_HEADERS,
+            max_field_size=MAX_HEADER_BYTES,
         )
 
     def use(self, connection: Connection) -> None:
@@ -127,7 +135,7 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         query = urlencode({name: value for name, value in params.items() if value != ""})
         url = URL(f"{self.connection.server.rstrip('/')}{path}{'?' if query else ''}{query}", encoded=True)
-        attempt, refreshed = 0, False
+        attempt, waited, refreshed = 0, 0.0, False
         while True:
             attempt += 1
             credential = await self._credentials.current()
@@ -145,15 +153,24 @@ class Transport:
             )
             if self.on_response:
                 self.on_response(method, response.status)
+            if warnings := response.headers.getall("Warning", ()):
+                server_warnings.show(self.connection.server, path, warnings)
             if response.status < 300:
                 return response
             async with response:
                 error = api_error(response.status, await response.read())
-            # A 429 means that nothing was done, so any request may be sent again.
-            if response.status == 429 and attempt < THROTTLED_ATTEMPTS:
-                retry_after = response.headers.get("Retry-After", "")
-                seconds = min(int(retry_after) if retry_after.isdigit() else 1, 5)
-                await asyncio.sleep(seconds * random.uniform(0.5, 1.2))
+            asked = retry_after_seconds(response.headers)
+            error.retry_after, seconds = asked or 0, 1 if asked is None else asked
+            # A 429 means that nothing was done, so any request may be sent again. After a 503, only a read may.
+            repeatable = response.status == 429 or (
+                response.status == 503 and method == "GET" and bool(asked)
+            )
+            if (
+                repeatable
+                and attempt < THROTTLED_ATTEMPTS
+                and (waited := waited + seconds) <= THROTTLED_SECONDS
+            ):
+                await clock.sleep(seconds * random.uniform(1, 1.2))
             elif response.status == 401 and not refreshed and self._credentials.reject(credential):
                 refreshed = True
             else:
@@ -184,6 +201,19 @@ class Transport:
             case _:
                 cause = str(error) or type(error).__name__
         return Unreachable(f"cannot reach {self.connection.server}: {cause}")
+
+
+def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
+    """A response's Retry-After, which is seconds or a date. None if it is absent or malformed."""
+    text = headers.get("Retry-After", "").strip()
+    if text.isascii() and text.isdigit():
+        return min(float(text), MAX_RETRY_AFTER_SECONDS)
+    with suppress(ValueError, OverflowError):
+        if until := parsedate_tz(text):
+            sent = parsedate_tz(headers.get("Date", ""))  # The server's clock may differ from ours.
+            seconds = mktime_tz(until) - (mktime_tz(sent) if sent else clock.now())
+            return min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS)
+    return None
 
 
 def environment_proxy(server: str, environment: Mapping[str, str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.api.meta import Object, T
 from muster.errors import MusterError, TerminalError
-from muster.kube.errors import Conflict
+from muster.kube.errors import Conflict, retry_after
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.cache import Cache
@@ -150,7 +150,7 @@ class Controller(ABC):
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         if not isinstance(error, Conflict) or failures > 5:  # A few conflicts are routine.
             logs.failure("reconcile failed; retrying", error, controller=self.name, key=key)
-        return backoff(failures, 0.02, MAX_RETRY_SECONDS)
+        return max(backoff(failures, 0.02, MAX_RETRY_SECONDS), retry_after(error))
 
 
 def namespace_of(obj: Object) -> list[str]:

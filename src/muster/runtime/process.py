@@ -10,7 +10,7 @@ import uvloop
 
 from muster import clock
 from muster.kube.client import Client
-from muster.kube.errors import ApiError, Unreachable
+from muster.kube.errors import ApiError, Unreachable, retry_after
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.leader import Election
@@ -70,4 +70,4 @@ async def retry_until_ready(attempt: Callable[[], Awaitable[Result]]) -> Result:
         except (Unreachable, ApiError) as error:
             failures += 1
             logs.failure("waiting for the API server", error)
-            await clock.sleep(backoff(failures, 0.2, 8))
+            await clock.sleep(max(backoff(failures, 0.2, 8), retry_after(error)))

@@ -1,14 +1,15 @@
 """Lists a resource and then watches it, recovering from any failure of the server or the network.
 
-A rebuilt server would accept our resourceVersion, but send nothing until it reached it. So after a broken connection
-the resource is listed again, and a watch that falls silent or ends off schedule is resumed only if the server's
-version has not gone backwards.
+A rebuilt server would accept our resourceVersion, but send nothing until it reached it. So a watch that is cut, falls
+silent or ends off schedule is resumed only if the server answers at once, and still has the history that we have seen.
+After any other failure the resource is listed again.
 
 A watch's duration and silence are measured in real time, as the server and the socket measure them. Backoff and
 `unbroken_since` use `muster.clock`.
 """
 
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
@@ -21,10 +22,11 @@ import msgspec
 from muster import clock
 from muster.api.meta import Model, Object, Resource
 from muster.kube.client import Client, Page, accept
-from muster.kube.errors import ApiError, Expired, KubeError, api_error
+from muster.kube.errors import ApiError, Expired, KubeError, Unreachable, api_error, retry_after
 from muster.kube.outline import outline
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
+from muster.runtime.continuity import Continuity, IdleLimit
 from muster.runtime.list_parts import ListPart, plan_parts
 from muster.runtime.tasks import map_concurrently
 
@@ -33,6 +35,7 @@ from muster.runtime.tasks import map_concurrently
 WATCH_SECONDS = (110, 140)
 SILENCE_SECONDS = 150
 SCHEDULE_SLACK_SECONDS = 5
+MIN_WATCH_SECONDS = 1  # A watch that is cut sooner has failed, and is retried with backoff.
 STEADY_SECONDS = 10  # A watch that lasts this long shows that earlier failures are over.
 MAX_RETRY_SECONDS = 8
 # After about a minute of failures the wait grows, so that a fleet does not reconnect all at once.
@@ -117,7 +120,10 @@ class Reflector:
         self._failures = 0
         self._opened_at: float | None = None
         self.position = 0  # The sink has received everything up to this resourceVersion.
-        self.unbroken_since: float | None = None  # `clock.monotonic()`; None while changes may be missed.
+        self.continuity, self._idle_limit = Continuity(), IdleLimit()
+        # To recognise the server by: the object that was seen last, unless it is deleted, and how many there are.
+        self._witness: Object | None = None
+        self._count = 0
         self.watch_seconds, self.silence = WATCH_SECONDS, SILENCE_SECONDS
         # Whether a large list may come from the server's watch cache, which lags no more than the watch does.
         self.quick_lists = False
@@ -126,34 +132,41 @@ class Reflector:
         # For the others, it must list the sink's own copy.
         self.keep: Callable[[Object], bool] | None = None
 
+    @property
+    def unbroken_since(self) -> float | None:
+        """A `clock.monotonic()` time. None while changes may be missed."""
+        return self.continuity.unbroken_since
+
     async def run(self) -> None:
         try:
             await self._list_and_watch()
         finally:
-            self.unbroken_since = None
+            self.continuity.break_off()
 
     async def _list_and_watch(self) -> None:
         must_list, on_schedule = True, True
         while True:
             started, self._opened_at = clock.monotonic(), None
             try:
-                if must_list or (not on_schedule and await self._server_went_backwards()):
-                    must_list, self.unbroken_since = True, None
+                if must_list or (not on_schedule and not await self._has_same_history()):
+                    must_list = True
+                    self.continuity.break_off()
                     await self._list()
                     must_list = False
                 on_schedule = await self._watch()
             except (KubeError, msgspec.DecodeError) as error:
-                self.unbroken_since, on_schedule = None, False
+                self.continuity.break_off()
+                on_schedule = False
                 if self._opened_at is not None and clock.monotonic() - self._opened_at > STEADY_SECONDS:
                     self._failures = 0
                 self._failures += 1
                 must_list = must_list or not (isinstance(error, ApiError) and error.code == 429)
                 self._report_failure(error)
-                await clock.sleep(retry_seconds(self._failures))
+                await clock.sleep(max(retry_seconds(self._failures), retry_after(error)))
             else:
                 self._failures = 0
                 # A server that ends every watch at once must not make us spin.
-                await clock.sleep(max(0.0, started + 1 - clock.monotonic()))
+                await clock.sleep(max(0.0, started + MIN_WATCH_SECONDS - clock.monotonic()))
 
     def _report_failure(self, error: Exception) -> None:
         name = self._resource.full_name
@@ -162,9 +175,21 @@ class Reflector:
             logs.warning("watch failed; retrying", resource=name, error=str(error))
         self._sink.failed(error if isinstance(error, KubeError) else KubeError(str(error)))
 
-    async def _server_went_backwards(self) -> bool:
-        version = await self._client.version(self._resource, self._namespace, fields=self._fields)
-        return _parse_version(version) < self.position
+    async def _has_same_history(self) -> bool:
+        """Whether the server is at least as far as we are, and agrees with what we saw last. It reads one object."""
+        witness, namespace, fields = self._witness, self._namespace, self._fields
+        if witness:
+            name = re.sub(r"[\\,=]", r"\\\g<0>", witness.name)
+            namespace, fields = witness.metadata.namespace, f"metadata.name={name}"
+        page = await self._client.first_page(self._resource, namespace, fields=fields)
+        if _parse_version(page.metadata.resource_version) < self.position:
+            return False
+        found = next(map(_decode_head, page.texts()), None)
+        if witness:
+            uid, version = witness.metadata.uid, version_of(witness)
+            return found is not None and found.metadata.uid == uid and version_of(found) >= version
+        # An object from before our position cannot be news to us.
+        return not found or bool(self._count or self._labels) or version_of(found) > self.position
 
     async def _list(self) -> None:
         metrics.LISTS.labels(self._resource.full_name).inc()
@@ -195,9 +220,26 @@ class Reflector:
         return seen if is_large and seen <= _parse_version(live.resource_version) else 0
 
     async def _load(self, pages: AsyncGenerator[Page, None]) -> None:
-        self._sink.list_started()
-        self.position, self.written = await _read_pages(pages, self._sink.listed), 0
+        def on_item(head: Object, text: bytes) -> None:
+            self._note("ADDED", head)
+            self._sink.listed(head, text)
+
+        self._start_list()
+        self.position, self.written = await _read_pages(pages, on_item), 0
         self._sink.list_ended(self.position)
+
+    def _start_list(self) -> None:
+        self._witness, self._count = None, 0
+        self._sink.list_started()
+
+    def _note(self, type: str, head: Object) -> None:
+        if type != "DELETED":
+            self._witness = head
+            self._count += type == "ADDED"
+            return
+        self._count -= 1
+        if self._witness and self._witness.key == head.key:
+            self._witness = None
 
     async def _load_in_parts(self, since: int, keep: Callable[[Object], bool]) -> None:
         """A part may be newer than the metadata. The watch starts at the metadata's version, so it misses nothing."""
@@ -207,6 +249,7 @@ class Reflector:
 
         def on_metadata(head: Object, _text: bytes) -> None:
             names[head.name] += 1
+            self._note("ADDED", head)
             if not keep(head):
                 missing.append((head.name, head.metadata.namespace))
 
@@ -215,7 +258,7 @@ class Reflector:
             pages = cached_pages(self._resource, namespace, since=version, fields=part.fields)
             return await _read_pages(pages, self._sink.listed)
 
-        self._sink.list_started()
+        self._start_list()
         version = await _read_pages(
             cached_pages(self._resource.seen_as(Object), self._namespace, since=since), on_metadata
         )
@@ -225,7 +268,7 @@ class Reflector:
 
     async def _watch(self) -> bool:
         """Runs one watch request. Returns whether the server ended it at the requested timeout."""
-        seconds = random.randint(*self.watch_seconds)
+        seconds = self._idle_limit.shorten(random.randint(*self.watch_seconds))
         params: dict[str, str | int] = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -236,24 +279,39 @@ class Reflector:
         }
         path, headers = self._resource.path(None, self._namespace), [("Accept", accept(self._resource))]
         started = last_event_at = time.monotonic()
-        async with aclosing(
-            self._client.transport.lines(path, params, headers, self.silence, self._opened)
-        ) as lines:
-            async for line in lines:
-                type, text = _decode_event(line)
-                if type == "ERROR":
-                    raise api_error(200, text)
-                head = _decode_head(text)
-                self.position, self._failures, last_event_at = version_of(head), 0, time.monotonic()
-                if type != "BOOKMARK":
-                    self._sink.changed(head, text, type == "DELETED")
-        if time.monotonic() - last_event_at >= self.silence * 0.99:  # Timers can fire a tick early.
-            self.unbroken_since = None
+        try:
+            async with aclosing(
+                self._client.transport.lines(path, params, headers, self.silence, self._opened)
+            ) as lines:
+                async for line in lines:
+                    self._receive(line)
+                    last_event_at = time.monotonic()
+        except Unreachable:
+            if self._opened_at is None or time.monotonic() - started < MIN_WATCH_SECONDS:
+                raise
+            on_schedule = False
+        else:
+            on_schedule = -1 < time.monotonic() - started - seconds < SCHEDULE_SLACK_SECONDS
+        silence = time.monotonic() - last_event_at
+        if silence >= self.silence * 0.99:  # Timers can fire a tick early.
+            self.continuity.break_off(silence)
             return False
-        return abs(time.monotonic() - started - seconds) < SCHEDULE_SLACK_SECONDS
+        if not on_schedule:
+            self.continuity.interrupt()
+            self._idle_limit.record_cut(silence)
+        return on_schedule
+
+    def _receive(self, line: bytes) -> None:
+        type, text = _decode_event(line)
+        if type == "ERROR":
+            raise api_error(200, text)
+        head = _decode_head(text)
+        self.position, self._failures = version_of(head), 0
+        if type != "BOOKMARK":
+            self._note(type, head)
+            self._sink.changed(head, text, type == "DELETED")
 
     def _opened(self) -> None:
         self._opened_at = clock.monotonic()
-        if self.unbroken_since is None:
-            self.unbroken_since = self._opened_at
+        self.continuity.resume()
         self._on_watching()

@@ -1,7 +1,8 @@
 """Maintains each cluster's lease, sets the cluster to Unknown when renewals stop, and checks its clock.
 
 Watches clusters and leases. The grace period runs on the hub's clock, from the last renewal that the hub saw, and
-only while its watch works. So neither a cluster's wrong clock nor a hub outage makes a cluster Unknown.
+only while its watch works. So neither a cluster's wrong clock nor a hub outage makes a cluster Unknown. Short
+gaps in the watch do not restart the period, or on a bad network it would never end.
 """
 
 from contextlib import suppress
@@ -39,6 +40,7 @@ _SKEWED = condition(
     CLOCK_SYNCED, False, reasons.CLOCK_OUT_OF_SYNC, "The cluster's clock is far from the hub's"
 )
 CLOCK_TOLERANCE_LEASES = 5
+GAP_TOLERANCE = 0.1  # The share of a grace period for which the watch may be down.
 
 
 def _availability_key(cluster: ManagedCluster) -> list[str]:
@@ -98,9 +100,9 @@ class HeartbeatController(Controller):
         return None
 
     def _grace_left(self, key: str, grace: float) -> float:
-        watching_since = self._leases.unbroken_since
+        watching_since = self._leases.reflector.continuity.steady_since(grace * GAP_TOLERANCE)
         if watching_since is None:
-            return grace
+            return grace * GAP_TOLERANCE
         now = clock.monotonic()
         return max(0.0, max(self._renewed_at.setdefault(key, now), watching_since) + grace - now)
 
