@@ -2,6 +2,7 @@
 
 from muster.agent.work.data import STATEFUL_SETS, VOLUME_CLAIMS, VOLUMES, DataFinder, find_data
 from muster.agent.work.deletion_decision import predict_deletions
+from muster.agent.work.kept_lists import KeptLists
 from muster.agent.work.resolver import ObjectRef
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.kept import DELETE_DATA, KEPT, KEPT_FROM
@@ -11,6 +12,7 @@ from muster.api.release import FALLBACK_ORPHANS, KEEP_OCCUPIED, ORPHANS_CHECKED
 from muster.api.work import APPLIED_WORKS, KEEP_ADOPTED, WORKS, hub_hash
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
+from muster.works.orphaning import HELM_POLICY
 from tests.agent.work.keeping import (
     CLAIM_SPEC,
     annotate,
@@ -145,6 +147,29 @@ async def test_consent_deletes_the_claims_of_its_own_stateful_set_only(member, c
     claims = await cluster.list(VOLUME_CLAIMS, namespace)
     assert {found.name for found in claims if not found.deleting} == {"data-db-backup", "data-db-2-0"}
     await kept_reaches(member, name, {})
+
+
+async def test_a_claim_that_asks_to_stay_after_the_decision_stays(
+    member, cluster, namespace, name, monkeypatch
+):
+    await member.deliver(name, [stateful_set("db", namespace, replicas=0)], CONSENT)
+    edits = {"data-db-0": {HELM_POLICY: "keep"}, "data-db-1": {"example.com/note": "any"}}
+    for claim_name in edits:
+        await cluster.create(VOLUME_CLAIMS, claim(claim_name, namespace))
+    add = KeptLists.add
+
+    async def add_then_edit(*arguments):
+        await add(*arguments)
+        for claim_name, annotations in edits.items():
+            await cluster.patch(
+                VOLUME_CLAIMS, claim_name, namespace, {"metadata": {"annotations": annotations}}
+            )
+
+    monkeypatch.setattr(KeptLists, "add", add_then_edit)
+    await member.withdraw(name)
+    claims = await cluster.list(VOLUME_CLAIMS, namespace)
+    assert {found.name for found in claims if not found.deleting} == {"data-db-0"}
+    await kept_reaches(member, name, {"data-db-0": reasons.DATA})
 
 
 async def test_fallback_rules_are_ignored_in_both_spellings(member, cluster, namespace, name):

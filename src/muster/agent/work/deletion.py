@@ -17,13 +17,13 @@ from muster.agent.work.kept_lists import KeptLists
 from muster.agent.work.object_reader import ObjectReader
 from muster.agent.work.resolver import ManifestResolver, ObjectRef
 from muster.agent.work.shared_objects import SharedObjects, containers_of, index_works, is_container
-from muster.agent.work.tracker import TrackedObject
+from muster.agent.work.tracker import WRITE_ATTEMPTS, TrackedObject
 from muster.api.kept import KEPT_FROM, KeptObject
 from muster.api.meta import Json, Object
 from muster.api.reasons import kept as reasons
 from muster.api.work import AppliedManifestWork, ManifestWork
 from muster.errors import MusterError
-from muster.kube.errors import NotFound, Unreachable
+from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.manifests import order
 from muster.runtime import logs
 from muster.runtime.informer import Informer
@@ -211,11 +211,11 @@ class _Deletion:
             for claim in decision.deleted_claims:
                 await self._check_executor(claim_ref(claim), VOLUME_CLAIMS.version)
             # Claims that are to go are listed too, because nothing else records them once the StatefulSet is gone.
-            await self._list_claims(ref, [*decision.kept_claims, *decision.deleted_claims])
+            marked = await self._list_claims(ref, [*decision.kept_claims, *decision.deleted_claims])
             if (document := await tracked.delete(live)) is not None:
                 live = tracked.json(document)
             for claim in decision.deleted_claims:
-                await self._reader.client.delete(VOLUME_CLAIMS, claim)
+                await self._delete_claim(marked.get(claim.metadata.uid))
             if document is None:
                 return
         remaining.causes[ref] = describe_termination(live)
@@ -224,15 +224,29 @@ class _Deletion:
         remaining.terminating.append(tracked)
         remaining.needs_recheck |= bool(tracked.watch.error)
 
-    async def _list_claims(self, stateful_set: ObjectRef, claims: Sequence[Object]) -> None:
+    async def _delete_claim(self, claim: Object | None) -> None:
+        """Deletes only a version that has been checked. A claim that stays is listed already."""
+        client = self._reader.client
+        for _ in range(WRITE_ATTEMPTS):
+            if claim is None or not await self._decider.may_still_delete(claim):
+                return
+            with suppress(Conflict):
+                await client.delete(VOLUME_CLAIMS, claim, unchanged=True)
+                return
+            latest = await client.find(VOLUME_CLAIMS, claim.name, claim.metadata.namespace)
+            claim = latest if latest and latest.metadata.uid == claim.metadata.uid else None
+
+    async def _list_claims(self, stateful_set: ObjectRef, claims: Sequence[Object]) -> dict[str, Object]:
+        """Returns those that still exist, by UID, as they are after being annotated."""
         entries: list[KeptObject] = []
+        marked: dict[str, Object] = {}
         message = f"it was a volume of the StatefulSet {stateful_set.name}"
 
         async def mark(claim: Object) -> None:
             ref = claim_ref(claim)
             metadata = {"uid": claim.metadata.uid, "annotations": {KEPT_FROM: self._work_name}}
             with suppress(NotFound):
-                await self._reader.client.patch(
+                marked[claim.metadata.uid] = await self._reader.client.patch(
                     VOLUME_CLAIMS, ref.name, ref.namespace, {"metadata": metadata}
                 )
                 head = {"kind": VOLUME_CLAIMS.kind, "metadata": metadata}
@@ -241,6 +255,7 @@ class _Deletion:
         await map_concurrently(mark, claims)
         if entries:
             await self._list(entries)
+        return marked
 
     async def _list(self, entries: Sequence[KeptObject]) -> None:
         await self._kept_lists.add(self._work_name, self._options.labels, entries)

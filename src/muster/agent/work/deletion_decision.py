@@ -141,6 +141,10 @@ class DeletionDecider:
                 self._with_data[container] = min(ref, self._with_data.get(container, ref))
         return decision
 
+    async def may_still_delete(self, claim: Object) -> bool:
+        """For one of a decision's `deleted_claims` that has been read again."""
+        return not _asks_to_stay(claim) and await self._is_left(claim)
+
     async def _decide(self, ref: ObjectRef, live: Json) -> DeletionDecision:
         if not ownership.is_owned_by(live, self._uid):
             return DeletionDecision("Keep", reasons.ADOPTED, "the work does not own it")
