@@ -4,7 +4,7 @@ A temporary work first only reads the objects, so that it creates none that is a
 exist, and is deleted. Until that deletion, giving up leaves every object in place.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 from muster.admin.releases.kept import remove_entries
@@ -21,11 +21,13 @@ from muster.kube.errors import Conflict
 from muster.manifests.identity import Identity
 from muster.releases.release_work import ReleaseWork
 from muster.runtime.informer import Informer
-from muster.works.orphaning import awaits_agent
+from muster.runtime.tasks import Result
+from muster.works.orphaning import awaits_agent, orphans_all
 from muster.works.reports import apply_failures, current_conditions
 from muster.works.writer import Owner, WorkChange, WorkWriter
 
-# Nobody else has a work of that name, and another prune's is in the way too.
+PRUNE_LABEL = "fleet.muster.dev/temporary-prune"
+# Any work of that name is in the way, also another prune's.
 _OWNER = Owner("prune", lambda _: "", "this prune")
 
 
@@ -49,7 +51,7 @@ async def prune_unchecked(
     if not entries:
         return
     work = _TemporaryWork(hub, f"{kept.name}.prune", kept.metadata.namespace, timeout)
-    await work.abandon()  # One that an interrupted command has left.
+    await work.remove_leftover()
     in_use = await work.objects_of_others()
     adopted = {entry.identity for entry in entries} & in_use
     entries = [entry for entry in entries if entry.identity not in adopted and not holds(entry, in_use)]
@@ -71,6 +73,7 @@ class _TemporaryWork:
     def __init__(self, hub: Client, name: str, cluster: str, timeout: float) -> None:
         self._hub, self._name, self._cluster, self._timeout = hub, name, cluster, timeout
         self._writer = WorkWriter(hub, WORKS)
+        self._uid, self._generation = "", 0  # Another prune's work has the same name.
 
     async def objects_of_others(self) -> set[Identity]:
         works = await self._hub.list(WORKS.seen_as(Document), self._cluster)
@@ -78,52 +81,75 @@ class _TemporaryWork:
 
     async def existing(self, entries: Sequence[KeptObject]) -> list[KeptObject]:
         consent = {DELETE_DATA: "true"}  # The cluster may have Muster's agent by now.
-        change = WorkChange(_spec(entries, "ReadOnly"), annotations=consent)
-        await self._writer.create(self._name, self._cluster, change, _OWNER)
+        change = WorkChange(_spec(entries, "ReadOnly"), labels={PRUNE_LABEL: "true"}, annotations=consent)
+        created = await self._writer.create(self._name, self._cluster, change, _OWNER)
+        self._uid, self._generation = created.metadata.uid, created.metadata.generation
         work = await self._until(lambda work: len(_presence(work)) == len(entries))
         presence = _presence(work)
         return [entry for ordinal, entry in enumerate(entries) if presence[ordinal]]
 
     async def adopt(self, entries: Sequence[KeptObject]) -> None:
         if entries:
-            await self._replace_spec(_spec(entries, "CreateOnly"))
+            change = WorkChange(_spec(entries, "CreateOnly"))
+            written = await self._change(lambda work: self._writer.update(work, change))
+            self._generation = written.metadata.generation
             work = await self._until(lambda work: APPLIED in current_conditions(work))
             if failures := apply_failures(work, work.status.resource_status.manifests):
                 raise MusterError(failures[0].message)
 
     async def delete(self) -> None:
-        if work := await self._hub.find(WORKS, self._name, self._cluster):
-            await self._writer.delete(work, "its objects are pruned", unchanged=False)
-            works = Informer(self._hub, WORKS, self._cluster, name=self._name)
-            cause = "its agent is still deleting the objects"
-            await watch_until(works, lambda: cause if len(works) else "", self._timeout)
+        await self._change(lambda work: self._writer.delete(work, "its objects are pruned"))
+        await self._until_gone()
+
+    async def remove_leftover(self) -> None:
+        """Abandons the work of an interrupted prune. Any other work of this name stays, and is in the way."""
+        work = await self._hub.find(WORKS, self._name, self._cluster)
+        if work and PRUNE_LABEL in work.metadata.labels:
+            self._uid = work.metadata.uid
+            await self.abandon()
 
     async def abandon(self, *, wait: bool = True) -> None:
         """Removes the work, but none of its objects. Without `wait`, one that may own objects stays, orphaning them."""
-        if (work := await self._hub.find(WORKS, self._name, self._cluster)) is None:
-            return
-        if not work.deleting and work.metadata.generation > 1:
-            await self._writer.orphan_all(work)
-            if not wait:
-                return
-            await self._until(lambda work: not awaits_agent(work))
-        await (
-            self.delete() if wait else self._writer.delete(work, "the prune was abandoned", unchanged=False)
-        )
-
-    async def _replace_spec(self, spec: Json) -> None:
-        while True:
-            with suppress(Conflict):  # With the agent, which writes the status.
-                await self._writer.update(
-                    await self._hub.get(WORKS, self._name, self._cluster), WorkChange(spec)
+        while (work := await self._find()) and not work.deleting:
+            if work.metadata.generation > 1:
+                await self._writer.orphan_all(work)
+                if not wait:
+                    return
+                work = await self._until(
+                    lambda work: orphans_all(work.spec.delete_option) and not awaits_agent(work)
                 )
-                return
+            with suppress(Conflict):
+                await self._writer.delete(work, "the prune was abandoned")
+                break
+        if wait:
+            await self._until_gone()
+
+    async def _find(self) -> ManifestWork | None:
+        work = await self._hub.find(WORKS, self._name, self._cluster)
+        return work if work and work.metadata.uid == self._uid else None
+
+    async def _change(self, write: Callable[[ManifestWork], Awaitable[Result]]) -> Result:
+        """Writes to the work only while it has the spec that this command gave it."""
+        while True:
+            work = await self._find()
+            if work is None or work.metadata.generation != self._generation:
+                raise MusterError(f"someone else has changed or deleted the work {self._name} meanwhile")
+            with suppress(Conflict):  # With the agent, which writes the status.
+                return await write(work)
+
+    async def _until_gone(self) -> None:
+        works = Informer(self._hub, WORKS, self._cluster, name=self._name)
+        cause = "its agent is still deleting the objects"
+        await watch_until(works, lambda: cause if self._is_among(works) else "", self._timeout)
+
+    def _is_among(self, works: Iterable[ManifestWork]) -> bool:
+        return any(work.metadata.uid == self._uid for work in works)
 
     async def _until(self, reached: Callable[[ManifestWork], bool]) -> ManifestWork:
         works = Informer(self._hub, WORKS, self._cluster, name=self._name)
 
         def obstacle() -> str:
-            if not len(works):
+            if not self._is_among(works):
                 raise MusterError(f"someone else has deleted the work {self._name} meanwhile")
             return (
                 ""
