@@ -42,7 +42,7 @@ def test_two_blank_hosts_become_a_cluster_that_runs_a_pod_and_are_clean_after_it
         assert [secret for secret in secrets if secret in public] == []
 
         two.run("systemctl", "stop", "kubelet", "containerd")  # Its pods run on.
-        site.muster("cluster", "delete", "edge")
+        site.muster("cluster", "delete", "edge", "--yes")
         assert_clean(one, blank[0])
         assert_clean(two, blank[1])
         assert site.get("clusters")["items"] == site.get("kubeadmclusters")["items"] == []

@@ -64,7 +64,7 @@ def test_a_restore_is_verified_before_and_after(site):
     snapshot = one.path(site.get("kubeadmcluster", "edge")["status"]["backups"][0]["snapshots"][0]["path"])
     whole = snapshot.read_bytes()
     snapshot.write_bytes(whole[:-1])
-    assert "is damaged" in site.muster("cluster", "restore", "edge", "good", status=1)
+    assert "is damaged" in site.muster("cluster", "restore", "edge", "good", "--yes", status=1)
     assert "later" in listed(one, "configmaps")
     snapshot.write_bytes(whole)
 
@@ -72,11 +72,11 @@ def test_a_restore_is_verified_before_and_after(site):
     site.edit("edge", {"healthTimeoutSeconds": 30})
     settings = two.path("/var/lib/kubelet/config.yaml")
     settings.rename(settings.with_suffix(".away"))
-    assert "check: one: after 30 s" in site.muster("cluster", "restore", "edge", "good", status=1)
+    assert "check: one: after 30 s" in site.muster("cluster", "restore", "edge", "good", "--yes", status=1)
     assert "Failed" in site.muster("cluster", "list")
     settings.with_suffix(".away").rename(settings)
     site.edit("edge", {"healthTimeoutSeconds": 600})
-    site.muster("cluster", "restore", "edge", "good")
+    site.muster("cluster", "restore", "edge", "good", "--yes")
     assert "later" not in listed(one, "configmaps")
     assert wait_for(lambda: answers(one), "the pod") == "two"
     site.muster("delete", "web")
@@ -104,7 +104,7 @@ def test_three_control_plane_nodes_tolerate_the_loss_of_the_first(site):
     b.kubectl("create", "configmap", "later")
 
     a.kill()  # The hub takes it for Ready for minutes yet.
-    assert "roll-call: a:" in site.muster("cluster", "restore", "edge", "good", status=1)
+    assert "roll-call: a:" in site.muster("cluster", "restore", "edge", "good", "--yes", status=1)
     assert "later" in listed(b, "configmaps")
     assert not list(b.path("/var/lib/etcd").glob("before-*"))
     site.muster("cluster", "scale", "edge", "--add=d")
@@ -112,7 +112,7 @@ def test_three_control_plane_nodes_tolerate_the_loss_of_the_first(site):
 
     a.boot()
     wait_for(lambda: d.address in a.run("ip", "route").stdout, "the route that it missed", 600)
-    site.muster("cluster", "restore", "edge", "good")
+    site.muster("cluster", "restore", "edge", "good", "--yes")
     for server in (a, b, c):
         assert "later" not in listed(server, "configmaps")
     assert listed(c, "nodes") == ["a", "b", "c", "d"]
@@ -128,7 +128,7 @@ def test_three_control_plane_nodes_tolerate_the_loss_of_the_first(site):
     site.muster("cluster", "scale", "edge", "--add-control-plane=d", "--remove=a")
     assert listed(d, "nodes") == ["b", "c", "d"]
     deliver(site, d)
-    site.muster("cluster", "delete", "edge")
+    site.muster("cluster", "delete", "edge", "--yes")
     for host, state in zip((b, c, d), blank, strict=True):
         assert_clean(host, state, ignoring="var/lib/muster-backups")
 
@@ -174,7 +174,7 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
 
         one.write("/var/lib/etcd/precious", "another's data")
         assert "precheck: one: /var/lib/etcd/precious exists" in site.muster(*create, status=1)
-        site.muster("cluster", "delete", "edge")
+        site.muster("cluster", "delete", "edge", "--yes")
         one.path("/var/lib/etcd/precious").unlink()
         one.path("/var/lib/etcd").rmdir()
 
@@ -194,7 +194,7 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
         assert listed(one, "pods", ".status.podIP")[0].startswith("10.244.9.")
 
     one.run("systemctl", "stop", "kubelet", "containerd")
-    site.muster("cluster", "delete", "edge")
+    site.muster("cluster", "delete", "edge", "--yes")
     assert_clean(one, blank)
     wait_for(lambda: not site.secret_values("muster-nodes", "manifests"), "the CNI's Secret to go")
 
@@ -202,7 +202,8 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
     site.muster("cluster", "delete", "next", "--orphan")
     assert listed(one, "nodes") == ["one"]
     assert "not of edge" in one.run(site.command, "node", "reset", "edge", check=False).stderr
-    one.run(site.command, "node", "reset", "next")
+    assert "pass --yes" in one.run(site.command, "node", "reset", "next", check=False).stderr
+    one.run(site.command, "node", "reset", "next", "--yes")
     assert_clean(one, blank)
 
 
@@ -226,6 +227,6 @@ def test_with_an_image_the_agent_runs_under_its_operator_on_a_containerd_that_st
     deliver(site, one)
     assert wait_for(lambda: answers(one), "the pod") == "one"
 
-    site.muster("cluster", "delete", "edge")
+    site.muster("cluster", "delete", "edge", "--yes")
     assert_clean(one, blank, ignoring="var/lib/containerd")
     assert one.path("/etc/systemd/system/containerd.service").read_text() == unit

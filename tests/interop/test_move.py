@@ -27,7 +27,7 @@ def fleet(ocm, etcd, tmp_path_factory):
 
 async def guided(side, kubeconfig, start, *options):
     """Runs the command, and calls `start` with what it has said once it asks for that."""
-    command = sys.executable, "-m", "muster", "migrate", side, f"--kubeconfig={kubeconfig}", *options
+    command = sys.executable, "-m", "muster", "migrate", side, "--yes", f"--kubeconfig={kubeconfig}", *options
     pipes = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE}
     process = await asyncio.create_subprocess_exec(*command, **pipes, stderr=asyncio.subprocess.STDOUT)
     said = ""

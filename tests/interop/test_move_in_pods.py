@@ -158,7 +158,7 @@ async def test_the_operators_take_over_and_ocm_can_come_back(plane, ocm, backgro
         assert "records of 3 works" in await run("migrate", "agent", *with_image, "--dry-run")
         assert await theirs(client) == running
 
-        await run("migrate", "hub", *with_image)
+        await run("migrate", "hub", *with_image, "--yes")
         assert await ocm_webhooks(client) == []
         with pytest.raises(ApiError, match="ValidatingAdmissionPolicy"):
             await client.create(WORKS, work("empty", "east", []))
@@ -166,7 +166,7 @@ async def test_the_operators_take_over_and_ocm_can_come_back(plane, ocm, backgro
         await delivered.catch_up()
         assert await state() == before
 
-        await run("migrate", "agent", *with_image)
+        await run("migrate", "agent", *with_image, "--yes")
         await delivered.catch_up()
         assert await state() == before
         identity = stored_identity(await client.get(builtin.SECRETS, IDENTITY_SECRET, AGENT_NAMESPACE))
@@ -176,7 +176,7 @@ async def test_the_operators_take_over_and_ocm_can_come_back(plane, ocm, backgro
         assert await theirs(client) == {name: (uid, 0, "1") for name, (uid, *_) in running.items()}
 
         for side in "hub", "agent":
-            await run("migrate", side, *with_image)
+            await run("migrate", side, *with_image, "--yes")
         assert await state() == before
         await delivered.follows_edits()
         await run("doctor", "--strict")

@@ -1,6 +1,5 @@
 """migrate."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,7 +50,7 @@ class MigrateOptions(ServerOptions):
     accept_changes: bool = option(
         "--accept-changes", action="store_true", help="continue although the plan lists changes to workloads"
     )
-    yes: bool = option("--yes", action="store_true", help="do not ask, even at a terminal")
+    yes: bool = option("--yes", action="store_true", help="do not ask; required without a terminal")
     timeout: float = timeout_option("5m")
 
 
@@ -99,7 +98,7 @@ async def migrate(options: MigrateOptions) -> None:
                 "the migration would change workloads, so nothing was done.\n"
                 "Edit those objects until none is listed, or pass --accept-changes."
             )
-        if sys.stdin.isatty() and not options.yes:
+        if not options.yes:
             confirm(f"This replaces OCM's {options.side} on {client.server}.")
         await plan.run(note)
         say(f"Muster runs the {options.side} now. `muster doctor` checks it.")

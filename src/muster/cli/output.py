@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from muster.errors import MusterError
+from muster.errors import MusterError, UsageError
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -47,6 +47,9 @@ class Table:
 
 
 def confirm(warning: str) -> None:
+    """Call it unless --yes was given. Having no terminal is no consent."""
+    if not sys.stdin.isatty():
+        raise UsageError(f"nothing was done, as there is no terminal to ask on; pass --yes.\n{warning}")
     print(f"{warning} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise MusterError("nothing was done")

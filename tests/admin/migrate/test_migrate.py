@@ -147,6 +147,7 @@ async def test_a_hub_is_migrated_only_once_nothing_blocks_it(new_plane, backgrou
         ]
         assert "Scale OCM's operator to zero" in await muster(*migrate, "--dry-run")
         assert "--accept-changes" in await muster(*migrate, status=1)
+        assert "pass --yes" in await muster(*migrate, "--accept-changes", status=2)
         assert "has no agent" in await muster("migrate", "agent", *migrate[2:], status=1)
 
         managers = cluster_manager.CLUSTER_MANAGERS.seen_as(Document)

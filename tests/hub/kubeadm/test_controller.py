@@ -190,7 +190,8 @@ async def test_the_cluster_commands_write_the_spec_and_follow_operations(subject
     assert re.search(f"^join +{spare}$", await run("scale", "--add", spare, "--dry-run"), re.MULTILINE)
     assert "with --bundle" in await run("upgrade", "--version=1.34.3", status=2)
     assert "drain-2" in await run("upgrade", "--version=1.34.3", "--bundle=/new.tar", "--dry-run")
-    assert "there is no backup 'absent'" in await run("restore", "absent", status=1)
+    assert "pass --yes" in await run("restore", "absent", status=2)
+    assert "there is no backup 'absent'" in await run("restore", "absent", "--yes", status=1)
     assert "runs Kubernetes 1.33.4 on 2 nodes" in await run("backup", "--every=never", "--keep=3")
     assert (await hub.get(KUBEADM_CLUSTERS, subject.name)).spec.backup.keep == 3
     listed = await muster("cluster", "list", "--kubeconfig", hub_plane.kubeconfig)
@@ -198,6 +199,8 @@ async def test_the_cluster_commands_write_the_spec_and_follow_operations(subject
 
     output, _ = await gather_all(run("backup", "--name=first"), subject.end("Backup"))
     assert output.endswith("backup: done\nThe backup first is taken.\n")
-    output, _ = await gather_all(run("delete"), subject.end("Delete"))
+    assert "pass --yes" in await run("delete", status=2)
+    assert not (await hub.get(KUBEADM_CLUSTERS, subject.name)).deleting
+    output, _ = await gather_all(run("delete", "--yes"), subject.end("Delete"))
     assert output.endswith(f"{subject.name} is deleted.\n")
     assert await hub.find(KUBEADM_CLUSTERS, subject.name) is None

@@ -1,7 +1,5 @@
 """`muster cluster delete`."""
 
-import sys
-
 from muster.cli.cluster.flags import ChangeOptions, yes_option
 from muster.cli.options import Commands, command, option
 from muster.cli.output import confirm, note, say
@@ -37,7 +35,7 @@ async def delete(options: DeleteOptions) -> None:
     mode = "force" if options.force else "orphan" if options.orphan else "wipe"
     async with hub_client(options) as hub:
         cluster = await kubeadm.get_cluster(hub, options.name)
-        if not (options.yes or options.dry_run or options.orphan) and sys.stdin.isatty():
+        if not (options.yes or options.dry_run or options.orphan):
             nodes = counted(len(cluster.status.built.members), "node")
             confirm(f"This wipes {cluster.name} and all its data from {nodes}.")
         change = await kubeadm.delete(hub, cluster, mode, dry_run=options.dry_run)

@@ -23,7 +23,7 @@ def force_drain_option() -> Any:
 
 
 def yes_option() -> Any:
-    return option("-y", "--yes", action="store_true", help="do not ask, even at a terminal")
+    return option("-y", "--yes", action="store_true", help="do not ask; required without a terminal")
 
 
 class ClusterOptions(HubOptions):

@@ -1,7 +1,5 @@
 """`muster cluster restore`."""
 
-import sys
-
 from muster.cli.cluster.flags import ChangeOptions, yes_option
 from muster.cli.options import Commands, command, option, text
 from muster.cli.output import confirm
@@ -23,7 +21,7 @@ async def restore(options: RestoreOptions) -> None:
     """
     from muster.cli.cluster.progress import run_request
 
-    if not options.yes and not options.dry_run and sys.stdin.isatty():
+    if not options.yes and not options.dry_run:
         confirm(
             f"This stops {options.name}'s API for a while, and undoes every change since {options.backup}."
         )

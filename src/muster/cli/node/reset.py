@@ -1,7 +1,5 @@
 """`muster node reset`."""
 
-import sys
-
 from muster.cli.cluster.flags import yes_option
 from muster.cli.node.flags import MachineOptions
 from muster.cli.options import Commands, command, option, text
@@ -25,7 +23,7 @@ async def reset(options: ResetOptions) -> None:
     from muster.node import service
 
     def ask() -> None:
-        if not options.yes and sys.stdin.isatty():
+        if not options.yes:
             confirm(f"This stops the pods of {options.cluster} on this machine, and deletes its data here.")
 
     if await service.reset(options.config_file(), options.cluster, ask):
