@@ -39,6 +39,20 @@ def test_help_loads_none_of_the_heavy_libraries():
     assert {"aiohttp", "asyncio", "cryptography", "msgspec", "yaml"} & set(loaded) == set()
 
 
+def test_a_command_loads_no_other_subjects_verbs():
+    code = "import sys, muster.cli.main as m; m._parse(['addon', 'list']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "muster.cli.addon.listing" in loaded
+    assert [name for name in loaded if name.startswith(("muster.cli.node.", "muster.cli.cluster."))] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_the_options_although_they_are_added_late(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run([*name.split(), "--help"])
+    assert capsys.readouterr().out == COMMANDS[name].format_help()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [

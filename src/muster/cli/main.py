@@ -59,6 +59,13 @@ examples:
 
 
 def parser() -> Parser:
+    """With the options of every command."""
+    root = _root_parser()
+    root.add_all_pending()
+    return root
+
+
+def _root_parser() -> Parser:
     root = Parser(
         prog="muster", description="Manage a fleet of Kubernetes clusters from one hub.", epilog=_EXAMPLES
     )
@@ -70,10 +77,11 @@ def parser() -> Parser:
 
 
 def _parse(arguments: Sequence[str]) -> Namespace | None:
-    root = parser()
+    root = _root_parser()
     if "_ARGCOMPLETE" in os.environ:
         import argcomplete
 
+        root.add_all_pending()
         argcomplete.autocomplete(root)
     if not arguments:
         root.print_help(sys.stderr)

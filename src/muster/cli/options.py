@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 from textwrap import dedent, indent
@@ -14,9 +15,37 @@ Handler = Callable[[Any], Coroutine[Any, Any, None] | None]
 
 
 class Parser(argparse.ArgumentParser):
+    """`pending` adds its arguments once it parses. Adding those of every command would slow each start."""
+
+    # Keeps all that follows `--` as it is, in the option `command`. argparse would drop a second `--` from it.
+    takes_command = False
+
     def __init__(self, **settings: Any) -> None:
         # With abbreviations, adding an option could change what an existing script means.
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **settings)
+        self.pending: Callable[[Parser], None] | None = None
+
+    def add_pending(self) -> None:
+        if self.pending:
+            add, self.pending = self.pending, None
+            add(self)
+
+    def add_all_pending(self) -> None:
+        """For code that inspects the commands below this one, such as the shell's completion."""
+        self.add_pending()
+        for action in self._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                for subparser in action.choices.values():
+                    subparser.add_all_pending()
+
+    def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
+        self.add_pending()
+        words = sys.argv[1:] if args is None else list(args)
+        if not self.takes_command or "--" not in words[:-1]:
+            return super().parse_known_args(words, namespace)
+        options, unknown = super().parse_known_args([*words[: words.index("--") + 1], "COMMAND"], namespace)
+        options.command[-1:] = words[words.index("--") + 1 :]
+        return options, unknown
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"muster: {message}\nSee `{self.prog} --help`.\n")
@@ -83,9 +112,19 @@ def command(commands: Commands, name: str, run: Handler, examples: str) -> Parse
         epilog="examples:\n" + indent(dedent(examples).strip(), "  "),
     )
     options = run.__annotations__["options"]
-    options.add_to(parser)
+    parser.pending = options.add_to
     parser.set_defaults(run=run, options_class=options)
     return parser
+
+
+def group(commands: Commands, name: str, summary: str, register: Callable[[Commands], None]) -> None:
+    """A command with verbs, one of which is `list`. `register` imports and adds them once the command is used."""
+    parser = commands.add_parser(
+        name, help=summary, description=summary, epilog=f"examples:\n  muster {name} list"
+    )
+    parser.pending = lambda parser: register(
+        parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    )
 
 
 def text(value: str) -> str:

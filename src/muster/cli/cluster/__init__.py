@@ -1,25 +1,25 @@
 """`muster cluster`: building clusters on nodes, and maintaining them."""
 
-from muster.cli.cluster import (
-    backup,
-    create,
-    delete,
-    kubeconfig,
-    listing,
-    renew,
-    restore,
-    retry,
-    scale,
-    upgrade,
-)
-from muster.cli.options import Commands
+from muster.cli.options import Commands, group
 
 
 def register(commands: Commands) -> None:
-    summary = "Build Kubernetes clusters on nodes, and maintain them."
-    group = commands.add_parser(
-        "cluster", help=summary, description=summary, epilog="examples:\n  muster cluster list"
+    group(commands, "cluster", "Build Kubernetes clusters on nodes, and maintain them.", _register_verbs)
+
+
+def _register_verbs(verbs: Commands) -> None:
+    from muster.cli.cluster import (
+        backup,
+        create,
+        delete,
+        kubeconfig,
+        listing,
+        renew,
+        restore,
+        retry,
+        scale,
+        upgrade,
     )
-    verbs = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
     for module in (create, listing, scale, upgrade, backup, restore, renew, retry, kubeconfig, delete):
         module.register(verbs)

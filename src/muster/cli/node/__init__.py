@@ -1,16 +1,25 @@
 """`muster node`: enrolling machines, and the commands that run on them."""
 
-from muster.cli.node import agent, bundle, describe, execute, join, listing, nats_setup, remove, reset, token
-from muster.cli.options import Commands
+from muster.cli.options import Commands, group
 
 
 def register(commands: Commands) -> None:
-    summary = "Enrol machines, see them, and run commands on them."
-    group = commands.add_parser(
-        "node", help=summary, description=summary, epilog="examples:\n  muster node list"
+    group(commands, "node", "Enrol machines, see them, and run commands on them.", _register_verbs)
+
+
+def _register_verbs(verbs: Commands) -> None:
+    from muster.cli.node import (
+        agent,
+        bundle,
+        describe,
+        execute,
+        join,
+        listing,
+        nats_setup,
+        remove,
+        reset,
+        token,
     )
-    verbs: Commands = group.add_subparsers(
-        title="commands", metavar="COMMAND", required=True, parser_class=execute.PassthroughParser
-    )
+
     for module in (token, join, agent, bundle, reset, listing, describe, execute, remove, nats_setup):
         module.register(verbs)

@@ -1,32 +1,14 @@
 """`muster node exec`."""
 
 import sys
-from collections.abc import Iterable
-from typing import Any
 
 from muster.cli.node.flags import NodeOptions
-from muster.cli.options import Commands, Parser, command, option, seconds
+from muster.cli.options import Commands, command, option, seconds
 
 
 def register(verbs: Commands) -> None:
     examples = "muster node exec n1 -- uname -a\nmuster node exec n1 --timeout 30s -- sh -c 'df | grep /var'"
-    parser = command(verbs, "exec", execute, examples)
-    assert isinstance(parser, PassthroughParser)
-    parser.takes_command = True
-
-
-class PassthroughParser(Parser):
-    """With `takes_command`, keeps all that follows `--` as it is. argparse would drop a second `--` from it."""
-
-    takes_command = False
-
-    def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
-        words = list(args or ())
-        if not self.takes_command or "--" not in words[:-1]:
-            return super().parse_known_args(words, namespace)
-        options, unknown = super().parse_known_args([*words[: words.index("--") + 1], "COMMAND"], namespace)
-        options.command[-1:] = words[words.index("--") + 1 :]
-        return options, unknown
+    command(verbs, "exec", execute, examples).takes_command = True
 
 
 class ExecOptions(NodeOptions):

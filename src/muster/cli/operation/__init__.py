@@ -1,14 +1,14 @@
 """`muster operation`: what the hub runs on nodes."""
 
-from muster.cli.operation import cancel, describe, listing, logs, retry
-from muster.cli.options import Commands
+from muster.cli.options import Commands, group
 
 
 def register(commands: Commands) -> None:
-    summary = "See, follow, retry and cancel what the hub runs on nodes."
-    group = commands.add_parser(
-        "operation", help=summary, description=summary, epilog="examples:\n  muster operation list"
-    )
-    verbs = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    group(commands, "operation", "See, follow, retry and cancel what the hub runs on nodes.", _register_verbs)
+
+
+def _register_verbs(verbs: Commands) -> None:
+    from muster.cli.operation import cancel, describe, listing, logs, retry
+
     for module in (listing, describe, logs, retry, cancel):
         module.register(verbs)
