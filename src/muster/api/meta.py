@@ -59,6 +59,7 @@ class OwnerReference(Model):
 
     def __post_init__(self) -> None:
         self.api_version, self.kind = interned(self.api_version), interned(self.kind)
+        self.name, self.uid = interned(self.name), interned(self.uid)
 
 
 class ObjectMeta(Model):

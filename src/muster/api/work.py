@@ -226,8 +226,8 @@ class ResourceMeta(Model):
     namespace: ObjectNamespace = ""
 
     def __post_init__(self) -> None:
-        texts = self.version, self.kind, self.resource, self.namespace
-        self.version, self.kind, self.resource, self.namespace = map(interned, texts)
+        texts = self.group, self.version, self.kind, self.resource, self.name, self.namespace
+        self.group, self.version, self.kind, self.resource, self.name, self.namespace = map(interned, texts)
 
 
 class FieldValue(Model):
@@ -303,6 +303,9 @@ class AppliedWorkSpec(Model):
     manifest_work_name: Annotated[str, Doc("The work's name on that hub.", required=True)] = ""
     agent_id: Annotated[str, Doc("The ID of the agent that manages it.")] = field(default="", name="agentID")
 
+    def __post_init__(self) -> None:
+        self.hub_hash, self.agent_id = interned(self.hub_hash), interned(self.agent_id)
+
 
 class AppliedResource(Model):
     """An object that the work applied."""
@@ -313,6 +316,10 @@ class AppliedResource(Model):
     group: Group = ""
     namespace: ObjectNamespace = ""
     uid: Annotated[str, Doc("The object's UID.")] = ""
+
+    def __post_init__(self) -> None:
+        texts = self.group, self.version, self.resource, self.name, self.namespace
+        self.group, self.version, self.resource, self.name, self.namespace = map(interned, texts)
 
 
 class AppliedWorkStatus(Model):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from muster.cli.common_flags import HubOptions, ServerOptions
 from muster.errors import MusterError, UsageError
-from muster.install.hub_setup import require_hub
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.discovery import UnknownKind
@@ -47,6 +46,8 @@ async def hub_client(options: HubOptions) -> AsyncIterator[Client]:
             yield client
         except MusterError as error:
             if isinstance(error, NotFound | UnknownKind) or type(error) is MusterError:
+                from muster.install.hub_setup import require_hub  # An agent never needs the hub's CRDs.
+
                 with suppress(KubeError):
                     await require_hub(client)
             raise

@@ -1,6 +1,5 @@
 import pytest
 
-from muster.agent.work import controller
 from muster.api.cluster import HUB_NAMESPACE
 from muster.install import accounts, process_rbac
 from muster.install.cluster_rbac import rule
@@ -11,8 +10,7 @@ from tests.hub.replicasets.fleet import Fleet
 
 
 @pytest.fixture
-async def new_app(hub, hub_plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(controller, "EMPTINESS_RECHECKS", 1)
+async def new_app(hub, hub_plane, tmp_path):
     made = []
 
     def make(**options):

@@ -14,6 +14,7 @@ from muster.manifests.identity import identity
 
 HPAS = Resource("autoscaling", "v2", "horizontalpodautoscalers", "HorizontalPodAutoscaler", Document)
 SCALED_OBJECTS = Resource("keda.sh", "v1alpha1", "scaledobjects", "ScaledObject", Document)
+_NO_SOURCE = HPAS, ""
 
 # Subscribes the work to an object, given by resource, name and namespace, for this reconcile.
 Track = Callable[[Resource[Document], str, str], TrackedObject]
@@ -22,8 +23,10 @@ Track = Callable[[Resource[Document], str, str], TrackedObject]
 class AutoscalerFinder:
     """For one object. The autoscaler object that it finds is watched, so that later checks need no request."""
 
+    __slots__ = ("_found", "_source")
+
     def __init__(self) -> None:
-        self._source = HPAS, ""
+        self._source = _NO_SOURCE
         self._found: Autoscaler | None = None
 
     async def find(

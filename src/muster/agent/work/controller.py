@@ -45,9 +45,6 @@ from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 
-# How often a Namespace or CRD that is not empty is checked again before it is kept: about three seconds.
-EMPTINESS_RECHECKS = 5
-
 First = TypeVar("First")
 Second = TypeVar("Second")
 
@@ -233,7 +230,7 @@ class WorkController(Controller):
     ) -> RemainingObjects:
         if not objects:
             return RemainingObjects()
-        rules = replace(rules, wait_until_empty=applier.deletion_rechecks < EMPTINESS_RECHECKS)
+        rules = replace(rules, wait_until_empty=applier.waits_until_empty)
         options = DeletionOptions(work.name, applied_work, work.metadata.labels, rules, applier.executor)
         remaining = await self._deleter.delete(objects, options)
         applier.tracked += remaining.terminating + remaining.paused

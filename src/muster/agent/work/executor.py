@@ -32,14 +32,11 @@ class ExecutorChecker:
         self._client = client
         self._subject = work.spec.executor.subject if work.spec.executor else None
         self._allowed_at: dict[tuple[ObjectRef, str], float] = {}
+
+    @property
+    def _user(self) -> str:
         account = self._subject.service_account if self._subject else None
-        namespace, name = (account.namespace, account.name) if account else ("", "")
-        self._user = f"system:serviceaccount:{namespace}:{name}"
-        self._groups = [
-            "system:serviceaccounts",
-            "system:authenticated",
-            f"system:serviceaccounts:{namespace}",
-        ]
+        return f"system:serviceaccount:{account.namespace}:{account.name}" if account else ""
 
     async def check_apply(self, manifest: ResolvedManifest) -> None:
         if self._subject is None or manifest.resource is None:
@@ -56,7 +53,9 @@ class ExecutorChecker:
             return
         if self._subject.service_account is None:
             raise ExecutorDenied("the executor names no service account", reason=reasons.REJECTED)
-        subject = {"user": self._user, "groups": self._groups}
+        in_namespace = f"system:serviceaccounts:{self._subject.service_account.namespace}"
+        groups = ["system:serviceaccounts", "system:authenticated", in_namespace]
+        subject = {"user": self._user, "groups": groups}
         if not await subject_is_allowed(self._client, subject, verb=verb, version=version, **ref._asdict()):
             raise ExecutorDenied(f"the executor {self._user} is not allowed to {verb} {ref}")
         self._allowed_at[ref, verb] = clock.monotonic()

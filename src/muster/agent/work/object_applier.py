@@ -30,6 +30,7 @@ class ApplyState:
 
     written_digest: str = ""  # Of the manifest and strategy that the baseline is for.
     baseline: str = ""
+    applied_digest: str = ""  # Of the last manifest that was applied without an error.
     owned: bool = False
     adopted: bool | None = None  # None until this process creates or adopts the object.
     note: str = ""  # For status: what a rollback went around, and which fields are left to others.

@@ -8,7 +8,7 @@ import msgspec
 
 from muster import clock
 from muster.api import work as api
-from muster.api.meta import Document, Json, Resource
+from muster.api.meta import Document, Json, Resource, interned
 from muster.api.release import REPLACE, TAKES_OVER
 from muster.api.rollback import ROLLBACK
 from muster.api.work import ConditionRule, FeedbackRule, ManifestWork, ResourceMeta, UpdateStrategy
@@ -68,11 +68,11 @@ class ResolvedManifest:
 
     @property
     def name(self) -> str:
-        return str(self.body["metadata"].get("name", ""))
+        return interned(str(self.body["metadata"].get("name", "")))
 
     @property
     def namespace(self) -> str:
-        return str(self.body["metadata"].get("namespace") or "")
+        return interned(str(self.body["metadata"].get("namespace") or ""))
 
     @property
     def ref(self) -> ObjectRef:

@@ -42,7 +42,7 @@ class TrackedObject:
     final_state: Document | None = None  # The state in which it was deleted, if the watch saw that.
     version: int = 0
     synced_at: float | None = None  # None means that it has to be read.
-    subscribers: set[str] = field(default_factory=set)
+    subscribers: tuple[str, ...] = ()  # Nearly always one, for which a set is four times as large.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -226,7 +226,7 @@ class ObjectTracker:
         # A subscriber is a work's name, or "PREFIX/KEY" for another controller. These are by prefix.
         self.listeners: dict[str, Callable[[str], None]] = {}
         self._watches: dict[Resource[Document], ResourceWatch] = {}
-        self._subscriptions: dict[str, set[TrackedObject]] = {}
+        self._subscriptions: dict[str, list[TrackedObject]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -247,21 +247,23 @@ class ObjectTracker:
         watch, key = self._watches[resource], object_key(name, namespace)
         if key not in watch.objects:
             watch.objects[key] = TrackedObject(watch, name, namespace)
-        watch.objects[key].subscribers.add(subscriber)
-        self._subscriptions.setdefault(subscriber, set()).add(watch.objects[key])
-        return watch.objects[key]
+        tracked = watch.objects[key]
+        if subscriber not in tracked.subscribers:
+            tracked.subscribers += (subscriber,)
+            self._subscriptions.setdefault(subscriber, []).append(tracked)
+        return tracked
 
     def keep_only(self, subscriber: str, objects: Collection[TrackedObject] = ()) -> None:
         """Ends the subscriber's other subscriptions, and the watches that nobody needs any more."""
-        subscribed = self._subscriptions.pop(subscriber, set())
-        for tracked in subscribed.difference(objects):
-            tracked.subscribers.remove(subscriber)
+        wanted = set(objects)
+        for tracked in set(self._subscriptions.pop(subscriber, ())) - wanted:
+            tracked.subscribers = tuple(other for other in tracked.subscribers if other != subscriber)
             if not tracked.subscribers:
                 del tracked.watch.objects[object_key(tracked.name, tracked.namespace)]
             if not tracked.watch.objects:
                 self._watches.pop(tracked.resource).stop()
-        if objects:
-            self._subscriptions[subscriber] = set(objects)
+        if wanted:
+            self._subscriptions[subscriber] = list(wanted)
 
     def spawn(self, reflector: Reflector) -> asyncio.Task[None]:
         task = asyncio.create_task(_run_forever(reflector))

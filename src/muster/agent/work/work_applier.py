@@ -35,6 +35,8 @@ from muster.runtime.controller import MAX_RETRY_SECONDS
 from muster.runtime.leader import NotLeader
 from muster.works.reports import identity_of
 
+EMPTINESS_WAIT_SECONDS = 3  # How long a Namespace or CRD may take to become empty before it is kept.
+
 
 @dataclass(slots=True)
 class _FailedApply:
@@ -54,24 +56,28 @@ class WorkApplier:
         self.executor = ExecutorChecker(tracker.client, work)
         self.tracked: list[TrackedObject] = []
         self.requeue_at: float | None = None  # The monotonic time to reconcile at, even if nothing changes.
-        self.deletion_rechecks = 0
         self._resolver, self._tracker, self._anchor = resolver, tracker, anchor
         self._health_contexts = HealthContextReader(tracker, work.name)
         self._states: dict[ObjectRef, ApplyState] = {}
         self._failures: dict[int, _FailedApply] = {}
-        self._awaited_resources: set[object] = set()
+        self._awaited_resources: tuple[object, ...] = ()
         self._work_version: object = None
-        self._applied_digests: dict[ObjectRef, str] = {}
-        self._next_deletion_recheck = 0.0
+        self._deletion_rechecks = 0
+        self._next_deletion_recheck = self._emptiness_deadline = 0.0
 
     def begin_reconcile(self, work: ManifestWork) -> None:
         """Any edit of the work, even of an annotation, makes failed manifests retry at once."""
         version = work.metadata.generation, work.metadata.annotations, work.metadata.labels
         if version != self._work_version:
-            self._work_version, self.deletion_rechecks = version, 0
-            self._failures, self._awaited_resources = {}, set()
+            self._work_version, self._deletion_rechecks = version, 0
+            self._failures, self._awaited_resources = {}, ()
             self.executor = ExecutorChecker(self._tracker.client, work)
         self.tracked, self.requeue_at = [], None
+
+    @property
+    def waits_until_empty(self) -> bool:
+        """The wait starts when an attempt to delete first leaves something to check again."""
+        return not self._deletion_rechecks or clock.monotonic() < self._emptiness_deadline
 
     def schedule_deletion_recheck(self) -> None:
         """Requeues with backoff, for a deletion that waits on something unwatched.
@@ -79,9 +85,13 @@ class WorkApplier:
         Reconciles that other events trigger in the meantime do not count as rechecks.
         """
         now = clock.monotonic()
-        if now >= self._next_deletion_recheck or not self.deletion_rechecks:
-            self.deletion_rechecks += 1
-            self._next_deletion_recheck = now + backoff(self.deletion_rechecks, 0.2, MAX_RETRY_SECONDS)
+        if not self._deletion_rechecks:
+            self._emptiness_deadline = now + EMPTINESS_WAIT_SECONDS
+        if now < self._emptiness_deadline:
+            self._requeue_by(self._emptiness_deadline)
+        if now >= self._next_deletion_recheck or not self._deletion_rechecks:
+            self._deletion_rechecks += 1
+            self._next_deletion_recheck = now + backoff(self._deletion_rechecks, 0.2, MAX_RETRY_SECONDS)
         self._requeue_by(self._next_deletion_recheck)
 
     async def apply(
@@ -121,9 +131,6 @@ class WorkApplier:
         self._states = {
             manifest.ref: self._states.get(manifest.ref) or ApplyState() for manifest in manifests
         }
-        self._applied_digests = {
-            ref: digest for ref, digest in self._applied_digests.items() if ref in self._states
-        }
         runs = _runs_in_status(work, manifests) | (job_runs_of(applied_work) if applied_work else {})
         return [ManifestResult(manifest, run=runs.get(str(manifest.ref))) for manifest in manifests]
 
@@ -158,7 +165,7 @@ class WorkApplier:
                 await self._apply_manifest(work, result, tracked, applied_work, is_new)
                 failure = None
                 if not manifest.retained:
-                    self._applied_digests[manifest.ref] = manifest.digest
+                    self._states[manifest.ref].applied_digest = manifest.digest
             except (Unreachable, NotLeader):
                 raise
             except ObjectPaused as error:  # Resuming changes the object, which retries the manifest at once.
@@ -208,8 +215,8 @@ class WorkApplier:
             if identity_of(entry.resource_meta) == identity
         ]
         if _is_applied(work, entries[0].conditions if entries else work.status.conditions):
-            self._applied_digests[manifest.ref] = manifest.digest
-        return self._applied_digests.get(manifest.ref) == manifest.digest
+            self._states[manifest.ref].applied_digest = manifest.digest
+        return self._states[manifest.ref].applied_digest == manifest.digest
 
     async def _apply_manifest(
         self,
@@ -226,7 +233,7 @@ class WorkApplier:
             return await tracked.change(lambda live: self._share_ownership(manifest, tracked, live, owner))
         if manifest.crd_pending and manifest.resource not in self._awaited_resources:
             # Only once, so that a broken CRD does not slow down every reconcile.
-            self._awaited_resources.add(manifest.resource)
+            self._awaited_resources += (manifest.resource,)
             await self._resolver.wait_until_served(manifest)
         finished = False
         if result.run is not None:
