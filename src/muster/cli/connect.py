@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from muster.cli.common_flags import HubOptions, ServerOptions
 from muster.errors import MusterError, UsageError
@@ -12,11 +13,15 @@ from muster.kube.client import Client
 from muster.kube.discovery import UnknownKind
 from muster.kube.errors import KubeError, NotFound
 from muster.kube.kubeconfig import Connection
-from muster.local.folder import FleetFolder
+
+if TYPE_CHECKING:
+    from muster.local.folder import FleetFolder
 
 
 def find_hub(options: HubOptions, *, in_cluster: bool = False) -> Connection:
     """A fleet that was named but is not running is an error: the next choice could be production."""
+    from muster.local.folder import FleetFolder
+
     if options.dir and not options.kubeconfig:
         if options.context:
             raise UsageError("--context is for a kubeconfig, and cannot go with --dir")
@@ -53,7 +58,7 @@ async def hub_client(options: HubOptions) -> AsyncIterator[Client]:
             raise
 
 
-def _running(folder: FleetFolder) -> Connection:
+def _running(folder: "FleetFolder") -> Connection:
     if folder.supervisor_pid() is None:
         raise MusterError(f"no fleet is running in {folder.path}; start it with `muster up`")
     return kubeconfig.load([folder.hub_kubeconfig])

@@ -9,6 +9,7 @@ There is one table of checks. Muster's agent runs it directly, and `health_rules
 Two checks are only a best guess from the object alone, which Muster's agent settles with a `HealthContext`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import dropwhile
@@ -85,7 +86,13 @@ def needed_context(obj: Json) -> ContextKind | None:
 
 
 def _deciding_check(obj: Json) -> _Check:
-    return next(check for check in _TABLE.get(_group_kind(obj), _ANY_KIND) if check.test.evaluate(obj))
+    kind = _group_kind(obj)
+    return next(check for check in _checks(kind if kind in _TABLE else None) if check.test.evaluate(obj))
+
+
+@cache
+def _checks(kind: tuple[str, str] | None) -> list[_Check]:
+    return [_IGNORED, _DELETED, *_TABLE[kind]()] if kind else _ANY_KIND
 
 
 def _still_awaited(obj: Json, kind: ContextKind, context: HealthContext) -> str:
@@ -113,7 +120,7 @@ def health_rules(group: str, kind: str) -> list[ConditionRule]:
 
 @cache
 def _rules(kind: tuple[str, str] | None) -> list[ConditionRule]:
-    checks = _TABLE[kind] if kind else _ANY_KIND
+    checks = _checks(kind)
 
     def is_in_state(*states: HealthState) -> list[str]:
         deciding = list(dropwhile(lambda check: check.state not in states, reversed(checks)))[::-1]
@@ -403,30 +410,28 @@ _CRD = [
     _Check(_has_condition("Established"), "Healthy", "established"),
     _Check(_ALWAYS, "Progressing", "not established yet"),
 ]
-_TABLE = {
-    kind: [_IGNORED, _DELETED, *checks]
-    for kind, checks in {
-        ("apps", "Deployment"): _deployment(),
-        ("apps", "StatefulSet"): _stateful_set(),
-        ("apps", "DaemonSet"): _daemon_set(),
-        ("apps", "ReplicaSet"): _replica_set(),
-        ("", "ReplicationController"): _replica_set(),
-        ("batch", "Job"): _job(),
-        ("", "Pod"): _pod(),
-        ("", "PersistentVolumeClaim"): _volume_claim(),
-        ("", "PersistentVolume"): _VOLUME,
-        ("", "Service"): _service(),
-        ("", "Namespace"): [_Check(_ALWAYS, None, _NOTHING_TO_JUDGE)],
-        ("policy", "PodDisruptionBudget"): [_NOT_YET_OBSERVED, _Check(_ALWAYS, "Healthy", "observed")],
-        ("apiregistration.k8s.io", "APIService"): _until_true("Available"),
-        ("apiextensions.k8s.io", "CustomResourceDefinition"): _CRD,
-        ("gateway.networking.k8s.io", "Gateway"): _always_reporting("Accepted", "Programmed"),
-        ("gateway.networking.k8s.io", "GatewayClass"): _always_reporting("Accepted"),
-        ("cert-manager.io", "Certificate"): _always_reporting("Ready"),
-        ("cert-manager.io", "Issuer"): _always_reporting("Ready"),
-        ("cert-manager.io", "ClusterIssuer"): _always_reporting("Ready"),
-        ("external-secrets.io", "ExternalSecret"): _always_reporting("Ready"),
-    }.items()
+# Each kind's checks are built when first needed, because all of them together would cost an agent half a MiB.
+_TABLE: dict[tuple[str, str], Callable[[], list[_Check]]] = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("", "ReplicationController"): _replica_set,
+    ("batch", "Job"): _job,
+    ("", "Pod"): _pod,
+    ("", "PersistentVolumeClaim"): _volume_claim,
+    ("", "PersistentVolume"): lambda: _VOLUME,
+    ("", "Service"): _service,
+    ("", "Namespace"): lambda: [_Check(_ALWAYS, None, _NOTHING_TO_JUDGE)],
+    ("policy", "PodDisruptionBudget"): lambda: [_NOT_YET_OBSERVED, _Check(_ALWAYS, "Healthy", "observed")],
+    ("apiregistration.k8s.io", "APIService"): lambda: _until_true("Available"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): lambda: _CRD,
+    ("gateway.networking.k8s.io", "Gateway"): lambda: _always_reporting("Accepted", "Programmed"),
+    ("gateway.networking.k8s.io", "GatewayClass"): lambda: _always_reporting("Accepted"),
+    ("cert-manager.io", "Certificate"): lambda: _always_reporting("Ready"),
+    ("cert-manager.io", "Issuer"): lambda: _always_reporting("Ready"),
+    ("cert-manager.io", "ClusterIssuer"): lambda: _always_reporting("Ready"),
+    ("external-secrets.io", "ExternalSecret"): lambda: _always_reporting("Ready"),
 }
 _ANY_KIND = [
     _IGNORED,
