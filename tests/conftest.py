@@ -5,6 +5,7 @@ a server is empty. A test that kills a server or needs an empty one starts its o
 """
 
 import asyncio
+import gc
 import os
 import shutil
 import signal
@@ -57,6 +58,10 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.core)
     # The longest go first, so that no process is left with one when the others are done.
     items.sort(key=lambda item: item.path.parent.name not in ("e2e", "faults", "upgrade", "model"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection would walk all the modules and collected tests.
 
 
 @pytest.fixture(scope="session")
@@ -171,9 +176,15 @@ async def namespace(cluster):
 
 
 @pytest.fixture
-async def running_hub(as_hub, background):
-    """Every hub controller, on the shared hub. Its value is the task."""
-    return background.start(Hub(as_hub, HubSettings(leader_election=False)).run())
+def hub_groups():
+    """Override it where tests need only some groups of controllers, since each group opens its watches anew."""
+    return ()
+
+
+@pytest.fixture
+async def running_hub(as_hub, hub_groups, background):
+    """Every hub controller, or those of `hub_groups`, on the shared hub. Its value is the task."""
+    return background.start(Hub(as_hub, HubSettings(controllers=hub_groups, leader_election=False)).run())
 
 
 @pytest.fixture

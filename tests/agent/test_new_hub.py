@@ -17,7 +17,9 @@ from tests.support.waiting import eventually, gone, unique
 SETTINGS = HubSettings(leader_election=False)
 
 
-@pytest.mark.parametrize("same_authority", [True, False], ids=["same-ca", "new-ca"])
+@pytest.mark.parametrize(
+    "same_authority", [pytest.param(True, marks=pytest.mark.slow), False], ids=["same-ca", "new-ca"]
+)
 async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
     new_plane, cluster, namespace, background, tmp_path, clock, same_authority
 ):
@@ -53,6 +55,7 @@ async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
         await background.stop_all()
 
 
+@pytest.mark.slow
 async def test_the_same_work_on_another_hub_adopts_the_objects(
     member, new_plane, cluster, namespace, background
 ):

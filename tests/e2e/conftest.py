@@ -58,6 +58,9 @@ class Fleet:
             plane, "patch", "clusterrole", "open-cluster-management:muster-work:any-kind", "-p", patch
         )
 
+    def description(self):
+        return json.loads((self.folder / "fleet.json").read_text())
+
     def kubeconfig(self, plane):
         return self.folder / f"{plane}.kubeconfig"
 

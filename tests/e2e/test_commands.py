@@ -1,16 +1,23 @@
-"""The everyday commands, on one fleet."""
+"""The everyday commands, and what a local fleet exposes, on one fleet."""
 
 import json
 import shutil
+import socket
+import ssl
+import stat
 import subprocess
 from pathlib import Path
 
-from muster.api.builtin import NAMESPACES
+import pytest
+
+from muster.api.builtin import NAMESPACES, NODES, SIGNING_REQUESTS
 from muster.api.cluster import CLUSTERS
 from muster.api.work import WORKS
 from muster.formats import yaml
 from muster.install import crds
+from muster.kube import kubeconfig
 from muster.kube.client import Client
+from muster.kube.errors import Forbidden
 from tests.support.fleet import connect_agent, connect_hub, write_kubeconfig
 from tests.support.needs import need
 from tests.support.objects import CONFIG_MAPS, config_map, custom_kind, deployment, work
@@ -32,6 +39,52 @@ def work_generations(fleet, app):
     printed = fleet.run("get", "works", "-l", f"fleet.muster.dev/app={app}", "-o", "json").stdout
     metadata = [work["metadata"] for work in json.loads(printed)["items"]]
     return {(meta["namespace"], meta["name"]): meta["generation"] for meta in metadata}
+
+
+def test_secrets_are_private_and_etcd_wants_a_certificate(fleet):
+    files = [*fleet.folder.rglob("*.key"), *fleet.folder.glob("*.kubeconfig")]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
+    assert stat.S_IMODE((fleet.folder / "etcd").stat().st_mode) == 0o700
+    for name in ("etcd", "etcd-peer"):
+        tls = ssl.create_default_context(cafile=fleet.folder / "pki/etcd/ca.crt")
+        tls.maximum_version = ssl.TLSVersion.TLSv1_2  # In which the handshake itself is refused.
+        plain = socket.create_connection(("127.0.0.1", fleet.description()["ports"][name]))
+        with plain, pytest.raises(ssl.SSLError, match=r"(?i)bad.certificate|handshake.failure"):
+            tls.wrap_socket(plain, server_hostname="127.0.0.1")
+
+
+@pytest.mark.parametrize(("process", "refused"), [("hub", NODES), ("cluster1-agent", SIGNING_REQUESTS)])
+async def test_the_hub_and_the_agents_are_not_administrators(fleet, process, refused):
+    words = Path(f"/proc/{fleet.children()[process]}/cmdline").read_text().split("\0")
+    (config,) = [Path(word.partition("=")[2]) for word in words if word.startswith("--kubeconfig=")]
+    assert stat.S_IMODE(config.stat().st_mode) == 0o600
+    async with Client(kubeconfig.load([config])) as client:
+        with pytest.raises(Forbidden):
+            await client.get(refused, "any")
+
+
+def test_everything_listens_on_loopback(fleet):
+    sockets = {
+        str(fd.readlink())
+        for pid in fleet.children().values()
+        for fd in Path(f"/proc/{pid}/fd").iterdir()
+        if fd.exists()
+    }
+    rows = [
+        line.split()
+        for table in ("tcp", "tcp6")
+        for line in Path("/proc/net", table).read_text().splitlines()[1:]
+    ]
+    listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    assert len(listening) >= 5
+    assert {address.partition(":")[0] for address in listening} == {"0100007F"}
+
+
+def test_a_second_up_is_harmless(fleet):
+    before = fleet.children()
+    fleet.run("up", "--detach")
+    assert "keeps its 2 clusters" in fleet.run("up", "--clusters", "1").stderr
+    assert fleet.children() == before
 
 
 def test_the_example_is_applied_shown_and_deleted(fleet):
@@ -98,6 +151,7 @@ def test_all_crds_are_installed_and_explained(fleet):
     assert "may use this hub" in fleet.kubectl("hub", "explain", "managedcluster.spec.hubAcceptsClient")
 
 
+@pytest.mark.slow
 def test_objects_without_a_namespace_go_to_the_given_one(fleet):
     app, namespace = unique("app"), unique("ns")
     without_namespace = [CONFIG_MAPS.body(app), NAMESPACES.body(unique("other"))]
@@ -156,6 +210,7 @@ async def test_nothing_is_sent_unless_every_target_and_file_is_valid(fleet, tmp_
         await hub.delete(CLUSTERS, pending)
 
 
+@pytest.mark.slow
 def test_a_selector_chooses_clusters_and_leaves_the_others_alone(fleet):
     app = unique("app")
     fleet.kubectl("hub", "label", "managedcluster", "cluster2", "env=prod")
@@ -171,6 +226,7 @@ def test_a_selector_chooses_clusters_and_leaves_the_others_alone(fleet):
     assert work_generations(fleet, app) == {("cluster1", app): 2, ("cluster2", app): 3}
 
 
+@pytest.mark.slow
 async def test_a_large_application_is_split_and_its_objects_survive_moves_between_works(fleet):
     app, namespace, (crd, widgets) = unique("app"), unique("ns"), custom_kind()
 
@@ -267,6 +323,7 @@ def test_the_shell_completes_commands_and_options(fleet, installed):
         assert done.stdout.split() == [completed]
 
 
+@pytest.mark.slow
 def test_it_installs_from_a_git_url(installed, tmp_path):
     need(shutil.which("git") and (ROOT / ".git").exists(), "git, and a checkout")
     install = [

@@ -1,31 +1,23 @@
 """The local fleet's lifecycle, and delivery while its processes are killed."""
 
 import asyncio
-import json
 import os
 import signal
 import socket
-import ssl
-import stat
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
-from muster.api.builtin import NAMESPACES, NODES, SIGNING_REQUESTS
+from muster.api.builtin import NAMESPACES
 from muster.api.work import APPLIED_WORKS, WORKS
-from muster.kube import kubeconfig
-from muster.kube.client import Client
-from muster.kube.errors import Forbidden
 from muster.runtime.informer import Informer
 from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import map_concurrently
 from tests.support.objects import CONFIG_MAPS, SERVER_SIDE_APPLY, config, config_map, work
 from tests.support.waiting import eventually, reaches, unique
 
-
-def description(fleet):
-    return json.loads((fleet.folder / "fleet.json").read_text())
+pytestmark = pytest.mark.slow
 
 
 def is_running(pid):
@@ -33,52 +25,6 @@ def is_running(pid):
         return "zombie" not in Path(f"/proc/{pid}/status").read_text()
     except OSError:
         return False
-
-
-def test_secrets_are_private_and_etcd_wants_a_certificate(fleet):
-    files = [*fleet.folder.rglob("*.key"), *fleet.folder.glob("*.kubeconfig")]
-    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
-    assert stat.S_IMODE((fleet.folder / "etcd").stat().st_mode) == 0o700
-    for name in ("etcd", "etcd-peer"):
-        tls = ssl.create_default_context(cafile=fleet.folder / "pki/etcd/ca.crt")
-        tls.maximum_version = ssl.TLSVersion.TLSv1_2  # In which the handshake itself is refused.
-        plain = socket.create_connection(("127.0.0.1", description(fleet)["ports"][name]))
-        with plain, pytest.raises(ssl.SSLError, match=r"(?i)bad.certificate|handshake.failure"):
-            tls.wrap_socket(plain, server_hostname="127.0.0.1")
-
-
-@pytest.mark.parametrize(("process", "refused"), [("hub", NODES), ("cluster1-agent", SIGNING_REQUESTS)])
-async def test_the_hub_and_the_agents_are_not_administrators(fleet, process, refused):
-    words = Path(f"/proc/{fleet.children()[process]}/cmdline").read_text().split("\0")
-    (config,) = [Path(word.partition("=")[2]) for word in words if word.startswith("--kubeconfig=")]
-    assert stat.S_IMODE(config.stat().st_mode) == 0o600
-    async with Client(kubeconfig.load([config])) as client:
-        with pytest.raises(Forbidden):
-            await client.get(refused, "any")
-
-
-def test_everything_listens_on_loopback(fleet):
-    sockets = {
-        str(fd.readlink())
-        for pid in fleet.children().values()
-        for fd in Path(f"/proc/{pid}/fd").iterdir()
-        if fd.exists()
-    }
-    rows = [
-        line.split()
-        for table in ("tcp", "tcp6")
-        for line in Path("/proc/net", table).read_text().splitlines()[1:]
-    ]
-    listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-    assert len(listening) >= 5
-    assert {address.partition(":")[0] for address in listening} == {"0100007F"}
-
-
-def test_a_second_up_is_harmless(fleet):
-    before = fleet.children()
-    fleet.run("up", "--detach")
-    assert "keeps its 2 clusters" in fleet.run("up", "--clusters", "1").stderr
-    assert fleet.children() == before
 
 
 @pytest.mark.parametrize("victim", ["hub", "cluster1-agent", "hub-apiserver", "cluster1-apiserver", "etcd"])
@@ -137,12 +83,12 @@ async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, b
         await background.stop_all()
 
 
-@pytest.mark.parametrize("how", [pytest.param("down", marks=pytest.mark.slow), "kill"])
+@pytest.mark.parametrize("how", ["down", "kill"])
 async def test_state_and_addresses_survive_a_stop(fleet, how):
     app = unique("app")
     fleet.apply(app, [config_map(app, "default")], "--clusters", "cluster1")
     uid = ["get", "configmap", app, "-o", "jsonpath={.metadata.uid}"]
-    before, ports, children = fleet.kubectl("cluster1", *uid), description(fleet)["ports"], fleet.children()
+    before, ports, children = fleet.kubectl("cluster1", *uid), fleet.description()["ports"], fleet.children()
     old_kubeconfig = fleet.folder.parent / "copy"
     old_kubeconfig.write_bytes(fleet.kubeconfig("hub").read_bytes())
     fleet.run("deny", "cluster2")
@@ -153,7 +99,7 @@ async def test_state_and_addresses_survive_a_stop(fleet, how):
     await eventually(lambda: not any(map(is_running, children.values())))
     assert "no fleet is running" in fleet.run("get", "clusters", status=1).stderr
     fleet.run("up", "--detach")
-    assert (fleet.kubectl("cluster1", *uid), description(fleet)["ports"]) == (before, ports)
+    assert (fleet.kubectl("cluster1", *uid), fleet.description()["ports"]) == (before, ports)
     assert "cluster2   false" in fleet.run("get", "clusters", "--kubeconfig", old_kubeconfig).stdout
     fleet.run("delete", app)
 
@@ -174,7 +120,7 @@ async def test_a_fleet_whose_folder_is_moved_stops(fleet):
 
 def test_a_taken_port_is_named_and_purge_removes_only_the_fleet(fleet):
     fleet.run("down")
-    with socket.create_server(("127.0.0.1", description(fleet)["ports"]["hub"])):
+    with socket.create_server(("127.0.0.1", fleet.description()["ports"]["hub"])):
         assert "hub cannot listen on 127.0.0.1" in fleet.run("up", "--detach", status=1).stderr
     (fleet.folder / "notes.txt").write_text("mine")
     fleet.run("down", "--purge")

@@ -32,6 +32,17 @@ from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.waiting import eventually, gone, unique
 
 NODE_KEY = "U" + "A" * 55
+PROTECTED_KINDS = (
+    WORKS,
+    CLUSTERS,
+    SETS,
+    SET_BINDINGS,
+    PLACEMENTS,
+    DECISIONS,
+    SCORES,
+    ADDONS,
+    MANAGEMENT_ADDONS,
+)
 
 
 async def delete(hub, resource, name):
@@ -60,6 +71,12 @@ async def test_a_clusters_namespace_can_be_deleted_only_while_the_cluster_has_le
     await try_deletion()
 
 
+async def test_a_crd_that_workloads_depend_on_cannot_be_deleted(member, hub):
+    for kind in PROTECTED_KINDS:
+        with pytest.raises(Forbidden, match=f"`muster unjoin`.*{ALLOW_DELETION}=true"):
+            await hub.request("DELETE", CRDS.path(kind.full_name), params={"dryRun": "All"})
+
+
 async def test_the_namespace_of_a_cluster_that_left_while_no_hub_ran_can_be_deleted(running_hub, hub):
     name = unique("c")
     await hub.create(NAMESPACES, NAMESPACES.body(name, "", {"labels": {CLUSTER_LABEL: name}}))
@@ -84,6 +101,7 @@ async def test_a_selection_in_a_terminating_namespace_is_no_reason_to_delete(run
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 async def test_no_namespace_or_crd_takes_a_workload_or_a_machine_along(
     new_plane, cluster, namespace, background, tmp_path
 ):
@@ -118,17 +136,7 @@ async def test_no_namespace_or_crd_takes_a_workload_or_a_machine_along(
 
         before = await state()
         assert len(before[0]) == 5
-        for kind in (
-            WORKS,
-            CLUSTERS,
-            SETS,
-            SET_BINDINGS,
-            PLACEMENTS,
-            DECISIONS,
-            SCORES,
-            ADDONS,
-            MANAGEMENT_ADDONS,
-        ):
+        for kind in PROTECTED_KINDS:
             with pytest.raises(Forbidden, match=f"`muster unjoin`.*{ALLOW_DELETION}=true"):
                 await delete(hub, CRDS, kind.full_name)
 

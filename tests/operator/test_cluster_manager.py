@@ -291,6 +291,7 @@ async def test_a_forced_deletion_stops_the_hub_and_keeps_its_clusters_and_polici
     await home.delete(CLUSTERS, cluster)
 
 
+@pytest.mark.slow
 async def test_a_hosted_hub_serves_another_cluster(operator, home, remote, remote_plane, kubelet, clock):
     operator.name, kubelet.real = "tenant", {hub_plan.ROLE}
     webhook = {"address": kubelet.next_address, "port": 9443}

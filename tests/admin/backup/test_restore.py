@@ -70,6 +70,7 @@ async def hub_objects(hub):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 async def test_a_hub_is_restored_in_place_and_then_elsewhere(
     new_plane, cluster, namespace, background, tmp_path
 ):

@@ -5,6 +5,11 @@ from tests.support.waiting import unique
 
 
 @pytest.fixture
+def hub_groups():
+    return ("registration",)
+
+
+@pytest.fixture
 def name():
     """A unique work name, because AppliedManifestWorks on the shared cluster are named after their works."""
     return unique("w")

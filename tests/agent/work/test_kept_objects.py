@@ -1,5 +1,7 @@
 """The lists of kept objects: that they stay true, and what a request to prune may delete."""
 
+import pytest
+
 from muster.agent.work.data import VOLUME_CLAIMS
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.kept_controller import PRUNE_WAIT_SECONDS
@@ -130,6 +132,7 @@ async def test_platform_defaults_do_not_occupy_a_namespace_and_what_does_is_name
     assert f"ServiceAccount {plain}/deployer" in entries[plain].message
 
 
+@pytest.mark.slow
 async def test_a_broken_aggregated_api_occupies_a_namespace_only_if_it_may_store_objects(new_plane):
     async def add_broken_api(group):
         service = {"name": "absent", "namespace": "default"}
@@ -159,6 +162,7 @@ async def test_a_broken_aggregated_api_occupies_a_namespace_only_if_it_may_store
         assert "the API store.example.com/v1 does not answer" in await add_broken_api("store.example.com")
 
 
+@pytest.mark.slow
 async def test_on_a_hub_without_the_kind_data_is_kept_all_the_same(
     new_plane, cluster, namespace, name, background, tmp_path
 ):

@@ -197,6 +197,7 @@ async def test_a_job_that_is_deleted_before_it_finishes_is_recreated(member, clu
     assert second.metadata.uid != first.metadata.uid
 
 
+@pytest.mark.parametrize("hub_groups", [("registration", "replicasets")], ids=["with-ttl"])
 async def test_a_finished_work_is_deleted_after_its_ttl(member, cluster, namespace, name):
     await member.deliver(
         name, [job("once", namespace)], manifestConfigs=COMPLETE, deleteOption={"ttlSecondsAfterFinished": 0}
