@@ -17,6 +17,7 @@ from hypothesis import settings
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE
 from muster.clock import using
+from muster.hub.addons.webhook import ConversionWebhook
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.cluster_setup import install_cluster
@@ -173,6 +174,25 @@ async def hub_namespace(hub):
 async def namespace(cluster):
     """A new namespace on the managed cluster."""
     return (await cluster.create(NAMESPACES, NAMESPACES.body(unique("ns")))).name
+
+
+@pytest.fixture
+def conversion_webhook():
+    """Ask for this to have the shared hub serve add-ons at v1beta1 while a hub runs in the test's process."""
+
+
+@pytest.fixture(autouse=True)
+def _idle_conversion_webhook(request, monkeypatch):
+    """Each start and stop of the webhook edits two CRDs, for which the API server rebuilds their storage."""
+    if "hub_plane" not in request.fixturenames or "conversion_webhook" in request.fixturenames:
+        return
+    shared, run = request.getfixturevalue("hub_plane").connection.server, ConversionWebhook.run
+
+    async def run_unless_shared(webhook):
+        is_idle = webhook._connection.server == shared and not webhook._address
+        await (asyncio.Future() if is_idle else run(webhook))
+
+    monkeypatch.setattr(ConversionWebhook, "run", run_unless_shared)
 
 
 @pytest.fixture

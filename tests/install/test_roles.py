@@ -16,6 +16,8 @@ from muster.kube.errors import Forbidden
 from tests.support.objects import DEPLOYMENTS, config_map, custom_kind, deployment
 from tests.support.waiting import eventually, gone, unique
 
+pytestmark = pytest.mark.usefixtures("conversion_webhook")
+
 
 async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
     hub, cluster, namespace, new_member, background

@@ -21,6 +21,7 @@ from muster.local.ports import free_port
 from tests.support.objects import CONFIG_MAPS, config_map, work
 from tests.support.waiting import eventually, gone
 
+pytestmark = pytest.mark.usefixtures("conversion_webhook")
 BETA = addon_beta.ADDONS.seen_as(Document)
 
 
