@@ -8,6 +8,6 @@ RUN pip install --quiet --constraint constraints.txt . && python -m deploy.image
 
 FROM scratch
 COPY --from=build /image/ /
-ENV PATH=/usr/local/bin HOME=/tmp SSL_CERT_FILE=/etc/ssl/cert.pem
+ENV PATH=/usr/local/bin HOME=/tmp SSL_CERT_FILE=/etc/ssl/cert.pem MUSTER_HELM=helm
 USER 65532:65532
 ENTRYPOINT ["muster"]

@@ -1,4 +1,4 @@
-"""Assembles the image's files: conda-forge's Python and glibc, Muster and its libraries. There is no shell."""
+"""Assembles the image's files: conda-forge's Python and glibc, helm, Muster and its libraries. There is no shell."""
 
 import platform
 import re
@@ -11,13 +11,14 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster.install.pods import USER
 from muster.sources.programs import fetch_programs
+from muster.sources.tools import fetched_helm
 
 CHECKOUT = Path(__file__).parents[1]
 PYTHON, GLIBC = "3.12", 34
 MACHINE = platform.machine()
 LIBRARY = f"usr/local/lib/python{PYTHON}"
 PACKAGE = f"{LIBRARY}/site-packages/muster"
-ENVIRONMENT = ["PATH=/usr/local/bin", "HOME=/tmp", "SSL_CERT_FILE=/etc/ssl/cert.pem"]
+ENVIRONMENT = ["PATH=/usr/local/bin", "HOME=/tmp", "SSL_CERT_FILE=/etc/ssl/cert.pem", "MUSTER_HELM=helm"]
 
 _PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _WORKSTATION_ONLY = (
@@ -63,6 +64,7 @@ def assemble(root: Path) -> None:
     ]
     _run(*compiler, "-s", root, "-p", "/", root / LIBRARY)
 
+    _copy(fetched_helm(), root / "usr/local/bin/helm")  # It is static, and stripped.
     _copy(prefix / "ssl/cacert.pem", root / "etc/ssl/cert.pem")
     (root / "etc/passwd").write_text(f"muster:x:{USER}:{USER}::/tmp:/sbin/nologin\n")
     (root / "etc/group").write_text(f"muster:x:{USER}:\n")

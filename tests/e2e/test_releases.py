@@ -105,7 +105,7 @@ async def test_a_new_chart_applies_shows_no_difference_and_leaves_nothing(fleet,
     fleet.environment["PATH"] = f"{helm.parent}:{os.environ['PATH']}"
     subprocess.run([helm, "create", tmp_path / "web"], check=True)
     source = ["--chart", tmp_path / "web", "--set", "replicaCount=2", "-n", "charted", "--create-namespace"]
-    assert "The test hook Pod" in fleet.run("apply", "chart", *source).stderr
+    assert "Get the application URL" in fleet.run("apply", "chart", *source).stdout
     assert "deployment.apps/chart-web" in objects()
     assert fleet.run("diff", "chart", *source[:2], "--exit-code").stdout == ""
     fleet.run("delete", "chart")

@@ -151,7 +151,7 @@ def test_a_patch_that_cannot_work_is_refused(patch, cause):
 
 
 def test_damaged_or_newer_content_is_refused():
-    good, newer = (PackedContent.of(Content(format, [], [])) for format in (1, 2))
+    good, newer = (PackedContent.of(Content(format, [], [])) for format in (1, 3))
     with pytest.raises(MusterError, match="newer Muster"):
         newer.open()
     for data in good.data[:-9], zlib.compress(b"{}"):

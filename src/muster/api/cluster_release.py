@@ -38,7 +38,7 @@ class ReleaseAction(Model):
     message: Annotated[str, Doc("Why it has failed.")] = ""
     failed: Annotated[Int64, Doc("A newer revision that failed here, and is not sent again.")] = 0
     failure: Annotated[str, Doc("Why that revision failed.")] = ""
-    retry: Annotated[str, Doc("The release's annotation retry-hooks when a deletion began.")] = ""
+    delete_attempt: Annotated[Int64, Doc("The release's deleteAttempt when a deletion began.")] = 0
 
 
 class ClusterReleaseSpec(Model):

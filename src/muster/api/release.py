@@ -20,8 +20,6 @@ REMOVAL_CONFIRMED = f"{GROUP}/removal-confirmed"
 # On a release: the number of a revision whose dropped objects are pruned without waiting for its health.
 # The hub removes it when that is done.
 PRUNE_NOW = f"{GROUP}/prune-now"
-# On a release: a new value runs the pre-delete hooks again where they have failed.
-RETRY_HOOKS = f"{GROUP}/retry-hooks"
 
 # On a work: "true" leaves a Namespace or CRD in place if it holds objects that are not the work's.
 KEEP_OCCUPIED = f"{GROUP}/keep-occupied"
@@ -113,9 +111,6 @@ class StoredContent(Model):
     digest: Annotated[str, Doc("The content's hash, which also names the Secrets.", pattern="^[0-9a-f]{32}$")]
     source: Annotated[str, Doc("Where it came from, for the history.", maxLength=200)] = ""
     restores: Annotated[Int64, Doc("The revision that this rolls back to, on all clusters at once.")] = 0
-    rerender: Annotated[bool, Doc("Renders the chart again where a cluster has these inputs already.")] = (
-        False
-    )
 
 
 class TakeOver(Model):
@@ -217,6 +212,10 @@ class ReleaseSpec(Model):
     ] = False
     history_limit: Annotated[Int32, Doc("How many revisions to keep.", minimum=2, maximum=50)] = 10
     no_hooks: Annotated[bool, Doc("Runs no hooks, and stops waiting for any that are running.")] = False
+    no_hooks_clusters: Annotated[Names, Doc("The same, on these clusters only.")] = []
+    delete_attempt: Annotated[
+        Int64, Doc("Change it to run the pre-delete hooks again where they have failed.")
+    ] = 0
     take_over: TakeOver | None = None
 
 
@@ -368,6 +367,9 @@ class Release(Object):
 
     def is_paused_on(self, cluster: str) -> bool:
         return self.spec.paused or cluster in self.spec.paused_clusters
+
+    def runs_hooks_on(self, cluster: str) -> bool:
+        return not self.spec.no_hooks and cluster not in self.spec.no_hooks_clusters
 
     @property
     def placement_name(self) -> str:

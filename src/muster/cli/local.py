@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from muster.cli.common_flags import FolderOptions
 from muster.cli.options import Commands, command, count, option
 from muster.cli.output import Table, note, say
+from muster.errors import MusterError
 
 if TYPE_CHECKING:
     from muster.local.folder import FleetFolder
@@ -54,6 +55,7 @@ def up(options: UpOptions) -> None:
     from muster.local.supervisor import supervise
     from muster.runtime import logs
     from muster.sources.programs import programs_folder
+    from muster.sources.tools import rendering_helm
 
     folder = FleetFolder(options.dir)
     fleet = lifecycle.configure(folder, options.clusters, options.listen, options.advertise)
@@ -62,6 +64,10 @@ def up(options: UpOptions) -> None:
     starting = None
     if folder.supervisor_pid() is None:
         programs = programs_folder()
+        try:
+            rendering_helm()
+        except MusterError as error:  # Everything but charts works without it.
+            note(f"Charts cannot be rendered yet: {error}")
         note(f"Starting the fleet in {folder.path}")
         if options.detach:
             starting = lifecycle.start_detached(folder, programs)

@@ -32,7 +32,7 @@ MAX_NOTE = 300
 
 # Every state of every kind, those that most need attention first.
 _STATES: dict[Tone, str] = {
-    "bad": "Failed, Degraded, Unavailable, Unreachable, Misconfigured, Not ready, Blocked, Rolling back",
+    "bad": "Failed, Degraded, Unavailable, Unreachable, Misconfigured, Not ready, Blocked, Held, Rolling back",
     "warn": "Rolled back, Partly rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused",
     "busy": "Progressing, Running, Soaking, Rolling out, Joining, Would join, Would leave, Removing, Deleting",
     "idle": "Pending, Unknown, Denied, Cancelled, Kept, Retained, Superseded, Passed over, Excluded, Not installed",

@@ -31,6 +31,10 @@ class Manifest:
 
 
 def validated(body: Json, origin: str) -> Manifest:
+    match body:
+        case {"metadata": {"generateName": str(prefix), "annotations": {"helm.sh/hook": _}} as metadata}:
+            # A hook is not tracked, so it needs no fixed name. The agent completes this one for each run.
+            body = body | {"metadata": metadata | {"name": metadata.get("name") or prefix}}
     if error := next(_validation_errors(body), None):
         raise ManifestError(f"{origin}: {error}")
     return Manifest(body, origin)

@@ -39,7 +39,12 @@ class RevisionChange:
     """The step from the manifests in a cluster's works to those of a revision."""
 
     def __init__(
-        self, works: Sequence[ReleaseWork], manifests: Sequence[Json], *, show_secrets: bool
+        self,
+        works: Sequence[ReleaseWork],
+        manifests: Sequence[Json],
+        *,
+        show_secrets: bool,
+        hooks: Sequence[Json] = (),
     ) -> None:
         """`works` are in the order of their numbers: of an object that is moving, the later copy counts."""
         self.manifests, self.show_secrets = manifests, show_secrets
@@ -63,7 +68,7 @@ class RevisionChange:
                 in_use=(group, kind, namespace, name) in containers,
                 moved=(group, kind, name) in names,
             )
-            for group, kind, namespace, name in sorted(self._sent.keys() - wanted)
+            for group, kind, namespace, name in sorted(self._sent.keys() - wanted - set(map(identity, hooks)))
         ]
 
     def from_answer(self, answer: DiffAnswer) -> list[ObjectChange]:

@@ -113,7 +113,7 @@ def _classify(
             plan.kept[name] = "it keeps what it has while the hub does not accept it"
         elif name in excluded:
             plan.remove.append(name)
-        elif name in keep or not stamps_of(works[name]):
+        elif name in keep or (works[name] and not stamps_of(works[name])):
             plan.kept[name] = "it is not selected, and stays as it was"
         elif choice.doubt or name in choice.clusters:
             plan.waiting[name] = choice.doubt or "the Placement has yet to drop it"

@@ -1,14 +1,20 @@
 """Pure: how far one cluster is with one revision, and what the hub does there next.
 
-| Step      | The hub's action                                             | It ends when                   |
-| Waiting   | none                                                         | the cluster's wave opens       |
-| Applying  | writes the works, in which dropped objects are retained      | the agent has applied them     |
-| Verifying | none                                                         | the agent reports them healthy |
-| Recording | stamps the revision as the cluster's last good one           | that is written                |
-| Pruning   | writes the works without the retained objects                | the agent has deleted those    |
-| Done      | none                                                         |                                |
+| Step       | The hub's action                                         | It ends when                   |
+| Waiting    | none                                                     | the cluster's wave opens       |
+| Rendering  | stores the render, and begins an action in the record    | that is written                |
+| PreHooks   | creates a HookRun, and records its result                | the hooks have passed          |
+| Applying   | writes the works, in which dropped objects are retained  | the agent has applied them     |
+| PostHooks  | creates a HookRun, and records its result                | the hooks have passed          |
+| Verifying  | none                                                     | the agent reports them healthy |
+| Testing    | creates a HookRun, and records its result                | the tests have passed          |
+| TakingOver | creates a HookRun, and records its result                | helm's record is gone          |
+| Recording  | stamps the revision as the cluster's last good one       | that is written                |
+| Pruning    | writes the works without the retained objects            | the agent has deleted those    |
+| Done       | none                                                     |                                |
 
-So a revision that fails has deleted nothing.
+Rendering and the steps with a HookRun are only for charts, hooks and takeovers: see `actions`.
+Pruning is last, so a revision that fails has deleted nothing.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""One revision of an application: its manifests, checked and completed, and its patches."""
+"""One revision of an application: its manifests, checked and completed, its chart and its patches."""
 
 import hashlib
 import zlib
@@ -15,20 +15,37 @@ from muster.api.release import Patch
 from muster.api.work import CREATE_ONLY
 from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
+from muster.manifests.hooks import events_of, is_hook
 from muster.manifests.identity import Identity, identity
 from muster.manifests.kinds import guess_resource, resources_defined_by
 from muster.manifests.manifest import Manifest
+from muster.releases.chart_inputs import ChartInputs
 from muster.works import split
 
 MAX_CONTENT_BYTES = 64 * 1024 * 1024
 
 
 class Content(Model):
-    format: Literal[1]
+    """A revision, or what one gives on a cluster. Only format 2 has a chart, and runs manifests as hooks."""
+
+    format: Literal[1, 2]
     manifests: list[Json]
     plurals: list[tuple[str, str, str]]  # Group, kind and plural.
     made_namespace: str = ""  # A namespace that is created if it is missing, and never deleted.
     patches: list[Patch] = []
+    namespace: str = ""  # The release's, in format 2.
+    chart: ChartInputs | None = None
+    # Only in a render.
+    notes: str = ""
+    leftovers: list[Json] = []  # What helm had installed besides, to be pruned after a takeover.
+
+    @property
+    def objects(self) -> list[Json]:
+        return self.manifests if self.format == 1 else [body for body in self.manifests if not is_hook(body)]
+
+    @property
+    def hooks(self) -> list[Json]:
+        return [] if self.format == 1 else list(filter(events_of, self.manifests))
 
     def plural_by_kind(self) -> dict[tuple[str, str], str]:
         return {(group, kind): plural for group, kind, plural in self.plurals}
@@ -71,6 +88,7 @@ async def make_content(
     *,
     create_namespace: bool = False,
     patches: Sequence[Patch] = (),
+    chart: ChartInputs | None = None,
 ) -> Content:
     """Validates the manifests, drops duplicates and fills in namespaces.
 
@@ -85,7 +103,7 @@ async def make_content(
         resources[kind] = guess_resource(*kind)
         with suppress(UnknownKind):
             resources[kind] = await kinds.resolve(*kind)
-    unique: dict[Identity, Manifest] = {}
+    unique: dict[tuple[Identity, frozenset[str] | None], Manifest] = {}
     for manifest in manifests:
         # An exported owner's UID means nothing on another cluster, whose garbage collector would delete the object.
         metadata = {
@@ -97,17 +115,24 @@ async def make_content(
             metadata["namespace"] = manifest.body["metadata"].get("namespace") or namespace
         body = manifest.body | {"metadata": metadata}
         split.check_fits(body, manifest.origin)
-        earlier = unique.setdefault(identity(body), Manifest(body, manifest.origin))
+        # Hooks for different events may have the same name.
+        key = identity(body), events_of(body) if is_hook(body) else None
+        earlier = unique.setdefault(key, Manifest(body, manifest.origin))
         if earlier.body != body:
             raise MusterError(
                 f"{manifest.origin}: {body['kind']} {metadata['name']} differs from the one at {earlier.origin}"
             )
     bodies = [manifest.body for manifest in unique.values()]
-    made_namespace = namespace if create_namespace and ("", "Namespace", "", namespace) not in unique else ""
+    made_namespace = (
+        namespace if create_namespace and (("", "Namespace", "", namespace), None) not in unique else ""
+    )
     if made_namespace:
         bodies.insert(0, NAMESPACES.body(made_namespace, metadata={"annotations": {CREATE_ONLY: "true"}}))
     plurals = {(resource.group, resource.kind): resource.plural for resource in resources.values()}
     plurals["", NAMESPACES.kind] = NAMESPACES.plural
-    return Content(
+    content = Content(
         1, bodies, sorted((*kind, plural) for kind, plural in plurals.items()), made_namespace, list(patches)
     )
+    if chart or any(map(is_hook, bodies)):
+        return msgspec.structs.replace(content, format=2, namespace=namespace, chart=chart)
+    return content

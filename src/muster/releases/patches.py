@@ -48,13 +48,18 @@ def is_target(patch: Patch, manifest: Json) -> bool:
     return target.kind == kind and target.name in ("", name) and target.namespace in ("", namespace)
 
 
-def check_patch(patch: Patch, number: int, manifests: Sequence[Json]) -> Iterator[Json]:
-    """Yields manifest manifest that it changes, patched. Raises if it cannot work on any cluster."""
+def check_patch(
+    patch: Patch, number: int, manifests: Sequence[Json], *, complete: bool = True
+) -> Iterator[Json]:
+    """Yields each manifest that it changes, patched. Raises if it cannot work on any cluster.
+
+    Without `complete`, a chart has yet to add its manifests.
+    """
     what = f"patch {number}, for {patch.target.kind} {patch.target.name}".rstrip()
     if bool(patch.merge) == patch.remove:
         raise MusterError(f"{what}, needs either merge or remove: true")
     targets = [manifest for manifest in manifests if is_target(patch, manifest)]
-    if not targets:
+    if not targets and complete:
         raise MusterError(f"{what}, matches no object of the release")
     for manifest in targets:
         result = merged(manifest, patch.merge or {})

@@ -97,4 +97,22 @@ def substitute(value: Any, values: PlaceholderValues) -> Any:
         return value
     if (whole := _PLACEHOLDER.fullmatch(value)) and not whole[1]:
         return values[whole[2]]
-    return _PLACEHOLDER.sub(lambda found: found[0][1:] if found[1] else str(values[found[2]]), value)
+    return substitute_text(value, values)
+
+
+def placeholders_in_text(text: str) -> list[str]:
+    """For text that is not a JSON value yet, such as a `--set` option, so a type does not need the whole of it."""
+    found = [match[2] for match in _PLACEHOLDER.finditer(text) if not match[1]]
+    for placeholder in found:
+        _parse(placeholder)
+    return found
+
+
+def substitute_text(text: str, values: PlaceholderValues, quote: Callable[[str], str] = str) -> str:
+    def replacement(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        value = values[found[2]]
+        return quote(str(value).lower() if isinstance(value, bool) else str(value))
+
+    return _PLACEHOLDER.sub(replacement, text)

@@ -1,10 +1,12 @@
 """Pure: which dropped objects stay in a cluster's works until the new revision is healthy there."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from muster.api.meta import Json
 from muster.manifests.identity import Identity, identity
 from muster.releases.release_work import ReleaseWork
+from muster.works.layout import annotated
+from muster.works.orphaning import HELM_POLICY
 
 
 def to_retain(live: Mapping[int, ReleaseWork], wanted: Collection[Identity]) -> dict[Identity, Json]:
@@ -15,6 +17,15 @@ def to_retain(live: Mapping[int, ReleaseWork], wanted: Collection[Identity]) -> 
         if not work.document.deleting
         for manifest in work.manifests
         if identity(manifest) not in wanted and identity(manifest) not in work.absent
+    }
+
+
+def sparing_hooks(retained: Mapping[Identity, Json], hooks: Sequence[Json]) -> dict[Identity, Json]:
+    """An object that has become a hook leaves its work, and stays on the cluster. It may hold a password."""
+    spared = set(map(identity, hooks))
+    return {
+        which: annotated(manifest, {HELM_POLICY: "keep"}) if which in spared else manifest
+        for which, manifest in retained.items()
     }
 
 

@@ -8,6 +8,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from muster.api import release as api
+from muster.api.cluster_release import ReleaseAction
 from muster.api.conditions import condition, merged
 from muster.api.reasons import release as reasons
 from muster.api.reasons import work as work_reasons
@@ -24,6 +25,7 @@ from muster.api.release import (
     StageStatus,
 )
 from muster.api.times import timestamp
+from muster.releases.actions import step_of
 from muster.releases.cluster_removal import RemovalPlan
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.stages import StageProgress
@@ -40,6 +42,9 @@ _STATES: dict[RolloutState | None, ClusterState] = {
     RolloutState.FAILED: "Failed",
     RolloutState.TIMED_OUT: "Failed",
 }
+_BLOCKED_STATES: dict[str, ClusterState] = {reasons.PAUSED: "Paused", reasons.AGENT_UNSUPPORTED: "Held"}
+# The first few clusters in the list have room for the end of a hook's log.
+_DETAILED_CLUSTERS, _MAX_DETAILED_CAUSE = 3, 1500
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def _cluster_status(
     """`state` is None until the cluster's turn."""
     shown, reason, cause = _STATES.get(state, "Progressing"), progress.reason, progress.cause
     if progress.blocked:
-        shown = "Paused" if progress.blocked == reasons.PAUSED else "Unreachable"
+        shown = _BLOCKED_STATES.get(progress.blocked, "Unreachable")
         reason, cause = progress.blocked, progress.blocked_cause
     elif state is None or not cause:
         reason = cause = ""
@@ -82,7 +87,10 @@ def _cluster_status(
         stage,
         progress.revision,
         progress.applied,
-        _cut(cause),
+        _cut(
+            cause,
+            _MAX_DETAILED_CAUSE if reason in (reasons.HOOK_FAILED, reasons.RENDER_FAILED) else api.MAX_CAUSE,
+        ),
         reason,
         progress.step if state and (progress.wave is not None or not progress.blocked) else "Waiting",
         progress.last_good,
@@ -142,6 +150,22 @@ def with_kept(status: ReleaseStatus, kept: Sequence[KeptStatus]) -> ReleaseStatu
     return replace(status, kept=list(kept[: api.MAX_LISTED_KEPT]), kept_total=len(kept))
 
 
+def with_failed_hooks(status: ReleaseStatus, failures: Mapping[str, ReleaseAction]) -> ReleaseStatus:
+    """Marks the clusters on which a delete hook has failed."""
+    clusters = [
+        replace(
+            cluster,
+            reason=reasons.HOOK_FAILED,
+            cause=_cut(action.message, _MAX_DETAILED_CAUSE),
+            step=step_of(action.pending[0]),
+        )
+        if (action := failures.get(cluster.name))
+        else cluster
+        for cluster in status.clusters
+    ]
+    return replace(status, clusters=_most_urgent(clusters)) if failures else status
+
+
 def _guarded(removal: RemovalStatus | None) -> str:
     if not (removal and removal.waiting):
         return ""
@@ -192,6 +216,8 @@ def _summary(
     slow = next((f"; {x.name}: {x.cause}" for x in shown if x.state == "Progressing"), "")
     blocked = f"; {counts.unreachable} unreachable" if counts.unreachable else ""
     blocked += f"; {counts.paused} paused" if counts.paused else ""
+    held = [cluster for cluster in shown if cluster.state == "Held"]
+    blocked += f"; held on {describe_failures(held)}" if held else ""
     if release.spec.paused:
         return "Paused", f"Paused; revision {snapshot.revisions[-1]} is {share}"
     if head.state == "RolledBack":
@@ -208,6 +234,8 @@ def _summary(
         return "Failed", f"{it} failed on {head.failure}"
     if not counts.total:
         return "Blocked", "No cluster is selected"
+    if held and counts.held + counts.unreachable == counts.total:
+        return "Blocked", f"{it} is held on {describe_failures(held)}"
     if stages.approval:
         return "AwaitingApproval", f"{it} is {share}; the stage {stages.approval} waits for approval"
     if stages.hold:
@@ -219,7 +247,7 @@ def _summary(
     if head.state == "RollingOut" or counts.progressing:
         soak = f"; soaking until {timestamp(stages.soak_ends)}" if stages.soak_ends else ""
         return "Progressing", f"{it} is {share}{blocked}{slow}{soak}"
-    return "Healthy" if counts.healthy else "Degraded", f"{it} is {share}{blocked}"
+    return "Healthy" if counts.healthy and not counts.held else "Degraded", f"{it} is {share}{blocked}"
 
 
 def _folded(snapshot: RolloutSnapshot) -> list[tuple[str, range]]:
@@ -256,9 +284,9 @@ def _unselected(state: ClusterState, causes: Mapping[str, str], works: WorksByCl
 
 
 def _most_urgent(clusters: list[ClusterStatus]) -> list[ClusterStatus]:
-    return sorted(clusters, key=lambda cluster: (_URGENCY[cluster.state], not cluster.cause, cluster.name))[
-        : api.MAX_LISTED_CLUSTERS
-    ]
+    ordered = sorted(clusters, key=lambda cluster: (_URGENCY[cluster.state], not cluster.cause, cluster.name))
+    brief = (replace(x, cause=_cut(x.cause)) for x in ordered[_DETAILED_CLUSTERS : api.MAX_LISTED_CLUSTERS])
+    return [*ordered[:_DETAILED_CLUSTERS], *brief]
 
 
 def _count(clusters: Iterable[ClusterStatus]) -> Counts:
@@ -268,5 +296,6 @@ def _count(clusters: Iterable[ClusterStatus]) -> Counts:
     return Counts(**seen)
 
 
-def _cut(cause: str) -> str:
-    return cause if len(cause) <= api.MAX_CAUSE else f"{cause[: api.MAX_CAUSE - 155]} ... {cause[-150:]}"
+def _cut(cause: str, most: int = api.MAX_CAUSE) -> str:
+    """It keeps the start, and as much of the end as the limit has over 350 characters."""
+    return cause if len(cause) <= most else f"{cause[:345]} ... {cause[350 - most :]}"

@@ -1,7 +1,8 @@
-"""A release's revisions, in Secrets beside it, because manifests may hold Secrets and may be of many megabytes."""
+"""A release's revisions and renders, in Secrets beside it, because they may hold Secrets and be of many megabytes."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from muster import clock
 from muster.api.builtin import SECRETS
@@ -25,18 +26,30 @@ UPLOAD_SECONDS = 600
 _HEADS = SECRETS.seen_as(Object)
 
 
+class ContentKind(NamedTuple):
+    prefix: str  # Of the Secrets' names.
+    label: str  # Its value is the release's name.
+    type: str
+
+
+REVISIONS = ContentKind("release", RELEASE_LABEL, TYPE)
+RENDERS = ContentKind("render", f"{GROUP}/render-of", f"{GROUP}/render")
+
+
 class NotStored(MusterError):
     pass
 
 
-async def save(hub: Client, release: str, namespace: str, packed: PackedContent) -> None:
+async def save(
+    hub: Client, release: str, namespace: str, packed: PackedContent, kind: ContentKind = REVISIONS
+) -> None:
     pieces = [packed.data[at : at + PIECE_BYTES] for at in range(0, len(packed.data), PIECE_BYTES)]
     notes = {PIECES: str(len(pieces)), STORED_AT: timestamp(micro=True)}
-    metadata = {"labels": {RELEASE_LABEL: release}, "annotations": notes}
+    metadata = {"labels": {kind.label: release}, "annotations": notes}
 
     async def write(index: int) -> None:
-        name = _name(release, packed.digest, index)
-        body = SECRETS.body(name, namespace, metadata, type=TYPE, data={"content": pieces[index]})
+        name = _name(kind, release, packed.digest, index)
+        body = SECRETS.body(name, namespace, metadata, type=kind.type, data={"content": pieces[index]})
         try:
             await hub.create(_HEADS, body)
         except Conflict:
@@ -45,11 +58,13 @@ async def save(hub: Client, release: str, namespace: str, packed: PackedContent)
     await map_concurrently(write, range(len(pieces)), limit=4)
 
 
-async def load(hub: Client, release: str, namespace: str, digest: str) -> PackedContent:
+async def load(
+    hub: Client, release: str, namespace: str, digest: str, kind: ContentKind = REVISIONS
+) -> PackedContent:
     pieces: list[bytes] = []
     total = 1
     while len(pieces) < total:
-        name = _name(release, digest, len(pieces))
+        name = _name(kind, release, digest, len(pieces))
         if (secret := await find_strictly(hub, SECRETS, name, namespace)) is None:
             raise NotStored(f"the Secret {name} with its manifests is missing; apply the release again")
         count = secret.metadata.annotations.get(PIECES, "")
@@ -69,7 +84,13 @@ def digest_in(secret: Object) -> str:
     return secret.name.rpartition(".")[0].rpartition(".")[2]
 
 
-async def discard(hub: Client, release: str, namespace: str, unwanted: Callable[[str, float], bool]) -> None:
+async def discard(
+    hub: Client,
+    release: str,
+    namespace: str,
+    unwanted: Callable[[str, float], bool],
+    kind: ContentKind = REVISIONS,
+) -> None:
     """`unwanted` is given each Secret's digest, and when it was last stored."""
 
     async def delete(secret: Object) -> None:
@@ -78,12 +99,13 @@ async def discard(hub: Client, release: str, namespace: str, unwanted: Callable[
                 await hub.delete(_HEADS, secret, unchanged=True)
 
     await map_concurrently(
-        delete, await hub.list(_HEADS, namespace, labels=f"{RELEASE_LABEL}={release}", fields=f"type={TYPE}")
+        delete,
+        await hub.list(_HEADS, namespace, labels=f"{kind.label}={release}", fields=f"type={kind.type}"),
     )
 
 
-def _name(release: str, digest: str, index: int) -> str:
-    return f"release.{release}.{digest}.{index}"
+def _name(kind: ContentKind, release: str, digest: str, index: int) -> str:
+    return f"{kind.prefix}.{release}.{digest}.{index}"
 
 
 def stored_at(secret: Object) -> float:

@@ -23,6 +23,7 @@ class Wave:
     soak: float
     max_failures: int
     gate: str  # The stage whose approval it needs, if any.
+    test: bool = False
 
 
 def check(rollout: Rollout) -> None:
@@ -61,8 +62,9 @@ def make_waves(
             break
         tolerated = rollout.max_failures if stage.max_failures is None else stage.max_failures
         soak, gate = duration(stage.soak or rollout.soak), stage.name if stage.approval else ""
+        test = rollout.test if stage.test is None else stage.test
         for name, names in _divide(stage, members, len(clusters)):
-            waves.append(Wave(name, index, names, soak, _share(tolerated, len(names)), gate))
+            waves.append(Wave(name, index, names, soak, _share(tolerated, len(names)), gate, test))
     return waves
 
 

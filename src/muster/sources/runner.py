@@ -13,10 +13,15 @@ def run_renderer(name: str, command: Sequence[str]) -> bytes:
     """The program's standard output. It blocks, and raises MusterError with the program's own error message."""
     process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if process.returncode:
-        stderr = process.stderr.decode(errors="replace").partition("Use --debug flag")[0]
-        cause = " ".join(re.sub(r"(?is)\A.*?^error: ", "", stderr, count=1, flags=re.M).split())[:600]
-        raise MusterError(f"{name} failed: {cause or f'exit status {process.returncode}'}")
+        raise MusterError(f"{name} failed: {failure_of(process)[:600]}")
     return process.stdout
+
+
+def failure_of(process: subprocess.CompletedProcess[bytes]) -> str:
+    """The program's error message in one line, without what it has logged before."""
+    stderr = process.stderr[-100_000:].decode(errors="replace").partition("Use --debug flag")[0]
+    cause = " ".join(re.sub(r"(?is)\A.*?^error: ", "", stderr, count=1, flags=re.M).split())
+    return cause or f"exit status {process.returncode}"
 
 
 def parse_rendered(output: bytes, source: str) -> list[Manifest]:

@@ -34,6 +34,13 @@ def is_create_only(manifest: Json) -> bool:
     return (manifest["metadata"].get("annotations") or {}).get(CREATE_ONLY) == "true"
 
 
+def annotated(manifest: Json, annotations: Mapping[str, str]) -> Json:
+    metadata = manifest["metadata"]
+    return manifest | {
+        "metadata": metadata | {"annotations": {**(metadata.get("annotations") or {}), **annotations}}
+    }
+
+
 def create_only_config(object_id: Identity, plurals: Plurals) -> Json:
     return _config(object_id, plurals, {"type": "CreateOnly"})
 

@@ -81,7 +81,7 @@ async def test_targets_namespace_and_patches_are_kept_until_they_are_changed_by_
 
 
 async def test_values_are_kept_replaced_forgotten_and_rolled_back(rig, apply_chart, tmp_path):
-    (a,) = await rig.join(1)
+    (a,) = await rig.join_with_version(1)
 
     async def ships(version, *, healthy=True):
         await rig.has({a: version})
@@ -109,8 +109,9 @@ async def test_values_are_kept_replaced_forgotten_and_rolled_back(rig, apply_cha
 
 
 async def test_a_revision_without_recorded_inputs_loses_neither_namespace_nor_values(rig, apply_chart):
-    await rig.join(1)
+    (a,) = await rig.join_with_version(1)
     await apply_chart(1, "--set", "a=1", "-n", "shop")
+    await rig.has({a: "1 none 1.0.0"})
     await forget_inputs(rig.app)
     assert "no record of its chart values" in await refusal(apply_chart(1))
     digest = (await rig.app.get()).spec.content.digest

@@ -4,6 +4,7 @@ from muster.api.cluster import AVAILABLE, CLUSTERS, UNREACHABLE_TAINT
 from muster.api.conditions import condition, merged
 from muster.api.times import timestamp
 from muster.api.work import WORKS
+from muster.hub.releases.action_starter import FIRST_HEARTBEAT_SECONDS
 from muster.runtime.tasks import gather_all
 from tests.hub.replicasets.fleet import conditions, version_of
 from tests.support.objects import config_map
@@ -16,6 +17,13 @@ class Rig:
 
     async def join(self, count, **labels):
         return await self.fleet.join(count, labels | {"fleet": self.fleet.prefix})
+
+    async def join_with_version(self, count):
+        """Clusters that a chart can be rendered for."""
+        clusters, status = await self.join(count), {"status": {"version": {"kubernetes": "v1.34.3"}}}
+        await gather_all(*(self.hub.patch(CLUSTERS, name, "", status, "status") for name in clusters))
+        self.clock.advance(FIRST_HEARTBEAT_SECONDS)
+        return clusters
 
     def apply(self, version, *arguments, where=None):
         where = ["-l", f"fleet={self.fleet.prefix}"] if where is None else where

@@ -29,7 +29,7 @@ class App:
 
     def __init__(self, hub, kubeconfig, folder, namespace="muster", targets=()):
         self.hub, self.name, self.namespace = hub, unique("app"), namespace
-        self.kubeconfig, self.folder, self._targets = kubeconfig, folder, list(targets)
+        self.kubeconfig, self.folder, self.targets = kubeconfig, folder, list(targets)
 
     async def muster(self, *arguments):
         """Runs a command, and returns what it prints."""
@@ -47,10 +47,10 @@ class App:
         return path
 
     def apply(self, manifests, *arguments):
-        return self.run("apply", "-f", self.file(manifests), *self._targets, *arguments)
+        return self.run("apply", "-f", self.file(manifests), *self.targets, *arguments)
 
     def diff(self, manifests, *arguments):
-        return self.run("diff", "-f", self.file(manifests), *self._targets, *arguments)
+        return self.run("diff", "-f", self.file(manifests), *self.targets, *arguments)
 
     def get(self):
         return self.hub.get(RELEASES, self.name, self.namespace)

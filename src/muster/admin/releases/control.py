@@ -98,6 +98,7 @@ async def rollback(
     *,
     to: int | None = None,
     replace: bool = False,
+    no_hooks: bool = False,
 ) -> Release:
     """Makes an earlier revision's content the newest revision, for all clusters at once, and unpauses."""
     _require_current(seen := await get(hub, name, namespace))
@@ -111,7 +112,8 @@ async def rollback(
         content = {"digest": revision.digest, "source": revision.source, "restores": revision.number}
         cleared = dict.fromkeys(["manifests", "patches", "defaultNamespace", "createNamespace", "paused"])
         settings = {"content": content, "attempt": release.spec.attempt + 1, "replace": replace or None}
-        return {"spec": cleared | settings}
+        hooks = {"noHooks": no_hooks or None, "noHooksClusters": None, "takeOver": None}
+        return {"spec": cleared | settings | hooks}
 
     return await patch_release(hub, name, namespace, patch)
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.admin.queries import Asker, NoAnswer
 from muster.admin.releases import control
+from muster.admin.releases.preview import Preview, preview
 from muster.admin.releases.record import ReleaseRequest, ResolvedTargets, desired_spec, resolve_targets
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.meta import Document, Object, ObjectMeta
@@ -24,7 +24,9 @@ from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Invalid
-from muster.manifests.identity import title
+from muster.manifests.hooks import hooks_for
+from muster.manifests.identity import identity, title
+from muster.releases.asker import Asker, NoAnswer
 from muster.releases.changes import RevisionChange, diff_lines
 from muster.releases.diff_questions import diff_questions
 from muster.releases.release_work import ReleaseWork
@@ -53,14 +55,15 @@ class ReleaseDiff:
     failing: dict[PredictedFailure, list[str]] = field(default_factory=dict)
     adopting: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # By the objects' titles.
     unanswered: dict[str, list[str]] = field(default_factory=dict)  # By the cause.
+    unrendered: dict[str, list[str]] = field(default_factory=dict)  # Likewise. Nothing is known of these.
 
-    def add(self, cluster: str, changes: Sequence[ObjectChange]) -> None:
+    def add(self, cluster: str, changes: Sequence[ObjectChange], hooks: Sequence[str] = ()) -> None:
         failures = [change for change in changes if change.action == "Fail"]
         for change in failures:
             self.add_failure(cluster, change.reason, f"{title(change.identity)}: {change.message}")
         if adopted := tuple(sorted(title(change.identity) for change in changes if change.adopted)):
             self.adopting.setdefault(adopted, []).append(cluster)
-        if lines := diff_lines(changes):
+        if lines := (*diff_lines(changes), *hooks):
             self.changed.setdefault(lines, []).append(cluster)
         elif not failures:
             self.unchanged.append(cluster)
@@ -78,27 +81,55 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
     selected = {cluster.name: cluster for cluster in await _selected_clusters(hub, release, resolved)}
     result = ReleaseDiff()
     # Clusters that have the same and would get the same share one reading of the works, and their questions.
-    groups: dict[Hashable, tuple[Render | None, list[str]]] = {}
+    groups: dict[Hashable, tuple[Render | Preview | None, list[str]]] = {}
+    previews: dict[str, Preview | MusterError] = {}
+    if request.content.is_recorded:
+        previews = await preview(
+            hub, request.name, request.namespace, request.content, list(selected.values())
+        )
     for name in sorted(selected.keys() | resolved.works.keys()):
         if name not in selected and name in release.spec.targets.keep:
             result.kept.append(name)
             continue
         try:
-            render = request.content.render(selected[name]) if name in selected else None
+            render = previews.get(name) or (
+                request.content.render(selected[name]) if name in selected else None
+            )
+            if isinstance(render, MusterError):
+                raise render
+        except NoAnswer as error:
+            result.unrendered.setdefault(str(error), []).append(name)
+            continue
         except MusterError as error:
             result.add_failure(name, error.reason, str(error))
             continue
-        key = _content_key(name, resolved.works.get(name, [])), render and render.digest
+        wanted = (
+            (render.packed.digest, *render.events)
+            if isinstance(render, Preview)
+            else render and render.digest
+        )
+        key = _content_key(name, resolved.works.get(name, [])), wanted
         groups.setdefault(key, (render, []))[1].append(name)
     asker, slots = Asker(hub), asyncio.Semaphore(CONCURRENT_CLUSTERS)
 
-    async def compare_group(group: tuple[Render | None, list[str]]) -> None:
+    async def compare_group(group: tuple[Render | Preview | None, list[str]]) -> None:
         render, names = group
         works = await _read_works(hub, resolved.works.get(names[0], []))
+        if isinstance(render, Preview):
+            content, events = render.open(), () if request.no_hooks else render.events
+            manifests = content.objects
+        else:
+            content, events = request.content.content, ()
+            manifests = request.content.manifests(render) if render else []
         change = RevisionChange(
-            works, request.content.manifests(render) if render else [], show_secrets=show_secrets
+            works, manifests, show_secrets=show_secrets, hooks=content.hooks if render else ()
         )
-        questions = list(diff_questions(change, request.content.content, release.spec))
+        questions = list(diff_questions(change, content, release.spec))
+        hooks = [
+            f"> {title(identity(hook))} ({event} hook)"
+            for event in events
+            for hook in hooks_for(event, content.hooks)
+        ]
 
         async def compare(name: str) -> None:
             own_works = resolved.works.get(name, [])
@@ -106,13 +137,15 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
                 try:
                     if (cluster := selected.get(name) or await hub.find(CLUSTERS, name)) is None:
                         raise NoAnswer("the cluster has left the hub")
-                    result.add(name, change.from_answer(await _ask(asker, cluster, questions, own_works)))
+                    result.add(
+                        name, change.from_answer(await _ask(asker, cluster, questions, own_works)), hooks
+                    )
                 except Invalid as error:
                     result.add_failure(name, reasons.WRITE_REFUSED, f"the hub rejects a manifest: {error}")
                 except NoAnswer as error:
                     result.unanswered.setdefault(str(error), []).append(name)
                     reported = await _read_works(hub, own_works) if change.dropped else []
-                    result.add(name, change.from_works(reported))
+                    result.add(name, change.from_works(reported), hooks)
 
         await gather_all(*map(compare, names))
 

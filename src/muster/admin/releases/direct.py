@@ -12,6 +12,7 @@ from typing import TypeVar
 from muster.admin.releases.direct_watch import WorkWatcher
 from muster.admin.releases.inputs import direct_annotation
 from muster.admin.releases.kept import DirectUncheckedLists, is_unchecked, list_kept, remove_entries
+from muster.admin.releases.preview import preview
 from muster.admin.releases.previous import last_applied_to
 from muster.admin.releases.record import ReleaseRequest, list_works, require_free_name
 from muster.api.cluster import ManagedCluster
@@ -24,6 +25,7 @@ from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden, NotFound
 from muster.kube.patch import difference
+from muster.manifests.hooks import TEST, events_of
 from muster.manifests.identity import Identity, identity
 from muster.releases import stamps
 from muster.releases.content import Content
@@ -31,6 +33,7 @@ from muster.releases.deletion_policy import deletion_settings
 from muster.releases.kept import left_unchecked
 from muster.releases.release_work import ReleaseWork
 from muster.releases.targets import why_unreachable
+from muster.releases.variants import installs_kinds, namespaces_among
 from muster.runtime.tasks import gather_all, race
 from muster.works import layout, split
 from muster.works.health import Expected
@@ -55,30 +58,30 @@ async def apply(
     timeout: float,
     wait: bool = True,
 ) -> list[KeptObjects]:
-    """The content must be the same for every cluster. One cluster's failure stops no other.
+    """One cluster's failure stops no other.
 
     It returns what stays on the clusters and could not be listed on the hub.
     Even without `wait`, it waits for an object that moves between works, which could otherwise be deleted.
     """
-    app, variants = request.name, request.content
+    app, contents = request.name, await _contents(hub, request, clusters)
     serial, last = last_applied_to(await list_works(hub, app, RELEASE_NAMESPACE))
     serial += last != sorted(cluster.name for cluster in clusters)
     unchecked, lists = DirectUncheckedLists(hub, app), []
     with suppress(Forbidden):
         lists = list(filter(is_unchecked, await list_kept(hub, app, RELEASE_NAMESPACE)))
-    writer = _AppWriter(hub, app, variants.content, direct_annotation(request.inputs, serial), unchecked)
-    staying = set(map(identity, variants.content.manifests))
-    manifests = variants.content.manifests
+    annotation, first = direct_annotation(request.inputs, serial), clusters[0].name
     await require_free_name(hub, app, clusters)
-    await writer.dry_run(clusters[0].name)
-    variant = variants.render(clusters[0]).variant
-    expected = Expected(namespaces=variant.namespaces, custom_kinds=variant.installs_kinds)
+    await _AppWriter(hub, app, contents[first], annotation, unchecked).dry_run(first)
     watcher = WorkWatcher(hub, app, timeout)
     slots = asyncio.Semaphore(16)  # Bounds the manifests that are in memory at a time.
 
     async def apply_to(cluster: ManagedCluster) -> None:
+        content = contents[cluster.name]
         async with slots:
-            existing, objects = await _read_parts(hub, app, cluster.name)
+            existing, objects, former = await _read_parts(hub, app, cluster.name, content.hooks)
+        manifests = content.objects + former
+        writer, staying = _AppWriter(hub, app, content, annotation, unchecked), set(map(identity, manifests))
+        expected = Expected(namespaces=namespaces_among(manifests), custom_kinds=installs_kinds(manifests))
         parts = split.split(manifests, objects)
         stages = split.write_stages(parts, objects)
         emptied = [existing[number] for number in existing.keys() - parts.keys()]
@@ -173,7 +176,7 @@ class _AppWriter:
 
     async def dry_run(self, cluster: str) -> None:
         """Finds what the hub would reject, before any part is sent to any cluster."""
-        for number, manifests in split.split(self._content.manifests, {}).items():
+        for number, manifests in split.split(self._content.objects, {}).items():
             with suppress(Conflict):  # The server checks the name after everything else.
                 await self._create(cluster, number, manifests, dryRun="All")
 
@@ -219,17 +222,47 @@ class _AppWriter:
 
 
 async def _read_parts(
-    hub: Client, app: str, cluster: str
-) -> tuple[dict[int, Object], dict[int, list[Identity]]]:
-    """The metadata of the application's works on one cluster, and the objects in each, by part number."""
-    works, objects = {}, {}
+    hub: Client, app: str, cluster: str, hooks: Sequence[Json]
+) -> tuple[dict[int, Object], dict[int, list[Identity]], list[Json]]:
+    """The metadata of the application's works on one cluster, and the objects in each, by part number.
+
+    The third result is their manifests that are hooks by now. They stay, since one may hold a password.
+    """
+    works, objects, former = {}, {}, dict[Identity, Json]()
+    spared = {identity(hook) for hook in hooks if hook["kind"] not in ("Job", "Pod")}
     for work in await hub.list(_WHOLE_WORKS, cluster, labels=stamps.selector_for(app, RELEASE_NAMESPACE)):
         if number := layout.part_number(app, work.name):
             if work.deleting:
                 raise MusterError(f"{work.name} is still being deleted; apply again once it is gone")
             works[number] = Object(work.metadata)
-            objects[number] = list(map(identity, ReleaseWork(work).manifests))
-    return works, objects
+            manifests = ReleaseWork(work).manifests
+            objects[number] = list(map(identity, manifests))
+            former |= {identity(manifest): manifest for manifest in manifests if identity(manifest) in spared}
+    return works, objects, list(former.values())
+
+
+async def _contents(
+    hub: Client, request: ReleaseRequest, clusters: Sequence[ManagedCluster]
+) -> dict[str, Content]:
+    """By cluster. It raises, before anything is sent, if one cannot be rendered or has hooks to run."""
+    if not request.content.is_recorded:
+        return dict.fromkeys((cluster.name for cluster in clusters), request.content.content)
+    contents, opened = {}, dict[str, Content]()
+    for name, result in (
+        await preview(hub, request.name, RELEASE_NAMESPACE, request.content, clusters)
+    ).items():
+        if isinstance(result, MusterError):
+            raise MusterError(
+                f"nothing was done, because {request.name} cannot be rendered for {name}: {result}"
+            )
+        content = contents[name] = opened[result.packed.digest] = (
+            opened.get(result.packed.digest) or result.open()
+        )
+        if not request.no_hooks and any(events_of(hook) != {TEST} for hook in content.hooks):
+            raise MusterError(
+                f"{request.name} has hooks, which only a release can run; --no-hooks skips them"
+            )
+    return contents
 
 
 def _with_settings(spec: Json, settings: Json) -> Json:

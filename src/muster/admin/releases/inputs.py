@@ -4,7 +4,6 @@ A revision's inputs are in a Secret, since chart values may be secret. It is nam
 the two are collected together and a rollback brings back both. They are no part of the content's digest.
 """
 
-import zlib
 from typing import Literal
 
 import msgspec
@@ -14,31 +13,18 @@ from muster.api.meta import Model, Object
 from muster.api.release import GROUP, RELEASE_LABEL
 from muster.api.times import timestamp
 from muster.errors import MusterError
+from muster.formats.packing import pack, unpack
 from muster.kube.absence import find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.releases import store
-from muster.releases.content import MAX_CONTENT_BYTES
+from muster.releases.chart_inputs import ChartValues
 
 DIRECT_INPUTS = f"{GROUP}/inputs"
-_MAX_PACKED_BYTES = 1000 * 1000  # A Secret holds 1 MiB.
-
-
-class ValuesFile(Model):
-    name: str
-    data: bytes | None = None  # None if the name is a URL, which helm fetches.
-
-
-class ChartValues(Model):
-    files: list[ValuesFile] = []
-    settings: list[str] = []
-
-    def __bool__(self) -> bool:
-        return bool(self.files or self.settings)
 
 
 class RevisionInputs(Model):
-    format: Literal[1]
+    format: Literal[1, 2]  # 2 has every kind of values, and 1 only files and `--set`.
     namespace: str = ""  # Empty if it is not known.
     create_namespace: bool = False
     values: ChartValues | None = None  # None if they are not known.
@@ -52,10 +38,7 @@ class DirectInputs(Model):
 
 
 def pack_inputs(inputs: RevisionInputs) -> bytes:
-    packed = zlib.compress(msgspec.json.encode(inputs))
-    if len(packed) > _MAX_PACKED_BYTES:
-        raise MusterError(f"the chart's values are {len(packed):,} bytes compressed, and the limit is 1 MB")
-    return packed
+    return pack(inputs, "the chart's values")
 
 
 async def save_inputs(hub: Client, release: str, namespace: str, digest: str, packed: bytes) -> None:
@@ -73,9 +56,8 @@ async def load_inputs(hub: Client, release: str, namespace: str, digest: str) ->
     if (secret := await find_strictly(hub, SECRETS, _secret_name(release, digest), namespace)) is None:
         return None
     try:
-        text = zlib.decompressobj().decompress(secret.data.get("inputs", b""), MAX_CONTENT_BYTES)
-        return msgspec.json.decode(text, type=RevisionInputs)
-    except (zlib.error, msgspec.DecodeError):
+        return unpack(secret.data.get("inputs", b""), RevisionInputs, "the inputs")
+    except MusterError:
         return None
 
 

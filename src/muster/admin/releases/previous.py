@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from muster.admin.releases import control
-from muster.admin.releases.inputs import ChartValues, RevisionInputs, direct_inputs_of, load_inputs
+from muster.admin.releases.inputs import RevisionInputs, direct_inputs_of, load_inputs
 from muster.admin.releases.record import list_works
 from muster.api.meta import Document, Json, Object
 from muster.api.release import Patch, Release, Targets
@@ -14,6 +14,7 @@ from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import KubeError
 from muster.releases import store
+from muster.releases.chart_inputs import ChartValues
 from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import last_stamp
 from muster.works.layout import is_create_only
@@ -29,6 +30,7 @@ class PreviousApply:
     patches: Sequence[Patch] | None = ()  # None if they are lost.
     manifests: Sequence[Json] = ()
     digest: str = ""
+    serial: int = 0  # Its chart's.
 
 
 async def read_previous(hub: Client, name: str, namespace: str) -> PreviousApply:
@@ -48,12 +50,13 @@ async def read_previous(hub: Client, name: str, namespace: str) -> PreviousApply
     except KubeError:
         raise
     except MusterError:
-        manifests, patches = (await _from_works(hub, name, namespace)).manifests, None
+        serial, manifests, patches = 0, (await _from_works(hub, name, namespace)).manifests, None
         made_namespace = _made_namespace(manifests)
     else:
         manifests, patches, made_namespace = content.manifests, content.patches, content.made_namespace
+        serial = content.chart.serial if content.chart else 0
     inputs = inputs or RevisionInputs(1, made_namespace, bool(made_namespace))
-    return PreviousApply(release, spec.targets, inputs, patches, manifests, digest)
+    return PreviousApply(release, spec.targets, inputs, patches, manifests, digest, serial)
 
 
 def last_applied_to(works: Mapping[str, Sequence[Object]]) -> tuple[int, list[str]]:

@@ -1,7 +1,7 @@
 """Creates or updates a Release from what `muster apply` was given."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from muster.admin.releases.carry_over import HealthRuleChanges, merged_health_ru
 from muster.admin.releases.inputs import RevisionInputs, pack_inputs, save_inputs
 from muster.api.builtin import SECRETS
 from muster.api.cluster import CLUSTERS, ManagedCluster
+from muster.api.cluster_release import CLUSTER_RELEASES, ClusterRelease
 from muster.api.meta import Json, LabelSelector, Object, object_key
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, PLACEMENTS, placement_label
 from muster.api.reasons import release as reasons
@@ -26,12 +27,13 @@ from muster.api.release import (
     Release,
     ReleaseSpec,
     StoredContent,
+    TakeOver,
     Targets,
 )
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.kube.errors import Conflict
+from muster.kube.errors import Conflict, NotFound
 from muster.kube.patch import difference
 from muster.kube.selectors import matcher
 from muster.manifests.kinds import group_kind
@@ -64,12 +66,15 @@ class ReleaseRequest:
     health_rules: HealthRuleChanges | None = None
     replace: bool = False
     prune: bool = False
+    no_hooks: bool = False
+    take_over: bool = False
+    chart_kinds: Collection[tuple[str, str]] = ()  # Those in a render of its chart, if it has health rules.
 
     @property
     def needs_controller(self) -> bool:
         """Whether it asks for more than the same manifests on a fixed list of clusters."""
         scheduled = self.targets.placement or self.targets.count or self.prune or self.max_removal is not None
-        configured = self.rollout or self.replace or self.deletion or self.health_rules
+        configured = self.rollout or self.replace or self.deletion or self.health_rules or self.take_over
         return bool(scheduled or configured or self.content.varies or self.namespace != RELEASE_NAMESPACE)
 
 
@@ -88,6 +93,14 @@ async def list_works(hub: Client, name: str, namespace: str) -> dict[str, list[O
         if stamps.owner_of(work):
             works.setdefault(work.metadata.namespace, []).append(work)
     return works
+
+
+async def list_records(hub: Client, name: str, namespace: str) -> dict[str, ClusterRelease]:
+    """By cluster. Empty on a hub that has no releases."""
+    with suppress(NotFound):
+        records = await hub.list(CLUSTER_RELEASES, labels=stamps.selector_for(name, namespace))
+        return {record.metadata.namespace: record for record in records}
+    return {}
 
 
 async def require_free_name(hub: Client, name: str, clusters: Sequence[ManagedCluster]) -> None:
@@ -202,7 +215,11 @@ def desired_spec(request: ReleaseRequest, old: Release | None, resolved: Resolve
     widened = _selection(spec.targets) != _selection(request.targets) and any(
         cluster.name not in current for cluster in resolved.eligible
     )
-    retried = bool(repeated and old and (_needs_retry(old) or (widened and rollout.stages)))
+    retried = bool(
+        repeated
+        and old
+        and (_needs_retry(old) or (widened and rollout.stages) or (request.take_over and not spec.take_over))
+    )
     unchanged = (
         repeated and not retried and not spec.manifests and spec.content and spec.content.digest == digest
     )
@@ -217,10 +234,13 @@ def desired_spec(request: ReleaseRequest, old: Release | None, resolved: Resolve
         rollout=rollout,
         attempt=spec.attempt + retried,
         replace=request.replace,
+        no_hooks=request.no_hooks,
+        no_hooks_clusters=[],
+        take_over=TakeOver(request.inputs.namespace or "default") if request.take_over else None,
         deletion=request.deletion or spec.deletion,
     )
     if request.health_rules:
-        kinds = set(map(group_kind, request.content.content.manifests))
+        kinds = {*map(group_kind, request.content.content.manifests), *request.chart_kinds}
         spec = replace(spec, health_rules=merged_health_rules(spec.health_rules, request.health_rules, kinds))
     _check_satisfiable(spec, resolved.eligible)
     return spec

@@ -8,12 +8,15 @@ from msgspec.structs import replace
 from muster.admin.releases import control
 from muster.admin.releases.record import spec_patch
 from muster.api.meta import Json
-from muster.api.release import RELEASES, DeletionPolicy, Release
+from muster.api.reasons import release as reasons
+from muster.api.release import RELEASES, DeletionPolicy, Release, ReleaseSpec
 from muster.errors import MusterError
 from muster.kube.client import Client
 
 
-async def exclude_clusters(hub: Client, release: Release, clusters: Collection[str]) -> Release:
+async def exclude_clusters(
+    hub: Client, release: Release, clusters: Collection[str], *, no_hooks: bool = False
+) -> Release:
     """Removes it from these clusters until an apply names targets that include them."""
 
     def patch(old: Release) -> Json:
@@ -22,13 +25,23 @@ async def exclude_clusters(hub: Client, release: Release, clusters: Collection[s
             exclude=sorted({*old.spec.targets.exclude, *clusters}),
             keep=[name for name in old.spec.targets.keep if name not in clusters],
         )
-        return spec_patch(old, replace(old.spec, targets=targets))
+        skipping = (
+            {*old.spec.no_hooks_clusters, *clusters}
+            if no_hooks
+            else set(old.spec.no_hooks_clusters) - set(clusters)
+        )
+        return spec_patch(old, replace(_retrying(old), targets=targets, no_hooks_clusters=sorted(skipping)))
 
     return await control.patch_release(hub, release.name, release.metadata.namespace, patch)
 
 
 async def delete_release(
-    hub: Client, release: Release, policy: DeletionPolicy | None, *, delete_data: bool = False
+    hub: Client,
+    release: Release,
+    policy: DeletionPolicy | None,
+    *,
+    delete_data: bool = False,
+    no_hooks: bool = False,
 ) -> Release | None:
     """Returns the release if the hub is still removing its works."""
     name, namespace = release.name, release.metadata.namespace
@@ -37,15 +50,23 @@ async def delete_release(
         if old.metadata.uid != release.metadata.uid:
             raise MusterError(f"someone else has replaced {name} meanwhile, so nothing was done")
         with_data = (delete_data or old.spec.delete_data) and policy != "Nothing"
-        return spec_patch(old, replace(old.spec, deletion=policy or old.spec.deletion, delete_data=with_data))
+        spec = replace(
+            _retrying(old), deletion=policy or old.spec.deletion, delete_data=with_data, no_hooks=no_hooks
+        )
+        return spec_patch(old, spec)
 
     def undo(old: Release) -> Json:
         if old.deleting or old.metadata.uid != release.metadata.uid:
             return {}
         before = release.spec
-        return spec_patch(old, replace(old.spec, deletion=before.deletion, delete_data=before.delete_data))
+        return spec_patch(
+            old,
+            replace(
+                old.spec, deletion=before.deletion, delete_data=before.delete_data, no_hooks=before.no_hooks
+            ),
+        )
 
-    if not policy and not delete_data:
+    if not patch(release) and not policy and not delete_data:
         return await hub.delete(RELEASES, release)
     try:
         await control.patch_release(hub, name, namespace, patch)
@@ -54,3 +75,9 @@ async def delete_release(
         with suppress(MusterError):  # Or a later, plain deletion would take the data.
             await control.patch_release(hub, name, namespace, undo)
         raise
+
+
+def _retrying(release: Release) -> ReleaseSpec:
+    """Deleting again runs a failed pre-delete hook again."""
+    failed = any(x.state == "Removing" and x.reason == reasons.HOOK_FAILED for x in release.status.clusters)
+    return replace(release.spec, delete_attempt=release.spec.delete_attempt + failed)

@@ -89,7 +89,7 @@ def _is_applied(status: ReleaseStatus) -> bool:
     """Whether every cluster has applied its target revision, except those that cannot."""
     counts = status.counts
     stuck = sum(
-        cluster.state in ("Failed", "Unreachable", "Paused") and not cluster.applied
+        cluster.state in ("Failed", "Unreachable", "Paused", "Held") and not cluster.applied
         for cluster in status.clusters
     )
     # The status may not list all of those, but it lists the progressing ones before most.

@@ -39,10 +39,15 @@ async def packed_facts(client: Client, question: FactsQuestion, works: Sequence[
         facts.version = {key: version.get(key, "") for key in ("gitVersion", "major", "minor")}
         facts.kinds = await _served_kinds(client)
         facts.helm = await _helm_record(client, executor, question)
-    lookups = question.lookups
-    facts.lookups = await map_concurrently(
-        lambda lookup: _look_up(client, executor, lookup), lookups, CONCURRENT_READS
-    )
+    served = {(kind.api_version, kind.resource) for kind in facts.kinds}
+
+    async def look_up(lookup: Lookup) -> LookupAnswer:
+        # The first question repeats the lookups of other clusters, whose kinds this one may not have.
+        if question.lookups_only or (lookup.api_version, lookup.resource) in served:
+            return await _look_up(client, executor, lookup)
+        return LookupAnswer()
+
+    facts.lookups = await map_concurrently(look_up, question.lookups, CONCURRENT_READS)
     return pack(facts, "the objects that the chart looks up")
 
 

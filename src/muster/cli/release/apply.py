@@ -13,6 +13,7 @@ from muster.text import counted, listed
 if TYPE_CHECKING:
     from muster.admin.releases.record import ReleaseRequest
     from muster.api.cluster import ManagedCluster
+    from muster.api.release import Release
     from muster.cli.release.request import LocalInputs
     from muster.kube.client import Client
 
@@ -32,6 +33,11 @@ class ApplyOptions(RevisionOptions, RequestOptions, RolloutOptions):
     yes: bool = option(
         "--yes", action="store_true", help="confirm a removal from many clusters, if this command causes it"
     )
+    take_over: bool = option(
+        "--take-over",
+        action="store_true",
+        help="make existing objects the release's own, and retire helm's record of them",
+    )
     direct: bool = option(
         "--direct",
         action="store_true",
@@ -44,6 +50,9 @@ def apply(options: ApplyOptions) -> Coroutine[Any, Any, None]:
 
     What you do not give is kept: the targets, the namespace, a chart's values, the patches and the rollout
     settings. Any --values or --set replaces all values, and any --patch all patches.
+
+    The hub renders a chart for each cluster, and runs its hooks as helm would. Applying the same chart and values
+    again changes nothing, unless you add --rerender.
 
     The hub continues after the command exits: it follows clusters as they join and leave, and rolls a
     failed revision back. Objects that the new revision lacks are deleted once it is healthy, except data.
@@ -69,6 +78,8 @@ async def _apply(options: ApplyOptions, inputs: "LocalInputs", rollout: dict[str
             rollout=rollout,
             health_rules=read_health_rules(options),
             replace=options.replace,
+            no_hooks=options.no_hooks,
+            take_over=options.take_over,
             max_removal=options.max_removal,
             deletion=DELETION_POLICIES[options.deletion] if options.deletion else None,
         )
@@ -118,7 +129,17 @@ async def _apply_release(hub: "Client", request: "ReleaseRequest", options: Appl
     _announce(request, expected)
     _note_kept(request.name, release.spec.targets.keep, "--prune or `muster delete --clusters`")
     if options.wait:
-        await wait_for_rollout(hub, release, options, expected, pruning=options.prune, removable=removable)
+        await wait_for_rollout(
+            hub,
+            release,
+            options,
+            expected,
+            pruning=options.prune,
+            removable=removable,
+            runs_hooks=request.content.is_recorded,
+        )
+        if request.content.chart:
+            await _print_notes(hub, release)
     else:
         say("The hub has the release.")
 
@@ -145,8 +166,18 @@ async def _apply_works(
     tally.conclude(f"{request.name} is not applied on")
 
 
+async def _print_notes(hub: "Client", release: "Release") -> None:
+    from muster.admin.releases import control
+    from muster.admin.releases.rendered import notes_on
+
+    latest = await control.find(hub, release.name, release.metadata.namespace) or release
+    cluster = min((cluster.name for cluster in latest.status.clusters if cluster.applied), default=None)
+    if cluster and (notes := await notes_on(hub, release, cluster)):
+        say(f"\nNOTES for {cluster}:\n{notes}")
+
+
 def _announce(request: "ReleaseRequest", clusters: int) -> None:
-    objects = counted(request.content.objects, "object")
+    objects = request.source if request.content.chart else counted(request.content.objects, "object")
     say(f"Applying {request.name} ({objects}) to {counted(clusters, 'cluster')}")
 
 

@@ -1,51 +1,70 @@
-"""Renders the chart of apply and diff, with values that were given or kept."""
+"""Reads the chart of apply and diff, and the values that are given for it."""
 
+import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from muster.admin.releases.inputs import ChartValues, ValuesFile
-from muster.cli.output import note
 from muster.cli.release.flags import RequestOptions
-from muster.errors import MusterError
-from muster.manifests.manifest import Manifest
+from muster.errors import MusterError, UsageError
+from muster.kube.selectors import parse_selector
+from muster.releases.chart_inputs import ChartValues, ValuesFile
+from muster.sources import chart as charts
 from muster.sources.files import read_inputs
-from muster.sources.helm import from_chart
 
 
-def read_values(options: RequestOptions) -> ChartValues | None:
-    """None if the options leave the values as they are."""
-    values = ChartValues(list(map(_read_values_file, options.values)), options.set_values)
-    return values if values or options.reset_values else None
-
-
-def render_chart(options: RequestOptions, chart: str, namespace: str, values: ChartValues) -> list[Manifest]:
+def read_chart(options: RequestOptions) -> dict[str, bytes] | None:
     """It blocks, and may have to download helm."""
-    with TemporaryDirectory(prefix="muster-values-") as folder:  # Only its owner can enter it.
-        paths = []
-        for index, file in enumerate(values.files):
-            # With its own name, so that helm's errors say which file they mean.
-            copy = Path(folder, str(index), Path(file.name).name)
-            if file.data is not None:
-                copy.parent.mkdir()
-                copy.write_bytes(file.data)
-            paths.append(file.name if file.data is None else str(copy))
-        manifests, hook_notes = from_chart(
-            options.name,
-            chart,
-            namespace,
-            values=paths,
-            settings=values.settings,
-            version=options.chart_version,
+    if not options.chart:
+        if (
+            options.gives_values
+            or options.chart_version
+            or options.rerender
+            or options.skip_schema_validation
+        ):
+            raise UsageError(
+                "--values, --set, --chart-version and the other options for a chart need --chart"
+            )
+        return None
+    files = charts.fetch_chart(options.chart, options.chart_version)
+    if not options.skip_schema_validation:
+        charts.check_self_contained(files)
+    return files
+
+
+def given_values(options: RequestOptions) -> ChartValues | None:
+    """None if the options leave the values as they are."""
+    if not (options.gives_values or options.reset_values):
+        return None
+    files = [*map(_reference, options.values_from), *map(_values_file, options.values)]
+    for labels, path in options.values_for:
+        files.append(_values_file(path))
+        files[-1].selector = parse_selector(labels)
+    settings = [
+        _file_setting(part) for option in options.set_files for part in re.split(r",(?=[^,=]+=)", option)
+    ]
+    return ChartValues(files, options.set_values, options.set_strings, settings)
+
+
+def _reference(text: str) -> ValuesFile:
+    if not (found := re.fullmatch(r"(secret|configmap)/([^/:]+(:[^/:]+)?)", text, re.IGNORECASE)):
+        raise UsageError(
+            f"--values-from takes secret/NAME or configmap/NAME, perhaps with :KEY, not {text!r}"
         )
-    for message in hook_notes:
-        note(message)
-    return manifests
+    return ValuesFile(f"{found[1].lower()}/{found[2]}", origin=found[1].lower())
 
 
-def _read_values_file(path: str) -> ValuesFile:
-    if "://" in path:
-        return ValuesFile(path)
+def _values_file(path: str) -> ValuesFile:
+    return ValuesFile(path, None if "://" in path else _read(path, "--values"))
+
+
+def _file_setting(text: str) -> ValuesFile:
+    key, _, path = text.partition("=")
+    if not key or not path:
+        raise UsageError(f"--set-file takes KEY=FILE, not {text!r}")
+    return ValuesFile(key, _read(path, "--set-file"))
+
+
+def _read(path: str, flag: str) -> bytes:
     if Path(path).is_dir():
-        raise MusterError(f"{path} is a folder, and --values takes a file")
+        raise MusterError(f"{path} is a folder, and {flag} takes a file")
     ((_, data),) = read_inputs([path])
-    return ValuesFile(path, data)
+    return data

@@ -26,17 +26,24 @@ async def rollback(options: RollbackOptions) -> None:
     They become a new revision. The targets and the rollout settings do not change.
     """
     from muster.admin.releases import control
+    from muster.admin.releases.record import list_records
     from muster.cli.connect import hub_client
     from muster.cli.release.waiting import wait_for_rollout
 
     async with hub_client(options) as hub:
         release = await control.rollback(
-            hub, options.name, options.release_namespace, to=options.to, replace=options.replace
+            hub,
+            options.name,
+            options.release_namespace,
+            to=options.to,
+            replace=options.replace,
+            no_hooks=options.no_hooks,
         )
         content = release.spec.content
         say(f"Rolling {release.name} back to revision {content and content.restores}")
         if options.wait:
-            await wait_for_rollout(hub, release, options)
+            runs_hooks = bool(await list_records(hub, release.name, release.metadata.namespace))
+            await wait_for_rollout(hub, release, options, runs_hooks=runs_hooks)
 
 
 class ApproveOptions(ReleaseOptions):

@@ -6,7 +6,7 @@ from muster.cli.cluster_results import ClusterResults
 from muster.cli.common_flags import timeout_option
 from muster.cli.options import Commands, command, option
 from muster.cli.output import say
-from muster.cli.release.flags import ClusterOptions, ReleaseOptions, no_wait_option
+from muster.cli.release.flags import ClusterOptions, ReleaseOptions, no_hooks_option, no_wait_option
 from muster.errors import MusterError, UsageError
 from muster.text import counted
 
@@ -37,6 +37,7 @@ class DeleteOptions(ClusterOptions, ReleaseOptions):
         action="store_true",
         help="also delete claims, volumes and the objects that hold them",
     )
+    no_hooks: bool = no_hooks_option()
     wait: bool = no_wait_option()
     timeout: float = timeout_option("2m")
 
@@ -70,6 +71,8 @@ async def delete(options: DeleteOptions) -> None:
             release = await control.find(hub, name, namespace)
         clusters = await selected_names(hub, options.clusters, options.selector)
         works = await record.list_works(hub, name, namespace)
+        for cluster in await record.list_records(hub, name, namespace) if release else ():
+            works.setdefault(cluster, [])  # Its hooks may run before its first work, or after its last.
         works = {
             cluster: found for cluster, found in works.items() if clusters is None or cluster in clusters
         }
@@ -130,9 +133,13 @@ async def _delete_release(
 
     tally = _tally(len(works), options)
     remaining = await (
-        removal.exclude_clusters(hub, release, clusters)  # Also those that it has yet to reach.
+        removal.exclude_clusters(
+            hub, release, clusters, no_hooks=options.no_hooks
+        )  # Also those that it has yet to reach.
         if clusters
-        else removal.delete_release(hub, release, options.policy, delete_data=options.delete_data)
+        else removal.delete_release(
+            hub, release, options.policy, delete_data=options.delete_data, no_hooks=options.no_hooks
+        )
     )
     if remaining and options.wait:
         await wait_for_removal(hub, remaining, works, tally, options.timeout)

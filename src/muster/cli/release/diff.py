@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from muster.cli.options import Commands, command, option
 from muster.cli.output import note, say
-from muster.cli.release.flags import MAX_CLUSTERS_NAMED, RequestOptions
+from muster.cli.release.flags import MAX_CLUSTERS_NAMED, RequestOptions, no_hooks_option
 from muster.cli.release.hints import hint_for
 from muster.errors import MusterError
 from muster.text import counted, listed
@@ -25,6 +25,7 @@ class DiffOptions(RequestOptions):
         "--show-secrets", action="store_true", help="do not mask the values of Secrets"
     )
     replace: bool = option("--replace", action="store_true", help="show what `apply --replace` would do")
+    no_hooks: bool = no_hooks_option()
     exit_code: bool = option("--exit-code", action="store_true", help="exit with 1 if anything would change")
 
 
@@ -47,7 +48,9 @@ async def _diff(options: DiffOptions, inputs: "LocalInputs") -> None:
     from muster.cli.release.request import build_request
 
     async with hub_client(options) as hub:
-        request = await build_request(hub, options, inputs, rollout={"stages": []}, replace=options.replace)
+        request = await build_request(
+            hub, options, inputs, rollout={"stages": []}, replace=options.replace, no_hooks=options.no_hooks
+        )
         await select_ready(hub, options.clusters, options.selector or "")  # Raises where apply would.
         result = await diff_release(hub, request, show_secrets=options.show_secrets)
     for lines, clusters in result.changed.items():
@@ -56,6 +59,8 @@ async def _diff(options: DiffOptions, inputs: "LocalInputs") -> None:
         note(f"It would adopt, on {_named(clusters)}: {listed(objects, 10)}.")
     for cause, clusters in sorted(result.unanswered.items()):
         note(f"Compared with what the hub has sent, not with live objects, on {_named(clusters)}: {cause}.")
+    for cause, clusters in sorted(result.unrendered.items()):
+        note(f"Not compared on {_named(clusters)}, since the chart needs facts from there: {cause}.")
     if result.unchanged:
         note(f"No change on {_named(result.unchanged)}.")
     if result.kept:

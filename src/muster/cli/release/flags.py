@@ -65,6 +65,12 @@ def no_wait_option() -> Any:
     )
 
 
+def no_hooks_option() -> Any:
+    return option(
+        "--no-hooks", action="store_true", help="run no hooks, and do not wait for any that are running"
+    )
+
+
 class ReleaseOptions(HubOptions):
     name: str = option(metavar="NAME", help="the release's name")
     release_namespace: str = option(
@@ -98,7 +104,34 @@ class SourceOptions(Options):
         help="the chart's version, if it comes from a repository",
     )
     values: list[str] = _list_option("--values", metavar="FILE", help="values for the chart")
+    values_from: list[str] = _list_option(
+        "--values-from",
+        metavar="KIND/NAME[:KEY]",
+        help="values in a secret or configmap in the release's namespace on the hub",
+    )
+    values_for: list[list[str]] = option(
+        "--values-for",
+        section=_WHAT,
+        metavar=("LABELS", "FILE"),
+        type=text,
+        nargs=2,
+        action="append",
+        default=[],
+        help="values for the clusters with these labels",
+    )
     set_values: list[str] = _list_option("--set", metavar="KEY=VALUE", help="a value for the chart")
+    set_strings: list[str] = _list_option(
+        "--set-string", metavar="KEY=VALUE", help="a value that stays a string"
+    )
+    set_files: list[str] = _list_option(
+        "--set-file", metavar="KEY=FILE", help="a value that is a file's content"
+    )
+    rerender: bool = _switch(
+        "--rerender", _WHAT, "render the chart again although nothing has changed, as helm upgrade would"
+    )
+    skip_schema_validation: bool = _switch(
+        "--skip-schema-validation", _WHAT, "do not check the values against the chart's schema"
+    )
     reset_values: bool = _switch(
         "--reset-values", _WHAT, "forget the release's values, and use the chart's own"
     )
@@ -118,6 +151,19 @@ class SourceOptions(Options):
         action=argparse.BooleanOptionalAction,
         help="create that namespace if it is missing; it is never deleted",
     )
+
+    @property
+    def gives_values(self) -> bool:
+        return any(
+            (
+                self.values,
+                self.values_from,
+                self.values_for,
+                self.set_values,
+                self.set_strings,
+                self.set_files,
+            )
+        )
 
 
 class ClusterOptions(Options):
@@ -230,6 +276,12 @@ class RolloutOptions(Options):
         metavar="N|N%",
         help="how many clusters may fail in a wave before the rollout fails (default: 0)",
     )
+    test: bool | None = option(
+        "--test",
+        section=_HOW,
+        action=argparse.BooleanOptionalAction,
+        help="require the test hooks to pass on each cluster",
+    )
     on_failure: str | None = option(
         "--on-failure",
         section=_HOW,
@@ -264,6 +316,7 @@ class RevisionOptions(Options):
     replace: bool = option(
         "--replace", action="store_true", help="recreate objects to change their immutable fields"
     )
+    no_hooks: bool = no_hooks_option()
     wait: bool = no_wait_option()
     wait_healthy: bool = option(
         "--wait-healthy",
@@ -272,5 +325,8 @@ class RevisionOptions(Options):
         help="wait until it is healthy and not just applied, as a rollout with stages does",
     )
     timeout: float | None = option(
-        "--timeout", type=seconds, metavar="TIME", help="how long to wait (default: 2m, or 30m for health)"
+        "--timeout",
+        type=seconds,
+        metavar="TIME",
+        help="how long to wait (default: 2m, or 30m for health, a chart or hooks)",
     )

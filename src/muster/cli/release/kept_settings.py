@@ -19,7 +19,7 @@ def describe_kept_settings(options: RequestOptions, request: ReleaseRequest) -> 
         (options.failover, targets.failover_after and f"--failover {targets.failover_after}"),
         (options.namespace, inputs.namespace not in ("", "default") and f"-n {inputs.namespace}"),
         (options.create_namespace, inputs.create_namespace and "--create-namespace"),
-        (options.values or options.set_values, options.chart and inputs.values and "the chart's values"),
+        (options.gives_values, options.chart and inputs.values and "the chart's values"),
         (options.patches, patches and f"{patches} {'patch' if patches == 1 else 'patches'}"),
     ]
     return ", ".join(str(text) for given, text in settings if text and not given)

@@ -1,8 +1,8 @@
 """Turns the options of apply and diff into a ReleaseRequest. Nothing is written."""
 
-import asyncio
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from muster.admin.cluster_selection import select_clusters
@@ -12,26 +12,33 @@ from muster.admin.releases.carry_over import (
     infer_namespace,
     merged_targets,
 )
-from muster.admin.releases.inputs import ChartValues, RevisionInputs
+from muster.admin.releases.inputs import RevisionInputs
 from muster.admin.releases.patch_files import read_patches
+from muster.admin.releases.preview import preview_any
 from muster.admin.releases.previous import PreviousApply, read_previous
-from muster.admin.releases.record import ReleaseRequest
+from muster.admin.releases.record import ReleaseRequest, resolve_targets
+from muster.admin.releases.values import read_values, with_helm_values
 from muster.api.cluster import check_label_name
+from muster.api.meta import Json
 from muster.api.release import Patch, Stage, Targets
 from muster.cli.output import note
 from muster.cli.release import flags
-from muster.cli.release.chart import read_values, render_chart
+from muster.cli.release.chart import given_values, read_chart
 from muster.cli.release.flags import RequestOptions, RolloutOptions
 from muster.cli.release.kept_settings import describe_kept_settings
 from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.selectors import parse_selector
-from muster.manifests.identity import identity
+from muster.manifests.hooks import is_hook
+from muster.manifests.identity import Identity, identity
+from muster.manifests.kinds import group_kind
 from muster.manifests.manifest import Manifest
+from muster.releases.chart_inputs import ChartInputs, ChartValues
 from muster.releases.content import Content, PackedContent, make_content
 from muster.releases.patches import check_patch
 from muster.releases.variants import Variants
+from muster.sources.chart import ChartFiles, describe
 from muster.sources.files import read_manifests
 from muster.sources.kustomize import from_kustomize
 from muster.text import listed
@@ -44,7 +51,8 @@ class LocalInputs(NamedTuple):
     """Values and patches are None if the options leave them as they are."""
 
     targets: TargetChanges
-    manifests: list[Manifest]  # Without the chart's, which depend on what the release has.
+    manifests: list[Manifest]
+    chart: dict[str, bytes] | None
     values: ChartValues | None
     patches: list[Patch] | None
 
@@ -55,7 +63,7 @@ def read_inputs(options: RequestOptions) -> LocalInputs:
         raise UsageError("--no-patches cannot go with --patch")
     targets, manifests = _read_targets(options), _read_manifests(options)
     patches = read_patches(options.patches) if options.patches or options.no_patches else None
-    return LocalInputs(targets, manifests, read_values(options), patches)
+    return LocalInputs(targets, manifests, read_chart(options), given_values(options), patches)
 
 
 async def build_request(
@@ -75,38 +83,57 @@ async def build_request(
         namespace = namespace or "default"
     values = previous.inputs.values if inputs.values is None else inputs.values
     patches = previous.patches if inputs.patches is None else inputs.patches
-    manifests = inputs.manifests
-    if options.chart:
-        manifests = manifests + await asyncio.to_thread(
-            render_chart, options, options.chart, namespace, values or ChartValues()
+
+    async def request_with(values: ChartValues | None) -> ReleaseRequest:
+        chart = None
+        if inputs.chart:
+            read = await read_values(hub, options.release_namespace, values or ChartValues())
+            chart = ChartInputs(
+                inputs.chart, read, options.skip_schema_validation, previous.serial + options.rerender
+            )
+        content = await make_content(
+            inputs.manifests,
+            kinds,
+            namespace,
+            create_namespace=create_namespace,
+            patches=patches or (),
+            chart=chart,
         )
-    content = await make_content(
-        manifests, kinds, namespace, create_namespace=create_namespace, patches=patches or ()
-    )
-    packed = PackedContent.of(content)
-    if options.chart and values is None:
-        _require_same_manifests(options.name, content, previous)
-        values = ChartValues()
-    if patches is None and packed.digest != previous.digest:
+        if inputs.patches is None:
+            _check_kept_patches(content)
+        return ReleaseRequest(
+            options.name,
+            options.release_namespace,
+            Variants(PackedContent.of(content)),
+            _describe_source(options, inputs.chart),
+            targets,
+            RevisionInputs(2 if values else 1, namespace, create_namespace, values),
+            previous.release,
+            prune=options.prune,
+            **settings,
+        )
+
+    request = await request_with(values or ChartValues() if inputs.chart else values)
+    if inputs.chart and request.take_over and inputs.values is None and (not values or values.from_helm):
+        clusters = (await resolve_targets(hub, request)).eligible
+        request = await request_with(
+            await with_helm_values(
+                hub, options.name, namespace or "default", clusters, values or ChartValues()
+            )
+        )
+    elif inputs.chart and values is None:
+        await _require_same_manifests(hub, request, previous)
+    if inputs.chart and request.health_rules:
+        resolved = await resolve_targets(hub, request)
+        sample = await preview_any(hub, request.name, request.namespace, request.content, resolved.eligible)
+        request = replace(request, chart_kinds=set(map(group_kind, sample.objects)))
+    if patches is None and request.content.packed.digest != previous.digest:
         raise MusterError(
             f"the stored content of {options.name} is lost, so its patches cannot be kept;"
             " give them with --patch, or pass --no-patches"
         )
-    if inputs.patches is None:
-        _check_kept_patches(content)
-    elif patched_clusters := [name for patch in inputs.patches for name in patch.clusters]:
+    if patched_clusters := [name for patch in inputs.patches or () for name in patch.clusters]:
         await select_clusters(hub, patched_clusters)  # Raises for a mistyped name.
-    request = ReleaseRequest(
-        options.name,
-        options.release_namespace,
-        Variants(packed),
-        _describe_source(options),
-        targets,
-        RevisionInputs(1, namespace, create_namespace, values),
-        previous.release,
-        prune=options.prune,
-        **settings,
-    )
     if kept := describe_kept_settings(options, request):
         note(f"Keeping {kept}.")
     return request
@@ -131,15 +158,21 @@ async def _kept_namespace(
     return found
 
 
-def _require_same_manifests(name: str, content: Content, previous: PreviousApply) -> None:
+async def _require_same_manifests(hub: Client, request: ReleaseRequest, previous: PreviousApply) -> None:
     """Only an equal result shows that a chart whose values are not on record had none."""
-    before, after = (
-        {identity(manifest): as_stored(manifest) for manifest in manifests}
-        for manifests in (previous.manifests, content.manifests)
-    )
-    if before != after:
+
+    def comparable(manifests: Sequence[Json]) -> dict[Identity, Json]:
+        objects = (x for x in manifests if not is_hook(x) and x["kind"] != "CustomResourceDefinition")
+        return {identity(manifest): as_stored(manifest) for manifest in objects}
+
+    before, after, resolved = comparable(previous.manifests), {}, await resolve_targets(hub, request)
+    if holders := [cluster for cluster in resolved.eligible if cluster.name in resolved.works]:
+        after = comparable(
+            (await preview_any(hub, request.name, request.namespace, request.content, holders)).objects
+        )
+    if not before or before != after:
         raise MusterError(
-            f"{name} has no record of its chart values, so they cannot be kept;"
+            f"{request.name} has no record of its chart values, so they cannot be kept;"
             " give them with --values or --set, or pass --reset-values"
         )
 
@@ -147,7 +180,7 @@ def _require_same_manifests(name: str, content: Content, previous: PreviousApply
 def _check_kept_patches(content: Content) -> None:
     try:
         for number, patch in enumerate(content.patches, 1):
-            list(check_patch(patch, number, content.manifests))
+            list(check_patch(patch, number, content.manifests, complete=not content.chart))
     except MusterError as error:
         raise MusterError(
             f"the kept {error}; replace the patches with --patch, or forget them with --no-patches"
@@ -174,6 +207,7 @@ def read_rollout(options: RolloutOptions) -> dict[str, Any]:
         "soak": options.soak,
         "deadline": options.deadline,
         "max_failures": options.max_failures,
+        "test": options.test,
         "on_failure": options.on_failure and flags.FAILURE_ACTIONS[options.on_failure],
     }
     return {field: value for field, value in settings.items() if value is not None}
@@ -223,17 +257,15 @@ def _read_manifests(options: RequestOptions) -> list[Manifest]:
     check_label_name(options.name, "application")
     if not (options.paths or options.kustomize or options.chart):
         raise UsageError("say what to deliver, with -f, -k or --chart")
-    if (options.values or options.set_values or options.chart_version) and not options.chart:
-        raise UsageError("--values, --set and --chart-version need --chart")
     manifests = read_manifests(options.paths) if options.paths else []
     for folder in options.kustomize:
         manifests += from_kustomize(folder)
     return manifests
 
 
-def _describe_source(options: RequestOptions) -> str:
+def _describe_source(options: RequestOptions, chart: ChartFiles | None) -> str:
     """For the release's history."""
     sources = ["standard input" if path == "-" else path for path in options.paths] + options.kustomize
-    if options.chart:
-        sources.append(" ".join(filter(None, ("chart", options.chart, options.chart_version))))
+    if chart:
+        sources.append(f"chart {describe(chart)}")
     return ", ".join(sources)

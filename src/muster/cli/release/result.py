@@ -24,6 +24,8 @@ def report_result(release: Release, *, pruning: bool = False, expected: int = 0)
     if status.phase == "Paused":
         raise MusterError(f"{name} is recorded, but paused; `muster resume {name}` delivers it")
     _check_failures(release)
+    if held := _in_state(status, "Held"):
+        raise MusterError(f"{name} is held on {_names(held, status.counts.held)}: {held[0].cause}")
     if paused := status.counts.paused:
         clusters = _names(_in_state(status, "Paused"), paused)
         raise MusterError(
@@ -42,6 +44,8 @@ def report_result(release: Release, *, pruning: bool = False, expected: int = 0)
             say(f"Revision {status.revision} is applied. `muster status {name} --watch` follows its health.")
         else:
             say(f"{status.message}.")
+    if helms := [cluster for cluster in status.clusters if cluster.reason == reasons.HELM_RECORD]:
+        note(f"On {_names(helms, len(helms))}, {helms[0].cause}.")
     print_retained(release)
     print_kept(name, release.metadata.namespace, status.kept, status.kept_total)
     _check_removal(release, pruning=pruning)

@@ -92,7 +92,7 @@ async def history(options: ReleaseOptions) -> None:
             f"{revision.number}{' *' if revision.number == release.status.target_revision else ''}",
             revision.created,
             revision.state,
-            revision.objects,
+            revision.objects or "-",
             last_good[revision.number] or "-",
             f"rollback to {revision.restores}" if revision.restores else revision.source,
             revision.failure,

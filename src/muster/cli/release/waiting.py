@@ -6,6 +6,7 @@ from muster import clock
 from muster.admin.releases.record import list_works
 from muster.admin.releases.removal_guard import confirm_if_within
 from muster.admin.releases.watch import WaitTimeout, has_ended, watch_release
+from muster.api.reasons import release as reasons
 from muster.api.reasons import work as work_reasons
 from muster.api.release import Release, ReleaseStatus
 from muster.cli.cluster_results import ClusterResults
@@ -24,6 +25,7 @@ PLACEMENT_LAG_SECONDS = 5
 # A progressing cluster's cause is printed only if something is holding the cluster up.
 _OBSTACLES = (
     *TRANSIENT,
+    reasons.HOOK_RUNNING,
     work_reasons.NAMESPACE_MISSING,
     work_reasons.KIND_NOT_SERVED,
     work_reasons.RESOURCES_REMAINING,
@@ -33,7 +35,7 @@ _OBSTACLES = (
 _REQUESTED = {
     "revision": ("content", "attempt", "manifests"),
     "targets": ("targets",),
-    "settings": ("rollout", "health_rules", "replace", "deletion"),
+    "settings": ("rollout", "health_rules", "replace", "deletion", "no_hooks", "take_over"),
 }
 
 
@@ -45,6 +47,7 @@ async def wait_for_rollout(
     *,
     pruning: bool = False,
     removable: Collection[str] | None = None,
+    runs_hooks: bool = False,
 ) -> None:
     """`expected` is how many clusters the command found, which the Placement may not have selected yet.
 
@@ -53,7 +56,9 @@ async def wait_for_rollout(
     spec, started = release.spec, clock.monotonic()
     is_rollback = bool(spec.content and spec.content.restores)
     staged = bool(spec.rollout.stages or spec.rollout.soak != "0") and not is_rollback
-    healthy = staged or options.wait_healthy
+    healthy = (
+        staged or options.wait_healthy or bool(spec.take_over) or (spec.rollout.test and not is_rollback)
+    )
     progress, last = _ProgressPrinter(healthy), release
     confirmed: dict[str, bool] = {}  # By token.
 
@@ -82,7 +87,7 @@ async def wait_for_rollout(
             return False
         return has_ended(status, healthy=healthy)
 
-    default_timeout = HEALTHY_SECONDS if healthy else APPLIED_SECONDS
+    default_timeout = HEALTHY_SECONDS if healthy or runs_hooks else APPLIED_SECONDS
     await watch_release(hub, release, done, default_timeout if options.timeout is None else options.timeout)
     exact = (
         spec.targets.clusters or spec.targets.count
@@ -94,7 +99,7 @@ async def wait_for_removal(
     hub: Client, release: Release, clusters: Collection[str], tally: ClusterResults, timeout: float
 ) -> None:
     pending = dict.fromkeys(clusters, "")  # What each cluster's removal is waiting for.
-    spec = release.spec
+    spec, reported = release.spec, set[str]()
 
     async def done(latest: Release | None) -> bool:
         if latest and (latest.spec.deletion, latest.spec.delete_data) != (spec.deletion, spec.delete_data):
@@ -106,10 +111,24 @@ async def wait_for_removal(
         # A cluster that the status does not list may be done. Its works decide.
         if pending.keys() - causes.keys() and not (status and status.unlisted and status.leaving):
             works = await list_works(hub, release.name, release.metadata.namespace) if status else {}
-            for name in sorted(pending.keys() - works.keys()):
+            for name in sorted(pending.keys() - works.keys() - causes.keys()):
                 del pending[name]
                 tally.add(name, None)
         pending.update({name: causes[name] for name in pending.keys() & causes.keys()})
+        for cluster in status.clusters if status else ():
+            if (
+                cluster.name in pending
+                and cluster.reason == reasons.HOOK_FAILED
+                and cluster.name not in reported
+            ):
+                if cluster.step == "PreHooks":
+                    advice = "Delete it again to run the hook again, or with --no-hooks to skip it."
+                    raise MusterError(
+                        f"{release.name} is not deleted from {cluster.name}: {cluster.cause}\n{advice}",
+                        reason=cluster.reason,
+                    )
+                reported.add(cluster.name)
+                note(f"  {cluster.name}: {cluster.cause}")
         if latest and not latest.deleting and any(map(latest.is_paused_on, pending)):
             raise MusterError(
                 f"{latest.name} is paused, so it is deleted only after `muster resume {latest.name}`"
@@ -119,7 +138,9 @@ async def wait_for_removal(
     try:
         await watch_release(hub, release, done, timeout)
     except MusterError as error:
-        if cause := next((pending[name] for name in sorted(pending) if pending[name]), ""):
+        if error.reason != reasons.HOOK_FAILED and (
+            cause := next((pending[name] for name in sorted(pending) if pending[name]), "")
+        ):
             why = error.summary if isinstance(error, WaitTimeout) else error
             raise MusterError(
                 f"{release.name} is not deleted from {listed(sorted(pending))}: {why}: {cause}"
@@ -155,7 +176,10 @@ class _ProgressPrinter:
                 self._tally.add(cluster.name, MusterError(cluster.cause) if failed else None)
             elif cluster.state == "Progressing" and cluster.reason in _OBSTACLES and not status.unlisted:
                 # The end of a cause can differ on every retry.
-                self._print_once((cluster.name, cluster.cause[:60]), f"  {cluster.name}: {cluster.cause}")
+                self._print_once(
+                    (cluster.name, cluster.cause[: 120 if cluster.reason == reasons.HOOK_RUNNING else 60]),
+                    f"  {cluster.name}: {cluster.cause}",
+                )
         for stage in status.stages:
             if stage.state == "Soaking":
                 self._print_once(stage.name, f"  {stage.name}: soaking until {stage.soak_ends}")

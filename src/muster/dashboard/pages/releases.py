@@ -80,7 +80,7 @@ async def show(session: PageSession, namespace: str, name: str) -> Page:
 
 
 def _by_state(counts: Counts) -> dict[str, int]:
-    states = "Failed", "Unreachable", "Progressing", "Paused", "Pending", "Healthy"
+    states = "Failed", "Held", "Unreachable", "Progressing", "Paused", "Pending", "Healthy"
     return {state: getattr(counts, state.lower()) for state in states}
 
 

@@ -1,11 +1,13 @@
-"""Releases: each becomes a Placement, Secrets with its revisions, and plain works."""
+"""Releases: each becomes a Placement, Secrets with its revisions and renders, plain works, and runs of its hooks."""
 
 from muster.hub.releases.collector import ContentCollector
 from muster.hub.releases.controller import Releases
+from muster.hub.releases.render_queue import RenderQueue
 from muster.hub.settings import HubSettings
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
 
 def controllers(hub: Manager, settings: HubSettings) -> list[Controller]:
-    return [Releases(hub), ContentCollector(hub)]
+    renders = RenderQueue(hub.client)
+    return [Releases(hub, renders), renders, ContentCollector(hub)]

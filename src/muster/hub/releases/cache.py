@@ -7,13 +7,14 @@ import msgspec
 from muster import clock
 from muster.api.release import Release, Revision
 from muster.errors import MusterError
+from muster.hub.releases.render_store import RenderStore
 from muster.hub.releases.revision_state import RevisionState, WorkSettings
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.manifests.manifest import validated
 from muster.releases import store
 from muster.releases.cluster_removal import RemovalMemory
-from muster.releases.content import PackedContent, make_content
+from muster.releases.content import Content, PackedContent, make_content
 from muster.releases.variants import Variants
 from muster.works.refusals import WriteRefusals
 
@@ -30,6 +31,7 @@ class ReleaseCache:
         self.removal_refusals, self.pause_refusals = WriteRefusals(), WriteRefusals()
         self._may_have_garbage = True  # There may be stored content that no revision needs.
         self._client, self._place = client, (release.name, release.metadata.namespace)
+        self.renders = RenderStore(client, *self._place)
         self._variants: dict[str, Variants] = {}
         self._revisions: dict[int, RevisionState] = {}
         self._inline = 0, ""  # The generation whose manifests were last stored, and their digest.
@@ -54,16 +56,18 @@ class ReleaseCache:
                 create_namespace=spec.create_namespace,
                 patches=spec.patches,
             )
-            variants = Variants(PackedContent.of(content))
+            variants = Variants(_as_revised(release, content))
             await store.save(self._client, *self._place, variants.packed)
             self._variants.setdefault(variants.packed.digest, variants)
             self._inline = release.metadata.generation, variants.packed.digest
         return await self._load(self._inline[1])
 
-    async def revision(self, release: Release, revision: Revision) -> RevisionState:
-        settings, known = WorkSettings.of(release), self._revisions.get(revision.number)
+    async def revision(self, release: Release, revision: Revision, *, newest: bool) -> RevisionState:
+        settings, known = WorkSettings.of(release, newest=newest), self._revisions.get(revision.number)
         if not known or (known.variants.packed.digest, known.settings) != (revision.digest, settings):
-            known = RevisionState(self._client, revision.number, await self._load(revision.digest), settings)
+            known = RevisionState(
+                self._client, revision.number, await self._load(revision.digest), settings, self.renders
+            )
             self._revisions[revision.number] = known
         return known
 
@@ -71,6 +75,8 @@ class ReleaseCache:
         """`busy` keeps their manifests unpacked."""
         self._revisions = {revision.number: revision for revision in revisions}
         digests = {revision.variants.packed.digest for revision in revisions}
+        for revision in () if busy else revisions:
+            revision.renderer = None
         for digest, variants in self._variants.items():
             if not busy or digest not in digests:
                 variants.unload()
@@ -93,3 +99,12 @@ class ReleaseCache:
         if digest not in self._variants:
             self._variants[digest] = Variants(await store.load(self._client, *self._place, digest))
         return self._variants[digest]
+
+
+def _as_revised(release: Release, content: Content) -> PackedContent:
+    """Manifests that became a revision in format 1 stay that revision, whose hooks are ordinary objects."""
+    if content.format > 1 and release.status.history:
+        unhooked = PackedContent.of(msgspec.structs.replace(content, format=1, namespace=""))
+        if unhooked.digest == release.status.history[-1].digest:
+            return unhooked
+    return PackedContent.of(content)

@@ -1,8 +1,8 @@
 """Maintains each Release's Placement, works and status.
 
-Watches releases, their placements and decisions, their works and kept objects, and the labels, claims and
-availability of clusters. Each decision is in the status before any work is written for it, so the hub may be killed
-at any instant.
+Watches releases, their placements and decisions, their works, records, hook runs and kept objects, and the labels,
+claims and availability of clusters. Each decision is in the status before any work is written for it, so the hub
+may be killed at any instant.
 """
 
 from collections.abc import Awaitable, Callable
@@ -19,19 +19,24 @@ from muster.errors import MusterError
 from muster.hub.accidents import is_collateral
 from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.pacing import CLUSTERS_PER_RECONCILE, GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
+from muster.hub.releases.action_starter import ActionStarter
 from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.hook_steps import HookSteps
 from muster.hub.releases.placement import OwnPlacement
 from muster.hub.releases.planner import RolloutPlanner
+from muster.hub.releases.records import RecordCaches, ReleaseRecords
 from muster.hub.releases.removal import ReleaseRemover, version_of
+from muster.hub.releases.render_queue import RenderQueue
 from muster.hub.releases.work_writer import Locks, PendingWrite, ReleaseWriter, versions
 from muster.kube.errors import Forbidden, Invalid, KubeError
 from muster.kube.patch import difference
 from muster.releases import health_rules, history, stamps, store, targets, waves
+from muster.releases.action_progress import HOOK_STEPS
 from muster.releases.cluster_removal import PlacementChoice, plan_removal
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.kept import kept_statuses
 from muster.releases.pausing import has_stopped, is_paused
-from muster.releases.status import status_of, status_while_deleting, with_kept, with_phase
+from muster.releases.status import status_of, status_while_deleting, with_failed_hooks, with_kept, with_phase
 from muster.runtime import logs
 from muster.runtime.controller import MAX_RETRY_SECONDS, Controller
 from muster.runtime.manager import Manager
@@ -44,7 +49,7 @@ SCHEDULING_SECONDS = 5  # A Placement is often between two states for a moment, 
 class Releases(Controller):
     name = "releases"
 
-    def __init__(self, hub: Manager) -> None:
+    def __init__(self, hub: Manager, renders: RenderQueue) -> None:
         super().__init__()
         self._client, self._started, self._locks = hub.client, clock.now(), Locks()
         self._caches: dict[str, ReleaseCache] = {}
@@ -61,9 +66,14 @@ class Releases(Controller):
         self._decisions.wake(self, self._following)
         self._clusters = self.needs(hub.informers.of(CLUSTERS))
         self._clusters.listen(self._cluster_changed)
+        self._records, self._renders = RecordCaches(hub, self), renders
+        self._records.listen(self._gather, self._gather_for_cluster)
+        renders.on_progress = lambda key: self._gather({key})
 
     async def reconcile(self, key: str) -> float | None:
         release = self._releases.get(key)
+        if release is None or release.deleting:
+            self._renders.submit(key, {})
         if release is None:  # Absence is no order to delete. The finalizer is what removes works.
             self._caches.pop(key, None)
             return None
@@ -99,8 +109,13 @@ class Releases(Controller):
         selected = [x for x in known if admits(x) and (x.takes_work or x.name in works)]
         cache.size = len(selected)
         sent = max((stamp.revision for same in works.values() for stamp in stamps.stamps_of(same)), default=0)
+        records = ReleaseRecords(self._records, release)
+        sent = max([sent, *(render.revision for record in records.all() for render in record.spec.renders)])
+        sent = max([sent, *(record.spec.action.revision for record in records.all())])
         revisions = history.with_content(release, content.packed.digest, content.objects, now, after=sent)
-        planner = RolloutPlanner(release, cache, selected, works, max(self._started, cache.last_paused), now)
+        planner = RolloutPlanner(
+            release, cache, selected, works, records, max(self._started, cache.last_paused), now
+        )
         plan = await planner.plan(revisions)
 
         progress, remover = plan.snapshot.clusters, self._remover(release, cache, works)
@@ -112,6 +127,7 @@ class Releases(Controller):
         status = status_of(
             release, plan.history, plan.snapshot, plan.failed_stages, removal, works, choice.doubt
         )
+        status = with_failed_hooks(status, remover.failed_hooks(removal.remove))
         if (
             written := await self._report(release, replace(status, previous_revisions=plan.previous))
         ) is not release:
@@ -122,16 +138,38 @@ class Releases(Controller):
             await self._releases.update(written, {"metadata": {"annotations": {PRUNE_NOW: None}}})
             return 0
 
-        writes = [write for write in plan.writes if _is_worth_trying(write, works)]
+        starter = ActionStarter(release, plan.history, records, self._renders, self._wanted(release))
+        self._renders.submit(
+            release.key,
+            {
+                write.cluster.name: partial(starter.start, write, works.get(write.cluster.name, ()))
+                for write in plan.writes
+                if write.step == "Rendering"
+            },
+        )
+        writes = [
+            write for write in plan.writes if write.step != "Rendering" and _is_worth_trying(write, works)
+        ]
+        busy = bool(writes) or not self._renders.is_idle(release.key)
         try:
-            await map_concurrently(partial(self._write, release, works), writes[:CLUSTERS_PER_RECONCILE])
+            await map_concurrently(
+                partial(self._write, release, cache, works), writes[:CLUSTERS_PER_RECONCILE]
+            )
             unsure = await remover.from_unselected(removal.remove, self._decisions)
         finally:
-            cache.keep_only(plan.revisions, busy=bool(writes))
+            cache.keep_only(plan.revisions, busy=busy)
         if writes:  # A refusal or a wait brings no event, and must show in the status.
             return len(selected) * GATHER_SECONDS_PER_WORK
+        if not busy:
+            await cache.renders.collect(records.all())
         timers = [plan.snapshot.stages.recheck, removal.recheck, cache.removal_refusals.recheck(), unsure]
         timers += [revision.reader.recheck for revision in plan.revisions]
+        timers += [
+            delay.due - clock.now()
+            for revision in plan.revisions
+            for delay in revision.render_delays.values()
+            if delay.held_with is None and delay.due > now
+        ]
         retrying = {write.revision for write in plan.writes if write.cluster.takes_work}
         return _soonest(timers + [revision.refusals.recheck() for revision in retrying])
 
@@ -149,11 +187,21 @@ class Releases(Controller):
             )
         return None
 
-    def _write(self, release: Release, works: WorksByCluster, write: PendingWrite) -> Awaitable[None]:
-        name = write.cluster.name
-        return write.revision.refusals.attempt(
-            name, partial(self._writer(release).act, write, works.get(name, ()))
-        )
+    def _write(
+        self, release: Release, cache: ReleaseCache, works: WorksByCluster, write: PendingWrite
+    ) -> Awaitable[None]:
+        name, writer = write.cluster.name, self._writer(release)
+        own = works.get(name, ())
+
+        async def act() -> None:
+            if write.record is None or write.step not in HOOK_STEPS:
+                return await writer.act(write, own)
+            if write.step == "PreHooks" and own:
+                render = await cache.renders.load(write.record.spec.action.render)
+                await writer.freeze_hooks(name, own, render.hooks)
+            await self._hooks(release, cache).advance(write.record, own, write.revision_time)
+
+        return write.revision.refusals.attempt(name, act)
 
     async def _set_paused(self, release: Release, cache: ReleaseCache) -> None:
         differing = {
@@ -185,8 +233,11 @@ class Releases(Controller):
                     unreachable := targets.why_unreachable(cluster)
                 ):
                     causes[name] = f"{unreachable}; its objects are deleted when it is back"
-            await self._report(release, status_while_deleting(release, works, causes))
+            status = status_while_deleting(release, works, causes)
+            await self._report(release, with_failed_hooks(status, remover.failed_hooks(works)))
             return await remover.from_all()
+        elif not self._renders.is_idle(release.key):
+            return None  # The end of each job wakes it.
         elif not await remover.finish():
             return STABLE_SECONDS
         await self._placement.reconcile(release, ())
@@ -194,14 +245,26 @@ class Releases(Controller):
         return None
 
     def _remover(self, release: Release, cache: ReleaseCache, works: WorksByCluster) -> ReleaseRemover:
-        return ReleaseRemover(self._client, release, cache, works, partial(self._writer, release))
+        records, writer = ReleaseRecords(self._records, release), partial(self._writer, release)
+        hooks = partial(self._hooks, release, cache)
+        return ReleaseRemover(self._client, release, cache, works, records, self._clusters, writer, hooks)
 
     def _writer(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> ReleaseWriter:
+        return ReleaseWriter(self._works, self._kept, self._locks, release, self._wanted(release, allowed))
+
+    def _hooks(
+        self, release: Release, cache: ReleaseCache, allowed: Callable[[], bool] = lambda: True
+    ) -> HookSteps:
+        return HookSteps(
+            release, ReleaseRecords(self._records, release), cache.renders, self._wanted(release, allowed)
+        )
+
+    def _wanted(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> Callable[[], bool]:
         def still_wanted() -> bool:
             latest = self._releases.get(release.key)
             return latest is not None and version_of(latest) == version_of(release) and allowed()
 
-        return ReleaseWriter(self._works, self._kept, self._locks, release, still_wanted)
+        return still_wanted
 
     async def _report_phase(self, release: Release, phase: Phase, message: str) -> None:
         latest = self._releases.get(release.key)
@@ -230,6 +293,10 @@ class Releases(Controller):
         works: dict[str, list[WorkSummary]] = {}
         for work in self._works_by_owner[release.key]:
             works.setdefault(work.metadata.namespace, []).append(work)
+        for record in self._records.by_release[
+            release.key
+        ]:  # Hooks run before the first work, and after the last.
+            works.setdefault(record.metadata.namespace, [])
         for same in works.values():
             same.sort(key=lambda work: work.name)
         return works
@@ -241,14 +308,16 @@ class Releases(Controller):
         self._gather({key for work in (old, new) if work for key in stamps.owner_of(work)})
 
     def _cluster_changed(self, old: ManagedCluster | None, new: ManagedCluster | None) -> None:
-        if (cluster := new or old) is None or (old and new and _facts(old) == _facts(new)):
-            return
+        if (cluster := new or old) and not (old and new and _facts(old) == _facts(new)):
+            self._gather_for_cluster(cluster.name)
+
+    def _gather_for_cluster(self, name: str) -> None:
         keys = {
             key
-            for placement in self._decisions.placements_selecting(cluster.name)
+            for placement in self._decisions.placements_selecting(name)
             for key in self._following(placement)
         }
-        keys.update(key for work in self._works_by_cluster[cluster.name] for key in stamps.owner_of(work))
+        keys.update(key for work in self._works_by_cluster[name] for key in stamps.owner_of(work))
         self._gather(keys | {release.key for release in self._counting[True]})
 
     def _gather(self, keys: set[str]) -> None:

@@ -11,10 +11,11 @@ from muster.api.release import APPROVED, Position, Release, Revision, RevisionOu
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.records import ReleaseRecords
 from muster.hub.releases.revision_state import RevisionState, base_progress, is_nodeless
 from muster.hub.releases.work_writer import PendingWrite
 from muster.kube.errors import KubeError
-from muster.releases import history, stages
+from muster.releases import actions, history, stages
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.rollback import LastGood, rolls_back_alone, rolls_back_everywhere
 from muster.releases.stamps import stamps_of, valid_stamp
@@ -46,12 +47,13 @@ class RolloutPlanner:
         cache: ReleaseCache,
         clusters: Sequence[ManagedCluster],
         works: WorksByCluster,
+        records: ReleaseRecords,
         watching_since: float,
         now: float,
     ) -> None:
         """`clusters` are the selected ones."""
         self._release, self._cache, self._clusters, self._works = release, cache, clusters, works
-        self._watching_since, self._now = watching_since, now
+        self._records, self._watching_since, self._now = records, watching_since, now
         self._deadline = duration(release.spec.rollout.deadline)
         names = {cluster.name for cluster in clusters} | works.keys()
         self._stamps = {name: stamps_of(works.get(name, ())) for name in names}
@@ -108,7 +110,8 @@ class RolloutPlanner:
         wave_of = {name: index for index, wave in enumerate(waves) for name in wave.clusters}
         for cluster in self._clusters:
             if cluster.name in result.states:
-                self._send(state, cluster, progress[cluster.name], wave_of[cluster.name])
+                index = wave_of[cluster.name]
+                self._send(state, cluster, progress[cluster.name], index, test=waves[index].test)
         await self._to_fallbacks(
             [x for x in self._clusters if x.name not in result.states and self._waits_at_fallback(x)]
         )
@@ -122,6 +125,9 @@ class RolloutPlanner:
         failures = {
             name: x.failure for name in progress for x in self._stamps[name] if x.failed == head.number
         }
+        for name in progress:  # A rollback's hooks run before it has written any work.
+            if (record := self._records.get(name)) and record.spec.action.failed == head.number:
+                failures[name] = record.spec.action.failure
         if failing := [
             name
             for name in progress
@@ -153,7 +159,8 @@ class RolloutPlanner:
         wave_of = {name: index for index, wave in enumerate(snapshot.waves) for name in wave.clusters}
         for cluster in self._clusters:
             if cluster.name not in returned:
-                self._send(state, cluster, progress[cluster.name], wave_of[cluster.name])
+                index = wave_of[cluster.name]
+                self._send(state, cluster, progress[cluster.name], index, test=snapshot.waves[index].test)
         return RolloutPlan(self._history, snapshot, self._in_use, self._writes)
 
     async def _roll_back(self, failed_stages: list[StageStatus]) -> RolloutPlan:
@@ -170,7 +177,7 @@ class RolloutPlanner:
         """Until its turn, a cluster is kept at its last good revision. One with a superseded revision is left alone."""
         stamps = self._stamps[cluster.name]
         if not stamps:
-            return cluster.name not in self._works
+            return not self._works.get(cluster.name)
         rolled_back = {revision.number for revision in self._history if revision.state == "RolledBack"}
         return all(stamp.revision in (self._fallback_number(cluster.name), *rolled_back) for stamp in stamps)
 
@@ -194,9 +201,9 @@ class RolloutPlanner:
     async def _progress(
         self, revision: Revision, clusters: Sequence[ManagedCluster]
     ) -> tuple[RevisionState, dict[str, ClusterProgress]]:
-        state = await self._cache.revision(self._release, revision)
+        state = await self._state_of(revision)
         self._in_use.append(state)
-        found = await state.progress(self._release, clusters, self._works)
+        found = await state.progress(self._release, clusters, self._works, self._records)
         for cluster in clusters:
             progress, good = found[cluster.name], self._last_good.revisions(self._stamps[cluster.name])
             since = progress.since
@@ -215,6 +222,8 @@ class RolloutPlanner:
         progress: ClusterProgress,
         wave: int,
         failure: str | None = None,
+        *,
+        test: bool = False,
     ) -> None:
         """Recording changes nothing on the cluster, so a pause does not stop it."""
         if not progress.due or (self._release.is_paused_on(cluster.name) and progress.step != "Recording"):
@@ -234,6 +243,8 @@ class RolloutPlanner:
                 rollback=state.number != self._head.number or bool(self._head.restores),
                 failed=0 if failure is None else self._head.number,
                 failure=failure or "",
+                record=self._records.get(cluster.name),
+                test=test,
             )
         )
 
@@ -246,6 +257,9 @@ class RolloutPlanner:
             summary_suffices(x, expected) and judge(x, expected).state is RolloutState.SUCCEEDED
             for x in works
         )
+        if whole and healthy and (record := self._records.get(cluster.name)):
+            render = actions.render_on(actions.concluded(record.spec, works), works)
+            healthy = render is None or render.deployed  # Its hooks and tests have passed too.
         return stamps[0].revision if whole and healthy else 0
 
     def _stranded(self, cluster: ManagedCluster) -> ClusterProgress:
@@ -272,12 +286,17 @@ class RolloutPlanner:
 
     async def _why_lost(self, revision: Revision) -> str:
         try:
-            await self._cache.revision(self._release, revision)
+            await self._state_of(revision)
         except KubeError:
             raise
         except MusterError as error:
             return str(error)
         return ""
+
+    async def _state_of(self, revision: Revision) -> RevisionState:
+        return await self._cache.revision(
+            self._release, revision, newest=revision.number == self._head.number
+        )
 
     def _can_return(self, cluster: str) -> bool:
         return self._last_good.can_return(self._stamps[cluster])

@@ -1,9 +1,11 @@
 """Removes a release from clusters. Caches only suggest what to remove: the API server is asked before anything goes."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 
 from muster import clock
+from muster.api.cluster import ManagedCluster
+from muster.api.cluster_release import CLUSTER_RELEASES, ReleaseAction
 from muster.api.kept import KEPT, UNCHECKED_LABEL, PruneRequest
 from muster.api.release import RELEASES, Release
 from muster.api.work import WORK_SUMMARIES
@@ -11,10 +13,13 @@ from muster.hub.accidents import is_collateral
 from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.pacing import CLUSTERS_PER_RECONCILE, GATHER_SECONDS_PER_WORK
 from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.hook_steps import HookSteps
+from muster.hub.releases.records import ReleaseRecords
 from muster.hub.releases.work_writer import ReleaseWriter, versions
 from muster.kube.client import Client
 from muster.releases import stamps, store
 from muster.releases.cluster_state import WorksByCluster
+from muster.runtime.cache import Cache
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import placement_id
 
@@ -24,7 +29,7 @@ def version_of(release: Release) -> tuple[str, int]:
 
 
 class ReleaseRemover:
-    """For one reconcile. `writer` makes a writer that stops once the given test is false."""
+    """For one reconcile. `writer` and `hooks` make helpers that stop once the given test is false."""
 
     def __init__(
         self,
@@ -32,7 +37,10 @@ class ReleaseRemover:
         release: Release,
         cache: ReleaseCache,
         works: WorksByCluster,
+        records: ReleaseRecords,
+        clusters: Cache[ManagedCluster],
         writer: Callable[[Callable[[], bool]], ReleaseWriter],
+        hooks: Callable[[Callable[[], bool]], HookSteps],
     ) -> None:
         self._client, self._release, self._cache, self._works, self._writer = (
             client,
@@ -41,6 +49,7 @@ class ReleaseRemover:
             works,
             writer,
         )
+        self._records, self._clusters, self._hooks = records, clusters, hooks
         self._identity = release.name, release.metadata.namespace
 
     def causes(self, clusters: Sequence[str]) -> dict[str, str]:
@@ -51,8 +60,20 @@ class ReleaseRemover:
         causes = dict.fromkeys(clusters, "it is being removed") | {
             x: last[2] for x, last in cache.removals.items()
         }
-        return causes | {
-            name: refusal.cause for name in clusters if (refusal := cache.removal_refusals.get(name))
+        causes |= {name: refusal.cause for name in clusters if (refusal := cache.removal_refusals.get(name))}
+        return causes | {name: action.message for name, action in self.failed_hooks(clusters).items()}
+
+    def failed_hooks(self, clusters: Iterable[str]) -> dict[str, ReleaseAction]:
+        """By cluster, the deletions whose hook has failed and is not to be run again."""
+        attempt = self._release.spec.delete_attempt
+        records = (self._records.get(name) for name in clusters if self._release.runs_hooks_on(name))
+        return {
+            record.metadata.namespace: action
+            for record in records
+            if record
+            and (action := record.spec.action).type == "Delete"
+            and action.reason
+            and action.delete_attempt == attempt
         }
 
     async def from_unselected(self, clusters: Sequence[str], decisions: SelectionReader) -> float | None:
@@ -88,6 +109,8 @@ class ReleaseRemover:
         found = await self._client.list(WORK_SUMMARIES, labels=selector)
         if any(map(stamps.owner_of, found)) or not await self._is_current():
             return False
+        if await self._client.list(CLUSTER_RELEASES, labels=selector):
+            return False
         if self._release.deletes_data:  # Also the data that earlier revisions and removals have left.
             for kept in await self._client.list(KEPT, labels=selector):
                 if UNCHECKED_LABEL not in kept.metadata.labels:
@@ -98,7 +121,8 @@ class ReleaseRemover:
                     await self._client.update(
                         KEPT, kept, {"spec": {"prune": PruneRequest(uids, True, everything)}}
                     )
-        await store.discard(self._client, *self._identity, lambda *_: True)
+        for kind in store.RENDERS, store.REVISIONS:
+            await store.discard(self._client, *self._identity, lambda *_: True, kind)
         return True
 
     def _due(self, clusters: Sequence[str]) -> list[str]:
@@ -106,14 +130,26 @@ class ReleaseRemover:
             if refusal := self._cache.removal_refusals.get(name):
                 return refusal.due <= clock.now()
             last = self._cache.removals.get(name)
-            return not last or last[:2] != (versions(self._works[name]), self._release.metadata.generation)
+            return not last or last[:2] != (
+                versions(self._works[name]) + self._records.versions(name),
+                self._release.metadata.generation,
+            )
 
         return list(filter(is_due, clusters))[:CLUSTERS_PER_RECONCILE]
 
     async def _remove(self, clusters: Sequence[str], allowed: Callable[[str], bool], why: str) -> None:
         async def step(name: str) -> None:
-            seen, cause = await self._writer(partial(allowed, name)).remove(name, why)
-            self._cache.removals[name] = seen, self._release.metadata.generation, cause
+            hooks, works = self._hooks(partial(allowed, name)), self._works[name]
+            seen, hook_state, cluster = (
+                versions(works),
+                self._records.versions(name),
+                self._clusters.get(name),
+            )
+            if not (cause := await hooks.before_removal(name, cluster, works)):
+                seen, cause = await self._writer(partial(allowed, name)).remove(name, why)
+                if not seen:
+                    cause = await hooks.after_removal(name, cluster) or cause
+            self._cache.removals[name] = seen + hook_state, self._release.metadata.generation, cause
 
         def attempt(name: str) -> Awaitable[None]:
             return self._cache.removal_refusals.attempt(name, partial(step, name))

@@ -6,18 +6,27 @@ from typing import NamedTuple, Self
 
 from muster import clock
 from muster.api.cluster import NODELESS_CLAIM, ManagedCluster
+from muster.api.cluster_release import ClusterRelease
+from muster.api.meta import Json
 from muster.api.reasons import release as reasons
 from muster.api.release import PRUNE_NOW, DeletionPolicy, HealthRule, Release, Step
 from muster.api.work import PRUNING, WorkSummary
 from muster.errors import MusterError
 from muster.hub.releases.health_reader import HealthReader
+from muster.hub.releases.records import ReleaseRecords
+from muster.hub.releases.render_store import RenderStore
 from muster.kube.client import Client
 from muster.manifests.compare import digest
+from muster.releases import actions
+from muster.releases.action_progress import HOOK_STEPS, with_action, with_events
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster, next_step
+from muster.releases.content import Content
+from muster.releases.hook_runs import hook_cause
 from muster.releases.pausing import hides_changes
 from muster.releases.stamps import Stamp, last_stamp, stamps_of
 from muster.releases.targets import availability_changed, why_unreachable
-from muster.releases.variants import Render, Variants
+from muster.releases.variants import Variants
+from muster.rendering.renderer import Renderer
 from muster.rollout.engine import RolloutState
 from muster.runtime.tasks import map_concurrently
 from muster.works.health import UNREPORTED, Expected, WorkHealth
@@ -34,10 +43,35 @@ class WorkSettings:
     deletion: DeletionPolicy
     replace: bool
     health_rules: Sequence[HealthRule]
+    take_over: str = ""  # The namespace of helm's record. Only the newest revision takes over.
 
     @classmethod
-    def of(cls, release: Release) -> Self:
-        return cls(release.spec.deletion, release.spec.replace, release.spec.health_rules)
+    def of(cls, release: Release, *, newest: bool) -> Self:
+        spec = release.spec
+        take_over = spec.take_over.namespace if spec.take_over and newest else ""
+        return cls(spec.deletion, spec.replace, spec.health_rules, take_over)
+
+
+class RenderDelay(NamedTuple):
+    """Why a cluster's last attempt to render has given no result."""
+
+    inputs: str
+    cause: str
+    since: float
+    attempts: int
+    due: float
+    generation: int  # The release's.
+    held_with: (
+        Sequence[str] | None
+    )  # What its agent could do, if that is not enough. Only a change there helps.
+
+
+class DesiredObjects(NamedTuple):
+    """What a cluster's works are to have."""
+
+    digest: str
+    manifests: list[Json]
+    content: Content
 
 
 class Wait(NamedTuple):
@@ -56,41 +90,157 @@ class Wait(NamedTuple):
 class RevisionState:
     """It lives as long as the revision and its settings do. What it remembers only saves requests."""
 
-    def __init__(self, client: Client, number: int, variants: Variants, settings: WorkSettings) -> None:
+    def __init__(
+        self, client: Client, number: int, variants: Variants, settings: WorkSettings, store: RenderStore
+    ) -> None:
         self.number, self.variants, self.settings = number, variants, settings
         self.refusals, self.reader = WriteRefusals(), HealthReader(client)
         self.waits: dict[str, Wait] = {}
+        self.store, self.is_recorded = store, variants.is_recorded or bool(settings.take_over)
+        self.renderer: Renderer | None = None  # While clusters are being rendered for.
+        self.render_delays: dict[str, RenderDelay] = {}
         rules = f".{digest(settings.health_rules)[:8]}" if settings.health_rules else ""
-        self._settings_digest = f"{settings.deletion[0]}{int(settings.replace)}{rules}"
+        self._settings_digest = (
+            f"{settings.deletion[0]}{int(settings.replace)}{'T' * bool(settings.take_over)}{rules}"
+        )
         self._ruled_kinds = {(rule.group, rule.kind) for rule in settings.health_rules}
 
-    def digest(self, render: Render) -> str:
-        return f"{render.digest}.{self._settings_digest}"
+    async def desired(self, cluster: ManagedCluster, record: ClusterRelease | None) -> DesiredObjects:
+        if record and (stored := record.spec.action.render):
+            content = await self.store.load(stored)
+            return DesiredObjects(self._digest(stored), content.objects, content)
+        render = self.variants.render(cluster)
+        return DesiredObjects(
+            self._digest(render.digest), self.variants.manifests(render), self.variants.content
+        )
+
+    def _digest(self, render: str) -> str:
+        return f"{render}.{self._settings_digest}"
 
     async def progress(
-        self, release: Release, clusters: Sequence[ManagedCluster], works: WorksByCluster
+        self,
+        release: Release,
+        clusters: Sequence[ManagedCluster],
+        works: WorksByCluster,
+        records: ReleaseRecords,
     ) -> dict[str, ClusterProgress]:
         """Forgets every cluster but these."""
         unread: _Unread = []
         self.reader.recheck = None
-        found = {x.name: self._progress(release, x, works.get(x.name, ()), unread) for x in clusters}
+        found = {x.name: self._progress(release, x, works.get(x.name, ()), records, unread) for x in clusters}
         await map_concurrently(lambda entry: self.reader.read(*entry), unread)
         reread = {work.metadata.namespace for work, _, _ in unread}
-        found |= {x.name: self._progress(release, x, works[x.name], []) for x in clusters if x.name in reread}
+        found |= {
+            x.name: self._progress(release, x, works[x.name], records, [])
+            for x in clusters
+            if x.name in reread
+        }
         self.refusals.keep_only({name for name, progress in found.items() if progress.due})
         self.waits = {name: wait for name, wait in self.waits.items() if name in found and found[name].due}
+        self.render_delays = {
+            name: delay
+            for name, delay in self.render_delays.items()
+            if name in found and found[name].step == "Rendering"
+        }
         self.reader.keep_only(found)
         return found
 
     def _progress(
-        self, release: Release, cluster: ManagedCluster, works: Sequence[WorkSummary], unread: _Unread
+        self,
+        release: Release,
+        cluster: ManagedCluster,
+        works: Sequence[WorkSummary],
+        records: ReleaseRecords,
+        unread: _Unread,
     ) -> ClusterProgress:
-        base = base_progress(release, cluster, works, self.number)
+        base, record = base_progress(release, cluster, works, self.number), records.get(cluster.name)
         try:
             render = self.variants.render(cluster)
         except MusterError as error:
             return replace(base, state=RolloutState.FAILED, reason=error.reason, cause=str(error))
-        wanted = self.number, self.digest(render)
+        digest, variant = render.digest, render.variant
+        expected = Expected(
+            (), variant.namespaces, variant.installs_kinds, self._ruled_kinds, is_nodeless(cluster)
+        )
+        if record is None and not self.is_recorded:
+            return self._works_progress(release, base, cluster, works, digest, expected, unread)
+        if record is None or not self._has_begun(record, digest):
+            return self._before_render(release, base, cluster, works, digest, records)
+        action = record.spec.action
+        base = with_action(base, action)
+        if stored := actions.render_named(record.spec, action.render):
+            digest, expected = (
+                stored.digest,
+                replace(expected, namespaces=stored.namespaces, custom_kinds=stored.installs_kinds),
+            )
+        progress = self._works_progress(release, base, cluster, works, digest, expected, unread)
+        progress = with_events(release, record, records.run_of(record), base, progress, clock.now())
+        if progress.due and progress.step in HOOK_STEPS and (refusal := self.refusals.get(cluster.name)):
+            return replace(
+                progress, state=refusal.state, reason=refusal.reason, cause=refusal.cause, since=refusal.since
+            )
+        return progress
+
+    def _has_begun(self, record: ClusterRelease, inputs: str) -> bool:
+        """A takeover needs a render even of a revision that has had none."""
+        action = record.spec.action
+        is_enough = bool(action.render or action.reason) or not self.is_recorded
+        return actions.delivers(action, self.number, inputs) and is_enough
+
+    def _before_render(
+        self,
+        release: Release,
+        base: ClusterProgress,
+        cluster: ManagedCluster,
+        works: Sequence[WorkSummary],
+        inputs: str,
+        records: ReleaseRecords,
+    ) -> ClusterProgress:
+        record, delay = records.get(cluster.name), self.render_delays.get(cluster.name)
+        current = actions.render_on(record.spec, works) if record else None
+        unchanged = current is not None and current.inputs == inputs
+        base = replace(
+            base, step="Rendering", reason=reasons.RENDERING, since=clock.now(), unchanged=unchanged
+        )
+        run = records.run_of(record)
+        if record and run and not run.status.finished and release.runs_hooks_on(cluster.name):
+            # A migration must not be cut off, nor run beside the next one. Its agent ends it at the deadline.
+            cause = hook_cause(record.spec.action.pending[0], run.status.message)
+            return replace(
+                base, reason=reasons.HOOK_RUNNING, cause=f"it waits for an earlier action: {cause}"
+            )
+        if delay is None or delay.inputs != inputs:
+            return replace(base, due=not base.blocked, cause="it is being rendered")
+        if (
+            delay.held_with == records.caches.abilities(cluster.name)
+            and delay.generation == release.metadata.generation
+        ):
+            return (
+                base
+                if base.blocked
+                else replace(base, blocked=reasons.AGENT_UNSUPPORTED, blocked_cause=delay.cause)
+            )
+        due = not base.blocked and (delay.held_with is not None or delay.due <= clock.now())
+        since = delay.since if delay.held_with is None else clock.now()
+        return replace(
+            base,
+            state=RolloutState.PROGRESSING,
+            due=due,
+            cause=delay.cause or "it is being rendered",
+            since=since,
+        )
+
+    def _works_progress(
+        self,
+        release: Release,
+        base: ClusterProgress,
+        cluster: ManagedCluster,
+        works: Sequence[WorkSummary],
+        render: str,
+        expected: Expected,
+        unread: _Unread,
+    ) -> ClusterProgress:
+        wanted = self.number, self._digest(render)
         stamped = [(work, stamp) for work in works if (stamp := last_stamp(work))]
         current = [
             (work, stamp)
@@ -100,7 +250,7 @@ class RevisionState:
         ]
         stamps = [stamp for _, stamp in current]
         complete = len(current) == len(works) > 0 and all(len(stamp.parts) == len(works) for stamp in stamps)
-        health = self._health(cluster, render, current, unread)
+        health = self._health(expected, current, unread)
         deleting = next(filter(None, (current_conditions(work).get(PRUNING) for work, _ in current)), None)
         prune_now = release.metadata.annotations.get(PRUNE_NOW) == str(self.number)
         step, due = next_step(stamps, health, complete=complete, deleting=bool(deleting), prune_now=prune_now)
@@ -138,16 +288,12 @@ class RevisionState:
 
     def _health(
         self,
-        cluster: ManagedCluster,
-        render: Render,
+        expected: Expected,
         current: Sequence[tuple[WorkSummary, Stamp]],
         unread: _Unread,
     ) -> WorkHealth:
         """That of the work which is worst off."""
-        variant, found = render.variant, []
-        expected = Expected(
-            (), variant.namespaces, variant.installs_kinds, self._ruled_kinds, is_nodeless(cluster)
-        )
+        found = []
         for work, stamp in current:
             if (health := self.reader.health(work, expected)) is None:
                 unread.append((work, stamp, expected))

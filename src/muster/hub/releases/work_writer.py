@@ -10,11 +10,22 @@ from msgspec.structs import replace
 
 from muster import clock
 from muster.api.cluster import ManagedCluster
+from muster.api.cluster_release import ClusterRelease
 from muster.api.kept import DELETE_DATA, KeptObjects
 from muster.api.meta import Document, Json, Object
-from muster.api.release import GROUP, PAUSED, REPLACE, RETAINED, REVISION_TIME, WORK_PAUSED, Release, Step
+from muster.api.release import (
+    GROUP,
+    PAUSED,
+    REPLACE,
+    RETAINED,
+    REVISION_TIME,
+    TAKES_OVER,
+    WORK_PAUSED,
+    Release,
+    Step,
+)
 from muster.api.rollback import ROLLBACK
-from muster.api.work import APPLIED, DEFAULT_STRATEGY, WORKS, WorkSummary
+from muster.api.work import APPLIED, DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS, WorkSummary
 from muster.hub.releases.conflicts import refuse_conflicts
 from muster.hub.releases.revision_state import RevisionState, Wait
 from muster.hub.releases.unchecked import UncheckedList
@@ -27,8 +38,9 @@ from muster.releases.health_rules import rule_configs
 from muster.releases.kept import left_unchecked
 from muster.releases.pausing import is_paused, pause_change
 from muster.releases.release_work import ReleaseWork
-from muster.releases.retention import is_undoing, to_retain
+from muster.releases.retention import is_undoing, sparing_hooks, to_retain
 from muster.releases.stamps import FORMAT, LEAVING, Stamp
+from muster.releases.variants import runs_programs
 from muster.releases.write_order import next_writes
 from muster.runtime.informer import Informer
 from muster.works import layout
@@ -59,6 +71,8 @@ class PendingWrite:
     rollback: bool
     failed: int = 0
     failure: str = ""
+    record: ClusterRelease | None = None
+    test: bool = False  # The cluster's wave requires the tests.
 
 
 def versions(objects: Sequence[Object]) -> list[str]:
@@ -102,15 +116,17 @@ class ReleaseWriter:
         others = [work for work in cached if stamps.owner_of(work) != [self._release.key]]
         # Should the cache lack a work, its creation fails.
         live = await self._read(cluster.name) if len(others) < len(cached) else {}
-        render = revision.variants.render(cluster)
-        wanted, digest = revision.variants.manifests(render), revision.digest(render)
+        digest, wanted, content = await revision.desired(cluster, write.record)
         undoing = write.to_last_good and is_undoing(live.values(), revision.number, write.good)
         retained = {} if write.step == "Pruning" or undoing else to_retain(live, set(map(identity, wanted)))
+        if write.step != "Pruning" and not any(work.has(revision.number, digest) for work in live.values()):
+            retained |= {identity(manifest): manifest for manifest in content.leftovers}
+        retained = sparing_hooks(retained, content.hooks)
         plurals = {k: v for work in live.values() for k, v in work.plurals.items()}
-        plurals |= revision.variants.content.plural_by_kind()
+        plurals |= content.plural_by_kind()
 
         before = {number: work.objects for number, work in live.items() if not work.document.deleting}
-        apart, above = render.variant.runs_programs, max(live, default=0)
+        apart, above = runs_programs(wanted), max(live, default=0)
         parts = split([*wanted, *retained.values()], before, separate_custom=apart, highest_used=above)
         objects = {number: list(map(identity, part)) for number, part in parts.items()}
         numbers = tuple(sorted(parts))
@@ -145,7 +161,16 @@ class ReleaseWriter:
         )
         stamp = replace(stamp, good=write.good, verified=verified, failed=write.failed, failure=write.failure)
         for number in sorted(writes.write):
-            await self._write_part(write, number, parts[number], retained, plurals, live.get(number), stamp)
+            await self._write_part(
+                write,
+                number,
+                parts[number],
+                retained,
+                plurals,
+                live.get(number),
+                stamp,
+                content.made_namespace,
+            )
         for number in writes.delete:
             await self._delete(live[number], "the revision has none of its objects")
         await unchecked.remove({which for number in writes.write for which in objects[number]})
@@ -164,6 +189,7 @@ class ReleaseWriter:
         plurals: layout.Plurals,
         old: ReleaseWork | None,
         stamp: Stamp,
+        made_namespace: str,
     ) -> None:
         settings, objects = write.revision.settings, list(map(identity, manifests))
         ordinals = [ordinal for ordinal, which in enumerate(objects) if which in retained]
@@ -172,7 +198,6 @@ class ReleaseWriter:
             *rule_configs(settings.health_rules, manifests, plurals),
             *layout.manifest_configs(manifests, plurals, with_health_rules=True),
         ]
-        made_namespace = write.revision.variants.content.made_namespace
         spec, annotations = deletion_settings(
             manifests, configs, settings.deletion, old, plurals, made_namespace
         )
@@ -184,7 +209,10 @@ class ReleaseWriter:
             REVISION_TIME: write.revision_time,
             ROLLBACK: "true" if write.rollback else None,
             PAUSED: None,
+            TAKES_OVER: "true" if settings.take_over else None,
         }
+        if settings.take_over:
+            annotations[KEEP_ADOPTED] = None
         stamp = replace(stamp, objects=stamps.inventory(objects), retained=len(ordinals))
         if old:
             await self._update(old, spec, annotations, stamp)
@@ -192,6 +220,14 @@ class ReleaseWriter:
             owner = Owner(self._release.key, lambda work: "".join(stamps.owner_of(work)), "`muster apply`")
             change = WorkChange(_without_none(spec), stamps.labels_for(*self._identity), annotations, stamp)
             await self._writer.create(layout.work_name(self._base, number), write.cluster.name, change, owner)
+
+    async def freeze_hooks(self, cluster: str, works: Sequence[WorkSummary], hooks: Sequence[Json]) -> None:
+        """Keeps a work that has a hook's object as an ordinary one from writing its old manifest over the hook."""
+        identities = set(map(identity, hooks))
+        checksums = set(map(stamps.checksum, identities))
+        if any(not (stamp := stamps.last_stamp(work)) or stamp.may_hold(checksums) for work in works):
+            for work in (await self._read(cluster)).values():
+                await self._freeze(work, sorted(identities & set(work.objects)), work.plurals)
 
     async def set_paused(self, cluster: str) -> None:
         paused = self._release.is_paused_on(cluster)

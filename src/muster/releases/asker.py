@@ -26,15 +26,19 @@ class NoAnswer(MusterError):
     """The message does not name the cluster, so that clusters can be grouped by it."""
 
 
+class NotAnswering(NoAnswer):
+    """The cluster's agent answers no such questions, so trying again would not help."""
+
+
 class Asker:
-    """One command's questions. `run` must be running while they are asked."""
+    """One process's questions. `run` must be running while they are asked."""
 
     def __init__(self, hub: Client) -> None:
         self._hub, self._id, self._numbers = hub, secrets.token_hex(8), itertools.count(1)
         self._queries = Informer(hub, QUERIES, label=f"{ASKER_LABEL}={self._id}")
         self._queries.listen(self._notify)
         self._changed: dict[str, asyncio.Event] = {}
-        self._hub_problem = ""
+        self._hub_problem: NoAnswer | None = None
         self._probed = asyncio.Event()
 
     async def run(self) -> None:
@@ -42,23 +46,27 @@ class Asker:
         try:
             await self._hub.peek(QUERIES)
         except NotFound:
-            self._hub_problem = "this hub has no ClusterQueries"
+            self._hub_problem = NotAnswering("this hub has no ClusterQueries")
         except Forbidden:
-            self._hub_problem = "you may not list ClusterQueries"
+            self._hub_problem = NoAnswer("you may not list ClusterQueries")
         self._probed.set()
         await (asyncio.Future() if self._hub_problem else self._queries.run())
+
+    async def watch(self) -> None:
+        """In place of `run`, for the hub itself, which learns from its own cache what each agent answers."""
+        await self._queries.run()
 
     async def require_agent(self, cluster: ManagedCluster, question: str) -> None:
         """Raises NoAnswer, without waiting, for a cluster that is known not to answer this kind of question."""
         await self._probed.wait()
         if self._hub_problem:
-            raise NoAnswer(self._hub_problem)
+            raise self._hub_problem
         if why_unreachable(cluster):
             raise NoAnswer("the cluster is unreachable")
         with suppress(Forbidden):  # Then only asking can tell.
             lease = await self._hub.find(LEASES, LEASE_NAME, cluster.name)
             if lease is None or question not in answered_questions(lease):
-                raise NoAnswer("the agent does not answer queries")
+                raise NotAnswering("the agent does not answer queries")
 
     async def ask(self, cluster: str, spec: QuerySpec) -> QueryStatus:
         """Raises NoAnswer, or Invalid if the hub rejects the question's contents."""

@@ -1,0 +1,4 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: cache}
+data: {release: {{ .Release.Name | quote }}}
