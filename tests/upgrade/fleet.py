@@ -42,6 +42,7 @@ class Fleet:
         self.source, self.folder, self._kubectl_path = source, folder, kubectl_path
         # PYTHONPATH goes before the installed package, and the fleet's processes inherit it.
         own = {"PYTHONPATH": str(source), "MUSTER_DIR": str(folder), "HOME": str(folder.parent)}
+        own["PATH"] = f"{Path(os.environ['MUSTER_HELM']).parent}:{os.environ['PATH']}"
         self._environment = os.environ | own
         self._environment.pop("KUBECONFIG", None)
 

@@ -68,3 +68,46 @@ def replica_set(name, version):
         ),
         _manifest(f"{work_group}/v1alpha1", "ManifestWorkReplicaSet", name, "default", spec=spec),
     ]
+
+
+_CHART_TEMPLATE = """
+{{- $labels := dict "example.com/app" "chart" | toJson }}
+{{- $live := lookup "v1" "Secret" .Release.Namespace "chart" }}
+apiVersion: v1
+kind: Secret
+metadata: {name: chart, labels: {{ $labels }}}
+data: {password: {{ dig "data" "password" (randAlphaNum 20 | b64enc) $live }}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: chart, labels: {{ $labels }}}
+data: {version: {{ .Values.version }}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: chart-hook, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+data: {version: {{ .Values.version }}}
+"""
+_CHART_CRD = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: gadgets.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {plural: gadgets, kind: Gadget}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+"""
+
+
+def write_chart(folder):
+    """It has a random password, a hook and a CRD."""
+    files = {
+        "Chart.yaml": "{apiVersion: v2, name: chart, version: 1.0.0}",
+        "templates/all.yaml": _CHART_TEMPLATE,
+        "crds/gadgets.yaml": _CHART_CRD,
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder

@@ -32,6 +32,7 @@ APPLICATIONS = {
     "shop": CLUSTERS,
     "failed": CLUSTERS,
     "paused": CLUSTERS,
+    "chart": CLUSTERS,
     "direct": CLUSTERS,
     "work": ["cluster1"],
     "replicaset": CLUSTERS,
@@ -41,6 +42,7 @@ APPLICATIONS = {
 RELEASES = {
     "shop": ("Healthy", 3, ["Succeeded", "Succeeded", "Succeeded"]),
     "failed": ("RolledBack", 1, ["Succeeded", "RolledBack"]),
+    "chart": ("Healthy", 1, ["Succeeded"]),
     "paused": ("Paused", 2, ["Succeeded", "RollingOut"]),
 }
 
@@ -79,6 +81,11 @@ def apply_shop(fleet, version, replicas=1, status=0):
     patch.write_text(json.dumps(manifests.shop_patch(version)))
     flags = "-n", "shop", "--create-namespace", "--patch", patch, "--wait-healthy"
     apply(fleet, "shop", manifests.shop(version, replicas), *flags, status=status)
+
+
+def apply_chart(fleet, version):
+    chart = manifests.write_chart(fleet.folder.parent / "chart")
+    fleet.muster("apply", "chart", "--chart", chart, f"--set=version={version}", *TARGETS, "--wait-healthy")
 
 
 def apply_direct(fleet, version):
@@ -197,6 +204,7 @@ def fill(fleet):
     create_addon(fleet, "v1")
     fleet.muster("addon", "enable", "addon", *TARGETS)
     apply_direct(fleet, "v1")
+    apply_chart(fleet, "v1")
     for version in "v1", "v2", "v3":
         apply_shop(fleet, version)
     for name in "failed", "paused":
@@ -216,7 +224,7 @@ def wait_until_filled(fleet):
         for app in APPLICATIONS.keys() - {"shop"}:
             for cluster in APPLICATIONS[app]:
                 assert objects.get((app, cluster, "ConfigMap"), {}).get("data") == {"version": "v1"}
-                assert (app, cluster, "Deployment") in objects
+                assert (app, cluster, "Secret" if app == "chart" else "Deployment") in objects
         return True
 
     wait_until(delivered)
@@ -313,6 +321,23 @@ def test_rollback_delivers_an_old_revision(old, upgraded):
     objects = cluster_objects(upgraded, "shop")
     assert_shop_has(objects, "v1")
     assert uids(objects) == uids(old_objects(old, "shop"))
+
+
+def test_an_old_chart_release_keeps_its_password_and_crd_through_an_upgrade_and_a_rollback(old, upgraded):
+    def crd_uid():
+        return upgraded.get("cluster1", "crd", "gadgets.example.com")["metadata"]["uid"]
+
+    def hook_version():
+        return upgraded.get("cluster1", "configmap", "chart-hook")["data"]["version"]
+
+    uid = crd_uid()
+    apply_chart(upgraded, "v2")
+    wait_for_update_in_place(upgraded, old, "chart", "v2")
+    wait_until_equal(lambda: release_state(upgraded, "chart"), ("Healthy", 2, ["Succeeded", "Succeeded"]))
+    assert (crd_uid(), hook_version()) == (uid, "v2")
+    upgraded.muster("rollback", "chart", "--wait-healthy")
+    assert cluster_objects(upgraded, "chart") == old_objects(old, "chart")
+    assert (crd_uid(), hook_version()) == (uid, "v1")
 
 
 def test_a_paused_release_delivers_its_waiting_revision_once_resumed(old, upgraded):
