@@ -65,3 +65,4 @@ bench: setup
 bench-scale: setup
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.scale.release
+	$(BIN)/python -m benchmarks.scale.charts

@@ -187,9 +187,10 @@ def peak_mebibytes(child: Child) -> float:
     return int(_proc(child, "status").partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def cpu_seconds(child: Child) -> float:
-    user, system = _proc(child, "stat").rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(child: Child, *, children: bool = False) -> float:
+    """`children` adds the time of its own children that have ended."""
+    ticks = _proc(child, "stat").rpartition(")")[2].split()[11 : 15 if children else 13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def _proc(child: Child, name: str) -> str:
