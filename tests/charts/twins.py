@@ -191,8 +191,8 @@ class Twins:
             if not self._manifests:  # With the crds/ of disabled subcharts.
                 texts += [
                     path.read_bytes()
-                    for path in sorted(self._chart.glob("**/crds/**/*.yaml"))
-                    if "templates" not in path.parts
+                    for chart in sorted(self._chart.glob("**/Chart.yaml"))
+                    for path in sorted(chart.parent.glob("crds/**/*.yaml"))
                 ]
             found = (manifest.body for text in texts for manifest in parse_manifests(text, "helm"))
             self._manifests |= {identity(manifest): manifest for manifest in found}
