@@ -1,10 +1,12 @@
 """Which clusters get an add-on, and when it is uninstalled."""
 
 from muster.api.addon import ADDONS, GROUP, MANAGEMENT_ADDONS
+from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.cluster import CLUSTERS
 from muster.api.placement import DECISIONS, PLACEMENTS
+from muster.pki.requests import SIGNER
 from muster.runtime import metrics
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, gone
 
 
 def reconciles(controller):
@@ -181,3 +183,19 @@ async def test_a_growing_selection_reinstalls_nothing_and_an_event_stays_local(f
     # A reconcile or two may be left over from before. One for each event would be 40, or 155 times that.
     assert reconciles("addon-management") - before[0] <= 3
     assert reconciles("addon-installations") - before[1] <= 100
+
+
+async def test_an_add_on_without_a_management_add_on_gets_its_token_account(fleet, addon, hub):
+    (cluster,) = await fleet.join(1)
+    await addon.enable(cluster)
+    fleet.start()
+
+    def use(driver):
+        status = {"kubeClientDriver": driver, "registrations": [{"signerName": SIGNER}]}
+        return hub.patch(ADDONS, addon.name, cluster, {"status": status}, "status")
+
+    await use("token")
+    await addon.wait_for_condition(cluster, "TokenInfrastructureReady", "True")
+    account = await hub.get(SERVICE_ACCOUNTS, f"{addon.name}-agent", cluster)
+    await use("csr")
+    await gone(hub, SERVICE_ACCOUNTS, account.name, cluster)

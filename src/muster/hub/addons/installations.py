@@ -44,9 +44,7 @@ RETRY_SECONDS = 15  # For a failure whose fix no watch would report.
 
 
 @dataclass
-class _ReconcileState:
-    management: ClusterManagementAddOn
-    cluster: ManagedCluster | None
+class _StatusState:
     stored: ManagedClusterAddOn  # As the API server has it.
     status: api.AddOnStatus  # What will be written at the end.
     retry: float | None = None
@@ -67,6 +65,12 @@ class _ReconcileState:
         self.set_condition(condition(type, False, reason, str(error)))
         if not isinstance(error, TerminalError):
             self.retry = RETRY_SECONDS
+
+
+@dataclass(kw_only=True)
+class _ReconcileState(_StatusState):
+    management: ClusterManagementAddOn
+    cluster: ManagedCluster | None
 
 
 class InstallationController(Controller):
@@ -108,11 +112,12 @@ class InstallationController(Controller):
         if addon.deleting:
             return await self._removal.finalize(addon)
         management = self._managements.get(addon.name)
-        if management is None:
-            await self._removal.delete_if_owner_is_gone(addon)
-        if management is None or management.deleting:
+        if management is None and await self._removal.delete_if_owner_is_gone(addon):
             return None
-        state = _ReconcileState(management, self._clusters.get(addon.metadata.namespace), addon, addon.status)
+        if management is None or management.deleting:
+            return await self._sync_token_account_alone(addon)
+        cluster = self._clusters.get(addon.metadata.namespace)
+        state = _ReconcileState(addon, addon.status, management=management, cluster=cluster)
         if not management.manages_itself:
             await self._sync_metadata(state)
             if assignment := self._assignments.get(management).for_cluster(addon.metadata.namespace):
@@ -121,7 +126,14 @@ class InstallationController(Controller):
         await self._write_status(state)
         return state.retry
 
-    async def _write_status(self, state: _ReconcileState) -> None:
+    async def _sync_token_account_alone(self, addon: ManagedClusterAddOn) -> float | None:
+        """An add-on's own manager may create it with no ClusterManagementAddOn, and it still needs its account."""
+        state = _StatusState(addon, addon.status)
+        await self._sync_token_account(state)
+        await self._write_status(state)
+        return state.retry
+
+    async def _write_status(self, state: _StatusState) -> None:
         state.stored = await self._addons.update_status(state.stored, state.status)
 
     async def _sync_metadata(self, state: _ReconcileState) -> None:
@@ -237,7 +249,7 @@ class InstallationController(Controller):
         if not rendered.hooks:
             state.stored = await self._addons.remove_finalizers(state.stored, api.HOOK_FINALIZER)
 
-    async def _sync_token_account(self, state: _ReconcileState) -> None:
+    async def _sync_token_account(self, state: _StatusState) -> None:
         try:
             if ready := await self._accounts.sync(state.addon):
                 state.set_condition(ready)

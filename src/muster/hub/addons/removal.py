@@ -47,11 +47,13 @@ class AddOnRemoval:
         self._addons, self._clusters = hub.informers.of(ADDONS), hub.informers.of(CLUSTERS)
         self._managements = hub.informers.of(MANAGEMENT_ADDONS)
 
-    async def delete_if_owner_is_gone(self, addon: ManagedClusterAddOn) -> None:
+    async def delete_if_owner_is_gone(self, addon: ManagedClusterAddOn) -> bool:
         """The API server must confirm that the only owner is gone. An add-on that never had an owner stays."""
         owner = len(addon.metadata.owner_references) == 1 and owner_of(addon, MANAGEMENT_ADDONS.kind)
         if owner and await find_strictly(self._client, MANAGEMENT_ADDONS, owner.name) is None:
             await self._addons.delete(addon, unchanged=True)
+            return True
+        return False
 
     async def delete_dependents(self, key: str) -> None:
         """For an add-on that is gone. Only works that it alone owns are deleted, which `--cascade=orphan` undoes."""
