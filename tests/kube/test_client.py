@@ -19,6 +19,7 @@ from muster.kube.errors import (
     Invalid,
     KubeError,
     NotFound,
+    StorageFull,
     Unreadable,
     api_error,
 )
@@ -240,3 +241,16 @@ async def test_writes_and_watches_go_through_the_proxy_of_the_environment(
             await eventually(lambda: informer.get(made.key))
             await background.stop(task)
         assert set(proxy.requests) == {"CONNECT hub.test:6443"}
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "is_full"),
+    [
+        (500, "etcdserver: mvcc: database space exceeded", True),
+        (500, "etcdserver: request timed out", False),
+        (403, "denied: etcdserver: mvcc: database space exceeded", False),
+    ],
+)
+def test_a_full_etcd_is_an_error_of_its_own(code, message, is_full):
+    error = api_error(code, b'{"message": "%s"}' % message.encode())
+    assert (isinstance(error, StorageFull), "quota" in str(error)) == (is_full, is_full)

@@ -58,6 +58,7 @@ def up(options: UpOptions) -> None:
     from muster.sources.tools import rendering_helm
 
     folder = FleetFolder(options.dir)
+    lifecycle.require_storage(folder)
     fleet = lifecycle.configure(folder, options.clusters, options.listen, options.advertise)
     if options.clusters is not None and options.clusters < len(fleet.clusters):
         note(f"The fleet keeps its {len(fleet.clusters)} clusters; `muster unjoin` removes one from the hub.")

@@ -5,7 +5,7 @@ KubeError
 ├── Unreachable      no response: a write may or may not have happened
 ├── Unreadable       an object does not fit its model
 └── ApiError         the server rejected the request, or failed
-    └── Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid
+    └── Unauthorized, Forbidden, NotFound, Conflict, Expired, Invalid, StorageFull
 """
 
 import msgspec
@@ -74,6 +74,12 @@ class Invalid(ApiError):
     pass
 
 
+class StorageFull(ApiError):
+    """etcd has reached its quota. It serves reads, and refuses writes until its alarm is cleared."""
+
+
+# The API server passes this error of etcd's on with no reason, so its text is the only sign.
+_ETCD_NO_SPACE = "etcdserver: mvcc: database space exceeded"
 _BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
 
 
@@ -91,4 +97,10 @@ def api_error(code: int, body: bytes) -> ApiError:
         code = status.get("code", 500)
     if code == 401:
         status["message"] = "the API server does not accept these credentials; they may have expired"
+    if code == 500 and str(status.get("message")).endswith(_ETCD_NO_SPACE):
+        status["message"] = (
+            "etcd has reached its storage quota (--quota-backend-bytes) and refuses every write;"
+            " compact and defragment it or raise the quota, then run `etcdctl alarm disarm`"
+        )
+        return StorageFull(code, status)
     return _BY_CODE.get(code, ApiError)(code, status)

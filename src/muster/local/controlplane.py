@@ -5,16 +5,20 @@ Each has a CA of its own, so a credential for one is invalid on another, and onl
 
 import asyncio
 import time
+from asyncio.subprocess import PIPE
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from muster.errors import MusterError
 from muster.kube import kubeconfig
 from muster.kube.client import Client
-from muster.kube.errors import KubeError
+from muster.kube.errors import KubeError, StorageFull
 from muster.kube.kubeconfig import Connection
+from muster.kube.storage import check_writable
 from muster.local.children import Child
 from muster.local.files import write_private
 from muster.pki import keys
@@ -22,6 +26,8 @@ from muster.pki.authority import CertificatePair, issue, new_authority
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
+SLOW_START_SECONDS = 5  # After this, an API server may be waiting for room in etcd.
+QUOTA_GIB = 8
 
 # A hub runs no workloads, so it needs only these.
 HUB_CONTROLLERS = (
@@ -76,7 +82,7 @@ class Etcd:
             "listen-peer-urls": peer,
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",
-            "quota-backend-bytes": 8 << 30,
+            "quota-backend-bytes": QUOTA_GIB << 30,
             "enable-grpc-gateway": "false",
             "logger": "zap",
             "log-level": "warn",
@@ -84,6 +90,42 @@ class Etcd:
             **{f"peer-{name}": value for name, value in tls.items()},
         }
         self.child = self.new_child("etcd", "etcd", flags)
+        self._reclaiming = asyncio.Lock()
+
+    async def reclaim_space(self) -> None:
+        """Drops the history of a full etcd, shrinks its file and lets it take writes again. Every object stays."""
+        async with self._reclaiming:
+            if not (await self.control("alarm", "list")).strip():  # Another API server's start has done it.
+                return
+            (status,) = msgspec.json.decode(await self.control("endpoint", "status", "--write-out=json"))
+            with suppress(MusterError):  # It fails if there is no history to drop.
+                await self.control("compact", "--physical", str(status["Status"]["header"]["revision"]))
+            await self.control("defrag")
+            await self.control("alarm", "disarm")
+
+    async def control(self, *arguments: str) -> bytes:
+        """Runs etcdctl, and returns its output."""
+        certificate, key = self.client_files
+        flags = [
+            f"--endpoints={self.url}",
+            f"--cacert={self.ca_file}",
+            f"--cert={certificate}",
+            f"--key={key}",
+        ]
+        command = [str(self.programs / "etcdctl"), *flags, f"--command-timeout={START_SECONDS}s", *arguments]
+        try:
+            # No environment: ETCDCTL_ variables that are meant for another etcd would conflict with the flags.
+            process = await asyncio.create_subprocess_exec(*command, env={}, stdout=PIPE, stderr=PIPE)
+        except OSError as error:
+            cause = f"{command[0]}: {error.strerror}"
+        else:
+            output, errors = await process.communicate()
+            if not process.returncode:
+                return output
+            cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise MusterError(
+            f"etcd has reached its quota of {QUOTA_GIB} GiB, and `etcdctl {arguments[0]}` failed: {cause}"
+        )
 
     def new_child(self, name: str, program: str, flags: Mapping[str, object]) -> Child:
         command = [str(self.programs / program), *(f"--{flag}={value}" for flag, value in flags.items())]
@@ -104,7 +146,7 @@ class ControlPlane:
         listen: str = LOOPBACK,
         advertise: str = "",
     ) -> None:
-        self.name = name
+        self.name, self._etcd = name, etcd
         self.certificates = CertificateFolder(etcd.root / "pki" / "planes" / name)
         host = reachable_at(listen)
         self._anonymous = Connection(
@@ -165,17 +207,33 @@ class ControlPlane:
         return replace(self._anonymous, certificate=pair.certificate, key=pair.key)
 
     async def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_SECONDS
+        """Also makes room in an etcd that is full, which cannot be done by hand while the fleet is down."""
+        started, reclaimed = time.monotonic(), False
         async with Client(self.connection) as client:
-            while time.monotonic() < deadline:
+            while (waited := time.monotonic() - started) < START_SECONDS:
+                ready = False
                 with suppress(KubeError):
-                    await client.request("GET", "/readyz")
+                    ready = bool(await client.request("GET", "/readyz"))
+                if (ready or waited > SLOW_START_SECONDS) and (full := await storage_full(client)):
+                    if reclaimed:
+                        raise full
+                    await self._etcd.reclaim_space()
+                    reclaimed = True
+                elif ready:
                     return
                 await asyncio.sleep(0.1)
         child = self.api_server
         raise MusterError(
             f"{child.name} is not ready after {START_SECONDS} s: {child.last_log_line()}\nSee {child.log}"
         )
+
+
+async def storage_full(client: Client) -> StorageFull | None:
+    try:
+        await check_writable(client)
+    except KubeError as error:
+        return error if isinstance(error, StorageFull) else None
+    return None
 
 
 def reachable_at(listen: str) -> str:

@@ -1,5 +1,6 @@
 """Starts, reconfigures and stops a local fleet from outside its supervisor."""
 
+import asyncio
 import ipaddress
 import os
 import re
@@ -11,14 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from muster.errors import MusterError, UsageError
+from muster.kube import kubeconfig
+from muster.kube.client import Client
 from muster.local.children import last_line
-from muster.local.controlplane import reachable_at
+from muster.local.controlplane import QUOTA_GIB, reachable_at, storage_full
 from muster.local.folder import AgentConfig, FleetConfig, FleetFolder
 from muster.local.ports import bind_error, free_port
 
 DEFAULT_CLUSTERS = 2
 MAX_CLUSTERS = 32  # Each is an API server and a controller manager, which take several hundred megabytes.
 STOP_SECONDS = 40
+PROBE_SECONDS = 10
 
 
 def configure(
@@ -68,6 +72,24 @@ def start_detached(folder: FleetFolder, programs: Path) -> subprocess.Popen[byte
             cwd=folder.log("supervisor").parent,
             env=os.environ | {"MUSTER_KUBE_BIN": str(programs)},  # It may have been a relative path.
             start_new_session=True,
+        )
+
+
+def require_storage(folder: FleetFolder) -> None:
+    """Raises if the etcd of a running fleet is full. Its processes all look healthy then."""
+
+    async def is_full() -> bool:
+        async with Client(kubeconfig.load([folder.hub_kubeconfig])) as hub:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PROBE_SECONDS):
+                    return await storage_full(hub) is not None
+        return False
+
+    # A fleet that has no status yet is starting, and makes room by itself.
+    if folder.supervisor_pid() and folder.read_status() and asyncio.run(is_full()):
+        raise MusterError(
+            f"the fleet's etcd has reached its storage quota of {QUOTA_GIB} GiB, and refuses every write.\n"
+            "Run `muster down` and `muster up`, which compacts and defragments it and keeps every object."
         )
 
 

@@ -45,6 +45,9 @@ async def run_checks(client: Client, stuck_seconds: float = 300) -> DoctorReport
     offset = await clock_offset(client)
     context = CheckContext(client, clock.now() + (offset or 0), offset, stuck_seconds)
     findings = [finding for name, check in checks for finding in await _run_check(name, check, context)]
+    if any((finding.check, finding.level) == (server.STORAGE, "error") for finding in findings):
+        # No process can renew a lease then, and starting another would not help.
+        findings = [finding for finding in findings if finding.check != server.PROCESSES]
     findings.sort(key=lambda finding: finding.level)
     return DoctorReport(client.server, roles, list(dict.fromkeys(name for name, _ in checks)), findings)
 

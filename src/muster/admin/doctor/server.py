@@ -19,13 +19,36 @@ from muster.admin.doctor.findings import (
 from muster.install.progress import DeploymentProgress, describe_pod_problem
 from muster.kube.client import Client
 from muster.kube.credentials import Credentials
+from muster.kube.errors import ApiError, StorageFull
+from muster.kube.storage import check_writable
 from muster.kube.transport import environment_proxy
 
 _ROTATE_CA = "Rotate the cluster's CA. On a hub, agents then need new bootstrap kubeconfigs."
+STORAGE, PROCESSES = "storage", "processes"
 
 
 def checks() -> list[tuple[str, Check]]:
-    return [("clock", _check_clock), ("certificates", _check_certificates), ("processes", _check_deployments)]
+    return [
+        (STORAGE, _check_storage),
+        ("clock", _check_clock),
+        ("certificates", _check_certificates),
+        (PROCESSES, _check_deployments),
+    ]
+
+
+async def _check_storage(context: CheckContext) -> AsyncIterator[Finding]:
+    try:
+        await check_writable(context.client)
+    except StorageFull:
+        yield error(
+            "etcd has reached its storage quota, and refuses every write",
+            "Run `etcdctl compact REVISION` and `etcdctl defrag`, or raise --quota-backend-bytes; then"
+            " `etcdctl alarm disarm`. On a local fleet, `muster down` and `muster up` do that.",
+        )
+    except ApiError as failure:
+        yield warning(
+            f"a test write failed: {failure}", "Check the API server's log, its etcd and its webhooks."
+        )
 
 
 async def _check_clock(context: CheckContext) -> AsyncIterator[Finding]:
