@@ -5,14 +5,16 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from muster.api.builtin import LEASES
 from muster.kube.client import Client
 from muster.local.ports import free_port
-from muster.runtime.leader import Election, LeaseTiming, NotLeader
-from tests.support.objects import CONFIG_MAPS
+from muster.runtime.leader import MAX_STRETCH, Election, LeaseTiming, NotLeader
+from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.proxy import Gateway, TcpProxy
 from tests.support.waiting import eventually
 
@@ -177,3 +179,61 @@ async def test_a_dead_holder_on_the_same_host_is_not_waited_for(
     if reaped:
         process.wait()
     assert await elected(Candidate(hub, hub_namespace, background))
+
+
+def stall(seconds):
+    """Keeps the event loop from running, as a lack of CPU does."""
+    time.sleep(seconds)
+
+
+async def test_a_starved_leader_keeps_its_work_and_gets_writes_through(
+    hub, hub_plane, hub_namespace, background
+):
+    async def duration():
+        return (await hub.get(LEASES, "lease", hub_namespace)).spec.lease_duration_seconds
+
+    async def starve():
+        while True:
+            stall(0.3)
+            await asyncio.sleep(0)
+
+    async def back_to_normal():
+        return await duration() == SHORT.duration
+
+    async with Client(hub_plane.connection) as leases, Client(hub_plane.connection) as guarded:
+        leader = await elected(Candidate(leases, hub_namespace, background, SHORT))
+        guarded.transport.write_guard = leader.election.guard
+        stall(SHORT.duration)
+        with pytest.raises(NotLeader):
+            leader.election.guard()
+        starving = background.start(starve())
+        await eventually(lambda: guarded.create(CONFIG_MAPS, config_map("a", hub_namespace)))
+        assert await duration() == SHORT.duration * MAX_STRETCH
+        await background.stop(starving)
+        await eventually(back_to_normal)
+        state = leader.working, leader.times_elected
+        await background.stop_all()
+    assert state == (True, 1)
+
+
+async def test_a_stalled_leader_starts_afresh_if_another_has_led_meanwhile(
+    hub, hub_plane, hub_namespace, background
+):
+    async def lead_briefly():
+        async with Client(hub_plane.connection) as client:
+            await Election(client, "lease", hub_namespace, SHORT).lead(lambda: asyncio.sleep(0))
+
+    leader = await elected(Candidate(hub, hub_namespace, background, SHORT))
+    with ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(asyncio.run, lead_briefly()).result()
+    await eventually(lambda: leader.times_elected == 2)
+
+
+def test_a_stretched_lease_has_a_later_deadline_but_a_hold_does_not():
+    assert [LeaseTiming().deadline_for(seconds) for seconds in (1, 15, 30, 60, 2**31 - 1)] == [
+        10,
+        10,
+        20,
+        40,
+        10,
+    ]

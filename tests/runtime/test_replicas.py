@@ -124,6 +124,29 @@ async def test_a_hub_that_thaws_stands_by(hubs):
 
 
 @pytest.mark.slow
+async def test_a_hub_that_is_starved_keeps_its_leases_and_progresses(hubs, background):
+    async def starve():
+        """It runs for a sixtieth of the time, with pauses that are longer than a lease's deadline."""
+        try:
+            while True:
+                hubs.first.send(signal.SIGSTOP)
+                await asyncio.sleep(12)
+                hubs.first.send(signal.SIGCONT)
+                await asyncio.sleep(0.2)
+        finally:
+            hubs.first.send(signal.SIGCONT)
+
+    await hubs.led_by(hubs.first)
+    await hubs.check_reconciles()
+    starving = background.start(starve())
+    for _ in range(3):
+        await hubs.check_reconciles()
+    await background.stop(starving)
+    log = hubs.first.log.read_text()
+    assert (log.count("hub is running"), log.count("lost leadership")) == (1, 0)
+
+
+@pytest.mark.slow
 async def test_an_agent_that_thaws_does_not_reapply_its_stale_work(agents, cluster, namespace):
     """Its watch tells it that the object has drifted from the work that it last knew."""
     await agents.check_reconciles()

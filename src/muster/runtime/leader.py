@@ -2,13 +2,18 @@
 
 Machines' clocks are never compared: a lease has expired when it has not changed for its duration. That is safe
 only while time passes at the same rate for every candidate, so deadlines use the system's clock, not `muster.clock`.
+
+A leader that is short of CPU keeps leading. It writes a longer duration into the lease while its renewals are slow.
+If one is late all the same, its writes stop, but its work goes on if the lease turns out to be untouched.
 """
 
 import asyncio
+import math
 import os
 import secrets
 import socket
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +28,11 @@ from muster.runtime import logs, metrics
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import pause, race
 
+MAX_STRETCH = 4  # A lease's duration grows to at most this many times the usual.
+REMEMBERED_RENEWALS = 20  # It is back to normal after this many quick ones.
+TICK_SECONDS = 0.1
+STALL_SECONDS = 0.25  # A timer that is later than this shows that the process was not running.
+
 
 class NotLeader(KubeError):
     pass
@@ -36,6 +46,11 @@ class LeaseTiming:
     deadline: float = 10
     period: float = 3
 
+    def deadline_for(self, duration: int) -> float:
+        """For how long after its last renewal the holder of a lease with this duration may write."""
+        is_stretched = self.duration < duration <= self.duration * MAX_STRETCH
+        return self.deadline * duration / self.duration if is_stretched else self.deadline
+
 
 class Election:
     def __init__(self, client: Client, name: str, namespace: str, timing: LeaseTiming | None = None) -> None:
@@ -48,6 +63,8 @@ class Election:
         self._observed_at = 0.0
         self._may_hold = self._lost = False
         self._valid_until = 0.0
+        self._stalled = 0.0  # For how long the process has not run, since the last renewal.
+        self._delays: deque[float] = deque([0], maxlen=REMEMBERED_RENEWALS)  # From due to done, for each.
         self._released = asyncio.Event()
 
     def guard(self) -> None:
@@ -105,24 +122,65 @@ class Election:
             self._observed, self._observed_at = lease, time.monotonic()
 
     async def _renew_until_lost(self) -> None:
+        """Gives up when another has the lease, or at the deadline, not counting time in which it could not try."""
+
+        def remaining() -> float:
+            return self._valid_until and self._valid_until + self._stalled - _boot_time()
+
         self._lost = False
-        while (remaining := self._valid_until - _boot_time()) > 0:
-            await asyncio.sleep(min(remaining, self._timing.period / (1 if self._held() else 4)))
-            if (remaining := self._valid_until - _boot_time()) > 0:
+        while remaining() > 0:
+            if self._held():  # After a slow renewal, the next is due sooner.
+                seconds = min(max(self._valid_until - _boot_time(), 0) / 2, self._timing.period)
+            else:
+                seconds = min(remaining(), self._timing.period / 4)
+            due = _boot_time() + seconds
+            await self._sleep(seconds)
+            if remaining() > 0:
+                self._delays.append(_boot_time() - due)
                 # One dead connection must leave time to try another.
-                await self._try_acquire(min(remaining, self._timing.deadline / 2))
+                limit = min(remaining(), self._timing.deadline * self._stretch() / 2)
+                await self._try_acquire(limit, renewing=True)
+                self._delays[-1] = _boot_time() - due
         self._lost = True
 
-    async def _try_acquire(self, limit: float | None = None) -> bool:
-        started = _boot_time()
+    def _stretch(self) -> int:
+        """The factor for the lease's duration with which recent renewals would take a quarter of the deadline."""
+        return min(max(math.ceil(4 * max(self._delays) / self._timing.deadline), 1), MAX_STRETCH)
+
+    async def _sleep(self, seconds: float) -> None:
+        due = _boot_time() + seconds
+        await asyncio.sleep(seconds)
+        if (late := _boot_time() - due) > STALL_SECONDS:
+            self._stalled += late
+
+    async def _time_out(self, seconds: float) -> bool:
+        """Raises TimeoutError once the process has been running for that long."""
+        started = _boot_time() - self._stalled
+        while (left := started + self._stalled + seconds - _boot_time()) > 0:
+            await self._sleep(min(left, TICK_SECONDS))
+        raise TimeoutError
+
+    async def _try_acquire(self, limit: float | None = None, *, renewing: bool = False) -> bool:
+        started, stretch = _boot_time(), self._stretch()
+        valid_until = started + self._timing.deadline * stretch
+        # A shorter duration may reach the server even if no answer reaches us.
+        self._valid_until = min(self._valid_until, valid_until)
+
+        async def attempt() -> bool:
+            if await self._try_renew(stretch):
+                return True
+            if not await self._is_available():
+                return False
+            if renewing and not self._held() and _boot_time() >= self._valid_until:
+                return False  # Another may have led meanwhile.
+            self._may_hold = True
+            await self._write(self._identity, stretch)
+            return True
+
         try:
-            async with asyncio.timeout(self._timing.deadline if limit is None else limit):
-                if not await self._try_renew():
-                    if not await self._is_available():
-                        self._valid_until = 0
-                        return False
-                    self._may_hold = True
-                    await self._write(self._identity)
+            if not await race(attempt(), self._time_out(limit or self._timing.deadline * stretch)):
+                self._valid_until = 0
+                return False
         except Conflict:
             self._lease = None
             return False
@@ -130,14 +188,15 @@ class Election:
             self._lease = None
             logs.warning("cannot reach the lease", lease=self._name, error=str(error) or "no answer in time")
             return False
-        self._valid_until, self._observed = started + self._timing.deadline, None
+        self._valid_until, self._observed = valid_until, None
+        self._stalled = min(self._stalled, _boot_time() - started)  # This renewal may have lapsed already.
         return True
 
-    async def _try_renew(self) -> bool:
+    async def _try_renew(self, stretch: int) -> bool:
         """Renews in one request, if nobody else has touched the lease."""
         if self._held():
             with suppress(Conflict, NotFound):
-                await self._write(self._identity)
+                await self._write(self._identity, stretch)
                 return True
         return False
 
@@ -152,14 +211,15 @@ class Election:
             return True
         holder = self._observed.spec.holder_identity
         duration = self._observed.spec.lease_duration_seconds
-        if self._lease is None:  # Deleting the lease is how a hold with a very long duration is ended.
-            duration = min(duration, self._timing.duration)
+        # Deleting the lease is how a hold with a very long duration is ended.
+        if self._lease is None and duration > self._timing.duration * MAX_STRETCH:
+            duration = self._timing.duration
         expired = time.monotonic() - self._observed_at >= duration
         return expired or holder in ("", self._identity) or _is_dead(holder)
 
-    async def _write(self, holder: str) -> None:
-        now = timestamp(micro=True)
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": self._timing.duration, "renewTime": now}
+    async def _write(self, holder: str, stretch: int = 1) -> None:
+        now, duration = timestamp(micro=True), self._timing.duration * stretch
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": duration, "renewTime": now}
         if self._lease is None:
             self._lease = await self._client.create(
                 LEASES, LEASES.body(self._name, self._namespace, spec=spec)

@@ -21,7 +21,7 @@ from muster.runtime.tasks import map_concurrently
 
 _HOLDER_PREFIX = "muster-restore/"
 _FOREVER = 2**31 - 1
-# A leader keeps writing until this long after its last renewal, and its last requests then need time to complete.
+# A leader keeps writing until its deadline, and its last requests then need time to complete.
 SETTLE_SECONDS = LeaseTiming().deadline + 2
 
 
@@ -46,8 +46,8 @@ async def require_no_ocm(hub: Client) -> None:
 async def acquire(hub: Client, restore_id: str, progress: Callable[[str], None]) -> None:
     """Takes every lease, and returns once no replica can still be writing."""
 
-    async def take_over(name: str) -> bool:
-        """Returns whether the lease had a holder."""
+    async def take_over(name: str) -> float:
+        """Returns for how long its holder may still be writing."""
         spec = {
             "holderIdentity": _HOLDER_PREFIX + restore_id,
             "leaseDurationSeconds": _FOREVER,
@@ -58,14 +58,16 @@ async def acquire(hub: Client, restore_id: str, progress: Callable[[str], None])
                 lease = await hub.find(LEASES, name, HUB_NAMESPACE)
                 if lease is None:
                     await hub.create(LEASES, LEASES.body(name, HUB_NAMESPACE, spec=spec))
-                    return False
+                    return 0
                 await hub.update(LEASES, lease, {"spec": spec})
-                return bool(lease.spec.holder_identity)
+                # A leader that is short of CPU has a longer lease, and a later deadline.
+                extra = LeaseTiming().deadline_for(lease.spec.lease_duration_seconds) - LeaseTiming().deadline
+                return SETTLE_SECONDS + extra if lease.spec.holder_identity else 0
 
     names = {LEASE_PREFIX + group for group in GROUPS} | {lease.name for lease in await hub_leases(hub)}
-    if any(await map_concurrently(take_over, sorted(names))):
-        progress(f"Pausing the hub; that takes {SETTLE_SECONDS:g} s")
-        await clock.sleep(SETTLE_SECONDS)
+    if seconds := max(await map_concurrently(take_over, sorted(names))):
+        progress(f"Pausing the hub; that takes {seconds:g} s")
+        await clock.sleep(seconds)
 
 
 async def release(hub: Client) -> None:
