@@ -2,10 +2,14 @@
 
 A selection is spread over several objects, so a reader can catch it half written. Deliver from the cached one
 (`of`); delete only by one from the API server (`confirm`) that is `settled`.
+
+Decisions can outlast a binding: those of a frozen or misconfigured Placement do so for good. So they grant nothing by
+themselves, and `of` leaves out the clusters that are in no set bound to the Placement's namespace.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 
+from muster.api.cluster import ManagedCluster
 from muster.api.meta import Object
 from muster.api.placement import (
     DECISIONS,
@@ -17,6 +21,7 @@ from muster.api.placement import (
 )
 from muster.clock import sleep
 from muster.hub.accidents import is_deselection_collateral
+from muster.hub.bound_sets import BoundSets
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.scheduling.selection import (
@@ -55,6 +60,7 @@ class SelectionReader:
         self._pages = hub.informers.of(DECISIONS)
         self._by_placement = self._pages.index("followed placement", _placement_of)
         self._by_cluster = self._pages.index("followed cluster", _cluster_names)
+        self._bound = BoundSets(hub)
 
     def wake(self, controller: Controller, keys: Callable[[PlacementId], Iterable[str]]) -> None:
         """Makes the controller wait for the caches, and queue `keys` whenever a selection may have changed."""
@@ -68,18 +74,46 @@ class SelectionReader:
                 _cluster_names(page),
             ),  # Not on new scores.
         )
+        in_namespace = self._placements.by_namespace()
+        bindings_of = self._bound.bindings.index("name", lambda binding: [binding.name])
+
+        def keys_of_binding(binding: Object) -> list[str]:
+            namespace = binding.metadata.namespace
+            return [key for obj in in_namespace[namespace] for key in keys(placement_id(obj.name, namespace))]
+
+        def cluster_changed(old: ManagedCluster | None, new: ManagedCluster | None) -> None:
+            if old and new and old.metadata.labels != new.metadata.labels:
+                for namespace, label in self.placements_selecting(new.name):
+                    if self._bound.contain(namespace, old) != self._bound.contain(namespace, new):
+                        for key in keys((namespace, label)):
+                            controller.queue.add(key)
+
+        controller.watch(self._bound.bindings, keys_of_binding, when=lambda binding: binding.deleting)
+        controller.watch(
+            self._bound.sets,
+            lambda obj: [key for binding in bindings_of[obj.name] for key in keys_of_binding(binding)],
+            when=lambda obj: obj.spec.cluster_selector,
+        )
+        controller.needs(self._bound.clusters).listen(cluster_changed)
 
     def of(self, name: str, namespace: str) -> PlacementSelection:
-        """The selection in the caches."""
-        pages = self._by_placement[placement_id(name, namespace)]
-        return read_selection(name, self._placements.get(name, namespace), pages)
+        """The selection in the caches, within the sets that are bound to the namespace."""
+        placement = self._placements.get(name, namespace)
+        selection = read_selection(name, placement, self._by_placement[placement_id(name, namespace)])
+        unbound = self._bound.outside(namespace, selection.clusters)
+        return selection.without_unbound(unbound, frozen=bool(placement and placement.frozen))
+
+    def is_bound(self, cluster: str, namespace: str) -> bool:
+        """Ask this just before each write: a set can be taken away during a long rollout."""
+        found = self._bound.clusters.get(cluster)
+        return found is not None and self._bound.contain(namespace, found)
 
     def placements_selecting(self, cluster: str) -> set[PlacementId]:
         """The Placements whose cached decisions have this cluster."""
         return {placement for page in self._by_cluster[cluster] for placement in _placement_of(page)}
 
     async def confirm(self, name: str, namespace: str) -> PlacementSelection:
-        """The selection as the API server has it now."""
+        """The selection as the API server has it now. It is for deleting, so it keeps unbound clusters."""
         placement, pages = await self._read(name, namespace)
         selection = read_selection(name, placement, pages)
         if placement and selection.settled and len(pages) > 1 and not scheduled_generation(placement):

@@ -58,8 +58,7 @@ class FleetView:
         )
 
     def scope(self, placement: Placement) -> SetScope:
-        bound_names = sorted(binding.name for binding in self._bindings[placement.metadata.namespace])
-        bound = [cluster_set for name in bound_names if (cluster_set := self._sets.get(name))]
+        bound = bound_sets(self._bindings[placement.metadata.namespace], self._sets)
         wanted = set(placement.spec.cluster_sets)
         eligible = [cluster_set for cluster_set in bound if not wanted or cluster_set.name in wanted]
         invalid, matchers = "", []
@@ -90,6 +89,14 @@ class FleetView:
             new = self.candidates[name] = candidate_of(cluster, scores)
         if self.on_change and (old or new):
             self.on_change(name, old, new)
+
+
+def bound_sets(
+    bindings: Iterable[ManagedClusterSetBinding], sets: Cache[ManagedClusterSet]
+) -> list[ManagedClusterSet]:
+    """The sets that these bindings grant, by name. A finalizer does not prolong a deleted binding's grant."""
+    names = sorted(binding.name for binding in bindings if not binding.deleting)
+    return [cluster_set for name in names if (cluster_set := sets.get(name))]
 
 
 def cache_of(objects: Iterable[T | None]) -> Cache[T]:

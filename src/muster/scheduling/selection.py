@@ -5,7 +5,7 @@ A selection is spread over several objects, so a reader can catch it half writte
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from muster.api.placement import (
 )
 from muster.api.reasons import placement as reasons
 from muster.rollout.engine import RolloutGroup
+from muster.text import listed
 
 # A mistyped set name or a missing binding empties a selection, and neither means that workloads should go.
 _UNBOUND_REASONS = reasons.NO_INTERSECTION, reasons.NO_SET_BINDINGS
@@ -37,6 +38,8 @@ class SelectionProblem(Enum):
     INCOMPLETE = "has decisions that do not match its status yet"
     UNCONFIRMED = "has decisions that its status does not list"
     MISCONFIGURED = "is misconfigured"
+    SETS_CHANGED = "has not been scheduled since its cluster sets changed"
+    UNBOUND = "is not scheduled by the hub"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class PlacementSelection:
     groups: Sequence[RolloutGroup] = ()
     doubt: SelectionProblem | None = None
     detail: str = ""
+    # In its decisions, but in no set that is bound to its namespace. They are left out of `groups`.
+    unbound: frozenset[str] = frozenset()
 
     @cached_property
     def clusters(self) -> frozenset[str]:
@@ -60,7 +65,7 @@ class PlacementSelection:
     @property
     def whole(self) -> bool:
         """Safe for a staged rollout: no group is known to be missing, so it cannot skip its canaries."""
-        return self.current and self.doubt is not SelectionProblem.INCOMPLETE
+        return self.current and self.doubt not in (SelectionProblem.INCOMPLETE, SelectionProblem.SETS_CHANGED)
 
     @property
     def settled(self) -> bool:
@@ -72,7 +77,21 @@ class PlacementSelection:
         """Why it cannot be fully trusted, for a status message."""
         if self.doubt is None:
             return ""
-        return f"Placement {self.placement} {self.doubt.value}" + (f": {self.detail}" if self.detail else "")
+        text = f"Placement {self.placement} {self.doubt.value}" + (f": {self.detail}" if self.detail else "")
+        if not self.unbound:
+            return text
+        return f"{text}; nothing is delivered outside the namespace's bound sets: {listed(sorted(self.unbound), 3)}"
+
+    def without_unbound(self, unbound: frozenset[str], *, frozen: bool) -> "PlacementSelection":
+        """Nothing is delivered to these clusters. It is not settled, so nothing is deleted from them either."""
+        if not unbound:
+            return self
+        groups = [
+            RolloutGroup(group.index, group.name, [name for name in group.clusters if name not in unbound])
+            for group in self.groups
+        ]
+        doubt = self.doubt or (SelectionProblem.UNBOUND if frozen else SelectionProblem.SETS_CHANGED)
+        return replace(self, groups=groups, doubt=doubt, unbound=unbound)
 
 
 def read_selection(
@@ -134,10 +153,11 @@ def _compare_with_status(
     count_matches = len(entries) == status.number_of_selected_clusters
     if not status.decision_groups:  # A custom scheduler may report the count alone.
         return SelectionProblem.UNCONFIRMED if count_matches and entries else SelectionProblem.INCOMPLETE
-    listed = status.decision_groups
-    listed_pages = {name: group.decision_group_index or 0 for group in listed for name in group.decisions}
+    reported = status.decision_groups
+    listed_pages = {name: group.decision_group_index or 0 for group in reported for name in group.decisions}
     listed_groups = {
-        (group.decision_group_index or 0, group.decision_group_name): group.cluster_count for group in listed
+        (group.decision_group_index or 0, group.decision_group_name): group.cluster_count
+        for group in reported
     }
     matches = (
         count_matches

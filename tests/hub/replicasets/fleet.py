@@ -12,7 +12,7 @@ from muster.api.times import timestamp
 from muster.api.work import WORK_FINALIZER, WORKS
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
-from muster.kube.errors import NotFound
+from muster.kube.errors import Conflict, NotFound
 from muster.runtime.tasks import map_concurrently
 from tests.support.objects import config_map
 from tests.support.waiting import eventually, unique
@@ -87,11 +87,14 @@ class Fleet:
         await map_concurrently(join, names)
         return names
 
-    async def bind(self):
-        """Lets the real scheduler choose from this fleet's clusters."""
-        await self.client.create(SETS, SETS.body(self.prefix))
-        binding = SET_BINDINGS.body(self.prefix, self.namespace, spec={"clusterSet": self.prefix})
-        await self.client.create(SET_BINDINGS, binding)
+    async def bind(self, namespace=None):
+        """Lets the namespace's Placements select this fleet's clusters."""
+        binding = SET_BINDINGS.body(
+            self.prefix, namespace or self.namespace, spec={"clusterSet": self.prefix}
+        )
+        for resource, body in (SETS, SETS.body(self.prefix)), (SET_BINDINGS, binding):
+            with suppress(Conflict):
+                await self.client.create(resource, body)
 
     async def accept(self, cluster, accepted):
         await self.client.patch(CLUSTERS, cluster, "", {"spec": {"hubAcceptsClient": accepted}})
@@ -99,6 +102,7 @@ class Fleet:
     async def place(self, *groups, name="all", namespace=None, settle=True, extra=()):
         """Each group is a list of clusters, and the first is named canary. `settle` writes the status."""
         namespace = namespace or self.namespace
+        await self.bind(namespace)
         placement = await self.client.apply(PLACEMENTS, PLACEMENTS.body(name, namespace, spec={}))
         listed = []
         for index, clusters in enumerate(groups):

@@ -7,6 +7,7 @@ DECISION_NOT_FOUND = "PlacementDecisionNotFound"  # A Placement does not exist.
 DECISION_EMPTY = "PlacementDecisionEmpty"  # No cluster is selected. Also on ManifestworkApplied.
 DECISION_PENDING = "PlacementDecisionPending"  # The decisions are outdated or only partly written.
 PLACEMENT_MISCONFIGURED = "PlacementMisconfigured"
+CLUSTERS_NOT_BOUND = "ClustersNotBound"  # Decisions name clusters outside the namespace's bound sets.
 
 # The condition PlacementRolledOut.
 COMPLETE = "Complete"

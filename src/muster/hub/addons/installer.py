@@ -46,12 +46,14 @@ class AddOnInstaller:
         rollouts: Sequence[PlacementRollout],
         installed: AddOnsByCluster,
     ) -> None:
-        selected = {
-            name for rollout in rollouts if rollout.selection.current for name in rollout.selection.clusters
-        }
+        current = [rollout for rollout in rollouts if rollout.selection.current]
+        selected = {name for rollout in current for name in rollout.selection.clusters}
 
         async def create(name: str) -> None:
             if not (cluster := self.accepted_cluster(name)) or not self._is_current(management):
+                return
+            selecting = (rollout.placement for rollout in current if name in rollout.selection.clusters)
+            if not any(self._decisions.is_bound(name, placement.namespace) for placement in selecting):
                 return
             annotations, namespace = copy_from_cluster(cluster, {})
             metadata = {"annotations": annotations, "ownerReferences": [owner_reference(management)]}

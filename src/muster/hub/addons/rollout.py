@@ -211,7 +211,7 @@ def _may_configure(
     )
     if in_use:
         return bool(its_configs & in_use.keys() - rollout.configs.keys())
-    transient = unsettled.selection.doubt in (SelectionProblem.INCOMPLETE, SelectionProblem.OUTDATED)
+    transient = not unsettled.selection.whole and unsettled.selection.doubt is not SelectionProblem.MISSING
     return transient and unsettled.configs.keys() != rollout.configs.keys()
 
 

@@ -46,6 +46,7 @@ class _ReplicaSetState:
 
 class ReplicaSetController(Controller):
     name = "replicasets"
+    fair = True
 
     def __init__(self, hub: Manager) -> None:
         super().__init__()
@@ -92,6 +93,9 @@ class ReplicaSetController(Controller):
                 latest and (latest.metadata.uid, latest.metadata.generation) == (meta.uid, meta.generation)
             )
 
+        def is_wanted_on(cluster: str) -> bool:
+            return is_unchanged() and self._decisions.is_bound(cluster, meta.namespace)
+
         def select() -> list[PlacementSelection]:
             return [self._decisions.of(ref.name, meta.namespace) for ref in spec.placement_refs]
 
@@ -113,7 +117,7 @@ class ReplicaSetController(Controller):
         deselected: dict[str, str] = {}
         failure = None
         try:
-            await gather_all(delivery.send(writes, is_unchanged), remove())
+            await gather_all(delivery.send(writes, is_wanted_on), remove())
         except KubeError as error:  # One cluster's error must not hide the progress of the others.
             failure = error
         if writes:

@@ -132,11 +132,11 @@ class TemplateDelivery:
         self.refusals.keep_only(writes)
         return writes
 
-    async def send(self, writes: Mapping[str, Write], is_unchanged: Callable[[], bool]) -> None:
-        """Thousands of writes take a while, so they stop as soon as the replica set is edited."""
+    async def send(self, writes: Mapping[str, Write], is_wanted_on: Callable[[str], bool]) -> None:
+        """Thousands of writes take a while, so they stop as soon as the replica set is edited or loses a set."""
 
         async def attempt(cluster: str) -> None:
-            if is_unchanged() and self._takes_work(cluster):
+            if is_wanted_on(cluster) and self._takes_work(cluster):
                 await self.refusals.attempt(cluster, writes[cluster])
 
         await map_concurrently(attempt, writes)

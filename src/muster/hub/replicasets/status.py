@@ -83,6 +83,8 @@ def _verified(plan: ReplicaSetPlan) -> Condition:
         return condition(VERIFIED, False, reasons.DECISION_NOT_FOUND, message)
     if SelectionProblem.MISCONFIGURED in doubts:
         return condition(VERIFIED, False, reasons.PLACEMENT_MISCONFIGURED, message)
+    if SelectionProblem.UNBOUND in doubts:
+        return condition(VERIFIED, False, reasons.CLUSTERS_NOT_BOUND, message)
     if not plan.targets:
         return condition(VERIFIED, False, reasons.DECISION_EMPTY, message or "No cluster is selected")
     if any(rollout.awaits_decisions for rollout in plan.rollouts):
