@@ -14,10 +14,12 @@ from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
 from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
-from muster.runtime.queue import KeyQueue
+from muster.runtime.queue import FairQueue, KeyQueue
 from muster.runtime.tasks import race
 
 MAX_RETRY_SECONDS = 30
+STALL_SECONDS = 0.1  # A fair controller adds a worker when none has come free for this long.
+MAX_EXTRA_WORKERS = 64
 
 
 class Controller(ABC):
@@ -29,9 +31,11 @@ class Controller(ABC):
     timeout: float = 600
     # At startup, an urgent controller syncs its caches and drains its queue before the other caches are listed.
     urgent = False
+    # For keys in teams' namespaces. They take turns, and one whose reconciles hold every worker blocks no other.
+    fair = False
 
     def __init__(self) -> None:
-        self.queue = KeyQueue(self.name)
+        self.queue = FairQueue(self.name) if self.fair else KeyQueue(self.name)
         self.caches: list[Informer[Any]] = []
         self._failures: dict[str, int] = {}
 
@@ -105,17 +109,28 @@ class Controller(ABC):
         )  # Prometheus sees no increase unless a counter starts at 0.
         try:
             await self.wait_until_synced()
-            await race(*(self._run_worker() for _ in range(self.workers)))
+            extra = [self._add_workers(self.queue)] if isinstance(self.queue, FairQueue) else []
+            await race(*(self._run_worker() for _ in range(self.workers)), *extra)
         finally:
             self.queue.close()
             depth.set_function(lambda: 0)  # A replica that has lost its lease has no backlog.
 
-    async def _run_worker(self) -> None:
+    async def _add_workers(self, queue: FairQueue) -> None:
+        """An extra worker serves only namespaces that have none, and ends when no such namespace waits."""
+        slots = asyncio.Semaphore(MAX_EXTRA_WORKERS)
+        async with asyncio.TaskGroup() as workers:
+            while await slots.acquire():
+                await queue.stalled(STALL_SECONDS)
+                workers.create_task(self._run_worker(queue.has_unserved)).add_done_callback(
+                    lambda _: slots.release()
+                )
+
+    async def _run_worker(self, is_needed: Callable[[], bool] = lambda: True) -> None:
         durations = metrics.RECONCILE_SECONDS.labels(self.name)
         counters = {
             result: metrics.RECONCILES.labels(self.name, result) for result in ("ok", "terminal", "error")
         }
-        while True:
+        while is_needed():
             key = await self.queue.take()
             started = time.monotonic()
             try:

@@ -8,6 +8,7 @@ from muster import clock
 from muster.kube.client import Client
 from muster.runtime import metrics
 from muster.runtime.controller import Controller
+from muster.runtime.cpu import CpuShares
 from muster.runtime.events import Recorder
 from muster.runtime.informer import Informer, Informers
 from muster.runtime.tasks import race
@@ -22,6 +23,7 @@ class Manager:
         self.client = client
         self.informers = Informers(client, quick_lists=quick_lists)
         self.events = Recorder(client)
+        self.cpu = CpuShares()
         server = client.server
         client.transport.on_response = lambda method, code: metrics.API_REQUESTS.labels(
             server, method, code

@@ -15,6 +15,11 @@ QUEUE_SECONDS = Histogram("muster_queue_wait_seconds", "Time that a key waited f
 LONGEST_RECONCILE = Gauge(
     "muster_longest_reconcile_seconds", "Age of the oldest reconcile that is still running.", ["controller"]
 )
+THREAD_CPU_SECONDS = Counter(
+    "muster_long_computation_seconds",
+    "Processor time of computations that left the event loop.",
+    ["namespace"],
+)
 API_REQUESTS = Counter("muster_api_requests", "Responses from an API server.", ["server", "method", "code"])
 LISTS = Counter("muster_watch_lists", "Full lists made to start or recover a watch.", ["resource"])
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])

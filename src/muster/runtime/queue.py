@@ -1,10 +1,14 @@
 """A controller's work queue. A key is queued at most once, and is never processed by two workers at a time."""
 
 import asyncio
+from collections import Counter, deque
 from functools import partial
 
 from muster import clock
+from muster.api.meta import split_key
 from muster.runtime import metrics
+
+_Entry = tuple[str, float]  # A key, with the time it was queued.
 
 
 class KeyQueue:
@@ -12,7 +16,7 @@ class KeyQueue:
 
     def __init__(self, name: str) -> None:
         self._clock = clock.current()
-        self._ready: asyncio.Queue[tuple[str, float]] = asyncio.Queue()  # With the time it was queued.
+        self._ready: asyncio.Queue[_Entry] = asyncio.Queue()
         self._dirty: set[str] = set()  # Keys that need a reconcile which has not started yet.
         self._processing: dict[str, float] = {}  # With the time a worker took it.
         self._timers: dict[str, tuple[float, clock.Timer]] = {}  # With the time it is due.
@@ -81,3 +85,75 @@ class KeyQueue:
     def _timer_fired(self, key: str) -> None:
         del self._timers[key]
         self.add(key)
+
+
+class _NamespaceTurns:
+    """The ready keys of a FairQueue, with the methods that asyncio.Queue uses of its deque."""
+
+    def __init__(self) -> None:
+        self.running: Counter[str] = Counter()  # By namespace.
+        self.taken = self._length = 0
+        self._waiting: dict[str, deque[_Entry]] = {}  # By namespace, in the order of their turns.
+
+    def __len__(self) -> int:
+        return self._length
+
+    def unserved(self) -> str | None:
+        """The first namespace that has keys waiting and none being processed."""
+        return next((namespace for namespace in self._waiting if namespace not in self.running), None)
+
+    def append(self, entry: _Entry) -> None:
+        self._waiting.setdefault(split_key(entry[0])[1], deque()).append(entry)
+        self._length += 1
+
+    def popleft(self) -> _Entry:
+        if (namespace := self.unserved()) is None:
+            namespace = next(iter(self._waiting))
+        entries = self._waiting.pop(namespace)
+        if len(entries) > 1:
+            self._waiting[namespace] = entries
+        self._length -= 1
+        self.taken += 1
+        self.running[namespace] += 1
+        return entries.popleft()
+
+
+class _TurnQueue(asyncio.Queue[_Entry]):
+    def _init(self, maxsize: int) -> None:
+        self.turns = self._queue = _NamespaceTurns()
+
+
+class FairQueue(KeyQueue):
+    """Namespaces take turns, and one that has no worker goes first."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._ready = ready = _TurnQueue()
+        self._turns, self._changed = ready.turns, asyncio.Event()
+
+    def has_unserved(self) -> bool:
+        """Whether the next key is from a namespace that has no worker."""
+        return self._turns.unserved() is not None
+
+    async def stalled(self, seconds: float) -> None:
+        """Waits until such a key is next, and no worker has come free for that long."""
+        while True:
+            self._changed.clear()
+            if not self.has_unserved():
+                await self._changed.wait()
+            taken = self._turns.taken
+            await asyncio.sleep(seconds)
+            if self._turns.taken == taken and self.has_unserved():
+                return
+
+    def done(self, key: str) -> None:
+        running, namespace = self._turns.running, split_key(key)[1]
+        running[namespace] -= 1
+        if not running[namespace]:
+            del running[namespace]
+        self._changed.set()
+        super().done(key)
+
+    def _put(self, key: str) -> None:
+        self._changed.set()
+        super()._put(key)

@@ -7,11 +7,12 @@ from muster.api.cluster import Taint
 from muster.api.meta import Json
 from muster.api.placement import Toleration
 from muster.formats.cel import Budget, CostError, EvaluationError
+from muster.runtime.cpu import checkpoint
 from muster.scheduling.candidates import NEVER, Candidate, unix_time_or_zero
 from muster.scheduling.rules import PREDICATE_STAGE, CompiledSelector, Misconfigured, PlacementRules
 
-# Each cluster on which CEL exceeds its budget blocks the hub for a tenth of a second. This many show that the
-# expression is at fault.
+# Each cluster on which CEL exceeds its budget takes a tenth of a second or more. This many show that the expression
+# is at fault.
 MAX_OVER_BUDGET = 10
 
 
@@ -57,6 +58,7 @@ class ClusterFilter:
         """One result for each cluster. Raises Misconfigured once CEL has proved too expensive."""
         over_budget = 0
         for cluster in clusters:
+            checkpoint()
             result = self.check(cluster, cluster.name in chosen, now)
             if result.over_budget and (over_budget := over_budget + 1) >= MAX_OVER_BUDGET:
                 index, error = result.errors[-1]
@@ -84,12 +86,11 @@ class ClusterFilter:
         ]
         if not required or not all(required):
             return {cluster.name: cluster for cluster in clusters}
-        return {
-            cluster.name: cluster
-            for key, value in filter(None, required)
-            for cluster in clusters
-            if cluster.labels.get(key) == value
-        }
+        possible: dict[str, Candidate] = {}
+        for key, value in dict.fromkeys(filter(None, required)):
+            checkpoint()
+            possible |= {cluster.name: cluster for cluster in clusters if cluster.labels.get(key) == value}
+        return possible
 
     def _check_predicates(self, cluster: Candidate, now: float) -> FilterResult:
         predicates = self.rules.predicates
@@ -110,8 +111,8 @@ class CelEvaluation:
     def __init__(self, cluster: Candidate, now: float) -> None:
         self._cluster, self._now = cluster, now
         self._variables = {"managedCluster": cluster.json()}
-        # One budget for all predicates: with one each, a long list of them could block the process for minutes.
-        self._budget = Budget()
+        # One budget for all predicates: with one each, a long list of them could take minutes for each cluster.
+        self._budget = Budget(checkpoint=checkpoint)
         self.valid_until = NEVER
 
     def first_failure(self, predicate: CompiledSelector) -> CelFailure | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from muster.runtime.cpu import checkpoint
 from muster.scheduling.candidates import Candidate
 from muster.scheduling.rules import PlacementRules
 
@@ -41,6 +42,7 @@ def divide_into_groups(
     # One pool for each named group, and a last one for the clusters that match none.
     pools: list[list[str]] = [[] for _ in range(len(rules.groups) + 1)]
     for cluster in sorted(chosen, key=lambda cluster: cluster.name):
+        checkpoint()
         matching = (
             index
             for index, (_, selector) in enumerate(rules.groups)

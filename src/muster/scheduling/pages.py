@@ -12,6 +12,7 @@ from muster.api.placement import (
     PlacementDecision,
     placement_label,
 )
+from muster.runtime.cpu import checkpoint
 from muster.scheduling.groups import ClusterGroup, PlacementChoice
 
 PAGE_SIZE = 100
@@ -98,6 +99,7 @@ def write_order(
     rounds: list[list[DecisionPage]] = []
     waiting = list(pages)
     while waiting:
+        checkpoint()
         blockers = {page.name: unsafe & stored.get(page.name, set()) for page in waiting}
         ready = [page for page in waiting if not blockers[page.name]]
         waiting = [page for page in waiting if blockers[page.name]]

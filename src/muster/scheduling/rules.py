@@ -16,11 +16,11 @@ from muster.api.reasons import placement as reasons
 from muster.errors import MusterError
 from muster.formats.cel import CompileError, Dialect, Program, compile_expression
 from muster.kube.selectors import Matcher, SelectorError, keys_of, matcher
+from muster.runtime.cpu import checkpoint
 from muster.scheduling.candidates import Candidate, ClusterAspect
 
 RESOURCE_PRIORITIZERS = {"ResourceAllocatableCPU": "cpu", "ResourceAllocatableMemory": "memory"}
 BUILT_IN_PRIORITIZERS = ("Steady", "Balance", *RESOURCE_PRIORITIZERS, "Spread")
-# Compiling cannot be interrupted, so the CEL of one placement is limited.
 MAX_CEL_CHARACTERS = 50_000
 MAX_CEL_EXPRESSIONS = 200
 # The scheduling stages that the message of PlacementMisconfigured can begin with.
@@ -134,6 +134,7 @@ def _compile_predicates(selectors: list[ClusterSelector]) -> list[CompiledSelect
 
 
 def _compile_cel(source: str, path: str) -> Program:
+    checkpoint()
     try:
         return compile_expression(source, Dialect.PLACEMENT)
     except CompileError as error:
@@ -141,6 +142,7 @@ def _compile_cel(source: str, path: str) -> Program:
 
 
 def _compile_selector(selector: GroupSelector, path: str, stage: str = "") -> CompiledSelector:
+    checkpoint()
     labels, claims = selector.label_selector, selector.claim_selector
     try:
         return CompiledSelector(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from muster.api.conditions import find
 from muster.api.placement import MISCONFIGURED, Placement
+from muster.runtime.cpu import checkpoint
 from muster.scheduling import scores, spread
 from muster.scheduling.candidates import NEVER, Candidate
 from muster.scheduling.facts import PlacementFacts
@@ -44,6 +45,7 @@ def schedule(cluster_filter: ClusterFilter, facts: PlacementFacts) -> Scheduling
     ]
     sums = [0] * len(passed)
     for (_, weight, _), column in zip(rules.prioritizers, columns, strict=True):
+        checkpoint()
         sums = [total + weight * value for total, value in zip(sums, column, strict=True)]
     totals = dict(zip([cluster.name for cluster in passed], sums, strict=True))
     ranked = sorted(

@@ -3,6 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 
 from muster.api.placement import AddOnScore
+from muster.runtime.cpu import checkpoint
 from muster.scheduling.candidates import Candidate
 from muster.scheduling.rules import RESOURCE_PRIORITIZERS, WeightedPrioritizer
 
@@ -17,6 +18,7 @@ def score(
     now: float,
 ) -> list[int]:
     """Each cluster's unweighted score. `usage` counts the other placements that chose a cluster."""
+    checkpoint()
     if prioritizer.add_on:
         return [add_on_score(prioritizer.add_on, cluster, now) for cluster in clusters]
     if prioritizer.name == "Steady":
@@ -38,6 +40,7 @@ def add_on_score(source: AddOnScore, cluster: Candidate, now: float) -> int:
 
 def expiries(prioritizers: Sequence[WeightedPrioritizer], cluster: Candidate) -> list[tuple[str, float]]:
     """The cluster's AddOnPlacementScores that these prioritizers read, and when each expires."""
+    checkpoint()
     names = (prioritizer.add_on.resource_name for prioritizer in prioritizers if prioritizer.add_on)
     return [(name, cluster.scores[name].valid_until) for name in names if name in cluster.scores]
 

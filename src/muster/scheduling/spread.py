@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from muster.api.placement import SpreadConstraint
+from muster.runtime.cpu import checkpoint
 from muster.scheduling.candidates import Candidate
 
 
@@ -26,6 +27,7 @@ def pick(
     remaining = (1 << len(ranked)) - 1
     picked: list[str] = []
     while count is None or len(picked) < count:
+        checkpoint()
         choices = remaining
         for counter in counters:
             if counter.strict:
@@ -46,6 +48,7 @@ class _SkewCounter:
     """Counts the picks for each topology value of one constraint."""
 
     def __init__(self, constraint: SpreadConstraint, ranked: Sequence[Candidate]) -> None:
+        checkpoint()
         self.strict, self._max_skew = constraint.when_unsatisfiable == "DoNotSchedule", constraint.max_skew
         self._values = [topology_value(constraint, cluster) for cluster in ranked]
         self._by_value: defaultdict[str, int] = defaultdict(int)

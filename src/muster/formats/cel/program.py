@@ -1,6 +1,7 @@
 """Compiled expressions, their cache and their cost limits."""
 
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -14,6 +15,8 @@ __all__ = ["Budget", "Dialect", "Program", "ScoreLookup", "compile_expression"]
 MAX_LENGTH = 10_000
 EXPRESSION_COST = 1_000_000
 SHARED_COST = 10_000_000
+
+_compiling = threading.Lock()  # The engine's environments are shared, and not known to be safe for threads.
 
 
 class Dialect(Enum):
@@ -33,6 +36,8 @@ class Budget:
 
     limit: int = SHARED_COST
     spent: int = 0
+    checkpoint: Callable[[], None] | None = None
+    """Called about every millisecond of an evaluation. It may pause it, or end it by raising."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +70,8 @@ class Program:
         else:
             cost_error_message = f"the expressions together exceed the cost limit of {budget.limit:,}"
         frame = Frame(dict(variables), scores, allowed, cost_error_message)
+        if budget.checkpoint:
+            frame.checkpoint, frame.next_check = budget.checkpoint, allowed
         try:
             return self._run(frame)
         except RecursionError:
@@ -77,7 +84,8 @@ def compile_expression(source: str, dialect: Dialect) -> Program:
     """Parses and type-checks an expression, or finds it in the cache. Raises CompileError."""
     if len(source) > MAX_LENGTH:
         raise CompileError(f"the expression is longer than the limit of {MAX_LENGTH:,} characters")
-    program_or_error = _compile(source, dialect)
+    with _compiling:
+        program_or_error = _compile(source, dialect)
     if isinstance(program_or_error, str):
         raise CompileError(program_or_error)
     return program_or_error

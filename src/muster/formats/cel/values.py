@@ -17,6 +17,7 @@ Library = dict[str, Any]
 
 # A unit of cost is about 100 ns, so the limit for one expression is about a tenth of a second.
 STEP_COST = 5
+CHECKPOINT_COST = 10_000
 CHARACTERS_PER_UNIT = 10
 
 
@@ -30,12 +31,19 @@ class Frame:
     cost_error_message: str
     patterns: dict[str, Any] = field(default_factory=dict)
     """The regular expressions that this evaluation has already been charged for compiling."""
+    checkpoint: Callable[[], None] | None = None
+    next_check: int = 0
+    """When less than this remains, the checkpoint is called. It is never negative."""
 
     def charge(self, cost: int) -> None:
         """Deducts the cost of work, before the work is done."""
         self.remaining -= cost
-        if self.remaining < 0:
-            raise CostError(self.cost_error_message)
+        if self.remaining < self.next_check:
+            if self.remaining < 0:
+                raise CostError(self.cost_error_message)
+            self.next_check = max(self.remaining - CHECKPOINT_COST, 0)
+            if self.checkpoint:
+                self.checkpoint()
 
     def charge_text(self, length: int) -> None:
         self.charge(length // CHARACTERS_PER_UNIT)

@@ -5,6 +5,7 @@ for it, and acting on that would uninstall workloads. Additions need no such che
 """
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 
 from muster.api.placement import (
     DECISIONS,
@@ -14,10 +15,10 @@ from muster.api.placement import (
     PlacementDecision,
     placement_label,
 )
-from muster.hub.placement.time_slicing import time_sliced
 from muster.hub.placement.tracker import PlacementTracker
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
+from muster.runtime.cpu import CpuJob
 from muster.runtime.tasks import gather_all
 from muster.scheduling.facts import PlacementFacts
 from muster.scheduling.groups import PlacementChoice
@@ -71,15 +72,18 @@ async def confirm_decisions(
 
 
 async def confirm_clusters(
-    client: Client, tracker: PlacementTracker, facts: PlacementFacts, names: Collection[str]
+    client: Client, tracker: PlacementTracker, facts: PlacementFacts, names: Collection[str], job: CpuJob
 ) -> None:
     """Raises StaleCache unless the placement's sets, and all that it uses of these clusters, are as cached."""
     fleet = await read_fleet(client, facts.placement, names, with_scores=tracker.uses_scores)
     if fleet.scope(facts.placement) != facts.scope:
         raise StaleCache("the cluster sets or their bindings")
-    async for name in time_sliced(names):
+
+    def is_stale(name: str) -> bool:
         chosen = name in facts.previous.scores
         cached, _ = tracker.fingerprint(facts.scope, facts.candidates.get(name), chosen, facts.now)
         live, _ = tracker.fingerprint(facts.scope, fleet.candidates.get(name), chosen, facts.now)
-        if cached != live:
-            raise StaleCache(f"the cluster {name}")
+        return cached != live
+
+    if stale := await job.run(lambda: list(islice(filter(is_stale, names), 1))):
+        raise StaleCache(f"the cluster {stale[0]}")

@@ -8,6 +8,8 @@ What consumers can rely on:
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from muster import clock
 from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedClusterSet, ManagedClusterSetBinding
@@ -24,6 +26,7 @@ from muster.hub.placement.tracker import PlacementTracker
 from muster.hub.placement.writer import PlacementWriter
 from muster.kube.errors import ApiError, Conflict, NotFound
 from muster.runtime.controller import Controller
+from muster.runtime.cpu import Abandoned, CpuJob
 from muster.runtime.manager import Manager
 from muster.scheduling.candidates import NEVER, Candidate, changed_aspects, changed_labels
 from muster.scheduling.facts import facts_for
@@ -34,28 +37,48 @@ from muster.scheduling.status import refused_conditions, updated_status
 from muster.scheduling.usage import ClusterUsage, placement_key, placement_key_of
 
 MAX_REQUEUE_SECONDS = 600  # Deadlines follow the wall clock, which timers do not.
+# Balance counts each choice before the next is made only if no other task runs in between. This is enough for the
+# largest fleets, once CEL has been evaluated.
+CHOOSING_SECONDS = 0.08
 
 
 class PlacementController(Controller):
     name = "placement"
     workers = 16
+    fair = True
 
     def __init__(self, hub: Manager) -> None:
         super().__init__()
         self._client, self._writer, informers = hub.client, PlacementWriter(hub), hub.informers
         self._trackers: dict[str, PlacementTracker] = {}
+        self._cpu = hub.cpu
+        self._jobs: dict[str, CpuJob] = {}  # Of the reconciles that are running.
         self._placements = self.watch(informers.of(PLACEMENTS))
+        self._placements.listen(self._placement_changed)
         self._by_label = self._placements.index("placement key", lambda placement: [placement_key(placement)])
         self._by_namespace = self._placements.by_namespace()
         self._decisions = self.watch(informers.of(DECISIONS), self._keys_of_decision)
         self._usage = ClusterUsage(self._decisions)
-        bindings = self.watch(informers.of(SET_BINDINGS), self._keys_of_binding, when=lambda _: None)
+        bindings = self.watch(
+            informers.of(SET_BINDINGS), self._keys_of_binding, when=lambda obj: obj.deleting
+        )
         self._bindings = bindings.index("name", lambda binding: [binding.name])
         sets = self.watch(informers.of(SETS), self._keys_of_set, when=lambda obj: obj.spec.cluster_selector)
         clusters, scores = self.needs(informers.of(CLUSTERS)), self.needs(informers.of(SCORES))
         self._score_grace = ScoreGrace(scores)
         self._fleet = FleetView(clusters, sets, bindings, scores)
         self._fleet.on_change = self._cluster_changed
+
+    def _placement_changed(self, old: Placement | None, new: Placement | None) -> None:
+        """Stops the work on a placement that has been deleted, edited or frozen."""
+        if old and (job := self._jobs.get(old.key)):
+            meta = old.metadata
+            if (
+                not new
+                or new.frozen
+                or (new.metadata.uid, new.metadata.generation) != (meta.uid, meta.generation)
+            ):
+                job.abandon()
 
     def _keys_of_decision(self, decision: PlacementDecision) -> list[str]:
         meta = decision.metadata
@@ -86,21 +109,39 @@ class PlacementController(Controller):
         if placement is None or placement.frozen:
             self._trackers.pop(key, None)
             return None
-        tracker, meta = self._trackers.get(key), placement.metadata
+        job = self._jobs[key] = CpuJob(self._cpu, placement.metadata.namespace)
+        try:
+            return await self._schedule(placement, job)
+        except Abandoned:  # The change has queued the key again.
+            return None
+        finally:
+            del self._jobs[key]
+
+    async def _schedule(self, placement: Placement, job: CpuJob) -> float | None:
+        key, meta = placement.key, placement.metadata
+        tracker = self._trackers.get(key)
         if tracker is None or (tracker.uid, tracker.generation) != (meta.uid, meta.generation):
-            tracker = self._trackers[key] = PlacementTracker(placement, tracker)
-        outcome = await tracker.take_valid_outcome(self._fleet, self._fleet.scope(placement), clock.now())
+            tracker = self._trackers[key] = await job.run(partial(PlacementTracker, placement, tracker))
+        outcome = await tracker.take_valid_outcome(
+            self._fleet, self._fleet.scope(placement), clock.now(), job
+        )
         if outcome is None:
+            await job.turn()
             tracker.changed.clear()
             previous = tracker.choice or read_choice(self._stored_decisions(placement))
             facts = facts_for(placement, self._fleet, self._usage, clock.now(), previous)
-            outcome = decide_outcome(facts, await tracker.schedule(facts), tracker.choice)
+            if tracker.has_cel:
+                await job.compute(partial(tracker.evaluate_cel, facts))
+                await job.turn()
+                facts = replace(facts, usage=self._usage.by_others(placement))
+            result = await job.compute(partial(tracker.schedule, facts), CHOOSING_SECONDS)
+            outcome = decide_outcome(facts, result, tracker.choice)
             if outcome.choice and (names := clusters_to_confirm(facts, outcome.choice)):
                 if tracker.uses_scores and (wait := self._score_grace.remaining(facts, names)):
                     return wait
                 with self._usage.reserved(placement, outcome.choice.scores):
-                    await confirm_clusters(self._client, tracker, facts, names)
-        await self._publish(placement, tracker, outcome)
+                    await confirm_clusters(self._client, tracker, facts, names, job)
+        await self._publish(placement, tracker, outcome, job)
         if outcome.valid_until == NEVER:
             return None
         return min(outcome.valid_until - clock.now(), MAX_REQUEUE_SECONDS)
@@ -117,7 +158,7 @@ class PlacementController(Controller):
         return list({decision.name: decision for decision in [*labelled, *named]}.values())
 
     async def _publish(
-        self, placement: Placement, tracker: PlacementTracker, outcome: SchedulingOutcome
+        self, placement: Placement, tracker: PlacementTracker, outcome: SchedulingOutcome, job: CpuJob
     ) -> None:
         choice, pages = outcome.choice, None
         if choice is None:
@@ -131,7 +172,12 @@ class PlacementController(Controller):
                 tracker.outcome, tracker.choice = outcome, choice
                 try:
                     await self._writer.write_decisions(
-                        placement, stored, pages, choice.group_size, scores_expired=outcome.has_expired_scores
+                        placement,
+                        stored,
+                        pages,
+                        choice.group_size,
+                        job,
+                        scores_expired=outcome.has_expired_scores,
                     )
                 except ApiError as error:
                     if not isinstance(error, Conflict | NotFound):  # Those only mean that a cache is behind.

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from muster.api.placement import Placement
-from muster.hub.placement.time_slicing import time_sliced
+from muster.runtime.cpu import CpuJob, checkpoint
 from muster.scheduling import scores
 from muster.scheduling.candidates import NEVER, Candidate, ClusterAspect
 from muster.scheduling.facts import PlacementFacts
@@ -54,23 +54,26 @@ class PlacementTracker:
             return True
         return bool(label_keys & self.outcome.scope.label_keys if self.outcome else label_keys)
 
-    async def schedule(self, facts: PlacementFacts) -> SchedulingResult | Misconfigured:
+    @property
+    def has_cel(self) -> bool:
+        return isinstance(self._filter, ClusterFilter) and self._filter.rules.has_cel
+
+    def evaluate_cel(self, facts: PlacementFacts) -> None:
+        """The filter caches the results, for `schedule` and also for the retry of a reconcile that times out here."""
+        if isinstance(self._filter, ClusterFilter):
+            with suppress(Misconfigured):
+                self._filter.check_all(facts.members, facts.previous.scores, facts.now)
+
+    def schedule(self, facts: PlacementFacts) -> SchedulingResult | Misconfigured:
         if isinstance(self._filter, Misconfigured):
             return self._filter
-        if self._filter.rules.has_cel:
-            # CEL runs first, in time slices. The filter caches the results, for the scheduler and also for the
-            # retry of a reconcile that times out here.
-            with suppress(Misconfigured):
-                results = self._filter.check_each(facts.members, facts.previous.scores, facts.now)
-                async for _ in time_sliced(results):
-                    pass
         try:
             return schedule(self._filter, facts)
         except Misconfigured as error:
             return error.with_traceback(None)
 
     async def take_valid_outcome(
-        self, fleet: FleetView, scope: SetScope, now: float
+        self, fleet: FleetView, scope: SetScope, now: float, job: CpuJob
     ) -> SchedulingOutcome | None:
         """Returns the last outcome, unless something has happened since that could change it.
 
@@ -85,15 +88,17 @@ class PlacementTracker:
             return None
         if outcome.misconfigured and changed:
             return None
-        async for name, old in time_sliced(changed.items()):
-            if self._invalidates(outcome, name, old, fleet.candidates.get(name), now):
-                return None
-        return outcome
+        changes = [(name, old, fleet.candidates.get(name)) for name, old in changed.items()]
+        if not changes:
+            return outcome
+        is_invalid = await job.run(lambda: any(self._invalidates(outcome, *each, now) for each in changes))
+        return None if is_invalid else outcome
 
     def fingerprint(
         self, scope: SetScope, cluster: Candidate | None, chosen: bool, now: float
     ) -> tuple[ClusterFingerprint, float]:
         """A cluster's fingerprint, and when a toleration or score that it depends on expires."""
+        checkpoint()
         if cluster is None or isinstance(self._filter, Misconfigured) or not scope.contains(cluster):
             return ClusterFingerprint(True), NEVER
         rules, result = self._filter.rules, self._filter.check(cluster, chosen, now)

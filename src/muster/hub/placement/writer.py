@@ -1,6 +1,8 @@
 """Writes a placement's decisions and status. Every update is conditional on the version that was read."""
 
+import asyncio
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 from muster.api.meta import Json, OwnerReference
 from muster.api.placement import (
@@ -18,18 +20,23 @@ from muster.api.placement import (
 )
 from muster.api.reasons import placement as reasons
 from muster.kube.patch import difference
+from muster.runtime.cpu import CpuJob
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.pages import DecisionEntry, DecisionPage, clusters_in, entries_of, write_order
 
 EVENT_SOURCE = "placement-controller"
 MAX_EVENT_NOTE = 1000
+WRITES_PER_NAMESPACE = (
+    24  # At a time. The client makes 32 requests at a time, so others never queue behind these.
+)
 
 
 class PlacementWriter:
     def __init__(self, hub: Manager) -> None:
         self._events = hub.events
         self._placements, self._decisions = hub.informers.of(PLACEMENTS), hub.informers.of(DECISIONS)
+        self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()  # By namespace.
 
     async def write_decisions(
         self,
@@ -37,29 +44,34 @@ class PlacementWriter:
         stored: Sequence[PlacementDecision],
         pages: Sequence[DecisionPage],
         group_size: str,
+        job: CpuJob,
         *,
         scores_expired: bool,
     ) -> None:
         """Stops at the first failure, so that no cluster leaves one page before another has it."""
         known = {decision.name: decision for decision in stored}
+        slots = self._slots.setdefault(placement.metadata.namespace, asyncio.Semaphore(WRITES_PER_NAMESPACE))
 
         async def write(page: DecisionPage) -> None:
-            decision = await self._ensure_metadata(placement, known.get(page.name), page, group_size)
-            if entries_of(decision) != page.entries:
-                decision = await self._write_entries(decision, page.entries)
-                self._record_update(placement, page, scores_expired)
+            async with slots:
+                job.raise_if_abandoned()
+                decision = await self._ensure_metadata(placement, known.get(page.name), page, group_size)
+                if entries_of(decision) != page.entries:
+                    decision = await self._write_entries(decision, page.entries)
+                    self._record_update(placement, page, scores_expired)
             known[page.name] = decision
 
         async def delete(decision: PlacementDecision) -> None:
             remaining: PlacementDecision | None = decision
             if not decision.deleting:
-                remaining = await self._decisions.delete(decision, unchanged=True)
+                async with slots:
+                    remaining = await self._decisions.delete(decision, unchanged=True)
                 self._record_event(placement, reasons.DECISION_DELETE, f"Decision {decision.name} is deleted")
             if remaining and remaining.status.decisions:  # A finalizer keeps it, and consumers still read it.
                 await self._write_entries(remaining, ())
 
         stored_clusters = {decision.name: clusters_in([decision]) for decision in stored}
-        for writes in write_order(placement.name, stored_clusters, pages):
+        for writes in await job.compute(lambda: write_order(placement.name, stored_clusters, pages)):
             await map_concurrently(write, writes)
         await map_concurrently(delete, [known[name] for name in known.keys() - {page.name for page in pages}])
 
