@@ -8,6 +8,7 @@ from typing import Any
 from muster import __version__
 from muster.api.builtin import NAMESPACES, SECRETS
 from muster.api.cluster import AGENT_NAMESPACE
+from muster.api.cluster_manager import CA_BUNDLE, NO_PROXY, PROXY
 from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.api.meta import Json
 from muster.api.operator import PULL_SECRET
@@ -23,6 +24,44 @@ _DEFAULT_SPEC = {
     AGENT.name: f'(dict "{AGENT.image_field}" .Values.image "deployOption" (dict "mode" "Singleton")'
     ' "clusterName" (required "set clusterName to the cluster\'s name on the hub" .Values.clusterName))',
 }
+# The hub's pods get their proxy from annotations. An agent, its add-ons and its operator get theirs from the
+# bootstrap kubeconfig.
+_PROXY_HELPER = {
+    HUB.name: """\
+{{- define "muster.annotations" -}}
+{{- $all := dict -}}
+{{- range $key, $value := dict KEYS -}}
+{{- if $value }}{{ $_ := set $all $key $value }}{{ end -}}
+{{- end -}}
+{{- mergeOverwrite $all .Values.clusterManager.annotations | toJson -}}
+{{- end -}}
+""".replace(
+        "KEYS",
+        f'"{PROXY}" .Values.proxy.url "{NO_PROXY}" .Values.proxy.noProxy "{CA_BUNDLE}" .Values.proxy.ca',
+    ),
+    AGENT.name: """\
+{{- define "muster.bootstrap" -}}
+{{- if or .Values.proxy.url .Values.proxy.ca -}}
+{{- $config := fromYaml .Values.bootstrapKubeconfig -}}
+{{- range required "bootstrapKubeconfig is not a kubeconfig" $config.clusters -}}
+{{- if $.Values.proxy.url }}{{ $_ := set .cluster "proxy-url" $.Values.proxy.url }}{{ end -}}
+{{- if $.Values.proxy.ca -}}
+{{- $own := get .cluster "certificate-authority-data" | b64dec -}}
+{{- $_ := set .cluster "certificate-authority-data" (printf "%s\\n%s" $own $.Values.proxy.ca | b64enc) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- else -}}
+{{- .Values.bootstrapKubeconfig -}}
+{{- end -}}
+{{- end -}}
+""",
+}
+_PROXY_NEEDS_BOOTSTRAP = """\
+{{- if and (or .Values.proxy.url .Values.proxy.ca) (not .Values.bootstrapKubeconfig) }}
+{{- fail "proxy needs bootstrapKubeconfig; in a Secret of your own, set proxy-url and the CA yourself" }}
+{{- end }}
+"""
 
 
 def files(side: Side) -> dict[str, str]:
@@ -50,6 +89,7 @@ def files(side: Side) -> dict[str, str]:
         + _conditional(".Values.pullSecret", secret),
         f"templates/{side.name}.yaml": _owner_template(side),
         "templates/uninstall.yaml": _template(_uninstall_job(side, deployment)),
+        "templates/_proxy.tpl": _template() + _PROXY_HELPER[side.name],
     }
 
 
@@ -74,7 +114,8 @@ def _substitute_values(deployment: Json) -> None:
 
 def _owner_template(side: Side) -> str:
     values = f".Values.{_VALUES_KEY[side.name]}"
-    metadata = {"annotations": _placeholder(f"{values}.annotations")}
+    annotations = 'include "muster.annotations" . | fromJson' if side is HUB else f"{values}.annotations"
+    metadata = {"annotations": _placeholder(annotations)}
     spec = _placeholder(f"mergeOverwrite {_DEFAULT_SPEC[side.name]} {values}.spec")
     text = _template(side.resource.body(side.name, "", metadata, spec=spec))
     if side is HUB:
@@ -82,9 +123,13 @@ def _owner_template(side: Side) -> str:
     namespace = _placeholder(f'default "{AGENT_NAMESPACE}" {values}.spec.namespace')
     # The operator deletes it if it is empty. Helm would delete it with everything in it.
     kept = NAMESPACES.body(namespace, "", {"annotations": {"helm.sh/resource-policy": "keep"}})
-    data = {"kubeconfig": _placeholder("b64enc .Values.bootstrapKubeconfig")}
-    return text + _conditional(
-        ".Values.bootstrapKubeconfig", kept, SECRETS.body(BOOTSTRAP_SECRET, namespace, data=data)
+    data = {"kubeconfig": _placeholder('include "muster.bootstrap" . | b64enc')}
+    return (
+        text
+        + _PROXY_NEEDS_BOOTSTRAP
+        + _conditional(
+            ".Values.bootstrapKubeconfig", kept, SECRETS.body(BOOTSTRAP_SECRET, namespace, data=data)
+        )
     )
 
 
@@ -122,6 +167,11 @@ def _schema(side: Side) -> Json:
         image="string",
         pullSecret="string",
         existingPullSecret="boolean",
+        proxy=object_of(
+            url={"type": "string", "pattern": "^(https?://[^ ]+)?$"},
+            ca={"type": "string", "pattern": "^$|-----BEGIN CERTIFICATE-----"},
+            **({"noProxy": "string"} if side is HUB else {}),
+        ),
         operator=object_of(
             arguments=string_list, resources="object", nodeSelector=string_map, tolerations="array"
         ),

@@ -19,7 +19,7 @@ from muster.api.meta import Condition
 from muster.api.work import WORK_FINALIZER, WORKS
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden
-from muster.pki.requests import agent_user
+from muster.pki.users import agent_user
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
 from tests.support.objects import config_map, work
@@ -31,13 +31,18 @@ LOADING_HEARTBEAT_SECONDS = 180  # Within the grace period, and leaves the API s
 _MANIFESTS = [config_map(f"part-{number}", "default", text="." * 880) for number in range(3)]  # 3 KB in all.
 
 
+def approval(name: str) -> dict[str, str]:
+    """The annotation that gives a simulated cluster's user its access."""
+    return {names.AGENT_USER: agent_user(name, "simulated")}
+
+
 class _Impersonator(Client):
     """Acts as a cluster's agent, over an administrator's connections."""
 
     def __init__(self, admin: Client, name: str) -> None:
         self.transport = admin.transport
         groups = f"{names.IDENTITY_PREFIX}{name}", names.ALL_CLUSTERS_GROUP
-        self._identity = [("Impersonate-User", agent_user(name, "simulated"))]
+        self._identity = [("Impersonate-User", approval(name)[names.AGENT_USER])]
         self._identity += [("Impersonate-Group", group) for group in groups]
 
     async def request(self, *arguments: Any, **options: Any) -> bytes:

@@ -12,7 +12,7 @@ from benchmarks import hub_rows
 from benchmarks.metrics import HealthPort, total
 from benchmarks.programs import MUSTER
 from benchmarks.rig import Rig, cpu_seconds, peak_mebibytes, require, start, start_etcd, start_hub
-from benchmarks.scale.clusters import HEARTBEAT_SECONDS, WORKS_EACH, SimulatedCluster
+from benchmarks.scale.clusters import HEARTBEAT_SECONDS, WORKS_EACH, SimulatedCluster, approval
 from benchmarks.watching import watching
 from muster.api import cluster as names
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
@@ -72,7 +72,13 @@ class Fleet:
         async def join(number: int) -> None:
             name, labels = f"cluster-{number:04}", {"region": f"r{number % 10}"}
             await self._hub.create(
-                CLUSTERS, CLUSTERS.body(name, "", {"labels": labels}, spec={"hubAcceptsClient": True})
+                CLUSTERS,
+                CLUSTERS.body(
+                    name,
+                    "",
+                    {"labels": labels, "annotations": approval(name)},
+                    spec={"hubAcceptsClient": True},
+                ),
             )
             await eventually(lambda: name in accepted.keys, PATIENCE_SECONDS)
             self.clusters.append(cluster := SimulatedCluster(agents, name))

@@ -21,7 +21,7 @@ from benchmarks.rig import (
     start_hub,
     temporary_rig,
 )
-from benchmarks.scale.clusters import SimulatedCluster
+from benchmarks.scale.clusters import SimulatedCluster, approval
 from benchmarks.table import markdown
 from benchmarks.watching import watching
 from muster.api import work as api
@@ -79,7 +79,7 @@ class Reporter(Controller):
 async def join(hub: Client, names: list[str]) -> None:
     async def join_one(name: str) -> None:
         spec = {"hubAcceptsClient": True, "leaseDurationSeconds": 3600}  # They send no heartbeats.
-        await hub.create(CLUSTERS, CLUSTERS.body(name, spec=spec))
+        await hub.create(CLUSTERS, CLUSTERS.body(name, "", {"annotations": approval(name)}, spec=spec))
         await eventually(lambda: name in accepted.keys, WAIT_SECONDS)
         await SimulatedCluster(hub, name).report_in()
 

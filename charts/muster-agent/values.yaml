@@ -5,6 +5,11 @@ clusterName: ""
 # What `muster token -o kubeconfig` prints. Without it, create the Secret bootstrap-hub-kubeconfig yourself.
 bootstrapKubeconfig: ""
 
+# How the cluster reaches the hub. Both are written into the bootstrap kubeconfig.
+proxy:
+  url: ""  # Such as http://proxy.example.com:3128.
+  ca: ""  # A CA to trust besides the hub's, as PEM.
+
 klusterlet:
   annotations: {}
   spec: {}  # Any fields of the Klusterlet's spec.

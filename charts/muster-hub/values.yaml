@@ -5,6 +5,12 @@ pullSecret: ""
 # Instead: the Secret open-cluster-management-image-pull-credentials is in the release's namespace already.
 existingPullSecret: false
 
+# How the hub's pods reach servers outside their cluster.
+proxy:
+  url: ""  # Such as http://proxy.example.com:3128.
+  noProxy: ""  # Hosts, domains and networks that bypass it, separated by commas.
+  ca: ""  # The CAs to trust, as PEM.
+
 operator:
   arguments: []  # Options of `muster operator`.
   resources:

@@ -1,13 +1,20 @@
 """The charts, as real helm renders them."""
 
+import base64
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from deploy import charts
+from muster.api.cluster_manager import CA_BUNDLE, NO_PROXY, PROXY
+from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.formats import yaml
 from muster.install.operators import AGENT, HUB, init_manifests, join_manifests
+from muster.kube import kubeconfig
+from muster.kube.kubeconfig import Connection
+from muster.local.controlplane import CertificateFolder
 from muster.sources import tools
 
 IMAGE, BOOTSTRAP, LOGIN = "images.test/muster:1", "a: '{{ b }}'\n# é\n", '{"auths": {}}'
@@ -91,9 +98,30 @@ def test_values_stay_text_and_reach_the_object_and_the_operator(helm):
     assert not [kind for kind, _ in found if kind == "Secret"]
 
 
+def test_a_proxy_and_its_ca_reach_the_agent_and_the_hub(helm, tmp_path):
+    hub_ca, proxy_ca = (CertificateFolder(tmp_path / name).ca_file.read_bytes() for name in ("hub", "proxy"))
+    hub = Connection("https://hub.test", hub_ca, token="t", driver="token")
+    proxy = {"url": "http://proxy.test:3128", "ca": proxy_ca.decode()}
+    values = {"bootstrapKubeconfig": kubeconfig.render(hub, {"token": "t"}).decode(), "proxy": proxy}
+    secret = by_name(documents(helm("template", "agent", REQUIRED["agent"] | values)))[
+        "Secret", BOOTSTRAP_SECRET
+    ]
+    written = kubeconfig.parse(base64.b64decode(secret["data"]["kubeconfig"]), "helm")
+    assert written == replace(hub, proxy_url=proxy["url"], ca=hub_ca + b"\n" + proxy_ca)
+
+    values = {"proxy": proxy | {"noProxy": ".corp"}, "clusterManager": {"annotations": {"note": "x"}}}
+    manager = by_name(documents(helm("template", "hub", REQUIRED["hub"] | values)))[
+        "ClusterManager", HUB.name
+    ]
+    annotations = {PROXY: proxy["url"], NO_PROXY: ".corp", CA_BUNDLE: proxy["ca"], "note": "x"}
+    assert manager["metadata"]["annotations"] == annotations
+
+
 @pytest.mark.parametrize(
     ("side", "values", "cause"),
     [
+        ("agent", REQUIRED["agent"] | {"proxy": {"url": "http://proxy.test"}}, "needs bootstrapKubeconfig"),
+        ("hub", {"image": IMAGE, "proxy": {"url": "proxy.test"}}, "url"),
         ("hub", {}, "set image"),
         ("agent", {"image": IMAGE}, "set clusterName"),
         ("hub", {"image": IMAGE, "pullsecret": "x"}, "pullsecret"),

@@ -278,6 +278,13 @@ async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
 
         fleet.run("join", "edge", *on_plane)
         assert "Available" in fleet.run("accept", "edge").stdout
+
+        elsewhere = fleet.run("token", "--server", hub.server.replace("127.0.0.1", "localhost")).stdout
+        assert "--switch-hub" in fleet.run("join", "edge", *on_plane, "--token", elsewhere, status=1).stderr
+        assert "Pending" not in fleet.kubectl("hub", "get", "csr")
+        fleet.run("join", "edge", *on_plane, "--token", elsewhere, "--switch-hub")
+        assert "Pending" in fleet.kubectl("hub", "get", "csr")
+        fleet.run("join", "edge", *on_plane)  # It has not left yet.
         fleet.run("unjoin", "edge", "--yes")
 
 

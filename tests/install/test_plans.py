@@ -6,12 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muster.api.builtin import SECRETS
+from muster.api.cluster_manager import CA_BUNDLE, NO_PROXY, PROXY
 from muster.api.operator import ARGUMENTS
 from muster.cli.main import parser
 from muster.cli.service.command_check import check_command
 from muster.install import agent_plan, hub_plan
 from muster.install.operators import AGENT, HUB
 from muster.install.settings import PlanSettings
+from muster.local.controlplane import CertificateFolder
 
 SETTINGS = PlanSettings(image="images.test/muster:1", check_command=check_command)
 PARSER = parser()
@@ -179,3 +181,25 @@ def test_any_spec_gives_findings_that_name_fields_or_a_command_that_parses(a, b,
     ):
         assert all(finding.startswith(("spec.", "metadata.")) for finding in plan.validation.invalid)
         assert not plan.validation.passed or options_of(plan).run
+
+
+def test_a_hubs_pods_get_its_proxy_and_cas_but_no_key(tmp_path):
+    authority = CertificateFolder(tmp_path)
+    ca = authority.ca_file.read_text()
+    annotations = {
+        PROXY: "http://me:$(x)@proxy.test",
+        NO_PROXY: ".corp, 10.0.0.0/8",
+        CA_BUNDLE: ca + authority.ca_key_file.read_text(),
+    }
+    template = plan_hub(annotations=annotations).deployment(1, {}, [], "")["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    variables = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert variables["HTTPS_PROXY"] == variables["https_proxy"] == "http://me:$$(x)@proxy.test"
+    assert {"$(KUBERNETES_SERVICE_HOST)", ".corp", "10.0.0.0/8"} < set(variables["NO_PROXY"].split(","))
+    assert variables["SSL_CERT_FILE"] == f"{container['volumeMounts'][-1]['mountPath']}/ca.crt"
+    assert template["metadata"]["annotations"] == {CA_BUNDLE: ca}
+
+    invalid = plan_hub(annotations={PROXY: "proxy.test", CA_BUNDLE: "text"}).validation.invalid
+    assert [finding.partition(":")[0] for finding in invalid] == [
+        f"metadata.annotations[{key}]" for key in (PROXY, CA_BUNDLE)
+    ]

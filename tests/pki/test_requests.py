@@ -12,6 +12,7 @@ from muster.kube.client import Client
 from muster.kube.errors import Forbidden
 from muster.pki import keys, requests
 from muster.pki.requests import IneligibleRequest
+from muster.pki.users import agent_user
 from tests.support.waiting import eventually, unique
 
 KEY = keys.new_key()
@@ -55,6 +56,7 @@ INELIGIBLE = {
     "another label": ({"labels": {CLUSTER_LABEL: "west"}}, "groups"),
     "an empty label": ({"labels": {CLUSTER_LABEL: ""}}, "names no cluster"),
     "no user": ({"request": pem([])}, "common name"),
+    "the joining of another key": ({"request": pem([f"{USER}~{'0' * 20}"])}, "another key"),
     "two users": ({"request": pem([USER, "admin"])}, "common name"),
     "another cluster's user": ({"request": pem([f"{GROUP}2:agent"])}, "common name"),
     "no agent": ({"request": pem([f"{GROUP}:"])}, "common name"),
@@ -81,7 +83,7 @@ def test_the_name_is_derived_from_the_key():
 @pytest.mark.filterwarnings("error")
 async def test_the_longest_identity_is_signed_and_recognised(hub, hub_plane):
     cluster, agent = unique("c" * 54), "a" * 36
-    user, body = requests.agent_user(cluster, agent), requests.new_request(cluster, agent, KEY, 3600)
+    user, body = agent_user(cluster, agent), requests.new_request(cluster, agent, KEY, 3600)
     body["metadata"]["labels"] = {}  # Out of sight of any hub that other tests run.
     made = await hub.create(SIGNING_REQUESTS, body)
     assert (await requests.approve(hub, made, "Tested", "")).approved

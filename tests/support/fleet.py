@@ -26,6 +26,7 @@ class Member:
         self._connection = connection
         self.hub, self.cluster, self._background = hub, cluster, background
         self.name = settings.pop("name", None) or unique("c")
+        self.driver = settings.pop("driver", None)
         self.bootstrap = folder / f"{unique('bootstrap')}.kubeconfig"
         self.settings = AgentSettings(
             cluster_name=self.name, bootstrap_kubeconfig=self.bootstrap, namespace=unique("agent"), **settings
@@ -33,7 +34,9 @@ class Member:
         self.agent = self._task = None
 
     async def write_bootstrap(self):
-        self.bootstrap.write_bytes((await tokens.bootstrap_kubeconfig(self.hub, 3600))[0])
+        write_private(
+            self.bootstrap, (await tokens.bootstrap_kubeconfig(self.hub, 3600, driver=self.driver))[0]
+        )
 
     async def start(self, **settings):
         if not self.bootstrap.exists():

@@ -6,6 +6,9 @@ metadata:
   annotations: {{ .Values.klusterlet.annotations | toJson }}
   name: klusterlet
 spec: {{ mergeOverwrite (dict "imagePullSpec" .Values.image "deployOption" (dict "mode" "Singleton") "clusterName" (required "set clusterName to the cluster's name on the hub" .Values.clusterName)) .Values.klusterlet.spec | toJson }}
+{{- if and (or .Values.proxy.url .Values.proxy.ca) (not .Values.bootstrapKubeconfig) }}
+{{- fail "proxy needs bootstrapKubeconfig; in a Secret of your own, set proxy-url and the CA yourself" }}
+{{- end }}
 {{- if .Values.bootstrapKubeconfig }}
 ---
 apiVersion: v1
@@ -17,7 +20,7 @@ metadata:
 ---
 apiVersion: v1
 data:
-  kubeconfig: {{ b64enc .Values.bootstrapKubeconfig | toJson }}
+  kubeconfig: {{ include "muster.bootstrap" . | b64enc | toJson }}
 kind: Secret
 metadata:
   name: bootstrap-hub-kubeconfig

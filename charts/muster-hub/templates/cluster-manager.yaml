@@ -3,6 +3,6 @@
 apiVersion: operator.open-cluster-management.io/v1
 kind: ClusterManager
 metadata:
-  annotations: {{ .Values.clusterManager.annotations | toJson }}
+  annotations: {{ include "muster.annotations" . | fromJson | toJson }}
   name: cluster-manager
 spec: {{ mergeOverwrite (dict "registrationImagePullSpec" .Values.image) .Values.clusterManager.spec | toJson }}

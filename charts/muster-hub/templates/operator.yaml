@@ -185,6 +185,12 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - fleet.muster.dev
+  resources:
+  - joinrequests
+  verbs:
+  - create
+- apiGroups:
   - addon.open-cluster-management.io
   resources:
   - managedclusteraddons

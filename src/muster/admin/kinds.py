@@ -3,6 +3,7 @@
 from muster.api import node
 from muster.api.builtin import CRDS
 from muster.api.hook_run import HOOK_RUNS
+from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import Document, Json, Object, Resource
 from muster.api.operator import GROUP as OPERATOR_GROUP
 from muster.api.query import QUERIES
@@ -14,8 +15,8 @@ _GROUPS = ".open-cluster-management.io", f".{node.GROUP}", ".clusterprofiles.mul
 # A hub may also be a managed cluster, and those objects are that cluster's own.
 _CLUSTER_SIDE = {definition.versions[0].full_name for definition in crds.CLUSTER}
 # A query lasts as long as the command that asks it, and its answer may hold a cluster's live objects.
-# The hub makes a HookRun again from its ClusterRelease.
-_LEFT_OUT = {*_CLUSTER_SIDE, QUERIES.full_name, HOOK_RUNS.full_name}
+# The hub makes a HookRun again from its ClusterRelease, and an agent its JoinRequest.
+_LEFT_OUT = {*_CLUSTER_SIDE, QUERIES.full_name, HOOK_RUNS.full_name, JOIN_REQUESTS.full_name}
 
 
 async def hub_definitions(client: Client) -> list[Document]:

@@ -4,7 +4,10 @@ Only applying work needs the lease. Reporting is safe from any replica, and must
 server, which holds the lease, is down: that is when there is something to report.
 """
 
+import asyncio
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from muster import clock
 from muster.agent import addons, hooks, queries, work
@@ -18,17 +21,26 @@ from muster.agent.registration.rejoin import RejoinMonitor
 from muster.agent.registration.rotation import CertificateRotation
 from muster.agent.registration.status import ClusterStatusController
 from muster.agent.settings import AgentSettings
-from muster.api.cluster import CLUSTERS
+from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
 from muster.pki.identity import Identity
 from muster.runtime import logs
+from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, retry_until_ready
 from muster.runtime.tasks import race
 
 LEADER_LEASE = "muster-agent"
+
+
+def _own_cluster_cache(hub: Client, identity: Identity) -> Informer[ManagedCluster]:
+    if identity.driver == "csr":
+        return Informer(hub, CLUSTERS, name=identity.cluster_name)
+    from muster.agent.registration.mirrored_cluster import MirroredCluster
+
+    return MirroredCluster(hub, identity.cluster_name)
 
 
 class Agent:
@@ -38,6 +50,7 @@ class Agent:
         """A hosted agent keeps its credential and lease on `host`, the cluster that it runs on."""
         self._connection, self._settings, self._host_connection = connection, settings, host
         self._hubs = HubSelector(settings)
+        self._removed_at = -math.inf
         self._problems: Callable[[], list[str]] = lambda: ["the cluster's API server has not answered yet"]
 
     def problems(self) -> list[str]:
@@ -74,39 +87,52 @@ class Agent:
         async with Client(identity.connection()) as hub_client, Client(identity.connection()) as work_client:
             hub, cluster = Manager(hub_client), Manager(store.cluster)
             host = Manager(store.client) if self._host_connection else cluster
-            clusters = hub.informers.of(CLUSTERS, name=name)
+            clusters = _own_cluster_cache(hub_client, identity)
             probe = ApiServerProbe(store.cluster)
             status = ClusterStatusController(hub, cluster, clusters, probe, self._settings)
             rotation = CertificateRotation(
                 identity, store, host, [hub_client, work_client], status.on_certificate_rotation
             )
-            rejoin = RejoinMonitor(clusters, bootstrap, store.cluster, self._settings)
+            rejoin = RejoinMonitor(
+                clusters, bootstrap, store, lambda: rotation.identity, removed_at=self._removed_at
+            )
             heartbeat = Heartbeat(clusters, name, status.on_heartbeat)
             hub_status = HubStatus(clusters, heartbeat, name)
-            self._problems = lambda: hub_status.problems() + hub.problems() + cluster.problems()
+            self._problems = lambda: [
+                *filter(None, [rejoin.problem]),
+                *hub_status.problems(),
+                *cluster.problems(),
+            ]
             logs.info("agent is running", cluster=name, hub=hub_client.server)
             await race(
                 hub.run([status]),
+                clusters.run(),
                 *(manager.run() for manager in {cluster, host}),
                 probe.run(),
                 heartbeat.run(),
-                self._apply_works_as_leader(work_client, identity, hub_status),
+                self._apply_works_as_leader(work_client, identity, hub_status, rejoin.admitted),
                 # Each of these returns when the credential has to be replaced.
                 rotation.run(),
                 rejoin.run(),
                 bootstrap.wait_until_hub_changed(identity.connection()),
                 self._hubs.fail_over(bootstrap, hub_status, store),
             )
+            self._removed_at = rejoin.removed_at
             return rotation.identity if rejoin.rejected else None
 
-    async def _apply_works_as_leader(self, hub: Client, identity: Identity, hub_status: HubStatus) -> None:
+    async def _apply_works_as_leader(
+        self, hub: Client, identity: Identity, hub_status: HubStatus, admitted: asyncio.Event
+    ) -> None:
         settings = self._settings
+        if identity.driver == "token":  # Such a hub would not sign an add-on's certificate either.
+            settings = replace(settings, addon_driver="token")
         async with (
             Client(self._connection) as cluster,
             Client(self._host_connection or self._connection) as host,
         ):
 
             async def lead() -> None:
+                await admitted.wait()
                 hub.transport.write_guard = cluster.transport.write_guard = host.transport.write_guard
                 work_hub = hub_status.work_manager = Manager(hub)
                 work_cluster = Manager(cluster)

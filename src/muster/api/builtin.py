@@ -91,6 +91,9 @@ _ADMISSION = "admissionregistration.k8s.io"
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace", Object, namespaced=False)
 NODES = Resource("", "v1", "nodes", "Node", Node, namespaced=False)
 SECRETS = Resource("", "v1", "secrets", "Secret", Secret)
+SELF_SUBJECT_REVIEWS = Resource(
+    "authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", Document, namespaced=False
+)
 SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount", Object)
 EVENTS = Resource("events.k8s.io", "v1", "events", "Event", Document)
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", Lease)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import field
 
-from muster.api.conditions import is_true
+from muster.api.conditions import find, is_true
 from muster.api.meta import (
     DNS_LABEL,
     Base64,
@@ -28,7 +28,7 @@ REGISTER_GROUP = "register.open-cluster-management.io"
 CLUSTER_LABEL = "open-cluster-management.io/cluster-name"
 SET_LABEL = f"{GROUP}/clusterset"
 AGENT_ANNOTATION_PREFIX = "agent.open-cluster-management.io"
-# Annotation on a ManagedCluster: the agent user that was approved. Any other agent needs an explicit approval.
+# Annotation on a ManagedCluster: the user that was approved as its agent. No other user gets the cluster's access.
 AGENT_USER = "fleet.muster.dev/agent"
 # Annotation on a ManagedCluster that is being removed: "true" stops the hub from waiting for its agent.
 AGENT_GONE = "fleet.muster.dev/agent-gone"
@@ -61,6 +61,13 @@ BOOTSTRAP_GROUP = "system:bootstrappers:managedcluster"
 IDENTITY_PREFIX = "system:open-cluster-management:"
 ALL_CLUSTERS_GROUP = f"{IDENTITY_PREFIX}managed-clusters"
 
+# How an agent proves who it is: with a client certificate, or with the token of a service account on the hub.
+Driver = Literal["csr", "token"]
+ACCOUNTS_NAMESPACE = "muster-clusters"  # Holds those service accounts, and nothing else.
+ACCOUNTS_GROUP = f"system:serviceaccounts:{ACCOUNTS_NAMESPACE}"
+ACCOUNT_PREFIX = f"system:serviceaccount:{ACCOUNTS_NAMESPACE}:"
+MAX_TOKEN_SECONDS = 86400
+
 # A cluster's name is also used for a namespace, a group and a role on the hub, where these are already taken.
 RESERVED_NAMES = (
     "kube-system",
@@ -72,6 +79,8 @@ RESERVED_NAMES = (
     "registration",
     "work",
     "muster",
+    "muster-nodes",
+    ACCOUNTS_NAMESPACE,
 )
 
 KEY_PREFIX = r"([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?"
@@ -106,6 +115,16 @@ def check_cluster_name(name: str) -> None:
     check_label_name(name, "cluster")
     if name in RESERVED_NAMES:
         raise UsageError(f"the cluster name {name!r} is reserved on the hub; choose another")
+
+
+def namespace_conflict(namespace: Object | None) -> str:
+    """Why no cluster may have the name of this hub namespace. Empty if it is absent, ending, or meant for one."""
+    if namespace is None or namespace.deleting or cluster_label_of(namespace) == [namespace.name]:
+        return ""
+    return (
+        f"the hub has a namespace {namespace.name} that is not a cluster's. Join under another name, "
+        f"or hand the namespace over by labelling it {CLUSTER_LABEL}={namespace.name}"
+    )
 
 
 def cluster_label_of(obj: Object) -> list[str]:
@@ -182,6 +201,20 @@ class ManagedCluster(Object):
     @property
     def lease_seconds(self) -> int:
         return self.spec.lease_duration_seconds if self.spec.lease_duration_seconds > 0 else 60
+
+    @property
+    def agent_user(self) -> str:
+        """The user that was approved as its agent. Empty if none is recorded, or if it is not one of its users."""
+        user = self.metadata.annotations.get(AGENT_USER, "")
+        own = f"{IDENTITY_PREFIX}{self.name}:", f"{ACCOUNT_PREFIX}{self.name}."
+        return user if user.startswith(own) else ""
+
+    @property
+    def has_unrecorded_agent(self) -> bool:
+        """Whether an agent has joined and no annotation names it, as on OCM's hub."""
+        return (
+            AGENT_USER not in self.metadata.annotations and find(self.status.conditions, JOINED) is not None
+        )
 
     @property
     def takes_work(self) -> bool:

@@ -21,6 +21,10 @@ EXTERNAL_HUB_SECRET = "external-hub-kubeconfig"  # Holds the kubeconfig of a hos
 
 # Annotations.
 JOINABLE_SETS = "fleet.muster.dev/joinable-sets"
+# Annotations: an HTTP proxy for the hub's pods, the hosts that bypass it, and CAs for them to trust, as PEM.
+PROXY = "fleet.muster.dev/proxy"
+NO_PROXY = "fleet.muster.dev/no-proxy"
+CA_BUNDLE = "fleet.muster.dev/ca-bundle"
 FORCE_REMOVAL = "fleet.muster.dev/force-removal"
 
 # Condition types.

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from muster.api import addon, cluster, placement, work
-from muster.api.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CRDS, NAMESPACES
+from muster.api.builtin import (
+    ADMISSION_POLICIES,
+    ADMISSION_POLICY_BINDINGS,
+    CRDS,
+    NAMESPACES,
+    SERVICE_ACCOUNTS,
+)
+from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import DNS_LABEL, Json, Resource
 from muster.api.replicaset import REPLICA_SETS
 
@@ -26,6 +33,7 @@ PROTECTED_KINDS: list[Resource[Any]] = [
     placement.DECISIONS,
     placement.SCORES,
 ]
+_IS_TOKEN_AGENT = f"request.userInfo.username.startsWith('{cluster.ACCOUNT_PREFIX}')"
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,13 @@ class Policy:
     probe: Json  # An object that it must deny, to test whether it is enforced. Empty if there is none.
     match_condition: str = "true"
     operations: tuple[str, ...] = "CREATE", "UPDATE"
+    subresource: str = ""
 
     def manifests(self) -> tuple[Json, Json]:
         rule = {
             "apiGroups": [self.resource.group],
             "apiVersions": [self.resource.version],
-            "resources": [self.resource.plural],
+            "resources": [f"{self.resource.plural}/{self.subresource}".rstrip("/")],
             "operations": list(self.operations),
         }
         spec = {
@@ -85,7 +94,8 @@ def _new_and_old(name: str, path: str, empty: str) -> dict[str, str]:
 
 def _is_agent_of(name: str) -> str:
     groups = f"['{cluster.IDENTITY_PREFIX}' + {name}, 'open-cluster-management:' + {name}]"
-    return f"request.userInfo.groups.exists(g, g in {groups})"
+    account = f"request.userInfo.username.startsWith('{cluster.ACCOUNT_PREFIX}' + {name} + '.')"
+    return f"(request.userInfo.groups.exists(g, g in {groups}) || {account})"
 
 
 def _unchanged(*paths: str) -> str:
@@ -109,6 +119,7 @@ def _cluster_policy() -> Policy:
         "set": "variables.label == '' ? 'default' : variables.label",
         "old_set": "variables.old_label == '' ? 'default' : variables.old_label",
     }
+    may_accept = _is_authorized(cluster.REGISTER_GROUP, "managedclusters/accept", "variables.name", "update")
     may_join = _is_authorized(cluster.GROUP, "managedclustersets/join", "variables.{0}", "create")
     validations = [
         _invalid_unless(
@@ -124,9 +135,13 @@ def _cluster_policy() -> Policy:
             "every url in managedClusterClientConfigs must be https",
         ),
         _forbidden_unless(
-            "variables.accepted == variables.old_accepted || "
-            + _is_authorized(cluster.REGISTER_GROUP, "managedclusters/accept", "variables.name", "update"),
+            f"variables.accepted == variables.old_accepted || {may_accept}",
             "changing hubAcceptsClient needs the permission to update managedclusters/accept",
+        ),
+        _forbidden_unless(
+            f"variables.annotations[?'{cluster.AGENT_USER}'] == variables.old_annotations[?'{cluster.AGENT_USER}']"
+            f" || {may_accept}",
+            f"changing the annotation {cluster.AGENT_USER} needs the permission to update managedclusters/accept",
         ),
         _forbidden_unless(
             f"(oldObject != null && variables.set == variables.old_set) || {may_join.format('set')}",
@@ -157,6 +172,70 @@ def _cluster_policy() -> Policy:
     ]
     probe = cluster.CLUSTERS.body("admission.check")
     return Policy("muster-managedclusters", cluster.CLUSTERS, variables, validations, probe)
+
+
+def _token_status_policy() -> Policy:
+    """Agents with the token driver share one ClusterRoleBinding, which cannot name each one's cluster."""
+    is_own = (
+        f"oldObject.metadata.?annotations[?'{cluster.AGENT_USER}'].orValue('') == request.userInfo.username"
+        f" && {_is_agent_of('request.name')} && oldObject.?spec.?hubAcceptsClient.orValue(false)"
+    )
+    validations = [
+        _forbidden_unless(is_own, "an agent may report only for its own cluster, while it is accepted")
+    ]
+    return Policy(
+        "muster-managedclusters-status",
+        cluster.CLUSTERS,
+        {},
+        validations,
+        {},
+        _IS_TOKEN_AGENT,
+        ("UPDATE",),
+        "status",
+    )
+
+
+def _token_request_policy() -> Policy:
+    """Confines the right to request tokens, which is bound to groups and so cannot tell one agent from another."""
+    # Only the cluster's current agent has this permission.
+    is_current = _is_authorized(work.GROUP, "manifestworks/status", "''", "patch", "request.namespace")
+    validations = [
+        _forbidden_unless(
+            f"variables.renewal ? request.userInfo.username == '{cluster.ACCOUNT_PREFIX}' + request.name"
+            f" : {is_current}",
+            "an agent may request tokens only for itself, and for the add-ons of a cluster that it is the agent of",
+        ),
+        _forbidden_unless(
+            f"!variables.renewal || object.spec.?expirationSeconds.orValue(0) <= {cluster.MAX_TOKEN_SECONDS}",
+            "an agent's token may last at most 24h",
+        ),
+    ]
+    return Policy(
+        "muster-serviceaccounts-tokens",
+        SERVICE_ACCOUNTS,
+        {"renewal": f"request.namespace == '{cluster.ACCOUNTS_NAMESPACE}'"},
+        validations,
+        {},
+        f"{_IS_TOKEN_AGENT} || {_is_agent_of('request.namespace')}",
+        ("CREATE",),
+        "token",
+    )
+
+
+def _join_request_policy() -> Policy:
+    validations = [
+        _forbidden_unless(
+            "oldObject == null ? object.spec.username == request.userInfo.username : object.spec == oldObject.spec",
+            "spec.username must be the user that creates the request, and the spec cannot be changed",
+        ),
+        _invalid_unless(
+            f"object.metadata.?labels[?'{cluster.CLUSTER_LABEL}'].orValue('') == object.spec.clusterName",
+            f"the label {cluster.CLUSTER_LABEL} must equal spec.clusterName",
+        ),
+    ]
+    spec = {"clusterName": "check", "agent": "check", "publicKey": "", "username": ""}
+    probe = JOIN_REQUESTS.body("admission.check", spec=spec)
+    return Policy("muster-joinrequests", JOIN_REQUESTS, {}, validations, probe)
 
 
 def _binding_policy() -> Policy:
@@ -298,7 +377,10 @@ def policies() -> list[Policy]:
         _cluster_namespace_policy(),
         _conversion_policy(),
         _crd_policy(),
+        _join_request_policy(),
         _leaving_policy(),
+        _token_request_policy(),
+        _token_status_policy(),
         _work_policy(work.WORKS, "?spec", "request.namespace", work.WORKS.body(name, namespace)),
         # A replica set can reach any cluster's namespace, so its author needs execute-as in all of them.
         _work_policy(REPLICA_SETS, "?spec.?manifestWorkTemplate", "''", replica_set),

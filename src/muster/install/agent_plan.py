@@ -107,7 +107,8 @@ def plan(
     location.agent = stored.get("agent-name") or (recorded and recorded.agent) or klusterlet.metadata.uid
     cluster_name = spec.cluster_name or stored.get("cluster-name") or klusterlet.metadata.uid
     validation.check("spec.clusterName", check_cluster_name, cluster_name)
-    if stored.get("tls.crt") and stored.get("cluster-name", cluster_name) != cluster_name:
+    has_joined = stored.get("tls.crt") or stored.get("token")
+    if has_joined and stored.get("cluster-name", cluster_name) != cluster_name:
         validation.invalid.append(
             f"spec.clusterName: the cluster has joined as {stored['cluster-name']}; to join again, "
             f"delete the Secret {api.IDENTITY_SECRET}"

@@ -16,6 +16,7 @@ from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.hook_run import HOOK_RUNS
+from muster.api.join_request import JOIN_REQUESTS
 from muster.api.kept import KEPT
 from muster.api.query import QUERIES
 from muster.api.release import RELEASES
@@ -86,6 +87,9 @@ HUB = [
         ],
     ),
     Definition([HOOK_RUNS], columns=[Column("Event", ".spec.event"), Column("Phase", ".status.phase")]),
+    Definition(
+        [JOIN_REQUESTS], columns=[Column("Cluster", ".spec.clusterName"), Column("Agent", ".spec.agent")]
+    ),
     Definition([QUERIES], columns=[Column("Phase", ".status.phase")]),
     Definition(
         [placement.PLACEMENTS],

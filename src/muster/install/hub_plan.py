@@ -13,6 +13,7 @@ from muster.api.cluster_manager import (
 )
 from muster.api.meta import Json
 from muster.install import pods, process_rbac
+from muster.install.egress import Egress
 from muster.install.location import Location, validate_name
 from muster.install.objects import SERVICES
 from muster.install.operators import HUB
@@ -62,6 +63,7 @@ class HubPlan:
     external_webhook: tuple[str, int] | None  # Where a hosted hub's API server reaches the webhook.
     addons_enabled: bool
     joinable_sets: list[str] | None
+    egress: Egress
 
     @property
     def account(self) -> process_rbac.Account:
@@ -103,6 +105,8 @@ class HubPlan:
         network = (
             {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"} if self.bind.host_network else {}
         )
+        container, pod = self.workload.container_fields(), self.workload.pod_fields(pull_secrets) | network
+        self.egress.add_to(container, pod)
         return pods.deployment(
             deployment_name(self.name),
             self.account,
@@ -111,9 +115,9 @@ class HubPlan:
             self.workload.arguments,
             # clusteradm waits for pods with this label.
             labels=labels | {"app": "clustermanager-registration-controller"},
-            container=self.workload.container_fields(),
-            pod=self.workload.pod_fields(pull_secrets) | network,
-            annotations=server_annotation(server_digest),
+            container=container,
+            pod=pod,
+            annotations=server_annotation(server_digest) | self.egress.pod_annotations(),
             replicas=replicas,
             ports={"health": self.bind.health_probe_port, "webhook": self.bind.port},
         )
@@ -159,6 +163,7 @@ def plan(manager: ClusterManager, settings: PlanSettings, labels: dict[str, str]
     bind, external_webhook = _webhook_settings(spec.deploy_option or DeployOption(), validation)
     resources = validation.resources(spec.resource_requirement, {"cpu": "50m", "memory": "128Mi"})
     pod, sets = validation.node_placement(spec.node_placement), _joinable_sets(manager, validation)
+    egress = Egress.of(manager, validation)
     # An image of another release may accept other options.
     arguments = validation.arguments(
         manager, command, settings.check_command if image == settings.image else None
@@ -167,7 +172,7 @@ def plan(manager: ClusterManager, settings: PlanSettings, labels: dict[str, str]
         {"hub": kubeconfig_secret_name(manager.name)} if location.hosted else {}
     )
     workload = Workload(image, arguments, resources, pod, secrets)
-    return HubPlan(manager.name, validation, location, workload, bind, external_webhook, addons, sets)
+    return HubPlan(manager.name, validation, location, workload, bind, external_webhook, addons, sets, egress)
 
 
 def _registration_options(registration: Registration, validation: Validation) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from muster.api import builtin, node
-from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
+from muster.api.cluster import ACCOUNTS_NAMESPACE, CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
 from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
 from muster.errors import MusterError
@@ -19,7 +19,7 @@ from muster.runtime.tasks import map_concurrently
 from muster.text import listed
 
 MIN_HUB_VERSION = (1, 30)
-HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE]))
+HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE, ACCOUNTS_NAMESPACE]))
 
 
 async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
@@ -47,12 +47,13 @@ async def install_hub_api(client: Client) -> list[str]:
 
 
 async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
-    """Installs the bootstrap RBAC. Call it last: without the policies, a joining cluster could accept itself."""
+    """Installs the RBAC that the policies confine. Call it last, or a joining cluster could accept itself."""
     if joinable_sets is None:
         joinable_sets = await joinable_sets_of(client)
     await client.apply(builtin.SERVICE_ACCOUNTS, cluster_rbac.bootstrap_account())
     await client.apply(builtin.CLUSTER_ROLES, cluster_rbac.bootstrap_role(joinable_sets))
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.bootstrap_binding())
+    await apply_all(client, cluster_rbac.token_access())
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
@@ -75,6 +76,7 @@ def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
         cluster_rbac.bootstrap_account(),
         cluster_rbac.bootstrap_role(joinable_sets),
         cluster_rbac.bootstrap_binding(),
+        *cluster_rbac.token_access(),
     ]
 
 

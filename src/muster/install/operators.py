@@ -7,6 +7,7 @@ from typing import Any
 from muster.api import addon, builtin, cluster, cluster_manager, klusterlet, work
 from muster.api.cluster import AGENT_NAMESPACE, HUB_NAMESPACE, check_cluster_name
 from muster.api.crd import Definition
+from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import Json, Resource
 from muster.api.operator import GROUP, PULL_SECRET
 from muster.install import crds, pods, versions
@@ -59,6 +60,7 @@ HUB = Side(
         rule(cluster.GROUP, "managedclusters managedclustersetbindings", f"{READ} create"),
         rule(work.GROUP, "manifestworks manifestworkreplicasets", "list create"),
         rule(addon.GROUP, "clustermanagementaddons", "create"),
+        rule(JOIN_REQUESTS.group, JOIN_REQUESTS.plural, "create"),
         rule(addon.GROUP, "managedclusteraddons", "list"),
         rule(cluster.GROUP, "managedclustersets", "get delete", "default", "global"),
         rule(cluster.GROUP, "managedclustersetbindings", "patch delete", "global"),

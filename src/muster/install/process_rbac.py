@@ -14,7 +14,7 @@ from muster.api.builtin import (
 )
 from muster.api.meta import Json
 from muster.api.release import RELEASE_NAMESPACE
-from muster.install import conversion, crds
+from muster.install import cluster_mirror, conversion, crds
 from muster.install.cluster_rbac import rule
 
 READ = "get list watch"
@@ -68,6 +68,10 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         rule("", "secrets", WRITE),
         rule("", "serviceaccounts/token", "create", cluster.BOOTSTRAP_ACCOUNT),
     ]
+    account_rules = [
+        rule("", "serviceaccounts", f"{READ} create delete"),
+        rule("", "serviceaccounts/token", "create"),
+    ]
     name = f"open-cluster-management:{manager}-hub"
     return [
         account.manifest(),
@@ -75,6 +79,7 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         *account.grant(name, hub_namespace_rules, cluster.HUB_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], RELEASE_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], node.NAMESPACE),
+        *account.grant(name, account_rules, cluster.ACCOUNTS_NAMESPACE),
     ]
 
 
@@ -110,6 +115,7 @@ def _registration_rules() -> list[Json]:
     """Kubernetes lets nobody grant more than they hold, so this includes all that the hub gives to clusters."""
     return [
         rule("", "namespaces", f"{READ} create patch"),
+        rule("", "configmaps", f"{READ} create patch delete", cluster_mirror.NAME),
         rule("", "events", "create update patch"),
         rule("events.k8s.io", "events", "create update patch"),
         rule(LEASE_GROUP, "leases", f"{READ} create update patch"),

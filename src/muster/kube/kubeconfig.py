@@ -5,17 +5,19 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from muster.api.cluster import Driver
 from muster.api.meta import Json
 from muster.errors import MusterError
 from muster.formats import yaml
 from muster.kube.errors import ConfigError
 
 IN_CLUSTER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+DRIVER_EXTENSION = "fleet.muster.dev/driver"
 
 
 class _Entry(msgspec.Struct, rename="kebab", frozen=True):
@@ -60,10 +62,16 @@ class _User(_Entry, frozen=True):
     as_user_extra: dict[str, list[str]] = {}
 
 
+class _Extension(_Entry, frozen=True):
+    name: str = ""
+    extension: Any = None
+
+
 class _Context(_Entry, frozen=True):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
+    extensions: list[_Extension] = []
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,7 @@ class Connection:
     tls_server_name: str = ""
     cluster_name: str = "cluster"
     namespace: str = ""
+    driver: Driver | None = None  # In a bootstrap kubeconfig: the kind of credential for the agent to get.
 
     def anonymous(self) -> "Connection":
         """The same server, CA and proxy, with no credential."""
@@ -133,7 +142,9 @@ def render(
     """A kubeconfig for the connection's server, with `user` as its one user entry."""
     cluster = connection.cluster_name
     context, user_name = context or cluster, user_name or f"{cluster}-user"
-    entry = {"cluster": cluster, "user": user_name} | ({"namespace": namespace} if namespace else {})
+    entry: Json = {"cluster": cluster, "user": user_name} | ({"namespace": namespace} if namespace else {})
+    if connection.driver:
+        entry["extensions"] = [{"name": DRIVER_EXTENSION, "extension": {"name": connection.driver}}]
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -225,9 +236,20 @@ def _connection(
             tls_server_name=cluster.tls_server_name,
             cluster_name=context.cluster,
             namespace=context.namespace,
+            driver=_driver(context),
         )
     except (ConfigError, ValueError) as error:
         raise ConfigError(f"{source}: {error}") from None
+
+
+def _driver(context: _Context) -> Driver | None:
+    for entry in context.extensions:
+        if entry.name == DRIVER_EXTENSION:
+            name = entry.extension.get("name") if isinstance(entry.extension, dict) else None
+            if name not in get_args(Driver):
+                raise ConfigError(f"the extension {DRIVER_EXTENSION} must have the name csr or token")
+            return cast(Driver, name)
+    return None
 
 
 def _name(value: Any) -> str:

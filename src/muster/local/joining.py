@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from muster.admin.membership.acceptance import pending_requests
+from muster.admin.membership.tokens import check_same_hub
 from muster.api.builtin import SECRETS
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, check_cluster_name
 from muster.errors import MusterError
@@ -15,13 +16,19 @@ from muster.local.children import last_line
 from muster.local.files import write_private
 from muster.local.folder import AgentConfig, FleetFolder
 from muster.local.lifecycle import wait_for_revision
-from muster.pki.identity import PENDING_SECRET, SECRET, stored_identity
+from muster.pki.identity import PENDING_SECRET, SECRET, Identity, stored_identity
 
 JOIN_REQUEST_SECONDS = 60
 
 
 async def join(
-    folder: FleetFolder, name: str, config: Path, context: str | None, bootstrap: bytes | None
+    folder: FleetFolder,
+    name: str,
+    config: Path,
+    context: str | None,
+    bootstrap: bytes | None,
+    *,
+    switch_hub: bool = False,
 ) -> None:
     """Starts the agent, and returns once it has asked to join. Without `bootstrap`, it joins the fleet's hub."""
     check_cluster_name(name)
@@ -39,6 +46,8 @@ async def join(
     )
     async with Client(connection) as cluster, Client(bootstrap_connection) as hub:
         await _check_name_matches_cluster(folder, cluster, name)
+        if not switch_hub:
+            check_same_hub(await _stored_identity(cluster), bootstrap_connection, cluster.server)
         # Reveals an expired token or a wrong address before anything is changed.
         await hub.find(CLUSTERS, name)
         bootstrap_file = folder.bootstrap_kubeconfig
@@ -82,8 +91,7 @@ def runs_agent(folder: FleetFolder, name: str, hub_server: str) -> bool:
 
 
 async def _check_name_matches_cluster(folder: FleetFolder, cluster: Client, name: str) -> None:
-    secret = await cluster.find(SECRETS, SECRET, AGENT_NAMESPACE)
-    stored = stored_identity(secret).cluster_name
+    stored = (await _stored_identity(cluster)).cluster_name
     if stored and stored != name:
         raise MusterError(
             f"{cluster.server} has joined as {stored} already; run `muster unjoin {stored}`,"
@@ -101,8 +109,12 @@ async def _check_name_matches_cluster(folder: FleetFolder, cluster: Client, name
 async def _has_requested_to_join(hub: Client, cluster: Client, name: str) -> bool:
     if await hub.find(CLUSTERS, name) is None:
         return False
-    secret = await cluster.find(SECRETS, SECRET, AGENT_NAMESPACE)
-    return bool(secret and secret.data.get("tls.crt")) or bool(await pending_requests(hub, name))
+    identity = await _stored_identity(cluster)
+    return identity.satisfies(hub.transport.connection) or bool(await pending_requests(hub, name))
+
+
+async def _stored_identity(cluster: Client) -> Identity:
+    return stored_identity(await cluster.find(SECRETS, SECRET, AGENT_NAMESPACE))
 
 
 def _bootstrap_copy(folder: FleetFolder, name: str) -> Path:

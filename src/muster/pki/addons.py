@@ -11,12 +11,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from muster import clock
 from muster.api.addon import ADDON_LABEL, GROUP, Registration, Subject
 from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
-from muster.api.cluster import CLUSTER_LABEL, IDENTITY_PREFIX
+from muster.api.cluster import ACCOUNTS_GROUP, CLUSTER_LABEL, IDENTITY_PREFIX
 from muster.api.meta import Json
 from muster.errors import MusterError
 from muster.pki import keys
 from muster.pki.authority import CertificatePair
 from muster.pki.requests import SIGNER, USAGES, IneligibleRequest, read_request
+from muster.pki.users import cluster_of
 
 CUSTOM_SIGNER_LIFETIME = timedelta(hours=24)
 
@@ -72,7 +73,7 @@ def new_request(
 def check_request(request: SigningRequest, cluster: str, addon: str, subject: Subject) -> None:
     """Raises Ineligible unless that cluster's agent requests this subject and nothing more."""
     spec, agents = request.spec, f"{IDENTITY_PREFIX}{cluster}"
-    if not spec.username.startswith(f"{agents}:") or agents not in spec.groups:
+    if cluster_of(spec.username) != cluster or not {agents, ACCOUNTS_GROUP} & set(spec.groups):
         raise IneligibleRequest(f"it does not come from the agent of {cluster}")
     if not set(spec.usages) <= {*USAGES, *([] if spec.signer_name == SIGNER else ["server auth"])}:
         raise IneligibleRequest("its usages are not those of a client certificate")

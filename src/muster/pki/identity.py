@@ -7,12 +7,13 @@ from cryptography import x509
 
 from muster import clock
 from muster.api.builtin import Secret
-from muster.api.cluster import IDENTITY_PREFIX
+from muster.api.cluster import Driver
+from muster.api.meta import Json
 from muster.errors import MusterError
 from muster.kube import kubeconfig
 from muster.kube.kubeconfig import Connection
-from muster.pki import keys
-from muster.pki.requests import agent_user
+from muster.pki import keys, users
+from muster.pki.tokens import claims_of
 
 SECRET = "hub-kubeconfig-secret"
 # Holds the key of a pending request, so that a restarted agent waits for that request instead of making another.
@@ -28,10 +29,33 @@ class Identity:
     certificate: bytes = b""
     key: bytes = field(default=b"", repr=False)
     kubeconfig: bytes = b""
+    token: bytes = field(default=b"", repr=False)  # With the token driver, in place of the certificate.
+
+    @property
+    def driver(self) -> Driver:
+        return "token" if self.token else "csr"
+
+    def user(self) -> str:
+        """The user that the credential is for. Empty if there is no readable one."""
+        try:
+            if self.token:
+                return claims_of(self.token).user
+            (user,), _ = keys.users_and_groups(x509.load_pem_x509_certificate(self.certificate))
+        except ValueError:
+            return ""
+        return user
+
+    def validity_period(self) -> tuple[float, float]:
+        if not self.token:
+            return keys.validity_period(self.certificate)
+        claims = claims_of(self.token)
+        return claims.issued, claims.expires
 
     def connection(self) -> Connection:
-        stored = kubeconfig.parse(self.kubeconfig, str(Path(SECRET) / "kubeconfig"))
-        return replace(stored.anonymous(), certificate=self.certificate, key=self.key)
+        stored = kubeconfig.parse(self.kubeconfig, str(Path(SECRET) / "kubeconfig")).anonymous()
+        if self.token:
+            return replace(stored, token=self.token.decode(errors="replace"))
+        return replace(stored, certificate=self.certificate, key=self.key)
 
     def is_valid_for(self, hub: Connection) -> bool:
         """Whether the credential is unexpired, matches the names, and is for this hub.
@@ -39,31 +63,43 @@ class Identity:
         The check is offline, so an agent that starts while the hub is unreachable keeps its credential.
         """
         try:
-            users, _ = keys.users_and_groups(x509.load_pem_x509_certificate(self.certificate))
             return (
-                users == [agent_user(self.cluster_name, self.agent_name)]
-                and keys.is_pair(self.certificate, self.key)
-                and clock.now() < keys.validity_period(self.certificate)[1]
+                self._matches_names_and_key()
+                and clock.now() < self.validity_period()[1]
                 and same_hub(self.connection(), hub)
             )
-        except (ValueError, MusterError):
+        except (ValueError, TypeError, MusterError):
             return False
 
+    def satisfies(self, bootstrap: Connection) -> bool:
+        """Whether an agent with this bootstrap kubeconfig has nothing to ask for."""
+        return bootstrap.driver in (None, self.driver) and self.is_valid_for(bootstrap)
+
     def certified_cluster(self) -> str:
-        """The cluster that the certificate was issued for. Empty if there is no agent certificate."""
-        try:
-            users, _ = keys.users_and_groups(x509.load_pem_x509_certificate(self.certificate))
-        except ValueError:
-            return ""
-        agents = [user.removeprefix(IDENTITY_PREFIX) for user in users if user.startswith(IDENTITY_PREFIX)]
-        return agents[0].partition(":")[0] if agents else ""
+        """The cluster that the credential was issued for. Empty if there is no agent's credential."""
+        return users.cluster_of(self.user())
 
     def with_certificate(self, certificate: bytes, key: bytes, hub: Connection) -> "Identity":
-        user = {"client-certificate": "tls.crt", "client-key": "tls.key"}
-        config = kubeconfig.render(
-            hub, user, context="default-context", user_name="default-auth", namespace="configuration"
+        config = _render(hub, {"client-certificate": "tls.crt", "client-key": "tls.key"})
+        return replace(self, certificate=certificate, key=key, kubeconfig=config, token=b"")
+
+    def with_token(self, token: bytes, key: bytes, hub: Connection) -> "Identity":
+        return replace(
+            self, certificate=b"", key=key, kubeconfig=_render(hub, {"tokenFile": "token"}), token=token
         )
-        return replace(self, certificate=certificate, key=key, kubeconfig=config)
+
+    def _matches_names_and_key(self) -> bool:
+        names, user = (self.cluster_name, self.agent_name), self.user()
+        if self.token:
+            return user == users.token_user(*names, keys.load_key(self.key).public_key())
+        is_named = users.agent_user(*names) in (user, users.without_joining(user))
+        return is_named and keys.is_pair(self.certificate, self.key)
+
+
+def _render(hub: Connection, user: Json) -> bytes:
+    return kubeconfig.render(
+        hub.anonymous(), user, context="default-context", user_name="default-auth", namespace="configuration"
+    )
 
 
 def same_hub(first: Connection, second: Connection) -> bool:
@@ -74,4 +110,6 @@ def stored_identity(secret: Secret | None) -> Identity:
     """Decodes the Secret of Muster's or OCM's agent. Missing keys give empty fields."""
     data = secret.data if secret else {}
     cluster, agent = (data.get(key, b"").decode(errors="replace") for key in ("cluster-name", "agent-name"))
-    return Identity(cluster, agent, *(data.get(key, b"") for key in ("tls.crt", "tls.key", "kubeconfig")))
+    return Identity(
+        cluster, agent, *(data.get(key, b"") for key in ("tls.crt", "tls.key", "kubeconfig", "token"))
+    )

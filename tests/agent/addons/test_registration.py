@@ -122,7 +122,8 @@ async def test_a_cluster_cannot_request_another_identity_or_extra_groups(
         (own, extra_group, "its groups are not"),
     ):
         group = IDENTITY_PREFIX + requester.name
-        async with Client(hub_plane.connection_as(f"{group}:agent", group)) as client:
+        user = (await hub.get(CLUSTERS, requester.name)).agent_user
+        async with Client(hub_plane.connection_as(user, group)) as client:
             body = new_request(own.name, addon.name, SIGNER, requested, keys.new_key())
             request = await client.create(SIGNING_REQUESTS, body)
 
@@ -133,6 +134,18 @@ async def test_a_cluster_cannot_request_another_identity_or_extra_groups(
         refused = await eventually(explained)
         assert cause in refused.metadata.annotations[NOT_APPROVED]
         assert refused.pending
+
+
+async def test_an_agent_that_has_a_token_gives_its_add_ons_tokens(
+    addon, running_hub, new_member, cluster, namespace, role, tmp_path
+):
+    member = await new_member(driver="token").join()
+    await register(addon, namespace, [member], kube_client(role))
+    await addon.wait_for_condition(member.name, "TokenRefreshed", "True AddonTokenRefreshed")
+    async with mounted(
+        await cluster.get(SECRETS, f"{addon.name}-hub-kubeconfig", namespace), tmp_path
+    ) as client:
+        await eventually(lambda: may_list(client, member.name))
 
 
 async def test_the_token_driver_works_and_can_be_switched_to_certificates(

@@ -17,7 +17,7 @@ from muster.install.cluster_rbac import role_name
 from muster.kube import kubeconfig
 from muster.local.controlplane import certificate_kubeconfig
 from muster.pki.identity import PENDING_SECRET, SECRET
-from muster.pki.requests import agent_user
+from muster.pki.users import agent_user
 from tests.support.waiting import eventually, unique
 
 

@@ -18,6 +18,7 @@ from muster.kube.client import Client
 from muster.pki import keys
 from muster.pki.identity import SECRET
 from muster.pki.requests import NOT_APPROVED, new_request
+from tests.support.access import becomes_forbidden
 from tests.support.fleet import Member
 from tests.support.waiting import eventually, unique
 
@@ -75,7 +76,7 @@ async def test_a_cluster_cannot_get_a_certificate_for_another(member, hub, hub_p
     assert (await hub.get(SIGNING_REQUESTS, foreign.name)).pending
 
 
-async def test_an_agent_that_was_replaced_cannot_renew(member, hub, hub_plane):
+async def test_an_approval_with_kubectl_takes_the_access_from_the_earlier_agent(member, hub, hub_plane):
     async def agent_user():
         return (await hub.get(CLUSTERS, member.name)).metadata.annotations[names.AGENT_USER]
 
@@ -91,6 +92,9 @@ async def test_an_agent_that_was_replaced_cannot_renew(member, hub, hub_plane):
 
     await eventually(replaced)
     async with Client(hub_plane.connection_as(old, f"{names.IDENTITY_PREFIX}{member.name}")) as agent:
+        await becomes_forbidden(lambda: agent.list(SIGNING_REQUESTS))
+    # A renewal that was under way, or that another role allows.
+    async with Client(hub_plane.connection_as(old, names.BOOTSTRAP_GROUP)) as agent:
         await agent.create(SIGNING_REQUESTS, new_request(member.name, old.rpartition(":")[2], keys.new_key()))
     assert "another agent has taken its place" in await why_not_approved(hub, member.name)
 

@@ -115,12 +115,13 @@ async def test_a_cluster_recreated_under_its_agent_resumes_without_flapping(
 ):
     with using(agent_clock := MovableClock()):
         member = await new_member().join()
+    metadata = {"annotations": (await hub.get(CLUSTERS, member.name)).metadata.annotations}
     await remove_cluster(hub, member.name)
     clusters, seen = Informer(hub, CLUSTERS, name=member.name), []
     clusters.listen(lambda _, new: seen.append(new and find(new.status.conditions, names.AVAILABLE)))
     background.start(clusters.run())
     await clusters.synced.wait()
-    await hub.create(CLUSTERS, CLUSTERS.body(member.name, spec={"hubAcceptsClient": True}))
+    await hub.create(CLUSTERS, CLUSTERS.body(member.name, "", metadata, spec={"hubAcceptsClient": True}))
     await member.reaches(names.AVAILABLE)
     await renew_past_the_grace_period(hub, member.name, clock, agent_clock)
     assert {available.status for available in seen if available} == {"True"}

@@ -9,7 +9,6 @@ from cryptography import x509
 
 from muster.admin.membership import acceptance
 from muster.admin.membership.removal import remove_cluster
-from muster.agent.registration.identity_store import IdentityStore
 from muster.api import builtin
 from muster.api import cluster as names
 from muster.api.addon import ADDONS
@@ -29,12 +28,11 @@ from muster.install.accounts import request_token
 from muster.install.objects import apply_all
 from muster.install.process_rbac import Account
 from muster.kube import kubeconfig
-from muster.kube.client import Client
-from muster.kube.errors import Forbidden
 from muster.local.ports import free_port
 from muster.pki import keys
 from muster.pki.identity import SECRET
 from muster.runtime.denials import DENIAL_SECONDS
+from tests.support.access import becomes_forbidden, client_of, refused
 from tests.support.clock import MovableClock
 from tests.support.objects import CONFIG_MAPS, config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
@@ -43,29 +41,8 @@ from tests.support.webhooks import denied_writes, failing_writes
 HOLD = {"finalizers": ["example.com/hold"]}
 
 
-async def client_of(member):
-    return Client((await IdentityStore(member.cluster, member.settings).load()).connection())
-
-
 async def events(member):
     return {event.json()["reason"] for event in await member.hub.list(builtin.EVENTS, member.name)}
-
-
-async def refused(request):
-    with pytest.raises(Forbidden):
-        await request
-
-
-async def becomes_forbidden(request):
-    """The API server's authorizer learns of a changed role from a watch, a moment after the write."""
-
-    async def forbidden():
-        try:
-            await request()
-        except Forbidden:
-            return True
-
-    await eventually(forbidden)
 
 
 class StoppedClock(MovableClock):
@@ -188,7 +165,8 @@ async def test_tampered_access_is_repaired(member, hub):
 
     async def repaired():
         assert (await hub.get(builtin.CLUSTER_ROLES, role)).rules == rules
-        assert len((await hub.get(builtin.CLUSTER_ROLE_BINDINGS, role)).subjects) == 2
+        (subject,) = (await hub.get(builtin.CLUSTER_ROLE_BINDINGS, role)).subjects
+        assert subject["name"] == (await hub.get(CLUSTERS, member.name)).agent_user
         return not (await hub.get(builtin.ROLE_BINDINGS, binding, member.name)).deleting
 
     await eventually(repaired)

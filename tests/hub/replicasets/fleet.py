@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 from muster.api.builtin import NAMESPACES
-from muster.api.cluster import ACCEPTED, CLUSTERS, SET_BINDINGS, SET_LABEL, SETS
+from muster.api.cluster import ACCEPTED, CLUSTER_LABEL, CLUSTERS, SET_BINDINGS, SET_LABEL, SETS
 from muster.api.conditions import condition, find, merged
 from muster.api.placement import DECISIONS, GROUP_INDEX_LABEL, GROUP_NAME_LABEL, PLACEMENT_LABEL, PLACEMENTS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS, ROLLED_OUT
@@ -73,7 +73,9 @@ class Fleet:
 
         async def join(name):
             if namespaces:
-                await self.client.create(NAMESPACES, NAMESPACES.body(name))
+                await self.client.create(
+                    NAMESPACES, NAMESPACES.body(name, "", {"labels": {CLUSTER_LABEL: name}})
+                )
             body = CLUSTERS.body(
                 name,
                 "",

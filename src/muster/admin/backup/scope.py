@@ -9,6 +9,7 @@ from muster.api.addon import WEBHOOK_SECRET
 from muster.api.cluster import BOOTSTRAP_GROUP, HUB_NAMESPACE
 from muster.api.meta import Json, Resource
 from muster.api.release import RELEASE_NAMESPACE
+from muster.install.cluster_mirror import is_mirror
 from muster.install.cluster_rbac import role_name
 from muster.install.objects import CONFIG_MAPS
 
@@ -60,7 +61,7 @@ def belongs_to_hub(saved: SavedObject, clusters: Collection[str]) -> bool:
         ):
             return True
     if kind in ("Secret", "ConfigMap") and (meta.namespace in clusters or meta.namespace in OWN_NAMESPACES):
-        return meta.name != "kube-root-ca.crt"
+        return meta.name != "kube-root-ca.crt" and not is_mirror(saved.object)
     if addon.ADDON_LABEL in meta.labels or any(key.startswith(f"{OWN_GROUP}/") for key in meta.labels):
         # A cluster's access is left for the hub to grant, so that no agent sees a hub that is half restored.
         return not meta.name.startswith(role_name(""))

@@ -22,6 +22,7 @@ from muster.api.meta import Object, Resource
 from muster.api.work import APPLIED_WORKS, WORKS, AppliedManifestWork, hub_hash
 from muster.errors import MusterError
 from muster.install import crds, process_rbac
+from muster.install.cluster_mirror import find_own_cluster
 from muster.install.pods import ROLE_LABEL
 from muster.install.process_rbac import Account
 from muster.kube.client import Client
@@ -88,17 +89,22 @@ async def _check_certificates(context: CheckContext) -> AsyncIterator[Finding]:
             what = f"the certificate of {identity.cluster_name}"
             for finding in certificate_findings(what, identity.certificate, context.now, fix):
                 yield finding
+        elif identity.user() and identity.validity_period()[1] <= context.now:
+            yield error(
+                f"the token of {identity.cluster_name} has expired",
+                "Give the agent a new bootstrap kubeconfig. It needs no `muster accept`.",
+            )
 
 
 async def _check_requests(context: CheckContext) -> AsyncIterator[Finding]:
     for namespace, identity in (await _agent_identities(context.client)).items():
         name = identity.cluster_name
-        if identity.certificate:
+        if identity.certificate or identity.token:
             continue
         if await context.client.find(builtin.SECRETS, PENDING_SECRET, namespace):
             yield warning(
                 f"{name} has asked to join, and is waiting for approval",
-                f"Run `muster accept {name}` on the hub.",
+                f"Run `muster accept {name}` on the hub. It also tells if the hub does not sign certificates.",
             )
         else:
             yield error(
@@ -135,10 +141,10 @@ async def _check_hubs(context: CheckContext) -> AsyncIterator[Finding]:
         accept = f"Run `muster accept {name}` on the hub, and `muster doctor` there if that does not help."
         try:
             async with Client(identity.connection()) as hub, asyncio.timeout(common.TIMEOUT_SECONDS):
-                findings = await _hub_access_findings(context, hub, name, accept)
+                findings = await _hub_access_findings(context, hub, identity, accept)
         except Unauthorized:
             fix = "Give the agent a new bootstrap kubeconfig, then run `muster accept`."
-            findings = [error(f"the hub does not accept the certificate of {name}", fix)]
+            findings = [error(f"the hub does not accept the credential of {name}", fix)]
         except Forbidden:
             findings = [error(f"the hub gives {name} no access", accept)]
         except (Unreachable, TimeoutError) as cause:
@@ -154,8 +160,10 @@ async def _check_hubs(context: CheckContext) -> AsyncIterator[Finding]:
             yield finding
 
 
-async def _hub_access_findings(context: CheckContext, hub: Client, name: str, accept: str) -> list[Finding]:
-    cluster = await hub.find(CLUSTERS, name)
+async def _hub_access_findings(
+    context: CheckContext, hub: Client, identity: Identity, accept: str
+) -> list[Finding]:
+    name, cluster = identity.cluster_name, await find_own_cluster(hub, identity)
     if cluster is None or not cluster.spec.hub_accepts_client:
         return [error(f"the hub {hub.server} has {'denied' if cluster else 'no cluster'} {name}", accept)]
     needs: list[tuple[str, Resource[Any], dict[str, str]]] = [

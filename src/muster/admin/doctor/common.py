@@ -11,9 +11,9 @@ from muster.admin.doctor.findings import (
     name_list,
     warning,
 )
-from muster.api.builtin import CRDS, Lease
+from muster.api.builtin import CRDS, SELF_SUBJECT_REVIEWS, Lease
 from muster.api.crd import Definition
-from muster.api.meta import Document, Json, Object, Resource
+from muster.api.meta import Document, Json, Object
 from muster.api.times import unix_time
 from muster.install import versions
 from muster.install.objects import DEPLOYMENTS
@@ -26,9 +26,6 @@ from muster.runtime.tasks import map_concurrently
 
 MAX_SKEW_SECONDS = 30
 TIMEOUT_SECONDS = 10
-_SELF_SUBJECT_REVIEWS = Resource(
-    "authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", Object, False
-)
 
 
 async def clock_offset(client: Client) -> float | None:
@@ -36,7 +33,7 @@ async def clock_offset(client: Client) -> float | None:
     with suppress(ApiError):
         before = clock.now()
         stamp = (
-            await client.create(_SELF_SUBJECT_REVIEWS, {})
+            await client.create(SELF_SUBJECT_REVIEWS, {})
         ).metadata.creation_timestamp  # It is not stored.
         return unix_time(stamp) + 0.5 - (before + clock.now()) / 2 if stamp else None
     return None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from muster import __version__
 from muster.admin.backup import hold
@@ -23,6 +24,7 @@ from muster.api import cluster as names
 from muster.api.addon import ADDON_LABEL, ADDONS
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, ManagedCluster
 from muster.api.conditions import find, is_true
+from muster.api.join_request import JOIN_REQUESTS, JoinRequest
 from muster.api.meta import Object, Resource
 from muster.api.times import unix_time
 from muster.api.work import WORKS
@@ -31,10 +33,20 @@ from muster.hub.service import GROUPS, LEASE_PREFIX
 from muster.install import admission, cluster_rbac, conversion, crds, process_rbac, versions
 from muster.install.hub_setup import check_hub_version
 from muster.install.process_rbac import Account
-from muster.kube.errors import KubeError
-from muster.pki.requests import NOT_APPROVED
+from muster.kube.errors import KubeError, NotFound
+from muster.pki.requests import (
+    NEVER_SIGNS,
+    NOT_APPROVED,
+    SIGNING_SECONDS,
+    IneligibleRequest,
+    Request,
+    approval_time,
+    is_unsigned,
+    requested_user,
+)
+from muster.pki.users import account_of, cluster_of
 
-SIGNING_SECONDS = 60
+ADDON_SECONDS = 60
 _INIT = "Run `muster init`, or `muster upgrade` if an operator runs this hub."
 _START = "Start `muster hub`, or see why it has stopped."
 
@@ -149,19 +161,25 @@ async def _check_rbac(context: CheckContext) -> AsyncIterator[Finding]:
         for obj in await client.list(kind.seen_as(Object), labels=names.CLUSTER_LABEL)
     }
 
-    def has_access(name: str) -> bool:
-        own = [
-            cluster_rbac.cluster_role(name, {}),
-            cluster_rbac.cluster_role_binding(name, {}),
-            *cluster_rbac.role_bindings(name, {}),
-        ]
+    def has_access(cluster: ManagedCluster) -> bool:
+        name = cluster.name
+        if account_of(cluster.agent_user):
+            own = [cluster_rbac.mirror_binding(name, {})]
+        else:
+            own = [cluster_rbac.cluster_role(name, {}), cluster_rbac.cluster_role_binding(name, {})]
         return all(
             (body["kind"], body["metadata"]["name"]) in present
-            for body in [*own, *cluster_rbac.shared_roles()]
+            for body in [*own, *cluster_rbac.role_bindings(name, {}), *cluster_rbac.shared_roles()]
         )
 
-    accepted = [cluster.name for cluster in await _accepted_clusters(context)]
-    if lacking := [name for name in accepted if not has_access(name)]:
+    accepted = await _accepted_clusters(context)
+    if any(account_of(cluster.agent_user) for cluster in accepted):
+        shared = cluster_rbac.token_access()
+        if denied := await common.missing_permissions(
+            client, Account("any", names.ACCOUNTS_NAMESPACE), shared
+        ):
+            yield error(f"an agent with the token driver may not {name_list(denied)}", _INIT)
+    if lacking := [cluster.name for cluster in accepted if not has_access(cluster)]:
         yield error(
             f"accepted clusters lack their roles or bindings: {name_list(lacking)}",
             "A running hub restores them; `muster describe cluster NAME` shows why it cannot.",
@@ -184,30 +202,44 @@ async def _check_certificates(context: CheckContext) -> AsyncIterator[Finding]:
     ]:
         cause = find(cluster.status.conditions, names.CERTIFICATE_ROTATED)
         yield warning(
-            f"{cluster.name} cannot renew its certificate: {cause and cause.message}",
+            f"{cluster.name} cannot renew its credential: {cause and cause.message}",
             "Check that the hub runs, and that its controller manager signs certificates.",
         )
 
 
 async def _check_requests(context: CheckContext) -> AsyncIterator[Finding]:
-    clusters, addons, unsigned = defaultdict(list), [], []
+    clusters, addons, unsigned, unsigned_addons = defaultdict[str, list[Request]](list), [], [], []
+    approved_users = {cluster.agent_user for cluster in await _accepted_clusters(context)}
+    with suppress(NotFound):  # The check of versions reports that.
+        for join in await context.client.list(JOIN_REQUESTS):
+            if join.pending:
+                clusters[join.spec.cluster_name].append(join)
     for request in await context.client.list(builtin.SIGNING_REQUESTS, labels=names.CLUSTER_LABEL):
         meta = request.metadata
-        overdue = context.now - unix_time(meta.creation_timestamp or "") > SIGNING_SECONDS
+        overdue = context.now - unix_time(meta.creation_timestamp or "") > ADDON_SECONDS
         if request.pending and ADDON_LABEL not in meta.labels:
             clusters[meta.labels[names.CLUSTER_LABEL]].append(request)
         elif request.pending and overdue:
             addons.append(request.name)
-        elif overdue and not request.refusal and not request.status.certificate:
-            unsigned.append(request.name)
+        elif is_unsigned(request) and ADDON_LABEL in meta.labels:
+            unsigned_addons += [request.name] if overdue else []
+        elif is_unsigned(request) and context.now - unix_time(approval_time(request)) >= SIGNING_SECONDS:
+            with suppress(IneligibleRequest):
+                # A cluster that has changed to the token driver has no use for it.
+                user = requested_user(request)
+                if not any(
+                    account_of(other) and cluster_of(other) == cluster_of(user) for other in approved_users
+                ):
+                    unsigned.append(request.name)
     for name, requests in sorted(clusters.items())[:MAX_LISTED]:
         cause = next(
             filter(None, (request.metadata.annotations.get(NOT_APPROVED) for request in requests)), ""
         )
+        wanted = "token" if isinstance(requests[0], JoinRequest) else "certificate"
         yield warning(
-            f"{name} waits for a certificate: {name_list(request.name for request in requests)}"
+            f"{name} waits for a {wanted}: {name_list(request.name for request in requests)}"
             + (f" ({cause})" if cause else ""),
-            f"If it is yours, run `muster accept {name}`; if not, `kubectl delete csr` its requests.",
+            f"If it is yours, run `muster accept {name}`; if not, delete its requests.",
         )
     if rest := sorted(clusters)[MAX_LISTED:]:
         yield warning(
@@ -220,7 +252,12 @@ async def _check_requests(context: CheckContext) -> AsyncIterator[Finding]:
     if unsigned:
         yield error(
             f"approved requests are not signed: {name_list(unsigned)}",
-            "Run kube-controller-manager with --cluster-signing-cert-file, or the add-on's own signer.",
+            f"{NEVER_SIGNS}. Otherwise run kube-controller-manager with --cluster-signing-cert-file.",
+        )
+    if unsigned_addons:
+        yield error(
+            f"approved requests of add-ons are not signed: {name_list(unsigned_addons)}",
+            "Run the add-on's own signer, or give agents --addon-driver token.",
         )
 
 

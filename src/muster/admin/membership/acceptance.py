@@ -5,15 +5,27 @@ from contextlib import suppress
 
 from muster import clock
 from muster.api import cluster as names
-from muster.api.builtin import SIGNING_REQUESTS, SigningRequest
+from muster.api.builtin import NAMESPACES, SigningRequest
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.conditions import find, is_true
+from muster.api.join_request import JoinRequest
 from muster.api.meta import Json
 from muster.api.reasons import cluster as reasons
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.kube.errors import Conflict
-from muster.pki.requests import IneligibleRequest, approve, is_for_cluster, requested_user
+from muster.kube.errors import Conflict, Forbidden
+from muster.pki.requests import (
+    NEVER_SIGNS,
+    SIGNING_SECONDS,
+    IneligibleRequest,
+    Request,
+    approve,
+    asks_for,
+    is_unsigned,
+    list_requests,
+    requested_user,
+)
+from muster.pki.users import is_same_agent, without_joining
 
 POLL_SECONDS = 0.1
 AGENT_START_SECONDS = 5  # An agent that has only just started gets this long to create its request.
@@ -30,23 +42,19 @@ async def get_cluster(hub: Client, name: str, wait_seconds: float = 0) -> Manage
     return cluster
 
 
-async def pending_requests(hub: Client, name: str) -> list[SigningRequest]:
-    requests = await hub.list(SIGNING_REQUESTS, labels=f"{names.CLUSTER_LABEL}={name}")
-    return [request for request in requests if request.pending and is_for_cluster(request)]
+async def pending_requests(hub: Client, name: str) -> list[Request]:
+    return [request for request in await list_requests(hub, name) if request.pending]
 
 
 def choose_requests(
-    cluster: ManagedCluster, pending: Sequence[SigningRequest], named: str = "", *, readmitting: bool = False
-) -> list[SigningRequest]:
+    cluster: ManagedCluster, pending: Sequence[Request], named: str = "", *, readmitting: bool = False
+) -> list[Request]:
     """The requests to approve. Unless it is clear which agent is the cluster's, the user must name one."""
     users: dict[str, str] = {}
     for request in pending:
-        from_bootstrap = (
-            names.BOOTSTRAP_GROUP in request.spec.groups or request.spec.username == _BOOTSTRAP_USER
-        )
         try:
             user = requested_user(request)
-            if not from_bootstrap and request.name != named:
+            if not _is_from_bootstrap(request) and request.name != named:
                 raise IneligibleRequest(
                     f"it comes from {request.spec.username}, which is not a bootstrap identity"
                 )
@@ -56,44 +64,96 @@ def choose_requests(
                 raise MusterError(f"the request {named} cannot be approved: {error}") from None
     if named:
         return [request for request in pending if request.name == named]
-    known = cluster.metadata.annotations.get(names.AGENT_USER)
-    if known in users.values():
-        return [request for request in pending if users.get(request.name) == known]
-    if known and readmitting:
+    known, asking = cluster.metadata.annotations.get(names.AGENT_USER, ""), set(users.values())
+    if known and known not in asking and readmitting:
         return []  # Undoing a denial readmits the known agent. Another agent's request must not block that.
-    if users and (known or len(set(users.values())) > 1):
-        choices = ", ".join(f"{request} (agent {user.rpartition(':')[2]})" for request, user in users.items())
-        problem = "a new agent asks" if known else "several agents ask"
+    # The known agent asks under a new name when it joins again, or changes its driver.
+    candidates = asking & {known} or {user for user in asking if not known or is_same_agent(user, known)}
+    if asking and len(candidates) != 1:
+        choices = ", ".join(
+            f"{request.name} (agent {_agent_of(request)})" for request in pending if request.name in users
+        )
+        problem = "several agents ask" if candidates else "a new agent asks"
         raise MusterError(
             f"{problem} to be {cluster.name}: {choices}\nIf one is yours, name it with --request."
         )
-    return [request for request in pending if request.name in users]
+    return [request for request in pending if users.get(request.name) in candidates]
+
+
+def _is_from_bootstrap(request: Request) -> bool:
+    if isinstance(request, JoinRequest):
+        return True  # Unlike a certificate request, an agent cannot create one with its own credential.
+    return names.BOOTSTRAP_GROUP in request.spec.groups or request.spec.username == _BOOTSTRAP_USER
+
+
+def _agent_of(request: Request) -> str:
+    if isinstance(request, JoinRequest):
+        return request.spec.agent
+    return without_joining(requested_user(request)).rpartition(":")[2]
 
 
 async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 60) -> ManagedCluster:
-    """Accepts the cluster and approves its agent. Returns when it is Available, or the wait times out."""
+    """Accepts the cluster and approves its agent. Returns when it is Available, or the wait times out.
+
+    It also returns once the approved request has gone unsigned for too long, which `check_signed` reports.
+    """
     names.check_label_name(name, "cluster")
-    began = clock.monotonic()
+    began = approved_at = clock.monotonic()
     cluster = await get_cluster(hub, name, min(timeout, AGENT_START_SECONDS))
     if request and all(pending.name != request for pending in await pending_requests(hub, name)):
-        raise MusterError(f"{name} has no pending certificate request {request!r}")
+        raise MusterError(f"{name} has no pending request {request!r}")
+    if not is_true(cluster.status.conditions, names.ACCEPTED):
+        with suppress(Forbidden):  # The hub checks it too.
+            if conflict := names.namespace_conflict(await hub.find(NAMESPACES, name)):
+                raise MusterError(f"{name} cannot be accepted: {conflict}")
     joined = find(cluster.status.conditions, names.JOINED) is not None
     agent_expected = readmitting = joined and not cluster.spec.hub_accepts_client
+    settled = False
     while True:
         if cluster.deleting:
             raise MusterError(f"{name} is being removed; accept it once it is gone and has joined again")
         with suppress(Conflict):
-            pending = await pending_requests(hub, name)
+            requests = await list_requests(hub, name)
+            # Once one agent is approved, a request that arrives during the wait is not what the user has seen.
+            pending = [
+                item
+                for item in requests
+                if item.pending and (not settled or asks_for(item, cluster.agent_user))
+            ]
             chosen = choose_requests(cluster, pending, request, readmitting=readmitting)
             cluster = await _accept_and_approve(hub, cluster, chosen)
-            agent_expected |= bool(chosen) or names.AGENT_USER in cluster.metadata.annotations
-            waited = clock.monotonic() - began
-            if is_ready(cluster) or waited >= (
-                timeout if agent_expected else min(timeout, 2 * AGENT_START_SECONDS)
-            ):
+            if chosen:
+                settled, approved_at = True, clock.monotonic()
+            agent_expected |= names.AGENT_USER in cluster.metadata.annotations
+            if unsigned := _unsigned(cluster, requests):
+                done = clock.monotonic() - approved_at >= SIGNING_SECONDS
+            else:
+                done = is_ready(cluster) and not chosen
+            patience = timeout if agent_expected or unsigned else min(timeout, 2 * AGENT_START_SECONDS)
+            if done or clock.monotonic() - began >= patience:
                 return cluster
         await clock.sleep(POLL_SECONDS)
         cluster = await get_cluster(hub, name)
+
+
+async def check_signed(hub: Client, cluster: ManagedCluster) -> None:
+    """Raises if the request of the cluster's agent is approved, and has no certificate."""
+    if unsigned := _unsigned(cluster, await list_requests(hub, cluster.name)):
+        raise MusterError(
+            f"{cluster.name} is accepted, but the hub has not signed its certificate request {unsigned[0].name}.\n"
+            f"{NEVER_SIGNS}. Otherwise check its kube-controller-manager."
+        )
+
+
+def _unsigned(cluster: ManagedCluster, requests: Sequence[Request]) -> list[SigningRequest]:
+    return [
+        request
+        for request in requests
+        if isinstance(request, SigningRequest)
+        and is_unsigned(request)
+        and request.spec.username != cluster.agent_user
+        and asks_for(request, cluster.agent_user)
+    ]
 
 
 def is_ready(cluster: ManagedCluster) -> bool:
@@ -101,15 +161,18 @@ def is_ready(cluster: ManagedCluster) -> bool:
 
 
 async def _accept_and_approve(
-    hub: Client, cluster: ManagedCluster, requests: Sequence[SigningRequest]
+    hub: Client, cluster: ManagedCluster, requests: Sequence[Request]
 ) -> ManagedCluster:
     """Accepts before it approves, so that the agent's access is there by the time it has its certificate."""
     patch: Json = {} if cluster.spec.hub_accepts_client else {"spec": {"hubAcceptsClient": True}}
-    if requests:
-        patch["metadata"] = {"annotations": {names.AGENT_USER: requested_user(requests[0])}}
+    if requests and (user := requested_user(requests[0])) != cluster.agent_user:
+        patch["metadata"] = {"annotations": {names.AGENT_USER: user}}
     cluster = await hub.update(CLUSTERS, cluster, patch)
     for request in requests:
-        await approve(hub, request, reasons.APPROVED_BY_COMMAND, "Approved with `muster accept`")
+        if isinstance(
+            request, SigningRequest
+        ):  # The annotation is all the approval that a JoinRequest needs.
+            await approve(hub, request, reasons.APPROVED_BY_COMMAND, "Approved with `muster accept`")
     return cluster
 
 

@@ -53,7 +53,8 @@ async def existing_join_settings(client: Client, cluster_name: str) -> JoinSetti
     existing = await client.find(AGENT.resource, AGENT.name)
     namespace = existing.spec.namespace if existing and existing.spec else ""
     secret = await client.find(builtin.SECRETS, klusterlet.IDENTITY_SECRET, namespace or AGENT_NAMESPACE)
-    stored_name = secret.data.get("cluster-name", b"") if secret and secret.data.get("tls.crt") else b""
+    data = secret.data if secret else {}
+    stored_name = data.get("cluster-name", b"") if data.get("tls.crt") or data.get("token") else b""
     if stored_name not in (b"", cluster_name.encode()):
         joined_as = stored_name.decode(errors="replace")
         raise MusterError(

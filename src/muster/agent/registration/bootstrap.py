@@ -1,4 +1,4 @@
-"""Joins a hub with the bootstrap kubeconfig: creates the ManagedCluster and requests the first certificate."""
+"""Joins a hub with the bootstrap kubeconfig: creates the ManagedCluster and requests the first credential."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -38,6 +38,19 @@ async def join_hub(
     """
     connection = bootstrap.connection
 
+    def on_unsigned(cause: str) -> None:
+        on_waiting(cause)
+        logs.warning("cannot join the hub", cause=cause)
+
+    async def request(hub: Client, identity: Identity) -> Identity:
+        if (connection.driver or identity.driver) == "csr":
+            return await request_certificate(
+                hub, store, identity, on_requested=on_requested, on_unsigned=on_unsigned
+            )
+        from muster.agent.registration.tokens import request_first_token
+
+        return await request_first_token(hub, store, identity, on_requested)
+
     def on_requested(name: str) -> None:
         on_waiting(f"waiting for `muster accept {settings.cluster_name}` on the hub {connection.server}")
         logs.info("waiting for the hub to accept this cluster", cluster=settings.cluster_name, request=name)
@@ -59,7 +72,7 @@ async def join_hub(
                     with explain_rejected_token(hub):
                         created = await ensure_managed_cluster(hub, store.cluster, settings)
                         await race(
-                            request_certificate(hub, store, identity, on_requested),
+                            request(hub, identity),
                             retry_creating_cluster(hub, created),
                         )
                     return
@@ -71,7 +84,7 @@ async def join_hub(
                     await clock.sleep(backoff(refusals, 5, 3600) if refused else backoff(failures, 0.2, 10))
 
     def is_usable(identity: Identity) -> bool:
-        return identity != rejected and identity.is_valid_for(connection)
+        return identity != rejected and identity.satisfies(connection)
 
     await race(request_until_issued(), store.wait_for(is_usable), bootstrap.wait_until_changed(connection))
     # Storing the credential ends the race, which can cancel `save` before it has discarded the pending key.

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from muster import clock
+from muster.api.cluster import Driver
 from muster.errors import MusterError
 from muster.kube import kubeconfig
 from muster.kube.kubeconfig import Connection
@@ -41,6 +42,10 @@ class BootstrapKubeconfig:
     async def wait_until_hub_changed(self, connection: Connection) -> None:
         async with self._changed:
             await self._changed.wait_for(lambda: not same_hub(self.connection, connection))
+
+    async def wait_until_driver_differs(self, driver: Driver) -> None:
+        async with self._changed:
+            await self._changed.wait_for(lambda: self.connection.driver not in (None, driver))
 
     def _read_file_version(self) -> object:
         with suppress(OSError):

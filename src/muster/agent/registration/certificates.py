@@ -1,6 +1,7 @@
 """Requests a certificate from the hub and waits for it, both when joining and for each renewal."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 from muster import clock
@@ -12,7 +13,8 @@ from muster.kube.client import Client
 from muster.kube.errors import Unauthorized
 from muster.pki import keys
 from muster.pki.identity import Identity
-from muster.pki.requests import is_for_cluster, new_request
+from muster.pki.requests import NEVER_SIGNS, SIGNING_SECONDS, asks_for, is_for_cluster, new_request
+from muster.pki.users import agent_user, for_joining
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import pause, race
 
@@ -20,23 +22,40 @@ MAX_OPEN_REQUESTS = 10
 
 
 class RequestRefused(MusterError):
-    """The request was denied, failed, or yielded an unusable certificate."""
+    """The request was denied, failed, or yielded an unusable credential."""
 
 
 async def request_certificate(
-    hub: Client, store: IdentityStore, identity: Identity, on_requested: Callable[[str], None]
+    hub: Client,
+    store: IdentityStore,
+    identity: Identity,
+    *,
+    renewal: bool = False,
+    on_requested: Callable[[str], None] = lambda _: None,
+    on_unsigned: Callable[[str], None] = lambda _: None,
 ) -> Identity:
     """Stores and returns the new credential. After a refusal, the next call uses a new key."""
-    key = await store.pending_key(identity)
-    body = new_request(identity.cluster_name, identity.agent_name, key, store.settings.certificate_seconds)
+    key, user = await store.pending_key(identity), agent_user(identity.cluster_name, identity.agent_name)
+    if renewal:
+        user = identity.user()
+    elif store.is_id_used:
+        user = for_joining(user, keys.load_key(key).public_key())
+    body = new_request(
+        identity.cluster_name, user.rpartition(":")[2], key, store.settings.certificate_seconds
+    )
     name = body["metadata"]["name"]
-    if await hub.find(SIGNING_REQUESTS, name) is None:
+    if (existing := await hub.find(SIGNING_REQUESTS, name)) is None:
         await _check_open_request_limit(hub, identity.cluster_name)
         await hub.create(SIGNING_REQUESTS, body)
+    elif renewal and existing.pending and not asks_for(existing, user):
+        await (
+            store.discard_pending_key()
+        )  # It is that of a request to join, which would wait for an administrator.
+        return await request_certificate(hub, store, identity, renewal=True, on_unsigned=on_unsigned)
     on_requested(name)
     requests = Informer(hub, SIGNING_REQUESTS, name=name)
     try:
-        certificate = await race(_wait_for_certificate(requests, name, key), requests.run())
+        certificate = await race(_wait_for_certificate(requests, name, key, on_unsigned), requests.run())
     except RequestRefused:
         await store.discard_pending_key()
         raise
@@ -54,8 +73,10 @@ async def _check_open_request_limit(hub: Client, cluster: str) -> None:
         )
 
 
-async def _wait_for_certificate(requests: Informer[SigningRequest], name: str, key: bytes) -> bytes:
-    changed = asyncio.Event()
+async def _wait_for_certificate(
+    requests: Informer[SigningRequest], name: str, key: bytes, on_unsigned: Callable[[str], None]
+) -> bytes:
+    changed, overdue_at = asyncio.Event(), 0.0
     requests.listen(lambda _old, _new: changed.set())
     while True:
         await pause(changed, 5)
@@ -71,3 +92,8 @@ async def _wait_for_certificate(requests: Informer[SigningRequest], name: str, k
             if not keys.is_pair(certificate, key) or keys.validity_period(certificate)[1] <= clock.now():
                 raise RequestRefused(f"the certificate in {name} has expired, or is for another key")
             return certificate
+        elif request.approved:
+            overdue_at = overdue_at or clock.monotonic() + SIGNING_SECONDS
+            if clock.monotonic() >= overdue_at:
+                overdue_at = math.inf
+                on_unsigned(f"the hub has approved the request {name}, and has not signed it. {NEVER_SIGNS}")

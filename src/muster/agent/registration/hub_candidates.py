@@ -8,14 +8,16 @@ from muster.agent.registration.bootstrap import BootstrapError, explain_rejected
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.identity_store import IdentityStore
 from muster.api.builtin import SIGNING_REQUESTS
-from muster.api.cluster import ACCEPTED, CLUSTER_LABEL, CLUSTERS
+from muster.api.cluster import ACCEPTED, CLUSTERS
 from muster.api.conditions import find
 from muster.errors import MusterError
+from muster.install.cluster_mirror import find_own_cluster
 from muster.kube.client import Client
 from muster.kube.errors import Unreachable
 from muster.kube.self_access import self_is_allowed
 from muster.pki.identity import Identity
-from muster.pki.requests import IneligibleRequest, agent_user, requested_user
+from muster.pki.requests import IneligibleRequest, list_requests, requested_user
+from muster.pki.users import agent_user, is_same_agent
 
 TIMEOUT_SECONDS = 15
 _BOOTSTRAP_PERMISSIONS = (CLUSTERS, "create get"), (SIGNING_REQUESTS, "create get list watch")
@@ -57,9 +59,10 @@ async def _check_with_standby_identity(hub: BootstrapKubeconfig, store: Identity
     with suppress(MusterError):
         if identity := await store.load_standby(hub.connection):
             async with Client(identity.connection()) as client:
-                cluster = await client.get(CLUSTERS, identity.cluster_name)
-            accepted = cluster.spec.hub_accepts_client
-            return HubCandidate(hub, standby_identity=identity) if accepted else _denied(hub)
+                cluster = await find_own_cluster(client, identity)
+            if cluster:
+                accepted = cluster.spec.hub_accepts_client
+                return HubCandidate(hub, standby_identity=identity) if accepted else _denied(hub)
     return None
 
 
@@ -92,8 +95,8 @@ def _denied(hub: BootstrapKubeconfig) -> HubCandidate:
 
 
 async def _has_requested(hub: Client, identity: Identity) -> bool:
-    for request in await hub.list(SIGNING_REQUESTS, labels=f"{CLUSTER_LABEL}={identity.cluster_name}"):
+    for request in await list_requests(hub, identity.cluster_name):
         with suppress(IneligibleRequest):
-            if requested_user(request) == agent_user(identity.cluster_name, identity.agent_name):
+            if is_same_agent(requested_user(request), agent_user(identity.cluster_name, identity.agent_name)):
                 return True
     return False

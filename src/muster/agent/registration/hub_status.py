@@ -33,7 +33,9 @@ class HubStatus:
             errors += [informer.error for informer in self.work_manager.informers.all()]
         if forbidden := next((error for error in errors if isinstance(error, Forbidden)), None):
             return [f"the hub {server} answers 403: {forbidden}; {fix}, and check that `muster hub` runs"]
-        if self._clusters.synced.is_set() and not len(self._clusters):
+        if self._clusters.error or not self._clusters.synced.is_set():
+            return [f"{self._clusters.resource.full_name}: {self._clusters.error or 'not listed yet'}"]
+        if not len(self._clusters):
             return [f"the hub {server} has no cluster {self._name}"]
         failure = self._heartbeat.error
         return [f"the heartbeat fails: {failure}"] if failure and not isinstance(failure, NotFound) else []

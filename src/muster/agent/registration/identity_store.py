@@ -22,6 +22,8 @@ class IdentityStore:
         """`client` reaches the Secrets. `cluster` is the managed cluster, if that is a different one."""
         self.client, self.settings, self.cluster = client, settings, cluster or client
         self._agent_name = ""
+        # Whether a certificate may have been issued for this agent id. One that is given may be anyone's.
+        self.is_id_used = bool(settings.agent_id)
 
     async def load(self) -> Identity:
         """Returns the identity. A new agent name is stored before any request uses it, so it never changes."""
@@ -41,6 +43,7 @@ class IdentityStore:
         ):
             await self._write(SECRET, secret, names)
         self._agent_name = identity.agent_name
+        self.is_id_used |= bool(certified)
         return identity
 
     async def wait_for(self, matches: Callable[[Identity], bool]) -> None:
@@ -62,8 +65,12 @@ class IdentityStore:
         return replace(stored, cluster_name=self.settings.cluster_name, agent_name=name)
 
     async def save(self, identity: Identity) -> None:
-        await self._write(SECRET, await self._find(SECRET), _secret_data(identity))
+        await self.save_keeping_pending_key(identity)
         await self.discard_pending_key()
+
+    async def save_keeping_pending_key(self, identity: Identity) -> None:
+        self.is_id_used = True
+        await self._write(SECRET, await self._find(SECRET), _secret_data(identity))
 
     async def save_standby(self, identity: Identity) -> None:
         """Saves a copy per hub, so that failing back to that hub needs neither a token nor an approval."""
@@ -75,7 +82,7 @@ class IdentityStore:
         return standby if standby.is_valid_for(hub) else None
 
     async def pending_key(self, identity: Identity) -> bytes:
-        """The key to request a certificate for. It stays the same until a certificate is saved or it is discarded."""
+        """The key to request a credential for. It stays the same until a credential is saved or it is discarded."""
         secret, names = await self._find(PENDING_SECRET), _name_data(identity)
         if (
             secret
@@ -95,10 +102,14 @@ class IdentityStore:
         return await self.client.find(SECRETS, name, self.settings.namespace)
 
     async def _write(self, name: str, secret: Secret | None, data: dict[str, bytes]) -> None:
+        """An empty value removes its key."""
         if secret is None:
-            await self.client.create(SECRETS, SECRETS.body(name, self.settings.namespace, data=data))
+            present = {key: value for key, value in data.items() if value}
+            await self.client.create(SECRETS, SECRETS.body(name, self.settings.namespace, data=present))
         else:
-            await self.client.update(SECRETS, secret, {"data": data})
+            await self.client.update(
+                SECRETS, secret, {"data": {key: value or None for key, value in data.items()}}
+            )
 
 
 def _standby_secret_name(hub: Connection) -> str:
@@ -107,7 +118,7 @@ def _standby_secret_name(hub: Connection) -> str:
 
 def _secret_data(identity: Identity) -> dict[str, bytes]:
     credential = {"tls.crt": identity.certificate, "tls.key": identity.key, "kubeconfig": identity.kubeconfig}
-    return _name_data(identity) | credential
+    return _name_data(identity) | credential | {"token": identity.token}
 
 
 def _name_data(identity: Identity) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""Renews the certificate before it expires, and switches the running clients to the new one."""
+"""Renews the certificate or token before it expires, and switches the running clients to the new one."""
 
 import asyncio
 import random
@@ -10,7 +10,6 @@ from muster.agent.registration.identity_store import IdentityStore
 from muster.api.builtin import SECRETS
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.pki import keys
 from muster.pki.identity import SECRET, Identity
 from muster.runtime import logs, metrics
 from muster.runtime.backoff import backoff
@@ -41,42 +40,58 @@ class CertificateRotation:
     ) -> None:
         self.identity, self._store, self._clients, self._on_result = identity, store, clients, on_result
         self._secrets = cluster.informers.of(SECRETS, store.settings.namespace, name=SECRET)
+        self._noun = "token" if identity.driver == "token" else "certificate"
         self._changed = asyncio.Event()
         self._secrets.listen(lambda _old, _new: self._changed.set())
 
     async def run(self) -> None:
-        """Returns when the stored credential has expired, or has been removed to force a new bootstrap."""
-        hub = self.identity.connection()
-        while self.identity.is_valid_for(hub):
+        """Returns when the stored credential has expired, is that of another joining, or has been removed."""
+        hub, user = self.identity.connection(), self.identity.user()
+        while True:
             self.identity = await race(self._renew(), self._wait_until_replaced())
-            if self.identity.is_valid_for(hub):
-                for client in self._clients:
-                    client.transport.use(self.identity.connection())
-                self._on_result(None)
-                logs.info("certificate was renewed")
+            if not self.identity.is_valid_for(hub) or self.identity.user() != user:
+                return
+            for client in self._clients:
+                client.transport.use(self.identity.connection())
+            self._on_result(None)
+            logs.info(f"{self._noun} was renewed")
 
     async def _renew(self) -> Identity:
-        valid_from, valid_until = keys.validity_period(self.identity.certificate)
+        valid_from, valid_until = self.identity.validity_period()
         life_left = metrics.CERTIFICATE_LIFE.labels(self._store.settings.cluster_name)
         life_left.set_function(lambda: max(0, valid_until - clock.now()) / max(1, valid_until - valid_from))
-        due = renewal_time(valid_from, valid_until, clock.now(), random.uniform(0.2, 0.25))
+        # A token is short-lived, so most of its life is kept in reserve for an outage of the hub.
+        share = random.uniform(0.2, 0.25) + (0.55 if self.identity.driver == "token" else 0)
+        due = renewal_time(valid_from, valid_until, clock.now(), share)
         while (wait := due - clock.now()) > 0:
             await clock.sleep(min(wait, CLOCK_CHECK_SECONDS))
         failures = 0
         while (left := valid_until - clock.now()) > 0:
             try:
                 async with clock.timeout(min(left, CLOCK_CHECK_SECONDS)):
-                    return await request_certificate(
-                        self._clients[0], self._store, self.identity, lambda _: None
-                    )
+                    return await self._request()
             except TimeoutError:
-                self._on_result(MusterError("the hub has not answered the request for a new certificate"))
+                self._on_result(MusterError(f"the hub has not answered the request for a new {self._noun}"))
             except MusterError as error:
                 failures += 1
                 self._on_result(error)
-                logs.failure("cannot renew the certificate; retrying", error)
+                logs.failure(f"cannot renew the {self._noun}; retrying", error)
                 await clock.sleep(min(backoff(failures, 1, 300), left))
         return self.identity
+
+    async def _request(self) -> Identity:
+        hub = self._clients[0]
+        if self.identity.driver == "csr":
+            return await request_certificate(
+                hub,
+                self._store,
+                self.identity,
+                renewal=True,
+                on_unsigned=lambda cause: self._on_result(MusterError(cause)),
+            )
+        from muster.agent.registration.tokens import renew_token
+
+        return await renew_token(hub, self._store, self.identity)
 
     async def _wait_until_replaced(self) -> Identity:
         """Waits for the Secret to hold a different identity, as when another replica has renewed it."""

@@ -77,7 +77,7 @@ class ClusterStatusController(Controller):
 
     def on_certificate_rotation(self, error: MusterError | None) -> None:
         reason = reasons.CERTIFICATE_UPDATE_FAILED if error else reasons.CERTIFICATE_UPDATED
-        message = str(error or "The agent has renewed its certificate")
+        message = str(error or "The agent has renewed its credential")
         self._rotation_conditions = [condition(CERTIFICATE_ROTATED, not error, reason, message)]
         self._enqueue()
 

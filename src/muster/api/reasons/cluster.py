@@ -3,7 +3,7 @@
 # The condition HubAcceptedManagedCluster.
 ACCEPTED = "HubClusterAdminAccepted"  # The cluster is accepted, and has its access to the hub.
 DENIED = "HubClusterAdminDenied"  # The cluster is denied, and its access is revoked.
-ACCEPTANCE_FAILED = "Error"  # The hub cannot grant or revoke the cluster's access.
+ACCEPTANCE_FAILED = "Error"  # The hub cannot grant or revoke the access, or the namespace is not a cluster's.
 
 # The condition ManagedClusterJoined.
 JOINED = "ManagedClusterJoined"  # The agent has reached the hub with its own credential.
@@ -18,7 +18,7 @@ CLOCK_SYNCED = "ManagedClusterClockSynced"  # The cluster's clock agrees with th
 CLOCK_OUT_OF_SYNC = "ManagedClusterClockOutOfSync"  # It is five or more lease durations off.
 
 # The condition ClusterCertificateRotated.
-CERTIFICATE_UPDATED = "ClientCertificateUpdated"  # The agent has renewed its certificate.
+CERTIFICATE_UPDATED = "ClientCertificateUpdated"  # The agent has renewed its certificate or token.
 CERTIFICATE_UPDATE_FAILED = "ClientCertificateUpdateFailed"  # A renewal failed, and is retried.
 
 # The condition ClusterClaimsOmitted.

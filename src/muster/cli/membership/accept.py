@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
 class AcceptOptions(HubOptions):
     names: list[list[str]] = option(metavar="NAME", type=names, nargs="+", help="the clusters")
     request: str | None = option(
-        "--request", type=text, metavar="CSR", help="the request to approve, if several agents ask"
+        "--request", type=text, metavar="NAME", help="the request to approve, if several agents ask"
     )
     timeout: float = timeout_option("1m")
 
@@ -51,6 +51,8 @@ async def accept(options: AcceptOptions) -> None:
                 if accepted and accepted.reason == reasons.ACCEPTANCE_FAILED:
                     cause = accepted.message
                 raise MusterError(f"{name} is marked as accepted, but has not been given its access: {cause}")
+            if options.timeout:
+                await acceptance.check_signed(hub, cluster)
             ready = acceptance.is_ready(cluster)
             say(
                 f"{name} is accepted"

@@ -30,6 +30,7 @@ def register(commands: Commands) -> None:
         muster join edge1 --kubeconfig ~/.kube/edge1
         muster join edge1 --kubeconfig ~/.kube/config --context edge1 --token "$TOKEN"
         muster join edge1 --kubeconfig ~/.kube/edge1 --token "$TOKEN" --image registry.example.com/muster:1.0
+        muster join edge1 --kubeconfig ~/.kube/edge1 --token "$TOKEN" --proxy http://proxy.example.com:3128
     """
     command(commands, "join", join, examples)
 
@@ -47,6 +48,15 @@ class JoinOptions(ImageOptions, ServerOptions, FolderOptions):
         type=path,
         metavar="FILE",
         help="join this cluster instead, with its agent hosted on the one in --kubeconfig",
+    )
+    proxy: str | None = option(
+        "--proxy", type=text, metavar="URL", help="the HTTP proxy through which the cluster reaches the hub"
+    )
+    ca: Path | None = option(
+        "--ca", type=path, metavar="FILE", help="a CA to trust besides the token's, such as that of the proxy"
+    )
+    switch_hub: bool = option(
+        "--switch-hub", action="store_true", help="leave the hub that the cluster has joined, for this one"
     )
 
 
@@ -66,11 +76,21 @@ async def join(options: JoinOptions) -> None:
         raise UsageError("--kubeconfig is required: that of the cluster that joins")
     token = sys.stdin.read() if options.token == "-" else options.token
     bootstrap = None if token is None else tokens.unpack(token)
+    if options.proxy or options.ca:
+        extra_ca = tokens.read_ca(options.ca) if options.ca else b""
+        bootstrap = tokens.through_proxy(
+            bootstrap or await _local_bootstrap(options), options.proxy or "", extra_ca
+        )
     if options.image:
         await _join_with_operator(options, options.image, bootstrap or await _local_bootstrap(options))
     elif options.kubeconfig:
         await joining.join(
-            FleetFolder(options.dir), options.name, options.kubeconfig, options.context, bootstrap
+            FleetFolder(options.dir),
+            options.name,
+            options.kubeconfig,
+            options.context,
+            bootstrap,
+            switch_hub=options.switch_hub,
         )
         say(f"{options.name} has asked to join. On the hub, run: muster accept {options.name}")
 
@@ -78,13 +98,18 @@ async def join(options: JoinOptions) -> None:
 async def _join_with_operator(options: JoinOptions, image: str, bootstrap: bytes) -> None:
     from functools import partial
 
+    from muster.admin.membership.tokens import check_same_hub
     from muster.admin.operators.install import existing_join_settings, install_operator
     from muster.admin.operators.waiting import Waiter
+    from muster.api.builtin import SECRETS
+    from muster.api.cluster import AGENT_NAMESPACE
     from muster.api.conditions import find
     from muster.api.klusterlet import HUB_CONNECTION_DEGRADED
     from muster.cli.connect import find_server
     from muster.install.operators import AGENT, join_manifests
+    from muster.kube import kubeconfig
     from muster.kube.client import Client
+    from muster.pki.identity import SECRET, stored_identity
 
     _reject_loopback(bootstrap, "the token", "get one with `muster token --server URL`")
     managed = _self_contained_kubeconfig(options.managed_kubeconfig) if options.managed_kubeconfig else b""
@@ -97,18 +122,25 @@ async def _join_with_operator(options: JoinOptions, image: str, bootstrap: bytes
         note("These manifests hold a credential for the hub. Encrypt the Secrets before you commit them.")
         return print_manifests(manifests)
     async with Client(find_server(options)) as client:
+        namespace = manifests[-1]["metadata"]["name"]  # A hosted agent's is named after its Klusterlet.
         if not managed:
             existing = await existing_join_settings(client, options.name)
+            namespace = existing.namespace or AGENT_NAMESPACE
             spec = {"namespace": existing.namespace} if existing.namespace else None
             manifests = build_manifests(any_kind=options.any_kind or existing.any_kind, spec=spec)
+        identity = stored_identity(await client.find(SECRETS, SECRET, namespace))
+        hub = kubeconfig.parse(bootstrap, "the token")
+        if not options.switch_hub:
+            check_same_hub(identity, hub, client.server)
+        asks_again = bool(identity.user()) and not identity.satisfies(hub)
         status = await install_operator(
             client, AGENT, manifests, None if options.no_wait else Waiter(options.timeout, note)
         )
     degraded = find(status.conditions, HUB_CONNECTION_DEGRADED)
-    if degraded and degraded.status == "False" and not options.no_wait:
+    if degraded and degraded.status == "False" and not options.no_wait and not asks_again:
         say(f"{options.name} has joined, and its agent is running.")
     else:
-        state = "will ask" if options.no_wait else "has asked"
+        state = "will ask" if options.no_wait or asks_again else "has asked"
         say(f"{options.name} {state} to join. On the hub, run: muster accept {options.name}")
 
 
@@ -155,7 +187,7 @@ async def _local_bootstrap(options: JoinOptions) -> bytes:
     folder = FleetFolder(options.dir)
     if folder.supervisor_pid() is None:
         raise UsageError(
-            "--image needs --token, from `muster token` on the hub, unless a local fleet is running"
+            "this needs --token, from `muster token` on the hub, unless a local fleet is running"
         )
     async with Client(kubeconfig.load([folder.hub_kubeconfig])) as hub:
         return (await tokens.bootstrap_kubeconfig(hub, 86400, folder.read().advertised_url() or ""))[0]

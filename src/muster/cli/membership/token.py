@@ -1,5 +1,8 @@
 """token."""
 
+from pathlib import Path
+from typing import Literal
+
 from muster.cli.common_flags import (
     HubOptions,
 )
@@ -7,6 +10,7 @@ from muster.cli.options import (
     Commands,
     command,
     option,
+    path,
     seconds,
     text,
 )
@@ -17,6 +21,7 @@ def register(commands: Commands) -> None:
     examples = """
         muster token
         muster token --ttl 1h --server https://hub.example.com:6443 -o kubeconfig > bootstrap.kubeconfig
+        muster token --driver token --server https://hub.example.com --ca balancer-ca.pem
     """
     command(commands, "token", token, examples)
 
@@ -28,6 +33,25 @@ class TokenOptions(HubOptions):
     server: str | None = option(
         "--server", type=text, metavar="URL", help="the hub's address as the cluster sees it"
     )
+    ca: Path | None = option(
+        "--ca",
+        exclusive="ca",
+        type=path,
+        metavar="FILE",
+        help="the CA for that address (default: your kubeconfig's)",
+    )
+    system_ca: bool = option(
+        "--system-ca",
+        exclusive="ca",
+        action="store_true",
+        help="that address has a publicly trusted certificate",
+    )
+    driver: Literal["csr", "token"] | None = option(
+        "--driver",
+        choices=["csr", "token"],
+        help="whether agents get certificates or tokens (default: what an agent has, and csr for a new one)",
+    )
+    no_check: bool = option("--no-check", action="store_true", help="do not try the token from this machine")
     output: str = option(
         "-o",
         "--output",
@@ -48,6 +72,7 @@ async def token(options: TokenOptions) -> None:
     from muster.local.folder import FleetFolder
 
     folder, server = FleetFolder(options.dir), options.server
+    ca = tokens.read_ca(options.ca) if options.ca else b"" if options.system_ca else None
     async with hub_client(options) as hub:
         if (
             not server
@@ -55,6 +80,10 @@ async def token(options: TokenOptions) -> None:
             and kubeconfig.load([folder.hub_kubeconfig]).server == hub.server
         ):
             server = folder.read().advertised_url()
-        config, expiry = await tokens.bootstrap_kubeconfig(hub, options.ttl, server or "")
+        config, expiry = await tokens.bootstrap_kubeconfig(
+            hub, options.ttl, server or "", ca=ca, driver=options.driver
+        )
+        if not options.no_check:
+            await tokens.check_usable(config, hub.transport.connection.proxy_url)
     print(config.decode().rstrip() if options.output == "kubeconfig" else tokens.pack(config))
     note(f"Valid until {expiry}.")

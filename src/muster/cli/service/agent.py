@@ -57,7 +57,7 @@ class AgentOptions(ServerOptions, ReplicaOptions):
         "--agent-id",
         default="",
         metavar="ID",
-        help="the agent's name in its certificate (default: generated)",
+        help="the agent's id, which is part of its user name on the hub (default: generated)",
     )
     namespace: str = option(
         "--namespace",
@@ -80,7 +80,10 @@ class AgentOptions(ServerOptions, ReplicaOptions):
         help="keep its state where it runs ($KUBECONFIG, else the pod's account), not on the managed cluster",
     )
     certificate_lifetime: float | None = option(
-        "--certificate-lifetime", type=seconds, metavar="TIME", help="the lifetime to request; at least 1h"
+        "--certificate-lifetime",
+        type=seconds,
+        metavar="TIME",
+        help="the lifetime to request; at least 1h, and for a token at most 24h",
     )
     max_custom_claims: int = option(
         "--max-custom-claims",
@@ -102,7 +105,7 @@ class AgentOptions(ServerOptions, ReplicaOptions):
         "--addon-driver",
         choices=["csr", "token"],
         default="csr",
-        help="give add-ons a certificate for the hub, or a token (default: csr)",
+        help="give add-ons a certificate for the hub, or a token (default: csr, or token if the agent has one)",
     )
 
 

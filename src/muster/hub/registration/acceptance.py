@@ -12,6 +12,7 @@ from muster import clock
 from muster.api.addon import ADDONS
 from muster.api.cluster import (
     ACCEPTED,
+    AGENT_USER,
     CLUSTERS,
     JOINED,
     SETS,
@@ -25,7 +26,7 @@ from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp
 from muster.hub.registration import desired_state
 from muster.hub.registration.addon_health import NEW_ADDON_DELAY_SECONDS
-from muster.hub.registration.cluster_access import ClusterAccess, NamespaceTerminating
+from muster.hub.registration.cluster_access import ClusterAccess, NamespaceTaken, NamespaceTerminating
 from muster.hub.registration.removal import ClusterRemoval
 from muster.kube.errors import ApiError
 from muster.runtime.controller import Controller, namespace_of
@@ -34,6 +35,7 @@ from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 
 EVENT_SOURCE = "registration-controller"
+TAKEN_RECHECK_SECONDS = 60  # The deletion of a namespace without the cluster label is not watched.
 _ACCEPTED = condition(ACCEPTED, True, reasons.ACCEPTED, "Accepted by the hub's administrator")
 _DENIED = condition(ACCEPTED, False, reasons.DENIED, "Denied by the hub's administrator")
 
@@ -81,27 +83,39 @@ class AcceptanceController(Controller):
         cluster = await self._clusters.update(
             cluster, desired_state.cluster_patch(cluster, addons, timestamp())
         )
+        cluster = await self._restore_agent_annotation(cluster)
         try:
             accepted = await self._sync_access(cluster)
-        except (ApiError, NamespaceTerminating) as error:
+        except (ApiError, NamespaceTaken, NamespaceTerminating) as error:
             may_be_startup = self._denials[key].may_be_startup(error, clock.monotonic())
             if not _is_transient(error, cluster, may_be_startup):
                 failed = condition(ACCEPTED, False, reasons.ACCEPTANCE_FAILED, str(error))
                 await self._update_status(cluster, failed)
             if isinstance(error, NamespaceTerminating):
                 return await self._removal.release_namespace(key)
+            if isinstance(error, NamespaceTaken):
+                return TAKEN_RECHECK_SECONDS
             raise
         self._denials.pop(key, None)
         await self._update_status(cluster, accepted)
         return None
 
+    async def _restore_agent_annotation(self, cluster: ManagedCluster) -> ManagedCluster:
+        """Replacing the object from a manifest drops it, which would open the cluster to every earlier credential."""
+        if not cluster.has_unrecorded_agent:
+            return cluster
+        user = self._access.bound_user(cluster.name)
+        return await self._clusters.update(
+            cluster, {"metadata": {"annotations": {AGENT_USER: user}}} if user else {}
+        )
+
     async def _sync_access(self, cluster: ManagedCluster) -> Condition | None:
         """Returns the Accepted condition, which a cluster that was never accepted does not have."""
         if cluster.spec.hub_accepts_client:
-            await self._access.grant(cluster.name)
+            await self._access.grant(cluster)
             return _ACCEPTED
         if before := find(cluster.status.conditions, ACCEPTED):
-            await self._access.deny(cluster.name, bypass_cache=before.reason != reasons.DENIED)
+            await self._access.deny(cluster, bypass_cache=before.reason != reasons.DENIED)
             return _DENIED
         if self._access.has_any(cluster.name):  # Left by an earlier cluster of this name.
             await self._access.revoke(cluster.name)

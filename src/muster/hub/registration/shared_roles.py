@@ -1,4 +1,4 @@
-"""Maintains the two ClusterRoles that every accepted cluster is bound to."""
+"""Maintains the ClusterRoles that accepted clusters are bound to in their namespaces."""
 
 from muster.api.builtin import Role
 from muster.hub.registration.objects import ensure

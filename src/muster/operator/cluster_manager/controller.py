@@ -74,8 +74,10 @@ class ClusterManagerController(Installer[ClusterManager]):
         self.watch_api_objects(builtin.ADMISSION_POLICY_BINDINGS, policies)
         self.watch_api_objects(builtin.NAMESPACES, hub_setup.HUB_NAMESPACES)
         self.watch_api_objects(builtin.SERVICE_ACCOUNTS, [BOOTSTRAP_ACCOUNT])
-        self.watch_api_objects(builtin.CLUSTER_ROLES, [cluster_rbac.BOOTSTRAP_ROLE])
-        self.watch_api_objects(builtin.CLUSTER_ROLE_BINDINGS, [cluster_rbac.BOOTSTRAP_ROLE])
+        self.watch_api_objects(builtin.CLUSTER_ROLES, [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE])
+        self.watch_api_objects(
+            builtin.CLUSTER_ROLE_BINDINGS, [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE]
+        )
 
     def namespaces_of(self, owner: ClusterManager) -> Collection[str]:
         return owner.name, NAMESPACE

@@ -32,6 +32,7 @@ async def remove_api(hub: ClusterApplier) -> None:
         cluster_rbac.bootstrap_role([]),
         cluster_rbac.bootstrap_account(),
         *cluster_rbac.shared_roles(),
+        *cluster_rbac.token_access(),
     ]:
         await hub.delete(*reference(manifest))
     await hub.delete(*reference(hub_setup.release_binding()))

@@ -74,7 +74,7 @@ async def _probe_bootstrap(name: str, secret: Secret | None, alias: HostAlias | 
 
 
 async def _probe_identity(secret: Secret | None, cluster: str, alias: HostAlias | None) -> _CredentialState:
-    waiting = f"The agent has no certificate yet; once it has asked, run `muster accept {cluster}` on the hub"
+    waiting = f"The agent has no credential yet; once it has asked, run `muster accept {cluster}` on the hub"
     if secret is None:
         return _CredentialState(reasons.HUB_KUBECONFIG_SECRET_MISSING, waiting)
     if not secret.data.get("kubeconfig"):

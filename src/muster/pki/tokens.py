@@ -1,0 +1,49 @@
+"""The token driver's credential: what a token says of itself, and encrypting the first one to its agent's key."""
+
+import base64
+from typing import TYPE_CHECKING
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from muster.pki import keys
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives import hpke
+
+_PURPOSE = b"muster agent token, version 1"
+
+
+class Claims(msgspec.Struct):
+    user: str = msgspec.field(name="sub")
+    issued: float = msgspec.field(name="iat")
+    expires: float = msgspec.field(name="exp")
+
+
+def claims_of(token: bytes) -> Claims:
+    """Raises ValueError if it is not a service account token. Only the hub can check the signature."""
+    _, payload, _ = token.split(b".")
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(payload + b"=="), type=Claims)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+
+
+def seal(token: str, key: ec.EllipticCurvePublicKey) -> str:
+    return base64.b64encode(_suite().encrypt(token.encode(), key, info=_PURPOSE)).decode()
+
+
+def unseal(sealed: str, key: bytes) -> bytes:
+    """Raises ValueError if it was not sealed to this private key."""
+    try:
+        return _suite().decrypt(base64.b64decode(sealed), keys.load_key(key), info=_PURPOSE)
+    except InvalidTag:
+        raise ValueError("it is not sealed to this key") from None
+
+
+def _suite() -> "hpke.Suite":
+    """HPKE, of RFC 9180."""
+    from cryptography.hazmat.primitives import hpke
+
+    return hpke.Suite(hpke.KEM.P256, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
