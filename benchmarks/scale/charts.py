@@ -23,6 +23,7 @@ from benchmarks.scale.release import WAIT_SECONDS, Reporter, join
 from benchmarks.table import markdown
 from benchmarks.watching import watching
 from muster.agent.queries.facts import packed_facts
+from muster.agent.work.executor import ExecutorChecker, with_executor_of
 from muster.api.builtin import LEASES
 from muster.api.cluster import LEASE_NAME
 from muster.api.conditions import is_true
@@ -36,6 +37,7 @@ from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.local.children import Child
 from muster.manifests.compare import digest
+from muster.runtime.cache import Cache
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
@@ -62,7 +64,8 @@ class Answerer(Controller):
         if query is None or query.status.finished or (question := query.spec.facts) is None:
             return
         if (same := digest(question)) not in self._answers:
-            self._answers[same] = await packed_facts(self._queries.client, question, [])
+            executor = ExecutorChecker(self._queries.client, with_executor_of((), ""), Cache())
+            self._answers[same] = await packed_facts(self._queries.client, question, executor)
         status = QueryStatus("Answered", facts=self._answers[same])
         await self._queries.update(query, {"status": status}, "status")
 

@@ -7,7 +7,6 @@ would. They keep no watches open.
 import asyncio
 import time
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -19,6 +18,7 @@ from muster.api.meta import Condition
 from muster.api.work import WORK_FINALIZER, WORKS
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden
+from muster.kube.impersonation import Impersonator
 from muster.pki.users import agent_user
 from muster.runtime.backoff import backoff
 from muster.runtime.informer import Informer
@@ -36,22 +36,14 @@ def approval(name: str) -> dict[str, str]:
     return {names.AGENT_USER: agent_user(name, "simulated")}
 
 
-class _Impersonator(Client):
-    """Acts as a cluster's agent, over an administrator's connections."""
-
-    def __init__(self, admin: Client, name: str) -> None:
-        self.transport = admin.transport
-        groups = f"{names.IDENTITY_PREFIX}{name}", names.ALL_CLUSTERS_GROUP
-        self._identity = [("Impersonate-User", approval(name)[names.AGENT_USER])]
-        self._identity += [("Impersonate-Group", group) for group in groups]
-
-    async def request(self, *arguments: Any, **options: Any) -> bytes:
-        return await super().request(*arguments, **options, headers=self._identity)
+def _as_agent(admin: Client, name: str) -> Client:
+    groups = f"{names.IDENTITY_PREFIX}{name}", names.ALL_CLUSTERS_GROUP
+    return Impersonator(admin, approval(name)[names.AGENT_USER], groups)
 
 
 class SimulatedCluster:
     def __init__(self, hub: Client, name: str) -> None:
-        self._admin, self._agent, self.name = hub, _Impersonator(hub, name), name
+        self._admin, self._agent, self.name = hub, _as_agent(hub, name), name
         self._own = Informer(self._agent, CLUSTERS, name=name)  # It never runs: setting `period` fills it.
         self.renewed_at, self.period = 0.0, LOADING_HEARTBEAT_SECONDS
 

@@ -78,9 +78,12 @@ async def history(client, resources, since):
 
     async def replay(resource):
         params = {"watch": "true", "resourceVersion": since, "timeoutSeconds": 1}
-        return list(
+        events = list(
             map(json.loads, (await client.request("GET", resource.path(), params=params)).splitlines())
         )
+        if any(event["type"] == "ERROR" for event in events):  # Its CRD is newer than that.
+            return [{"type": "ADDED", "object": x} for x in (await client.get_json(resource.path()))["items"]]
+        return events
 
     events = [event for found in await gather_all(*map(replay, resources)) for event in found]
     events.sort(key=lambda event: int(event["object"]["metadata"]["resourceVersion"]))

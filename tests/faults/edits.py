@@ -1,21 +1,23 @@
-"""Random edits to the hub, and the ConfigMaps that they amount to on each cluster."""
+"""Random edits to the hub, and the ConfigMaps and Secrets that they amount to on each cluster."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from muster.agent import sealing_keys
 from muster.api.builtin import NAMESPACES
-from muster.api.cluster import CLUSTERS, SET_BINDINGS, UNAVAILABLE_TAINT, UNREACHABLE_TAINT
+from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, SET_BINDINGS, UNAVAILABLE_TAINT, UNREACHABLE_TAINT
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS
+from muster.api.team import TEAMS
 from muster.api.work import WORKS
 from muster.kube.errors import NotFound
 from muster.runtime.process import retry_until_ready
 from tests.faults.world import NAMES
 from tests.support.addons import AddOn
-from tests.support.objects import CONFIG_MAPS, SERVER_SIDE_APPLY, config, config_map, work
+from tests.support.objects import CONFIG_MAPS, SECRETS, SERVER_SIDE_APPLY, config, config_map, work
 
-HUB_NAMESPACE, NAMESPACE = "faults", "default"
+HUB_NAMESPACE, TEAM, NAMESPACE = "faults", "shop", "default"
 LABELS = ("red", "blue")
 MAX_WORKS = 12
 ANCHOR, DRIFTER = NAMES
@@ -23,36 +25,44 @@ ANCHOR, DRIFTER = NAMES
 
 @dataclass
 class Bundle:
-    """Some ConfigMaps. The first is always among them."""
+    """Some ConfigMaps or Secrets. The first is always among them."""
 
     name: str
     where: str  # A cluster for a work, else a label.
     parts: set = field(default_factory=lambda: {0, 1, 2})
     version: int = 0
+    secret: bool = False
 
     def contents(self):
         return {f"{self.name}-{part}": str(self.version) for part in sorted(self.parts)}
 
     def manifests(self):
+        if self.secret:
+            return [
+                SECRETS.body(name, NAMESPACE, stringData={"version": x})
+                for name, x in self.contents().items()
+            ]
         return [config_map(name, NAMESPACE, version=version) for name, version in self.contents().items()]
 
 
 class Edits:
     """Each edit changes the model, then calls `before_writing`, and then writes until the hub has taken it."""
 
-    def __init__(self, hub, random, before_writing):
+    def __init__(self, hub, clusters, random, before_writing):
+        self._clusters = clusters
         self._hub, self._random, self._before_writing = hub, random, before_writing
         self._labels = {name: set(LABELS) for name in NAMES}
         self._replicas, self._addon = Bundle("replicas", LABELS[0]), Bundle("addon", LABELS[0])
         self._release = Bundle("release", LABELS[1])
+        self._teams_release = Bundle("teams", LABELS[0], secret=True)
         self._definition = AddOn(hub, HUB_NAMESPACE)
         self.works, self.count = [], 0
 
     def wanted(self):
-        """The version of each ConfigMap, by cluster and name."""
+        """The version of each object, by cluster and name."""
         return {
             (cluster, name): version
-            for bundle in (*self.works, self._replicas, self._addon, self._release)
+            for bundle in (*self.works, self._replicas, self._addon, self._release, self._teams_release)
             for cluster in NAMES
             if bundle.where == cluster or bundle.where in self._labels[cluster]
             for name, version in bundle.contents().items()
@@ -65,8 +75,10 @@ class Edits:
         )
         for name in NAMES:
             await self._write_labels(name)
-        for write in (self.mend, self._write_replicas, self._write_addon, self._write_release):
+        for write in (self.mend, self._write_replicas, self._write_addon, self._edit_team):
             await write()
+        await self._write_release(self._release, RELEASE_NAMESPACE)
+        await self._write_release(self._teams_release, TEAM)
         await self._definition.define("chosen")
 
     async def one(self):
@@ -77,6 +89,9 @@ class Edits:
             self._edit_replicas: 2,
             self._edit_addon: 1,
             self._edit_release: 2,
+            self._edit_teams_release: 2,
+            self._edit_team: 1,
+            self._lose_sealing_keys: 1,
             self._relabel: 2,
             self._retarget: 2,
             self._mistype_placement: 1,
@@ -113,7 +128,11 @@ class Edits:
 
     async def _edit_release(self):
         self._change(self._release).where = self._random.choice(LABELS)
-        await self._write_release()
+        await self._write_release(self._release, RELEASE_NAMESPACE)
+
+    async def _edit_teams_release(self):
+        self._change(self._teams_release).where = self._random.choice(LABELS)
+        await self._write_release(self._teams_release, TEAM)
 
     async def _relabel(self):
         self._labels[DRIFTER] ^= {self._random.choice(LABELS)}
@@ -123,7 +142,17 @@ class Edits:
         self._replicas.where = self._addon.where = self._random.choice(LABELS)
         await self.mend()
 
-    # Neither of these says that anything should go, so the model stays as it is.
+    # None of these says that anything should go, so the model stays as it is.
+
+    async def _edit_team(self):
+        """These clusters do not run the controller that fills the role `admin`."""
+        namespaces = [NAMESPACE, self._random.choice(LABELS)]
+        spec = {"clusterSets": ["global"], "namespaces": namespaces, "role": "cluster-admin"}
+        await self._apply(TEAMS, TEAMS.body(TEAM, spec=spec))
+
+    async def _lose_sealing_keys(self):
+        cluster = self._clusters[self._random.choice(NAMES)]
+        await self._delete(SECRETS.path(sealing_keys.SECRET, AGENT_NAMESPACE), cluster)
 
     async def _mistype_placement(self):
         await self._write_placement({"celSelector": {"celExpressions": ["managedCluster.metadata.labels[["]}})
@@ -150,10 +179,10 @@ class Edits:
     async def _write_addon(self):
         await self._write(lambda: self._definition.template(*self._addon.manifests()))
 
-    async def _write_release(self):
-        targets = {"selector": {"matchLabels": {self._release.where: "yes"}}, "maxRemoval": "100%"}
-        spec = {"manifests": self._release.manifests(), "targets": targets}
-        await self._apply(RELEASES, RELEASES.body("release", RELEASE_NAMESPACE, spec=spec))
+    async def _write_release(self, bundle, namespace):
+        targets = {"selector": {"matchLabels": {bundle.where: "yes"}}, "maxRemoval": "100%"}
+        spec = {"manifests": bundle.manifests(), "targets": targets}
+        await self._apply(RELEASES, RELEASES.body(bundle.name, namespace, spec=spec))
 
     async def _write_labels(self, name):
         labels = {label: "yes" if label in self._labels[name] else None for label in LABELS}
@@ -167,10 +196,10 @@ class Edits:
     async def _apply(self, resource, body):
         await self._write(lambda: self._hub.apply(resource, body, fieldManager="editor"))
 
-    async def _delete(self, path):
+    async def _delete(self, path, client=None):
         async def delete():
             with suppress(NotFound):
-                await self._hub.request("DELETE", path)
+                await (client or self._hub).request("DELETE", path)
 
         await self._write(delete)
 

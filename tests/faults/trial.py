@@ -1,6 +1,7 @@
 """Runs edits and faults side by side in rounds, watches for losses throughout, and checks the outcome of each round."""
 
 import asyncio
+from base64 import b64decode
 from contextlib import asynccontextmanager
 from random import Random
 
@@ -10,12 +11,14 @@ from muster.api.conditions import is_true
 from muster.api.work import APPLIED_WORKS, WORKS
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import map_concurrently, race
-from tests.faults.edits import NAMESPACE, Edits
+from muster.works.sealing import SEALED_TO, key_id_of
+from tests.faults.edits import NAMESPACE, TEAM, Edits
 from tests.faults.faults import Faults
 from tests.faults.world import running
-from tests.support.objects import CONFIG_MAPS
+from tests.support.objects import CONFIG_MAPS, SECRETS
 from tests.support.waiting import Background, eventually
 
+KINDS = CONFIG_MAPS, SECRETS
 FAULTS_AT_ONCE = 3
 EDIT_GAP_SECONDS = 0.4
 CONVERGE_SECONDS = 240
@@ -24,7 +27,7 @@ CONVERGE_SECONDS = 240
 class Trial:
     def __init__(self, world, seed, long):
         self.world, self._random = world, Random(f"pace {seed}")
-        self.edits = Edits(world.hub, Random(f"edits {seed}"), self._give_up_unwanted)
+        self.edits = Edits(world.hub, world.clusters, Random(f"edits {seed}"), self._give_up_unwanted)
         self.faults = Faults(world, Random(f"faults {seed}"), long=long)
         self.patience = CONVERGE_SECONDS
         # The UID of each object that has been wanted ever since the last round, or since its work was made.
@@ -85,8 +88,8 @@ class Trial:
         """Returns the UIDs once every cluster holds just what is wanted, and says so."""
         hub, wanted, live = self.world.hub, self.edits.wanted(), {}
         for name, cluster in self.world.clusters.items():
-            assert is_ready(await hub.get(CLUSTERS, name)), f"{name} is not Available"
-            live |= {(name, obj.name): obj for obj in await cluster.list(CONFIG_MAPS, NAMESPACE)}
+            assert is_ready(member := await hub.get(CLUSTERS, name)), f"{name} is not Available"
+            live |= {(name, obj.name): obj for kind in KINDS for obj in await cluster.list(kind, NAMESPACE)}
             works = await hub.list(WORKS, name)
             recorded = {applied.spec.manifest_work_name for applied in await cluster.list(APPLIED_WORKS)}
             assert not recorded - {work.name for work in works}, f"records have leaked on {name}: {recorded}"
@@ -96,10 +99,20 @@ class Trial:
                 ]
                 assert not work.deleting, f"{work.key} is not gone: {work.status.conditions}"
                 assert is_true(current, "Applied"), f"{work.key} is not applied: {work.status.conditions}"
+                if work.name.endswith(f".in.{TEAM}"):
+                    assert work.spec.executor, f"{work.key} is not limited to its team"
+                    assert work.metadata.annotations[SEALED_TO] == key_id_of(member) != "none", (
+                        f"{work.key} is not sealed"
+                    )
         assert not live.keys() - wanted.keys(), f"objects have leaked: {live.keys() - wanted.keys()}"
-        versions = {key: each.json()["data"]["version"] for key, each in live.items()}
+        versions = {key: _version(each) for key, each in live.items()}
         assert versions == wanted, f"these are missing or outdated: {wanted.items() - versions.items()}"
         return {key: each.metadata.uid for key, each in live.items()}
+
+
+def _version(obj):
+    text = obj.json()["data"]["version"]
+    return text if text.isdecimal() else b64decode(text).decode()
 
 
 @asynccontextmanager
@@ -109,8 +122,9 @@ async def trial(programs, folder, seed, *, without="", long=True):
         made, tasks = Trial(world, seed, long), Background()
         try:
             for name, cluster in world.clusters.items():
-                made.watch(name, informer := Informer(cluster, CONFIG_MAPS, NAMESPACE))
-                tasks.start(informer.run())
+                for kind in KINDS:
+                    made.watch(name, informer := Informer(cluster, kind, NAMESPACE))
+                    tasks.start(informer.run())
             await made.edits.begin()
             await made.round()
             yield made

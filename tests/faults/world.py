@@ -21,6 +21,7 @@ from tests.support.planes import start_plane, stop_plane
 from tests.support.proxy import Gateway, TcpProxy
 
 NAMES = ("anchor", "drifter")  # The first is always chosen; the labels of the second change.
+DRIVERS = dict(zip(NAMES, ("csr", "token"), strict=True))
 CERTIFICATE_SECONDS = 30
 
 
@@ -88,7 +89,9 @@ async def running(programs, folder, without=""):
             world.clusters[obj.name] = await stack.enter_async_context(Client(obj.connection))
             # No gateway here: the agent's own certificate has to reach the hub.
             world.proxies.append(await stack.enter_async_context(TcpProxy(hub.connection.server)))
-            config, _ = await tokens.bootstrap_kubeconfig(world.hub, 86400, world.proxies[-1].url)
+            config, _ = await tokens.bootstrap_kubeconfig(
+                world.hub, 86400, world.proxies[-1].url, driver=DRIVERS[obj.name]
+            )
             await world.hub.create(CLUSTERS, CLUSTERS.body(obj.name, spec={"leaseDurationSeconds": 2}))
             world.agents[obj.name] = world._muster(
                 f"{obj.name}-agent",

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from contextlib import suppress
 
-from muster.admin.releases.watch import WaitTimeout
+from muster.admin.waiting import WaitTimeout
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.errors import MusterError, UsageError
 from tests.model.model import Targets

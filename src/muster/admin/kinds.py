@@ -7,6 +7,7 @@ from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import Document, Json, Object, Resource
 from muster.api.operator import GROUP as OPERATOR_GROUP
 from muster.api.query import QUERIES
+from muster.api.team import TEAM_REQUESTS
 from muster.install import crds
 from muster.kube.client import Client
 from muster.runtime.tasks import map_concurrently
@@ -14,9 +15,15 @@ from muster.runtime.tasks import map_concurrently
 _GROUPS = ".open-cluster-management.io", f".{node.GROUP}", ".clusterprofiles.multicluster.x-k8s.io"
 # A hub may also be a managed cluster, and those objects are that cluster's own.
 _CLUSTER_SIDE = {definition.versions[0].full_name for definition in crds.CLUSTER}
-# A query lasts as long as the command that asks it, and its answer may hold a cluster's live objects.
+# A query or a team's request lasts as long as the command that makes it, and its answer may hold live objects.
 # The hub makes a HookRun again from its ClusterRelease, and an agent its JoinRequest.
-_LEFT_OUT = {*_CLUSTER_SIDE, QUERIES.full_name, HOOK_RUNS.full_name, JOIN_REQUESTS.full_name}
+_LEFT_OUT = {
+    *_CLUSTER_SIDE,
+    QUERIES.full_name,
+    HOOK_RUNS.full_name,
+    JOIN_REQUESTS.full_name,
+    TEAM_REQUESTS.full_name,
+}
 
 
 async def hub_definitions(client: Client) -> list[Document]:

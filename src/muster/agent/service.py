@@ -20,8 +20,10 @@ from muster.agent.registration.probe import ApiServerProbe
 from muster.agent.registration.rejoin import RejoinMonitor
 from muster.agent.registration.rotation import CertificateRotation
 from muster.agent.registration.status import ClusterStatusController
+from muster.agent.sealing_keys import SealingKeys
 from muster.agent.settings import AgentSettings
 from muster.api.cluster import CLUSTERS, ManagedCluster
+from muster.api.work import WORKS
 from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
@@ -31,6 +33,7 @@ from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, retry_until_ready
 from muster.runtime.tasks import race
+from muster.works.sealing import key_ids_in
 
 LEADER_LEASE = "muster-agent"
 
@@ -89,7 +92,8 @@ class Agent:
             host = Manager(store.client) if self._host_connection else cluster
             clusters = _own_cluster_cache(hub_client, identity)
             probe = ApiServerProbe(store.cluster)
-            status = ClusterStatusController(hub, cluster, clusters, probe, self._settings)
+            keys = SealingKeys(host, self._settings.namespace)
+            status = ClusterStatusController(hub, cluster, clusters, probe, keys, self._settings)
             rotation = CertificateRotation(
                 identity, store, host, [hub_client, work_client], status.on_certificate_rotation
             )
@@ -108,9 +112,10 @@ class Agent:
                 hub.run([status]),
                 clusters.run(),
                 *(manager.run() for manager in {cluster, host}),
+                keys.run(),
                 probe.run(),
                 heartbeat.run(),
-                self._apply_works_as_leader(work_client, identity, hub_status, rejoin.admitted),
+                self._apply_works_as_leader(work_client, identity, keys, hub_status, rejoin.admitted),
                 # Each of these returns when the credential has to be replaced.
                 rotation.run(),
                 rejoin.run(),
@@ -121,7 +126,12 @@ class Agent:
             return rotation.identity if rejoin.rejected else None
 
     async def _apply_works_as_leader(
-        self, hub: Client, identity: Identity, hub_status: HubStatus, admitted: asyncio.Event
+        self,
+        hub: Client,
+        identity: Identity,
+        keys: SealingKeys,
+        hub_status: HubStatus,
+        admitted: asyncio.Event,
     ) -> None:
         settings = self._settings
         if identity.driver == "token":  # Such a hub would not sign an add-on's certificate either.
@@ -136,15 +146,19 @@ class Agent:
                 hub.transport.write_guard = cluster.transport.write_guard = host.transport.write_guard
                 work_hub = hub_status.work_manager = Manager(hub)
                 work_cluster = Manager(cluster)
+                works = work_hub.informers.of(WORKS, settings.cluster_name)
+                shared = work_hub, work_cluster, identity.agent_name, keys.private, settings
+                keys.in_use = lambda: key_ids_in(works) if works.unbroken_since is not None else None
                 try:
+                    await keys.wait_until_synced()
                     await race(
-                        work.run(work_hub, work_cluster, identity.agent_name, settings),
-                        queries.run(work_hub, work_cluster, identity.agent_name, settings),
-                        hooks.run(work_hub, work_cluster, identity.agent_name, settings),
+                        work.run(*shared),
+                        queries.run(*shared),
+                        hooks.run(*shared),
                         addons.run(Manager(hub), Manager(cluster), settings),
                     )
                 finally:
-                    hub_status.work_manager = None
+                    hub_status.work_manager, keys.in_use = None, lambda: None
 
             await as_leader(
                 lead, host, [LEADER_LEASE] if settings.leader_election else [], settings.namespace

@@ -35,6 +35,8 @@ AGENT_GONE = "fleet.muster.dev/agent-gone"
 # Annotation on a cluster's namespace or a protected CRD: "true" lets it be deleted, whatever that does to clusters.
 ALLOW_DELETION = "fleet.muster.dev/allow-deletion"
 CLUSTER_REMOVED = "cluster-removed"  # The value that the hub gives it once the namespace's cluster has left.
+# Annotation on a work or add-on, from 0 to 100: when its cluster leaves, those with a higher value go later.
+CLEANUP_PRIORITY = "open-cluster-management.io/cleanup-priority"
 ACCESS_FINALIZER = f"{GROUP}/api-resource-cleanup"
 RESOURCE_FINALIZER = f"{GROUP}/resource-cleanup"
 UNREACHABLE_TAINT = f"{GROUP}/unreachable"
@@ -61,6 +63,9 @@ BOOTSTRAP_GROUP = "system:bootstrappers:managedcluster"
 IDENTITY_PREFIX = "system:open-cluster-management:"
 ALL_CLUSTERS_GROUP = f"{IDENTITY_PREFIX}managed-clusters"
 
+# The claim in which Muster's agent publishes its key for Secrets. Any other agent drops it with its first report.
+SEALING_KEY_CLAIM = "sealing-key.fleet.muster.dev"
+
 # How an agent proves who it is: with a client certificate, or with the token of a service account on the hub.
 Driver = Literal["csr", "token"]
 ACCOUNTS_NAMESPACE = "muster-clusters"  # Holds those service accounts, and nothing else.
@@ -80,6 +85,7 @@ RESERVED_NAMES = (
     "work",
     "muster",
     "muster-nodes",
+    "muster-teams",
     ACCOUNTS_NAMESPACE,
 )
 

@@ -12,6 +12,8 @@ CREATED_BY = f"{GROUP}/hook-run"
 # Not one of helm's events. It has no hooks, and retires helm's record of the release.
 TAKE_OVER = "take-over"
 
+SEALING_PURPOSE = b"muster hooks, version 1"
+
 RunPhase = Literal["Running", "Succeeded", "Failed"]
 
 
@@ -32,6 +34,8 @@ class HookRunSpec(Model):
     revision_time: Annotated[str, Doc("Nothing is run on a cluster that has applied a later revision.")] = ""
     timeout_seconds: Annotated[Int64, Doc("How long each hook may take.", minimum=1)] = 600
     retire: HelmRecordRef | None = None
+    sealed_to: Annotated[str, Doc("The id of the cluster's key, if the content is encrypted to it.")] = ""
+    team: Annotated[str, Doc("The hooks run as this team.")] = ""
 
 
 class HookStatus(Model):

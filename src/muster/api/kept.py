@@ -43,6 +43,7 @@ class PruneRequest(Model):
     uids: Annotated[list[str], Doc("The objects to delete.", atomic=True)] = []
     delete_data: Annotated[bool, Doc("Deletes them even if they are data.")] = False
     everything: Annotated[bool, Doc("Deletes Namespaces and CRDs even if they hold others' objects.")] = False
+    team: Annotated[str, Doc("Deletes only what this team may delete.")] = ""
 
 
 class KeptObjectsSpec(Model):

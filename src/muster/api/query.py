@@ -18,6 +18,7 @@ ASKER_LABEL = f"{GROUP}/asker"
 ANSWERS = f"{GROUP}/answers"
 DIFF, FACTS = "diff", "facts"
 HOOKS = "hooks"  # Not a question: the agent runs HookRuns.
+CONFINES_TEAMS = "teams"  # Nor this: it limits works, queries, hooks and prune requests to their team.
 # The agent deletes a query this long after it first saw it.
 EXPIRY_SECONDS = 600
 
@@ -77,6 +78,7 @@ class QuerySpec(Model):
 
     diff: DiffQuestion | None = None
     facts: FactsQuestion | None = None
+    team: Annotated[str, Doc("It is answered with this team's rights.")] = ""
 
 
 class ObjectChange(Model):
@@ -135,7 +137,7 @@ QUERIES = Resource(GROUP, "v1alpha1", "clusterqueries", "ClusterQuery", ClusterQ
 
 def answers_annotation(renew_time: str) -> dict[str, str]:
     """The time voids the annotation as soon as another agent, which leaves it in place, renews the Lease."""
-    return {ANSWERS: f"{DIFF},{FACTS},{HOOKS}@{renew_time}"}
+    return {ANSWERS: f"{DIFF},{FACTS},{HOOKS},{CONFINES_TEAMS}@{renew_time}"}
 
 
 def answered_questions(lease: Lease) -> list[str]:

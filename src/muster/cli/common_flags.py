@@ -51,6 +51,12 @@ class HubOptions(ServerOptions, FolderOptions):
         "the hub (default: $KUBECONFIG, else the running local fleet, else ~/.kube/config)"
     )
 
+    def team_candidates(self, given: str | None, in_context: str) -> list[str]:
+        return list(filter(None, [given, in_context]))
+
+    def act_as(self, team: str) -> None:
+        """Called once the credential has turned out to be a member's."""
+
 
 class ObservabilityOptions(Options):
     health_address: tuple[str, int] | None = option(

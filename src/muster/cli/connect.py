@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,9 +44,22 @@ def find_server(options: ServerOptions, *, in_cluster: bool = False) -> Connecti
 
 
 @asynccontextmanager
-async def hub_client(options: HubOptions) -> AsyncIterator[Client]:
-    """A failure on a server that is no hub is reported as that."""
-    async with Client(find_hub(options)) as client:
+async def hub_client(options: HubOptions, namespace: str | None = None) -> AsyncIterator[Client]:
+    """A failure on a server that is no hub is reported as that.
+
+    A member of the team of `namespace`, or else of the context's namespace, gets that team's view of the hub.
+    """
+    async with AsyncExitStack() as stack:
+        connection = find_hub(options)
+        client = await stack.enter_async_context(Client(connection))
+        if candidates := options.team_candidates(namespace, connection.namespace):
+            from muster.admin.teams.lookup import own_team
+
+            if team := await own_team(client, candidates):
+                from muster.admin.teams.transport import TeamTransport
+
+                options.act_as(team)
+                client = await stack.enter_async_context(Client.over(TeamTransport(client, team)))
         try:
             yield client
         except MusterError as error:

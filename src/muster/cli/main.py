@@ -24,6 +24,7 @@ from muster.cli import (
     operator,
     release,
     service,
+    team,
     why,
 )
 from muster.cli.options import Parser
@@ -36,6 +37,7 @@ MODULES = (
     get,
     why,
     membership,
+    team,
     addon,
     node,
     cluster,

@@ -39,7 +39,7 @@ async def why(options: WhyOptions) -> None:
     from muster.scheduling.explain import explain
     from muster.scheduling.inputs import read_facts
 
-    async with hub_client(options) as hub:
+    async with hub_client(options, options.namespace) as hub:
         placement = await _find_placement(hub, options.placement, options.namespace)
         explanation = explain(await read_facts(hub, placement))
         wanted = next(

@@ -22,9 +22,15 @@ def pack(value: Any, what: str) -> bytes:
 
 
 def unpack(packed: bytes, model: type[Unpacked], what: str) -> Unpacked:
-    """It also reads gzip."""
     try:
-        text = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(packed, MAX_UNPACKED_BYTES)
-        return msgspec.json.decode(text, type=model)
-    except (zlib.error, msgspec.DecodeError, RecursionError) as error:
+        return msgspec.json.decode(inflate(packed, what), type=model)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise MusterError(f"{what} cannot be read: {error}") from None
+
+
+def inflate(packed: bytes, what: str, limit: int = MAX_UNPACKED_BYTES) -> bytes:
+    """The first `limit` bytes. It also reads gzip."""
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(packed, limit)
+    except zlib.error as error:
         raise MusterError(f"{what} cannot be read: {error}") from None

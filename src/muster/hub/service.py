@@ -7,7 +7,7 @@ from muster.api.cluster import HUB_NAMESPACE
 from muster.api.meta import Resource
 from muster.api.work import WORKS
 from muster.errors import UsageError
-from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, releases, replicasets
+from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, releases, replicasets, teams
 from muster.hub.addons.webhook import ConversionWebhook
 from muster.hub.settings import HubSettings
 from muster.install.hub_setup import require_hub
@@ -26,6 +26,7 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "profiles": profiles.controllers,
     "replicasets": replicasets.controllers,
     "releases": releases.controllers,
+    "teams": teams.controllers,
     "addons": addons.controllers,
     "nodes": nodes.controllers,
     "kubeadm": kubeadm.controllers,

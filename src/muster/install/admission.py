@@ -14,7 +14,9 @@ from muster.api.builtin import (
 )
 from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import DNS_LABEL, Json, Resource
+from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS
+from muster.api.team import RESERVED_NAMESPACES, TEAM_LABEL, TEAMS
 
 # A pairwise comparison exceeds CEL's cost budget not far beyond these. The agent reports duplicates in larger works.
 MAX_COMPARED_MANIFESTS = 200
@@ -238,6 +240,43 @@ def _join_request_policy() -> Policy:
     return Policy("muster-joinrequests", JOIN_REQUESTS, {}, validations, probe)
 
 
+def _team_policy() -> Policy:
+    reserved = f"matches('{RESERVED_NAMESPACES}')"
+    validations = [
+        _invalid_unless(
+            f"size(variables.name) <= 63 && variables.name.matches('{DNS_LABEL}')",
+            "a team's name must be a namespace name: up to 63 lower-case letters, digits and inner hyphens",
+        ),
+        _invalid_unless(
+            f"variables.name != 'default' && !variables.name.{reserved}",
+            "this team name is reserved on the hub",
+        ),
+        _invalid_unless(
+            f"!variables.namespaces.exists(n, n.{reserved})",
+            f"'the namespace ' + variables.namespaces.filter(n, n.{reserved})[0] + ' is reserved'",
+        ),
+    ]
+    variables = {"name": "object.metadata.name", "namespaces": "object.?spec.?namespaces.orValue([])"}
+    return Policy("muster-teams", TEAMS, variables, validations, {})
+
+
+def _release_policy() -> Policy:
+    """Outside a team's namespace, a release is applied with all the rights of the agents."""
+    is_teams = f"has(namespaceObject.metadata.labels) && '{TEAM_LABEL}' in namespaceObject.metadata.labels"
+    is_administrator = _is_authorized(work.GROUP, "manifestworks", "''", "create")
+    message = (
+        "'a release in ' + request.namespace + ' could do anything on its clusters, so it needs the permission to"
+        " create manifestworks everywhere; an administrator can run `muster team create ' + request.namespace"
+        " + ' --adopt`'"
+    )
+    match_condition = (
+        f"request.namespace != '{RELEASE_NAMESPACE}'"
+        " && (oldObject == null || object.metadata.generation != oldObject.metadata.generation)"
+    )
+    validations = [_forbidden_unless(f"({is_teams}) || {is_administrator}", message)]
+    return Policy("muster-releases", RELEASES, {}, validations, {}, match_condition)
+
+
 def _binding_policy() -> Policy:
     validations = [
         _invalid_unless(
@@ -379,6 +418,8 @@ def policies() -> list[Policy]:
         _crd_policy(),
         _join_request_policy(),
         _leaving_policy(),
+        _release_policy(),
+        _team_policy(),
         _token_request_policy(),
         _token_status_policy(),
         _work_policy(work.WORKS, "?spec", "request.namespace", work.WORKS.body(name, namespace)),

@@ -21,6 +21,7 @@ from muster.api.kept import KEPT
 from muster.api.query import QUERIES
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
+from muster.api.team import TEAM_REQUESTS, TEAMS
 from muster.install import cluster_setup
 
 HUB = [
@@ -90,6 +91,15 @@ HUB = [
     Definition(
         [JOIN_REQUESTS], columns=[Column("Cluster", ".spec.clusterName"), Column("Agent", ".spec.agent")]
     ),
+    Definition(
+        [TEAMS],
+        columns=[
+            Column("Sets", ".spec.clusterSets"),
+            Column("Namespaces", ".spec.namespaces"),
+            condition_column("Ready", "Ready"),
+        ],
+    ),
+    Definition([TEAM_REQUESTS], columns=[Column("Method", ".spec.method"), Column("Path", ".spec.path")]),
     Definition([QUERIES], columns=[Column("Phase", ".status.phase")]),
     Definition(
         [placement.PLACEMENTS],

@@ -8,8 +8,9 @@ from muster.api import builtin, node
 from muster.api.cluster import ACCOUNTS_NAMESPACE, CLUSTERS, HUB_NAMESPACE, SET_BINDINGS
 from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
+from muster.api.team import TEAMS_NAMESPACE
 from muster.errors import MusterError
-from muster.install import admission, cluster_rbac, conversion, crds, versions
+from muster.install import admission, cluster_rbac, conversion, crds, team_rbac, versions
 from muster.install.admission_probe import ProbeResult, probe_policy
 from muster.install.ensure import ensure_namespace, install_crds, wait_until
 from muster.install.objects import apply_all
@@ -19,7 +20,9 @@ from muster.runtime.tasks import map_concurrently
 from muster.text import listed
 
 MIN_HUB_VERSION = (1, 30)
-HUB_NAMESPACES = tuple(dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE, ACCOUNTS_NAMESPACE]))
+HUB_NAMESPACES = tuple(
+    dict.fromkeys([HUB_NAMESPACE, node.NAMESPACE, RELEASE_NAMESPACE, ACCOUNTS_NAMESPACE, TEAMS_NAMESPACE])
+)
 
 
 async def install_hub(client: Client, joinable_sets: Sequence[str] | None = None) -> None:
@@ -53,7 +56,7 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
     await client.apply(builtin.SERVICE_ACCOUNTS, cluster_rbac.bootstrap_account())
     await client.apply(builtin.CLUSTER_ROLES, cluster_rbac.bootstrap_role(joinable_sets))
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.bootstrap_binding())
-    await apply_all(client, cluster_rbac.token_access())
+    await apply_all(client, [*cluster_rbac.token_access(), *team_rbac.roles()])
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
@@ -77,6 +80,7 @@ def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
         cluster_rbac.bootstrap_role(joinable_sets),
         cluster_rbac.bootstrap_binding(),
         *cluster_rbac.token_access(),
+        *team_rbac.roles(),
     ]
 
 

@@ -14,7 +14,8 @@ from muster.api.builtin import (
 )
 from muster.api.meta import Json
 from muster.api.release import RELEASE_NAMESPACE
-from muster.install import cluster_mirror, conversion, crds
+from muster.api.team import TEAMS_NAMESPACE
+from muster.install import cluster_mirror, conversion, crds, team_rbac
 from muster.install.cluster_rbac import rule
 
 READ = "get list watch"
@@ -80,6 +81,7 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         *account.grant(name, [rule("", "secrets", WRITE)], RELEASE_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], node.NAMESPACE),
         *account.grant(name, account_rules, cluster.ACCOUNTS_NAMESPACE),
+        *account.grant(name, [rule("", "serviceaccounts", f"{READ} create patch delete")], TEAMS_NAMESPACE),
     ]
 
 
@@ -146,6 +148,7 @@ def _delivery_rules() -> list[Json]:
         rule(cluster.GROUP, "addonplacementscores", READ),
         rule(work.GROUP, "manifestworks manifestworkreplicasets", WRITE),
         rule(work.GROUP, "manifestworks", "execute-as"),
+        rule(RBAC, "clusterroles", "bind", team_rbac.MEMBER_ROLE, team_rbac.HUB_ROLE),
         # To tell whether an object is being deleted only because its CRD is.
         rule(CRD_GROUP, "customresourcedefinitions", "get"),
         rule(work.GROUP, "manifestworks/status manifestworkreplicasets/status", "update patch"),
@@ -176,7 +179,9 @@ def agent_access(klusterlet: str, account: Account) -> list[Json]:
         rule(work.GROUP, "appliedmanifestworks", WRITE),
         rule(work.GROUP, "appliedmanifestworks/status appliedmanifestworks/finalizers", "update patch"),
         rule("authorization.k8s.io", "subjectaccessreviews", "create"),
-        rule("", "serviceaccounts", "impersonate"),  # To ask, as an executor, whether it may grant a role.
+        rule(
+            "", "serviceaccounts", "impersonate"
+        ),  # To act as a team, and to ask if an executor may grant a role.
         rule("*", "*", "list"),  # To check for foreign objects before it deletes a Namespace or CRD.
     ]
     aggregate, selector = f"{prefix}-work:aggregate", {"matchLabels": {AGGREGATE_TO_WORK: "true"}}

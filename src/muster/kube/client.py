@@ -56,6 +56,12 @@ class Client:
     def __init__(self, connection: Connection, *, concurrency: int = 32) -> None:
         self.transport = Transport(connection, concurrency)
 
+    @classmethod
+    def over(cls, transport: Transport) -> Self:
+        client = cls.__new__(cls)
+        client.transport = transport
+        return client
+
     async def __aenter__(self) -> Self:
         return self
 

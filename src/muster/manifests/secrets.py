@@ -75,15 +75,15 @@ def _mask(value: Any, hidden: set[str], *, is_manifest: bool = False) -> Any:
         return MASK if _embeds_secret(value, hidden) else value
     if not isinstance(value, dict):
         return value
-    if _names_secret(value) and (is_manifest or not _is_reference(value)):
+    if names_secret(value) and (is_manifest or not _is_reference(value)):
         return _mask_secret(value, hidden)
     result = {key: _mask_field(key, child, hidden) for key, child in value.items()}
     match value:
         case {"kind": "SecretList", "items": list(items)}:  # Its items name no kind.
             result["items"] = [_mask_secret(item, hidden) for item in items]
-        case {"target": dict(target), "merge": patch} if _names_secret(target):
+        case {"target": dict(target), "merge": patch} if names_secret(target):
             result["merge"] = _mask_secret(patch, hidden)
-        case {"resourceMeta": dict(meta), "statusFeedback": {"values": list(values)}} if _names_secret(meta):
+        case {"resourceMeta": dict(meta), "statusFeedback": {"values": list(values)}} if names_secret(meta):
             field_value = {"fieldValue": {"type": "String", "string": MASK}}
             result["statusFeedback"] = {
                 "values": [entry | field_value for entry in values if isinstance(entry, dict)]
@@ -139,7 +139,7 @@ def _hide(value: Any, hidden: set[str]) -> Any:
     return MASK
 
 
-def _names_secret(obj: Json) -> bool:
+def names_secret(obj: Json) -> bool:
     kind = obj.get("kind") or obj.get("Kind")
     is_core = "." not in str(obj.get("apiVersion") or obj.get("group") or "")
     return isinstance(kind, str) and _is_secret_kind(kind.strip().lower(), is_core)

@@ -1,16 +1,11 @@
 """The token driver's credential: what a token says of itself, and encrypting the first one to its agent's key."""
 
 import base64
-from typing import TYPE_CHECKING
 
 import msgspec
-from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from muster.pki import keys
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives import hpke
+from muster.pki import sealing
 
 _PURPOSE = b"muster agent token, version 1"
 
@@ -31,19 +26,9 @@ def claims_of(token: bytes) -> Claims:
 
 
 def seal(token: str, key: ec.EllipticCurvePublicKey) -> str:
-    return base64.b64encode(_suite().encrypt(token.encode(), key, info=_PURPOSE)).decode()
+    return base64.b64encode(sealing.seal(token.encode(), key, _PURPOSE)).decode()
 
 
 def unseal(sealed: str, key: bytes) -> bytes:
     """Raises ValueError if it was not sealed to this private key."""
-    try:
-        return _suite().decrypt(base64.b64decode(sealed), keys.load_key(key), info=_PURPOSE)
-    except InvalidTag:
-        raise ValueError("it is not sealed to this key") from None
-
-
-def _suite() -> "hpke.Suite":
-    """HPKE, of RFC 9180."""
-    from cryptography.hazmat.primitives import hpke
-
-    return hpke.Suite(hpke.KEM.P256, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
+    return sealing.unseal(base64.b64decode(sealed), key, _PURPOSE)

@@ -6,11 +6,21 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from muster import clock
 from muster.api.builtin import LEASES
 from muster.api.cluster import LEASE_NAME, ManagedCluster
 from muster.api.meta import Object, object_key
-from muster.api.query import ASKER_LABEL, QUERIES, ClusterQuery, QuerySpec, QueryStatus, answered_questions
+from muster.api.query import (
+    ASKER_LABEL,
+    CONFINES_TEAMS,
+    QUERIES,
+    ClusterQuery,
+    QuerySpec,
+    QueryStatus,
+    answered_questions,
+)
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import ApiError, Forbidden, Invalid, KubeError, NotFound
@@ -33,7 +43,8 @@ class NotAnswering(NoAnswer):
 class Asker:
     """One process's questions. `run` must be running while they are asked."""
 
-    def __init__(self, hub: Client) -> None:
+    def __init__(self, hub: Client, team: str = "") -> None:
+        self._team = team
         self._hub, self._id, self._numbers = hub, secrets.token_hex(8), itertools.count(1)
         self._queries = Informer(hub, QUERIES, label=f"{ASKER_LABEL}={self._id}")
         self._queries.listen(self._notify)
@@ -67,14 +78,16 @@ class Asker:
             lease = await self._hub.find(LEASES, LEASE_NAME, cluster.name)
             if lease is None or question not in answered_questions(lease):
                 raise NotAnswering("the agent does not answer queries")
+            if self._team and CONFINES_TEAMS not in answered_questions(lease):
+                raise NotAnswering("the agent cannot limit a query to a team's rights")
 
-    async def ask(self, cluster: str, spec: QuerySpec) -> QueryStatus:
+    async def ask(self, cluster: str, spec: QuerySpec, team: str = "") -> QueryStatus:
         """Raises NoAnswer, or Invalid if the hub rejects the question's contents."""
         name = f"{self._id}-{next(self._numbers)}"
         key = object_key(name, cluster)
         self._changed[key] = asyncio.Event()
         try:
-            await self._create(name, cluster, spec)
+            await self._create(name, cluster, replace(spec, team=team or self._team))
             await self._wait(key, lambda status: status.phase is not None, PICKUP_SECONDS)
             status = await self._wait(key, lambda status: status.finished, ANSWER_SECONDS)
         finally:

@@ -17,7 +17,7 @@ from muster.manifests.identity import Identity, identity, title
 from muster.manifests.kinds import group_kind, resources_defined_by
 from muster.releases.diff import changed_fields, new_fields
 from muster.releases.release_work import ReleaseWork
-from muster.works import orphaning, reports
+from muster.works import orphaning, reports, sealing
 from muster.works.layout import as_stored, is_create_only
 
 # Why a dropped object stays.
@@ -45,9 +45,10 @@ class RevisionChange:
         *,
         show_secrets: bool,
         hooks: Sequence[Json] = (),
+        mac_key: bytes = b"",
     ) -> None:
         """`works` are in the order of their numbers: of an object that is moving, the later copy counts."""
-        self.manifests, self.show_secrets = manifests, show_secrets
+        self.manifests, self.show_secrets, self._mac_key = manifests, show_secrets, mac_key
         self._sent = {identity(manifest): manifest for work in works for manifest in work.manifests}
         self._creations: dict[Identity, ObjectChange] = {}
         self._crd_of = {
@@ -116,10 +117,20 @@ class RevisionChange:
         object_id = identity(manifest)
         if (sent := self._sent.get(object_id)) is None:
             return self._created(object_id, manifest)
+        if sealing.envelope_of(sent) and not is_create_only(manifest):
+            return self._compared_with_sealed(sent, manifest)
         fields = changed_fields(_comparable(sent), _comparable(manifest), show_secrets=self.show_secrets)
         if not fields or is_create_only(manifest):
             return change_of(object_id, "None")
         return change_of(object_id, "Update", fields=fields)
+
+    def _compared_with_sealed(self, sent: Json, manifest: Json) -> ObjectChange:
+        if sealing.mac_of(sent, self._mac_key) == sealing.mac_of(manifest, self._mac_key):
+            return change_of(identity(manifest), "None")
+        before, after = (_comparable(sealing.outline(side)) for side in (sent, manifest))
+        fields = changed_fields(before, after, show_secrets=False)
+        message = "it is sealed, and " + ("changes" if self._mac_key or fields else "may change")
+        return change_of(identity(manifest), "Update", fields=fields, message=message)
 
 
 def diff_lines(changes: Iterable[ObjectChange]) -> tuple[str, ...]:

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 
-from muster.api.hook_run import TAKE_OVER, HookRunSpec
+from muster.api.cluster import ManagedCluster
+from muster.api.hook_run import SEALING_PURPOSE, TAKE_OVER, HookRunSpec
 from muster.api.release import Release, Rollout
 from muster.api.times import duration
 from muster.formats.packing import pack
 from muster.manifests.hooks import TEST, HookContent, hooks_for
+from muster.pki.sealing import key_id
 from muster.releases.content import Content
 from muster.works.layout import is_create_only
+from muster.works.sealing import public_key_of, seal_bytes
 
 
-def run_spec(render: Content, event: str, works: Sequence[str], rollout: Rollout) -> HookRunSpec:
+def run_spec(
+    render: Content, event: str, works: Sequence[str], rollout: Rollout, cluster: ManagedCluster
+) -> HookRunSpec:
     """Hooks that come before the works need the namespace and a chart's crds/, as helm creates those first."""
     precedes = event in ("pre-install", "pre-upgrade", "pre-rollback")
     setup = [
@@ -24,7 +29,10 @@ def run_spec(render: Content, event: str, works: Sequence[str], rollout: Rollout
     content = pack(
         HookContent(hooks_for(event, render.hooks), setup), f"the {event} hooks and what they need"
     )
-    return HookRunSpec(event, content, list(works), timeout_seconds=max(round(duration(rollout.deadline)), 1))
+    spec = HookRunSpec(event, content, list(works), timeout_seconds=max(round(duration(rollout.deadline)), 1))
+    if public_key := public_key_of(cluster):
+        spec.content, spec.sealed_to = seal_bytes(content, public_key, SEALING_PURPOSE), key_id(public_key)
+    return spec
 
 
 def is_skipped(release: Release, cluster: str, event: str) -> bool:

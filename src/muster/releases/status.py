@@ -42,7 +42,11 @@ _STATES: dict[RolloutState | None, ClusterState] = {
     RolloutState.FAILED: "Failed",
     RolloutState.TIMED_OUT: "Failed",
 }
-_BLOCKED_STATES: dict[str, ClusterState] = {reasons.PAUSED: "Paused", reasons.AGENT_UNSUPPORTED: "Held"}
+_BLOCKED_STATES: dict[str, ClusterState] = {
+    reasons.PAUSED: "Paused",
+    reasons.AGENT_UNSUPPORTED: "Held",
+    reasons.NO_TEAM_ACCESS: "Held",
+}
 # The first few clusters in the list have room for the end of a hook's log.
 _DETAILED_CLUSTERS, _MAX_DETAILED_CAUSE = 3, 1500
 

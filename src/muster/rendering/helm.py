@@ -3,6 +3,9 @@
 import asyncio
 import os
 import re
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,10 +54,13 @@ class HelmRequest:
 
 
 class Helm:
-    """Use with `async with`. Hold one of `slots` for each run."""
+    """Use with `async with`. Hold a `slot` for each run."""
 
     def __init__(self) -> None:
-        self.slots = asyncio.Semaphore(min(os.cpu_count() or 1, MAX_PROCESSES))
+        share = min(os.cpu_count() or 1, MAX_PROCESSES)
+        # One more than any namespace can take, so that a slow chart never leaves the others none.
+        self._slots = asyncio.Semaphore(share + 1)
+        self._shares = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(share))
         self._endpoint, self._starting = FactsEndpoint(), asyncio.Lock()
         self._program: Path | None = None
 
@@ -63,6 +69,11 @@ class Helm:
 
     async def __aexit__(self, *_: object) -> None:
         await self._endpoint.close()
+
+    @asynccontextmanager
+    async def slot(self, hub_namespace: str) -> AsyncIterator[None]:
+        async with self._shares[hub_namespace], self._slots:
+            yield
 
     async def render(self, request: HelmRequest, view: ClusterView) -> HelmRelease:
         verb = "install" if request.revision == 1 else "upgrade"

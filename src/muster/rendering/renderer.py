@@ -75,7 +75,10 @@ class _Run:
 class Renderer:
     """`kinds` is the hub's discovery. Whatever else it raises than RenderFailed and AgentUnsupported may pass."""
 
-    def __init__(self, name: str, variants: Variants, helm: Helm, kinds: Discovery) -> None:
+    def __init__(
+        self, name: str, variants: Variants, helm: Helm, kinds: Discovery, hub_namespace: str = ""
+    ) -> None:
+        self._hub_namespace = hub_namespace
         self._name, self.variants, self._helm, self._kinds = name, variants, helm, kinds
         self._runs = SharedRuns[_Run]()
         self._likely_lookups: tuple[
@@ -193,7 +196,7 @@ class Renderer:
         answers: Answers = view.answers
         if run := self._runs.find(key, answers):
             return run
-        async with self._helm.slots:
+        async with self._helm.slot(self._hub_namespace):
             if run := self._runs.find(key, answers):  # Other clusters' runs have ended meanwhile.
                 return run
             result: PackedRender | MusterError
@@ -250,7 +253,7 @@ class Renderer:
                     replace(request.chart, skip_schema_validation=True),
                     archive,
                 )
-                async with self._helm.slots:
+                async with self._helm.slot(self._hub_namespace):
                     text = await self._helm.crds(bare, ClusterView(facts.version, [], {}))
                 if (same := digest(text)) not in self._crds:
                     with _as_render_failure():

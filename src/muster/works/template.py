@@ -12,6 +12,7 @@ import msgspec
 
 from muster.api.meta import Model, Object
 from muster.api.work import DEGRADED, PROGRESSING, WorkSpec
+from muster.works.sealing import has_secrets
 
 STAMP = "fleet.muster.dev/template"
 
@@ -51,13 +52,16 @@ class WorkTemplate:
     text: msgspec.Raw  # Encoded once, however many works it goes into.
     hash: str
     health_rules: frozenset[str]  # Which of Progressing and Degraded have a CEL rule.
+    has_secrets: bool = False
 
     @classmethod
     def of(cls, spec: WorkSpec) -> "WorkTemplate":
-        text = msgspec.json.encode(msgspec.json.decode(msgspec.json.encode(spec)), order="sorted")
+        plain = msgspec.json.decode(msgspec.json.encode(spec))
+        text = msgspec.json.encode(plain, order="sorted")
+        secrets = has_secrets(plain.get("workload", {}).get("manifests", ()))
         rules = [rule for config in spec.manifest_configs for rule in config.condition_rules]
         health_rules = {rule.condition for rule in rules if rule.type == "CEL"} & {PROGRESSING, DEGRADED}
-        return cls(msgspec.Raw(text), hashlib.sha256(text).hexdigest()[:24], frozenset(health_rules))
+        return cls(msgspec.Raw(text), hashlib.sha256(text).hexdigest()[:24], frozenset(health_rules), secrets)
 
     def matches(self, work: Object) -> bool:
         stamp = valid_stamp(work)

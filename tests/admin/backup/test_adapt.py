@@ -18,7 +18,7 @@ from muster.api.operation import OPERATIONS
 from muster.api.work import RESTORED, WORKS
 from muster.errors import MusterError
 from muster.releases import stamps
-from muster.works import addon_stamp, template
+from muster.works import spec_stamp, template
 from tests.hub.replicasets.fleet import conditions
 from tests.support.objects import CONFIG_MAPS
 
@@ -144,7 +144,7 @@ def test_uids_are_replaced_except_in_permanent_ids_and_manifests():
 def test_recorded_generations_stay_current_or_outdated(recorded, now):
     def recording(generation):
         release = stamps.Stamp(1, 2, "digest", generation, 5.0).annotation_at(generation)
-        addon = {addon_stamp.STAMP: f"v1:hash:{generation}"}
+        addon = {spec_stamp.STAMP: f"v1:hash:{generation}"}
         return template.Stamp("hash", generation, 5.0).annotation_at(generation) | release | addon
 
     annotations = recording(recorded)

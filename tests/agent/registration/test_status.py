@@ -3,10 +3,14 @@ from msgspec import convert
 from muster.agent.registration.cluster_info import SPOKE_ONLY_LABEL, select_claims
 from muster.agent.registration.rotation import renewal_time
 from muster.api.builtin import NODES
-from muster.api.cluster import CLAIMS, CLAIMS_OMITTED, CLUSTERS, ClusterClaim
+from muster.api.cluster import CLAIMS, CLAIMS_OMITTED, CLUSTERS, SEALING_KEY_CLAIM, ClusterClaim
 from muster.api.conditions import find
 from muster.api.inventory import PROPERTIES
 from tests.support.waiting import eventually
+
+
+def users_claims(status):
+    return [claim for claim in status.cluster_claims if claim.name != SEALING_KEY_CLAIM]
 
 
 async def test_resources_and_claims_are_reported_as_they_change(running_hub, new_member, hub, cluster):
@@ -32,7 +36,7 @@ async def test_resources_and_claims_are_reported_as_they_change(running_hub, new
         status = (await hub.get(CLUSTERS, member.name)).status
         assert status.capacity == {"cpu": "3", "memory": "2Gi", "example.com/sockets": "2"}
         assert status.allocatable == size
-        assert [(claim.name, claim.value) for claim in status.cluster_claims] == [
+        assert [(claim.name, claim.value) for claim in users_claims(status)] == [
             ("id.k8s.io", "id"),
             ("a.example", "property"),
         ]
@@ -40,7 +44,7 @@ async def test_resources_and_claims_are_reported_as_they_change(running_hub, new
 
     async def emptied():
         status = (await hub.get(CLUSTERS, member.name)).status
-        return not (status.allocatable or status.cluster_claims or find(status.conditions, CLAIMS_OMITTED))
+        return not (status.allocatable or users_claims(status) or find(status.conditions, CLAIMS_OMITTED))
 
     try:
         assert (await eventually(reported)).message.endswith(": b.example")

@@ -8,8 +8,8 @@ from muster.api.kept import DELETE_DATA
 from muster.api.meta import ObjectMeta
 from muster.api.work import DeleteOption, SummarySpec, WorkSummary
 from muster.hub.addons.work_specs import deploy_spec
-from muster.works.addon_stamp import Stamp
 from muster.works.orphaning import HELM_POLICY, Rule, fallbacks_of, orphans_all, rules_in
+from muster.works.spec_stamp import Stamp
 from tests.support.addons import annotated, rendered
 from tests.support.claims import claim
 from tests.support.objects import DEPLOYMENTS, config, config_map, deployment

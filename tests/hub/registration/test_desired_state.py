@@ -3,10 +3,10 @@ import pytest
 
 from muster.api import cluster as names
 from muster.api.addon import AddOnSpec, ManagedClusterAddOn
-from muster.api.cluster import ManagedCluster, ManagedClusterSet
+from muster.api.cluster import CLEANUP_PRIORITY, ManagedCluster, ManagedClusterSet
 from muster.api.meta import Object, ObjectMeta
 from muster.hub.registration import desired_state
-from muster.hub.registration.removal import PRIORITY_ANNOTATION, first_wave
+from muster.hub.registration.removal import first_wave
 
 NOW, EARLIER = "2026-01-02T00:00:00Z", "2026-01-01T00:00:00Z"
 UNREACHABLE, UNAVAILABLE = names.UNREACHABLE_TAINT, names.UNAVAILABLE_TAINT
@@ -68,6 +68,6 @@ def test_a_set_with_a_mistyped_selector_keeps_the_namespaces_that_it_had():
 
 def test_an_invalid_cleanup_priority_counts_as_zero():
     texts = ["", "0", "5", "100", "101", "-1", "high", "²"]
-    objects = [Object(ObjectMeta(text, annotations={PRIORITY_ANNOTATION: text})) for text in texts]
+    objects = [Object(ObjectMeta(text, annotations={CLEANUP_PRIORITY: text})) for text in texts]
     assert [obj.name for obj in first_wave(objects)] == ["", "0", "101", "-1", "high", "²"]
     assert [obj.name for obj in first_wave(objects[2:4])] == ["5"]

@@ -12,7 +12,7 @@ from muster.admin.membership.removal import remove_cluster
 from muster.api import builtin
 from muster.api import cluster as names
 from muster.api.addon import ADDONS
-from muster.api.cluster import CLUSTERS
+from muster.api.cluster import CLEANUP_PRIORITY, CLUSTERS
 from muster.api.conditions import find
 from muster.api.meta import Object
 from muster.api.placement import PLACEMENTS
@@ -20,7 +20,6 @@ from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.clock import using
 from muster.errors import MusterError
-from muster.hub.registration.removal import PRIORITY_ANNOTATION
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install import cluster_rbac
@@ -250,7 +249,7 @@ async def test_deleting_the_credential_bootstraps_again_under_the_same_name(memb
 async def test_removal_deletes_addons_then_works_by_priority_then_access(member, hub, cluster, namespace):
     early, late = unique("w"), unique("w")
     await hub.create(ADDONS, ADDONS.body("monitor", member.name, HOLD, spec={}))
-    await member.deliver(late, [config_map("late", namespace)], {PRIORITY_ANNOTATION: "10"})
+    await member.deliver(late, [config_map("late", namespace)], {CLEANUP_PRIORITY: "10"})
     await member.deliver(early, [CONFIG_MAPS.body("early", namespace, HOLD)])
     removal = asyncio.create_task(remove_cluster(hub, member.name))
 

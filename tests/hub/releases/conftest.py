@@ -24,7 +24,7 @@ async def new_app(hub, hub_plane, tmp_path):
 
 @pytest.fixture
 async def rig(hub, as_hub, hub_namespace, background, new_app, clock):
-    # The Role that a team's own namespace needs.
+    # The Role that the hub needs in a namespace that is no team's.
     account = process_rbac.hub_account(accounts.NAME, HUB_NAMESPACE)
     await apply_all(hub, account.grant("releases", [rule("", "secrets", process_rbac.WRITE)], hub_namespace))
     fleet = Fleet(hub, as_hub, hub_namespace, background)

@@ -20,7 +20,7 @@ from muster.api.operation import OPERATIONS, TASKS, NodeTask, Operation
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import APPLIED, RESTORED, WORKS
 from muster.releases import stamps as releases
-from muster.works import addon_stamp, template
+from muster.works import spec_stamp, template
 from muster.works.restored import is_as_restored
 
 _UID_FIELD = re.compile(r"(\buid|UID|Uid)s?$")
@@ -93,7 +93,7 @@ def generation_annotations(saved: SavedObject, generation: int) -> dict[str, str
     for stamp in filter(
         None,
         [
-            addon_stamp.last_stamp(saved.object),
+            spec_stamp.last_stamp(saved.object),
             template.last_stamp(saved.object),
             releases.last_stamp(saved.object),
         ],

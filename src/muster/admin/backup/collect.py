@@ -16,6 +16,7 @@ from muster.admin.kinds import hub_definitions, stored_resource
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.cluster import CLUSTERS
 from muster.api.meta import Document, Json, Resource
+from muster.api.team import TEAMS
 from muster.api.times import timestamp
 from muster.errors import MusterError
 from muster.install import crds
@@ -64,7 +65,7 @@ class _Collector:
         self.counts: Counter[str] = Counter()
         self._uids: set[str] = set()
         self._namespaces: set[str] = set()
-        self._clusters: set[str] = set()
+        self._whole_namespaces: set[str] = set()  # Those of clusters and teams.
         self._referenced: set[scope.Reference] = set()
 
     async def run(self) -> None:
@@ -81,11 +82,11 @@ class _Collector:
         for shared in scope.SHARED_KINDS:
             async for saved in self._list(shared.seen_as(Document)):
                 if scope.is_referenced_or_owned(saved, self._referenced, self._uids) or scope.belongs_to_hub(
-                    saved, self._clusters
+                    saved, self._whole_namespaces
                 ):
                     self._save(saved)
         async for saved in self._list(NAMESPACES.seen_as(Document)):
-            if saved.object.name in self._namespaces or saved.object.name in self._clusters:
+            if saved.object.name in self._namespaces or saved.object.name in self._whole_namespaces:
                 self._save(saved)
 
     async def _save_configs(self, group: str, plural: str) -> None:
@@ -108,8 +109,8 @@ class _Collector:
         self._uids.add(saved.uid)
         self._namespaces.add(saved.object.metadata.namespace)
         self._referenced.update(scope.references_from(saved))
-        if saved.resource.full_name == CLUSTERS.full_name:
-            self._clusters.add(saved.object.name)
+        if saved.resource.full_name in (CLUSTERS.full_name, TEAMS.full_name):
+            self._whole_namespaces.add(saved.object.name)
 
     async def _list(self, resource: Resource[Document]) -> AsyncIterator[SavedObject]:
         """Lists at the snapshot's resourceVersion. All kinds share one etcd, so it is the same instant for all."""

@@ -44,7 +44,7 @@ def is_referenced_or_owned(
     return reference_to(saved) in referenced or any(owner.uid in owner_uids for owner in owners)
 
 
-def belongs_to_hub(saved: SavedObject, clusters: Collection[str]) -> bool:
+def belongs_to_hub(saved: SavedObject, namespaces: Collection[str]) -> bool:
     """Decides for an object of a shared kind that no saved object references or owns."""
     meta, kind = saved.object.metadata, saved.resource.kind
     if any(key.startswith(_OPERATOR_LABEL_PREFIX) for key in meta.labels):
@@ -60,7 +60,7 @@ def belongs_to_hub(saved: SavedObject, clusters: Collection[str]) -> bool:
             meta.namespace == HUB_NAMESPACE and meta.name.startswith("muster-")
         ):
             return True
-    if kind in ("Secret", "ConfigMap") and (meta.namespace in clusters or meta.namespace in OWN_NAMESPACES):
+    if kind in ("Secret", "ConfigMap") and (meta.namespace in namespaces or meta.namespace in OWN_NAMESPACES):
         return meta.name != "kube-root-ca.crt" and not is_mirror(saved.object)
     if addon.ADDON_LABEL in meta.labels or any(key.startswith(f"{OWN_GROUP}/") for key in meta.labels):
         # A cluster's access is left for the hub to grant, so that no agent sees a hub that is half restored.

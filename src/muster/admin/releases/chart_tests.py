@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from muster import clock
 from muster.admin.releases.record import list_records, list_works
+from muster.admin.teams.lookup import team_of_namespace
 from muster.api.cluster import CLUSTERS
 from muster.api.cluster_release import CLUSTER_RELEASES, ClusterRelease, StoredRender
 from muster.api.hook_run import HOOK_RUN_SUMMARIES, HOOK_RUNS
@@ -57,17 +58,19 @@ async def run_tests(
     on_result: Callable[[str, MusterError | None], None],
 ) -> None:
     """`timeout` is for each test, and defaults to the release's deadline."""
-    asker, own_id = Asker(hub), secrets.token_hex(5)
+    team = await team_of_namespace(hub, release.metadata.namespace)
+    asker, own_id = Asker(hub, team), secrets.token_hex(5)
     runs = Informer(hub, HOOK_RUN_SUMMARIES, label=f"{ASKER_LABEL}={own_id}")
     changed = {name: asyncio.Event() for name in tests}
     runs.listen(lambda old, new: changed[run.metadata.namespace].set() if (run := new or old) else None)
 
     async def run_on(cluster: str, record: ClusterRelease, render: StoredRender, works: list[str]) -> None:
-        await asker.require_agent(await hub.get(CLUSTERS, cluster), HOOKS)
+        await asker.require_agent(member := await hub.get(CLUSTERS, cluster), HOOKS)
         content = (
             await store.load(hub, release.name, release.metadata.namespace, render.digest, store.RENDERS)
         ).open()
-        spec = run_spec(content, TEST, works, release.spec.rollout)
+        spec = run_spec(content, TEST, works, release.spec.rollout, member)
+        spec.team = team
         spec.timeout_seconds = max(round(timeout), 1) if timeout else spec.timeout_seconds
         # If this command is killed, the run goes with the record.
         owner = {

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from muster.admin.releases import control
 from muster.admin.releases.preview import Preview, preview
 from muster.admin.releases.record import ReleaseRequest, ResolvedTargets, desired_spec, resolve_targets
+from muster.admin.teams.lookup import team_of_namespace
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.meta import Document, Object, ObjectMeta
 from muster.api.placement import PLACEMENTS, Placement
@@ -23,7 +24,7 @@ from muster.api.release import Release
 from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.kube.errors import Invalid
+from muster.kube.errors import Forbidden, Invalid
 from muster.manifests.hooks import hooks_for
 from muster.manifests.identity import identity, title
 from muster.releases.asker import Asker, NoAnswer
@@ -36,6 +37,7 @@ from muster.releases.variants import Render
 from muster.runtime.tasks import gather_all, map_concurrently, race
 from muster.scheduling.explain import explain
 from muster.scheduling.inputs import read_facts
+from muster.works.sealer import find_mac_key
 
 CONCURRENT_CLUSTERS = 64  # Each has at most one query on the hub at a time.
 
@@ -110,7 +112,10 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
         )
         key = _content_key(name, resolved.works.get(name, [])), wanted
         groups.setdefault(key, (render, []))[1].append(name)
-    asker, slots = Asker(hub), asyncio.Semaphore(CONCURRENT_CLUSTERS)
+    asker = Asker(hub, await team_of_namespace(hub, request.namespace))
+    slots, mac_key = asyncio.Semaphore(CONCURRENT_CLUSTERS), b""
+    with suppress(Forbidden):  # Then only its agent can tell whether a sealed Secret changes.
+        mac_key = await find_mac_key(hub)
 
     async def compare_group(group: tuple[Render | Preview | None, list[str]]) -> None:
         render, names = group
@@ -122,7 +127,11 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
             content, events = request.content.content, ()
             manifests = request.content.manifests(render) if render else []
         change = RevisionChange(
-            works, manifests, show_secrets=show_secrets, hooks=content.hooks if render else ()
+            works,
+            manifests,
+            show_secrets=show_secrets,
+            hooks=content.hooks if render else (),
+            mac_key=mac_key,
         )
         questions = list(diff_questions(change, content, release.spec))
         hooks = [

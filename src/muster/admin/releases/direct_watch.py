@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from muster import clock
-from muster.admin.releases.watch import WaitTimeout
+from muster.admin.waiting import WaitTimeout
 from muster.api.conditions import find
 from muster.api.meta import Object
 from muster.api.release import RELEASE_NAMESPACE

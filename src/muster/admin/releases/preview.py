@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from muster.admin.releases.record import list_records, list_works
+from muster.admin.teams.lookup import team_of_namespace
 from muster.api.cluster import ManagedCluster
 from muster.api.meta import Object
 from muster.api.query import FACTS
@@ -51,7 +52,11 @@ async def preview(
     A cluster's error is a NoAnswer if the chart needs facts that could not be had just now.
     """
     works, records = await list_works(hub, name, namespace), await list_records(hub, name, namespace)
-    asker, helm, loaded = Asker(hub), Helm(), dict[str, PackedContent]()
+    asker, helm, loaded = (
+        Asker(hub, await team_of_namespace(hub, namespace)),
+        Helm(),
+        dict[str, PackedContent](),
+    )
     renderer = Renderer(name, variants, helm, Discovery(hub))
     revision = revision or Revision(0, variants.packed.digest, "", "RollingOut")
 

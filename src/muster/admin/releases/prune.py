@@ -8,7 +8,7 @@ from muster.admin.releases import control
 from muster.admin.releases.kept import is_unchecked, list_kept
 from muster.admin.releases.record import list_works
 from muster.admin.releases.unchecked_prune import is_container, prune_unchecked
-from muster.admin.releases.watch import watch_until
+from muster.admin.waiting import watch_until
 from muster.api.kept import KEPT, KeptObject, KeptObjects
 from muster.api.meta import Document, Object
 from muster.api.reasons import kept as reasons

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 from muster.admin.releases.kept import remove_entries
-from muster.admin.releases.watch import watch_until
+from muster.admin.waiting import watch_until
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.conditions import find
 from muster.api.kept import DELETE_DATA, KeptObject, KeptObjects

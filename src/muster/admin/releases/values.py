@@ -43,13 +43,13 @@ async def read_values(hub: Client, namespace: str, values: ChartValues) -> Chart
 
 
 async def with_helm_values(
-    hub: Client, name: str, namespace: str, clusters: Sequence[ManagedCluster], kept: ChartValues
+    hub: Client, team: str, name: str, namespace: str, clusters: Sequence[ManagedCluster], kept: ChartValues
 ) -> ChartValues:
     """Adds the values that helm has on each cluster, as `helm upgrade` would keep them.
 
     The hub refuses to take over on a cluster that gives no answer here and turns out to have values.
     """
-    asker, found = Asker(hub), dict[str, list[str]]()
+    asker, found = Asker(hub, team), dict[str, list[str]]()
     known = {cluster for file in kept.files for cluster in file.clusters}
 
     async def ask(cluster: ManagedCluster) -> None:

@@ -1,10 +1,10 @@
-"""Watches a release, or other objects, until a caller's condition holds or the time is up."""
+"""Watches a release until a caller's condition holds or the time is up."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
 from muster import clock
-from muster.api.meta import T
+from muster.admin.waiting import RECHECK_SECONDS, WaitTimeout
 from muster.api.release import RELEASES, Release, ReleaseStatus
 from muster.errors import MusterError
 from muster.kube.client import Client
@@ -13,13 +13,6 @@ from muster.runtime.tasks import pause, race
 
 # A running hub answers within a second, or within its lease if a replica has to take over.
 ANSWER_SECONDS = 30
-_RECHECK_SECONDS = 0.5
-
-
-class WaitTimeout(MusterError):
-    def __init__(self, timeout: float, detail: str) -> None:
-        self.summary = f"not done after {timeout:g} s"
-        super().__init__(f"{self.summary}: {detail}")
 
 
 async def watch_release(
@@ -45,7 +38,7 @@ async def watch_release(
                 if await done(latest):
                     return
                 answered, cause = now, latest.status.message
-            if timeout is not None and now - answered > min(ANSWER_SECONDS, timeout) - _RECHECK_SECONDS:
+            if timeout is not None and now - answered > min(ANSWER_SECONDS, timeout) - RECHECK_SECONDS:
                 raise MusterError(
                     f"{informer.error or 'no release controller has answered'}; is `muster hub` running?\n"
                     "The request is recorded, and is carried out once the hub runs."
@@ -53,21 +46,7 @@ async def watch_release(
             if timeout is not None and now - started > timeout:
                 advice = f"The hub continues the work; see `muster status {release.name}`."
                 raise WaitTimeout(timeout, f"{informer.error or cause}\n{advice}")
-            await pause(changed, _RECHECK_SECONDS)
-
-    await race(watch(), informer.run())
-
-
-async def watch_until(informer: Informer[T], obstacle: Callable[[], str], timeout: float) -> None:
-    """Runs the informer until `obstacle`, which reads it, returns nothing."""
-    changed, deadline = asyncio.Event(), clock.monotonic() + timeout
-    informer.listen(lambda *_: changed.set())
-
-    async def watch() -> None:
-        while cause := obstacle() if informer.synced.is_set() else "the hub has not answered":
-            if clock.monotonic() > deadline:
-                raise WaitTimeout(timeout, str(informer.error or cause))
-            await pause(changed, _RECHECK_SECONDS)
+            await pause(changed, RECHECK_SECONDS)
 
     await race(watch(), informer.run())
 

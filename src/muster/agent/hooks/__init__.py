@@ -9,6 +9,7 @@ from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import race
+from muster.works.sealing import PrivateKeys
 
 
 class HookController(Controller):
@@ -16,11 +17,15 @@ class HookController(Controller):
     workers = 4
 
     def __init__(
-        self, runs: Informer[HookRun], works: Informer[ManifestWork], applied_works: AppliedWorks
+        self,
+        runs: Informer[HookRun],
+        works: Informer[ManifestWork],
+        applied_works: AppliedWorks,
+        keys: PrivateKeys,
     ) -> None:
         super().__init__()
         self._runs, self._works = self.watch(runs, when=lambda run: run.metadata.uid), self.needs(works)
-        self._applied_works = applied_works
+        self._applied_works, self._keys = applied_works, keys
         self.needs(applied_works.informer)
 
     async def reconcile(self, key: str) -> float | None:
@@ -28,14 +33,17 @@ class HookController(Controller):
             return None
         from muster.agent.hooks.runner import HookRunner  # An agent that runs no hooks stays small.
 
-        works = [work for work in self._works if work.name in run.spec.works]
-        return await HookRunner(self._runs, run, works, self._applied_works).advance()
+        return await HookRunner(self._runs, run, self._works, self._applied_works, self._keys).advance()
 
 
-async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSettings) -> None:
+async def run(
+    hub: Manager, cluster: Manager, agent_id: str, keys: PrivateKeys, settings: AgentSettings
+) -> None:
     """Shares the caches of the work agent, which runs both managers."""
     works = hub.informers.of(WORKS, settings.cluster_name)
     runs = OptionalInformer(hub.client, HOOK_RUNS, settings.cluster_name)
-    controller = HookController(runs, works, AppliedWorks(cluster, hub_hash(hub.client.server), agent_id))
+    controller = HookController(
+        runs, works, AppliedWorks(cluster, hub_hash(hub.client.server), agent_id), keys
+    )
     await works.synced.wait()  # The hub grants both kinds at once, when it accepts the cluster.
     await race(runs.run(), controller.run())

@@ -10,7 +10,7 @@ import msgspec
 from muster.agent.work import ownership
 from muster.agent.work.applied_work import AppliedWorks, is_work_owner
 from muster.agent.work.data import find_data
-from muster.agent.work.executor import ExecutorChecker, with_executor_of
+from muster.agent.work.executor import ExecutorChecker, named_works, with_executor_of
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.agent.work.shared_objects import is_container
@@ -29,6 +29,7 @@ from muster.manifests.kinds import group_kind
 from muster.manifests.merge import without_nulls
 from muster.manifests.update_strategy import create_body
 from muster.releases.facts import helm_revision_of, helm_selector
+from muster.runtime.cache import Cache
 
 FIELD_MANAGER = "muster-hooks"
 _TTL = "ttlSecondsAfterFinished"
@@ -40,9 +41,11 @@ class Waiting(MusterError):
 
 
 class HookObjects:
-    def __init__(self, run: HookRun, works: Sequence[ManifestWork], applied_works: AppliedWorks) -> None:
-        self.client, self._run, self._works = applied_works.informer.client, run, works
-        self.executor = ExecutorChecker(self.client, with_executor_of(works))
+    def __init__(self, run: HookRun, works: Cache[ManifestWork], applied_works: AppliedWorks) -> None:
+        self.client, self._run = applied_works.informer.client, run
+        self._works = named_works(works, run.spec.works, run.spec.team)
+        self.executor = ExecutorChecker(self.client, with_executor_of(self._works, run.spec.team), works)
+        self._writer = self.executor.client
         self._resolver = ManifestResolver(Discovery(self.client))
         self._own_records = {record.name for name in run.spec.works for record in applied_works.by_work[name]}
 
@@ -53,7 +56,7 @@ class HookObjects:
                 "metadata": metadata | {"name": metadata["name"][:58] + digest(self._run.name, hook)[:5]}
             }
         spec = WorkSpec(Workload([msgspec.Raw(msgspec.json.encode(hook))]))
-        (manifest,) = await self._resolver.resolve(with_executor_of(self._works, spec))
+        (manifest,) = await self._resolver.resolve(with_executor_of(self._works, self._run.spec.team, spec))
         if manifest.error:
             raise manifest.error
         await self.executor.check_apply(manifest)
@@ -69,7 +72,7 @@ class HookObjects:
         for body in objects:
             manifest = await self.resolve(body)
             live = await self.read(manifest)
-            live = live or (await self.client.create(_resource(manifest), create_body(manifest.body))).json()
+            live = live or (await self._writer.create(_resource(manifest), create_body(manifest.body))).json()
             if (health := assess_health(live)) and health.state != "Healthy":
                 unready.append(f"waiting for {manifest.title}: {health.message}")
         if unready:
@@ -90,7 +93,7 @@ class HookObjects:
         body["metadata"]["annotations"] = body["metadata"].get("annotations", {}) | {CREATED_BY: mark}
         if _ttl(body) is not None:  # The Job must not vanish before its result is recorded.
             del body["spec"][_TTL]
-        return (await self.client.apply(_resource(manifest), body, fieldManager=FIELD_MANAGER)).json()
+        return (await self._writer.apply(_resource(manifest), body, fieldManager=FIELD_MANAGER)).json()
 
     async def clean_up(self, hook: Json, uid: str, *, delete: bool) -> str:
         """For a hook whose result is recorded. Returns why it stays although it was to be deleted."""
@@ -102,13 +105,13 @@ class HookObjects:
         if delete:
             return await self._delete(manifest, live)
         patch = {"metadata": {"uid": uid}, "spec": {_TTL: _ttl(hook)}}
-        await self.client.patch(_resource(manifest), manifest.name, manifest.namespace, patch)
+        await self._writer.patch(_resource(manifest), manifest.name, manifest.namespace, patch)
         return ""
 
     async def retire(self, record: HelmRecordRef) -> None:
         """Deletes helm's record, the last revision last, so that an interrupted attempt leaves a valid one."""
         secrets, selector = SECRETS.seen_as(Object), helm_selector(record.name)
-        found = await self.client.list(
+        found = await self._writer.list(
             secrets, record.namespace, labels=selector, fields="type=helm.sh/release.v1"
         )
         if any(helm_revision_of(secret) > record.revision for secret in found):
@@ -117,7 +120,7 @@ class HookObjects:
             await self.executor.check(
                 ObjectRef("", secrets.plural, record.namespace, secret.name), "v1", "delete"
             )
-            await self.client.delete(secrets, secret, unchanged=True)
+            await self._writer.delete(secrets, secret, unchanged=True)
 
     async def _delete(self, manifest: ResolvedManifest, live: Json) -> str:
         """Returns why the object has to stay, or nothing once it is gone."""
@@ -125,7 +128,7 @@ class HookObjects:
             if cause := await self._why_kept(manifest, live):
                 return cause
             head = _resource(manifest).decode(msgspec.json.encode(live))
-            if not await self.client.delete(_resource(manifest), head, unchanged=True):
+            if not await self._writer.delete(_resource(manifest), head, unchanged=True):
                 return ""
         raise Waiting("its earlier object is still being deleted")
 

@@ -4,7 +4,6 @@ A hook runs once, whenever the agent is killed: its object names the run that cr
 status before the next hook begins, and nothing deletes it before then.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,7 @@ from muster.agent.hooks.outcome import failure_details, phase_of, why_pending
 from muster.agent.work.applied_work import AppliedWorks, last_applied_of
 from muster.agent.work.failures import failure_reason
 from muster.agent.work.restore_guard import is_earlier
-from muster.api.hook_run import HookRun, HookStatus
+from muster.api.hook_run import SEALING_PURPOSE, HookRun, HookStatus
 from muster.api.meta import Json
 from muster.api.reasons import release as reasons
 from muster.api.reasons import work as work_reasons
@@ -28,10 +27,12 @@ from muster.kube.errors import KubeError, NotFound
 from muster.manifests.hooks import ON_FAILURE, ON_SUCCESS, HookContent, delete_policies
 from muster.manifests.identity import identity, title
 from muster.manifests.secrets import masked_message
+from muster.runtime.cache import Cache
 from muster.runtime.denials import DENIAL_SECONDS
 from muster.runtime.informer import Informer
 from muster.runtime.leader import NotLeader
 from muster.works.health import TRANSIENT
+from muster.works.sealing import PrivateKeys, open_bytes
 
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.2, 3
 # A server that has just started denies every request, and a new CRD or role takes a moment.
@@ -49,12 +50,13 @@ class HookRunner:
         self,
         runs: Informer[HookRun],
         run: HookRun,
-        works: Sequence[ManifestWork],
+        works: Cache[ManifestWork],
         applied_works: AppliedWorks,
+        keys: PrivateKeys,
     ) -> None:
         self._runs, self._run, self._applied_works = runs, run, applied_works
         self._objects = HookObjects(run, works, applied_works)
-        self._content = HookContent()
+        self._content, self._keys = HookContent(), keys
 
     async def advance(self) -> float | None:
         """Returns the seconds after which to go on."""
@@ -113,7 +115,7 @@ class HookRunner:
     async def _run_hooks(self) -> None:
         if self._run.spec.retire:
             return await self._objects.retire(self._run.spec.retire)
-        content = self._content = unpack(self._run.spec.content, HookContent, "the hooks")
+        content = self._content = self._open()
         if not self._run.status.hooks:
             await self._objects.set_up(content.setup)
         for hook in content.hooks[self._passed() :]:
@@ -145,7 +147,7 @@ class HookRunner:
     async def _finish(self) -> bool:
         """Follows the delete policies, and says whether the run has ended."""
         status = self._run.status
-        hooks = unpack(self._run.spec.content, HookContent, "the hooks").hooks if status.hooks else []
+        hooks = self._open().hooks if status.hooks else []
         begun, kept = list(zip(hooks, status.hooks, strict=False)), []
         # In reverse, so that an account outlives its Job. After a failure helm takes that hook, then the rest in order.
         if status.reason:
@@ -165,6 +167,14 @@ class HookRunner:
         message = status.message if status.reason else "; ".join(kept)
         await self._report(phase="Failed" if status.reason else "Succeeded", message=message)
         return True
+
+    def _open(self) -> HookContent:
+        text, key_id = self._run.spec.content, self._run.spec.sealed_to
+        return unpack(
+            open_bytes(text, key_id, self._keys, SEALING_PURPOSE) if key_id else text,
+            HookContent,
+            "the hooks",
+        )
 
     def _passed(self) -> int:
         return sum(hook.phase == "Succeeded" for hook in self._run.status.hooks)

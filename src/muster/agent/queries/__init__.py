@@ -4,13 +4,17 @@ from muster.agent.optional_informer import OptionalInformer
 from muster.agent.queries.controller import QueryController
 from muster.agent.settings import AgentSettings
 from muster.agent.work.applied_work import AppliedWorks
+from muster.agent.work.executor import ExecutorChecker, named_works, with_executor_of
 from muster.api.query import QUERIES, QuerySpec, QueryStatus
 from muster.api.work import WORKS, hub_hash
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import race
+from muster.works.sealing import PrivateKeys
 
 
-async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSettings) -> None:
+async def run(
+    hub: Manager, cluster: Manager, agent_id: str, keys: PrivateKeys, settings: AgentSettings
+) -> None:
     """Shares the caches of the work agent, which runs both managers.
 
     The queries' own cache is not the manager's, so that a hub without them leaves the agent ready.
@@ -25,13 +29,14 @@ async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSett
             from muster.agent.queries.diff import DiffAnswerer
 
             return QueryStatus(
-                "Answered", diff=await DiffAnswerer(works, applied_works, name).answer(spec.diff)
+                "Answered", diff=await DiffAnswerer(works, applied_works, keys).answer(spec.diff, spec.team)
             )
         if spec.facts:
             from muster.agent.queries.facts import packed_facts
 
-            own = [work for work in works if work.name in spec.facts.works]
-            return QueryStatus("Answered", facts=await packed_facts(cluster.client, spec.facts, own))
+            own = with_executor_of(named_works(works, spec.facts.works, spec.team), spec.team)
+            executor = ExecutorChecker(cluster.client, own, works)
+            return QueryStatus("Answered", facts=await packed_facts(cluster.client, spec.facts, executor))
         return QueryStatus("Failed", "it does not know this kind of question")
 
     queries = OptionalInformer(hub.client, QUERIES, name)

@@ -7,7 +7,7 @@ from muster.agent.queries.live_diff import bounded, live_changes
 from muster.agent.work import job_runs
 from muster.agent.work.applied_work import AppliedWorks, is_work_owner, job_runs_of
 from muster.agent.work.apply_preview import preview_apply
-from muster.agent.work.executor import ExecutorChecker, with_executor_of
+from muster.agent.work.executor import ExecutorChecker, named_works, with_executor_of
 from muster.agent.work.failures import failure_reason
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.agent.work.shared_objects import index_works
@@ -26,18 +26,19 @@ from muster.releases.changes import change_of, is_volume
 from muster.runtime.informer import Informer
 from muster.runtime.leader import NotLeader
 from muster.runtime.tasks import map_concurrently
+from muster.works.sealing import PrivateKeys
 
 CONCURRENT_OBJECTS = 4  # For each query, so that most of the client's connections stay free for works.
 
 
 class DiffAnswerer:
-    def __init__(self, works: Informer[ManifestWork], applied_works: AppliedWorks, cluster_name: str) -> None:
-        self._works, self._applied_works, self._namespace = works, applied_works, cluster_name
-        self._resolver = ManifestResolver(Discovery(applied_works.informer.client))
+    def __init__(self, works: Informer[ManifestWork], applied_works: AppliedWorks, keys: PrivateKeys) -> None:
+        self._works, self._applied_works = works, applied_works
+        self._resolver = ManifestResolver(Discovery(applied_works.informer.client), keys)
 
-    async def answer(self, question: DiffQuestion) -> DiffAnswer:
-        own = [work for name in question.works if (work := self._works.get(name, self._namespace))]
-        preview = _ApplyPreview(question, own, self._works, self._applied_works, self._resolver)
+    async def answer(self, question: DiffQuestion, team: str) -> DiffAnswer:
+        own = named_works(self._works, question.works, team)
+        preview = _ApplyPreview(question, team, own, self._works, self._applied_works, self._resolver)
         client, hub_hash = self._applied_works.informer.client, self._applied_works.hub_hash
         drops = DropPreview(client, self._resolver, hub_hash, own, self._works)
         dropped = await drops.run(question.dropped)
@@ -50,6 +51,7 @@ class _ApplyPreview:
     def __init__(
         self,
         question: DiffQuestion,
+        team: str,
         own: list[ManifestWork],
         works: Informer[ManifestWork],
         applied_works: AppliedWorks,
@@ -57,9 +59,9 @@ class _ApplyPreview:
     ) -> None:
         self._question, self._own, self._resolver = question, own, resolver
         self._client, self._index = applied_works.informer.client, index_works(works)
-        self._work = with_executor_of(own, question.work)
+        self._work = with_executor_of(own, team, question.work)
         self._work.metadata.annotations = question.annotations
-        self._executor = ExecutorChecker(self._client, self._work)
+        self._executor = ExecutorChecker(self._client, self._work, works)
         records = filter(None, (applied_works.get(work.name) for work in own))
         self._runs = {ref: run for record in records for ref, run in job_runs_of(record).items()}
         self._resolved: dict[str, dict[ObjectRef, ResolvedManifest]] = {}
@@ -90,7 +92,9 @@ class _ApplyPreview:
             raise manifest.error
         assert manifest.resource is not None, "a manifest without a resource has an error"
         await self._executor.check_apply(manifest)
-        document = await find_strictly(self._client, manifest.resource, manifest.name, manifest.namespace)
+        document = await find_strictly(
+            self._executor.client, manifest.resource, manifest.name, manifest.namespace
+        )
         return document.json() if document else None
 
     async def _dry_run(self, manifest: ResolvedManifest, live: Json | None) -> ObjectChange:
@@ -101,7 +105,7 @@ class _ApplyPreview:
             return change_of(object_id, "None")
         if live and live["metadata"].get("deletionTimestamp"):  # It is created again once it is gone.
             return change_of(object_id, "Create")
-        result = await preview_apply(self._client, manifest, live)
+        result = await preview_apply(self._client, manifest, live, self._executor.client)
         if live is None:
             return change_of(object_id, "Create")
         lines = await self._changed_lines(live, result)

@@ -1,11 +1,11 @@
 """Predicts which of the objects that leave an application's works would be deleted, and why the others would stay."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from muster.agent.work.data import VOLUME_CLAIMS, DataFinder
-from muster.agent.work.deletion_decision import DeletionDecision, predict_deletions, rules_of
+from muster.agent.work.deletion_decision import NO_ACCESS, DeletionDecision, predict_deletions, rules_of
 from muster.agent.work.executor import ExecutorChecker
 from muster.agent.work.resolver import ManifestResolver, ResolvedManifest
 from muster.api.meta import Json, Object
@@ -26,6 +26,7 @@ from muster.releases.changes import (
     change_of,
     is_volume,
 )
+from muster.runtime.cache import Cache
 
 
 class DropPreview:
@@ -37,10 +38,10 @@ class DropPreview:
         resolver: ManifestResolver,
         hub_hash: str,
         own: Sequence[ManifestWork],
-        works: Iterable[ManifestWork],
+        works: Cache[ManifestWork],
     ) -> None:
         self._client, self._resolver, self._hub_hash, self._own = client, resolver, hub_hash, own
-        self._data = DataFinder(client, resolver.discovery)
+        self._data, self._live_works = DataFinder(client, resolver.discovery), works
         # What the application's works hold says nothing about what they would hold. The question says that.
         names = {work.name for work in own}
         self._works = [
@@ -57,12 +58,14 @@ class DropPreview:
 
     async def _predict_for(self, work: ManifestWork, dropped: Sequence[DroppedObject]) -> None:
         manifests = {identity_of(manifest): manifest for manifest in await self._resolver.resolve(work)}
-        executor, entries, objects = ExecutorChecker(self._client, work), {}, {}
+        executor, entries, objects = ExecutorChecker(self._client, work, self._live_works), {}, {}
         for entry in dropped:
             # The hub may have given a namespace to a kind that turns out to be cluster-scoped.
             unscoped = None if entry.moved else manifests.get((entry.group, entry.kind, "", entry.name))
             manifest = manifests.get(entry.identity) or unscoped
-            if manifest and (live := await self._read(entry, manifest, executor)):
+            if manifest and not executor.reaches(manifest.ref):
+                self._changes[entry.identity] = _as_change(entry.identity, NO_ACCESS)
+            elif manifest and (live := await self._read(entry, manifest, executor)):
                 entries[manifest.ref], objects[manifest.ref] = (entry, manifest), live
         if not objects:
             return

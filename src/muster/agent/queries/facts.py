@@ -1,15 +1,12 @@
 """Answers what a chart's render has to know of this cluster. A fact that is in doubt is an error, never a gap."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
-from muster.agent.work.executor import ExecutorChecker, ExecutorDenied, with_executor_of
+from muster.agent.work.executor import ExecutorChecker, ExecutorDenied
 from muster.agent.work.resolver import ObjectRef
 from muster.api.builtin import SECRETS
 from muster.api.meta import Document, Object, Resource, api_root
 from muster.api.query import FactsQuestion, Lookup
-from muster.api.work import ManifestWork
 from muster.errors import MusterError
 from muster.formats.packing import pack
 from muster.kube.absence import find_strictly
@@ -31,8 +28,8 @@ MAX_LISTED_OBJECTS = 5000
 _API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices", "APIService", Document, False)
 
 
-async def packed_facts(client: Client, question: FactsQuestion, works: Sequence[ManifestWork]) -> bytes:
-    executor, facts = ExecutorChecker(client, with_executor_of(works)), ClusterFacts()
+async def packed_facts(client: Client, question: FactsQuestion, executor: ExecutorChecker) -> bytes:
+    facts = ClusterFacts()
     await client.request("GET", "/readyz")  # A server that is starting lists only some of its kinds.
     if not question.lookups_only:
         version = await client.get_json("/version")
@@ -44,7 +41,7 @@ async def packed_facts(client: Client, question: FactsQuestion, works: Sequence[
     async def look_up(lookup: Lookup) -> LookupAnswer:
         # The first question repeats the lookups of other clusters, whose kinds this one may not have.
         if question.lookups_only or (lookup.api_version, lookup.resource) in served:
-            return await _look_up(client, executor, lookup)
+            return await _look_up(executor, lookup)
         return LookupAnswer()
 
     facts.lookups = await map_concurrently(look_up, question.lookups, CONCURRENT_READS)
@@ -76,7 +73,8 @@ async def _is_aggregated(client: Client, api_version: str) -> bool:
     return service is not None and bool(service.json()["spec"].get("service"))
 
 
-async def _look_up(client: Client, executor: ExecutorChecker, lookup: Lookup) -> LookupAnswer:
+async def _look_up(executor: ExecutorChecker, lookup: Lookup) -> LookupAnswer:
+    client = executor.client
     group, _, version = lookup.api_version.rpartition("/")
     resource = Resource(group, version, lookup.resource, "", Document)
     if not lookup.resource.replace("-", "").isalnum():  # A subresource, such as a proxy, is no object.
@@ -99,6 +97,8 @@ async def _helm_record(
     client: Client, executor: ExecutorChecker, question: FactsQuestion
 ) -> HelmRecord | None:
     namespace = question.namespace
+    if not executor.reaches(ObjectRef("", SECRETS.plural, namespace, "")):
+        return None
     heads = await client.list(SECRETS.seen_as(Object), namespace, labels=helm_selector(question.release))
     last = max(heads, key=helm_revision_of, default=None)
     if last is None or (status := last.metadata.labels.get("status", "")) == "uninstalled":

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from muster.agent.registration.cluster_info import select_claims, sum_resources
 from muster.agent.registration.namespaces import ManagedNamespaces
 from muster.agent.registration.probe import ApiServerProbe
+from muster.agent.sealing_keys import SealingKeys
 from muster.agent.settings import AgentSettings
 from muster.api.builtin import NODES
 from muster.api.cluster import (
@@ -21,6 +22,8 @@ from muster.api.cluster import (
     CLUSTERS,
     JOINED,
     NAMESPACE_AVAILABLE,
+    SEALING_KEY_CLAIM,
+    Claim,
     ClusterStatus,
     ClusterVersion,
     ManagedCluster,
@@ -49,6 +52,7 @@ class ClusterStatusController(Controller):
         cluster: Manager,
         clusters: Informer[ManagedCluster],
         probe: ApiServerProbe,
+        keys: SealingKeys,
         settings: AgentSettings,
     ) -> None:
         super().__init__()
@@ -60,7 +64,8 @@ class ClusterStatusController(Controller):
         def own_key(_: Any) -> list[str]:
             return [settings.cluster_name]
 
-        self._clusters = self.watch(clusters)
+        self._clusters, self._keys = self.watch(clusters), keys
+        self.watch(keys.informer, own_key)
         self._nodes = self.watch(
             cluster.informers.of(NODES), own_key, when=lambda node: (node.spec, node.status)
         )
@@ -87,6 +92,9 @@ class ClusterStatusController(Controller):
             return None
         if not self._properties.synced.is_set() and self._properties.error is None:
             return 0.1
+        # Once a cluster has joined, the hub takes a missing key for an agent that cannot open Secrets.
+        if not self._keys.public:
+            return None
         before = find(cluster.status.conditions, AVAILABLE)
         # Overwrite the hub's Unknown at most once per heartbeat. Otherwise both would write in a loop while
         # heartbeats do not arrive, and then the hub is right.
@@ -96,7 +104,11 @@ class ClusterStatusController(Controller):
         available = self._available_condition()
         status = cluster.status if self._probe.problem else await self._observed_status(cluster)
         conditions = merged(status.conditions, _JOINED, available, *self._rotation_conditions)
-        await self._clusters.update_status(cluster, replace(status, conditions=conditions))
+        claims = [claim for claim in status.cluster_claims if claim.name != SEALING_KEY_CLAIM]
+        claims.append(Claim(SEALING_KEY_CLAIM, self._keys.public))
+        await self._clusters.update_status(
+            cluster, replace(status, conditions=conditions, cluster_claims=claims)
+        )
         if marked_unknown:
             self._has_fresh_heartbeat = False
         if before is None or before.status != available.status:

@@ -16,11 +16,14 @@ from muster.api.work import WORKS, hub_hash
 from muster.kube.discovery import Discovery
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import race
+from muster.works.sealing import PrivateKeys
 
 
-async def run(hub: Manager, cluster: Manager, agent_id: str, settings: AgentSettings) -> None:
+async def run(
+    hub: Manager, cluster: Manager, agent_id: str, keys: PrivateKeys, settings: AgentSettings
+) -> None:
     works = hub.informers.of(WORKS, settings.cluster_name)
-    resolver, tracker = ManifestResolver(Discovery(cluster.client)), ObjectTracker(cluster.client)
+    resolver, tracker = ManifestResolver(Discovery(cluster.client), keys), ObjectTracker(cluster.client)
     applied_works = AppliedWorks(cluster, hub_hash(hub.client.server), agent_id)
     reader, kept_lists = (
         ObjectReader(tracker, resolver.discovery),

@@ -16,7 +16,9 @@ from muster.kube.errors import ApiError, Conflict
 from muster.manifests.update_strategy import create_body
 
 
-async def preview_apply(client: Client, manifest: ResolvedManifest, live: Json | None) -> Json:
+async def preview_apply(
+    client: Client, manifest: ResolvedManifest, live: Json | None, writer: Client | None = None
+) -> Json:
     """The object as it would be after the apply. Changes nothing, and raises the error that the apply would.
 
     `live` must be whole, with managedFields. An object that would be replaced comes back with another UID, or none.
@@ -27,7 +29,7 @@ async def preview_apply(client: Client, manifest: ResolvedManifest, live: Json |
     assert manifest.resource is not None, "a manifest without a resource has an error"
     if manifest.strategy.type == "ReadOnly" or manifest.retained:
         return live or manifest.body
-    requests = WriteRequests(client, manifest.resource, None)
+    requests = WriteRequests(client, writer or client, manifest.resource, None)
     for _ in range(WRITE_ATTEMPTS - 1):
         try:
             return await _preview(requests, manifest, live)

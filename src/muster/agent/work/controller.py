@@ -44,6 +44,7 @@ from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
+from muster.works.teams import granted_team, team_of
 
 First = TypeVar("First")
 Second = TypeVar("Second")
@@ -73,6 +74,8 @@ class WorkController(Controller):
         self._namespace = cluster_name
         self._appliers: dict[str, WorkApplier] = {}
         self._works = self.watch(works, lambda work: [work.name])
+        by_team = works.index("team", lambda work: filter(None, [team_of(work)]))
+        self.watch(works, lambda grant: [work.name for team in granted_team(grant) for work in by_team[team]])
         self.watch(applied_works.informer, applied_works.work_names)
         self._nodeless = self.watch(
             cluster.informers.of(CLAIMS, name=NODELESS_CLAIM), lambda _: [work.name for work in works]
@@ -96,7 +99,9 @@ class WorkController(Controller):
             return None
         applier = self._appliers.get(key)
         if applier is None or applier.work_uid != work.metadata.uid:
-            applier = self._appliers[key] = WorkApplier(work, self._resolver, self._tracker, self._anchor)
+            applier = self._appliers[key] = WorkApplier(
+                work, self._works, self._resolver, self._tracker, self._anchor
+            )
         applier.begin_reconcile(work)
         try:
             await self._handovers.finish(self._applied_works.name_for(key))
@@ -230,7 +235,7 @@ class WorkController(Controller):
     ) -> RemainingObjects:
         if not objects:
             return RemainingObjects()
-        rules = replace(rules, wait_until_empty=applier.waits_until_empty)
+        rules = replace(rules, wait_until_empty=applier.waits_until_empty, reaches=applier.executor.reaches)
         options = DeletionOptions(work.name, applied_work, work.metadata.labels, rules, applier.executor)
         remaining = await self._deleter.delete(objects, options)
         applier.tracked += remaining.terminating + remaining.paused

@@ -104,6 +104,7 @@ class _Deletion:
     ) -> None:
         self._reader, self._kept_lists, self._decider = reader, kept_lists, decider
         self._objects, self._options = objects, options
+        self._writer = options.executor.client if options.executor else reader.client
         self._work_name = options.applied_work.spec.manifest_work_name
         self._tracked: dict[ObjectRef, TrackedObject] = {}
         self._to_list: dict[ObjectRef, KeptObject] = {}
@@ -212,7 +213,7 @@ class _Deletion:
                 await self._check_executor(claim_ref(claim), VOLUME_CLAIMS.version)
             # Claims that are to go are listed too, because nothing else records them once the StatefulSet is gone.
             marked = await self._list_claims(ref, [*decision.kept_claims, *decision.deleted_claims])
-            if (document := await tracked.delete(live)) is not None:
+            if (document := await tracked.delete(live, self._writer)) is not None:
                 live = tracked.json(document)
             for claim in decision.deleted_claims:
                 await self._delete_claim(marked.get(claim.metadata.uid))
@@ -231,7 +232,7 @@ class _Deletion:
             if claim is None or not await self._decider.may_still_delete(claim):
                 return
             with suppress(Conflict):
-                await client.delete(VOLUME_CLAIMS, claim, unchanged=True)
+                await self._writer.delete(VOLUME_CLAIMS, claim, unchanged=True)
                 return
             latest = await client.find(VOLUME_CLAIMS, claim.name, claim.metadata.namespace)
             claim = latest if latest and latest.metadata.uid == claim.metadata.uid else None

@@ -36,7 +36,15 @@ class DeletionDecision:
     @property
     def is_listed(self) -> bool:
         """Whether the object goes into the work's KeptObjects."""
-        return self.action == "Keep" and self.reason in (reasons.DATA, reasons.HOLDS_DATA, reasons.OCCUPIED)
+        return self.action == "Keep" and self.reason in (
+            reasons.DATA,
+            reasons.HOLDS_DATA,
+            reasons.OCCUPIED,
+            reasons.NO_ACCESS,
+        )
+
+
+NO_ACCESS = DeletionDecision("Keep", reasons.NO_ACCESS, "its team no longer has this cluster or namespace")
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class DeletionRules:
     # Works that are deleted together arrive one by one. So a Namespace or CRD that contains another work's objects
     # first waits for them to be deleted, and is kept only after that wait.
     wait_until_empty: bool = False
+    reaches: Callable[[ObjectRef], bool] = lambda _: True  # A team deletes nothing that it has lost.
 
     def allows_data(self, ref: ObjectRef, live: Json) -> bool:
         return self.delete_data or self.manifest_consent.get(ref, _consents(live))
@@ -157,6 +166,8 @@ class DeletionDecider:
                 message = f"waiting for the work {claim.work_name} to adopt it"
                 return DeletionDecision("Wait", reasons.SHARED, message)
             return DeletionDecision("Keep", reasons.SHARED, f"the work {claim.work_name} has it too")
+        if not self._rules.reaches(ref):
+            return NO_ACCESS
         if live["metadata"].get("deletionTimestamp"):
             return DeletionDecision("Delete")
         if ownership.is_paused_at_cluster(live):

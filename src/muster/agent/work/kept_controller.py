@@ -11,6 +11,7 @@ from muster.agent.work import ownership
 from muster.agent.work.applied_work import applied_work_name
 from muster.agent.work.data import STATEFUL_SETS, VOLUME_CLAIMS
 from muster.agent.work.deletion import describe_termination
+from muster.agent.work.executor import ExecutorChecker, with_executor_of
 from muster.agent.work.kept_lists import KeptLists, ref_of
 from muster.agent.work.kept_pruning import KeptPruner, PruneResult
 from muster.agent.work.object_reader import ObjectReader
@@ -61,6 +62,7 @@ class KeptObjectsController(Controller):
     ) -> None:
         super().__init__()
         self._lists, self._reader, self._resolver, self._works = lists, reader, resolver, index_works(works)
+        self._all_works = works
         self._deadlines: dict[str, tuple[PruneRequest, float]] = {}
         self.watch(lists.informer, lambda kept: [kept.name])
         by_resource = lists.informer.index(
@@ -102,7 +104,12 @@ class KeptObjectsController(Controller):
                 logs.debug("cannot read a kept object", object=str(ref_of(entry)), error=str(error))
 
         await map_concurrently(read, kept.spec.objects)
-        result = await KeptPruner(self._reader, shared, request).prune(objects) if request else PruneResult()
+        result = PruneResult()
+        if request:
+            executor = ExecutorChecker(
+                self._reader.client, with_executor_of((), request.team), self._all_works
+            )
+            result = await KeptPruner(self._reader, shared, request, executor).prune(objects)
         entries, in_progress = [], result.may_pass
         for entry in kept.spec.objects:
             ref, requested = ref_of(entry), request is not None and entry.uid in request.uids

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from muster.agent.work import ownership
 from muster.agent.work.data import VOLUME_CLAIMS, DataFinder, is_claim_or_volume
+from muster.agent.work.executor import ExecutorChecker
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.object_reader import ObjectReader
 from muster.agent.work.resolver import ObjectRef
@@ -27,8 +28,10 @@ class PruneResult:
 class KeptPruner:
     """Lives for one attempt. What was true when an object was listed may not be any more, so all is checked again."""
 
-    def __init__(self, reader: ObjectReader, shared: SharedObjects, request: PruneRequest) -> None:
-        self._reader, self._shared, self._request = reader, shared, request
+    def __init__(
+        self, reader: ObjectReader, shared: SharedObjects, request: PruneRequest, executor: ExecutorChecker
+    ) -> None:
+        self._reader, self._shared, self._request, self._executor = reader, shared, request, executor
         self._data = DataFinder(reader.client, reader.discovery)
         self._result = PruneResult()
         self._deleted_uids: set[str] = set()
@@ -44,9 +47,10 @@ class KeptPruner:
         async def attempt(live: Json) -> None:
             if live["metadata"]["uid"] not in self._request.uids or live["metadata"].get("deletionTimestamp"):
                 return
+            await self._executor.check(ref, tracked.resource.version, "delete")
             if refusal := await self._refusal(ref, live):
                 raise MusterError(refusal)
-            await tracked.delete(live)
+            await tracked.delete(live, self._executor.client)
             self._deleted_uids.add(live["metadata"]["uid"])
             logs.info("a kept object is deleted on request", object=str(ref))
 

@@ -18,6 +18,7 @@ from muster.agent.work.tracker import WRITE_ATTEMPTS, TrackedObject
 from muster.agent.work.write_requests import WriteRequests
 from muster.api.meta import Document, Json
 from muster.api.reasons import work as reasons
+from muster.kube.client import Client
 from muster.kube.errors import ApiError, Conflict, NotFound
 from muster.manifests import compare, managed_fields, one_way
 from muster.manifests.compare import Location
@@ -52,12 +53,13 @@ class ObjectApplier:
         owner: Json,
         *,
         keep_adopted: bool,
+        writer: Client | None = None,
         track: Track | None = None,
     ) -> None:
         self._manifest, self._tracked, self._state, self._owner = manifest, tracked, state, owner
-        self._client, self._resource = tracked.watch.client, tracked.resource
+        self._client, self._resource = writer or tracked.watch.client, tracked.resource
         self._keep_adopted, self._track = keep_adopted, track
-        self._requests = WriteRequests(self._client, self._resource, tracked)
+        self._requests = WriteRequests(tracked.watch.client, self._client, self._resource, tracked)
         self._writer = ObjectWriter(
             self._requests, manifest, state.autoscalers if track else AutoscalerFinder()
         )

@@ -26,6 +26,8 @@ from muster.manifests.prepare import normalized
 from muster.works.configs import configs_for
 from muster.works.orphaning import fallbacks_of, orphans_all, rules_in
 from muster.works.reports import retained_ordinals
+from muster.works.sealing import PrivateKeys, opened
+from muster.works.teams import only_needs_namespace, team_of
 
 CRD_WAIT_SECONDS = 5
 
@@ -91,8 +93,9 @@ class ResolvedManifest:
 
 
 class ManifestResolver:
-    def __init__(self, discovery: Discovery) -> None:
-        self.discovery = discovery
+    def __init__(self, discovery: Discovery, keys: PrivateKeys | None = None) -> None:
+        """Without `keys`, a sealed Secret is identified, but has an error."""
+        self.discovery, self._keys = discovery, {} if keys is None else keys
 
     async def resolve(self, work: ManifestWork) -> list[ResolvedManifest]:
         started = clock.monotonic()
@@ -109,6 +112,8 @@ class ManifestResolver:
                 await self._find_resource(manifest, defined, started)
                 configure(manifest, work)
                 manifest.owned = manifest.strategy.type != "ReadOnly" and not is_orphaned(manifest.ref)
+                if not manifest.retained:
+                    manifest.body = opened(manifest.body, self._keys)
                 manifest.body = normalized(manifest.body)
                 manifest.digest = digest(manifest.body)
                 manifest.autoscaler = autoscalers.get(identity(manifest.body)) if autoscalers else None
@@ -171,6 +176,8 @@ def configure(manifest: ResolvedManifest, work: ManifestWork) -> None:
     annotations = manifest.body["metadata"].get("annotations") or {}
     if annotations.get(api.CREATE_ONLY) == "true" and manifest.strategy.type != "ReadOnly":
         manifest.strategy = UpdateStrategy("CreateOnly")
+    if team_of(work) and only_needs_namespace(manifest.body):
+        manifest.strategy = UpdateStrategy("ReadOnly")
 
 
 def orphan_test(work: ManifestWork) -> Callable[[ObjectRef], bool]:

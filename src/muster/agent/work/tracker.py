@@ -111,12 +111,14 @@ class TrackedObject:
             # The watch does not report a version that the response has brought, and a list of kept objects must know.
             self.watch.notify(self)
 
-    async def delete(self, live: Json) -> Document | None:
+    async def delete(self, live: Json, writer: Client | None = None) -> Document | None:
         """Returns the object if it is not gone yet. Raises Conflict if it has changed since `live` was read."""
         read = ObjectMeta(
             self.name, self.namespace, live["metadata"]["uid"], live["metadata"]["resourceVersion"]
         )
-        return await self.write(self.watch.client.delete(self.resource, Object(read), unchanged=True))
+        return await self.write(
+            (writer or self.watch.client).delete(self.resource, Object(read), unchanged=True)
+        )
 
     async def change(self, attempt: Callable[[Json], Awaitable[object]]) -> None:
         """Calls `attempt` with the live object, if it exists, and again whenever that loses a race."""

@@ -31,9 +31,11 @@ from muster.manifests import order
 from muster.manifests.manifest import ManifestError
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
+from muster.runtime.cache import Cache
 from muster.runtime.controller import MAX_RETRY_SECONDS
 from muster.runtime.leader import NotLeader
 from muster.works.reports import identity_of
+from muster.works.teams import granted_team
 
 EMPTINESS_WAIT_SECONDS = 3  # How long a Namespace or CRD may take to become empty before it is kept.
 
@@ -50,10 +52,15 @@ class WorkApplier:
     """Lives as long as its work, and caches what saves the next reconcile from making requests."""
 
     def __init__(
-        self, work: ManifestWork, resolver: ManifestResolver, tracker: ObjectTracker, anchor: ownership.Anchor
+        self,
+        work: ManifestWork,
+        works: Cache[ManifestWork],
+        resolver: ManifestResolver,
+        tracker: ObjectTracker,
+        anchor: ownership.Anchor,
     ) -> None:
-        self.work_uid = work.metadata.uid
-        self.executor = ExecutorChecker(tracker.client, work)
+        self.work_uid, self._works = work.metadata.uid, works
+        self.executor = ExecutorChecker(tracker.client, work, works)
         self.tracked: list[TrackedObject] = []
         self.requeue_at: float | None = None  # The monotonic time to reconcile at, even if nothing changes.
         self._resolver, self._tracker, self._anchor = resolver, tracker, anchor
@@ -66,12 +73,15 @@ class WorkApplier:
         self._next_deletion_recheck = self._emptiness_deadline = 0.0
 
     def begin_reconcile(self, work: ManifestWork) -> None:
-        """Any edit of the work, even of an annotation, makes failed manifests retry at once."""
-        version = work.metadata.generation, work.metadata.annotations, work.metadata.labels
+        """Any edit of the work or its team's grant, even of an annotation, makes failed manifests retry at once."""
+        grants = [
+            x.metadata.resource_version for x in self._works.index("grant", granted_team)[self.executor.team]
+        ]
+        version = work.metadata.generation, work.metadata.annotations, work.metadata.labels, grants
         if version != self._work_version:
             self._work_version, self._deletion_rechecks = version, 0
             self._failures, self._awaited_resources = {}, ()
-            self.executor = ExecutorChecker(self._tracker.client, work)
+            self.executor = ExecutorChecker(self._tracker.client, work, self._works)
         self.tracked, self.requeue_at = [], None
 
     @property
@@ -202,7 +212,7 @@ class WorkApplier:
             await self.executor.check(
                 ObjectRef("", PODS.plural, manifest.namespace, ""), PODS.version, "delete"
             )
-            await delete_stuck_pods(self._tracker.client, live)
+            await delete_stuck_pods(self.executor.client, live)
         except (ApiError, ExecutorDenied) as error:  # Its health already says that the rollout is stuck.
             logs.failure("cannot delete a StatefulSet's stuck pods", error, manifest=manifest.title)
             self._requeue_by(clock.monotonic() + POLL_SECONDS)
@@ -228,6 +238,8 @@ class WorkApplier:
     ) -> None:
         manifest = result.manifest
         owner = owner_reference(applied_work)
+        if manifest.retained and not self.executor.reaches(manifest.ref):
+            return None  # A revision that has left a lost namespace must be able to become healthy.
         await self.executor.check_apply(manifest)
         if manifest.retained:
             return await tracked.change(lambda live: self._share_ownership(manifest, tracked, live, owner))
@@ -246,6 +258,7 @@ class WorkApplier:
             self._states[manifest.ref],
             owner,
             keep_adopted=keep_adopted,
+            writer=self.executor.client,
             track=partial(self._subscribe, work.name),
         )
         try:

@@ -11,26 +11,31 @@ _STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
 
 
 class WriteRequests:
-    """Each response is cached in `tracked`. Without it, every request is a dry run."""
+    """Each response is cached in `tracked`. Without it, every request is a dry run.
 
-    def __init__(self, client: Client, resource: Resource[Document], tracked: TrackedObject | None) -> None:
-        self.client, self._resource, self._tracked = client, resource, tracked
+    `client` is for the reads that decide on a write, and `writer` has the identity that makes it.
+    """
+
+    def __init__(
+        self, client: Client, writer: Client, resource: Resource[Document], tracked: TrackedObject | None
+    ) -> None:
+        self.client, self._writer, self._resource, self._tracked = client, writer, resource, tracked
         self.is_dry_run = tracked is None
         self._params = {"dryRun": "All"} if self.is_dry_run else {}
 
     @property
     def dry_run(self) -> "WriteRequests":
-        return WriteRequests(self.client, self._resource, None)
+        return WriteRequests(self.client, self._writer, self._resource, None)
 
     async def create(self, body: Json) -> Json:
-        return await self._send(self.client.create(self._resource, body, **_STRICT, **self._params))
+        return await self._send(self._writer.create(self._resource, body, **_STRICT, **self._params))
 
     async def update(self, body: Json) -> Json:
-        return await self._send(self.client.replace(self._resource, body, **_STRICT, **self._params))
+        return await self._send(self._writer.replace(self._resource, body, **_STRICT, **self._params))
 
     async def apply(self, body: Json, manager: str, *, force: bool) -> Json:
         return await self._send(
-            self.client.apply(self._resource, body, force=force, fieldManager=manager, **self._params)
+            self._writer.apply(self._resource, body, force=force, fieldManager=manager, **self._params)
         )
 
     async def set_managed_fields(self, live: Json, entries: list[Json]) -> Json:

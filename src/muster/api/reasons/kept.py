@@ -4,6 +4,7 @@
 DATA = "Data"  # A claim or a volume.
 HOLDS_DATA = "HoldsData"  # Deleting it would delete a claim or a volume too.
 OCCUPIED = "Occupied"  # A Namespace or CRD that holds objects of others.
+NO_ACCESS = "NoAccess"  # Its team no longer has the cluster, or its namespace.
 UNCHECKED = "Unchecked"  # It may hold data, which OCM's agent cannot check.
 
 # Objects that are not listed. A diff shows these reasons.

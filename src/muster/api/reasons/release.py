@@ -19,3 +19,7 @@ AGENT_UNSUPPORTED = "AgentUnsupported"  # The cluster's agent cannot give the ch
 HOOK_RUNNING = "HookRunning"  # A hook has not ended yet.
 HOOK_FAILED = "HookFailed"  # A hook or a test has failed, or has not ended by the deadline.
 HELM_RECORD = "HelmRecord"  # helm has a record of the release, so `helm uninstall` would delete its objects.
+
+# Teams.
+OUTSIDE_TEAM = "OutsideTeam"  # An object is cluster-scoped, or in a namespace that is not the team's.
+NO_TEAM_ACCESS = "NoTeamAccess"  # The team's namespaces and rights are not set up on the cluster.

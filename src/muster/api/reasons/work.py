@@ -12,6 +12,7 @@ IGNORE_FIELD_ERROR = "AppliedManifestSSAIgnoreFieldError"  # A selector in `igno
 SERVER_UNAVAILABLE = "ServerUnavailable"  # The API server, its etcd or a webhook is failing or overloaded.
 WRITE_CONFLICT = "WriteConflict"  # The object changed during the write.
 TERMINATING = "Terminating"  # The object or its namespace is still being deleted.
+SEALING_KEY_MISSING = "SealingKeyMissing"  # A Secret is sealed to a key that the cluster does not have.
 SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"  # A Pod's service account does not exist yet.
 NAMESPACE_MISSING = "NamespaceMissing"  # The object's namespace does not exist.
 KIND_NOT_SERVED = "KindNotServed"  # The cluster does not serve the kind, as when its CRD is missing.

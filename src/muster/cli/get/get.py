@@ -21,7 +21,7 @@ async def get(options: GetOptions) -> None:
     from muster.cli.connect import hub_client
     from muster.cli.get import listing
 
-    async with hub_client(options) as hub:
+    async with hub_client(options, options.namespace) as hub:
         query = await listing.build_query(
             hub, options.kind, options.name, options.namespace, options.selector
         )

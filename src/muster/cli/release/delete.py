@@ -62,10 +62,10 @@ async def delete(options: DeleteOptions) -> None:
     from muster.cli.connect import hub_client
     from muster.cli.release.kept import print_left, print_lists, require_pruned
 
-    name, namespace = options.name, options.release_namespace
-    check_label_name(name, "application")
+    check_label_name(options.name, "application")
     _check(options)
     async with hub_client(options) as hub:
+        name, namespace = options.name, options.release_namespace
         release = None
         with suppress(control.ReleasesNotServed):
             release = await control.find(hub, name, namespace)

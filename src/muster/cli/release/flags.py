@@ -73,13 +73,24 @@ def no_hooks_option() -> Any:
 
 class ReleaseOptions(HubOptions):
     name: str = option(metavar="NAME", help="the release's name")
-    release_namespace: str = option(
+    given_release_namespace: str | None = option(
         "--release-namespace",
         type=text,
-        default="muster",
         metavar="NS",
-        help="the release's namespace on the hub (default: muster)",
+        help="the release's namespace on the hub (default: your team's, else muster)",
     )
+    _team = ""
+
+    @property
+    def release_namespace(self) -> str:
+        """Read it once the hub's client is open."""
+        return self.given_release_namespace or self._team or "muster"
+
+    def team_candidates(self, given: str | None, in_context: str) -> list[str]:
+        return super().team_candidates(None, self.given_release_namespace or in_context)
+
+    def act_as(self, team: str) -> None:
+        self._team = team
 
 
 class SourceOptions(Options):

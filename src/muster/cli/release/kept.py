@@ -19,6 +19,7 @@ _WHY = {
     reasons.DATA: "it is data",
     reasons.HOLDS_DATA: "deleting it would delete data",
     reasons.OCCUPIED: "it holds objects of others",
+    reasons.NO_ACCESS: "its team no longer has the cluster or namespace",
     reasons.UNCHECKED: "it may hold data, which this cluster's agent cannot check",
 }
 

@@ -32,11 +32,12 @@ async def pause(options: PauseOptions) -> None:
 
     from muster.admin.cluster_selection import selected_names
     from muster.admin.releases import control, pausing
-    from muster.admin.releases.watch import WaitTimeout, watch_release
+    from muster.admin.releases.watch import watch_release
+    from muster.admin.waiting import WaitTimeout
     from muster.cli.connect import hub_client
 
-    name, namespace = options.name, options.release_namespace
     async with hub_client(options) as hub:
+        name, namespace = options.name, options.release_namespace
         clusters = await selected_names(hub, options.clusters, options.selector)
         release = await (
             pausing.pause_on(hub, name, namespace, clusters)
@@ -70,8 +71,8 @@ async def resume(options: PauseOptions) -> None:
     from muster.admin.releases.watch import watch_release
     from muster.cli.connect import hub_client
 
-    name, namespace = options.name, options.release_namespace
     async with hub_client(options) as hub:
+        name, namespace = options.name, options.release_namespace
         clusters = set(options.clusters or ()) or None
         # A paused cluster may have left the fleet since.
         if not (clusters and clusters <= set((await control.get(hub, name, namespace)).spec.paused_clusters)):

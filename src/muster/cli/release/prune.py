@@ -52,10 +52,10 @@ async def prune(options: PruneOptions) -> None:
     from muster.cli.connect import hub_client
     from muster.cli.release.kept import print_lists, require_pruned
 
-    name, namespace = options.name, options.release_namespace
-    check_label_name(name, "application")
+    check_label_name(options.name, "application")
     consent = pruning.PruneConsent(options.delete_data or options.everything, options.everything)
     async with hub_client(options) as hub:
+        name, namespace = options.name, options.release_namespace
         clusters = await selected_names(hub, options.clusters, options.selector)
         plan = await pruning.plan_prune(hub, name, namespace, clusters)
         if clusters is not None and plan.retained.keys() & clusters:

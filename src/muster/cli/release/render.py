@@ -58,8 +58,8 @@ async def _render(options: RenderOptions, inputs: "LocalInputs | None") -> None:
     from muster.releases import store
     from muster.releases.variants import Variants
 
-    name, namespace = options.name, options.release_namespace
     async with hub_client(options) as hub:
+        name, namespace = options.name, options.release_namespace
         if (cluster := await hub.find(CLUSTERS, options.cluster)) is None:
             raise MusterError(f"there is no cluster {options.cluster!r}; see `muster get clusters`")
         if inputs:

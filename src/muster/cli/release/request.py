@@ -18,9 +18,11 @@ from muster.admin.releases.preview import preview_any
 from muster.admin.releases.previous import PreviousApply, read_previous
 from muster.admin.releases.record import ReleaseRequest, resolve_targets
 from muster.admin.releases.values import read_values, with_helm_values
+from muster.admin.teams.lookup import team_of_namespace
 from muster.api.cluster import check_label_name
 from muster.api.meta import Json
 from muster.api.release import Patch, Stage, Targets
+from muster.api.team import TEAMS
 from muster.cli.output import note
 from muster.cli.release import flags
 from muster.cli.release.chart import given_values, read_chart
@@ -75,7 +77,10 @@ async def build_request(
     """
     previous, kinds = await read_previous(hub, options.name, options.release_namespace), Discovery(hub)
     targets = merged_targets(previous.targets, inputs.targets)
-    namespace = options.namespace or await _kept_namespace(options, inputs.manifests, previous, kinds)
+    team, namespace = await team_of_namespace(hub, options.release_namespace), options.namespace
+    if team and not namespace and previous.release is None and (found := await hub.find(TEAMS, team)):
+        namespace = next(iter(found.spec.namespaces), None)
+    namespace = namespace or await _kept_namespace(options, inputs.manifests, previous, kinds)
     create_namespace = options.create_namespace
     if create_namespace is None:  # A mistyped -n must not create a namespace.
         create_namespace = previous.inputs.create_namespace and namespace == previous.inputs.namespace
@@ -118,7 +123,7 @@ async def build_request(
         clusters = (await resolve_targets(hub, request)).eligible
         request = await request_with(
             await with_helm_values(
-                hub, options.name, namespace or "default", clusters, values or ChartValues()
+                hub, team, options.name, namespace or "default", clusters, values or ChartValues()
             )
         )
     elif inputs.chart and values is None:

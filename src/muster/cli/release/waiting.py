@@ -5,7 +5,8 @@ from collections.abc import Collection
 from muster import clock
 from muster.admin.releases.record import list_works
 from muster.admin.releases.removal_guard import confirm_if_within
-from muster.admin.releases.watch import WaitTimeout, has_ended, watch_release
+from muster.admin.releases.watch import has_ended, watch_release
+from muster.admin.waiting import WaitTimeout
 from muster.api.reasons import release as reasons
 from muster.api.reasons import work as work_reasons
 from muster.api.release import Release, ReleaseStatus

@@ -6,22 +6,27 @@ from muster.addon_templates.configs import ConfigHashes
 from muster.addon_templates.rendering import InvalidTemplate, RenderedAddOn
 from muster.addon_templates.work_names import deploy_work_prefix, hook_work_name
 from muster.api.addon import ADDON_LABEL, ManagedClusterAddOn
+from muster.api.cluster import CLUSTERS
 from muster.api.meta import Json, Object
+from muster.errors import MusterError
 from muster.hub.addons.addon_work import ADDON_WORKS, AddOnWork, config_hash_annotation
 from muster.hub.addons.hooks import hooks_annotation
 from muster.hub.addons.owners import is_owned_by, owner_reference
 from muster.hub.addons.work_specs import deploy_spec, hook_spec
 from muster.runtime.manager import Manager
 from muster.works import split
-from muster.works.addon_stamp import Stamp, last_stamp
 from muster.works.restored import RestoredStamp, is_as_restored
+from muster.works.sealer import Sealer
+from muster.works.sealing import NOT_JOINED, PLAIN, SEALED_TO, has_secrets, key_id_of
+from muster.works.spec_stamp import Stamp, last_stamp
 from muster.works.writer import Owner, WorkChange, WorkWriter
 
 
 class AddOnDelivery:
     def __init__(self, hub: Manager) -> None:
         self.informer = hub.informers.of(ADDON_WORKS, label=ADDON_LABEL)
-        self.writer = WorkWriter.through(self.informer)
+        self.writer, self._sealer = WorkWriter.through(self.informer), Sealer(hub.client)
+        self._clusters = hub.informers.of(CLUSTERS)
         self._by_addon = self.informer.index("add-on", lambda work: [work.addon_key])
 
     def all_works(self, addon_key: str) -> list[AddOnWork]:
@@ -78,10 +83,19 @@ class AddOnDelivery:
         from_backup: bool = False,
     ) -> AddOnWork:
         cluster, owners = addon.metadata.namespace, [owner_reference(addon)]
-        work = self.informer.get(name, cluster)
+        work, key_id, member = self.informer.get(name, cluster), None, None
+        if has_secrets(spec["workload"]["manifests"]):
+            member = self._clusters.get(cluster)
+            if member is None or (key_id := key_id_of(member)) is None:
+                raise MusterError(NOT_JOINED)
+        annotations = {**annotations, SEALED_TO: key_id}
+
+        async def sealed() -> Json:
+            return await self._sealer.seal_spec(spec, member) if member else spec
+
         if work is None or _addon_name(work) != addon.name:  # `create` reports a name that is taken.
             change = WorkChange(
-                spec=spec,
+                spec=await sealed(),
                 labels={ADDON_LABEL: addon.name},
                 annotations=annotations,
                 stamp=Stamp.of(spec, 1),
@@ -93,8 +107,9 @@ class AddOnDelivery:
         if work.deleting:
             return work
         stamp = Stamp.of(spec, work.metadata.generation)
+        has_key = work.metadata.annotations.get(SEALED_TO, PLAIN) == (key_id or PLAIN)
         change = WorkChange(
-            spec=None if last_stamp(work) == stamp else spec,
+            spec=None if has_key and last_stamp(work) == stamp else await sealed(),
             annotations=annotations,
             stamp=RestoredStamp(stamp) if from_backup and is_as_restored(work) else stamp,
             owner_references=[] if is_owned_by(work, addon) else owners,

@@ -39,6 +39,7 @@ from muster.kube.errors import Conflict, Unreachable
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.works.restored import is_as_restored
+from muster.works.sealing import key_id_of
 
 RETRY_SECONDS = 15  # For a failure whose fix no watch would report.
 
@@ -277,4 +278,5 @@ def _management_inputs(management: ClusterManagementAddOn) -> object:
 
 def _cluster_inputs(cluster: ManagedCluster) -> object:
     accepted = cluster.takes_work, cluster.spec.hub_accepts_client
-    return accepted, cluster.metadata.annotations, _is_unreachable(cluster), _is_nodeless(cluster)
+    reported = _is_unreachable(cluster), _is_nodeless(cluster), key_id_of(cluster)
+    return accepted, cluster.metadata.annotations, reported

@@ -7,8 +7,8 @@ from muster.api.addon import ADDONS, TOKEN_READY
 from muster.api.builtin import RBAC, ROLE_BINDINGS
 from muster.api.cluster import CLUSTER_LABEL, CLUSTERS
 from muster.api.conditions import is_true
+from muster.hub.objects import ensure
 from muster.hub.registration.cluster_access import ClusterAccess
-from muster.hub.registration.objects import ensure
 from muster.install import cluster_rbac
 from muster.pki.users import account_of
 from muster.runtime.controller import Controller, namespace_of

@@ -14,7 +14,7 @@ from muster.api.cluster import (
 from muster.api.kept import KEPT
 from muster.api.meta import Json, Object
 from muster.errors import MusterError
-from muster.hub.registration.objects import ensure, ensure_absent, find_cached
+from muster.hub.objects import ensure, ensure_absent, find_cached
 from muster.install import cluster_rbac
 from muster.kube.errors import Conflict
 from muster.pki.users import account_of

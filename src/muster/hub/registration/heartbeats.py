@@ -25,8 +25,8 @@ from muster.api.conditions import condition, find, merged
 from muster.api.meta import Condition, Object
 from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp, unix_time
+from muster.hub.objects import ensure
 from muster.hub.registration.acceptance import EVENT_SOURCE
-from muster.hub.registration.objects import ensure
 from muster.runtime import metrics
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer

@@ -14,6 +14,7 @@ from muster.api.addon import ADDONS
 from muster.api.cluster import (
     ACCESS_FINALIZER,
     AGENT_GONE,
+    CLEANUP_PRIORITY,
     CLUSTERS,
     DELETING,
     RESOURCE_FINALIZER,
@@ -35,7 +36,6 @@ from muster.runtime.tasks import map_concurrently
 from muster.text import listed
 from muster.works.data_removal import PruneRequester, prepare_works
 
-PRIORITY_ANNOTATION = "open-cluster-management.io/cleanup-priority"
 RECHECK_SECONDS = 5
 
 
@@ -43,7 +43,7 @@ def first_wave(objects: Sequence[Object]) -> list[Object]:
     """The objects of the lowest cleanup priority, which must be gone before the next are deleted."""
 
     def priority(obj: Object) -> int:
-        text = obj.metadata.annotations.get(PRIORITY_ANNOTATION, "")
+        text = obj.metadata.annotations.get(CLEANUP_PRIORITY, "")
         return int(text) if text.isascii() and text.isdigit() and len(text) <= 3 and int(text) <= 100 else 0
 
     lowest = min(map(priority, objects), default=0)

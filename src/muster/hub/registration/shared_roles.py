@@ -1,7 +1,7 @@
 """Maintains the ClusterRoles that accepted clusters are bound to in their namespaces."""
 
 from muster.api.builtin import Role
-from muster.hub.registration.objects import ensure
+from muster.hub.objects import ensure
 from muster.install import cluster_rbac
 from muster.runtime.controller import Controller
 from muster.runtime.informer import Informer

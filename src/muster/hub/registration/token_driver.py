@@ -20,9 +20,9 @@ from muster.api.cluster import (
 from muster.api.join_request import JOIN_REQUESTS, JoinRequest, JoinRequestStatus
 from muster.api.meta import Object
 from muster.api.times import timestamp, unix_time
+from muster.hub.objects import ensure
 from muster.hub.registration.approval import accept_new_cluster, annotate
 from muster.hub.registration.cluster_access import ClusterAccess
-from muster.hub.registration.objects import ensure
 from muster.install import cluster_mirror
 from muster.install.accounts import request_token
 from muster.install.process_rbac import Account

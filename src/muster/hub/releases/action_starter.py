@@ -114,12 +114,15 @@ class ActionStarter:
             state.variants,
             self._renders.helm,
             Discovery(self._records.caches.records.client),
+            self._release.metadata.namespace,
         )
         choice = await choose_render(
             state.renderer,
             self._revisions[state.number],
             cluster,
-            partial(self._renders.asker.ask, cluster.name) if FACTS in abilities else None,
+            partial(self._renders.asker.ask, cluster.name, team=self._records.team.name)
+            if FACTS in abilities
+            else None,
             record,
             works,
             state.store.has,

@@ -17,6 +17,7 @@ from muster.releases.cluster_removal import RemovalMemory
 from muster.releases.content import Content, PackedContent, make_content
 from muster.releases.variants import Variants
 from muster.works.refusals import WriteRefusals
+from muster.works.teams import TeamScope
 
 
 class ReleaseCache:
@@ -62,8 +63,10 @@ class ReleaseCache:
             self._inline = release.metadata.generation, variants.packed.digest
         return await self._load(self._inline[1])
 
-    async def revision(self, release: Release, revision: Revision, *, newest: bool) -> RevisionState:
-        settings, known = WorkSettings.of(release, newest=newest), self._revisions.get(revision.number)
+    async def revision(
+        self, release: Release, revision: Revision, team: TeamScope | None, *, newest: bool
+    ) -> RevisionState:
+        settings, known = WorkSettings.of(release, team, newest=newest), self._revisions.get(revision.number)
         if not known or (known.variants.packed.digest, known.settings) != (revision.digest, settings):
             known = RevisionState(
                 self._client, revision.number, await self._load(revision.digest), settings, self.renders

@@ -12,14 +12,15 @@ from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import checksum, owner_of, valid_stamp
 from muster.runtime.tasks import map_concurrently
 from muster.works.configs import configs_for
-from muster.works.layout import Plurals, as_stored, is_create_only
+from muster.works.layout import Plurals, is_create_only
+from muster.works.sealer import Sealer
 from muster.works.writer import Refused
 
 _WHOLE = WORKS.seen_as(Document)
 
 
 async def refuse_conflicts(
-    hub: Client, changed: Sequence[Json], plurals: Plurals, others: Sequence[WorkSummary]
+    hub: Client, sealer: Sealer, changed: Sequence[Json], plurals: Plurals, others: Sequence[WorkSummary]
 ) -> None:
     """Equal manifests may share an object. A stamp tells which other releases' works are worth reading."""
     wanted = {identity(manifest): manifest for manifest in changed if not is_create_only(manifest)}
@@ -38,7 +39,7 @@ async def refuse_conflicts(
         other = ReleaseWork(live)
         for theirs in other.manifests:
             ours = wanted.get(which := identity(theirs))
-            if ours and as_stored(ours) != as_stored(theirs) and _writes(other, theirs, which, plurals):
+            if ours and _writes(other, theirs, which, plurals) and not await sealer.are_equal(ours, theirs):
                 message = f"{title(which)} is already managed by {_owner(work)} with a different manifest"
                 raise Refused(message, reason=reasons.OBJECT_CONFLICT)
 

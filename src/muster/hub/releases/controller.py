@@ -27,6 +27,7 @@ from muster.hub.releases.planner import RolloutPlanner
 from muster.hub.releases.records import RecordCaches, ReleaseRecords
 from muster.hub.releases.removal import ReleaseRemover, version_of
 from muster.hub.releases.render_queue import RenderQueue
+from muster.hub.releases.team_access import TeamCaches
 from muster.hub.releases.work_writer import Locks, PendingWrite, ReleaseWriter, versions
 from muster.kube.errors import Forbidden, Invalid, KubeError
 from muster.kube.patch import difference
@@ -42,17 +43,22 @@ from muster.runtime.controller import MAX_RETRY_SECONDS, Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import PlacementId, PlacementSelection, SelectionProblem, placement_id
+from muster.works.sealer import Sealer
+from muster.works.sealing import key_id_of
 
+RENDERING_SLOWDOWN = 10
 SCHEDULING_SECONDS = 5  # A Placement is often between two states for a moment, which is not worth reporting.
 
 
 class Releases(Controller):
     name = "releases"
+    fair = True
 
     def __init__(self, hub: Manager, renders: RenderQueue) -> None:
         super().__init__()
         self._client, self._started, self._locks = hub.client, clock.now(), Locks()
         self._caches: dict[str, ReleaseCache] = {}
+        self._sealer = Sealer(hub.client)
         self._releases = self.watch(hub.informers.of(RELEASES), when=_intent)
         self._by_placement = self._releases.index("placement", _placement)
         self._counting = self._releases.index("counting", lambda release: [bool(release.spec.targets.count)])
@@ -68,6 +74,11 @@ class Releases(Controller):
         self._clusters.listen(self._cluster_changed)
         self._records, self._renders = RecordCaches(hub, self), renders
         self._records.listen(self._gather, self._gather_for_cluster)
+        self._teams, in_namespace = (
+            TeamCaches(hub, self, self._records.abilities),
+            self._releases.by_namespace(),
+        )
+        self._teams.listen(lambda team: self._gather({release.key for release in in_namespace[team]}))
         renders.on_progress = lambda key: self._gather({key})
 
     async def reconcile(self, key: str) -> float | None:
@@ -76,17 +87,23 @@ class Releases(Controller):
             self._renders.submit(key, {})
         if release is None:  # Absence is no order to delete. The finalizer is what removes works.
             self._caches.pop(key, None)
+            self._teams.forget(key)
             return None
         cache = self._caches.get(key)
         if cache is None or cache.uid != release.metadata.uid:
             cache = self._caches[key] = ReleaseCache(self._client, release)
         try:
+            records = ReleaseRecords(self._records, release, await self._teams.access_of(release))
             if release.deleting:
-                return await self._finalize(release, cache)
+                return await self._finalize(release, cache, records)
             check_label_name(release.name, "release")
             release = await self._releases.add_finalizers(release, RELEASE_FINALIZER)
             await self._set_paused(release, cache)  # First, so that it works whatever else is wrong.
-            timers = [await self._roll_out(release, cache), cache.pause_refusals.recheck()]
+            if records.team.name and not records.team.scope:
+                raise MusterError(
+                    f"the team {records.team.name} no longer exists; its workloads stay as they are"
+                )
+            timers = [await self._roll_out(release, cache, records), cache.pause_refusals.recheck()]
             return _soonest(timers)
         except MusterError as error:
             if isinstance(error, KubeError) and not isinstance(error, Invalid | Forbidden):
@@ -94,7 +111,7 @@ class Releases(Controller):
             await self._report_phase(release, "Deleting" if release.deleting else "Blocked", str(error))
             return MAX_RETRY_SECONDS if isinstance(error, KubeError | store.NotStored) else None
 
-    async def _roll_out(self, release: Release, cache: ReleaseCache) -> float | None:
+    async def _roll_out(self, release: Release, cache: ReleaseCache, records: ReleaseRecords) -> float | None:
         spec = release.spec
         targets.check(spec.targets)
         waves.check(spec.rollout)
@@ -109,7 +126,6 @@ class Releases(Controller):
         selected = [x for x in known if admits(x) and (x.takes_work or x.name in works)]
         cache.size = len(selected)
         sent = max((stamp.revision for same in works.values() for stamp in stamps.stamps_of(same)), default=0)
-        records = ReleaseRecords(self._records, release)
         sent = max([sent, *(render.revision for record in records.all() for render in record.spec.renders)])
         sent = max([sent, *(record.spec.action.revision for record in records.all())])
         revisions = history.with_content(release, content.packed.digest, content.objects, now, after=sent)
@@ -118,7 +134,7 @@ class Releases(Controller):
         )
         plan = await planner.plan(revisions)
 
-        progress, remover = plan.snapshot.clusters, self._remover(release, cache, works)
+        progress, remover = plan.snapshot.clusters, self._remover(release, cache, works, records)
         choice = PlacementChoice(selection.clusters, self._placement.wanted_count(release), selection.problem)
         unselected = list(filter(None, map(self._clusters.get, sorted(works.keys() - progress.keys()))))
         cache.guard.begun &= {cluster.name for cluster in unselected}
@@ -153,13 +169,13 @@ class Releases(Controller):
         busy = bool(writes) or not self._renders.is_idle(release.key)
         try:
             await map_concurrently(
-                partial(self._write, release, cache, works), writes[:CLUSTERS_PER_RECONCILE]
+                partial(self._write, release, cache, works, records), writes[:CLUSTERS_PER_RECONCILE]
             )
             unsure = await remover.from_unselected(removal.remove, self._decisions)
         finally:
             cache.keep_only(plan.revisions, busy=busy)
         if writes:  # A refusal or a wait brings no event, and must show in the status.
-            return len(selected) * GATHER_SECONDS_PER_WORK
+            return self._gather_seconds(release.key)
         if not busy:
             await cache.renders.collect(records.all())
         timers = [plan.snapshot.stages.recheck, removal.recheck, cache.removal_refusals.recheck(), unsure]
@@ -188,7 +204,12 @@ class Releases(Controller):
         return None
 
     def _write(
-        self, release: Release, cache: ReleaseCache, works: WorksByCluster, write: PendingWrite
+        self,
+        release: Release,
+        cache: ReleaseCache,
+        works: WorksByCluster,
+        records: ReleaseRecords,
+        write: PendingWrite,
     ) -> Awaitable[None]:
         name, writer = write.cluster.name, self._writer(release)
         own = works.get(name, ())
@@ -199,7 +220,7 @@ class Releases(Controller):
             if write.step == "PreHooks" and own:
                 render = await cache.renders.load(write.record.spec.action.render)
                 await writer.freeze_hooks(name, own, render.hooks)
-            await self._hooks(release, cache).advance(write.record, own, write.revision_time)
+            await self._hooks(release, cache, records).advance(write.record, own, write.revision_time)
 
         return write.revision.refusals.attempt(name, act)
 
@@ -219,11 +240,11 @@ class Releases(Controller):
                 lambda x: cache.pause_refusals.attempt(x, partial(writer.set_paused, x)), due
             )
 
-    async def _finalize(self, release: Release, cache: ReleaseCache) -> float | None:
+    async def _finalize(self, release: Release, cache: ReleaseCache, records: ReleaseRecords) -> float | None:
         if RELEASE_FINALIZER not in release.metadata.finalizers:
             return None
         works = self._works_of(release)
-        remover = self._remover(release, cache, works)
+        remover = self._remover(release, cache, works, records)
         if await is_collateral(self._client, RELEASES, release):
             logs.warning("a release went with its namespace or CRD; its works stay", release=release.key)
         elif works:
@@ -244,20 +265,24 @@ class Releases(Controller):
         await self._releases.remove_finalizers(release, RELEASE_FINALIZER)
         return None
 
-    def _remover(self, release: Release, cache: ReleaseCache, works: WorksByCluster) -> ReleaseRemover:
-        records, writer = ReleaseRecords(self._records, release), partial(self._writer, release)
-        hooks = partial(self._hooks, release, cache)
+    def _remover(
+        self, release: Release, cache: ReleaseCache, works: WorksByCluster, records: ReleaseRecords
+    ) -> ReleaseRemover:
+        writer, hooks = partial(self._writer, release), partial(self._hooks, release, cache, records)
         return ReleaseRemover(self._client, release, cache, works, records, self._clusters, writer, hooks)
 
     def _writer(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> ReleaseWriter:
-        return ReleaseWriter(self._works, self._kept, self._locks, release, self._wanted(release, allowed))
+        wanted = self._wanted(release, allowed)
+        return ReleaseWriter(self._works, self._kept, self._locks, self._sealer, release, wanted)
 
     def _hooks(
-        self, release: Release, cache: ReleaseCache, allowed: Callable[[], bool] = lambda: True
+        self,
+        release: Release,
+        cache: ReleaseCache,
+        records: ReleaseRecords,
+        allowed: Callable[[], bool] = lambda: True,
     ) -> HookSteps:
-        return HookSteps(
-            release, ReleaseRecords(self._records, release), cache.renders, self._wanted(release, allowed)
-        )
+        return HookSteps(release, records, cache.renders, self._wanted(release, allowed))
 
     def _wanted(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> Callable[[], bool]:
         def still_wanted() -> bool:
@@ -323,8 +348,12 @@ class Releases(Controller):
     def _gather(self, keys: set[str]) -> None:
         for key in keys:
             if self._releases.get(key):
-                cache = self._caches.get(key)
-                self.queue.add_after(key, cache.size * GATHER_SECONDS_PER_WORK if cache else 0)
+                self.queue.add_after(key, self._gather_seconds(key))
+
+    def _gather_seconds(self, key: str) -> float:
+        """While clusters wait for helm, looking at all of them again only takes CPU from it."""
+        size = cache.size if (cache := self._caches.get(key)) else 0
+        return size * GATHER_SECONDS_PER_WORK * (1 if self._renders.is_idle(key) else RENDERING_SLOWDOWN)
 
 
 def _is_worth_trying(write: PendingWrite, works: WorksByCluster) -> bool:
@@ -358,5 +387,6 @@ def _facts(cluster: ManagedCluster) -> object:
         cluster.metadata.labels,
         cluster.status.cluster_claims,
         cluster.spec.taints,
+        key_id_of(cluster),
         targets.why_unreachable(cluster),
     )

@@ -22,6 +22,7 @@ from muster.releases import actions
 from muster.releases.actions import POST_DELETE, PRE_DELETE
 from muster.releases.hook_runs import hook_cause, is_skipped, run_spec
 from muster.runtime import logs
+from muster.works.sealing import key_id_of
 from muster.works.writer import Refused
 
 REPORT_SECONDS = (
@@ -110,12 +111,13 @@ class HookSteps:
         return "it is being removed"
 
     def _runs_delete_hooks(self, name: str, cluster: ManagedCluster | None) -> bool:
-        """A cluster that leaves the fleet loses its works without them."""
+        """A cluster that leaves the fleet, or the team, loses its works without them."""
         keeps_objects = self._release.spec.deletion == "Nothing"
         return (
             cluster is not None
             and not cluster.deleting
             and not keeps_objects
+            and self._records.team.reaches(name)
             and self._release.runs_hooks_on(name)
         )
 
@@ -141,8 +143,10 @@ class HookSteps:
             spec = HookRunSpec(event, works=names, retire=retire)
         else:
             render = await self._store.load(action.render)
+            if (member := self._records.caches.clusters.get(cluster)) is None or key_id_of(member) is None:
+                return  # Its agent's first report wakes the release.
             try:
-                spec = run_spec(render, event, names, self._release.spec.rollout)
+                spec = run_spec(render, event, names, self._release.spec.rollout, member)
             except MusterError as error:
                 raise Refused(str(error), reason=reasons.HOOK_FAILED) from None
         # A cache that is behind could show an event as pending whose run has come and gone.
@@ -150,7 +154,8 @@ class HookSteps:
         if live is None or live.metadata.resource_version != record.metadata.resource_version:
             raise Conflict(409, {"message": f"the ClusterRelease {record.key} has changed"})
         if self._still_wanted():
-            name, spec = actions.run_name(record.name, action), replace(spec, revision_time=revision_time)
+            name = actions.run_name(record.name, action)
+            spec = replace(spec, revision_time=revision_time, team=self._records.team.name)
             await self._records.caches.runs.create(
                 HOOK_RUNS.body(name, cluster, {"labels": self._records.labels}, spec=spec)
             )

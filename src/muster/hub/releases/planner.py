@@ -295,7 +295,7 @@ class RolloutPlanner:
 
     async def _state_of(self, revision: Revision) -> RevisionState:
         return await self._cache.revision(
-            self._release, revision, newest=revision.number == self._head.number
+            self._release, revision, self._records.team.scope, newest=revision.number == self._head.number
         )
 
     def _can_return(self, cluster: str) -> bool:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from muster.api.builtin import LEASES, Lease
-from muster.api.cluster import CLUSTER_LABEL, LEASE_NAME
+from muster.api.cluster import CLUSTER_LABEL, CLUSTERS, LEASE_NAME
 from muster.api.cluster_release import CLUSTER_RELEASES, ClusterRelease, ClusterReleaseSpec
 from muster.api.hook_run import HOOK_RUN_SUMMARIES, HookRunSummary
 from muster.api.meta import Object
 from muster.api.query import answered_questions
 from muster.api.release import RELEASE_LABEL, Release
+from muster.hub.releases.team_access import TeamAccess
 from muster.kube.patch import difference
 from muster.releases import actions, stamps
 from muster.runtime.controller import Controller
@@ -20,6 +21,7 @@ class RecordCaches:
         self.records = controller.needs(hub.informers.of(CLUSTER_RELEASES))
         self.runs = controller.needs(hub.informers.of(HOOK_RUN_SUMMARIES, label=RELEASE_LABEL))
         self.leases = controller.needs(hub.informers.of(LEASES, label=CLUSTER_LABEL))
+        self.clusters = hub.informers.of(CLUSTERS)
         self.by_release = self.records.index("release", stamps.release_of)
         self.runs_by_cluster = self.runs.by_namespace()
 
@@ -45,8 +47,8 @@ class RecordCaches:
 class ReleaseRecords:
     """One release's."""
 
-    def __init__(self, caches: RecordCaches, release: Release) -> None:
-        self.caches, self._key = caches, release.key
+    def __init__(self, caches: RecordCaches, release: Release, team: TeamAccess) -> None:
+        self.caches, self._key, self.team = caches, release.key, team
         self.name = stamps.base_name(release.name, release.metadata.namespace)
         self.labels = stamps.labels_for(release.name, release.metadata.namespace)
 

@@ -111,15 +111,16 @@ class ReleaseRemover:
             return False
         if await self._client.list(CLUSTER_RELEASES, labels=selector):
             return False
+        team = self._records.team
         if self._release.deletes_data:  # Also the data that earlier revisions and removals have left.
             for kept in await self._client.list(KEPT, labels=selector):
-                if UNCHECKED_LABEL not in kept.metadata.labels:
+                if UNCHECKED_LABEL not in kept.metadata.labels and team.reaches(kept.metadata.namespace):
                     uids, everything = (
                         [x.uid for x in kept.spec.objects],
                         self._release.spec.deletion == "Everything",
                     )
                     await self._client.update(
-                        KEPT, kept, {"spec": {"prune": PruneRequest(uids, True, everything)}}
+                        KEPT, kept, {"spec": {"prune": PruneRequest(uids, True, everything, team.name)}}
                     )
         for kind in store.RENDERS, store.REVISIONS:
             await store.discard(self._client, *self._identity, lambda *_: True, kind)
@@ -127,6 +128,8 @@ class ReleaseRemover:
 
     def _due(self, clusters: Sequence[str]) -> list[str]:
         def is_due(name: str) -> bool:
+            if self._records.team.is_losing(name):  # Or the agent would delete what the team has lost.
+                return False
             if refusal := self._cache.removal_refusals.get(name):
                 return refusal.due <= clock.now()
             last = self._cache.removals.get(name)

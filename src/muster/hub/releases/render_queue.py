@@ -21,6 +21,7 @@ Job = Callable[[], Awaitable[None]]
 class RenderQueue(Controller):
     name = "release-renders"
     workers = 16
+    fair = True
     timeout = 3600  # A job can wait for its cluster's agent and for helm many times.
 
     def __init__(self, client: Client) -> None:

@@ -15,6 +15,7 @@ from muster.errors import MusterError
 from muster.hub.releases.health_reader import HealthReader
 from muster.hub.releases.records import ReleaseRecords
 from muster.hub.releases.render_store import RenderStore
+from muster.hub.releases.team_access import Obstacle
 from muster.kube.client import Client
 from muster.manifests.compare import digest
 from muster.releases import actions
@@ -32,6 +33,8 @@ from muster.runtime.tasks import map_concurrently
 from muster.works.health import UNREPORTED, Expected, WorkHealth
 from muster.works.refusals import WriteRefusals
 from muster.works.reports import current_conditions, deviation
+from muster.works.sealing import needs_resealing
+from muster.works.teams import TeamScope
 
 _Unread = list[tuple[WorkSummary, Stamp, Expected]]
 
@@ -44,12 +47,13 @@ class WorkSettings:
     replace: bool
     health_rules: Sequence[HealthRule]
     take_over: str = ""  # The namespace of helm's record. Only the newest revision takes over.
+    team: TeamScope | None = None
 
     @classmethod
-    def of(cls, release: Release, *, newest: bool) -> Self:
+    def of(cls, release: Release, team: TeamScope | None, *, newest: bool) -> Self:
         spec = release.spec
         take_over = spec.take_over.namespace if spec.take_over and newest else ""
-        return cls(spec.deletion, spec.replace, spec.health_rules, take_over)
+        return cls(spec.deletion, spec.replace, spec.health_rules, take_over, team)
 
 
 class RenderDelay(NamedTuple):
@@ -100,6 +104,7 @@ class RevisionState:
         self.renderer: Renderer | None = None  # While clusters are being rendered for.
         self.render_delays: dict[str, RenderDelay] = {}
         rules = f".{digest(settings.health_rules)[:8]}" if settings.health_rules else ""
+        rules += ".team" if settings.team else ""
         self._settings_digest = (
             f"{settings.deletion[0]}{int(settings.replace)}{'T' * bool(settings.take_over)}{rules}"
         )
@@ -113,6 +118,10 @@ class RevisionState:
         return DesiredObjects(
             self._digest(render.digest), self.variants.manifests(render), self.variants.content
         )
+
+    def note_wait(self, cluster: str, step: Step, versions: list[str], cause: str) -> None:
+        since = self.waits[cluster].since if cluster in self.waits else clock.now()
+        self.waits[cluster] = Wait(step, versions, cause, since)
 
     def _digest(self, render: str) -> str:
         return f"{render}.{self._settings_digest}"
@@ -135,6 +144,8 @@ class RevisionState:
             for x in clusters
             if x.name in reread
         }
+        if records.team.name:
+            found = {name: _within_team(x, records.team.obstacle(name)) for name, x in found.items()}
         self.refusals.keep_only({name for name, progress in found.items() if progress.due})
         self.waits = {name: wait for name, wait in self.waits.items() if name in found and found[name].due}
         self.render_delays = {
@@ -250,6 +261,7 @@ class RevisionState:
         ]
         stamps = [stamp for _, stamp in current]
         complete = len(current) == len(works) > 0 and all(len(stamp.parts) == len(works) for stamp in stamps)
+        complete &= not any(needs_resealing(work, cluster) for work in works)
         health = self._health(expected, current, unread)
         deleting = next(filter(None, (current_conditions(work).get(PRUNING) for work, _ in current)), None)
         prune_now = release.metadata.annotations.get(PRUNE_NOW) == str(self.number)
@@ -309,6 +321,16 @@ class RevisionState:
 
 _PAUSED = WorkHealth(RolloutState.PROGRESSING, reasons.PAUSED, "it was paused before it became healthy")
 _BUSY = {"Recording": "it is healthy, which is being recorded", "Pruning": "dropped objects are being pruned"}
+
+
+def _within_team(progress: ClusterProgress, obstacle: Obstacle | None) -> ClusterProgress:
+    """Holds back a write that is due. No deadline runs meanwhile, since the revision is not at fault."""
+    if obstacle is None or not progress.due or progress.step == "Recording":
+        return progress
+    waiting = replace(progress, state=RolloutState.PROGRESSING, due=False, since=clock.now())
+    if obstacle.lasting and not progress.blocked:
+        return replace(waiting, blocked=obstacle.reason, blocked_cause=obstacle.cause)
+    return replace(waiting, reason=obstacle.reason, cause=obstacle.cause)
 
 
 def is_nodeless(cluster: ManagedCluster) -> bool:

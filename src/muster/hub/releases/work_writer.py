@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+import msgspec
 from msgspec.structs import replace
 
-from muster import clock
 from muster.api.cluster import ManagedCluster
 from muster.api.cluster_release import ClusterRelease
 from muster.api.kept import DELETE_DATA, KeptObjects
 from muster.api.meta import Document, Json, Object
+from muster.api.reasons import release as reasons
 from muster.api.release import (
     GROUP,
     PAUSED,
@@ -27,7 +28,7 @@ from muster.api.release import (
 from muster.api.rollback import ROLLBACK
 from muster.api.work import APPLIED, DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS, WorkSummary
 from muster.hub.releases.conflicts import refuse_conflicts
-from muster.hub.releases.revision_state import RevisionState, Wait
+from muster.hub.releases.revision_state import RevisionState
 from muster.hub.releases.unchecked import UncheckedList
 from muster.kube.errors import Conflict
 from muster.kube.patch import difference
@@ -46,7 +47,10 @@ from muster.runtime.informer import Informer
 from muster.works import layout
 from muster.works.orphaning import awaits_agent
 from muster.works.reports import apply_failures, current_conditions, has_built_in_health
+from muster.works.sealer import Sealer
+from muster.works.sealing import NOT_JOINED, SEALED_TO, has_secrets, has_values, key_id_of
 from muster.works.split import split
+from muster.works.teams import executor_for, first_outside
 from muster.works.writer import Owner, Refused, WorkChange, WorkWriter, stamp_time
 
 # OCM's agent retries a failed manifest when a label changes, and otherwise only after up to 1,000 s.
@@ -85,10 +89,11 @@ class ReleaseWriter:
         works: Informer[WorkSummary],
         kept: Informer[KeptObjects],
         locks: Locks,
+        sealer: Sealer,
         release: Release,
         still_wanted: Callable[[], bool],
     ) -> None:
-        self._works, self._kept, self._locks = works, kept, locks
+        self._works, self._kept, self._locks, self._sealer = works, kept, locks, sealer
         self._client, self._writer = works.client, WorkWriter.through(works)
         self._release, self._still_wanted = release, still_wanted
         self._identity = release.name, release.metadata.namespace
@@ -125,6 +130,17 @@ class ReleaseWriter:
         plurals = {k: v for work in live.values() for k, v in work.plurals.items()}
         plurals |= content.plural_by_kind()
 
+        key_id, sent = key_id_of(cluster), [x for work in live.values() for x in work.manifests]
+        if key_id is None and has_secrets(wanted):
+            seen = versions([cluster, *(work.document for work in live.values())])
+            return revision.note_wait(cluster.name, write.step, seen, NOT_JOINED)
+        wanted = await self._sealer.seal(wanted, cluster, sent)
+        retained = dict(zip(retained, await self._sealer.seal([*retained.values()], cluster), strict=True))
+        secrets = {identity(manifest) for manifest in wanted if has_values(manifest)}
+
+        def sealed_to(number: int) -> str | None:
+            return key_id if secrets.intersection(objects.get(number, ())) else None
+
         before = {number: work.objects for number, work in live.items() if not work.document.deleting}
         apart, above = runs_programs(wanted), max(live, default=0)
         parts = split([*wanted, *retained.values()], before, separate_custom=apart, highest_used=above)
@@ -138,15 +154,22 @@ class ReleaseWriter:
             same = (
                 before.get(number) == objects.get(number) and work.retained == retained.keys() & work.objects
             )
-            return stamped == (FORMAT, numbers) and same
+            has_key = work.document.metadata.annotations.get(SEALED_TO) == sealed_to(number)
+            return stamped == (FORMAT, numbers) and same and has_key
 
         writes = next_writes(
             {n: work.state(current=is_current(n, work)) for n, work in live.items()}, objects
         )
         if writes.write:
-            had = {identity(x): layout.as_stored(x) for work in live.values() for x in work.manifests}
-            changed = [x for x in wanted if had.get(identity(x)) != layout.as_stored(x)]
-            await refuse_conflicts(self._client, changed, plurals, others)
+            if (team := revision.settings.team) and (cause := first_outside(team, wanted)):
+                raise Refused(cause, reason=reasons.OUTSIDE_TEAM)
+            had = {identity(x): x for x in sent}
+            changed = [
+                x
+                for x in wanted
+                if identity(x) not in had or not await self._sealer.are_equal(had[identity(x)], x)
+            ]
+            await refuse_conflicts(self._client, self._sealer, changed, plurals, others)
         staying = {which for part in objects.values() for which in part}
         unchecked = UncheckedList(self._kept, *self._identity, cluster.name)
         leaving = [live[number] for number in (*writes.write, *writes.delete) if number in live]
@@ -170,6 +193,7 @@ class ReleaseWriter:
                 live.get(number),
                 stamp,
                 content.made_namespace,
+                sealed_to(number),
             )
         for number in writes.delete:
             await self._delete(live[number], "the revision has none of its objects")
@@ -177,8 +201,7 @@ class ReleaseWriter:
 
         idle = not (writes.write or writes.delete)
         seen = versions([cluster, *(work.document for work in live.values())]) if idle else []
-        since = revision.waits[cluster.name].since if cluster.name in revision.waits else clock.now()
-        revision.waits[cluster.name] = Wait(write.step, seen, writes.waiting or "it is being sent", since)
+        return revision.note_wait(cluster.name, write.step, seen, writes.waiting or "it is being sent")
 
     async def _write_part(
         self,
@@ -190,6 +213,7 @@ class ReleaseWriter:
         old: ReleaseWork | None,
         stamp: Stamp,
         made_namespace: str,
+        sealed_to: str | None,
     ) -> None:
         settings, objects = write.revision.settings, list(map(identity, manifests))
         ordinals = [ordinal for ordinal, which in enumerate(objects) if which in retained]
@@ -202,6 +226,8 @@ class ReleaseWriter:
             manifests, configs, settings.deletion, old, plurals, made_namespace
         )
         spec["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
+        if settings.team:
+            spec["executor"] = msgspec.to_builtins(executor_for(settings.team.name))
         annotations |= {
             DEFAULT_STRATEGY: "ServerSideApply",
             REPLACE: "true" if settings.replace else None,
@@ -209,6 +235,7 @@ class ReleaseWriter:
             REVISION_TIME: write.revision_time,
             ROLLBACK: "true" if write.rollback else None,
             PAUSED: None,
+            SEALED_TO: sealed_to,
             TAKES_OVER: "true" if settings.take_over else None,
         }
         if settings.take_over:

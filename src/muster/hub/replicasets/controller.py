@@ -30,6 +30,7 @@ from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 from muster.scheduling.selection import PlacementId, PlacementSelection, placement_id
+from muster.works.sealing import key_id_of
 from muster.works.template import WorkTemplate
 
 
@@ -62,7 +63,7 @@ class ReplicaSetController(Controller):
         self._decisions = SelectionReader(hub)
         self._decisions.wake(self, self._keys_for_placement)
         self._clusters = self.watch(
-            hub.informers.of(CLUSTERS), self._keys_for_cluster, when=lambda cluster: cluster.takes_work
+            hub.informers.of(CLUSTERS), self._keys_for_cluster, when=lambda x: (x.takes_work, key_id_of(x))
         )
 
     async def reconcile(self, key: str) -> float | None:

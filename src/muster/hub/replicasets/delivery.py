@@ -20,6 +20,7 @@ from muster.works.health import Expected, judge
 from muster.works.refusals import WriteRefusals
 from muster.works.reports import AnyWork
 from muster.works.restored import is_as_restored
+from muster.works.sealing import NOT_JOINED, key_id_of
 from muster.works.template import Stamp, WorkTemplate, last_stamp, valid_stamp
 from muster.works.writer import stamp_time
 
@@ -37,7 +38,7 @@ class TemplateDelivery:
         self.template = template
         self.refusals = WriteRefusals()
         self._client, self._clusters = works.client, clusters
-        self._writer = TemplateWriter(works, template)
+        self._writer = TemplateWriter(works, clusters, template)
         # By cluster: a summary, and the progress that the full work showed at that point.
         self._verified: dict[str, tuple[WorkSummary, ClusterRolloutState]] = {}
 
@@ -83,6 +84,8 @@ class TemplateDelivery:
             return TargetCluster(
                 ClusterRolloutState(RolloutState.BLOCKED, cause="the hub does not accept it"), work
             )
+        if self.template.has_secrets and (found := self._clusters.get(cluster)) and key_id_of(found) is None:
+            return TargetCluster(ClusterRolloutState(RolloutState.BLOCKED, cause=NOT_JOINED), work)
         if refusal:
             return TargetCluster(ClusterRolloutState(refusal.state, refusal.since, refusal.cause), work)
         if work and not stamp:  # It may have the template, and may have failed with it.
@@ -165,8 +168,10 @@ class TemplateDelivery:
     def _maintenance_write(
         self, works: Sequence[WorkSummary], target: TargetCluster, labels: dict[str, str], has_soak: bool
     ) -> Write | None:
-        """For an up-to-date cluster: starts or resets its soak, fixes its labels, or updates a duplicate work."""
+        """For an up-to-date cluster: reseals, starts or resets its soak, fixes its labels, or updates a duplicate."""
         work, stamp = works[0], last_stamp(works[0])
+        if self._writer.needs_resealing(work):
+            return partial(self._writer.update, work, labels)
         if stamp and not target.unverified:
             succeeded = target.progress.state is RolloutState.SUCCEEDED
             if succeeded and has_soak and stamp.healthy is None:

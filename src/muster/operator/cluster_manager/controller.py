@@ -18,7 +18,7 @@ from muster.api.meta import Json
 from muster.api.operator import APPLIED, DELETING
 from muster.api.reasons import operator as reasons
 from muster.errors import MusterError
-from muster.install import admission, cluster_rbac, crds, hub_plan, hub_setup
+from muster.install import admission, cluster_rbac, crds, hub_plan, hub_setup, team_rbac
 from muster.install.hub_plan import HubPlan
 from muster.install.location import Location, recorded_location
 from muster.install.objects import DEPLOYMENTS
@@ -74,7 +74,10 @@ class ClusterManagerController(Installer[ClusterManager]):
         self.watch_api_objects(builtin.ADMISSION_POLICY_BINDINGS, policies)
         self.watch_api_objects(builtin.NAMESPACES, hub_setup.HUB_NAMESPACES)
         self.watch_api_objects(builtin.SERVICE_ACCOUNTS, [BOOTSTRAP_ACCOUNT])
-        self.watch_api_objects(builtin.CLUSTER_ROLES, [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE])
+        self.watch_api_objects(
+            builtin.CLUSTER_ROLES,
+            [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE, team_rbac.MEMBER_ROLE, team_rbac.HUB_ROLE],
+        )
         self.watch_api_objects(
             builtin.CLUSTER_ROLE_BINDINGS, [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE]
         )

@@ -1,4 +1,4 @@
-"""The annotation that records which spec the hub wrote to an add-on's work.
+"""The annotation that records which spec the hub wrote to an add-on's or a team's work.
 
 The hub does not cache manifests. Any other edit of the spec changes the generation, which invalidates the stamp.
 """

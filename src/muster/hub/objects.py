@@ -1,4 +1,4 @@
-"""Creates, repairs and deletes the namespaces, RBAC objects and leases that the hub keeps for its clusters."""
+"""Creates, repairs and deletes the namespaces, RBAC objects and leases that the hub keeps for clusters and teams."""
 
 from contextlib import suppress
 

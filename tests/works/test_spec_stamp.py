@@ -1,7 +1,7 @@
 import pytest
 
 from muster.api.meta import Object, ObjectMeta
-from muster.works.addon_stamp import STAMP, Stamp, last_stamp
+from muster.works.spec_stamp import STAMP, Stamp, last_stamp
 
 
 def test_a_stamp_is_read_back_at_the_generation_that_it_was_written_for():

@@ -1,0 +1,1 @@
+"""Creates and deletes teams, and connects their members."""
