@@ -7,8 +7,9 @@ from muster.api.cluster import CLUSTERS
 from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.release import RELEASES
 from muster.releases import store
-from muster.rendering.helm import MAX_PROCESSES, RUNS
+from muster.rendering.helm import MAX_PROCESSES
 from muster.rendering.sharing import AGREEING_RUNS
+from muster.runtime.metrics import HELM_RUNS
 from tests.charts.twins import write_chart
 from tests.hub.releases.shipping import refusal
 from tests.hub.replicasets.fleet import version_of
@@ -42,10 +43,10 @@ def renders(rig):
 async def test_equal_clusters_share_a_render_and_a_random_chart_gives_each_its_own_once(rig, apply):
     *equal, older = clusters = await rig.join_with_version(12)
     await rig.hub.patch(CLUSTERS, older, "", {"status": {"version": {"kubernetes": "v1.30.1"}}}, "status")
-    runs = RUNS._value.get()
+    runs = HELM_RUNS._value.get()
     await apply("1-{{ .Capabilities.KubeVersion.Minor }}", "--no-wait")
     assert await versions(rig, 12, "v1") == dict.fromkeys(equal, "v1-34") | {older: "v1-30"}
-    assert RUNS._value.get() - runs <= AGREEING_RUNS + MAX_PROCESSES
+    assert HELM_RUNS._value.get() - runs <= AGREEING_RUNS + MAX_PROCESSES
     assert len(await renders(rig)) == 2
     await rig.report(*clusters)
     await rig.app.says("Healthy")
@@ -58,7 +59,7 @@ async def test_equal_clusters_share_a_render_and_a_random_chart_gives_each_its_o
 
     await apply("3-{{ randAlphaNum 20 }}", "--no-wait")
     await versions(rig, 12, "v3")
-    runs = RUNS._value.get()
+    runs = HELM_RUNS._value.get()
     await rig.restart()
     await rig.fail(older)
     await rig.has(passwords)
@@ -70,7 +71,7 @@ async def test_equal_clusters_share_a_render_and_a_random_chart_gives_each_its_o
     await versions(rig, 12, "v1")
     await rig.app.run("rollback", "--to", 2, "--no-wait")
     await rig.has(passwords)
-    assert RUNS._value.get() == runs
+    assert HELM_RUNS._value.get() == runs
 
 
 async def test_renders_go_when_no_cluster_can_return_to_them(rig, apply):
@@ -107,7 +108,7 @@ async def test_a_chart_that_needs_more_than_the_agent_can_do_is_held_and_never_g
     await rig.has({cluster: "v1"})
 
     await rig.cut_off(cluster)
-    runs = RUNS._value.get()
+    runs = HELM_RUNS._value.get()
     assert "silent" in await refusal(apply("2"))
-    assert RUNS._value.get() == runs
+    assert HELM_RUNS._value.get() == runs
     await rig.has({cluster: "v1"})

@@ -4,7 +4,7 @@ import base64
 
 from muster.api.work import WORKS
 from muster.formats import yaml
-from muster.rendering.helm import RUNS
+from muster.runtime.metrics import HELM_RUNS
 from tests.charts.twins import SHOP, helm, write_chart
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import CONFIG_MAPS, SECRETS, config_map, read
@@ -100,10 +100,10 @@ async def test_a_password_stays_and_render_shows_what_the_cluster_has(app, membe
     await cluster.create(SECRETS, SECRETS.body("password", namespace, stringData={"password": "from before"}))
     before = await password(cluster, namespace)
     await run("apply")
-    runs = RUNS._value.get()
+    runs = HELM_RUNS._value.get()
     assert "Revision 1" in await run("apply")
     shown = await app.run("render", "--cluster", member.name, "--show-secrets")
-    assert RUNS._value.get() == runs
+    assert HELM_RUNS._value.get() == runs
     assert before in shown
     assert before not in await app.run("render", "--cluster", member.name)
     assert "shards" not in shown

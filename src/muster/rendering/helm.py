@@ -12,18 +12,17 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 import msgspec
-from prometheus_client import Counter
 
 from muster.api.reasons import release as reasons
 from muster.errors import MusterError
 from muster.releases.chart_inputs import ChartInputs
 from muster.releases.facts import HelmRelease
 from muster.rendering.endpoint import ClusterView, FactsEndpoint
+from muster.runtime.metrics import HELM_RUNS
 from muster.sources import tools
 from muster.sources.runner import failure_of
 from muster.sources.sandbox import LimitExceeded, run_confined
 
-RUNS = Counter("muster_helm_runs", "Runs of helm that have rendered a chart.")
 MAX_PROCESSES = 4
 _ENVIRONMENT = {
     # With this driver helm reads its release from a file, and asks the cluster only what the chart asks.
@@ -93,7 +92,7 @@ class Helm:
                 program = await asyncio.to_thread(tools.rendering_helm)
                 await self._endpoint.start()
                 self._program = program
-        RUNS.inc()
+        HELM_RUNS.inc()
         with TemporaryDirectory(prefix="muster-render-") as folder, self._endpoint.serving(view) as server:
             options = _write_inputs(Path(folder), request, server)
             command = [str(self._program), *arguments, *options, "--", request.name, "./chart.tgz"]

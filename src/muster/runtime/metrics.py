@@ -25,6 +25,7 @@ LISTS = Counter("muster_watch_lists", "Full lists made to start or recover a wat
 WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed.", ["resource"])
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])
 CLUSTERS = Gauge("muster_clusters", "Accepted clusters, by their Available condition.", ["available"])
+HELM_RUNS = Counter("muster_helm_runs", "Runs of helm that have rendered a chart.")
 CONVERSIONS = Counter("muster_addon_conversions", "Add-ons converted for the API server.")
 CERTIFICATE_LIFE = Gauge(
     "muster_certificate_life_ratio", "Fraction of a certificate's lifetime that remains.", ["cluster"]
