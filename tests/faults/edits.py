@@ -3,9 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from muster.agent import sealing_keys
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, SET_BINDINGS, UNAVAILABLE_TAINT, UNREACHABLE_TAINT
+from muster.api.klusterlet import SEALING_SECRET
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS
@@ -152,7 +152,7 @@ class Edits:
 
     async def _lose_sealing_keys(self):
         cluster = self._clusters[self._random.choice(NAMES)]
-        await self._delete(SECRETS.path(sealing_keys.SECRET, AGENT_NAMESPACE), cluster)
+        await self._delete(SECRETS.path(SEALING_SECRET, AGENT_NAMESPACE), cluster)
 
     async def _mistype_placement(self):
         await self._write_placement({"celSelector": {"celExpressions": ["managedCluster.metadata.labels[["]}})

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from muster import clock
 from muster.api.builtin import SECRETS, Secret
+from muster.api.klusterlet import SEALING_SECRET
 from muster.api.meta import object_key
 from muster.pki import keys, sealing
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 
-SECRET = "muster-sealing-keys"
 ROTATION_SECONDS = 30 * 86400
 RECHECK_SECONDS = 3600  # Timers do not follow the wall clock.
 _PREFIX = "created-"  # Followed by the Unix time.
@@ -30,15 +30,17 @@ class SealingKeys(Controller):
         self.public = ""
         # The ids that works name. Only the leader knows them, so only it rotates.
         self.in_use: Callable[[], Collection[str] | None] = lambda: None
-        self.informer = self.watch(host.informers.of(SECRETS, namespace, name=SECRET))
+        self.informer = self.watch(host.informers.of(SECRETS, namespace, name=SEALING_SECRET))
         self.informer.listen(self._read)
-        self.queue.add(object_key(SECRET, namespace))
+        self.queue.add(object_key(SEALING_SECRET, namespace))
 
     async def reconcile(self, key: str) -> float | None:
         secret, now = self.informer.get(key), int(clock.now())
         stored, new = _readable(secret), f"{_PREFIX}{now}"
         if secret is None:
-            await self.informer.create(SECRETS.body(SECRET, self._namespace, data={new: keys.new_key()}))
+            await self.informer.create(
+                SECRETS.body(SEALING_SECRET, self._namespace, data={new: keys.new_key()})
+            )
         elif not stored:
             await self.informer.update(secret, {"data": {new: keys.new_key()}})
         elif now - max(stored) >= ROTATION_SECONDS and (in_use := self.in_use()) is not None:

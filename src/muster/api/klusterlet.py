@@ -21,6 +21,7 @@ from muster.api.pods import NodePlacement
 NAME = "klusterlet"
 BOOTSTRAP_SECRET = "bootstrap-hub-kubeconfig"
 IDENTITY_SECRET = "hub-kubeconfig-secret"
+SEALING_SECRET = "muster-sealing-keys"
 MANAGED_SECRET = "external-managed-kubeconfig"  # Holds the kubeconfig of a hosted agent's cluster.
 
 # Annotations.

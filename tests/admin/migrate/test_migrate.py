@@ -11,7 +11,7 @@ from muster.admin.migrate import deployments, hub, image_check
 from muster.admin.migrate.forecast import changed_objects, forecast
 from muster.admin.migrate.plan import MigrationSettings
 from muster.api import builtin, cluster_manager
-from muster.api.cluster import ACCEPTED, AVAILABLE, CLUSTERS, HUB_NAMESPACE, SET_BINDINGS, SETS
+from muster.api.cluster import ACCEPTED, AVAILABLE, CLUSTER_LABEL, CLUSTERS, HUB_NAMESPACE, SET_BINDINGS, SETS
 from muster.api.meta import Document
 from muster.api.placement import DECISIONS, PLACEMENT_LABEL, PLACEMENTS
 from muster.api.replicaset import REPLICA_SET_LABEL, REPLICA_SETS
@@ -81,7 +81,9 @@ async def create_fleet(client):
     spec = {"placementRefs": [{"name": "any"}], "manifestWorkTemplate": template}
     await client.create(REPLICA_SETS, REPLICA_SETS.body("app", "default", spec=spec))
     for name, taints in ("east", []), ("west", [{"key": "closed", "effect": "NoSelect"}]):
-        await client.create(builtin.NAMESPACES, builtin.NAMESPACES.body(name))
+        await client.create(
+            builtin.NAMESPACES, builtin.NAMESPACES.body(name, "", {"labels": {CLUSTER_LABEL: name}})
+        )
         await client.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True, "taints": taints}))
         await client.patch(CLUSTERS, name, "", true_conditions(ACCEPTED, AVAILABLE), "status")
         body = work("app-x7k2p", name, [config_map("app", "default", version="1" if name == "east" else "2")])

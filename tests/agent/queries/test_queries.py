@@ -7,7 +7,9 @@ import msgspec
 
 from muster.agent.optional_informer import MAX_PROBE_SECONDS, OptionalInformer
 from muster.agent.queries import live_diff
+from muster.api import builtin
 from muster.api.builtin import SERVICE_ACCOUNTS
+from muster.api.klusterlet import IDENTITY_SECRET
 from muster.api.meta import Document
 from muster.api.query import EXPIRY_SECONDS, QUERIES, ObjectChange
 from muster.clock import using
@@ -17,6 +19,7 @@ from muster.install.objects import apply_all
 from muster.install.process_rbac import READ, Account
 from muster.kube.access import subject_is_allowed
 from muster.kube.client import Client
+from muster.pki.identity import stored_identity
 from tests.support.clock import MovableClock
 from tests.support.objects import SECRETS, config_map
 from tests.support.waiting import eventually, unique
@@ -71,7 +74,10 @@ async def test_an_agent_may_only_answer_its_own_queries_and_removes_one_left_beh
     with using(agent_clock := MovableClock()):
         member = await new_member(leader_election=False).join()
     assert await ask(member) == {"phase": "Failed", "message": "it does not know this kind of question"}
-    agent = {"groups": [f"open-cluster-management:{member.name}"], "user": "agent"}
+    identity = stored_identity(
+        await member.cluster.get(builtin.SECRETS, IDENTITY_SECRET, member.settings.namespace)
+    )
+    agent = {"user": identity.user()}
 
     def may(verb, namespace, **more):
         return subject_is_allowed(

@@ -197,7 +197,8 @@ async def test_secrets_are_masked_unless_asked_for(app, member, namespace):
     assert [text for text in shown if old in text or new in text] == []
     assert "word: (hidden)" in shown[0]
     assert "data.word: changed (hidden)" in shown[-1]
-    assert old in await app.muster("get", *works, "-o", "yaml", "--show-secrets")
+    assert old not in await app.muster("get", *works, "-o", "yaml", "--show-secrets")  # It is sealed.
+    assert old in await app.run("render", "--cluster", member.name, "--show-secrets")
     assert f'"{old}" -> "{new}"' in await app.diff([secret("marlinspike")], "--show-secrets")
 
 

@@ -3,10 +3,11 @@
 import base64
 import zlib
 
-from muster.agent.sealing_keys import ROTATION_SECONDS, SECRET
+from muster.agent.sealing_keys import ROTATION_SECONDS
 from muster.api import builtin
 from muster.api.cluster import CLUSTERS, SEALING_KEY_CLAIM
 from muster.api.hook_run import HOOK_RUNS
+from muster.api.klusterlet import SEALING_SECRET
 from muster.api.meta import Document
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
@@ -70,7 +71,7 @@ async def test_releases_replica_sets_and_add_ons_are_sealed_and_follow_the_key(
     assert "(sealed)" not in await app.diff([secret("release", namespace)])
 
     # A key that is 30 days old is replaced.
-    place, first = (SECRET, member.settings.namespace), await sealed_anew(hub, member, None, 3)
+    place, first = (SEALING_SECRET, member.settings.namespace), await sealed_anew(hub, member, None, 3)
     ((name, key),) = (await cluster.get(builtin.SECRETS, *place)).data.items()
     aged = f"created-{int(name.removeprefix('created-')) - ROTATION_SECONDS}"
     await cluster.patch(builtin.SECRETS, *place, {"data": {name: None, aged: key}})

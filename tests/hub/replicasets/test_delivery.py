@@ -17,6 +17,7 @@ from muster.api.work import GROUP, WORK_SUMMARIES, WORKS
 from muster.hub.replicasets.writer import TemplateWriter
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden
+from muster.runtime.cache import Cache
 from muster.runtime.informer import Informer
 from muster.works.template import WorkTemplate, last_stamp
 from tests.hub.replicasets.fleet import DEGRADED, progressive, template
@@ -126,9 +127,9 @@ async def test_a_cache_that_has_missed_a_work_cannot_duplicate_it(fleet, hub):
     app = await fleet.create()
     labels, wanted = {REPLICA_SET_LABEL: app.label}, WorkTemplate.of(app.spec.manifest_work_template)
     caches = Informer(hub, WORK_SUMMARIES), Informer(hub, WORK_SUMMARIES)  # Neither is told of the other.
-    await TemplateWriter(caches[0], wanted).create(app.work_name, a, labels)
+    await TemplateWriter(caches[0], Cache(), wanted).create(app.work_name, a, labels)
     with pytest.raises(Conflict):
-        await TemplateWriter(caches[1], wanted).create(app.work_name, a, labels)
+        await TemplateWriter(caches[1], Cache(), wanted).create(app.work_name, a, labels)
     assert await fleet.versions(app) == {a: "1"}
     assert list(caches[0]) == list(caches[1])
 

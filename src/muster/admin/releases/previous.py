@@ -51,11 +51,11 @@ async def read_previous(hub: Client, name: str, namespace: str) -> PreviousApply
         raise
     except MusterError:
         serial, manifests, patches = 0, (await _from_works(hub, name, namespace)).manifests, None
-        made_namespace = _made_namespace(manifests)
+        made_namespace = own = _made_namespace(manifests)
     else:
         manifests, patches, made_namespace = content.manifests, content.patches, content.made_namespace
-        serial = content.chart.serial if content.chart else 0
-    inputs = inputs or RevisionInputs(1, made_namespace, bool(made_namespace))
+        serial, own = content.chart.serial if content.chart else 0, content.namespace or made_namespace
+    inputs = inputs or RevisionInputs(1, own, bool(made_namespace))
     return PreviousApply(release, spec.targets, inputs, patches, manifests, digest, serial)
 
 

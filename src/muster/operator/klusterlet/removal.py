@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from muster.api import builtin
-from muster.api.klusterlet import BOOTSTRAP_SECRET, MANAGED_SECRET
+from muster.api.klusterlet import BOOTSTRAP_SECRET, MANAGED_SECRET, SEALING_SECRET
 from muster.api.meta import Object
 from muster.api.work import APPLIED_WORK_FINALIZER, APPLIED_WORKS, AppliedManifestWork
 from muster.install import crds, versions
@@ -65,7 +65,7 @@ async def remove_crd_version_annotations(managed: ClusterApplier) -> None:
 async def remove_namespaces(
     cluster: ClusterApplier, agent_id: str, applied_works: AppliedWorks, user_secrets: Collection[str]
 ) -> None:
-    """Deletes the Klusterlet's unwanted namespaces. The agent's key is deleted even from one that has to be kept."""
+    """Deletes the Klusterlet's unwanted namespaces. The agent's keys are deleted even from one that has to be kept."""
 
     def is_disposable(plural: str, obj: Object) -> bool:
         return plural == "secrets" and obj.name in (BOOTSTRAP_SECRET, MANAGED_SECRET, *user_secrets)
@@ -80,6 +80,7 @@ async def remove_namespaces(
             await cluster.client.delete(builtin.SECRETS, secret)
         if own_secrets == agent_secrets:
             await cluster.delete(builtin.LEASES, "muster-agent", namespace.name)
+            await cluster.delete(builtin.SECRETS, SEALING_SECRET, namespace.name)
         await cluster.delete_or_orphan_namespace(
             namespace,
             is_disposable,
