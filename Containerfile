@@ -8,6 +8,6 @@ RUN pip install --quiet --constraint constraints.txt . && python -m deploy.image
 
 FROM scratch
 COPY --from=build /image/ /
-ENV PATH=/usr/local/bin HOME=/tmp SSL_CERT_FILE=/etc/ssl/cert.pem MUSTER_HELM=helm
+ENV PATH=/usr/local/bin GIT_EXEC_PATH=/usr/local/bin HOME=/tmp SSL_CERT_FILE=/etc/ssl/cert.pem GIT_SSL_CAINFO=/etc/ssl/cert.pem MUSTER_HELM=helm MUSTER_KUSTOMIZE=kustomize MUSTER_SOPS=sops MUSTER_COSIGN=cosign
 USER 65532:65532
 ENTRYPOINT ["muster"]

@@ -1,4 +1,4 @@
-"""Assembles the image's files: conda-forge's Python and glibc, helm, Muster and its libraries. There is no shell."""
+"""Assembles the image's files: conda-forge's Python and glibc, Muster, and the programs that it runs, but no shell."""
 
 import platform
 import re
@@ -10,15 +10,22 @@ from pathlib import Path
 
 from muster.errors import MusterError
 from muster.install.pods import USER
+from muster.manifests.compare import digest
 from muster.sources.programs import fetch_programs
-from muster.sources.tools import fetched_helm
+from muster.sources.tools import PACKAGES, fetched, variable
 
 CHECKOUT = Path(__file__).parents[1]
 PYTHON, GLIBC = "3.12", 34
 MACHINE = platform.machine()
 LIBRARY = f"usr/local/lib/python{PYTHON}"
 PACKAGE = f"{LIBRARY}/site-packages/muster"
-ENVIRONMENT = ["PATH=/usr/local/bin", "HOME=/tmp", "SSL_CERT_FILE=/etc/ssl/cert.pem", "MUSTER_HELM=helm"]
+STATIC_PROGRAMS = "helm", "kustomize", "sops", "cosign"
+LINKED_PROGRAMS = "git", "ssh", "ssh-keygen", "gpg"
+ENVIRONMENT = [
+    *("PATH=/usr/local/bin", "GIT_EXEC_PATH=/usr/local/bin", "HOME=/tmp"),
+    *(f"{name}=/etc/ssl/cert.pem" for name in ("SSL_CERT_FILE", "GIT_SSL_CAINFO")),
+    *(f"{variable(name)}={name}" for name in STATIC_PROGRAMS),
+]
 
 _PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _WORKSTATION_ONLY = (
@@ -38,12 +45,19 @@ def assemble(root: Path) -> None:
         raise MusterError("this builds on Linux for x86-64 or Arm; elsewhere, build the Containerfile")
     target = _PLATFORMS[MACHINE]
     specs = [f"python={PYTHON}", "libstdcxx", f"sysroot_{target}=2.{GLIBC}", f"binutils_impl_{target}"]
-    name, python = f"image-python-{PYTHON}-glibc-2.{GLIBC}", f"python{PYTHON}"
-    tools = fetch_programs(name, specs, [python], title=f"Python {PYTHON} and glibc", fix="try again")
+    specs += sorted({"==".join(PACKAGES[program]) for program in LINKED_PROGRAMS})  # With the same libraries.
+    name, python = f"image-{digest(specs)[:8]}", f"python{PYTHON}"
+    tools = fetch_programs(name, specs, [python], title=f"Python {PYTHON}, git and glibc", fix="try again")
     prefix, triple = tools.parent, f"{MACHINE}-conda-linux-gnu"
 
     shutil.copytree(prefix / "lib" / python, root / LIBRARY, ignore=shutil.ignore_patterns(*_UNUSED.split()))
     _copy(tools / python, root / "usr/local/bin" / python)
+    for path in (
+        *(tools / program for program in LINKED_PROGRAMS),
+        prefix / "libexec/git-core/git-remote-http",
+    ):
+        _copy(path, root / "usr/local/bin" / path.name)
+    (root / "usr/local/bin/git-remote-https").symlink_to("git-remote-http")
     _install_libraries(root / LIBRARY / "site-packages")
     shutil.copytree(CHECKOUT / "src/muster", root / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
     _add_shared_objects(
@@ -64,7 +78,8 @@ def assemble(root: Path) -> None:
     ]
     _run(*compiler, "-s", root, "-p", "/", root / LIBRARY)
 
-    _copy(fetched_helm(), root / "usr/local/bin/helm")  # It is static, and stripped.
+    for program in STATIC_PROGRAMS:
+        _copy(fetched(program), root / "usr/local/bin" / program)
     _copy(prefix / "ssl/cacert.pem", root / "etc/ssl/cert.pem")
     (root / "etc/passwd").write_text(f"muster:x:{USER}:{USER}::/tmp:/sbin/nologin\n")
     (root / "etc/group").write_text(f"muster:x:{USER}:\n")

@@ -27,7 +27,7 @@ from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
 from muster.sources.programs import programs_folder
-from muster.sources.tools import rendering_helm
+from muster.sources.tools import pinned
 from tests.hub.placement.sites import PlacementSite
 from tests.support.addons import AddOn
 from tests.support.clock import MovableClock
@@ -72,7 +72,7 @@ def programs():
     folder = programs_folder()
     # Go's servers spend much of their time collecting garbage, and CPU is what the tests wait for.
     os.environ |= {"MUSTER_KUBE_BIN": str(folder), "GOGC": "400", "GOMEMLIMIT": "600MiB"}
-    os.environ["MUSTER_HELM"] = str(rendering_helm())  # Fleets have a home, and so a cache, of their own.
+    os.environ["MUSTER_HELM"] = str(pinned("helm"))  # Fleets have a home, and so a cache, of their own.
     return folder
 
 

@@ -63,7 +63,7 @@ async def run_pods(client, namespace):
 
 async def helm(kubeconfig, namespace, *arguments, status=0):
     process = await asyncio.create_subprocess_exec(
-        await asyncio.to_thread(tools.rendering_helm),
+        await asyncio.to_thread(tools.pinned, "helm"),
         *map(str, [*arguments, f"--kubeconfig={kubeconfig}", f"--namespace={namespace}"]),
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

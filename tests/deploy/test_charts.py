@@ -26,7 +26,7 @@ def helm(tmp_path):
     def run(action, side, values, *more, status=0):
         (tmp_path / "values.json").write_text(json.dumps(values))
         chart = charts.FOLDER / f"muster-{side}"
-        command = [tools.helm(), action, chart, f"--values={tmp_path / 'values.json'}", *more]
+        command = [tools.installed("helm"), action, chart, f"--values={tmp_path / 'values.json'}", *more]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stderr if status else done.stdout

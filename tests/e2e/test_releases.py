@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from muster.sources import tools
+from tests.support import git
+from tests.support.git import GitServer
 from tests.support.objects import config_map, deployment
 from tests.support.waiting import eventually
 
@@ -29,10 +31,24 @@ def read_object(fleet, cluster, *what):
     return json.loads(fleet.kubectl(cluster, "get", *what, "-o", "json"))
 
 
+@pytest.mark.slow  # It waits for a real window.
+def test_the_gitops_tutorial_does_what_it_says(fleet, tmp_path, tmp_path_factory):
+    with GitServer(tmp_path_factory.mktemp("git")) as server:
+        git.run("git", "init", "--bare", server.folder / "fleet.git")
+        git.run("git", "-C", server.folder / "fleet.git", "config", "http.receivepack", "true")
+        follow_tutorial("gitops.md", fleet, tmp_path, REPO=f"{server.url}/fleet.git", **git.ENVIRONMENT)
+
+
 def test_the_tutorial_does_what_it_says(fleet, tmp_path):
+    follow_tutorial("tutorial.md", fleet, tmp_path)
+
+
+def follow_tutorial(page, fleet, tmp_path, **variables):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    environment = fleet.environment | {"PATH": f"{Path(fleet.command).parent}:{os.environ['PATH']}"}
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start/tutorial.md").read_text(), re.S)
+    environment = (
+        fleet.environment | variables | {"PATH": f"{Path(fleet.command).parent}:{os.environ['PATH']}"}
+    )
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start" / page).read_text(), re.S)
     assert len(blocks) > 5
     for block in blocks:
         done = subprocess.run(
@@ -44,7 +60,7 @@ def test_the_tutorial_does_what_it_says(fleet, tmp_path):
         )
         assert done.returncode == 0, block + done.stdout
         for expected in re.findall(r"^#> (.*)", block, re.M):
-            assert expected in done.stdout
+            assert expected in done.stdout, block + done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["examples"]
 
 
@@ -101,7 +117,7 @@ async def test_a_new_chart_applies_shows_no_difference_and_leaves_nothing(fleet,
         kinds = "deployments,replicasets,pods,services,serviceaccounts"
         return fleet.kubectl("cluster1", "get", kinds, "-n", "charted", "-o", "name").split()
 
-    helm = await asyncio.to_thread(tools.helm)
+    helm = await asyncio.to_thread(tools.installed, "helm")
     fleet.environment["PATH"] = f"{helm.parent}:{os.environ['PATH']}"
     subprocess.run([helm, "create", tmp_path / "web"], check=True)
     source = ["--chart", tmp_path / "web", "--set", "replicaCount=2", "-n", "charted", "--create-namespace"]

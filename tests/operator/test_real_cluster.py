@@ -214,7 +214,7 @@ print(os.getuid(), os.path.exists("/bin/sh"))
 
 
 def test_the_charts_install_and_uninstall_both_sides(kubeadm_cluster, tmp_path, request):
-    helm, where = tools.helm(), ["--namespace=operators", f"--set=image={LOCAL_IMAGE}"]
+    helm, where = tools.installed("helm"), ["--namespace=operators", f"--set=image={LOCAL_IMAGE}"]
     kubeadm_cluster.run(helm, "install", "hub", CHARTS / "muster-hub", "--create-namespace", *where)
     kubeadm_cluster.host.kubectl(
         "wait", "--for=condition=Progressing=False", "clustermanager/cluster-manager", "--timeout=5m"

@@ -62,7 +62,7 @@ def test_no_cluster_is_started_past_a_wave_that_is_unhealthy_or_unapproved(rollo
     result = advance(waves, progress, Position(), deadline=600, approved=approved, paused=False, now=1)
     is_open = True
     for wave in waves:
-        is_open = is_open and not (wave.gate and wave.stage > approved)
+        is_open = is_open and not (wave.approval and wave.stage > approved)
         for name in wave.clusters:
             if progress[name].state is RolloutState.NEW:
                 assert (name in result.states) == is_open

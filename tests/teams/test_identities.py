@@ -12,9 +12,11 @@ from muster.api import builtin
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, LEASE_NAME, SET_BINDINGS
 from muster.api.kept import KEPT
 from muster.api.node import NAMESPACE as NODES_NAMESPACE
+from muster.api.notifier import NOTIFIERS
 from muster.api.operation import OPERATIONS
 from muster.api.query import QUERIES
 from muster.api.release import RELEASES
+from muster.api.source import SOURCES
 from muster.api.team import TEAMS
 from muster.api.work import WORKS
 from muster.bus.authority import NatsAuthority
@@ -25,6 +27,7 @@ from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden, NotFound, Unauthorized
 from muster.releases import stamps
+from muster.runtime.tasks import gather_all
 from tests.agent.addons.test_registration import mounted, register
 from tests.support.access import client_of
 from tests.support.addons import kube_client
@@ -105,6 +108,13 @@ ACTIONS = {
     ),
     "Write Releases in `muster`": lambda c, _: c.create(
         RELEASES, RELEASES.body(unique("app"), "muster", spec={}), **DRY
+    ),
+    "Write a team's Sources and Notifiers": lambda c, x: gather_all(
+        c.create(SOURCES, SOURCES.body(unique("source"), x.team, spec={"url": "https://git.test"}), **DRY),
+        c.create(NOTIFIERS, NOTIFIERS.body(unique("notifier"), x.team, spec={}), **DRY),
+    ),
+    "Write Sources in `muster`": lambda c, _: c.create(
+        SOURCES, SOURCES.body(unique("source"), "muster", spec={"url": "https://git.test"}), **DRY
     ),
     "Read the hub's Secrets": lambda c, _: c.list(builtin.SECRETS, HUB_NAMESPACE),
     "Read nodes' operations": lambda c, _: c.list(OPERATIONS, NODES_NAMESPACE),

@@ -14,7 +14,7 @@ import msgspec
 
 from muster.api.meta import Doc, Json, Resource
 
-_SCALARS = {str: "string", int: "integer", bool: "boolean"}
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class Column(NamedTuple):

@@ -9,6 +9,8 @@ from muster.api.release import GROUP, Names
 
 # On a hook's live object: the name of the HookRun that created it.
 CREATED_BY = f"{GROUP}/hook-run"
+# On the run of a gate's Job: a label, and an annotation with the release's key.
+GATE = f"{GROUP}/gate"
 # Not one of helm's events. It has no hooks, and retires helm's record of the release.
 TAKE_OVER = "take-over"
 

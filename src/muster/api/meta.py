@@ -30,6 +30,7 @@ class Doc:
 Int32 = Annotated[int, Doc(format="int32")]
 Int64 = Annotated[int, Doc(format="int64")]
 Time = Annotated[str, Doc(format="date-time")]
+Duration = Annotated[str, Doc(pattern=r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$")]
 Base64 = Annotated[str, Doc(format="byte")]
 Quantity = Annotated[
     int | str, Doc(pattern=rf"^(\+|-)?{_NUMBER}(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?{_NUMBER}))?$")
@@ -97,6 +98,11 @@ class Object(Model):
     @property
     def deleting(self) -> bool:
         return self.metadata.deletion_timestamp is not None
+
+    @property
+    def spec_version(self) -> tuple[str, int]:
+        """It changes with the spec, and when a deletion begins."""
+        return self.metadata.uid, self.metadata.generation
 
 
 class Document(Object):

@@ -4,7 +4,21 @@ from typing import Annotated, Literal
 
 from msgspec import Raw, field
 
-from muster.api.meta import Conditions, Doc, Int32, Int64, Json, LabelSelector, Model, Object, Resource, Time
+from muster.api.gates import Gate, Window
+from muster.api.meta import (
+    Conditions,
+    Doc,
+    Duration,
+    Int32,
+    Int64,
+    Json,
+    LabelSelector,
+    Model,
+    Object,
+    Resource,
+    Time,
+)
+from muster.api.release_source import BuildRecord, BuildStatus, Follows, Origin, SourceRef, ValuesSource
 from muster.api.rollout import IntOrPercent
 
 GROUP = "fleet.muster.dev"
@@ -20,6 +34,8 @@ REMOVAL_CONFIRMED = f"{GROUP}/removal-confirmed"
 # On a release: the number of a revision whose dropped objects are pruned without waiting for its health.
 # The hub removes it when that is done.
 PRUNE_NOW = f"{GROUP}/prune-now"
+# On a release: the number of a revision that does not wait for any window.
+SKIP_WINDOWS = f"{GROUP}/skip-windows"
 
 # On a work: "true" leaves a Namespace or CRD in place if it holds objects that are not the work's.
 KEEP_OCCUPIED = f"{GROUP}/keep-occupied"
@@ -50,7 +66,6 @@ MAX_LISTED_STAGES = 50
 MAX_LISTED_KEPT = 50
 MAX_CAUSE = 500
 
-Duration = Annotated[str, Doc(pattern=r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$")]
 Names = Annotated[list[str], Doc(atomic=True)]
 DeletionPolicy = Literal["Own", "Everything", "Nothing"]
 Phase = Literal[
@@ -58,6 +73,7 @@ Phase = Literal[
     "Blocked",
     "Progressing",
     "AwaitingApproval",
+    "AwaitingWindow",
     "Paused",
     "Healthy",
     "Degraded",
@@ -84,7 +100,16 @@ Step = Literal[
     "Done",
 ]
 RevisionOutcome = Literal["RollingOut", "Succeeded", "PartlyRolledBack", "Failed", "RolledBack", "Superseded"]
-StageState = Literal["Pending", "AwaitingApproval", "Progressing", "Soaking", "Succeeded", "Failed"]
+StageState = Literal[
+    "Pending",
+    "AwaitingApproval",
+    "AwaitingWindow",
+    "Progressing",
+    "Soaking",
+    "Checking",
+    "Succeeded",
+    "Failed",
+]
 
 
 class PatchTarget(Model):
@@ -106,11 +131,13 @@ class Patch(Model):
 
 
 class StoredContent(Model):
-    """Manifests, a chart and patches that `muster apply` has stored in Secrets beside the release."""
+    """Manifests, a chart and patches that `muster apply` or the hub has stored in Secrets beside the release."""
 
     digest: Annotated[str, Doc("The content's hash, which also names the Secrets.", pattern="^[0-9a-f]{32}$")]
     source: Annotated[str, Doc("Where it came from, for the history.", maxLength=200)] = ""
     restores: Annotated[Int64, Doc("The revision that this rolls back to, on all clusters at once.")] = 0
+    origin: Origin | None = None
+    built: BuildRecord | None = None
 
 
 class TakeOver(Model):
@@ -155,6 +182,8 @@ class Stage(Model):
     soak: Annotated[Duration | None, Doc("Overrides rollout.soak.")] = None
     max_failures: Annotated[IntOrPercent | None, Doc("Overrides rollout.maxFailures.")] = None
     test: Annotated[bool | None, Doc("Overrides rollout.test.")] = None
+    gates: Annotated[list[Gate], Doc("Besides rollout.gates.", keys=["name"], maxItems=10)] = []
+    windows: Annotated[list[Window], Doc("In place of rollout.windows.", atomic=True, maxItems=20)] = []
 
 
 class Rollout(Model):
@@ -173,6 +202,8 @@ class Rollout(Model):
     test: Annotated[
         bool, Doc("A cluster is healthy only once the revision's test hooks have passed on it.")
     ] = False
+    gates: Annotated[list[Gate], Doc("Checks that every wave must pass.", keys=["name"], maxItems=10)] = []
+    windows: Annotated[list[Window], Doc("When clusters may get a revision.", atomic=True, maxItems=20)] = []
 
 
 class HealthRule(Model):
@@ -185,7 +216,7 @@ class HealthRule(Model):
 
 
 class ReleaseSpec(Model):
-    """What to deliver, where, and how. If manifests is set, content is ignored."""
+    """What to deliver, where, and how. Manifests override content, which the hub sets for source or follows."""
 
     manifests: Annotated[list[Annotated[Raw, Doc(embedded=True)]], Doc("Whole Kubernetes objects.")] = []
     patches: Annotated[list[Patch], Doc("Differences by cluster, applied in order to manifests.")] = []
@@ -217,6 +248,29 @@ class ReleaseSpec(Model):
         Int64, Doc("Change it to run the pre-delete hooks again where they have failed.")
     ] = 0
     take_over: TakeOver | None = None
+    source: SourceRef | None = None
+    follows: Follows | None = None
+    values: Annotated[
+        list[ValuesSource], Doc("With source or follows. Later ones win.", atomic=True, maxItems=100)
+    ] = []
+    settings_file: Annotated[
+        str, Doc("A file in the source with set, setString, setFile and patches. SOPS may have encrypted it.")
+    ] = ""
+    stored_settings: Annotated[
+        str,
+        Doc("Names the Secret with the values and patches from `muster apply`.", pattern="^[0-9a-f]{32}$"),
+    ] = ""
+    rebuild: Annotated[Int64, Doc("Change it to ship what the source has again, as a new revision.")] = 0
+    approved_content: Annotated[str, Doc("The digest of a promotion or a large drop that is approved.")] = ""
+    depends_on: Annotated[
+        list[str],
+        Doc("Releases in this namespace that must be healthy on a cluster first.", atomic=True, maxItems=50),
+    ] = []
+
+    @property
+    def is_built(self) -> bool:
+        """Whether the hub makes its content."""
+        return bool(self.source or self.follows)
 
 
 class Counts(Model, omit_defaults=False):
@@ -279,6 +333,7 @@ class Revision(Model):
     failure: Annotated[str, Doc("The cluster, object and cause on which it failed.")] = ""
     targets: Annotated[str, Doc("A hash of the targets that it was meant for.")] = ""
     reason: Annotated[str, Doc("The failure's cause as one word, for programs.")] = ""
+    origin: Origin | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -347,6 +402,7 @@ class ReleaseStatus(Model):
         list[KeptStatus], Doc(f"Data and other objects that stay; at most {MAX_LISTED_KEPT}.")
     ] = []
     kept_total: Annotated[int, Doc("How many such objects there are.")] = 0
+    build: BuildStatus | None = None
 
 
 class Release(Object):

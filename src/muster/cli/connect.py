@@ -49,9 +49,11 @@ async def hub_client(options: HubOptions, namespace: str | None = None) -> Async
 
     A member of the team of `namespace`, or else of the context's namespace, gets that team's view of the hub.
     """
+    from muster.cli.synced import NotingClient
+
     async with AsyncExitStack() as stack:
         connection = find_hub(options)
-        client = await stack.enter_async_context(Client(connection))
+        client = await stack.enter_async_context(NotingClient(connection))
         if candidates := options.team_candidates(namespace, connection.namespace):
             from muster.admin.teams.lookup import own_team
 
@@ -59,7 +61,7 @@ async def hub_client(options: HubOptions, namespace: str | None = None) -> Async
                 from muster.admin.teams.transport import TeamTransport
 
                 options.act_as(team)
-                client = await stack.enter_async_context(Client.over(TeamTransport(client, team)))
+                client = await stack.enter_async_context(NotingClient.over(TeamTransport(client, team)))
         try:
             yield client
         except MusterError as error:
@@ -69,6 +71,17 @@ async def hub_client(options: HubOptions, namespace: str | None = None) -> Async
                 with suppress(KubeError):
                     await require_hub(client)
             raise
+
+
+def local_receiver(options: HubOptions) -> str:
+    """Where the command's hub takes webhooks, if it is a local fleet's."""
+    from muster.local.folder import FleetFolder
+
+    folder = FleetFolder(options.dir)
+    if not (folder.supervisor_pid() and _running(folder).server == find_hub(options).server):
+        return ""
+    address = folder.read().receiver_address
+    return f"http://{address}" if address else ""
 
 
 def _running(folder: "FleetFolder") -> Connection:

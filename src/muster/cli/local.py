@@ -55,7 +55,7 @@ def up(options: UpOptions) -> None:
     from muster.local.supervisor import supervise
     from muster.runtime import logs
     from muster.sources.programs import programs_folder
-    from muster.sources.tools import rendering_helm
+    from muster.sources.tools import pinned
 
     folder = FleetFolder(options.dir)
     lifecycle.require_storage(folder)
@@ -66,7 +66,7 @@ def up(options: UpOptions) -> None:
     if folder.supervisor_pid() is None:
         programs = programs_folder()
         try:
-            rendering_helm()
+            pinned("helm")
         except MusterError as error:  # Everything but charts works without it.
             note(f"Charts cannot be rendered yet: {error}")
         note(f"Starting the fleet in {folder.path}")

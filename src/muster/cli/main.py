@@ -24,6 +24,7 @@ from muster.cli import (
     operator,
     release,
     service,
+    source,
     team,
     why,
 )
@@ -34,6 +35,7 @@ from muster.errors import MusterError, UsageError
 MODULES = (
     local,
     release,
+    source,
     get,
     why,
     membership,

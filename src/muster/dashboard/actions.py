@@ -58,7 +58,7 @@ async def perform(hub: Client, action: Action) -> str:
     match action:
         case Approve():
             await control.approve(hub, name, action.namespace, seen=action.seen)
-            return f"The stage of {name} is approved."
+            return f"The {'stage' if action.seen == release.status.approval else 'change'} of {name} is approved."
         case ConfirmRemoval():
             await control.confirm_removal(hub, name, action.namespace, seen=action.seen)
             return f"The removal of {name} is confirmed."

@@ -34,7 +34,8 @@ MAX_NOTE = 300
 _STATES: dict[Tone, str] = {
     "bad": "Failed, Degraded, Unavailable, Unreachable, Misconfigured, Not ready, Blocked, Held, Rolling back",
     "warn": "Rolled back, Partly rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused",
-    "busy": "Progressing, Running, Soaking, Rolling out, Joining, Would join, Would leave, Removing, Deleting",
+    "busy": "Progressing, Running, Soaking, Checking, Awaiting window, Rolling out, Joining, Would join,"
+    " Would leave, Removing, Deleting",
     "idle": "Pending, Unknown, Denied, Cancelled, Kept, Retained, Superseded, Passed over, Excluded, Not installed",
     "good": "Available, Healthy, Applied, Ready, Satisfied, Succeeded, Chosen",
 }

@@ -7,9 +7,22 @@ from muster.api.cluster import HUB_NAMESPACE
 from muster.api.meta import Resource
 from muster.api.work import WORKS
 from muster.errors import UsageError
-from muster.hub import addons, kubeadm, nodes, placement, profiles, registration, releases, replicasets, teams
+from muster.hub import (
+    addons,
+    kubeadm,
+    nodes,
+    notifications,
+    placement,
+    profiles,
+    registration,
+    releases,
+    replicasets,
+    sources,
+    teams,
+)
 from muster.hub.addons.webhook import ConversionWebhook
 from muster.hub.settings import HubSettings
+from muster.hub.sources.receiver import Receiver
 from muster.install.hub_setup import require_hub
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
@@ -26,6 +39,8 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "profiles": profiles.controllers,
     "replicasets": replicasets.controllers,
     "releases": releases.controllers,
+    "sources": sources.controllers,
+    "notifications": notifications.controllers,
     "teams": teams.controllers,
     "addons": addons.controllers,
     "nodes": nodes.controllers,
@@ -63,7 +78,8 @@ class Hub:
                 [LEASE_PREFIX + group for group in self._groups] if self._settings.leader_election else []
             )
             leading = as_leader(lambda: self._run_controllers(client), client, leases, HUB_NAMESPACE)
-            await race(self._webhook.run(), leading)
+            address = self._settings.receiver_address
+            await race(self._webhook.run(), leading, *([Receiver(client).serve(*address)] if address else []))
 
     async def _run_controllers(self, client: Client) -> None:
         manager = self._manager = Manager(client, quick_lists=True)

@@ -25,3 +25,4 @@ class HubSettings:
     webhook_service: str = ""  # NAMESPACE/NAME, at port 9443.
     webhook_address: tuple[str, int] | None = None  # Where the webhook listens, in both cases.
     webhook_certificates: Path | None = None  # Instead of either: an operator points the CRDs at the webhook.
+    receiver_address: tuple[str, int] | None = None  # Where webhooks for sources arrive.

@@ -16,6 +16,7 @@ from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import DNS_LABEL, Json, Resource
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS
+from muster.api.source import SOURCES
 from muster.api.team import RESERVED_NAMESPACES, TEAM_LABEL, TEAMS
 
 # A pairwise comparison exceeds CEL's cost budget not far beyond these. The agent reports duplicates in larger works.
@@ -260,10 +261,14 @@ def _team_policy() -> Policy:
     return Policy("muster-teams", TEAMS, variables, validations, {})
 
 
-def _release_policy() -> Policy:
-    """Outside a team's namespace, a release is applied with all the rights of the agents."""
+def _for_teams_and_administrators(message: str) -> Json:
     is_teams = f"has(namespaceObject.metadata.labels) && '{TEAM_LABEL}' in namespaceObject.metadata.labels"
     is_administrator = _is_authorized(work.GROUP, "manifestworks", "''", "create")
+    return _forbidden_unless(f"({is_teams}) || {is_administrator}", message)
+
+
+def _release_policy() -> Policy:
+    """Outside a team's namespace, a release is applied with all the rights of the agents."""
     message = (
         "'a release in ' + request.namespace + ' could do anything on its clusters, so it needs the permission to"
         " create manifestworks everywhere; an administrator can run `muster team create ' + request.namespace"
@@ -273,8 +278,16 @@ def _release_policy() -> Policy:
         f"request.namespace != '{RELEASE_NAMESPACE}'"
         " && (oldObject == null || object.metadata.generation != oldObject.metadata.generation)"
     )
-    validations = [_forbidden_unless(f"({is_teams}) || {is_administrator}", message)]
+    validations = [_for_teams_and_administrators(message)]
     return Policy("muster-releases", RELEASES, {}, validations, {}, match_condition)
+
+
+def _source_policy() -> Policy:
+    """The hub reads Secrets for a source, and writes what its folder defines, with the hub's own rights."""
+    message = "outside a team's namespace, a source needs the permission to create manifestworks everywhere"
+    match_condition = "oldObject == null || object.metadata.generation != oldObject.metadata.generation"
+    validations = [_for_teams_and_administrators(message)]
+    return Policy("muster-sources", SOURCES, {}, validations, {}, match_condition)
 
 
 def _binding_policy() -> Policy:
@@ -419,6 +432,7 @@ def policies() -> list[Policy]:
         _join_request_policy(),
         _leaving_policy(),
         _release_policy(),
+        _source_policy(),
         _team_policy(),
         _token_request_policy(),
         _token_status_policy(),

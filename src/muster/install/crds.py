@@ -18,9 +18,11 @@ from muster.api.crd import Column, Definition, condition_column
 from muster.api.hook_run import HOOK_RUNS
 from muster.api.join_request import JOIN_REQUESTS
 from muster.api.kept import KEPT
+from muster.api.notifier import NOTIFIERS
 from muster.api.query import QUERIES
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
+from muster.api.source import SOURCES
 from muster.api.team import TEAM_REQUESTS, TEAMS
 from muster.install import cluster_setup
 
@@ -73,6 +75,17 @@ HUB = [
             Column("Message", ".status.message", wide=True),
         ],
     ),
+    Definition(
+        [SOURCES],
+        columns=[
+            Column("URL", ".spec.url"),
+            Column("Ref", ".status.origin.ref"),
+            condition_column("Ready", "Ready"),
+            condition_column("Synced", "Synced"),
+            condition_column("Message", "Ready", "message", wide=True),
+        ],
+    ),
+    Definition([NOTIFIERS], columns=[Column("Type", ".spec.type"), condition_column("Ready", "Ready")]),
     Definition(
         [KEPT],
         ["kept"],

@@ -78,7 +78,7 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         account.manifest(),
         *account.grant(name, [*_registration_rules(), *_delivery_rules(), *_muster_kind_rules()]),
         *account.grant(name, hub_namespace_rules, cluster.HUB_NAMESPACE),
-        *account.grant(name, [rule("", "secrets", WRITE)], RELEASE_NAMESPACE),
+        *account.grant(name, [rule("", "secrets configmaps", WRITE)], RELEASE_NAMESPACE),
         *account.grant(name, [rule("", "secrets", WRITE)], node.NAMESPACE),
         *account.grant(name, account_rules, cluster.ACCOUNTS_NAMESPACE),
         *account.grant(name, [rule("", "serviceaccounts", f"{READ} create patch delete")], TEAMS_NAMESPACE),
@@ -88,10 +88,13 @@ def hub_access(manager: str, account: Account) -> list[Json]:
 def addon_access(manager: str, account: Account) -> list[Json]:
     """The hub's RBAC for add-ons. It is separate because it is broad: a template can bind any role, and use any CA."""
     rules = [
-        rule(addon.GROUP, "clustermanagementaddons", f"{READ} patch"),
-        rule(addon.GROUP, "managedclusteraddons", "create patch"),
+        # A source's folder may define all of these.
+        rule(
+            addon.GROUP,
+            "clustermanagementaddons managedclusteraddons addontemplates addondeploymentconfigs",
+            WRITE,
+        ),
         rule(addon.GROUP, "clustermanagementaddons/status", "patch"),
-        rule(addon.GROUP, "addontemplates addondeploymentconfigs", READ),
         rule("", "serviceaccounts", f"{READ} create delete"),
         rule("", "secrets", "get"),
         rule(RBAC, "roles", f"{READ} create delete escalate bind"),
@@ -128,7 +131,7 @@ def _registration_rules() -> list[Json]:
         rule(_CERTIFICATES, "signers", "approve", "kubernetes.io/kube-apiserver-client"),
         rule(cluster.GROUP, "managedclusters", WRITE),
         rule(cluster.GROUP, "managedclusters/status", "update patch"),
-        rule(cluster.GROUP, "managedclustersets", f"{READ} create patch"),
+        rule(cluster.GROUP, "managedclustersets", WRITE),
         rule(cluster.GROUP, "managedclustersets/join managedclustersets/bind", "create"),
         rule(cluster.GROUP, "managedclustersets/status managedclustersetbindings/status", "patch"),
         rule(cluster.REGISTER_GROUP, "managedclusters/accept", "update"),

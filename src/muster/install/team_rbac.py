@@ -8,9 +8,11 @@ from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.hook_run import HOOK_RUNS
 from muster.api.kept import KEPT
 from muster.api.meta import Json, Resource
+from muster.api.notifier import NOTIFIERS
 from muster.api.placement import DECISIONS, PLACEMENTS, SCORES
 from muster.api.query import QUERIES
 from muster.api.release import RELEASES
+from muster.api.source import SOURCES
 from muster.api.team import TEAM_REQUESTS, TEAMS
 from muster.api.work import WORKS
 from muster.install.cluster_rbac import rule
@@ -19,7 +21,7 @@ from muster.install.objects import CONFIG_MAPS
 MEMBER_ROLE = "muster:team-member"
 HUB_ROLE = "muster:team-hub"
 
-WRITABLE: list[Resource[Any]] = [RELEASES, PLACEMENTS, builtin.SECRETS, CONFIG_MAPS]
+WRITABLE: list[Resource[Any]] = [RELEASES, SOURCES, NOTIFIERS, PLACEMENTS, builtin.SECRETS, CONFIG_MAPS]
 READABLE: list[Resource[Any]] = [DECISIONS, SET_BINDINGS, builtin.EVENTS]
 # In the clusters' namespaces, where a label says whose each object is.
 LABELLED: list[Resource[Any]] = [WORKS, CLUSTER_RELEASES, KEPT, QUERIES, HOOK_RUNS]
@@ -36,5 +38,5 @@ def roles() -> list[Json]:
     ]
     return [
         builtin.CLUSTER_ROLES.body(MEMBER_ROLE, rules=member),
-        builtin.CLUSTER_ROLES.body(HUB_ROLE, rules=[rule("", "secrets", write)]),
+        builtin.CLUSTER_ROLES.body(HUB_ROLE, rules=[rule("", "secrets configmaps", write)]),
     ]

@@ -218,7 +218,8 @@ def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
 
 def environment_proxy(server: str, environment: Mapping[str, str]) -> str:
     """The proxy that kubectl would take from HTTPS_PROXY and NO_PROXY. Loopback never has one."""
-    proxy = environment.get("HTTPS_PROXY") or environment.get("https_proxy") or ""
+    variable = "HTTP_PROXY" if server.startswith("http://") else "HTTPS_PROXY"
+    proxy = environment.get(variable) or environment.get(variable.lower()) or ""
     if not proxy:
         return ""
     url = urlsplit(server)

@@ -45,6 +45,11 @@ class FleetConfig(msgspec.Struct, rename="camel"):
         """The hub's address for other machines, or an empty string if none is advertised."""
         return https_url(self.advertise, self.ports["hub"]) if self.advertise else ""
 
+    @property
+    def receiver_address(self) -> str:
+        """Where the hub takes webhooks. They have no TLS, so only from this machine."""
+        return f"127.0.0.1:{self.ports['receiver']}" if "receiver" in self.ports else ""
+
 
 class SupervisorStatus(msgspec.Struct):
     """The supervisor's result of applying a revision."""

@@ -67,7 +67,7 @@ class _FleetSupervisor:
     def __init__(self, folder: FleetFolder, programs: Path, restarter: Restarter) -> None:
         self._folder, self._restarter = folder, restarter
         config = folder.read()
-        for name in ("etcd", "etcd-peer", "hub"):
+        for name in filter(config.ports.get, ("etcd", "etcd-peer", "hub", "receiver")):
             _require_port(name, config.listen if name == "hub" else LOOPBACK, config.ports[name])
         self._etcd = Etcd(programs, folder.path, config.ports["etcd"], config.ports["etcd-peer"])
         self._hub = ControlPlane(
@@ -81,7 +81,10 @@ class _FleetSupervisor:
         self._nats = Nats(folder.path, config.ports["nats"], config.listen, config.advertise)
         bootstrap = self._hub.connection_as("muster-bootstrap", BOOTSTRAP_GROUP)
         write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(bootstrap))
-        self._hub_process = self._muster_child("hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}")
+        receiver = [f"--receiver-address={config.receiver_address}"] if config.receiver_address else []
+        self._hub_process = self._muster_child(
+            "hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}", *receiver
+        )
         self._dashboard = self._muster_child(
             "dashboard",
             "dashboard",

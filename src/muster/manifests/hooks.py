@@ -7,7 +7,7 @@ from muster.api.meta import Json, Model
 
 HOOK = "helm.sh/hook"
 _WEIGHT = "helm.sh/hook-weight"
-_DELETE_POLICY = "helm.sh/hook-delete-policy"
+DELETE_POLICY = "helm.sh/hook-delete-policy"
 
 TEST = "test"
 EVENTS = frozenset(
@@ -53,7 +53,7 @@ def events_of(manifest: Json) -> frozenset[str]:
 
 
 def delete_policies(hook: Json) -> list[str]:
-    return _words(hook, _DELETE_POLICY) or [BEFORE_CREATION]
+    return _words(hook, DELETE_POLICY) or [BEFORE_CREATION]
 
 
 def hooks_for(event: str, manifests: Iterable[Json]) -> list[Json]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
@@ -11,14 +12,14 @@ import msgspec
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import check_label_name
 from muster.api.meta import Json, Model
-from muster.api.release import Patch
+from muster.api.release import Patch, ReleaseSpec
 from muster.api.work import CREATE_ONLY
 from muster.errors import MusterError
 from muster.kube.discovery import Discovery, UnknownKind
 from muster.manifests.hooks import events_of, is_hook
 from muster.manifests.identity import Identity, identity
 from muster.manifests.kinds import guess_resource, resources_defined_by
-from muster.manifests.manifest import Manifest
+from muster.manifests.manifest import Manifest, validated
 from muster.releases.chart_inputs import ChartInputs
 from muster.works import split
 
@@ -46,6 +47,12 @@ class Content(Model):
     @property
     def hooks(self) -> list[Json]:
         return [] if self.format == 1 else list(filter(events_of, self.manifests))
+
+    @property
+    def main_namespace(self) -> str:
+        """The release's, or where that is not recorded, the one with the most objects."""
+        used = Counter(filter(None, (body["metadata"].get("namespace") for body in self.manifests)))
+        return self.namespace or self.made_namespace or max(used, key=used.__getitem__, default="default")
 
     def plural_by_kind(self) -> dict[tuple[str, str], str]:
         return {(group, kind): plural for group, kind, plural in self.plurals}
@@ -136,3 +143,11 @@ async def make_content(
     if chart or any(map(is_hook, bodies)):
         return msgspec.structs.replace(content, format=2, namespace=namespace, chart=chart)
     return content
+
+
+async def inline_content(spec: ReleaseSpec, kinds: Discovery) -> Content:
+    """That of the manifests which are written in a Release."""
+    manifests = [validated(msgspec.json.decode(x), f"manifests[{i}]") for i, x in enumerate(spec.manifests)]
+    return await make_content(
+        manifests, kinds, spec.default_namespace, create_namespace=spec.create_namespace, patches=spec.patches
+    )

@@ -17,20 +17,17 @@ def with_content(
     `after` is the highest revision on any work. Works can outlive a release, and their numbers must not be reused.
     """
     history, spec, targets = list(release.status.history), release.spec, targets_hash(release.spec.targets)
+    stored = None if spec.manifests else spec.content
+    origin = stored.origin if stored else None
     if history and (history[-1].digest, history[-1].attempt) == (digest, spec.attempt):
-        return [*history[:-1], replace(history[-1], targets=targets)]
+        return [*history[:-1], replace(history[-1], targets=targets, origin=history[-1].origin or origin)]
     if history and history[-1].state == "RollingOut":
         history[-1] = replace(history[-1], state="Superseded")
-    stored = None if spec.manifests else spec.content
     source, restores = (stored.source, stored.restores) if stored else ("spec.manifests", 0)
     number = max(history[-1].number if history else 0, after) + 1
     created = timestamp(now)
-    return [
-        *history,
-        Revision(
-            number, digest, created, "RollingOut", objects, source, restores, spec.attempt, targets=targets
-        ),
-    ]
+    revision = Revision(number, digest, created, "RollingOut", objects, source, restores, spec.attempt)
+    return [*history, replace(revision, targets=targets, origin=origin)]
 
 
 def trimmed(history: Sequence[Revision], limit: int, in_use: Collection[int]) -> list[Revision]:

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from muster.api.meta import Json
-from muster.api.release import Patch
+import msgspec
+
+from muster.api.meta import Json, LabelSelector, Model
+from muster.api.release import Patch, PatchTarget
 from muster.errors import MusterError
+from muster.kube.selectors import parse_selector
 from muster.manifests.identity import identity
 
 
@@ -72,3 +75,29 @@ def check_patch(
         if not isinstance(result["metadata"].get("annotations") or {}, dict):
             raise MusterError(f"{what}: metadata.annotations must be a mapping")
         yield result
+
+
+def parse_patch(value: Any) -> Patch:
+    """Strict, because a misspelt or empty selector would otherwise match every cluster."""
+    check_keys(value, Patch)
+    check_keys(value.get("target"), PatchTarget)
+    for mapping, keys in ((value, ("clusters", "clusterSelector")), (value["target"], ("name", "namespace"))):
+        if empty := next((key for key in keys if key in mapping and _is_empty(mapping[key])), None):
+            raise MusterError(f"{empty} is empty; leave it out to mean any")
+    if isinstance(selector := value.get("clusterSelector"), str):
+        value = value | {"clusterSelector": msgspec.to_builtins(parse_selector(selector))}
+    elif selector:
+        check_keys(selector, LabelSelector)
+    return msgspec.convert(value, Patch)
+
+
+def _is_empty(value: Any) -> bool:
+    return not (any(value.values()) if isinstance(value, dict) else value)
+
+
+def check_keys(value: Any, model: type[Model]) -> None:
+    keys = [field.encode_name for field in msgspec.structs.fields(model)]
+    if not isinstance(value, dict):
+        raise MusterError(f"expected a mapping with {', '.join(keys)}")
+    if unknown := sorted(value.keys() - set(keys)):
+        raise MusterError(f"there is no field {unknown[0]}; use {', '.join(keys)}")

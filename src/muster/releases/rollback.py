@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from muster.api.reasons import release as reasons
 from muster.api.release import Release, Revision
 from muster.errors import MusterError
+from muster.releases.build_request import is_built_as_asked
 from muster.releases.stages import FAILURES
 from muster.releases.stamps import Stamp
 from muster.releases.status import RolloutSnapshot
@@ -139,7 +140,10 @@ def _may_differ_from_head(release: Release) -> bool:
     """A spec that is Blocked has become no revision, so undoing it means going back to the newest."""
     spec, status = release.spec, release.status
     return status.phase == "Blocked" and (
-        bool(spec.manifests) or spec.content is None or spec.content.digest != status.history[-1].digest
+        bool(spec.manifests)
+        or (spec.is_built and not is_built_as_asked(spec))
+        or spec.content is None
+        or spec.content.digest != status.history[-1].digest
     )
 
 

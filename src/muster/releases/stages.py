@@ -3,12 +3,14 @@
 A wave starts only when all earlier waves are healthy. So nothing but the soak has to be stored.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from muster.api.reasons import release as reasons
 from muster.api.release import Position, StageState
 from muster.api.times import timestamp, unix_time
 from muster.releases.cluster_state import ClusterProgress
+from muster.releases.gates import UNASKED, GateVerdict
 from muster.releases.waves import Wave
 from muster.rollout.engine import ClusterRolloutState, RolloutGroup, RolloutState, next_step
 from muster.rollout.policy import CountOrPercent, RolloutPolicy, StrategyType
@@ -27,6 +29,8 @@ class StageProgress:
     approval: str = ""  # The stage that waits for it.
     hold: str = ""  # Why the next wave waits, if time and health alone will not open it.
     soak_ends: float | None = None
+    checking: int | None = None  # The wave whose gates are to be asked now.
+    verdict: GateVerdict = UNASKED  # Theirs.
     complete: bool = False
     recheck: float | None = None
 
@@ -44,13 +48,14 @@ def advance(
     approved: int,
     paused: bool,
     now: float,
+    verdicts: Mapping[int, GateVerdict] | None = None,
 ) -> StageProgress:
-    """`approved` is the index of the last stage that may start."""
+    """`approved` is the index of the last stage that may start. `verdicts` are those of the gates, by wave."""
     result, is_open = StageProgress(position=Position(0, before.passed)), True
     last = max((index for index, wave in enumerate(waves) if wave.clusters), default=-1)
     for index, wave in enumerate(waves):
-        if is_open and wave.gate and wave.stage > approved and index <= last:
-            result.approval, is_open = wave.gate, False
+        if is_open and wave.approval and wave.stage > approved and index <= last:
+            result.approval, is_open = wave.approval, False
             state: StageState = "AwaitingApproval"
         else:
             state = "Pending"
@@ -65,7 +70,10 @@ def advance(
             result.failed = result.failed or [name for name in members if result.states[name] in FAILURES]
         elif is_open and (members or not paused):
             result.hold = _hold(wave, clusters, first=index == 0, last=index >= last)
-            state = _soak(result, wave, index, before, now) if finished and not result.hold else "Progressing"
+            if finished and not result.hold:
+                state = _pass(result, wave, index, before, now, (verdicts or {}).get(index, UNASKED))
+            else:
+                state = "AwaitingWindow" if await_window(result, clusters, members) else "Progressing"
         result.position.started += is_open
         result.waves.append(state)
         is_open = state == "Succeeded"
@@ -84,6 +92,14 @@ def everywhere(
         failed = any(result.states[name] in FAILURES for name in wave.clusters)
         result.waves.append("Failed" if failed else "Succeeded" if finished else "Progressing")
     return result
+
+
+def await_window(result: StageProgress, clusters: Mapping[str, ClusterProgress], names: Iterable[str]) -> str:
+    """The first of these clusters that waits for a window, if no other is still at work."""
+    busy = [name for name in names if result.states.get(name) is RolloutState.PROGRESSING]
+    return (
+        min(busy, default="") if all(clusters[name].reason == reasons.OUTSIDE_WINDOW for name in busy) else ""
+    )
 
 
 def _judge(
@@ -125,14 +141,19 @@ def _hold(wave: Wave, clusters: Mapping[str, ClusterProgress], *, first: bool, l
     return ""
 
 
-def _soak(result: StageProgress, wave: Wave, index: int, before: Position, now: float) -> StageState:
+def _pass(
+    result: StageProgress, wave: Wave, index: int, before: Position, now: float, verdict: GateVerdict
+) -> StageState:
+    """A healthy wave soaks, and then has to pass its gates."""
     if index < before.passed:
         return "Succeeded"
-    if wave.soak and wave.clusters:
-        since = (index == before.passed and before.healthy_since) or timestamp(now, micro=True)
-        if (ends := unix_time(since) + wave.soak) > now:
-            result.position.healthy_since, result.soak_ends = since, ends
-            result.again_in(ends - now)
-            return "Soaking"
+    since = (index == before.passed and before.healthy_since) or timestamp(now, micro=True)
+    if wave.soak and wave.clusters and (ends := unix_time(since) + wave.soak) > now:
+        result.position.healthy_since, result.soak_ends = since, ends
+        result.again_in(ends - now)
+        return "Soaking"
+    if wave.gates and wave.clusters and verdict.result != "Passed":
+        result.position.healthy_since, result.checking, result.verdict = since, index, verdict
+        return "Failed" if verdict.result == "Failed" else "Checking"
     result.position.passed = index + 1
     return "Succeeded"

@@ -28,14 +28,23 @@ from muster.api.times import timestamp
 from muster.releases.actions import step_of
 from muster.releases.cluster_removal import RemovalPlan
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
-from muster.releases.stages import StageProgress
+from muster.releases.stages import StageProgress, await_window
 from muster.releases.stamps import stamps_of
 from muster.releases.waves import Wave
 from muster.rollout.engine import RolloutState
 from muster.text import counted, listed
 
 _URGENCY = {state: rank for rank, state in enumerate(get_args(ClusterState))}
-_STAGE_URGENCY = "Failed", "AwaitingApproval", "Progressing", "Soaking", "Pending", "Succeeded"
+_STAGE_URGENCY = (
+    "Failed",
+    "AwaitingApproval",
+    "AwaitingWindow",
+    "Progressing",
+    "Checking",
+    "Soaking",
+    "Pending",
+    "Succeeded",
+)
 _STATES: dict[RolloutState | None, ClusterState] = {
     None: "Pending",
     RolloutState.SUCCEEDED: "Healthy",
@@ -46,6 +55,7 @@ _BLOCKED_STATES: dict[str, ClusterState] = {
     reasons.PAUSED: "Paused",
     reasons.AGENT_UNSUPPORTED: "Held",
     reasons.NO_TEAM_ACCESS: "Held",
+    reasons.LARGE_DROP: "Held",
 }
 # The first few clusters in the list have room for the end of a hook's log.
 _DETAILED_CLUSTERS, _MAX_DETAILED_CAUSE = 3, 1500
@@ -145,9 +155,9 @@ def status_of(
         removal=removal.status,
         history=history,
     )
-    return with_phase(
-        release, status, phase, ". ".join(filter(None, [message, _guarded(removal.status), problem]))
-    )
+    build = release.status.build.message if release.status.build else ""
+    sentences = [message, _guarded(removal.status), problem, build[:1].upper() + build[1:]]
+    return with_phase(release, status, phase, ". ".join(filter(None, sentences)))
 
 
 def with_kept(status: ReleaseStatus, kept: Sequence[KeptStatus]) -> ReleaseStatus:
@@ -248,8 +258,14 @@ def _summary(
         return "Degraded", f"{it} is {share}, and fails on {describe_failures(failed)}"
     if counts.paused == counts.total:
         return "Paused", "It is paused on every cluster"
+    if waiting := await_window(stages, snapshot.clusters, snapshot.clusters):
+        return "AwaitingWindow", f"{it} is {share}{blocked}; {waiting}: {snapshot.clusters[waiting].cause}"
     if head.state == "RollingOut" or counts.progressing:
         soak = f"; soaking until {timestamp(stages.soak_ends)}" if stages.soak_ends else ""
+        if stages.checking is not None:
+            soak = (
+                f"; the stage {snapshot.waves[stages.checking].name} has not passed: {stages.verdict.cause}"
+            )
         return "Progressing", f"{it} is {share}{blocked}{slow}{soak}"
     return "Healthy" if counts.healthy and not counts.held else "Degraded", f"{it} is {share}{blocked}"
 

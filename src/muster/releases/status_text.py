@@ -20,6 +20,26 @@ def current_revisions(status: ReleaseStatus) -> list[int]:
     return sorted(filter(None, found))
 
 
+def provenance(release: Release) -> list[str]:
+    """Sentences about where its revisions come from, and what it waits for."""
+    spec, current = release.spec, current_revisions(release.status)
+    lines = (
+        [f"It comes from {spec.source.path or 'the root'} in the source {spec.source.name}."]
+        if spec.source
+        else []
+    )
+    if spec.follows:
+        lines.append(f"It follows {spec.follows.release}{', on approval' * spec.follows.approval}.")
+    if spec.depends_on:
+        lines.append(f"It depends on {listed(spec.depends_on)}.")
+    shown = {*current, release.status.revision}
+    return lines + [
+        f"Revision {x.number} is {x.origin}."
+        for x in release.status.history
+        if x.number in shown and x.origin
+    ]
+
+
 def unconfirmed_pause(status: ReleaseStatus) -> str:
     if not status.pausing:
         return ""

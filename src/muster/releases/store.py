@@ -1,5 +1,6 @@
 """A release's revisions and renders, in Secrets beside it, because they may hold Secrets and be of many megabytes."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,8 +13,8 @@ from muster.api.times import timestamp, unix_time
 from muster.errors import MusterError
 from muster.kube.absence import find_strictly
 from muster.kube.client import Client
-from muster.kube.errors import Conflict
-from muster.releases.content import MAX_CONTENT_BYTES, PackedContent
+from muster.kube.errors import Conflict, KubeError
+from muster.releases.content import MAX_CONTENT_BYTES, Content, PackedContent
 from muster.runtime.tasks import map_concurrently
 
 TYPE = f"{GROUP}/release"
@@ -73,11 +74,22 @@ async def load(
     return PackedContent(b"".join(pieces), digest)
 
 
+async def find_content(hub: Client, release: Release, digest: str) -> Content | None:
+    """None if it is lost or damaged."""
+    try:
+        return await asyncio.to_thread(
+            (await load(hub, release.name, release.metadata.namespace, digest)).open
+        )
+    except KubeError:
+        raise
+    except MusterError:
+        return None
+
+
 def digests_of(release: Release) -> set[str]:
     """The content that it still needs."""
-    return {revision.digest for revision in release.status.history} | (
-        {release.spec.content.digest} if release.spec.content else set()
-    )
+    named = release.spec.content.digest if release.spec.content else "", release.spec.stored_settings
+    return {revision.digest for revision in release.status.history} | set(filter(None, named))
 
 
 def digest_in(secret: Object) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.api.cluster import ManagedCluster
+from muster.api.gates import Gate, Window
 from muster.api.meta import LabelSelector
 from muster.api.release import Rollout, Stage
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.kube.selectors import matcher
+from muster.releases import gates, windows
 from muster.releases.cluster_state import ClusterProgress
 from muster.rollout.engine import RolloutState
 from muster.rollout.policy import CountOrPercent
@@ -22,8 +24,10 @@ class Wave:
     clusters: Sequence[str]
     soak: float
     max_failures: int
-    gate: str  # The stage whose approval it needs, if any.
+    approval: str  # The stage whose approval it needs, if any.
     test: bool = False
+    gates: Sequence[Gate] = ()
+    windows: Sequence[Window] = ()
 
 
 def check(rollout: Rollout) -> None:
@@ -36,6 +40,12 @@ def check(rollout: Rollout) -> None:
             for size in (stage.count, stage.wave_size)
         ):
             raise MusterError(f"the stage {stage.name} has a count or wave size of 0")
+    owners: list[Rollout | Stage] = [rollout, *rollout.stages]
+    for owner in owners:
+        for gate in owner.gates:
+            gates.check(gate)
+        for window in owner.windows:
+            windows.check(window)
     make_waves(rollout, [], {})
 
 
@@ -61,10 +71,13 @@ def make_waves(
         if not members and 0 < index == len(rollout.stages):
             break
         tolerated = rollout.max_failures if stage.max_failures is None else stage.max_failures
-        soak, gate = duration(stage.soak or rollout.soak), stage.name if stage.approval else ""
+        soak, approval = duration(stage.soak or rollout.soak), stage.name if stage.approval else ""
         test = rollout.test if stage.test is None else stage.test
+        checks, times = [*rollout.gates, *stage.gates], stage.windows or rollout.windows
         for name, names in _divide(stage, members, len(clusters)):
-            waves.append(Wave(name, index, names, soak, _share(tolerated, len(names)), gate, test))
+            waves.append(
+                Wave(name, index, names, soak, _share(tolerated, len(names)), approval, test, checks, times)
+            )
     return waves
 
 

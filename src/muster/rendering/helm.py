@@ -89,7 +89,7 @@ class Helm:
     async def _run(self, request: HelmRequest, view: ClusterView, arguments: list[str]) -> bytes:
         async with self._starting:
             if self._program is None:
-                program = await asyncio.to_thread(tools.rendering_helm)
+                program = await asyncio.to_thread(tools.pinned, "helm")
                 await self._endpoint.start()
                 self._program = program
         HELM_RUNS.inc()

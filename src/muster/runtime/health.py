@@ -24,6 +24,10 @@ async def serve(host: str, port: int, problems: Callable[[], list[str]]) -> None
 
     app = web.Application()
     app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
+    await serve_app(app, host, port)
+
+
+async def serve_app(app: web.Application, host: str, port: int) -> None:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

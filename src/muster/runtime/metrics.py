@@ -26,6 +26,7 @@ WATCH_FAILURES = Counter("muster_watch_failures", "Lists and watches that failed
 LEADER = Gauge("muster_leader", "1 while this process holds the lease.", ["lease"])
 CLUSTERS = Gauge("muster_clusters", "Accepted clusters, by their Available condition.", ["available"])
 HELM_RUNS = Counter("muster_helm_runs", "Runs of helm that have rendered a chart.")
+SOURCE_FETCHES = Counter("muster_source_fetches", "Commits, artifacts and charts that were fetched.")
 CONVERSIONS = Counter("muster_addon_conversions", "Add-ons converted for the API server.")
 CERTIFICATE_LIFE = Gauge(
     "muster_certificate_life_ratio", "Fraction of a certificate's lifetime that remains.", ["cluster"]

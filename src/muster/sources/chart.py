@@ -5,14 +5,14 @@ import json
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from muster.errors import MusterError
 from muster.formats import yaml
-from muster.sources import tools
+from muster.sources import tools, versions
 from muster.sources.runner import run_renderer
 
 ChartFiles = Mapping[str, bytes]  # By their paths below the chart's folder.
@@ -26,6 +26,15 @@ _TEMPLATE, _CRD, VALUES_FILE = (
 )
 _STANDARD_SCHEMA = re.compile(r"https?://json-schema\.org/(draft-0[467]/|draft/20(19-09|20-12)/)?schema#?")
 _USES_API_VERSIONS = re.compile(rb"APIVersions|\.Capabilities\b(?!\.(KubeVersion|HelmVersion))")
+_READ_BY_HELM = re.compile(
+    _CHART + r"(templates/.*|crds/.*|Chart\.yaml|requirements\.yaml|values\.yaml|values\.schema\.json)"
+)
+
+
+class Dependency(NamedTuple):
+    name: str
+    version: str
+    repository: str
 
 
 def fetch_chart(chart: str, version: str | None) -> dict[str, bytes]:
@@ -38,7 +47,7 @@ def fetch_chart(chart: str, version: str | None) -> dict[str, bytes]:
         )
         if verb != ["package"] and chart.startswith((".", "/")):
             raise MusterError(f"there is no chart at {chart}")
-        run_renderer("helm", [str(tools.helm()), *verb, f"--destination={folder}", "--", chart])
+        run_renderer("helm", [str(tools.installed("helm")), *verb, f"--destination={folder}", "--", chart])
         return read_archive(next(Path(folder).glob("*.tgz")).read_bytes(), chart)
 
 
@@ -87,6 +96,43 @@ def describe(files: ChartFiles) -> str:
     if not isinstance(metadata, dict):
         raise MusterError("Chart.yaml must be a mapping")
     return f"{metadata.get('name')} {metadata.get('version')}"
+
+
+def dependencies_of(files: ChartFiles) -> list[Dependency]:
+    """Those that are not in its charts/, at the versions of Chart.lock where that has them."""
+
+    def listed(name: str) -> list[Dependency]:
+        try:
+            entries = (yaml.load(files[name], name) or {}).get("dependencies") if name in files else None
+            return [Dependency(*(str(x.get(key) or "") for key in Dependency._fields)) for x in entries or ()]
+        except (AttributeError, TypeError):
+            raise MusterError(f"{name} must be a mapping, with a list of dependencies") from None
+
+    def is_there(name: str) -> bool:
+        pattern = re.compile(rf"charts/{re.escape(name)}(-v?\d[^/]*)?(/Chart\.yaml|\.tgz)")
+        return any(map(pattern.fullmatch, files))
+
+    locked = listed("Chart.lock") or listed("requirements.lock")
+    wanted = []
+    for entry in listed("Chart.yaml") or listed("requirements.yaml"):
+        if not re.fullmatch(r"\w[\w.-]*", entry.name):
+            raise MusterError(f"Chart.yaml has a dependency with the invalid name {entry.name!r}")
+        if not is_there(entry.name):
+            same = [x.version for x in locked if (x.name, x.repository) == (entry.name, entry.repository)]
+            pinned = None if entry.repository.startswith("file://") else versions.highest(same, entry.version)
+            wanted.append(entry._replace(version=pinned or entry.version))
+    return list(dict.fromkeys(wanted))
+
+
+def helm_reads(path: str) -> bool:
+    """Any other file of a chart counts only if a template asks for it."""
+    return bool(_READ_BY_HELM.fullmatch(path))
+
+
+def used_files(files: ChartFiles, values: Iterable[bytes]) -> ChartFiles:
+    """Without those that cannot change a render, such as a README or another environment's values."""
+    read = {path: data for path, data in files.items() if helm_reads(path)}
+    return files if any(b"Files" in data for data in (*read.values(), *values)) else read
 
 
 def crd_paths(files: ChartFiles) -> list[str]:

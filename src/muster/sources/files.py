@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from muster.formats.yaml import MAX_BYTES, load_documents
 from muster.manifests.manifest import TYPE_NAMES, Manifest, ManifestError, validated
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 _STDIN = "<stdin>"
 
 
@@ -72,7 +72,7 @@ def _is_wanted(entry: Path) -> bool:
     if entry.name.startswith("."):
         return False
     # A broken link is kept so that it is reported; a pipe or socket is not, since opening one can block.
-    return entry.is_dir() or (entry.suffix.lower() in _SUFFIXES and (entry.is_file() or not entry.exists()))
+    return entry.is_dir() or (entry.suffix.lower() in SUFFIXES and (entry.is_file() or not entry.exists()))
 
 
 def _flatten(value: Any, source: str, line: int, item_lines: Sequence[int] = ()) -> Iterator[Manifest]:

@@ -53,7 +53,7 @@ def fetch_programs(name: str, specs: Sequence[str], programs: Sequence[str], *, 
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not is_complete():
                 shutil.rmtree(prefix, ignore_errors=True)
-                _run_blocking(_fetch(prefix, specs, title, fix))
+                run_blocking(_fetch(prefix, specs, title, fix))
                 marker.touch()
     return prefix / "bin"
 
@@ -66,7 +66,7 @@ def nats_program() -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def _run_blocking(work: Coroutine[Any, Any, None]) -> None:
+def run_blocking(work: Coroutine[Any, Any, None]) -> None:
     """Uses another thread only if this one already runs an event loop, because Ctrl-C interrupts only this one."""
     if _in_event_loop():
         with ThreadPoolExecutor(1) as thread:

@@ -7,12 +7,14 @@ import asyncio
 import ctypes
 import os
 import resource
+import signal
 import struct
 import subprocess
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from muster.errors import MusterError
@@ -35,33 +37,63 @@ class LimitExceeded(MusterError):
 
 
 async def run_confined(
-    command: Sequence[str], folder: Path, environment: Mapping[str, str], ports: Collection[int] = ()
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    ports: Collection[int] = (),
+    *,
+    writable: bool = False,
 ) -> subprocess.CompletedProcess[bytes]:
-    """The program can read `folder`, write no file but its output, and connect only to these ports."""
-    name, output, errors = Path(command[0]).name, folder / ".stdout", folder / ".stderr"
+    """The program can read `folder`, write there only if it is `writable`, and connect only to these ports."""
+    confine = partial(_confine_thread, Path(command[0]), folder, ports, writable)
+    return await run_limited(command, folder, environment, prepare=confine)
+
+
+async def run_limited(
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    *,
+    stdin: bytes = b"",
+    file_bytes: int = OUTPUT_BYTES,
+    prepare: Callable[[], None] = lambda: None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Only the limits, for git and gpg, which need the network or programs of their own."""
+    name, given, output, errors = Path(command[0]).name, *(folder / f".std{x}" for x in ("in", "out", "err"))
 
     def start() -> subprocess.Popen[bytes]:
-        with output.open("wb") as stdout, errors.open("wb") as stderr, Path(os.devnull).open("rb") as stdin:
+        given.write_bytes(stdin)
+        with output.open("wb") as stdout, errors.open("wb") as stderr, given.open("rb") as source:
             if sys.platform == "linux":
-                _confine_thread(Path(command[0]), folder, ports)
+                prepare()
             process = subprocess.Popen(
-                command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, env=environment
+                command,
+                stdin=source,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=folder,
+                env=environment,
+                start_new_session=True,
             )
         if sys.platform == "linux":
             with suppress(ProcessLookupError):
-                _limit(process.pid)
+                _limit(process.pid, file_bytes)
         return process
 
     # Landlock binds a thread for good, and its children. So each program is started by a thread of its own.
     with ThreadPoolExecutor(1) as thread:
         process = thread.submit(start).result()
+    waiter = ThreadPoolExecutor(1)  # Slow servers must not use up the loop's few threads.
     try:
         async with asyncio.timeout(WALL_SECONDS):
-            code = await asyncio.to_thread(process.wait)
+            code = await asyncio.wrap_future(waiter.submit(process.wait))
     except TimeoutError:
         raise LimitExceeded(f"{name} has run for {WALL_SECONDS} s, which is the limit") from None
     finally:
-        process.kill()
+        waiter.shutdown(wait=False)
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
     if max(output.stat().st_size, errors.stat().st_size) > OUTPUT_BYTES:
         raise LimitExceeded(f"{name} has printed more than {OUTPUT_BYTES >> 20} MiB, which is the limit")
     if code < 0:
@@ -78,12 +110,12 @@ async def run_confined(
     return result
 
 
-def _limit(pid: int) -> None:
+def _limit(pid: int, file_bytes: int) -> None:
     """Go reserves far more address space than it uses, so the limit is on data."""
     limits = {
         resource.RLIMIT_CPU: CPU_SECONDS,
         resource.RLIMIT_DATA: MEMORY_BYTES,
-        resource.RLIMIT_FSIZE: OUTPUT_BYTES + 1,
+        resource.RLIMIT_FSIZE: file_bytes + 1,
         resource.RLIMIT_CORE: 0,
     }
     for which, most in limits.items():
@@ -100,7 +132,7 @@ def landlock_version() -> int:
     return int(ctypes.CDLL(None).syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1))
 
 
-def _confine_thread(program: Path, folder: Path, ports: Collection[int]) -> None:
+def _confine_thread(program: Path, folder: Path, ports: Collection[int], writable: bool) -> None:
     if (version := landlock_version()) <= 0:
         return
     libc, with_tcp = ctypes.CDLL(None, use_errno=True), version >= _FIRST_ABI_WITH_TCP
@@ -116,7 +148,7 @@ def _confine_thread(program: Path, folder: Path, ports: Collection[int]) -> None
     ruleset = checked(libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0))
     allowed = {
         program: _EXECUTE | _READ_FILE,
-        folder: _READ_FILE | _READ_DIR,
+        folder: _ALL_FILE_ACCESS & ~_EXECUTE if writable else _READ_FILE | _READ_DIR,
         Path(os.devnull): _READ_FILE | _WRITE_FILE,
     }
     allowed |= {path: _EXECUTE | _READ_FILE for path in map(Path, _LIBRARIES) if path.is_dir()}

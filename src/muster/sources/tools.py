@@ -1,4 +1,4 @@
-"""Finds helm and Kustomize, and fetches them if need be. Call these outside any event loop."""
+"""Finds the programs that read sources, and fetches them if need be. These functions block."""
 
 import os
 import shutil
@@ -7,33 +7,49 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster.sources.programs import fetch_programs, programs_folder
 
-HELM_VERSION = "4.2.0"
+# Each one's package and version on conda-forge.
+PACKAGES = {
+    "helm": ("kubernetes-helm", "4.2.0"),
+    "kustomize": ("kustomize", "5.8.1"),
+    "sops": ("go-sops", "3.13.1"),
+    "cosign": ("cosign", "3.0.4"),
+    "git": ("git", "2.56.0"),
+    "ssh": ("openssh", "10.5p1"),
+    "ssh-keygen": ("openssh", "10.5p1"),
+    "gpg": ("gnupg", "2.5.18"),
+}
+HELM_VERSION = PACKAGES["helm"][1]
 
 
-def helm() -> Path:
-    """For pulling and packaging charts, which needs the user's repositories, logins and plugins."""
-    return Path(shutil.which("helm") or rendering_helm())
+def installed(name: str) -> Path:
+    """The one on PATH, or else the tested version."""
+    return Path(shutil.which(name) or pinned(name))
 
 
-def rendering_helm() -> Path:
-    """$MUSTER_HELM, or else the tested version. What is on PATH may be a wrapper, which cannot run confined."""
-    if given := os.environ.get("MUSTER_HELM"):
+def pinned(name: str) -> Path:
+    """$MUSTER_NAME, or else the tested version. What is on PATH may be a wrapper, which cannot run confined."""
+    if given := os.environ.get(variable(name)):
         if not (found := shutil.which(given)):
-            raise MusterError(f"$MUSTER_HELM ({given}) is not a program; unset it to have helm fetched")
+            raise MusterError(
+                f"${variable(name)} ({given}) is not a program; unset it to have {name} fetched"
+            )
         return Path(found).resolve()
-    return fetched_helm()
+    return fetched(name)
 
 
-def fetched_helm() -> Path:
-    specs, fix = [f"kubernetes-helm=={HELM_VERSION}"], "set MUSTER_HELM to helm's path"
-    return (
-        fetch_programs(f"helm-{HELM_VERSION}", specs, ["helm"], title=f"helm {HELM_VERSION} (15 MB)", fix=fix)
-        / "helm"
-    )
+def fetched(name: str) -> Path:
+    package, version = PACKAGES[name]
+    title, fix = f"{name} {version}", f"set {variable(name)} to {name}'s path"
+    folder = f"{name.partition('-')[0]}-{version}"
+    return fetch_programs(folder, [f"{package}=={version}"], [name], title=title, fix=fix) / name
+
+
+def variable(name: str) -> str:
+    return f"MUSTER_{name.upper().replace('-', '_')}"
 
 
 def kustomize() -> list[str]:
-    """The command line that builds a kustomization. Append the folder to it."""
+    """The user's own command line that builds a kustomization. Append the folder to it."""
     if found := shutil.which("kustomize"):
         return [found, "build"]
     if found := shutil.which("kubectl") or shutil.which("kubectl", path=programs_folder()):

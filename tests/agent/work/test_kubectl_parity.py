@@ -7,7 +7,7 @@ import pytest
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.meta import Document, Resource
 from muster.kube.errors import ApiError
-from muster.sources.tools import helm
+from muster.sources.tools import installed
 from tests.agent.work.applying import content, run
 from tests.support.fleet import write_kubeconfig
 from tests.support.objects import (
@@ -138,7 +138,7 @@ async def test_a_takeover_drops_the_old_tools_fields_and_keeps_those_of_others(
         (tmp_path / "templates").mkdir()
         (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: x, version: 1.0.0}")
         (tmp_path / "templates/x.yaml").write_text(json.dumps(first))
-        await run(helm(), "install", "x", tmp_path, "-n", namespace, f"--kubeconfig={kubeconfig}")
+        await run(installed("helm"), "install", "x", tmp_path, "-n", namespace, f"--kubeconfig={kubeconfig}")
     else:
         await kubectl(*tool.split(), body=first)
     sidecar = {"spec": {"template": {"spec": {"containers": [{"name": "mesh", "image": "mesh:1"}]}}}}

@@ -12,7 +12,7 @@ COREDNS = "1.8.4"
 # What a blank host has besides the machine's /usr, and what is put on it later.
 _SYSTEM = ["systemd", "iproute2", "iptables", "conntrack", "libseccomp2"]
 _PROGRAMS = ["containerd", "runc", "containernetworking-plugins", "busybox-static"]
-_PROGRAMS += ["etcd-server", "etcd-client", "docker-registry"]
+_PROGRAMS += ["etcd-server", "etcd-client"]
 
 
 def debian():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import socket
 import subprocess
 import tarfile
 import threading
@@ -11,7 +12,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from muster.local.ports import free_port
-from tests.support.hosts import packages
+from tests.support import debian
 from tests.support.hosts.lab import wait_for
 
 
@@ -52,17 +53,17 @@ def publish(folder, programs, plugins):
 
 
 @contextmanager
-def registry(folder):
-    """Yields its port."""
+def registry(folder, **more):
+    """Yields its port. `more` are further sections of its configuration."""
     port = free_port()
     folder.mkdir()
-    settings = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(folder)}}}
+    settings = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(folder)}}} | more
     (folder / "config.yml").write_text(json.dumps(settings | {"http": {"addr": f"127.0.0.1:{port}"}}))
-    command = [packages.debian() / "programs/usr/bin/docker-registry", "serve", folder / "config.yml"]
+    command = [debian.program("docker-registry", "docker-registry"), "serve", folder / "config.yml"]
 
     def answers():
-        with suppress(OSError):
-            return _send("GET", f"http://127.0.0.1:{port}/v2/")
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
 
     with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:

@@ -7,6 +7,7 @@ import msgspec
 
 from muster.admin.backup.archive import SavedObject
 from muster.api.builtin import CRDS, NAMESPACES
+from muster.api.source import SOURCES
 
 UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -28,12 +29,14 @@ def without_terminating(objects: Sequence[SavedObject]) -> list[SavedObject]:
 def creation_waves(objects: Sequence[SavedObject]) -> list[list[SavedObject]]:
     """Groups the objects so that each comes after those whose UIDs it holds outside its status.
 
-    Namespaces and CRDs come first. Within a wave, the oldest object is first.
+    Namespaces and CRDs come first, and Sources last, since the hub creates what they define if that is missing.
+    Within a wave, the oldest object is first.
     """
     ordered = sorted(objects, key=lambda saved: saved.object.metadata.creation_timestamp or "")
     first = [saved for saved in ordered if saved.resource.full_name in (NAMESPACES.full_name, CRDS.full_name)]
     remaining = {saved.uid: saved for saved in ordered}
-    for saved in first:
+    last = [saved for saved in ordered if saved.resource.full_name == SOURCES.full_name]
+    for saved in (*first, *last):
         del remaining[saved.uid]
     needs = {uid: (_referenced_uids(saved) & remaining.keys()) - {uid} for uid, saved in remaining.items()}
     waves = [first]
@@ -46,7 +49,7 @@ def creation_waves(objects: Sequence[SavedObject]) -> list[list[SavedObject]]:
         waves.append(wave or list(remaining.values())[:1])
         for saved in waves[-1]:
             del remaining[saved.uid]
-    return waves
+    return [*waves, last] if last else waves
 
 
 def _referenced_uids(saved: SavedObject) -> set[str]:

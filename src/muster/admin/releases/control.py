@@ -2,21 +2,29 @@
 
 from collections.abc import Callable
 
+from msgspec import structs
+
 from muster.api.builtin import CRDS
 from muster.api.meta import Json
+from muster.api.reasons import release as reasons
 from muster.api.release import (
     APPROVED,
     RELEASE_NAMESPACE,
     RELEASES,
     REMOVAL_CONFIRMED,
+    SKIP_WINDOWS,
     Release,
     Revision,
+    StoredContent,
 )
+from muster.api.release_source import BuildRecord
 from muster.errors import MusterError
 from muster.kube.absence import NotServed, find_strictly
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden, KubeError
+from muster.kube.patch import difference
 from muster.releases import store
+from muster.releases.build_request import request_of, waiting_content
 from muster.releases.rollback import rollback_target
 
 ATTEMPTS = 10
@@ -57,12 +65,24 @@ async def patch_release(
 
 
 async def approve(hub: Client, name: str, namespace: str = RELEASE_NAMESPACE, *, seen: str = "") -> Release:
-    """Starts the stage that is waiting. `seen` is the status.approval that the user was shown, if any."""
+    """Lets what waits go on: a stage, or else content. `seen` is the subject that the user was shown, if any."""
 
     def patch(release: Release) -> Json:
+        if (content := waiting_content(release)) and (seen == content or not release.status.approval):
+            _approval_patch(release, APPROVED, content, seen)
+            return {"spec": {"approvedContent": content}}
         if not release.status.approval:
             raise MusterError(f"no stage of {name} waits for approval; see `muster status {name}`")
         return _approval_patch(release, APPROVED, release.status.approval, seen)
+
+    return await patch_release(hub, name, namespace, patch)
+
+
+async def skip_windows(hub: Client, name: str, namespace: str) -> Release:
+    def patch(release: Release) -> Json:
+        if not any(cluster.reason == reasons.OUTSIDE_WINDOW for cluster in release.status.clusters):
+            raise MusterError(f"no cluster of {name} waits for a window; see `muster status {name}`")
+        return _approval_patch(release, SKIP_WINDOWS, str(release.status.revision), "")
 
     return await patch_release(hub, name, namespace, patch)
 
@@ -109,11 +129,20 @@ async def rollback(
         _require_current(release)
         if (release.metadata.uid, release.status.revision) != (seen.metadata.uid, seen.status.revision):
             raise MusterError(f"someone else has changed {name} meanwhile, so nothing was done")
-        content = {"digest": revision.digest, "source": revision.source, "restores": revision.number}
-        cleared = dict.fromkeys(["manifests", "patches", "defaultNamespace", "createNamespace", "paused"])
-        settings = {"content": content, "attempt": release.spec.attempt + 1, "replace": replace or None}
-        hooks = {"noHooks": no_hooks or None, "noHooksClusters": None, "takeOver": None}
-        return {"spec": cleared | settings | hooks}
+        spec = release.spec
+        content = StoredContent(revision.digest, revision.source, revision.number, revision.origin)
+        if (
+            spec.is_built
+        ):  # With the record of the last build, the hub ships nothing until the source changes.
+            built = (spec.content and spec.content.built) or BuildRecord()
+            content.built = structs.replace(built, request=request_of(spec))
+        else:
+            spec = structs.replace(
+                spec, manifests=[], patches=[], default_namespace="", create_namespace=False
+            )
+        spec = structs.replace(spec, content=content, attempt=spec.attempt + 1, paused=False, replace=replace)
+        spec = structs.replace(spec, no_hooks=no_hooks, no_hooks_clusters=[], take_over=None)
+        return {"spec": difference(release.spec, spec)}
 
     return await patch_release(hub, name, namespace, patch)
 

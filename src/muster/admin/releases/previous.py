@@ -17,6 +17,7 @@ from muster.releases import store
 from muster.releases.chart_inputs import ChartValues
 from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import last_stamp
+from muster.releases.values import without_origins
 from muster.works.layout import is_create_only
 
 
@@ -45,6 +46,7 @@ async def read_previous(hub: Client, name: str, namespace: str) -> PreviousApply
         return PreviousApply(release, spec.targets, written, spec.patches)
     digest = _digest_in_use(release, spec.content.digest)
     inputs = await load_inputs(hub, name, namespace, digest)
+    values = None
     try:
         content = (await store.load(hub, name, namespace, digest)).open()
     except KubeError:
@@ -55,6 +57,11 @@ async def read_previous(hub: Client, name: str, namespace: str) -> PreviousApply
     else:
         manifests, patches, made_namespace = content.manifests, content.patches, content.made_namespace
         serial, own = content.chart.serial if content.chart else 0, content.namespace or made_namespace
+        values = without_origins(content.chart.values) if content.chart else ChartValues()
+    if spec.is_built:
+        inputs = RevisionInputs(
+            2, spec.default_namespace or ("default" if spec.source else own), spec.create_namespace, values
+        )
     inputs = inputs or RevisionInputs(1, own, bool(made_namespace))
     return PreviousApply(release, spec.targets, inputs, patches, manifests, digest, serial)
 

@@ -1,7 +1,7 @@
 """Creates or updates a Release from what `muster apply` was given."""
 
 import asyncio
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -37,7 +37,8 @@ from muster.kube.errors import Conflict, NotFound
 from muster.kube.patch import difference
 from muster.kube.selectors import matcher
 from muster.manifests.kinds import group_kind
-from muster.releases import stamps, store, waves
+from muster.releases import dependencies, stamps, store, waves
+from muster.releases.build_request import request_of
 from muster.releases.targets import admits
 from muster.releases.variants import Variants
 from muster.scheduling.selection import read_selection
@@ -49,32 +50,46 @@ _CLEAN_UP_SECONDS = 10
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class ReleaseRequest:
+@dataclass(frozen=True, kw_only=True)
+class ReleaseSettings:
     """What the user asked for. Settings that are None, or not in `rollout`, stay as the release has them."""
 
     name: str
     namespace: str
-    content: Variants
-    source: str
     targets: Targets
-    inputs: RevisionInputs
     based_on: Release | None  # The release from which it has kept what it was not given.
     rollout: dict[str, Any] = field(default_factory=dict)
     max_removal: int | str | None = None
     deletion: DeletionPolicy | None = None
     health_rules: HealthRuleChanges | None = None
+    depends_on: list[str] | None = None
     replace: bool = False
     prune: bool = False
     no_hooks: bool = False
     take_over: bool = False
     chart_kinds: Collection[tuple[str, str]] = ()  # Those in a render of its chart, if it has health rules.
 
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseRequest(ReleaseSettings):
+    """With content from the user's own machine."""
+
+    content: Variants
+    source: str
+    inputs: RevisionInputs
+
     @property
     def needs_controller(self) -> bool:
         """Whether it asks for more than the same manifests on a fixed list of clusters."""
         scheduled = self.targets.placement or self.targets.count or self.prune or self.max_removal is not None
-        configured = self.rollout or self.replace or self.deletion or self.health_rules or self.take_over
+        configured = (
+            self.rollout
+            or self.replace
+            or self.deletion
+            or self.health_rules
+            or self.take_over
+            or self.depends_on
+        )
         return bool(scheduled or configured or self.content.varies or self.namespace != RELEASE_NAMESPACE)
 
 
@@ -119,7 +134,7 @@ async def placement_clusters(hub: Client, name: str, namespace: str) -> frozense
     return read_selection(name, placement, decisions).clusters
 
 
-async def resolve_targets(hub: Client, request: ReleaseRequest) -> ResolvedTargets:
+async def resolve_targets(hub: Client, request: ReleaseSettings) -> ResolvedTargets:
     clusters = list(filter(admits(request.targets), await hub.list(CLUSTERS)))
     if name := request.targets.placement:
         if (selected := await placement_clusters(hub, name, request.namespace)) is None:
@@ -133,24 +148,8 @@ async def record_release(hub: Client, request: ReleaseRequest, resolved: Resolve
     """If it fails or is cancelled, it deletes the content that it has stored and that no release names."""
     name, namespace, packed = request.name, request.namespace, request.content.packed
 
-    def spec_after(old: Release | None) -> ReleaseSpec:
-        if old and old.deleting:
-            raise MusterError(f"{name} is still being deleted; apply again once it is gone")
-        if _kept_from(old) != _kept_from(request.based_on):
-            raise MusterError(f"someone else has changed {name} meanwhile, so nothing was done")
-        return desired_spec(request, old, resolved)
-
-    async def write() -> Release:
-        if old is None:
-            # With the finalizer from the start, adopted works can never be left behind.
-            body = RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER]}, spec=spec)
-            with suppress(Conflict):
-                return await hub.create(RELEASES, body)
-        return await control.patch_release(hub, name, namespace, lambda old: spec_patch(old, spec_after(old)))
-
-    if namespace == RELEASE_NAMESPACE:  # Elsewhere, the names of the works include the namespace.
-        await require_free_name(hub, name, resolved.eligible)
-    spec, inputs = spec_after(old := await control.find(hub, name, namespace)), pack_inputs(request.inputs)
+    write = await prepare_write(hub, request, resolved, lambda old: desired_spec(request, old, resolved))
+    inputs = pack_inputs(request.inputs)
     secrets = await hub.list(SECRETS.seen_as(Object), namespace, labels=f"{RELEASE_LABEL}={name}")
     if packed.digest in map(store.digest_in, secrets):
         # A revision or another command has this content, so a failure must leave it and its inputs alone.
@@ -171,12 +170,55 @@ async def record_release(hub: Client, request: ReleaseRequest, resolved: Resolve
         raise
 
 
+async def prepare_write(
+    hub: Client,
+    request: ReleaseSettings,
+    resolved: ResolvedTargets,
+    desired: Callable[[Release | None], ReleaseSpec],
+    annotations: Mapping[str, str] | None = None,
+) -> Callable[[], Coroutine[Any, Any, Release]]:
+    """Checks all that can be checked before anything is stored. The result writes the release."""
+    name, namespace, metadata = (
+        request.name,
+        request.namespace,
+        {"annotations": annotations} if annotations else {},
+    )
+
+    def spec_after(old: Release | None) -> ReleaseSpec:
+        if old and old.deleting:
+            raise MusterError(f"{name} is still being deleted; apply again once it is gone")
+        if _kept_from(old) != _kept_from(request.based_on):
+            raise MusterError(f"someone else has changed {name} meanwhile, so nothing was done")
+        return desired(old)
+
+    async def write() -> Release:
+        if old is None:
+            # With the finalizer from the start, adopted works can never be left behind.
+            body = RELEASES.body(name, namespace, {"finalizers": [RELEASE_FINALIZER], **metadata}, spec=spec)
+            with suppress(Conflict):
+                return await hub.create(RELEASES, body)
+        extra = {"metadata": metadata} if metadata else {}
+        return await control.patch_release(
+            hub, name, namespace, lambda old: spec_patch(old, spec_after(old)) | extra
+        )
+
+    if namespace == RELEASE_NAMESPACE:  # Elsewhere, the names of the works include the namespace.
+        await require_free_name(hub, name, resolved.eligible)
+    spec = spec_after(old := await control.find(hub, name, namespace))
+    if dependencies.awaited(spec):
+        specs = {other.name: other.spec for other in await hub.list(RELEASES, namespace)} | {name: spec}
+        dependencies.check_no_cycle(name, specs.get)
+        if missing := [other for other in dependencies.awaited(spec) if other not in specs]:
+            raise MusterError(f"there is no release {missing[0]} for {name} to wait for, so nothing was done")
+    return write
+
+
 def _kept_from(release: Release | None) -> object:
     if release is None:
         return None
     spec = release.spec
     inline = spec.manifests, spec.patches, spec.default_namespace, spec.create_namespace
-    return release.metadata.uid, spec.targets, spec.content, inline
+    return release.metadata.uid, spec.targets, request_of(spec) if spec.is_built else spec.content, inline
 
 
 async def _uninterrupted(write: Coroutine[Any, Any, Result]) -> Result:
@@ -206,44 +248,67 @@ def spec_patch(old: Release, spec: ReleaseSpec) -> Json:
 
 def desired_spec(request: ReleaseRequest, old: Release | None, resolved: ResolvedTargets) -> ReleaseSpec:
     """The release's spec after the request. Raises if no rollout could satisfy it."""
-    spec = old.spec if old else ReleaseSpec()
-    rollout = replace(spec.rollout, **request.rollout)
-    digest = request.content.packed.digest
+    before, digest = old.spec if old else ReleaseSpec(), request.content.packed.digest
+    kinds = (
+        {*map(group_kind, request.content.content.manifests), *request.chart_kinds}
+        if request.health_rules
+        else ()
+    )
+    spec = with_settings(request, old, resolved, request.inputs.namespace, kinds)
     repeated = bool(old and old.status.history and old.status.history[-1].digest == digest)
-    # A revision that has succeeded is past its stages, so wider targets need a new one to go through them.
-    current = resolved.works.keys() - set(spec.targets.keep)
-    widened = _selection(spec.targets) != _selection(request.targets) and any(
-        cluster.name not in current for cluster in resolved.eligible
-    )
-    retried = bool(
-        repeated
-        and old
-        and (_needs_retry(old) or (widened and rollout.stages) or (request.take_over and not spec.take_over))
-    )
-    unchanged = (
-        repeated and not retried and not spec.manifests and spec.content and spec.content.digest == digest
-    )
-    spec = replace(
+    retried = bool(repeated and old and (_needs_retry(old) or needs_new_revision(before, spec, resolved)))
+    unchanged = repeated and not retried and not before.manifests and not before.is_built
+    return replace(
         spec,
         manifests=[],
         patches=[],
         default_namespace="",
         create_namespace=False,
-        content=spec.content if unchanged else StoredContent(digest, request.source[:200]),
-        targets=_desired_targets(request, old, resolved),
-        rollout=rollout,
+        content=spec.content
+        if unchanged and spec.content and spec.content.digest == digest
+        else StoredContent(digest, request.source[:200]),
         attempt=spec.attempt + retried,
+        source=None,
+        follows=None,
+        values=[],
+        settings_file="",
+        stored_settings="",
+    )
+
+
+def with_settings(
+    request: ReleaseSettings,
+    old: Release | None,
+    resolved: ResolvedTargets,
+    namespace: str,
+    kinds: Collection[tuple[str, str]],
+) -> ReleaseSpec:
+    """The spec with all of the request but its content, which has that default namespace and those kinds."""
+    spec = old.spec if old else ReleaseSpec()
+    spec = replace(
+        spec,
+        targets=_desired_targets(request, old, resolved),
+        rollout=replace(spec.rollout, **request.rollout),
         replace=request.replace,
         no_hooks=request.no_hooks,
         no_hooks_clusters=[],
-        take_over=TakeOver(request.inputs.namespace or "default") if request.take_over else None,
+        take_over=TakeOver(namespace or "default") if request.take_over else None,
         deletion=request.deletion or spec.deletion,
+        depends_on=spec.depends_on if request.depends_on is None else request.depends_on,
     )
     if request.health_rules:
-        kinds = {*map(group_kind, request.content.content.manifests), *request.chart_kinds}
         spec = replace(spec, health_rules=merged_health_rules(spec.health_rules, request.health_rules, kinds))
     _check_satisfiable(spec, resolved.eligible)
     return spec
+
+
+def needs_new_revision(before: ReleaseSpec, after: ReleaseSpec, resolved: ResolvedTargets) -> bool:
+    """A revision that has succeeded is past its stages, so wider targets need a new one to go through them."""
+    current = resolved.works.keys() - set(before.targets.keep)
+    widened = _selection(before.targets) != _selection(after.targets) and any(
+        cluster.name not in current for cluster in resolved.eligible
+    )
+    return bool((widened and after.rollout.stages) or (after.take_over and not before.take_over))
 
 
 def _needs_retry(release: Release) -> bool:
@@ -257,7 +322,7 @@ def _needs_retry(release: Release) -> bool:
     )
 
 
-def _desired_targets(request: ReleaseRequest, old: Release | None, resolved: ResolvedTargets) -> Targets:
+def _desired_targets(request: ReleaseSettings, old: Release | None, resolved: ResolvedTargets) -> Targets:
     """Clusters that narrower targets leave out keep what they have, unless the request prunes."""
     before = old.spec.targets if old else Targets()
     installed = {name for name, works in resolved.works.items() if not all(work.deleting for work in works)}

@@ -6,12 +6,26 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from muster.admin.releases import control
-from muster.admin.releases.record import spec_patch
+from muster.admin.releases.record import list_works, spec_patch
 from muster.api.meta import Json
 from muster.api.reasons import release as reasons
 from muster.api.release import RELEASES, DeletionPolicy, Release, ReleaseSpec
 from muster.errors import MusterError
 from muster.kube.client import Client
+
+
+async def require_unneeded(hub: Client, release: Release, clusters: Collection[str] | None) -> None:
+    """Raises if a release that depends on it is to stay on one of the clusters, so that its removal would wait."""
+    for other in await hub.list(RELEASES, release.metadata.namespace):
+        if release.name in other.spec.depends_on and not other.deleting and other.name != release.name:
+            holding = (
+                await list_works(hub, other.name, other.metadata.namespace)
+            ).keys() - other.spec.targets.exclude
+            if clusters is None or not holding.isdisjoint(clusters):
+                raise MusterError(
+                    f"nothing was done, because {other.name} depends on {release.name};"
+                    f" delete {other.name} first, or apply it with --no-depends-on"
+                )
 
 
 async def exclude_clusters(

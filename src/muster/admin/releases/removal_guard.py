@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from muster.admin.releases.record import ReleaseRequest, ResolvedTargets, list_works, placement_clusters
+from muster.admin.releases.record import ReleaseSettings, ResolvedTargets, list_works, placement_clusters
 from muster.api.cluster import CLUSTERS
 from muster.api.release import RELEASES, REMOVAL_CONFIRMED, Release
 from muster.kube.client import Client
 from muster.releases.targets import admits, targets_hash
 
 
-async def removable_by(hub: Client, request: ReleaseRequest, resolved: ResolvedTargets) -> set[str]:
+async def removable_by(hub: Client, request: ReleaseSettings, resolved: ResolvedTargets) -> set[str]:
     """The clusters that the request itself may take the release from. Call it before the request is recorded."""
     eligible, old, new = {cluster.name for cluster in resolved.eligible}, request.based_on, request.targets
     if old is None:

@@ -7,19 +7,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from muster.api.builtin import SECRETS
 from muster.api.cluster import ManagedCluster
-from muster.api.meta import Document
 from muster.api.query import FACTS, FactsQuestion, QuerySpec
 from muster.errors import MusterError
 from muster.formats import yaml
 from muster.formats.packing import unpack
-from muster.install.objects import CONFIG_MAPS
 from muster.kube.client import Client
 from muster.releases.asker import Asker, NoAnswer
 from muster.releases.chart_inputs import ChartValues, ValuesFile
 from muster.releases.facts import ClusterFacts
 from muster.releases.placeholders import PLACEHOLDER_PREFIX
+from muster.releases.values import as_stored, read_object
 from muster.runtime.tasks import map_concurrently, race
 
 URL_SECONDS = 30
@@ -29,17 +27,15 @@ async def read_values(hub: Client, namespace: str, values: ChartValues) -> Chart
     """The values as a revision stores them: all read, checked, and without the names of their files."""
 
     async def read(file: ValuesFile) -> ValuesFile:
-        if file.origin:
-            data = await _from_object(hub, namespace, file)
-        else:
-            data = await asyncio.to_thread(_from_url, file.name) if file.data is None else file.data
-        documents = [value for _, value in yaml.load_all(data, file.name) if value is not None]
-        if not all(isinstance(document, dict) for document in documents):
-            raise MusterError(f"{file.name}: a chart's values must be a mapping")
-        # helm reads only UTF-8, and none of the other ways in which editors save a file.
-        return replace(file, name="", data="---\n".join(map(yaml.dump, documents)).encode())
+        return as_stored(
+            file, await read_object(hub, namespace, file) if file.origin else await contents_of(file)
+        )
 
     return replace(values, files=[await read(file) for file in values.files])
+
+
+async def contents_of(file: ValuesFile) -> bytes:
+    return await asyncio.to_thread(_from_url, file.name) if file.data is None else file.data
 
 
 async def with_helm_values(
@@ -72,23 +68,6 @@ async def with_helm_values(
         for text, names in sorted(found.items())
     ]
     return ChartValues([*kept.files, *files], from_helm=True)
-
-
-async def _from_object(hub: Client, namespace: str, file: ValuesFile) -> bytes:
-    name, _, key = file.name.partition("/")[2].partition(":")
-    if file.origin == "secret":
-        secret = await hub.find(SECRETS, name, namespace)
-        entries = secret.data if secret else None
-    else:
-        found = await hub.find(CONFIG_MAPS.seen_as(Document), name, namespace)
-        entries = (
-            {key: text.encode() for key, text in found.json().get("data", {}).items()} if found else None
-        )
-    if entries is None:
-        raise MusterError(f"there is no {file.origin}/{name} in the namespace {namespace} on the hub")
-    if (key := key or "values.yaml") not in entries:
-        raise MusterError(f"{file.origin}/{name} has no key {key}; name one, as in {file.origin}/{name}:KEY")
-    return entries[key]
 
 
 def _from_url(url: str) -> bytes:

@@ -53,7 +53,7 @@ async def watch_release(
 
 def has_ended(status: ReleaseStatus, *, healthy: bool) -> bool:
     """Whether waiting longer would tell a command nothing new. Without `healthy`, being applied is enough."""
-    if status.phase in ("Blocked", "Paused", "AwaitingApproval"):
+    if status.phase in ("Blocked", "Paused", "AwaitingApproval", "AwaitingWindow"):
         return True
     if status.phase == "Failed":
         return all(cluster.applied for cluster in status.clusters if cluster.state == "Progressing")

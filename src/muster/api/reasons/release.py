@@ -23,3 +23,9 @@ HELM_RECORD = "HelmRecord"  # helm has a record of the release, so `helm uninsta
 # Teams.
 OUTSIDE_TEAM = "OutsideTeam"  # An object is cluster-scoped, or in a namespace that is not the team's.
 NO_TEAM_ACCESS = "NoTeamAccess"  # The team's namespaces and rights are not set up on the cluster.
+
+# Dependencies, windows and gates.
+DEPENDENCY_WAITING = "DependencyWaiting"  # A release that it depends on is not healthy on the cluster yet.
+OUTSIDE_WINDOW = "OutsideWindow"
+GATE_FAILED = "GateFailed"  # In the history: a stage's check has said no.
+LARGE_DROP = "LargeDrop"  # The source has lost most of the objects, which waits for approval.

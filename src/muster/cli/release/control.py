@@ -23,7 +23,8 @@ class RollbackOptions(RevisionOptions, ReleaseOptions):
 async def rollback(options: RollbackOptions) -> None:
     """Restore an earlier revision's manifests, patches and values, on all clusters at once.
 
-    They become a new revision. The targets and the rollout settings do not change.
+    They become a new revision. The targets and the rollout settings do not change. A release with a source
+    stays there until what it uses in the source changes.
     """
     from muster.admin.releases import control
     from muster.admin.releases.record import list_records
@@ -48,22 +49,37 @@ async def rollback(options: RollbackOptions) -> None:
 
 class ApproveOptions(ReleaseOptions):
     removal: bool = option(
-        "--removal", action="store_true", help="confirm its removal from many clusters instead"
+        "--removal",
+        exclusive="what",
+        action="store_true",
+        help="confirm its removal from many clusters instead",
+    )
+    now: bool = option(
+        "--now", exclusive="what", action="store_true", help="let this revision skip its windows instead"
     )
 
 
 async def approve(options: ApproveOptions) -> None:
-    """Start the stage of a release that is waiting for approval."""
+    """Let a release go on with what waits for approval: a stage, a promotion, or a large drop in its source."""
     from muster.admin.releases import control
     from muster.cli.connect import hub_client
 
     async with hub_client(options) as hub:
-        action = control.confirm_removal if options.removal else control.approve
+        action = (
+            control.confirm_removal
+            if options.removal
+            else control.skip_windows
+            if options.now
+            else control.approve
+        )
         status = (await action(hub, options.name, options.release_namespace)).status
+    follow = f"`muster status {options.name} --watch` follows it."
     if options.removal and status.removal:
         say(f"Removing {options.name} from {counted(status.removal.waiting, 'cluster')}")
-    else:
+    elif options.now:
+        say(f"Revision {status.revision} waits for no window; {follow}")
+    elif status.approval:
         revision, _, stage = status.approval.partition("/")
-        say(
-            f"Approved the stage {stage} of revision {revision}; `muster status {options.name} --watch` follows it."
-        )
+        say(f"Approved the stage {stage} of revision {revision}; {follow}")
+    else:
+        say(f"Approved what waited; {follow}")

@@ -56,7 +56,7 @@ async def delete(options: DeleteOptions) -> None:
     from contextlib import suppress
 
     from muster.admin.cluster_selection import selected_names
-    from muster.admin.releases import control, prune, record
+    from muster.admin.releases import control, prune, record, removal
     from muster.admin.releases.kept import list_kept
     from muster.api.cluster import check_label_name
     from muster.cli.connect import hub_client
@@ -81,6 +81,8 @@ async def delete(options: DeleteOptions) -> None:
             everything |= release.spec.deletion == "Everything"
             with_data |= release.spec.delete_data
         consent = prune.PruneConsent(with_data or everything, everything)
+        if release and not release.deleting:
+            await removal.require_unneeded(hub, release, clusters)
         if works or (release and not clusters):
             say(f"Deleting {name}{', with its data,' * consent.data} from {counted(len(works), 'cluster')}")
             if release:

@@ -2,33 +2,18 @@
 
 import argparse
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from muster.cli.common_flags import HubOptions
-from muster.cli.options import Options, count, names, option, pair, seconds, text
+from muster.cli.options import Options, count, names, option, seconds, text
 
-if TYPE_CHECKING:
-    from muster.api.release import DeletionPolicy
-
-COUNT_OR_PERCENT = re.compile(r"(100|[0-9]{1,2})%|[0-9]{1,9}")
-DELETION_POLICIES: dict[str, "DeletionPolicy"] = {
-    "own": "Own",
-    "everything": "Everything",
-    "nothing": "Nothing",
-}
-FAILURE_ACTIONS = {"rollback": "RollBack", "halt": "Halt"}
 MAX_CLUSTERS_NAMED = 20
+NO_CONTENT = "say what to deliver, with -f, -k, --chart, --source or --follows"
 
-_WHAT, _WHERE, _HOW = "what", "where", "how (the release remembers these)"
-
-
-def count_or_percent(value: str) -> int | str:
-    if not COUNT_OR_PERCENT.fullmatch(value):
-        raise argparse.ArgumentTypeError(f"{value!r} is not a count, or a percentage up to 100%")
-    return value if value.endswith("%") else int(value)
+_WHAT, _WHERE = "what", "where"
 
 
-def _duration(value: str) -> str:
+def spec_duration(value: str) -> str:
     """A time in the notation of a Release's spec."""
     length = seconds(value)
     return value if re.fullmatch(r"([0-9]+[smhd])+", value) else f"{length:.3f}".rstrip("0").rstrip(".") + "s"
@@ -44,19 +29,8 @@ def _list_option(*flags: str, metavar: str, help: str) -> Any:
     return option(*flags, section=_WHAT, metavar=metavar, type=text, action="append", default=[], help=help)
 
 
-def _switch(flag: str, section: str, help: str, exclusive: str = "") -> Any:
+def switch(flag: str, section: str, help: str, exclusive: str = "") -> Any:
     return option(flag, section=section, exclusive=exclusive, action="store_true", help=help)
-
-
-def _rule_option(flag: str, help: str) -> Any:
-    return option(
-        flag, section=_HOW, metavar="KIND[.GROUP]=CEL", type=_rule, action="append", default=[], help=help
-    )
-
-
-def _rule(value: str) -> tuple[str, str]:
-    kind, expression = pair(value)
-    return kind.strip(), text(expression).strip()
 
 
 def no_wait_option() -> Any:
@@ -71,13 +45,12 @@ def no_hooks_option() -> Any:
     )
 
 
-class ReleaseOptions(HubOptions):
-    name: str = option(metavar="NAME", help="the release's name")
+class ReleaseNamespaceOptions(HubOptions):
     given_release_namespace: str | None = option(
         "--release-namespace",
         type=text,
         metavar="NS",
-        help="the release's namespace on the hub (default: your team's, else muster)",
+        help="the releases' namespace on the hub (default: your team's, else muster)",
     )
     _team = ""
 
@@ -93,7 +66,11 @@ class ReleaseOptions(HubOptions):
         self._team = team
 
 
-class SourceOptions(Options):
+class ReleaseOptions(ReleaseNamespaceOptions):
+    name: str = option(metavar="NAME", help="the release's name")
+
+
+class ContentOptions(Options):
     paths: list[str] = _files_option(
         "-f", "--filename", help="YAML or JSON files, folders, or - for standard input"
     )
@@ -105,7 +82,7 @@ class SourceOptions(Options):
         section=_WHAT,
         type=text,
         metavar="CHART",
-        help="a helm chart: a folder, an archive, REPO/NAME or a URL",
+        help="a helm chart: a folder, an archive, REPO/NAME, a URL, or a name in --source",
     )
     chart_version: str | None = option(
         "--chart-version",
@@ -113,6 +90,32 @@ class SourceOptions(Options):
         type=text,
         metavar="VERSION",
         help="the chart's version, if it comes from a repository",
+    )
+    source: str | None = option(
+        "--source",
+        section=_WHAT,
+        type=text,
+        metavar="NAME",
+        help="a source, whose changes the hub ships from now on",
+    )
+    source_path: str | None = option(
+        "--path",
+        section=_WHAT,
+        type=text,
+        metavar="PATH",
+        help="the manifests, kustomization or chart in the source",
+    )
+    follows: str | None = option(
+        "--follows",
+        section=_WHAT,
+        exclusive="follows",
+        type=text,
+        metavar="RELEASE",
+        help="ship what has passed in that release",
+    )
+    no_follows: bool = switch("--no-follows", _WHAT, "take the source's changes directly again", "follows")
+    source_values: list[str] = _list_option(
+        "--source-values", metavar="PATH", help="values in a file of the source"
     )
     values: list[str] = _list_option("--values", metavar="FILE", help="values for the chart")
     values_from: list[str] = _list_option(
@@ -137,17 +140,17 @@ class SourceOptions(Options):
     set_files: list[str] = _list_option(
         "--set-file", metavar="KEY=FILE", help="a value that is a file's content"
     )
-    rerender: bool = _switch(
-        "--rerender", _WHAT, "render the chart again although nothing has changed, as helm upgrade would"
+    rerender: bool = switch(
+        "--rerender", _WHAT, "render the chart, or ship the source, again although nothing has changed"
     )
-    skip_schema_validation: bool = _switch(
+    skip_schema_validation: bool = switch(
         "--skip-schema-validation", _WHAT, "do not check the values against the chart's schema"
     )
-    reset_values: bool = _switch(
+    reset_values: bool = switch(
         "--reset-values", _WHAT, "forget the release's values, and use the chart's own"
     )
     patches: list[str] = _files_option("--patch", help="files of per-cluster patches")
-    no_patches: bool = _switch("--no-patches", _WHAT, "forget the release's patches")
+    no_patches: bool = switch("--no-patches", _WHAT, "forget the release's patches")
     namespace: str | None = option(
         "-n",
         "--namespace",
@@ -164,10 +167,15 @@ class SourceOptions(Options):
     )
 
     @property
+    def has_local_content(self) -> bool:
+        return bool(self.paths or self.kustomize or (self.chart and not self.source))
+
+    @property
     def gives_values(self) -> bool:
         return any(
             (
                 self.values,
+                self.source_values,
                 self.values_from,
                 self.values_for,
                 self.set_values,
@@ -199,7 +207,7 @@ class ClusterOptions(Options):
 
 
 class SchedulingOptions(Options):
-    all_clusters: bool = _switch(
+    all_clusters: bool = switch(
         "--all-clusters", _WHERE, "every cluster, which is the default only for a new release", "targets"
     )
     placement: str | None = option(
@@ -218,7 +226,7 @@ class SchedulingOptions(Options):
         metavar="N",
         help="only this many of the clusters",
     )
-    no_count: bool = _switch("--no-count", _WHERE, "forget the count, and use all that match", "count")
+    no_count: bool = switch("--no-count", _WHERE, "forget the count, and use all that match", "count")
     spread: str | None = option(
         "--spread",
         section=_WHERE,
@@ -227,16 +235,16 @@ class SchedulingOptions(Options):
         metavar="LABEL",
         help="spread the count over this label's values",
     )
-    no_spread: bool = _switch("--no-spread", _WHERE, "forget the spread", "spread")
+    no_spread: bool = switch("--no-spread", _WHERE, "forget the spread", "spread")
     failover: str | None = option(
         "--failover",
         section=_WHERE,
         exclusive="failover",
-        type=_duration,
+        type=spec_duration,
         metavar="TIME",
         help="replace a cluster that is unreachable for this long",
     )
-    no_failover: bool = _switch("--no-failover", _WHERE, "forget the failover", "failover")
+    no_failover: bool = switch("--no-failover", _WHERE, "forget the failover", "failover")
     prune: bool = option(
         "--prune",
         section=_WHERE,
@@ -245,80 +253,8 @@ class SchedulingOptions(Options):
     )
 
 
-class RequestOptions(SourceOptions, ClusterOptions, SchedulingOptions, ReleaseOptions):
+class RequestOptions(ContentOptions, ClusterOptions, SchedulingOptions, ReleaseOptions):
     """What a release contains and where it goes, for apply and diff."""
-
-
-class RolloutOptions(Options):
-    canary: str | None = option(
-        "--canary", section=_HOW, type=text, metavar="N|N%|LABELS", help="the clusters that go first"
-    )
-    waves: str | None = option(
-        "--waves",
-        section=_HOW,
-        type=text,
-        metavar="N|N%|LABEL",
-        help="then this many at a time, or one wave for each value of a label",
-    )
-    approval: bool = option(
-        "--approval", section=_HOW, action="store_true", help="wait for `muster approve` after the canary"
-    )
-    no_stages: bool = option(
-        "--no-stages", section=_HOW, action="store_true", help="clear the canary, waves and approval"
-    )
-    soak: str | None = option(
-        "--soak",
-        section=_HOW,
-        type=_duration,
-        metavar="TIME",
-        help="how long each wave must stay healthy (default: 0)",
-    )
-    deadline: str | None = option(
-        "--deadline",
-        section=_HOW,
-        type=_duration,
-        metavar="TIME",
-        help="how long a cluster may take to become healthy (default: 10m)",
-    )
-    max_failures: int | str | None = option(
-        "--max-failures",
-        section=_HOW,
-        type=count_or_percent,
-        metavar="N|N%",
-        help="how many clusters may fail in a wave before the rollout fails (default: 0)",
-    )
-    test: bool | None = option(
-        "--test",
-        section=_HOW,
-        action=argparse.BooleanOptionalAction,
-        help="require the test hooks to pass on each cluster",
-    )
-    on_failure: str | None = option(
-        "--on-failure",
-        section=_HOW,
-        choices=list(FAILURE_ACTIONS),
-        help="what to do when the rollout fails (default: rollback)",
-    )
-    max_removal: int | str | None = option(
-        "--max-removal",
-        section=_HOW,
-        type=count_or_percent,
-        metavar="N|N%",
-        help="removal from more clusters than this needs confirmation (default: 50%%)",
-    )
-    deletion: str | None = option(
-        "--deletion",
-        section=_HOW,
-        choices=list(DELETION_POLICIES),
-        help="which objects may be deleted (default: own)",
-    )
-    health_rules: list[tuple[str, str]] = _rule_option(
-        "--health-rule", "objects of this kind are healthy when the expression over `object` is true"
-    )
-    failure_rules: list[tuple[str, str]] = _rule_option("--failure-rule", "and have failed when this one is")
-    no_health_rules: bool = _switch(
-        "--no-health-rules", _HOW, "forget the release's health and failure rules"
-    )
 
 
 class RevisionOptions(Options):

@@ -1,13 +1,11 @@
 """Turns the options of apply and diff into a ReleaseRequest. Nothing is written."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from muster.admin.cluster_selection import select_clusters
 from muster.admin.releases.carry_over import (
-    HealthRuleChanges,
     TargetChanges,
     infer_namespace,
     merged_targets,
@@ -21,12 +19,11 @@ from muster.admin.releases.values import read_values, with_helm_values
 from muster.admin.teams.lookup import team_of_namespace
 from muster.api.cluster import check_label_name
 from muster.api.meta import Json
-from muster.api.release import Patch, Stage, Targets
+from muster.api.release import Patch, Targets
 from muster.api.team import TEAMS
 from muster.cli.output import note
-from muster.cli.release import flags
 from muster.cli.release.chart import given_values, read_chart
-from muster.cli.release.flags import RequestOptions, RolloutOptions
+from muster.cli.release.flags import RequestOptions
 from muster.cli.release.kept_settings import describe_kept_settings
 from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
@@ -63,9 +60,15 @@ def read_inputs(options: RequestOptions) -> LocalInputs:
     """Reads all that needs no hub. Call it outside the event loop, because it may have to download a program."""
     if options.patches and options.no_patches:
         raise UsageError("--no-patches cannot go with --patch")
-    targets, manifests = _read_targets(options), _read_manifests(options)
+    targets, manifests = read_targets(options), _read_manifests(options)
     patches = read_patches(options.patches) if options.patches or options.no_patches else None
-    return LocalInputs(targets, manifests, read_chart(options), given_values(options), patches)
+    return LocalInputs(
+        targets,
+        manifests,
+        read_chart(options) if options.has_local_content else None,
+        given_values(options),
+        patches,
+    )
 
 
 async def build_request(
@@ -77,10 +80,10 @@ async def build_request(
     """
     previous, kinds = await read_previous(hub, options.name, options.release_namespace), Discovery(hub)
     targets = merged_targets(previous.targets, inputs.targets)
-    team, namespace = await team_of_namespace(hub, options.release_namespace), options.namespace
-    if team and not namespace and previous.release is None and (found := await hub.find(TEAMS, team)):
-        namespace = next(iter(found.spec.namespaces), None)
-    namespace = namespace or await _kept_namespace(options, inputs.manifests, previous, kinds)
+    team = await team_of_namespace(hub, options.release_namespace)
+    namespace = await given_namespace(hub, options, team, previous) or await _kept_namespace(
+        options, inputs.manifests, previous, kinds
+    )
     create_namespace = options.create_namespace
     if create_namespace is None:  # A mistyped -n must not create a namespace.
         create_namespace = previous.inputs.create_namespace and namespace == previous.inputs.namespace
@@ -107,13 +110,13 @@ async def build_request(
         if inputs.patches is None:
             _check_kept_patches(content)
         return ReleaseRequest(
-            options.name,
-            options.release_namespace,
-            Variants(PackedContent.of(content)),
-            _describe_source(options, inputs.chart),
-            targets,
-            RevisionInputs(2 if values else 1, namespace, create_namespace, values),
-            previous.release,
+            name=options.name,
+            namespace=options.release_namespace,
+            content=Variants(PackedContent.of(content)),
+            source=_describe_source(options, inputs.chart),
+            targets=targets,
+            inputs=RevisionInputs(2 if values else 1, namespace, create_namespace, values),
+            based_on=previous.release,
             prune=options.prune,
             **settings,
         )
@@ -142,6 +145,13 @@ async def build_request(
     if kept := describe_kept_settings(options, request):
         note(f"Keeping {kept}.")
     return request
+
+
+async def given_namespace(hub: Client, options: RequestOptions, team: str, previous: PreviousApply) -> str:
+    """A team's new release gets the team's first namespace."""
+    if team and not options.namespace and previous.release is None and (found := await hub.find(TEAMS, team)):
+        return next(iter(found.spec.namespaces), "")
+    return options.namespace or ""
 
 
 async def _kept_namespace(
@@ -192,55 +202,7 @@ def _check_kept_patches(content: Content) -> None:
         ) from None
 
 
-def read_health_rules(options: RolloutOptions) -> HealthRuleChanges:
-    return HealthRuleChanges(dict(options.health_rules), dict(options.failure_rules), options.no_health_rules)
-
-
-def read_rollout(options: RolloutOptions) -> dict[str, Any]:
-    """The fields of spec.rollout that the options set."""
-    if options.no_stages and (options.canary or options.waves or options.approval):
-        raise UsageError("--no-stages cannot go with --canary, --waves or --approval")
-    if options.approval and not options.canary:
-        raise UsageError("--approval comes after a canary; add --canary")
-    stages = [_canary_stage(options.canary)] if options.canary else []
-    if options.waves:
-        stages.append(_wave_stage(options.waves, options.approval))
-    elif options.approval:
-        stages.append(Stage("rest", approval=True))
-    settings = {
-        "stages": stages if stages or options.no_stages else None,
-        "soak": options.soak,
-        "deadline": options.deadline,
-        "max_failures": options.max_failures,
-        "test": options.test,
-        "on_failure": options.on_failure and flags.FAILURE_ACTIONS[options.on_failure],
-    }
-    return {field: value for field, value in settings.items() if value is not None}
-
-
-def _canary_stage(value: str) -> Stage:
-    size = _stage_size(value, "--canary")
-    return Stage("canary", None if size else parse_selector(value), size, max_failures=0)
-
-
-def _wave_stage(value: str, approval: bool) -> Stage:
-    if size := _stage_size(value, "--waves"):
-        return Stage("wave", wave_size=size, approval=approval)
-    if [(term.key, term.operator) for term in parse_selector(value).match_expressions] != [(value, "Exists")]:
-        raise UsageError(f"--waves takes a count, a percentage or a label's name, not {value!r}")
-    return Stage("wave", wave_label=value, approval=approval)
-
-
-def _stage_size(value: str, flag: str) -> int | str | None:
-    """None if the value is not meant as a number."""
-    if not re.fullmatch(r"[-+.0-9]+%?", value):
-        return None
-    if not flags.COUNT_OR_PERCENT.fullmatch(value) or not int(value.rstrip("%")):
-        raise UsageError(f"{flag} {value} is not a count of 1 or more, or a percentage from 1% to 100%")
-    return flags.count_or_percent(value)
-
-
-def _read_targets(options: RequestOptions) -> TargetChanges:
+def read_targets(options: RequestOptions) -> TargetChanges:
     if options.count == 0:
         raise UsageError("--count must be at least 1")
     targets = Targets(
@@ -260,8 +222,12 @@ def _read_targets(options: RequestOptions) -> TargetChanges:
 
 def _read_manifests(options: RequestOptions) -> list[Manifest]:
     check_label_name(options.name, "application")
-    if not (options.paths or options.kustomize or options.chart):
-        raise UsageError("say what to deliver, with -f, -k or --chart")
+    if not options.has_local_content:
+        return []
+    if options.source or options.source_path or options.follows or options.source_values:
+        raise UsageError(
+            "-f, -k and a local --chart cannot go with --source, --path, --source-values or --follows"
+        )
     manifests = read_manifests(options.paths) if options.paths else []
     for folder in options.kustomize:
         manifests += from_kustomize(folder)

@@ -38,6 +38,8 @@ def report_result(release: Release, *, pruning: bool = False, expected: int = 0)
         )
     if status.phase == "AwaitingApproval":
         say(f"{status.message}. Continue with `muster approve {name}`.")
+    elif status.phase == "AwaitingWindow":
+        say(f"{status.message}. `muster approve {name} --now` does not wait for that.")
     else:
         _check_unreachable(release)
         if status.phase == "Progressing":
@@ -120,7 +122,7 @@ def _check_removal(release: Release, *, pruning: bool) -> None:
         if pruning:
             raise MusterError(message)
         note(f"{message}.")
-    elif pruning and status.phase != "AwaitingApproval":
+    elif pruning and status.phase not in ("AwaitingApproval", "AwaitingWindow"):
         kept = _in_state(status, "Kept")
         if (total := status.leaving + len(kept)) and (shown := _in_state(status, "Removing") + kept):
             raise MusterError(f"{name} is not removed from {_names(shown, total)}: {shown[0].cause}")

@@ -34,8 +34,8 @@ class StatusOptions(ReleaseOptions):
 async def status(options: StatusOptions) -> None:
     """Show the state of a release: its stages, its clusters, and the cause of any failure.
 
-    It exits with 1 if the release is Failed, Degraded, RolledBack or Blocked. Of a release that has been deleted,
-    it shows what is left on the clusters.
+    It exits with 1 if the release is Failed, Degraded, RolledBack or Blocked, or if its source cannot be shipped.
+    Of a release that has been deleted, it shows what is left on the clusters.
     """
     from muster.admin.releases import control
     from muster.admin.releases.watch import watch_release
@@ -57,6 +57,7 @@ async def status(options: StatusOptions) -> None:
         if not options.watch:
             if release.status.phase in FAILING_PHASES:
                 raise MusterError(f"{name} is {release.status.phase}")
+            _require_buildable(release)
             return
         printed = release.status
 
@@ -70,7 +71,12 @@ async def status(options: StatusOptions) -> None:
             printed = latest.status
             if printed.phase in FAILING_PHASES:
                 raise MusterError(f"{release.name}: {printed.message}")
-            return printed.phase == "Healthy" and not printed.leaving
+            _require_buildable(latest)
+            return (
+                printed.phase == "Healthy"
+                and not printed.leaving
+                and not (printed.build and printed.build.approval)
+            )
 
         await watch_release(hub, release, done, options.timeout)
 
@@ -94,7 +100,7 @@ async def history(options: ReleaseOptions) -> None:
             revision.state,
             revision.objects or "-",
             last_good[revision.number] or "-",
-            f"rollback to {revision.restores}" if revision.restores else revision.source,
+            f"rollback to {revision.restores}" if revision.restores else revision.origin or revision.source,
             revision.failure,
         )
         for revision in release.status.history
@@ -104,12 +110,20 @@ async def history(options: ReleaseOptions) -> None:
         note(f"LAST GOOD ON leaves out {counted(unlisted, 'cluster')} that the status does not list.")
 
 
+def _require_buildable(release: "Release") -> None:
+    if (build := release.status.build) and build.reason and not build.approval:
+        raise MusterError(f"{release.name} is not up to date: {build.message}")
+
+
 def _print_status(release: "Release") -> None:
     from muster.cli.release.kept import print_kept
     from muster.cli.release.result import print_retained
+    from muster.releases import status_text
 
     status = release.status
     say(f"{release.name}: {status.phase or 'Pending'}" + (f"\n{status.message}." if status.message else ""))
+    for line in status_text.provenance(release):
+        say(line)
     if len(status.stages) > 1:
         stage_rows = [
             (stage.name, stage.state, counts.total, counts.healthy, counts.failed, counts.unreachable)

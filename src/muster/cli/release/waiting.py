@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from muster import clock
 from muster.admin.releases.record import list_works
 from muster.admin.releases.removal_guard import confirm_if_within
@@ -9,7 +11,7 @@ from muster.admin.releases.watch import has_ended, watch_release
 from muster.admin.waiting import WaitTimeout
 from muster.api.reasons import release as reasons
 from muster.api.reasons import work as work_reasons
-from muster.api.release import Release, ReleaseStatus
+from muster.api.release import Release, ReleaseSpec, ReleaseStatus
 from muster.cli.cluster_results import ClusterResults
 from muster.cli.output import note, say
 from muster.cli.release.flags import RevisionOptions
@@ -27,6 +29,7 @@ PLACEMENT_LAG_SECONDS = 5
 _OBSTACLES = (
     *TRANSIENT,
     reasons.HOOK_RUNNING,
+    reasons.DEPENDENCY_WAITING,
     work_reasons.NAMESPACE_MISSING,
     work_reasons.KIND_NOT_SERVED,
     work_reasons.RESOURCES_REMAINING,
@@ -56,7 +59,7 @@ async def wait_for_rollout(
     """
     spec, started = release.spec, clock.monotonic()
     is_rollback = bool(spec.content and spec.content.restores)
-    staged = bool(spec.rollout.stages or spec.rollout.soak != "0") and not is_rollback
+    staged = bool(spec.rollout.stages or spec.rollout.gates or spec.rollout.soak != "0") and not is_rollback
     healthy = (
         staged or options.wait_healthy or bool(spec.take_over) or (spec.rollout.test and not is_rollback)
     )
@@ -154,8 +157,14 @@ def _require_unchanged(written: Release, latest: Release) -> None:
     if latest.deleting:
         raise MusterError(f"someone else has deleted {written.name} meanwhile")
     for subject, fields in _REQUESTED.items():
-        if any(getattr(written.spec, field) != getattr(latest.spec, field) for field in fields):
+        if any(getattr(_requested(written), field) != getattr(_requested(latest), field) for field in fields):
             raise MusterError(f"someone else has changed the {subject} of {written.name} meanwhile")
+
+
+def _requested(release: Release) -> ReleaseSpec:
+    """The hub may note that a further commit gives the same content."""
+    content = release.spec.content
+    return replace(release.spec, content=content and replace(content, built=None))
 
 
 class _ProgressPrinter:
@@ -184,6 +193,8 @@ class _ProgressPrinter:
         for stage in status.stages:
             if stage.state == "Soaking":
                 self._print_once(stage.name, f"  {stage.name}: soaking until {stage.soak_ends}")
+            elif stage.state == "Checking":
+                self._print_once((stage.name, "gates"), f"  {stage.name}: checking its gates")
 
     def _print_once(self, key: object, line: str) -> None:
         if key not in self._printed:

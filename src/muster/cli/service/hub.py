@@ -102,6 +102,9 @@ class HubServiceOptions(HubOptions, ReplicaOptions):
         metavar="HOST:PORT",
         help="where the webhook listens, with any of those three options",
     )
+    receiver_address: tuple[str, int] | None = option(
+        "--receiver-address", type=address, metavar="HOST:PORT", help="take webhooks for sources there"
+    )
 
 
 def hub(options: HubServiceOptions) -> None:
@@ -136,6 +139,7 @@ def hub(options: HubServiceOptions) -> None:
         webhook_url=options.webhook_url or "",
         webhook_service=options.webhook_service or "",
         webhook_address=options.webhook_address,
+        receiver_address=options.receiver_address,
         webhook_certificates=options.webhook_certificates,
     )
     logs.configure(options.log_level, options.log_format)

@@ -20,6 +20,7 @@ from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import TONES, Row, state_of_phase
 from muster.errors import MusterError
 from muster.releases import status_text
+from muster.releases.build_request import waiting_content
 from muster.releases.rollback import rollback_target
 from muster.text import counted, listed
 
@@ -68,6 +69,8 @@ async def show(session: PageSession, namespace: str, name: str) -> Page:
     body = [
         m.heading(name, m.badge(row.state), revision, under="Releases", actions=_buttons(release)),
         m.row_notice(row, status.message if release.observed else ""),
+        _provenance(release),
+        _content_notice(release),
         _pause_notice(release),
         _removal_notice(release),
         _rollout(release),
@@ -112,6 +115,25 @@ def _rollback_button(release: Release, target: Revision, text: str) -> Element:
         " Objects that only later revisions have are deleted once it is healthy. Data is kept."
     )
     return m.button(text, f"Roll {release.name} back to revision {target.number}?", detail, action, "danger")
+
+
+def _provenance(release: Release) -> Element | None:
+    return h("p.muted", " ".join(lines)) if (lines := status_text.provenance(release)) else None
+
+
+def _content_notice(release: Release) -> Element | None:
+    build = release.status.build
+    if not (digest := waiting_content(release)):
+        return m.notice(f"It is not up to date: {build.message}", "warn") if build and build.reason else None
+    text = build.message if build and build.approval else release.status.message
+    approve = m.button(
+        "Approve",
+        f"Ship this to {release.name}?",
+        text,
+        actions.Approve(*_identity(release), digest),
+        "primary",
+    )
+    return m.notice(text, "warn", approve)
 
 
 def _pause_notice(release: Release) -> Element | None:
@@ -276,7 +298,11 @@ def _history(release: Release) -> Element | None:
             m.badge(state_of_phase(revision.state)),
             m.relative_time(revision.created),
             revision.objects,
-            m.message(f"restores revision {revision.restores}" if revision.restores else revision.source),
+            m.message(
+                f"restores revision {revision.restores}"
+                if revision.restores
+                else str(revision.origin or revision.source)
+            ),
             m.message(revision.failure),
             _rollback_button(release, revision, "Roll back to this") if restorable else None,
         ]

@@ -2,6 +2,7 @@
 
 from muster.hub.releases.collector import ContentCollector
 from muster.hub.releases.controller import Releases
+from muster.hub.releases.gate_runner import GateRunner
 from muster.hub.releases.render_queue import RenderQueue
 from muster.hub.settings import HubSettings
 from muster.runtime.controller import Controller
@@ -9,5 +10,5 @@ from muster.runtime.manager import Manager
 
 
 def controllers(hub: Manager, settings: HubSettings) -> list[Controller]:
-    renders = RenderQueue(hub.client)
-    return [Releases(hub, renders), renders, ContentCollector(hub)]
+    renders, gates = RenderQueue(hub.client), GateRunner(hub)
+    return [Releases(hub, renders, gates), renders, gates, ContentCollector(hub)]

@@ -9,6 +9,7 @@ from muster import clock
 from muster.api.cluster_release import ClusterReleaseSpec, ReleaseAction, StoredRender
 from muster.api.hook_run import TAKE_OVER
 from muster.api.query import FACTS, HOOKS
+from muster.api.reasons import release as reasons
 from muster.api.release import Release, Revision
 from muster.api.work import WorkSummary
 from muster.errors import MusterError
@@ -19,8 +20,12 @@ from muster.hub.releases.work_writer import PendingWrite
 from muster.kube.discovery import Discovery
 from muster.kube.errors import Conflict
 from muster.manifests.hooks import TEST
-from muster.releases import actions
+from muster.manifests.identity import identity
+from muster.releases import actions, stamps
+from muster.releases.content import PackedContent
+from muster.releases.drops import LargeDrop, large_drop
 from muster.releases.targets import availability_changed
+from muster.releases.variants import Variants
 from muster.rendering.choice import choose_render
 from muster.rendering.helm import RenderFailed
 from muster.rendering.renderer import AgentUnsupported, Renderer
@@ -74,7 +79,8 @@ class ActionStarter:
                 attempts,
                 now + backoff(attempts, 0.5, MAX_RETRY_SECONDS),
                 self._release.metadata.generation,
-                held_with=abilities if isinstance(error, AgentUnsupported) else None,
+                held_with=abilities if isinstance(error, AgentUnsupported | LargeDrop) else None,
+                reason=reasons.LARGE_DROP if isinstance(error, LargeDrop) else reasons.AGENT_UNSUPPORTED,
             )
 
     async def _start(
@@ -129,6 +135,8 @@ class ActionStarter:
             rollback=write.rollback,
             take_over=state.settings.take_over,
         )
+        if choice.new and not write.rollback:
+            self._check_drop(state.variants, choice.new, works)
         pending = (
             actions.events_for(choice.type, choice.render)
             if self._release.runs_hooks_on(cluster.name)
@@ -148,3 +156,13 @@ class ActionStarter:
             replace(action, type=choice.type, render=choice.render.digest, pending=pending),
             choice.render,
         )
+
+    def _check_drop(self, revision: Variants, render: PackedContent, works: Sequence[WorkSummary]) -> None:
+        """What a chart from a source gives is known only now."""
+        spec = self._release.spec
+        if spec.source and revision.chart and works and spec.approved_content != revision.packed.digest:
+            before = {checksum for stamp in stamps.stamps_of(works) for checksum in stamp.checksums()}
+            if share := large_drop(before, {stamps.checksum(identity(x)) for x in render.open().objects}):
+                raise LargeDrop(
+                    f"the chart would drop {share} objects, which waits for `muster approve {self._release.name}`"
+                )

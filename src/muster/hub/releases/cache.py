@@ -11,10 +11,9 @@ from muster.hub.releases.render_store import RenderStore
 from muster.hub.releases.revision_state import RevisionState, WorkSettings
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
-from muster.manifests.manifest import validated
 from muster.releases import store
 from muster.releases.cluster_removal import RemovalMemory
-from muster.releases.content import Content, PackedContent, make_content
+from muster.releases.content import Content, PackedContent, inline_content
 from muster.releases.variants import Variants
 from muster.works.refusals import WriteRefusals
 from muster.works.teams import TeamScope
@@ -41,23 +40,13 @@ class ReleaseCache:
         """What the spec asks for now. Manifests that are written in it are stored first, for the history."""
         spec = release.spec
         if not spec.manifests:
-            if spec.patches or not spec.content:
+            if (spec.patches and not spec.is_built) or not spec.content:
                 raise MusterError(
                     "it has patches but no manifests" if spec.patches else "it has no manifests"
                 )
             return await self._load(spec.content.digest)
         if self._inline[0] != release.metadata.generation:
-            manifests = [
-                validated(msgspec.json.decode(x), f"manifests[{i}]") for i, x in enumerate(spec.manifests)
-            ]
-            content = await make_content(
-                manifests,
-                Discovery(self._client),
-                spec.default_namespace,
-                create_namespace=spec.create_namespace,
-                patches=spec.patches,
-            )
-            variants = Variants(_as_revised(release, content))
+            variants = Variants(_as_revised(release, await inline_content(spec, Discovery(self._client))))
             await store.save(self._client, *self._place, variants.packed)
             self._variants.setdefault(variants.packed.digest, variants)
             self._inline = release.metadata.generation, variants.packed.digest

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from muster import clock
 from muster.api.cluster import CLUSTERS, ManagedCluster, check_label_name
 from muster.api.kept import KEPT
+from muster.api.meta import Object
 from muster.api.release import PRUNE_NOW, RELEASE_FINALIZER, RELEASES, Phase, Release, ReleaseStatus
 from muster.api.work import WORK_SUMMARIES, WorkSummary
 from muster.errors import MusterError
@@ -21,17 +22,20 @@ from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.pacing import CLUSTERS_PER_RECONCILE, GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
 from muster.hub.releases.action_starter import ActionStarter
 from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.dependencies import Dependencies
+from muster.hub.releases.gate_runner import GateRunner
 from muster.hub.releases.hook_steps import HookSteps
 from muster.hub.releases.placement import OwnPlacement
 from muster.hub.releases.planner import RolloutPlanner
 from muster.hub.releases.records import RecordCaches, ReleaseRecords
-from muster.hub.releases.removal import ReleaseRemover, version_of
+from muster.hub.releases.removal import ReleaseRemover
 from muster.hub.releases.render_queue import RenderQueue
 from muster.hub.releases.team_access import TeamCaches
+from muster.hub.releases.waits import Waits
 from muster.hub.releases.work_writer import Locks, PendingWrite, ReleaseWriter, versions
 from muster.kube.errors import Forbidden, Invalid, KubeError
 from muster.kube.patch import difference
-from muster.releases import health_rules, history, stamps, store, targets, waves
+from muster.releases import build_request, health_rules, history, stamps, store, targets, waves
 from muster.releases.action_progress import HOOK_STEPS
 from muster.releases.cluster_removal import PlacementChoice, plan_removal
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
@@ -54,7 +58,7 @@ class Releases(Controller):
     name = "releases"
     fair = True
 
-    def __init__(self, hub: Manager, renders: RenderQueue) -> None:
+    def __init__(self, hub: Manager, renders: RenderQueue, gates: GateRunner) -> None:
         super().__init__()
         self._client, self._started, self._locks = hub.client, clock.now(), Locks()
         self._caches: dict[str, ReleaseCache] = {}
@@ -79,12 +83,16 @@ class Releases(Controller):
             self._releases.by_namespace(),
         )
         self._teams.listen(lambda team: self._gather({release.key for release in in_namespace[team]}))
-        renders.on_progress = lambda key: self._gather({key})
+        self._gates, self._dependencies = gates, Dependencies(self._releases, self._is_on, self._gather)
+        self._records.records.listen(self._record_changed)
+        renders.on_progress = gates.on_verdict = lambda key: self._gather({key})
 
     async def reconcile(self, key: str) -> float | None:
         release = self._releases.get(key)
         if release is None or release.deleting:
             self._renders.submit(key, {})
+            self._gates.ask(key, None)
+            self._dependencies.forget(key)
         if release is None:  # Absence is no order to delete. The finalizer is what removes works.
             self._caches.pop(key, None)
             self._teams.forget(key)
@@ -116,6 +124,10 @@ class Releases(Controller):
         targets.check(spec.targets)
         waves.check(spec.rollout)
         health_rules.check(spec.health_rules)
+        build_request.check(spec)
+        self._dependencies.check(release)
+        if spec.is_built and not build_request.is_built_as_asked(spec):
+            return await self._await_build(release)
         admits, content = targets.admits(spec.targets), await cache.content(release)
         await self._placement.reconcile(release, self._works_of(release) if spec.targets.count else ())
         selection = self._decisions.of(release.placement_name, release.metadata.namespace)
@@ -129,8 +141,12 @@ class Releases(Controller):
         sent = max([sent, *(render.revision for record in records.all() for render in record.spec.renders)])
         sent = max([sent, *(record.spec.action.revision for record in records.all())])
         revisions = history.with_content(release, content.packed.digest, content.objects, now, after=sent)
+        waits, watching_since = (
+            Waits(release, works, self._dependencies, now),
+            max(self._started, cache.last_paused),
+        )
         planner = RolloutPlanner(
-            release, cache, selected, works, records, max(self._started, cache.last_paused), now
+            release, cache, selected, works, records, waits, self._gates, watching_since, now
         )
         plan = await planner.plan(revisions)
 
@@ -149,6 +165,8 @@ class Releases(Controller):
         ) is not release:
             await cache.delete_old_content(release, written)
         cache.guard.begun.update(removal.remove)
+        self._gates.ask(release.key, plan.gate_check)
+        self._dependencies.publish(release, plan.history[-1], plan.snapshot)
         if PRUNE_NOW in release.metadata.annotations and not any(map(_retains, progress.values())):
             # The request is done. Clusters that get the revision later wait for health as usual.
             await self._releases.update(written, {"metadata": {"annotations": {PRUNE_NOW: None}}})
@@ -179,6 +197,7 @@ class Releases(Controller):
         if not busy:
             await cache.renders.collect(records.all())
         timers = [plan.snapshot.stages.recheck, removal.recheck, cache.removal_refusals.recheck(), unsure]
+        timers += [waits.recheck]
         timers += [revision.reader.recheck for revision in plan.revisions]
         timers += [
             delay.due - clock.now()
@@ -188,6 +207,16 @@ class Releases(Controller):
         ]
         retrying = {write.revision for write in plan.writes if write.cluster.takes_work}
         return _soonest(timers + [revision.refusals.recheck() for revision in retrying])
+
+    async def _await_build(self, release: Release) -> float | None:
+        build = release.status.build
+        if build and build.reason and build.request == build_request.request_of(release.spec):
+            await self._report_phase(
+                release, "AwaitingApproval" if build.approval else "Blocked", build.message
+            )
+        else:
+            await self._report_phase(release, "Pending", "its content is being built")
+        return None
 
     async def _await_scheduler(
         self, release: Release, cache: ReleaseCache, selection: PlacementSelection
@@ -269,7 +298,10 @@ class Releases(Controller):
         self, release: Release, cache: ReleaseCache, works: WorksByCluster, records: ReleaseRecords
     ) -> ReleaseRemover:
         writer, hooks = partial(self._writer, release), partial(self._hooks, release, cache, records)
-        return ReleaseRemover(self._client, release, cache, works, records, self._clusters, writer, hooks)
+        needed = partial(self._dependencies.why_needed, release)
+        return ReleaseRemover(
+            self._client, release, cache, works, records, self._clusters, writer, hooks, needed
+        )
 
     def _writer(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> ReleaseWriter:
         wanted = self._wanted(release, allowed)
@@ -287,13 +319,14 @@ class Releases(Controller):
     def _wanted(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> Callable[[], bool]:
         def still_wanted() -> bool:
             latest = self._releases.get(release.key)
-            return latest is not None and version_of(latest) == version_of(release) and allowed()
+            return latest is not None and latest.spec_version == release.spec_version and allowed()
 
         return still_wanted
 
     async def _report_phase(self, release: Release, phase: Phase, message: str) -> None:
+        self._dependencies.forget(release.key)
         latest = self._releases.get(release.key)
-        if latest and version_of(latest) == version_of(release):
+        if latest and latest.spec_version == release.spec_version:
             await self._report(
                 latest, with_phase(latest, latest.status, phase, message[:1].upper() + message[1:])
             )
@@ -306,7 +339,8 @@ class Releases(Controller):
             if (cluster := self._clusters.get(name)) and not targets.why_unreachable(cluster)
         }
         status = with_kept(
-            replace(status, pausing=len(pausing)), kept_statuses(self._kept_by_release[release.key])
+            replace(status, pausing=len(pausing), build=release.status.build),
+            kept_statuses(self._kept_by_release[release.key]),
         )
         if status == release.status:
             return release
@@ -331,6 +365,18 @@ class Releases(Controller):
 
     def _work_changed(self, old: WorkSummary | None, new: WorkSummary | None) -> None:
         self._gather({key for work in (old, new) if work for key in stamps.owner_of(work)})
+        for key in stamps.owner_of(old) if old and not new else ():
+            self._dependencies.left(key)
+
+    def _record_changed(self, old: Object | None, new: Object | None) -> None:
+        for key in stamps.release_of(old) if old and not new else ():
+            self._dependencies.left(key)
+
+    def _is_on(self, release: Release, cluster: str) -> bool:
+        record = self._records.records.get(
+            stamps.base_name(release.name, release.metadata.namespace), cluster
+        )
+        return bool(record) or any(release.key in stamps.owner_of(x) for x in self._works_by_cluster[cluster])
 
     def _cluster_changed(self, old: ManagedCluster | None, new: ManagedCluster | None) -> None:
         if (cluster := new or old) and not (old and new and _facts(old) == _facts(new)):
@@ -375,7 +421,12 @@ def _soonest(timers: list[float | None]) -> float | None:
 
 
 def _intent(release: Release) -> object:
-    return version_of(release), release.metadata.annotations, release.metadata.finalizers
+    return (
+        release.spec_version,
+        release.metadata.annotations,
+        release.metadata.finalizers,
+        release.status.build,
+    )
 
 
 def _placement(release: Release) -> list[PlacementId]:

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from msgspec.structs import replace as with_fields
 
 from muster.api.cluster import ManagedCluster
+from muster.api.query import HOOKS
 from muster.api.reasons import release as reasons
 from muster.api.release import APPROVED, Position, Release, Revision, RevisionOutcome, Rollout, StageStatus
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.gate_runner import GateCheck, GateRunner
 from muster.hub.releases.records import ReleaseRecords
 from muster.hub.releases.revision_state import RevisionState, base_progress, is_nodeless
+from muster.hub.releases.waits import Waits
 from muster.hub.releases.work_writer import PendingWrite
 from muster.kube.errors import KubeError
 from muster.releases import actions, history, stages
@@ -21,7 +24,7 @@ from muster.releases.rollback import LastGood, rolls_back_alone, rolls_back_ever
 from muster.releases.stamps import stamps_of, valid_stamp
 from muster.releases.status import RolloutSnapshot, cluster_statuses, describe_failures, stage_statuses
 from muster.releases.targets import availability_changed, targets_hash
-from muster.releases.waves import make_waves
+from muster.releases.waves import Wave, make_waves
 from muster.rollout.engine import RolloutState
 from muster.works.health import Expected, judge, summary_suffices
 
@@ -38,6 +41,7 @@ class RolloutPlan:
     writes: list[PendingWrite]
     failed_stages: list[StageStatus] | None = None
     previous: list[int] = field(default_factory=list)  # Where `muster rollback` could go.
+    gate_check: GateCheck | None = None
 
 
 class RolloutPlanner:
@@ -48,12 +52,15 @@ class RolloutPlanner:
         clusters: Sequence[ManagedCluster],
         works: WorksByCluster,
         records: ReleaseRecords,
+        waits: Waits,
+        gates: GateRunner,
         watching_since: float,
         now: float,
     ) -> None:
         """`clusters` are the selected ones."""
         self._release, self._cache, self._clusters, self._works = release, cache, clusters, works
         self._records, self._watching_since, self._now = records, watching_since, now
+        self._waits, self._gates = waits, gates
         self._deadline = duration(release.spec.rollout.deadline)
         names = {cluster.name for cluster in clusters} | works.keys()
         self._stamps = {name: stamps_of(works.get(name, ())) for name in names}
@@ -82,6 +89,7 @@ class RolloutPlanner:
         release, head = self._release, self._head
         state, progress = await self._progress(head, self._clusters)
         waves = make_waves(Rollout() if head.restores else release.spec.rollout, self._clusters, progress)
+        self._waits.for_windows(head, progress, waves)
         result = stages.advance(
             waves,
             progress,
@@ -90,14 +98,19 @@ class RolloutPlanner:
             approved=self._approved_stage(),
             paused=release.spec.paused,
             now=self._now,
+            verdicts=self._gates.verdicts(release, head.number),
         )
         snapshot = RolloutSnapshot([head.number], waves, progress, result)
         if not release.spec.paused:
             failure = reason = ""
-            if result.failed:
+            if result.failed or result.verdict.result == "Failed":
                 statuses = cluster_statuses(release, snapshot)
-                failure = describe_failures(statuses[name] for name in result.failed)
-                reason = statuses[min(result.failed)].reason
+                if result.failed:
+                    failure = describe_failures(statuses[name] for name in result.failed)
+                    reason = statuses[min(result.failed)].reason
+                else:
+                    failure = f"the stage {waves[result.checking or 0].name}: {result.verdict.cause}"
+                    reason = reasons.GATE_FAILED
                 if rolls_back_everywhere(release, head, snapshot, self._can_return):
                     if not (obstacle := await self._lost_content()):
                         self._begin(self._with_head("RolledBack", failure, reason))
@@ -115,12 +128,40 @@ class RolloutPlanner:
         await self._to_fallbacks(
             [x for x in self._clusters if x.name not in result.states and self._waits_at_fallback(x)]
         )
-        return RolloutPlan(self._history, snapshot, self._in_use, self._writes)
+        plan = RolloutPlan(self._history, snapshot, self._in_use, self._writes)
+        if result.checking is not None and not release.spec.paused:
+            plan.gate_check = self._gate_check(result.checking, waves[result.checking], snapshot, state)
+        return plan
+
+    def _gate_check(
+        self, index: int, wave: Wave, snapshot: RolloutSnapshot, state: RevisionState
+    ) -> GateCheck:
+        states, team = snapshot.stages.states, self._records.team
+        healthy = {name for name in wave.clusters if states.get(name) is RolloutState.SUCCEEDED}
+        job_works = {
+            name: [work.name for work in self._works[name]]
+            for name in healthy
+            if HOOKS in self._records.caches.abilities(name) and team.reaches(name)
+        }
+        has_job = any(gate.job for gate in wave.gates)
+        namespace = self._release.spec.default_namespace or (
+            state.variants.content.main_namespace if has_job else ""
+        )
+        clusters = [cluster for cluster in self._clusters if cluster.name in healthy]
+        return GateCheck(
+            self._release, self._head.number, index, wave.gates, clusters, job_works, namespace, team.name
+        )
 
     async def _after_success(self) -> RolloutPlan:
         """Any cluster that lacks the revision gets it at once. One on which it never became healthy goes back alone."""
         release, head = self._release, self._head
         state, progress = await self._progress(head, self._clusters)
+        if not head.restores and (
+            release.spec.rollout.windows or any(x.windows for x in release.spec.rollout.stages)
+        ):
+            self._waits.for_windows(
+                head, progress, make_waves(release.spec.rollout, self._clusters, progress)
+            )
         snapshot = self._snapshot([head.number], progress)
         failures = {
             name: x.failure for name in progress for x in self._stamps[name] if x.failed == head.number
@@ -213,6 +254,8 @@ class RolloutPlanner:
                 )
                 since = max(since, min(earliest, self._now))
             found[cluster.name] = replace(progress, since=since, last_good=good[0].number if good else 0)
+        rollback = revision.number != self._head.number or bool(revision.restores)
+        self._waits.for_dependencies(revision, found, rollback=rollback)
         return state, found
 
     def _send(

@@ -24,10 +24,6 @@ from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import placement_id
 
 
-def version_of(release: Release) -> tuple[str, int]:
-    return release.metadata.uid, release.metadata.generation
-
-
 class ReleaseRemover:
     """For one reconcile. `writer` and `hooks` make helpers that stop once the given test is false."""
 
@@ -41,6 +37,7 @@ class ReleaseRemover:
         clusters: Cache[ManagedCluster],
         writer: Callable[[Callable[[], bool]], ReleaseWriter],
         hooks: Callable[[Callable[[], bool]], HookSteps],
+        why_needed: Callable[[str], str],
     ) -> None:
         self._client, self._release, self._cache, self._works, self._writer = (
             client,
@@ -50,7 +47,7 @@ class ReleaseRemover:
             writer,
         )
         self._records, self._clusters, self._hooks = records, clusters, hooks
-        self._identity = release.name, release.metadata.namespace
+        self._identity, self._why_needed = (release.name, release.metadata.namespace), why_needed
 
     def causes(self, clusters: Sequence[str]) -> dict[str, str]:
         """Why each of the clusters still has the release. It forgets all others."""
@@ -61,6 +58,7 @@ class ReleaseRemover:
             x: last[2] for x, last in cache.removals.items()
         }
         causes |= {name: refusal.cause for name in clusters if (refusal := cache.removal_refusals.get(name))}
+        causes |= {name: cause for name in clusters if (cause := self._why_needed(name))}
         return causes | {name: action.message for name, action in self.failed_hooks(clusters).items()}
 
     def failed_hooks(self, clusters: Iterable[str]) -> dict[str, ReleaseAction]:
@@ -130,6 +128,8 @@ class ReleaseRemover:
         def is_due(name: str) -> bool:
             if self._records.team.is_losing(name):  # Or the agent would delete what the team has lost.
                 return False
+            if self._why_needed(name):
+                return False
             if refusal := self._cache.removal_refusals.get(name):
                 return refusal.due <= clock.now()
             last = self._cache.removals.get(name)
@@ -162,4 +162,4 @@ class ReleaseRemover:
     async def _is_current(self) -> bool:
         """Whether the API server has this very release, with the spec of the cached one."""
         live = await self._client.find(RELEASES, *self._identity)
-        return live is not None and version_of(live) == version_of(self._release)
+        return live is not None and live.spec_version == self._release.spec_version

@@ -67,7 +67,8 @@ class RenderDelay(NamedTuple):
     generation: int  # The release's.
     held_with: (
         Sequence[str] | None
-    )  # What its agent could do, if that is not enough. Only a change there helps.
+    )  # What its agent could do, if that is not enough. Only a change there, or in the spec, helps.
+    reason: str = ""
 
 
 class DesiredObjects(NamedTuple):
@@ -226,11 +227,7 @@ class RevisionState:
             delay.held_with == records.caches.abilities(cluster.name)
             and delay.generation == release.metadata.generation
         ):
-            return (
-                base
-                if base.blocked
-                else replace(base, blocked=reasons.AGENT_UNSUPPORTED, blocked_cause=delay.cause)
-            )
+            return base if base.blocked else replace(base, blocked=delay.reason, blocked_cause=delay.cause)
         due = not base.blocked and (delay.held_with is not None or delay.due <= clock.now())
         since = delay.since if delay.held_with is None else clock.now()
         return replace(

@@ -49,7 +49,7 @@ class TeamCaches:
 
     async def access_of(self, release: Release) -> "TeamAccess":
         """No cache is trusted to say that a namespace is not a team's, since that would lift every limit."""
-        namespace, version = release.metadata.namespace, (release.metadata.uid, release.metadata.generation)
+        namespace, version = release.metadata.namespace, release.spec_version
         if namespace == RELEASE_NAMESPACE:
             return TeamAccess(self)
         if not self._namespaces.get(namespace):

@@ -7,7 +7,7 @@ import sys
 import tarfile
 import urllib.error
 import urllib.request
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -37,31 +37,27 @@ class FetchRequest(Model):
 
 
 class DownloadFailed(MusterError):
-    def __init__(self, url: str, cause: object, challenge: str = "") -> None:
+    def __init__(self, url: str, cause: object) -> None:
         super().__init__(f"cannot fetch {url}: {cause}")
-        self.challenge = challenge
 
 
 @contextmanager
-def open_url(url: str, headers: Mapping[str, str] | None = None) -> Iterator[IO[bytes]]:
+def open_url(url: str) -> Iterator[IO[bytes]]:
     if not re.match("https?://", url):
         raise DownloadFailed(url, "it is not an http or https URL")
     try:
-        request = urllib.request.Request(url)
-        for name, value in (headers or {}).items():  # The token must not follow a redirect.
-            (request.add_unredirected_header if name == "Authorization" else request.add_header)(name, value)
-        with urllib.request.urlopen(request, timeout=60) as response:
+        with urllib.request.urlopen(url, timeout=60) as response:
             yield response
     except urllib.error.HTTPError as error:
         error.close()
-        raise DownloadFailed(url, error, error.headers.get("WWW-Authenticate", "")) from None
+        raise DownloadFailed(url, error) from None
     except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
         raise DownloadFailed(url, getattr(error, "reason", error)) from None
 
 
-def download(url: str, path: Path, sha256: str, headers: Mapping[str, str] | None = None) -> Path:
+def download(url: str, path: Path, sha256: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open_url(url, headers) as source, path.open("wb") as file:
+    with open_url(url) as source, path.open("wb") as file:
         found = bundle.HashingReader(source).finish(file)
     if found != sha256:
         path.unlink()

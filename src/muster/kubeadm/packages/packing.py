@@ -11,8 +11,9 @@ from pathlib import Path
 
 from muster.api.kubeadm import DEFAULT_REPOSITORY, Downloads
 from muster.errors import MusterError, UsageError
-from muster.kubeadm.packages import bundle, registry
+from muster.kubeadm.packages import bundle
 from muster.kubeadm.packages.fetch import download_programs
+from muster.kubeadm.packages.images import pull
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ def pack(path: Path, contents: BundleContents, progress: Callable[[str], None]) 
         for image in dict.fromkeys(images):
             progress(f"Pulling {image}")
             archives.append(scratch / f"{len(archives)}.tar")
-            registry.pull(image, contents.architecture, archives[-1], plain_http=contents.plain_http)
+            pull(image, contents.architecture, archives[-1], plain_http=contents.plain_http)
         for number, archive in enumerate(archives):
             label = re.sub(r"[^\w.]", "-", bundle.image_names(archive)[0].rpartition("/")[2], flags=re.ASCII)
             files[f"images/{number:02}-{label[:60]}.tar"] = archive
