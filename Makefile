@@ -66,3 +66,4 @@ bench-scale: setup
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.scale.release
 	$(BIN)/python -m benchmarks.scale.charts
+	$(BIN)/python -m benchmarks.scale.sources

@@ -94,7 +94,7 @@ def bare_helm_seconds(chart: Path, settings: list[str], count: int) -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
-    command, before = [str(tools.rendering_helm()), "template", "app", str(chart), *settings], used()
+    command, before = [str(tools.pinned("helm")), "template", "app", str(chart), *settings], used()
     for _ in range(count):
         subprocess.run(command, check=True, capture_output=True)
     return used() - before
