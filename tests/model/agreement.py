@@ -125,7 +125,9 @@ class Comparison:
             if all(sent.get(name) in (0, version.number) for name in version.objects):
                 seen = present.get(marker(model.name))
                 require(seen and seen.version == version.number, f"{cluster} does not have {version}")
-                extra = own - listed.keys() - version.objects
+                extra = (
+                    own - listed.keys() - version.objects - named
+                )  # After `prune`, the agent may hold one back.
                 require(len(extra) <= entry.retained, f"{extra} on {cluster} are not counted as retained")
 
     def _check_healthy(self, entry, present, own, listed):
