@@ -66,4 +66,5 @@ bench-scale: setup
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.scale.release
 	$(BIN)/python -m benchmarks.scale.charts
+	$(BIN)/python -m benchmarks.scale.fairness
 	$(BIN)/python -m benchmarks.scale.sources

@@ -27,7 +27,7 @@ class Fleet:
         self.clusters, self.agents = {}, {}
 
     async def start_hub(self, programs):
-        self.hub = await self._plane(programs.install, hub=True)
+        self.hub = await self.plane(programs.install, hub=True)
         self.run_hub(programs)
         token = self.muster("token", "-o", "kubeconfig")
         self.bootstrap = write_private(self.folder / "bootstrap.kubeconfig", token.encode())
@@ -36,7 +36,7 @@ class Fleet:
         self.hub_programs = [self.start(child) for child in programs.hub(self.folder, self.hub.kubeconfig)]
 
     async def add_cluster(self, name):
-        self.clusters[name] = await self._plane(lambda client: install_cluster(client, AGENT_NAMESPACE))
+        self.clusters[name] = await self.plane(lambda client: install_cluster(client, AGENT_NAMESPACE))
 
     def start_agent(self, programs, name):
         agent = programs.agent(self.folder / name, name, self.clusters[name].kubeconfig, self.bootstrap)
@@ -65,7 +65,7 @@ class Fleet:
         for plane in self._planes:
             stop_plane(plane)
 
-    async def _plane(self, prepare, **options):
+    async def plane(self, prepare, **options):
         plane = await start_plane(self._etcd, unique("interop"), prepare, **options)
         self._planes.append(plane)
         return plane

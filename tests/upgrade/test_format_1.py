@@ -330,6 +330,13 @@ def test_an_old_chart_release_keeps_its_password_and_crd_through_an_upgrade_and_
     def hook_version():
         return upgraded.get("cluster1", "configmap", "chart-hook")["data"]["version"]
 
+    def is_sealed():
+        manifests = upgraded.get("hub", "manifestwork", "chart", "-n", "cluster1")["spec"]["workload"][
+            "manifests"
+        ]
+        return ["sealed" in body and "data" not in body for body in manifests if body["kind"] == "Secret"]
+
+    wait_until_equal(is_sealed, [True])
     uid = crd_uid()
     apply_chart(upgraded, "v2")
     wait_for_update_in_place(upgraded, old, "chart", "v2")
