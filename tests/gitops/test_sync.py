@@ -92,6 +92,10 @@ async def test_a_teams_source_defines_nothing_beyond_the_team(site, team):  # no
     await team.app().muster("source", "approve", site.source)
     await site.has(team.namespace)
 
+    assert "Its namespace on the hub stays" in await team.command("delete", "--keep-releases")
+    fetch = "source", "fetch", site.source, "--release-namespace", team.name
+    assert "no longer exists" in await refusal(site.muster(*fetch))
+
 
 async def test_a_diff_of_a_checkout_is_what_pushing_it_does(site):
     a, b, new = (site.new_app() for _ in range(3))

@@ -134,7 +134,7 @@ class GateRunner(Controller):
         async def ask(url: str) -> GateVerdict:
             # With a placeholder in the host, a cluster's claim could choose who gets the credentials.
             access, limit = (
-                Access.of(server.url if secret else url, secret),
+                Access.of("/".join(server.url.split("/")[:3]) if secret else url, secret),
                 MAX_ANSWER_BYTES if gate.prometheus else 0,
             )
             answer = await http.request(url, access, limit=limit, seconds=ANSWER_SECONDS, follow=False)

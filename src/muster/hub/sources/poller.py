@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from muster.api.builtin import NAMESPACES
 from muster.api.conditions import condition, merged
-from muster.api.meta import Condition
+from muster.api.meta import Condition, Object
 from muster.api.reasons import source as reasons
 from muster.api.release_source import Origin
 from muster.api.source import DELETION_APPROVED, FETCH_REQUESTED, READY, SOURCES, SYNCED, Source, SyncStatus
+from muster.api.team import TEAM_LABEL, TEAMS
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.sources.syncer import DeletionWaiting, Syncer
@@ -39,6 +41,8 @@ class SourcePoller(Controller):
         super().__init__()
         self._client, self._followed = hub.client, dict[str, FollowedSource]()
         self.sources = self.watch(hub.informers.of(SOURCES), when=_intent)
+        self._team_namespaces = self.needs(hub.informers.of(NAMESPACES, label=TEAM_LABEL))
+        self._teams = self.watch(hub.informers.of(TEAMS), self._keys_of_team, when=lambda _: None)
         self.on_poll: Callable[[str], None] = lambda _: None
         self.until_built: Callable[[str], Awaitable[None]] = lambda _: asyncio.sleep(0)
 
@@ -91,6 +95,11 @@ class SourcePoller(Controller):
         return min(interval, MAX_RETRY_SECONDS) if followed.problem else interval
 
     async def _fetch(self, source: Source, followed: FollowedSource) -> Origin:
+        namespace = source.metadata.namespace
+        if self._team_namespaces.get(namespace) and not self._teams.get(namespace):
+            raise MusterError(
+                f"the team {namespace} no longer exists"
+            )  # So its repository has no say either.
         followed.repository = followed.repository or Repository(source)
         if source.spec.paused and followed.origin:
             return followed.origin
@@ -129,6 +138,9 @@ class SourcePoller(Controller):
             return SyncStatus(syncer.count, token), _condition(source, SYNCED, reason, message)
         self._offer(source, followed, origin, "")
         return SyncStatus(syncer.count), _condition(source, SYNCED, reasons.SYNCED, str(origin))
+
+    def _keys_of_team(self, team: Object) -> list[str]:
+        return [source.key for source in self.sources.by_namespace()[team.name]]
 
     def _offer(self, source: Source, followed: FollowedSource, origin: Origin | None, problem: str) -> None:
         followed.origin, followed.problem = origin, problem
