@@ -42,6 +42,7 @@ async def version(cluster, namespace):
     return (await read(cluster, CONFIG_MAPS, "app", namespace))["data"]["version"]
 
 
+@pytest.mark.slow
 async def test_each_hook_runs_once_while_the_hub_and_the_agent_restart(
     app, member, cluster, namespace, running_hub, as_hub, background
 ):

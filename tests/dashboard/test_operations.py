@@ -18,6 +18,7 @@ async def machines(nats_site):  # noqa: F811
     return nats_site
 
 
+@pytest.mark.slow
 async def test_a_log_grows_as_it_is_written_and_moves_on_to_the_step_that_fails(machines, gate, page):  # noqa: F811
     node = await machines.node()
     await page.visit("nodes")

@@ -250,6 +250,7 @@ async def test_a_large_application_is_split_and_its_objects_survive_moves_betwee
     assert config_map_uids(fleet, "cluster1", namespace) == {}
 
 
+@pytest.mark.slow
 async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
     plane, app = await new_plane(), unique("app")
     on_plane = ["--kubeconfig", plane.kubeconfig]
@@ -288,6 +289,7 @@ async def test_a_cluster_joins_is_denied_and_leaves(fleet, new_plane):
         fleet.run("unjoin", "edge", "--yes")
 
 
+@pytest.mark.slow
 async def test_init_hub_and_agent_work_on_existing_clusters(fleet, new_plane, tmp_path):
     plane = await new_plane()
     on_plane = ["--kubeconfig", plane.kubeconfig]

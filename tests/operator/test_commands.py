@@ -29,6 +29,7 @@ class FastClock(Clock):
         return super().monotonic() * 25
 
 
+@pytest.mark.slow
 async def test_an_agent_is_installed_upgraded_and_uninstalled(
     running_hub, hub, home, home_plane, kubelet, capsys
 ):

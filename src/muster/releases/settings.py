@@ -50,7 +50,7 @@ async def load_settings(hub: Client, release: Release) -> Settings:
 
 
 def parse_settings_file(data: bytes, path: str) -> Settings:
-    document = yaml.load(data, path) or {}
+    document = yaml.load(data, path)
     try:
         check_keys(document, SettingsFile)
         patches = list(map(parse_patch, document.pop("patches", None) or ()))

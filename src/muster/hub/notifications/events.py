@@ -62,7 +62,7 @@ def _release_events(release: Release, at: _Cursor) -> list[Event]:
     build = status.build
     is_own = build and build.reason and (build.approval or build.reason == reasons.BUILD_FAILED)
     # Each further commit would repeat the same failure under another hash.
-    problem = digest(build.approval or build.message.partition(" ")[2])[:8] if build and is_own else ""
+    problem = digest(build.approval or build.message.partition(": ")[2])[:8] if build and is_own else ""
     if problem != at.problem and not (build and build.reason == reasons.SOURCE_NOT_READY):
         kind: EventType | None = (
             None if not (build and problem) else "AwaitingApproval" if build.approval else "BuildFailed"

@@ -201,7 +201,11 @@ class ReleaseBuilder(Controller):
                 self._require_dependencies(release, origin)
             is_own_change = before.request not in ("", record.request) and before.followed == followed
             await require_approval(
-                self._client, release, variants, str(origin or label), is_own_change=is_own_change
+                self._client,
+                release,
+                variants,
+                f"the version {origin}" if origin else label,
+                is_own_change=is_own_change,
             )
         await store.save(self._client, release.name, release.metadata.namespace, variants.packed)
         content = StoredContent(variants.packed.digest, label[:200], 0, origin, record)
@@ -262,7 +266,10 @@ class ReleaseBuilder(Controller):
                 checked = self._checked.get(other.key)
                 if not (checked and checked.origin.id == origin.id and is_built_as_asked(other.spec)):
                     if other.status.build and other.status.build.reason:
-                        raise Held(f"{origin} waits until {name} has it", release_reasons.DEPENDENCY_WAITING)
+                        raise Held(
+                            f"the version {origin} waits until {name} has it",
+                            release_reasons.DEPENDENCY_WAITING,
+                        )
                     raise _NotYet
 
     async def _write(self, release: Release, spec: ReleaseSpec) -> Release:

@@ -30,9 +30,8 @@ def building(origin: Origin | None) -> Iterator[None]:
     except KubeError:
         raise
     except MusterError as error:
-        raise Held(
-            f"{origin.short_id if origin else 'it'} cannot be built: {error}", reasons.BUILD_FAILED
-        ) from None
+        at = f" from {origin.short_id}" if origin else ""
+        raise Held(f"it cannot be built{at}: {error}", reasons.BUILD_FAILED) from None
 
 
 async def require_approval(
