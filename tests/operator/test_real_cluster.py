@@ -50,7 +50,10 @@ class KubeadmCluster:
         return self.run(sys.executable, "-m", "muster", *arguments, status=status)
 
     def token(self, *arguments):
-        return self.muster("token", f"--server=https://{self.host.address}:6443", *arguments).strip()
+        """The address is the hub's only inside the lab, so it must not be tried from here."""
+        return self.muster(
+            "token", f"--server=https://{self.host.address}:6443", "--no-check", *arguments
+        ).strip()
 
     def get(self, *arguments):
         return json.loads(self.host.kubectl("get", *arguments, "-o", "json").stdout)
