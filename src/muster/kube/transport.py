@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from muster import __version__, clock
@@ -24,6 +25,9 @@ Params = Mapping[str, str | int]
 Headers = Sequence[tuple[str, str]]
 
 CONNECT_SECONDS = 10
+MAX_HANDSHAKES = (
+    8  # A process that is short of CPU would otherwise begin dozens at once, and finish none in time.
+)
 REQUEST_SECONDS = 70  # The server gives up on a request after 60 s, and its error says more than ours.
 THROTTLED_ATTEMPTS = 8
 THROTTLED_SECONDS = 120  # One request waits no longer than this in all. A longer wait is left to its caller.
@@ -37,7 +41,7 @@ class _Connector(aiohttp.TCPConnector):
 
     def __init__(self, guard: Callable[[str], None]) -> None:
         super().__init__(limit=0, keepalive_timeout=80, socket_factory=_keepalive_socket)
-        self._guard = guard
+        self._guard, self._handshakes = guard, asyncio.Semaphore(MAX_HANDSHAKES)
 
     async def connect(
         self, req: aiohttp.ClientRequest, *args: Any, **options: Any
@@ -49,6 +53,10 @@ class _Connector(aiohttp.TCPConnector):
             connection.close()
             raise
         return connection
+
+    async def _create_connection(self, *args: Any, **options: Any) -> ResponseHandler:
+        async with self._handshakes:
+            return await super()._create_connection(*args, **options)
 
 
 class Transport:
