@@ -9,6 +9,7 @@ from muster.api.release import RELEASES
 from muster.releases.stamps import labels_for
 from tests.dashboard.client import confirm, row
 from tests.hub.releases.conftest import new_app, rig  # noqa: F401
+from tests.sources.conftest import git_server, repo  # noqa: F401
 from tests.support.objects import config_map
 
 
@@ -87,3 +88,23 @@ async def test_the_page_and_the_commands_show_steps_pauses_and_kept_data(page, r
     ]
     assert command in listed
     assert command in await app.muster("describe", "kept", app.name)
+
+
+async def test_a_commit_is_named_as_text_and_a_promotion_is_approved(page, rig, new_app, repo):  # noqa: F811
+    (a,) = await rig.join(1)
+    await rig.fleet.stop()
+    rig.fleet.start("placement", "releases", "sources")
+    commit = repo.commit({"a.yaml": config_map("app", "default", version="1")}, "<b>Open</b> the shop")
+    own = f"--release-namespace={rig.app.namespace}"
+    await rig.app.muster("source", "add", "apps", repo.url, own)
+    await rig.app.run("apply", "--source=apps", "--no-wait")
+    await rig.has({a: "1"})
+    await rig.report(a)
+    prod = new_app(namespace=rig.app.namespace)
+    await prod.run("apply", "--follows", rig.app.name, "--approval", "-n", "prod", "--no-wait")
+
+    await page.visit(f"releases/{prod.namespace}/{prod.name}")
+    await confirm(page, "Approve")
+    history = page.get_by_role("region", name="History")
+    await expect(history).to_contain_text(f'main@{commit[:7]} "<b>Open</b> the shop" by Test Author')
+    await rig.app.muster("source", "remove", "apps", own)

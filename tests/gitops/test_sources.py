@@ -9,8 +9,11 @@ from muster.api.meta import Document
 from muster.hub.sources.receiver import Receiver
 from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
 from muster.local.ports import bind_error, free_port
+from muster.sources import tools
 from tests.hub.releases.shipping import refusal
 from tests.support import keys
+from tests.support.git import run
+from tests.support.hosts.servers import web_server
 from tests.support.objects import deployment
 from tests.support.waiting import eventually
 
@@ -94,7 +97,9 @@ async def test_a_source_that_is_broken_changes_nothing_and_status_says_why(site,
     assert (status.revision, await site.versions()) == (1, {"a": "1", "b": "1", "c": "1"})
     await app.run("approve")
     await site.has(a=3)
+    await site.muster("source", "add", f"{site.source}-2", site.repo.url, f"--secret=source.{site.source}")
     assert "keep what they have" in await site.muster("source", "remove", site.source)
+    await site.muster("source", "fetch", f"{site.source}-2")  # It still has the password that they shared.
     await app.says("Healthy", "There is no source")
     await site.has(a=3)
 
@@ -265,3 +270,32 @@ async def test_an_application_moves_from_argo_cd_or_flux_without_a_restart(site,
     await site.push({"app/maps.yaml": site.maps(a=2)})
     await site.has(a=2)
     assert await running() == before
+
+
+async def test_a_release_follows_a_range_in_a_chart_repository(site, tmp_path):
+    def publish(version):
+        site.repo.write(chart("a") | {"chart/values.yaml": {"version": version}})
+        run(
+            tools.pinned("helm"),
+            "package",
+            site.repo.folder / "chart",
+            f"--version={version}",
+            f"--destination={tmp_path}",
+        )
+        run(tools.pinned("helm"), "repo", "index", tmp_path)
+
+    publish("1.0.0")
+    with web_server(tmp_path) as port:
+        assert "is a chart repository" in await site.muster(
+            "source", "add", site.source, f"http://127.0.0.1:{port}"
+        )
+        app = site.new_app()
+        await app.run("apply", "--source", site.source, "--chart=web", "--chart-version=1.x", *site.where)
+        await site.muster("source", "pause", site.source)
+        for version in "1.1.0", "2.0.0":
+            publish(version)
+        await site.fetch()
+        assert (await site.built(app)).status.revision == 1
+        await site.muster("source", "resume", site.source)
+        await site.has(a="1.1.0")
+    assert "web@1.1.0" in await app.run("history")

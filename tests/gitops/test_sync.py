@@ -1,4 +1,7 @@
+from muster.api.addon import MANAGEMENT_ADDONS
+from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import SECRETS
+from muster.api.cluster import SETS
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASES
 from muster.api.source import SOURCES, SYNCED_BY
@@ -7,6 +10,7 @@ from muster.install.objects import CONFIG_MAPS
 from tests.gitops.test_sources import BAD, chart
 from tests.hub.releases.shipping import CLAIMS, claim, refusal
 from tests.support import keys
+from tests.support.objects import config_map
 from tests.support.waiting import eventually, gone, unique
 from tests.teams.conftest import new_team, team  # noqa: F401
 
@@ -150,3 +154,37 @@ async def test_syncing_an_export_makes_no_revision(site, team, tmp_path):  # noq
         assert (release.status.build.message, release.status.revision) == ("", 1)
         assert SYNCED_BY in release.metadata.labels
     await site.has(team.namespace, a=2, z=1, b="hunter3")
+
+
+async def test_teams_and_add_ons_are_defined_exported_and_deleted(site, hub, tmp_path):
+    name = unique("shop")
+    workload = {"manifests": [config_map("agent", site.namespace)]}
+    files = {
+        "fleet/set.yaml": SETS.body(name),
+        "fleet/team.yaml": TEAMS.body(name, spec={"clusterSets": [name], "namespaces": [name]}),
+        "fleet/placement.yaml": PLACEMENTS.body("all", name, spec={}),
+        "fleet/template.yaml": TEMPLATES.body(
+            name, spec={"addonName": name, "agentSpec": {"workload": workload}}
+        ),
+        "fleet/addon.yaml": MANAGEMENT_ADDONS.body(name, spec={"addOnMeta": {"displayName": "One"}}),
+    }
+    site.repo.commit(files)
+    assert "defines 5 objects" in await site.add("--sync=fleet")
+    assert await hub.find(PLACEMENTS, "all", name)
+    await site.push(
+        {"fleet/addon.yaml": MANAGEMENT_ADDONS.body(name, spec={"addOnMeta": {"displayName": "Two"}})}
+    )
+    assert "defined in the source" in await site.muster("team", "update", name, "--users=someone")
+    await site.fetch()
+    assert not (await hub.get(TEAMS, name)).spec.members
+
+    await site.muster("export", tmp_path / "export", "--source", site.source, "--show-secrets")
+    exported = {path.parent.name: path.read_text() for path in (tmp_path / "export").rglob(f"{name}.yaml")}
+    assert exported.keys() == {"managedclustersets", "teams", "addontemplates", "clustermanagementaddons"}
+    assert "displayName: Two" in exported["clustermanagementaddons"]
+
+    site.repo.commit(dict.fromkeys(files) | {"fleet/README.md": "Empty."})
+    assert "waits for" in await refusal(site.fetch())
+    await site.muster("source", "approve", site.source)
+    for resource in SETS, TEAMS, TEMPLATES, MANAGEMENT_ADDONS:
+        await gone(hub, resource, name)

@@ -41,7 +41,7 @@ async def gather(reader: TreeReader, path: str) -> Gathered:
         return Gathered("kustomization", path, await gather_kustomization(reader, path))
     if reader.is_file(joined(path, "Chart.yaml")):
         return Gathered("chart", path, await _gather_chart(reader, path))
-    found = list(reader.walk(path, lambda name: not name.startswith(".")))
+    found = await reader.files_in(path, lambda name: not name.startswith("."))
     if nested := next((x for x in found if posixpath.basename(x) in (*FILE_NAMES, "Chart.yaml")), None):
         raise MusterError(
             f"{path or '.'} is read as plain manifests, but has {nested}; name that file's folder"
@@ -55,7 +55,7 @@ async def _gather_chart(reader: TreeReader, folder: str, above: Sequence[str] = 
         raise MusterError(f"{above[0] or '.'} has more than {MAX_DEPTH} levels of subcharts")
     if not reader.is_file(joined(folder, "Chart.yaml")):
         raise MusterError(f"{above[-1] or '.'} depends on {folder}, where there is no chart")
-    found = await reader.read(list(reader.walk(folder, lambda name: not name.startswith(".git"))))
+    found = await reader.read(await reader.files_in(folder, lambda name: not name.startswith(".git")))
     files = {path.removeprefix(folder).lstrip("/"): data for path, data in found.items()}
     for dependency in dependencies_of(files):
         if dependency.repository.startswith("file://"):

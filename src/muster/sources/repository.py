@@ -54,7 +54,9 @@ class Repository:
         self._name, self._url, self._ref, self.keys = source.name, spec.url, spec.ref, SourceKeys()
         scheme = Address.of(spec.url).scheme
         known = (
-            source.status.type if source.status.observed_generation == source.metadata.generation else None
+            source.status.type
+            if spec.paused or source.status.observed_generation == source.metadata.generation
+            else None
         )
         types: dict[str, SourceType] = {"ssh": "Git", "oci": "OCI"}
         self.type = spec.type or types.get(scheme) or known

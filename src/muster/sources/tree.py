@@ -1,5 +1,6 @@
 """The files of a commit or an archive. They are read from its objects, so no path reaches the hub's own files."""
 
+import asyncio
 import hashlib
 import io
 import posixpath
@@ -16,6 +17,7 @@ from muster.sources.http import MAX_BYTES, TooLarge
 MAX_FILES = 200_000  # In a tree.
 MAX_USED_FILES = 20_000  # By one release.
 MAX_LINKS, MAX_DEPTH = 40, 100
+LINK_STEPS = 20  # What following a link counts as, in files.
 
 
 class Entry(NamedTuple):
@@ -108,22 +110,30 @@ class TreeReader:
     def is_folder(self, path: str) -> bool:
         return self.resolve(path) in self.tree.folders
 
-    def walk(self, folder: str, wanted: Callable[[str], bool], above: Sequence[str] = ()) -> Iterator[str]:
-        """The files below the folder, depth first by name. `wanted` is asked about each name of a file or folder."""
-        real = self.resolve(folder)
+    async def files_in(self, folder: str, wanted: Callable[[str], bool]) -> list[str]:
+        """Those below it, depth first by name. `wanted` is asked about each name of a file or folder."""
+        return await asyncio.to_thread(lambda: list(self._walk(folder, self.resolve(folder), wanted, ())))
+
+    def _walk(
+        self, shown: str, real: str, wanted: Callable[[str], bool], above: Sequence[str]
+    ) -> Iterator[str]:
         self._see(real, whole=True)
-        for name in sorted(self.tree.folders[real]) if real not in above else ():
-            if (steps := self._steps + 1) > MAX_FILES or len(above) > MAX_DEPTH:
-                raise TooLarge(f"{folder or '.'} has too many files or levels, counting those behind links")
-            self._steps, path = steps, posixpath.join(folder, name)
-            if wanted(name) and self.is_folder(path):
-                yield from self.walk(path, wanted, (*above, real))
-            elif wanted(name):
+        for name in filter(wanted, sorted(self.tree.folders[real])) if real not in above else ():
+            self._steps += 1
+            if self._steps > MAX_FILES or len(above) > MAX_DEPTH:
+                raise TooLarge("it has too many files or levels, counting those behind links")
+            path, target = f"{shown}/{name}".lstrip("/"), f"{real}/{name}".lstrip("/")
+            if (entry := self.tree.entries.get(target)) and entry.kind != "file":
+                self._steps += LINK_STEPS
+                target = self.resolve(target)
+            if target in self.tree.folders:
+                yield from self._walk(path, target, wanted, (*above, real))
+            else:
                 yield path
 
     async def read(self, paths: Sequence[str]) -> dict[str, bytes]:
         entries = []
-        for path in paths:
+        for path in paths[: MAX_USED_FILES + 1]:
             if (entry := self.tree.entries.get(self.resolve(path))) is None:
                 raise PathMissing(f"there is no file {path}")
             entries.append(entry)

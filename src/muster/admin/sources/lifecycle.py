@@ -67,14 +67,22 @@ async def create(
         noun = resource.kind.lower()
         fix = "change it with `muster source update`" if resource is SOURCES else "remove it first"
         raise MusterError(f"there is a {noun} {name} already; {fix}") from None
-    await _delete_keys(hub, resource, name, namespace)  # An earlier one's must not go to the new address.
+    if keys:  # An earlier one's must not go to the new address with them.
+        await _delete_keys(hub, resource, name, namespace)
     await save_keys(hub, resource, name, namespace, keys, host)
     return await hub.create(resource, body)
 
 
 async def remove(hub: Client, resource: Resource[Found], obj: Found) -> None:
     await hub.delete(resource, obj)
-    await _delete_keys(hub, resource, obj.name, obj.metadata.namespace)
+    others = [
+        x.spec for x in await hub.list(SOURCES, obj.metadata.namespace) if x.metadata.uid != obj.metadata.uid
+    ]
+    in_use = {
+        name for x in others for name in (x.credentials, x.trusted_keys, x.decryption_keys, x.webhook_secret)
+    }
+    if own_secret(resource, obj.name) not in in_use:
+        await _delete_keys(hub, resource, obj.name, obj.metadata.namespace)
 
 
 async def _delete_keys(hub: Client, resource: Resource[Any], name: str, namespace: str) -> None:

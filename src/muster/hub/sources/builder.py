@@ -136,6 +136,8 @@ class ReleaseBuilder(Controller):
         spec, repository, known = release.spec, source.repository, self._checked.get(release.key)
         assert spec.source
         assert repository
+        if source.paused and repository.type == "Helm" and is_built_as_asked(spec):
+            return release  # An index cannot be fetched as it was.
         snapshot, path = await repository.open(
             spec.source, at or (None if repository.type == "Helm" else source.origin)
         )

@@ -27,6 +27,7 @@ MIN_INTERVAL_SECONDS, MAX_RETRY_SECONDS = 1, 60
 @dataclass
 class FollowedSource:
     version: tuple[str, int]
+    paused: bool
     repository: Repository | None = None
     syncer: Syncer | None = None
     origin: Origin | None = None  # What releases may be built from. None until it is fetched and synced.
@@ -56,7 +57,9 @@ class SourcePoller(Controller):
             self._followed.pop(key, None)
             self.on_poll(key)
             return None
-        followed = self._followed[key] = self.followed(source) or FollowedSource(source.spec_version)
+        followed = self._followed[key] = self.followed(source) or FollowedSource(
+            source.spec_version, source.spec.paused
+        )
         status = replace(source.status, handled=source.metadata.annotations.get(FETCH_REQUESTED, ""))
         try:
             origin = await self._fetch(source, followed)
