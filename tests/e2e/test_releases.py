@@ -39,6 +39,7 @@ def test_the_gitops_tutorial_does_what_it_says(fleet, tmp_path, tmp_path_factory
         follow_tutorial("gitops.md", fleet, tmp_path, REPO=f"{server.url}/fleet.git", **git.ENVIRONMENT)
 
 
+@pytest.mark.slow
 def test_the_tutorial_does_what_it_says(fleet, tmp_path):
     follow_tutorial("tutorial.md", fleet, tmp_path)
 

@@ -119,7 +119,7 @@ def test_a_bundle_is_made_from_downloads_and_a_registry(files, downloads, tmp_pa
         source = f"127.0.0.1:{port}/k8s"
         given = {"downloads": downloads, "repository": source, "plain_http": True}
         contents = BundleContents(version="1.34.3", architecture=ARCHITECTURE, **given)
-        with pytest.raises(MusterError, match=r"pause.*404"):
+        with pytest.raises(MusterError, match="k8s/pause has no "):
             pack(tmp_path / "b.tar", contents, print)
         assert not list(tmp_path.glob("*b.tar*"))
         servers.push(port, files / "pause.tar", "k8s")

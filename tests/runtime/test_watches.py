@@ -336,6 +336,7 @@ async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_backward
         await background.stop(task)
 
 
+@pytest.mark.slow
 async def test_a_large_list_comes_from_the_servers_cache_also_when_that_is_behind_compaction(
     empty_twin, background, monkeypatch
 ):

@@ -334,7 +334,7 @@ def test_an_old_chart_release_keeps_its_password_and_crd_through_an_upgrade_and_
         manifests = upgraded.get("hub", "manifestwork", "chart", "-n", "cluster1")["spec"]["workload"][
             "manifests"
         ]
-        return ["sealed" in body and "data" not in body for body in manifests if body["kind"] == "Secret"]
+        return [body["data"] == {"password": "(sealed)"} for body in manifests if body["kind"] == "Secret"]
 
     wait_until_equal(is_sealed, [True])
     uid = crd_uid()

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from muster.admin.migrate.forecast import forecast
 from tests.support.commands import muster
 from tests.support.objects import CONFIG_MAPS, config_map
 from tests.support.waiting import gone
 
 
+@pytest.mark.slow
 async def test_an_add_on_is_created_enabled_shown_and_disabled(
     addon, member, hub, hub_plane, cluster, namespace, tmp_path
 ):

@@ -153,6 +153,7 @@ async def test_a_hub_is_restored_in_place_and_then_elsewhere(
         await background.stop_all()
 
 
+@pytest.mark.slow
 async def test_a_restore_that_is_refused_keeps_the_hub_paused_and_can_be_repeated(
     hub, hub_plane, hub_namespace, background, tmp_path, clock
 ):

@@ -1,5 +1,7 @@
 """The CRD of AppliedManifestWork is deleted."""
 
+import pytest
+
 from muster.agent.work.handover import HANDOVER_LABEL
 from muster.api.builtin import ADMISSION_POLICY_BINDINGS, CRDS, SECRETS
 from muster.api.cluster import AGENT_NAMESPACE
@@ -14,6 +16,7 @@ from tests.support.objects import CONFIG_MAPS, config_map, custom_kind
 from tests.support.waiting import eventually, gone, unique
 
 
+@pytest.mark.slow
 async def test_the_agent_recovers_and_still_owns_its_objects(
     running_hub, hub, new_plane, background, tmp_path
 ):

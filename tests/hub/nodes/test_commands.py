@@ -36,6 +36,7 @@ async def test_without_nats_the_commands_say_how_to_get_it(bare_site, run):
         assert "apt install nats-server" in output
 
 
+@pytest.mark.slow
 async def test_exec_passes_on_exact_bytes_and_the_exit_status_and_stops_with_its_caller(site, hub, run, gate):
     node = await site.node(oplog={"stepLimit": "4Ki"})
     script = r'printf "%s|" "$@"; printf "\377\r\n" >&2; exit 7'

@@ -14,7 +14,9 @@ data:
   release: "{{ .Release.Revision }} install={{ .Release.IsInstall }} upgrade={{ .Release.IsUpgrade }}"
   kubernetes: {{ .Capabilities.KubeVersion.Version }}
   apis: "
-    {{- range list "policy/v1beta1" "apps/v1/Deployment" "apps/v1/Scale" "charts.example.com/v1/Basket" }}
+    {{- /* At an install, helm may ask before the server lists the chart's own new kind. */}}
+    {{- $own := ternary "charts.example.com/v1/Basket" "v1" .Release.IsUpgrade }}
+    {{- range list "policy/v1beta1" "apps/v1/Deployment" "apps/v1/Scale" $own }}
     {{- $.Capabilities.APIVersions.Has . }} {{ end }}"
   hasSystem: {{ not (empty (lookup "v1" "Namespace" "" "kube-system")) | quote }}
   roles: {{ len (lookup "rbac.authorization.k8s.io/v1" "Role" "kube-public" "").items | quote }}
