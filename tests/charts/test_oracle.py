@@ -8,8 +8,10 @@ import pytest
 from muster.api.cluster import AGENT_NAMESPACE, CLAIMS, NODELESS_CLAIM
 from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
+from muster.sources.tree import write_files
 from tests.charts.twins import SHOP, Twins, run_pods
 from tests.support.fleet import Member
+from tests.support.objects import CONFIG_MAPS, read
 from tests.support.waiting import unique
 
 PUBLIC = Path(folder) if (folder := os.environ.get("MUSTER_TEST_CHARTS")) else None
@@ -122,3 +124,18 @@ async def test_a_public_chart(name, hub, running_hub, new_plane, new_app, backgr
         await member.stop()
         for task in tasks:
             await background.stop(task)
+
+
+async def test_a_chart_sees_the_kinds_of_its_own_crds_at_its_install(app, cluster, namespace, tmp_path):
+    """Without helm beside it, since helm does so only if the server has listed them in time."""
+    group = f"{unique('g')}.example.com"
+    (crd,) = (SHOP / "crds").iterdir()
+    files = {
+        "Chart.yaml": "{apiVersion: v2, name: own, version: 1.0.0}",
+        "crds/own.yaml": crd.read_text().replace("charts.example.com", group),
+        "templates/seen.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {has:"
+        f' "{{{{ .Capabilities.APIVersions.Has "{group}/v1/Basket" }}}}" }} }}',
+    }
+    write_files({path: text.encode() for path, text in files.items()}, tmp_path / "own")
+    await app.run("apply", "--chart", tmp_path / "own", "-n", namespace, *app.targets)
+    assert (await read(cluster, CONFIG_MAPS, "seen", namespace))["data"] == {"has": "true"}
