@@ -55,11 +55,11 @@ async def test_each_kind_of_ref_and_one_fetch_for_each_commit(git_server, repo, 
 async def test_links_inside_are_followed_and_no_others(repo, reading, tmp_path):
     (tmp_path / "own.yaml").write_text("the hub's own: secret")
     links = {
-        "ok/a.yaml": "../shared/a.yaml",
+        "ok/a.yaml": "../common/a.yaml",
         "up/a.yaml": "../../../own.yaml",
         "abs/a.yaml": tmp_path / "own.yaml",
     }
-    commit = repo.commit({"shared/a.yaml": objects("one"), **{name: Path(to) for name, to in links.items()}})
+    commit = repo.commit({"common/a.yaml": objects("one"), **{name: Path(to) for name, to in links.items()}})
     repo.git("update-index", "--add", "--cacheinfo", f"160000,{commit},module/sub")
     repo.git("commit", "--quiet", "-m", "Add a submodule")
     source = reading(repo.url)

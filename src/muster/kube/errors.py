@@ -83,6 +83,11 @@ _ETCD_NO_SPACE = "etcdserver: mvcc: database space exceeded"
 _BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired, 422: Invalid}
 
 
+def is_for_retry(error: BaseException) -> bool:
+    """Whether a controller should try again, and not report it. A missing permission is for the user to fix."""
+    return isinstance(error, KubeError) and not isinstance(error, Forbidden)
+
+
 def retry_after(error: BaseException) -> float:
     """The least time to wait before whatever failed with this error is tried again."""
     return error.retry_after if isinstance(error, ApiError) else 0

@@ -18,7 +18,6 @@ PACKAGES = {
     "ssh-keygen": ("openssh", "10.5p1"),
     "gpg": ("gnupg", "2.5.18"),
 }
-HELM_VERSION = PACKAGES["helm"][1]
 
 
 def installed(name: str) -> Path:

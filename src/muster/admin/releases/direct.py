@@ -290,7 +290,7 @@ async def _write_if_unedited(
     """Retries a write that conflicts with the agent's status updates, but not with an edit of the spec."""
     for _ in range(WRITE_ATTEMPTS):
         live = await hub.get(_WHOLE_WORKS, seen.name, seen.metadata.namespace)
-        if (live.metadata.uid, live.metadata.generation) != (seen.metadata.uid, seen.metadata.generation):
+        if live.spec_version != seen.spec_version:
             break
         with suppress(Conflict):
             return await write(live)

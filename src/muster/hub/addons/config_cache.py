@@ -27,5 +27,5 @@ class ConfigCache(ConfigStore):
             controller.watch(
                 informer,
                 partial(keys_of, kind),
-                when=lambda config: (config.metadata.uid, config.metadata.generation),
+                when=lambda config: config.spec_version,
             )

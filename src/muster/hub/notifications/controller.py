@@ -13,7 +13,7 @@ from muster.api.source import SOURCES, Source
 from muster.errors import MusterError
 from muster.hub.notifications import formats
 from muster.hub.notifications.events import Event, events_of
-from muster.kube.errors import Forbidden, KubeError, NotFound
+from muster.kube.errors import NotFound, is_for_retry
 from muster.kube.patch import difference
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
@@ -82,7 +82,7 @@ class Notifications(Controller):
                 problem = await self._send(notifier, secret, subjects[name], event) or problem
                 sent[name] = event.cursor
         except MusterError as error:
-            if isinstance(error, KubeError) and not isinstance(error, Forbidden):
+            if is_for_retry(error):
                 raise
             asked = error.retry_after if isinstance(error, _Rejected) else 0
             problem, delay = (

@@ -90,9 +90,7 @@ class ReplicaSetController(Controller):
 
         def is_unchanged() -> bool:
             latest = self._sets.get(replica_set.key)
-            return bool(
-                latest and (latest.metadata.uid, latest.metadata.generation) == (meta.uid, meta.generation)
-            )
+            return bool(latest and latest.spec_version == replica_set.spec_version)
 
         def is_wanted_on(cluster: str) -> bool:
             return is_unchanged() and self._decisions.is_bound(cluster, meta.namespace)

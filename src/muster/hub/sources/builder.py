@@ -21,7 +21,7 @@ from muster.errors import MusterError
 from muster.hub.sources.holds import Held, building, require_approval
 from muster.hub.sources.poller import FollowedSource, SourcePoller
 from muster.kube.discovery import Discovery
-from muster.kube.errors import Forbidden, KubeError
+from muster.kube.errors import is_for_retry
 from muster.kube.patch import difference
 from muster.manifests.compare import digest
 from muster.releases import build_request, store
@@ -90,7 +90,7 @@ class ReleaseBuilder(Controller):
         try:
             release = await self._update(release)
         except MusterError as error:
-            if isinstance(error, KubeError) and not isinstance(error, Forbidden):
+            if is_for_retry(error):
                 raise
             self._checked.pop(key, None)
             held = (

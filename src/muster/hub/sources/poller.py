@@ -16,7 +16,7 @@ from muster.api.team import TEAM_LABEL, TEAMS
 from muster.api.times import duration
 from muster.errors import MusterError
 from muster.hub.sources.syncer import DeletionWaiting, Syncer
-from muster.kube.errors import Forbidden, KubeError
+from muster.kube.errors import is_for_retry
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.sources.repository import Repository, read_keys
@@ -64,7 +64,7 @@ class SourcePoller(Controller):
         try:
             origin = await self._fetch(source, followed)
         except MusterError as error:
-            if isinstance(error, KubeError) and not isinstance(error, Forbidden):
+            if is_for_retry(error):
                 raise
             reason = (
                 error.reason
@@ -130,7 +130,7 @@ class SourcePoller(Controller):
                 ),
             )
         except MusterError as error:
-            if isinstance(error, KubeError) and not isinstance(error, Forbidden):
+            if is_for_retry(error):
                 raise
             token = error.token if isinstance(error, DeletionWaiting) else ""
             message, reason = (
