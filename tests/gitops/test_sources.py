@@ -73,14 +73,14 @@ async def test_a_source_that_is_broken_changes_nothing_and_status_says_why(site,
     await site.add("--username=ci", "--password-file", tmp_path / "password")
     app = await site.release("app")
     broken = {
-        "there is no app": {"app/x.yaml": None},
-        "app gives no Kubernetes objects": {"app/x.yaml": "# Nothing.\n"},
+        "has no objects at the release's path": {"app/x.yaml": None},
+        "deleting them all waits for `muster approve": {"app/x.yaml": "# Nothing.\n"},
         "app/y.yaml:": {"app/x.yaml": site.maps(a=2, b=2, c=2), "app/y.yaml": "kind: ["},
     }
     for cause, files in broken.items():
         await site.push(files)
         await app.says("Healthy", cause)
-        assert cause in await refusal(app.run("status"))
+    assert cause in await refusal(app.run("status"))
     git_server.is_down = True
     assert "503" in await refusal(site.fetch())
     status = await app.says("Healthy", "is not ready")
@@ -97,6 +97,13 @@ async def test_a_source_that_is_broken_changes_nothing_and_status_says_why(site,
     assert (status.revision, await site.versions()) == (1, {"a": "1", "b": "1", "c": "1"})
     await app.run("approve")
     await site.has(a=3)
+    await site.push({"app/x.yaml": None, "README.md": "Nothing."})
+    await app.says("Healthy", "has no objects")
+    assert await site.versions() == {"a": "3"}
+    await app.run("approve")
+    await site.has()
+    await site.push({"app/x.yaml": site.maps(a=4)})
+    await site.has(a=4)
     await site.muster("source", "add", f"{site.source}-2", site.repo.url, f"--secret=source.{site.source}")
     assert "keep what they have" in await site.muster("source", "remove", site.source)
     await site.muster("source", "fetch", f"{site.source}-2")  # It still has the password that they shared.

@@ -188,3 +188,28 @@ async def test_teams_and_add_ons_are_defined_exported_and_deleted(site, hub, tmp
     await site.muster("source", "approve", site.source)
     for resource in SETS, TEAMS, TEMPLATES, MANAGEMENT_ADDONS:
         await gone(hub, resource, name)
+
+
+async def test_a_renamed_release_keeps_its_objects_and_no_definition_shows_a_secret(site, hub, cluster):
+    old, new, other = (site.new_app() for _ in range(3))
+    inline = definition(site, other, "", manifests=[SECRETS.body("db", stringData={"password": "hunter2"})])
+    del inline["spec"]["source"]
+    site.repo.commit(
+        {"fleet/a.yaml": definition(site, old, "a"), "fleet/b.yaml": inline, "a/x.yaml": site.maps(a=1)}
+    )
+    await site.add("--sync=fleet")
+    await old.says("Healthy")
+    await other.says("Healthy")
+    uid = (await cluster.get(CONFIG_MAPS, "a", site.namespace)).metadata.uid
+
+    await site.member.stop()
+    site.repo.commit({"fleet/a.yaml": definition(site, new, "a")})
+    assert f"waits until {new.name} has reached its clusters" in await site.fetch()
+    assert not (await old.get()).deleting
+    await site.member.start()
+    await gone(hub, RELEASES, old.name, "muster")
+    assert (await cluster.get(CONFIG_MAPS, "a", site.namespace)).metadata.uid == uid
+
+    assert (await cluster.get(SECRETS, "db", site.namespace)).data == {"password": b"hunter2"}
+    release = await other.get()
+    assert (release.metadata.generation, b"hunter2" in bytes(release.spec.manifests[0])) == (1, False)

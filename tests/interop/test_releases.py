@@ -4,12 +4,23 @@ import pytest
 
 from benchmarks.programs import Muster
 from muster.api.builtin import CRDS, NAMESPACES
-from muster.api.kept import KEPT
+from muster.api.kept import DELETE_DATA, KEPT
+from muster.api.meta import Document
 from muster.api.release import RELEASES
+from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from tests.hub.releases.shipping import CLAIMS, App, claim, refusal
-from tests.interop.fleet import running
-from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config_map, custom_kind, deployment, job, read
+from tests.interop.fleet import replica_set, running
+from tests.support.objects import (
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    config_map,
+    custom_kind,
+    deployment,
+    job,
+    read,
+    work,
+)
 from tests.support.waiting import eventually, gone, unique
 
 
@@ -178,3 +189,66 @@ async def test_a_claim_survives_a_drop_and_a_delete_and_goes_by_name(app, hub, c
 def events_since(cluster, resource, namespace, version):
     params = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 1}
     return cluster.request("GET", resource.path(None, namespace), params=params)
+
+
+async def test_a_plain_works_data_stays_until_it_is_asked_for(app, hub, cluster, namespace):
+    def send(*names, **annotations):
+        body = work(
+            app.name, "east", [*(claim(name, namespace) for name in names), config_map("plain", namespace)]
+        )
+        body["metadata"]["annotations"] = annotations
+        return hub.apply(WORKS, body)
+
+    async def guarded(*names):
+        owners = [
+            len((await cluster.get(CLAIMS, name, namespace)).metadata.owner_references) for name in names
+        ]
+        return owners == [2] * len(names)
+
+    async def listed(*names):
+        return {x.name for x in (await hub.get(KEPT, f"{app.name}.unchecked", "east")).spec.objects} == set(
+            names
+        )
+
+    await send("dropped", "last")
+    await eventually(lambda: guarded("dropped", "last"))
+    before = await claims(cluster, namespace)
+    sent = await send("last")
+    await eventually(lambda: listed("dropped"))
+    await hub.delete(WORKS, sent)
+    await eventually(lambda: listed("dropped", "last"))
+    await gone(hub, WORKS, f"{app.name}.guard", "east")
+    assert await claims(cluster, namespace) == before
+    assert not await cluster.find(CONFIG_MAPS, "plain", namespace)
+
+    await send("last")
+    await eventually(lambda: listed("dropped"))
+    await eventually(lambda: guarded("last"))
+    sent = await send("last", **{DELETE_DATA: "true"})
+
+    async def has_consent():
+        return (
+            DELETE_DATA.encode() in (await hub.get(WORKS.seen_as(Document), f"{app.name}.guard", "east")).text
+        )
+
+    await eventually(has_consent)
+    await hub.delete(WORKS, sent)
+    await gone(cluster, CLAIMS, "last", namespace)
+    await app.run("prune", "--delete-data")
+    assert await claims(cluster, namespace) == {}
+
+
+async def test_a_replica_sets_data_stays(hub, cluster, namespace):
+    made = await replica_set(hub, [claim("data", namespace)], {"type": "All"})
+
+    async def guarded():
+        return len((await cluster.get(CLAIMS, "data", namespace)).metadata.owner_references) == 2
+
+    await eventually(guarded)
+    await hub.delete(REPLICA_SETS, made)
+
+    async def is_let_go():
+        found = await cluster.get(CLAIMS, "data", namespace)
+        return not found.metadata.owner_references and not found.deleting
+
+    await eventually(is_let_go)

@@ -1,8 +1,17 @@
 """OCI artifacts and chart repositories, as the real programs publish them."""
 
+import asyncio
+import base64
 import json
+import ssl
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from muster.sources import chart, tools
 from muster.sources.access import Access, Address
@@ -67,6 +76,42 @@ async def test_a_registry_that_wants_a_password(reading, tmp_path):
         assert "answers 401" in await reading(url).failure()
         login = SourceKeys(Access(Address.of(url).server, "ci", "hunter2"))
         assert await reading(url, login).names("app") == ["one"]
+
+
+async def test_a_registry_with_a_token_service(reading, tmp_path):
+    signer = rsa.generate_private_key(65537, 2048)
+    (tmp_path / "key.pem").write_bytes(
+        signer.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    subject = "-subj", "/CN=tokens", "-outform", "DER"
+    run("openssl", "req", "-x509", "-key", tmp_path / "key.pem", "-out", tmp_path / "ca.der", *subject)
+    der = (tmp_path / "ca.der").read_bytes()
+    (tmp_path / "ca.pem").write_text(ssl.DER_cert_to_PEM_cert(der))
+
+    async def issue(request):
+        if request.headers.get("Authorization") != "Basic Y2k6aHVudGVyMg==":
+            return web.Response(status=401)
+        access = [{"type": "repository", "name": "app", "actions": ["pull", "push"]}]
+        claims = {"iss": "test", "aud": request.query["service"], "exp": 2**33, "nbf": 0, "access": access}
+        header = {"typ": "JWT", "alg": "RS256", "x5c": [base64.b64encode(der).decode()]}
+        signed = b".".join(
+            base64.urlsafe_b64encode(json.dumps(x).encode()).rstrip(b"=") for x in (header, claims)
+        )
+        signature = base64.urlsafe_b64encode(signer.sign(signed, PKCS1v15(), SHA256())).rstrip(b"=")
+        return web.json_response({"token": (signed + b"." + signature).decode()})
+
+    async with RawTestServer(issue) as tokens:
+        settings = {"realm": str(tokens.make_url("/")), "service": "shop", "issuer": "test"}
+        settings["rootcertbundle"] = str(tmp_path / "ca.pem")
+        with registry(tmp_path / "registry", auth={"token": settings}) as port:
+            url, login = f"oci://127.0.0.1:{port}/app", ("--username=ci", "--password=hunter2")
+            await asyncio.to_thread(push, tmp_path, f"127.0.0.1:{port}/app:latest", "one", *login)
+            wrong, right = (
+                SourceKeys(Access(Address.of(url).server, "ci", x)) for x in ("hunter3", "hunter2")
+            )
+            failure = await reading(url, wrong).failure()
+            assert ("answers 401" in failure, "hunter" in failure) == (True, False)
+            assert await reading(url, right).names("app") == ["one"]
 
 
 @pytest.mark.parametrize("bundles", ["true", "false"])

@@ -1,8 +1,9 @@
 """Release: an application, the clusters that should have it, and how each change to it spreads."""
 
+import re
 from typing import Annotated, Literal
 
-from msgspec import Raw, field
+from msgspec import Raw, field, json
 
 from muster.api.gates import Gate, Window
 from muster.api.meta import (
@@ -59,6 +60,9 @@ WORK_PAUSED = "Paused"
 ORPHANS_CHECKED = "OrphansChecked"
 
 READY = "Ready"
+# In a manifest or a patch of a Release: DIGEST.NUMBER of the stored content that has the Secret's values.
+WITHHELD = "withheld"
+_WITHHELD_DIGEST = re.compile(rb'"withheld": ?"([0-9a-f]{32})\.')
 
 # These keep a status under about 200 KiB, however large the fleet.
 MAX_LISTED_CLUSTERS = 250
@@ -271,6 +275,10 @@ class ReleaseSpec(Model):
     def is_built(self) -> bool:
         """Whether the hub makes its content."""
         return bool(self.source or self.follows)
+
+    @property
+    def withheld_digests(self) -> set[str]:
+        return {x.decode() for x in _WITHHELD_DIGEST.findall(json.encode([self.manifests, self.patches]))}
 
 
 class Counts(Model, omit_defaults=False):

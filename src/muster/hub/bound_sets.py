@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedCluster
+from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS, ManagedCluster, ManagedClusterSet
+from muster.kube.client import Client
 from muster.kube.selectors import Matcher, SelectorError, set_matcher
+from muster.runtime.cache import Cache
 from muster.runtime.manager import Manager
 from muster.scheduling.fleet import bound_sets
 
@@ -36,3 +38,15 @@ class BoundSets:
                 with suppress(SelectorError):  # Nobody can tell its members, so it grants nothing.
                     matchers.append(set_matcher(cluster_set))
         return self._matchers[namespace]
+
+
+async def is_bound_on_server(client: Client, namespace: str, cluster: ManagedCluster) -> bool:
+    """`BoundSets.contain` without its caches, for a deletion to rely on."""
+    sets = Cache[ManagedClusterSet]()
+    for cluster_set in await client.list(SETS):
+        sets.store(cluster_set.key, cluster_set)
+    for cluster_set in bound_sets(await client.list(SET_BINDINGS, namespace), sets):
+        with suppress(SelectorError):
+            if set_matcher(cluster_set)(cluster.metadata.labels):
+                return True
+    return False

@@ -1,13 +1,14 @@
 """Builds a release's content from a source, or from another release's revision. The hub and `diff` share this."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
 from muster.api.meta import Json
-from muster.api.release import Release, ReleaseSpec
+from muster.api.release import Patch, Release, ReleaseSpec
 from muster.api.release_source import ValuesSource
 from muster.errors import MusterError
 from muster.formats import yaml
@@ -16,17 +17,18 @@ from muster.kube.discovery import Discovery
 from muster.kube.errors import KubeError
 from muster.manifests.compare import digest
 from muster.manifests.manifest import Manifest
-from muster.releases.build_request import request_of
+from muster.releases.build_request import is_built_as_asked, request_of
 from muster.releases.chart_inputs import ChartInputs, ChartValues, ValuesFile
 from muster.releases.content import Content, PackedContent, make_content
 from muster.releases.settings import Settings, load_settings, parse_settings_file
 from muster.releases.values import as_stored, read_object
 from muster.releases.variants import Variants
+from muster.releases.withheld import with_secrets
 from muster.sources import chart as charts
 from muster.sources.gathering import Gathered, gather
 from muster.sources.loading import Loaded, Loader
 from muster.sources.repository import SourceKeys
-from muster.sources.tree import PathMissing, TreeReader
+from muster.sources.tree import PathMissing, TreeReader, joined
 
 
 @dataclass
@@ -37,6 +39,7 @@ class BuildInputs:
     settings: Settings
     base: Gathered | PackedContent  # The latter is the followed release's revision.
     files: dict[str, bytes] = field(default_factory=dict)  # Of values and settings, by path or by object.
+    patches: Sequence[Patch] = ()  # The spec's, with what is withheld from it.
 
     @property
     def digest(self) -> str:
@@ -56,17 +59,30 @@ async def read_inputs(
 ) -> BuildInputs:
     """`settings` are in place of the stored ones."""
     spec, settings, files = release.spec, settings or await load_settings(hub, release), dict[str, bytes]()
-    if isinstance(base, tuple):
+    found: Gathered | PackedContent
+    if not isinstance(base, tuple):
+        found = base
+    elif _may_be_emptied(spec) and not (
+        base[0].is_file(joined(base[1])) or base[0].is_folder(joined(base[1]))
+    ):
+        found = Gathered("manifests", base[1], {})
+    else:
         reader, path = base
         paths = [*filter(None, [spec.settings_file, *(entry.file for entry in spec.values)])]
         # In a packed chart they are among its own files.
-        files = await reader.read([] if reader.tree.default_path else paths)
+        found, files = (
+            await gather(reader, path),
+            await reader.read([] if reader.tree.default_path else paths),
+        )
     for file in _values_files(spec, settings):
         if file.origin:
             files[file.name] = await read_object(hub, release.metadata.namespace, file)
-    return BuildInputs(
-        release, settings, await gather(reader, path) if isinstance(base, tuple) else base, files
-    )
+    return BuildInputs(release, settings, found, files, (await with_secrets(hub, release)).patches)
+
+
+def _may_be_emptied(spec: ReleaseSpec) -> bool:
+    """A path that has given objects can lose them. One that has never had any is a mistake."""
+    return is_built_as_asked(spec)
 
 
 async def build(inputs: BuildInputs, keys: SourceKeys, kinds: Discovery, current: Content | None) -> Variants:
@@ -107,6 +123,8 @@ async def _content(inputs: BuildInputs, loader: Loader, kinds: Discovery, curren
             bool(spec.source and spec.source.skip_schema_validation),
         )
         if not (loaded.manifests or loaded.chart):
+            if current and _may_be_emptied(spec):  # A work needs a manifest, and this one is never deleted.
+                return await make_content([], kinds, current.main_namespace, create_namespace=True)
             raise MusterError(f"{base.path or 'the source'} gives no Kubernetes objects")
     else:
         followed = await asyncio.to_thread(base.open)
@@ -146,7 +164,7 @@ async def _content(inputs: BuildInputs, loader: Loader, kinds: Discovery, curren
         )
     elif values:
         raise MusterError("it has values, but what it delivers is no chart")
-    patches = [*spec.patches, *written.patches, *inputs.settings.patches]
+    patches = [*inputs.patches, *written.patches, *inputs.settings.patches]
     return await make_content(
         loaded.manifests, kinds, namespace, create_namespace=create_namespace, patches=patches, chart=chart
     )

@@ -49,6 +49,10 @@ class Content(Model):
         return [] if self.format == 1 else list(filter(events_of, self.manifests))
 
     @property
+    def is_empty(self) -> bool:
+        return not self.chart and len(self.manifests) == bool(self.made_namespace)
+
+    @property
     def main_namespace(self) -> str:
         """The release's, or where that is not recorded, the one with the most objects."""
         used = Counter(filter(None, (body["metadata"].get("namespace") for body in self.manifests)))

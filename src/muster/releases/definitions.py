@@ -21,7 +21,9 @@ from muster.install.objects import CONFIG_MAPS
 from muster.manifests.compare import digest
 from muster.manifests.manifest import Manifest
 from muster.releases import build_request, dependencies, health_rules, targets, waves
+from muster.releases.content import PackedContent
 from muster.releases.drops import large_drop
+from muster.releases.withheld import without_secrets
 from muster.text import listed
 
 # In the order in which they are written. They are deleted in reverse.
@@ -64,8 +66,24 @@ class SyncStamp(Model):
 @dataclass(frozen=True)
 class Definition:
     resource: Resource[Document]
-    body: Json
+    written: Json  # As the file has it.
     origin: str
+
+    @cached_property
+    def _without_secrets(self) -> tuple[Json, PackedContent | None]:
+        if self.resource.kind != RELEASES.kind:
+            return self.written, None
+        spec, packed = without_secrets(self.written.get("spec") or {})
+        return self.written | {"spec": spec}, packed
+
+    @property
+    def body(self) -> Json:
+        return self._without_secrets[0]
+
+    @property
+    def withheld(self) -> PackedContent | None:
+        """It must be stored before the body is written."""
+        return self._without_secrets[1]
 
     @property
     def key(self) -> Key:
@@ -77,7 +95,7 @@ class Definition:
 
     @cached_property
     def release_spec(self) -> ReleaseSpec:
-        return msgspec.json.decode(msgspec.json.encode(self.body.get("spec") or {}), type=ReleaseSpec)
+        return msgspec.json.decode(msgspec.json.encode(self.written.get("spec") or {}), type=ReleaseSpec)
 
 
 def kinds_for(source: Source) -> list[Resource[Any]]:

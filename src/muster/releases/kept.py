@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from muster.api.kept import KeptObject, KeptObjects
+from muster.api.meta import Json
 from muster.api.reasons import kept as reasons
 from muster.api.release import ORPHANS_CHECKED, KeptStatus
 from muster.manifests.identity import Identity, identity, title
@@ -39,9 +40,11 @@ def left_unchecked(old: ReleaseWork, staying: Collection[Identity]) -> list[Kept
             and which not in old.absent
             and Rule(group, plural, namespace, name) in fallbacks
         ):
-            version = manifest["apiVersion"].rpartition("/")[2]
-            message = "it may hold data, which this cluster's agent cannot check"
-            left.append(
-                KeptObject(version, plural, kind, name, reasons.UNCHECKED, group, namespace, "", message)
-            )
+            left.append(unchecked_entry(manifest, plural))
     return left
+
+
+def unchecked_entry(manifest: Json, plural: str) -> KeptObject:
+    (group, kind, namespace, name), version = identity(manifest), manifest["apiVersion"].rpartition("/")[2]
+    message = "it may hold data, which this cluster's agent cannot check"
+    return KeptObject(version, plural, kind, name, reasons.UNCHECKED, group, namespace, "", message)

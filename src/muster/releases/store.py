@@ -89,7 +89,11 @@ async def find_content(hub: Client, release: Release, digest: str) -> Content | 
 def digests_of(release: Release) -> set[str]:
     """The content that it still needs."""
     named = release.spec.content.digest if release.spec.content else "", release.spec.stored_settings
-    return {revision.digest for revision in release.status.history} | set(filter(None, named))
+    return (
+        {revision.digest for revision in release.status.history}
+        | set(filter(None, named))
+        | release.spec.withheld_digests
+    )
 
 
 def digest_in(secret: Object) -> str:

@@ -1,4 +1,4 @@
-"""Seals the Secrets among a work's manifests to their cluster's key, as the hub writes them."""
+"""Seals the Secrets among a work's manifests to their cluster's key, as they are written."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from muster.api.cluster import HUB_NAMESPACE, ManagedCluster
 from muster.api.meta import Json
 from muster.errors import MusterError
 from muster.kube.client import Client
-from muster.kube.errors import Conflict
+from muster.kube.errors import Conflict, Forbidden, NotFound
 from muster.manifests.identity import identity
 from muster.works import sealing
 from muster.works.layout import as_stored
@@ -26,6 +26,13 @@ async def find_mac_key(hub: Client) -> bytes:
 class Sealer:
     def __init__(self, hub: Client) -> None:
         self._hub, self._mac_key = hub, b""
+
+    async def allow_own_key(self) -> None:
+        """For a user who cannot have the hub's key. Every write then changes the sealed text, though no object."""
+        try:
+            await self._load_mac_key()
+        except (Forbidden, NotFound):
+            self._mac_key = secrets.token_bytes(32)
 
     async def seal(
         self, manifests: Sequence[Json], cluster: ManagedCluster, earlier: Iterable[Json] = ()

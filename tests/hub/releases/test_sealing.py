@@ -1,7 +1,10 @@
 """Secrets between a real hub and a real agent: sealed in every work of the hub's, whatever becomes of the key."""
 
+import asyncio
 import base64
 import zlib
+
+import pytest
 
 from muster.agent.sealing_keys import ROTATION_SECONDS
 from muster.api import builtin
@@ -12,9 +15,11 @@ from muster.api.meta import Document
 from muster.api.release import RELEASES
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
+from muster.kube.patch import JSON_PATCH
 from muster.works.sealing import SEALED_TO, key_id_of
 from tests.charts.test_hooks import hook, pod
 from tests.hub.placement.sites import PlacementSite
+from tests.support.git import run
 from tests.support.objects import SECRETS
 from tests.support.waiting import eventually
 
@@ -126,3 +131,38 @@ async def test_an_agent_without_a_key_gets_plain_works(member, new_app, hub, nam
         return PASSWORD.encode() in (await hub.get(WORKS.seen_as(Document), app.name, member.name)).text
 
     await eventually(is_plain)
+
+
+async def test_direct_works_are_sealed(member, new_app, hub, cluster, namespace):
+    app = new_app(targets=["--clusters", member.name])
+    for _ in range(2):
+        await app.apply([secret("app", namespace)], "--direct")
+    await delivered(cluster, "app", namespace)
+    work = await hub.get(WORKS.seen_as(Document), app.name, member.name)
+    assert (PASSWORD.encode() in work.text, work.metadata.generation) == (False, 1)
+
+
+@pytest.mark.parametrize("how", ["--server-side=false", "--server-side"])
+async def test_a_release_does_not_keep_the_secrets_that_are_written_in_it(
+    member, new_app, hub, cluster, namespace, kubectl_path, how
+):
+    app = new_app()
+
+    async def apply(password):
+        patch = {"target": {"kind": "Secret", "name": "b"}, "merge": {"stringData": {"password": password}}}
+        manifests = [secret("a", namespace, password), secret("b", namespace, "unpatched")]
+        spec = {"manifests": manifests, "patches": [patch], "targets": {"clusters": [member.name]}}
+        file = app.file([RELEASES.body(app.name, app.namespace, spec=spec)])
+        await asyncio.to_thread(run, kubectl_path, "--kubeconfig", app.kubeconfig, "apply", how, "-f", file)
+        for name in "ab":
+            await delivered(cluster, name, namespace, password)
+        status = await app.says("Healthy")
+        assert (
+            password.encode() not in (await hub.get(RELEASES.seen_as(Document), app.name, app.namespace)).text
+        )
+        return status.revision
+
+    assert [await apply(x) for x in (PASSWORD, PASSWORD, "another-password")] == [1, 1, 2]
+    rename = [{"op": "replace", "path": "/spec/manifests/0/metadata/name", "value": "c"}]
+    await hub.request("PATCH", RELEASES.path(app.name, app.namespace), rename, content_type=JSON_PATCH)
+    await app.says("Blocked", "write it whole")

@@ -38,6 +38,8 @@ from muster.runtime.tasks import gather_all, race
 from muster.works import layout, split
 from muster.works.health import Expected
 from muster.works.reports import apply_failures
+from muster.works.sealer import Sealer
+from muster.works.sealing import PLAIN, SEALED_TO, envelope_of, has_secrets, key_id_of
 from muster.works.writer import Owner, WorkChange, WorkWriter
 
 RETRIED_AT = f"{GROUP}/retried-at"
@@ -71,7 +73,10 @@ async def apply(
         lists = list(filter(is_unchecked, await list_kept(hub, app, RELEASE_NAMESPACE)))
     annotation, first = direct_annotation(request.inputs, serial), clusters[0].name
     await require_free_name(hub, app, clusters)
-    await _AppWriter(hub, app, contents[first], annotation, unchecked).dry_run(first)
+    sealer = Sealer(hub)
+    if any(key_id_of(x) not in (None, PLAIN) and has_secrets(contents[x.name].objects) for x in clusters):
+        await sealer.allow_own_key()
+    await _AppWriter(hub, app, contents[first], annotation, unchecked, sealer, clusters[0]).dry_run(first)
     watcher = WorkWatcher(hub, app, timeout)
     slots = asyncio.Semaphore(16)  # Bounds the manifests that are in memory at a time.
 
@@ -80,7 +85,10 @@ async def apply(
         async with slots:
             existing, objects, former = await _read_parts(hub, app, cluster.name, content.hooks)
         manifests = content.objects + former
-        writer, staying = _AppWriter(hub, app, content, annotation, unchecked), set(map(identity, manifests))
+        writer, staying = (
+            _AppWriter(hub, app, content, annotation, unchecked, sealer, cluster),
+            set(map(identity, manifests)),
+        )
         expected = Expected(namespaces=namespaces_among(manifests), custom_kinds=installs_kinds(manifests))
         parts = split.split(manifests, objects)
         stages = split.write_stages(parts, objects)
@@ -166,7 +174,10 @@ class _AppWriter:
         content: Content,
         annotations: Mapping[str, str],
         unchecked: DirectUncheckedLists,
+        sealer: Sealer,
+        cluster: ManagedCluster,
     ) -> None:
+        self._sealer, self._cluster = sealer, cluster
         self._unchecked, self._objects = unchecked, set(map(identity, content.manifests))
         self._hub, self._app, self._content, self._annotations = hub, app, content, annotations
         self._writer = WorkWriter(hub, WORKS.seen_as(Object))
@@ -189,15 +200,19 @@ class _AppWriter:
         async def update(live: Document) -> Object:
             old = ReleaseWork(live)
             await self._unchecked.add(cluster, left_unchecked(old, self._objects))
-            return await self._writer.update(live, self._change(manifests, old))
+            return await self._writer.update(live, await self._change(manifests, old))
 
         return await _write_if_unedited(self._hub, existing, update)
 
     async def _create(self, cluster: str, number: int, manifests: list[Json], **params: str) -> Object:
         name = layout.work_name(self._app, number)
-        return await self._writer.create(name, cluster, self._change(manifests, None), self._owner, **params)
+        return await self._writer.create(
+            name, cluster, await self._change(manifests, None), self._owner, **params
+        )
 
-    def _change(self, manifests: list[Json], old: ReleaseWork | None) -> WorkChange:
+    async def _change(self, manifests: list[Json], old: ReleaseWork | None) -> WorkChange:
+        manifests = await self._sealer.seal(manifests, self._cluster, old.manifests if old else ())
+        sealed_to = next((x.key for x in map(envelope_of, manifests) if x), None)
         plurals = self._content.plural_by_kind()
         settings, annotations = deletion_settings(
             manifests,
@@ -209,7 +224,7 @@ class _AppWriter:
         )
         settings["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
         spec = _with_settings(old.spec if old else {}, settings)
-        annotations |= {DEFAULT_STRATEGY: "ServerSideApply", **self._annotations}
+        annotations |= {DEFAULT_STRATEGY: "ServerSideApply", SEALED_TO: sealed_to, **self._annotations}
         # Not the release label, which would claim that a Release exists.
         change = WorkChange(spec, {layout.APP_LABEL: self._app}, annotations)
         if old is None or difference(old.spec, spec):

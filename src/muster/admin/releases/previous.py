@@ -18,6 +18,7 @@ from muster.releases.chart_inputs import ChartValues
 from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import last_stamp
 from muster.releases.values import without_origins
+from muster.releases.withheld import with_secrets
 from muster.works.layout import is_create_only
 
 
@@ -43,7 +44,7 @@ async def read_previous(hub: Client, name: str, namespace: str) -> PreviousApply
     spec = release.spec
     if spec.manifests or not spec.content:
         written = RevisionInputs(1, spec.default_namespace or "default", spec.create_namespace, ChartValues())
-        return PreviousApply(release, spec.targets, written, spec.patches)
+        return PreviousApply(release, spec.targets, written, (await with_secrets(hub, release)).patches)
     digest = _digest_in_use(release, spec.content.digest)
     inputs = await load_inputs(hub, name, namespace, digest)
     values = None

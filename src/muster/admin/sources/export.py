@@ -22,6 +22,7 @@ from muster.releases import definitions, store
 from muster.releases.chart_inputs import ChartValues
 from muster.releases.content import Content
 from muster.releases.settings import SettingsFile, load_settings
+from muster.releases.withheld import inline_parts, with_secrets
 from muster.sources import sops
 from muster.sources.tree import joined
 
@@ -113,14 +114,16 @@ def _definition(kind: Resource[Any], obj: Document, own_namespace: str) -> Json:
 
 async def _export_content(hub: Client, export: Export, release: Release, source: str, prefix: str) -> Json:
     """Adds the release's files, and returns the fields of its spec that name them."""
-    spec, folder = release.spec, joined(prefix, APPLICATIONS, release.name)
+    spec, folder = await with_secrets(hub, release), joined(prefix, APPLICATIONS, release.name)
     if spec.manifests:
-        return {}
+        return inline_parts(spec) if release.spec.withheld_digests else {}
     if spec.is_built:
         if spec.stored_settings and not (
             spec.source and spec.source.name == source and not spec.settings_file
         ):
-            return {}  # They stay on the hub, as it cannot read files from this source.
+            return {
+                "patches": inline_parts(spec)["patches"]
+            }  # They stay on the hub, as it cannot read files from this source.
         settings = await load_settings(hub, release)
         fields = _export_settings(export, folder, settings.values, settings.patches)
         own = msgspec.to_builtins({"values": spec.values, "patches": spec.patches})

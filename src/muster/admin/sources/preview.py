@@ -25,6 +25,7 @@ from muster.releases.definitions import Key
 from muster.releases.settings import Settings
 from muster.releases.sync_plan import SyncPlan, plan_sync, read_definitions
 from muster.releases.variants import Variants
+from muster.releases.withheld import with_secrets
 from muster.sources.repository import Repository, SourceKeys, read_keys
 from muster.sources.snapshot import Snapshot
 from muster.sources.tree import TreeReader
@@ -101,6 +102,8 @@ async def diff_checkout(
             result.definitions[write.definition.key] = before, after
             if write.definition.resource.kind == RELEASES.kind:
                 release = RELEASES.decode(msgspec.json.encode(body))
+                written = write.definition.release_spec  # What it withholds is not stored yet.
+                release.spec.manifests, release.spec.patches = written.manifests, written.patches
                 releases[release.key] = release
     for deleted, (resource, obj) in plan.deletions.items():
         is_release = resource is RELEASES
@@ -142,7 +145,9 @@ async def _content_in(
     """None if the checkout would give the release no new revision."""
     spec = release.spec
     if spec.manifests:
-        return Variants(PackedContent.of(await inline_content(spec, Discovery(hub))))
+        return Variants(
+            PackedContent.of(await inline_content(await with_secrets(hub, release), Discovery(hub)))
+        )
     if not spec.source or (spec.source.name, release.metadata.namespace) != (
         source.name,
         source.metadata.namespace,

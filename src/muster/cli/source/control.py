@@ -62,9 +62,13 @@ async def _change(
 
 def report(source: "Source", done: str = "") -> None:
     from muster.admin.sources.lifecycle import problem_of
+    from muster.api.reasons.source import DELETION_WAITING
 
     if problem := problem_of(source):
         raise MusterError(f"the source {source.name} {done}is not ready: {problem}")
     at = "is a chart repository" if source.status.type == "Helm" else f"is at {source.status.origin}"
     synced = f", and defines {counted(source.status.sync.objects, 'object')}" if source.status.sync else ""
     say(f"The source {source.name} {at}{synced}{'; it is paused' * source.spec.paused}.")
+    for condition in source.status.conditions:
+        if condition.reason == DELETION_WAITING:
+            say(f"For now, {condition.message}.")

@@ -15,6 +15,7 @@ from muster.releases import store
 from muster.releases.cluster_removal import RemovalMemory
 from muster.releases.content import Content, PackedContent, inline_content
 from muster.releases.variants import Variants
+from muster.releases.withheld import with_secrets
 from muster.works.refusals import WriteRefusals
 from muster.works.teams import TeamScope
 
@@ -46,7 +47,12 @@ class ReleaseCache:
                 )
             return await self._load(spec.content.digest)
         if self._inline[0] != release.metadata.generation:
-            variants = Variants(_as_revised(release, await inline_content(spec, Discovery(self._client))))
+            variants = Variants(
+                _as_revised(
+                    release,
+                    await inline_content(await with_secrets(self._client, release), Discovery(self._client)),
+                )
+            )
             await store.save(self._client, *self._place, variants.packed)
             self._variants.setdefault(variants.packed.digest, variants)
             self._inline = release.metadata.generation, variants.packed.digest

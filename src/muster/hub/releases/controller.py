@@ -25,6 +25,7 @@ from muster.hub.releases.cache import ReleaseCache
 from muster.hub.releases.dependencies import Dependencies
 from muster.hub.releases.gate_runner import GateRunner
 from muster.hub.releases.hook_steps import HookSteps
+from muster.hub.releases.inline_secrets import withhold_secrets
 from muster.hub.releases.placement import OwnPlacement
 from muster.hub.releases.planner import RolloutPlanner
 from muster.hub.releases.records import RecordCaches, ReleaseRecords
@@ -107,6 +108,8 @@ class Releases(Controller):
             check_label_name(release.name, "release")
             release = await self._releases.add_finalizers(release, RELEASE_FINALIZER)
             await self._set_paused(release, cache)  # First, so that it works whatever else is wrong.
+            if await withhold_secrets(self._client, release):
+                return None
             if records.team.name and not records.team.scope:
                 raise MusterError(
                     f"the team {records.team.name} no longer exists; its workloads stay as they are"

@@ -29,7 +29,7 @@ from muster.api.rollback import ROLLBACK
 from muster.api.work import APPLIED, DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS, WorkSummary
 from muster.hub.releases.conflicts import refuse_conflicts
 from muster.hub.releases.revision_state import RevisionState
-from muster.hub.releases.unchecked import UncheckedList
+from muster.hub.unchecked import UncheckedList
 from muster.kube.errors import Conflict
 from muster.kube.patch import difference
 from muster.manifests.identity import Identity, identity

@@ -46,6 +46,9 @@ async def require_approval(
         await store.find_content(hub, release, serving) if serving and spec.source and not new.chart else None
     )
     approve = f"waits for `muster approve {release.name}`"
+    if new.content.is_empty:
+        message = f"{what} has no objects at the release's path, so deleting them all {approve}"
+        raise Held(message, release_reasons.LARGE_DROP, digest)
     if old and old.chart:
         raise Held(f"{what} is no chart any more, which {approve}", release_reasons.LARGE_DROP, digest)
     if old and (share := large_drop(*(set(map(identity, x.objects)) for x in (old, new.content)))):

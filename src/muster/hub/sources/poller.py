@@ -8,13 +8,24 @@ from msgspec.structs import replace
 
 from muster.api.builtin import NAMESPACES
 from muster.api.conditions import condition, merged
-from muster.api.meta import Condition, Object
+from muster.api.meta import Condition, Object, object_key
 from muster.api.reasons import source as reasons
+from muster.api.release import RELEASES, Release
 from muster.api.release_source import Origin
-from muster.api.source import DELETION_APPROVED, FETCH_REQUESTED, READY, SOURCES, SYNCED, Source, SyncStatus
+from muster.api.source import (
+    DELETION_APPROVED,
+    FETCH_REQUESTED,
+    READY,
+    SOURCES,
+    SYNCED,
+    Source,
+    SyncStatus,
+    syncing_source,
+)
 from muster.api.team import TEAM_LABEL, TEAMS
 from muster.api.times import duration
 from muster.errors import MusterError
+from muster.hub.sources.succession import is_delivered
 from muster.hub.sources.syncer import DeletionWaiting, Syncer
 from muster.kube.errors import is_for_retry
 from muster.runtime.controller import Controller
@@ -44,6 +55,8 @@ class SourcePoller(Controller):
         self.sources = self.watch(hub.informers.of(SOURCES), when=_intent)
         self._team_namespaces = self.needs(hub.informers.of(NAMESPACES, label=TEAM_LABEL))
         self._teams = self.watch(hub.informers.of(TEAMS), self._keys_of_team, when=lambda _: None)
+        self._deleting: set[str] = set()  # The sources whose deletions wait for their releases.
+        self.watch(hub.informers.of(RELEASES), self._keys_of_release, when=_progress)
         self.on_poll: Callable[[str], None] = lambda _: None
         self.until_built: Callable[[str], Awaitable[None]] = lambda _: asyncio.sleep(0)
 
@@ -55,6 +68,7 @@ class SourcePoller(Controller):
         source = self.sources.get(key)
         if source is None or source.deleting:
             self._followed.pop(key, None)
+            self._deleting.discard(key)
             self.on_poll(key)
             return None
         followed = self._followed[key] = self.followed(source) or FollowedSource(
@@ -122,7 +136,7 @@ class SourcePoller(Controller):
             if is_unchanged and await syncer.has_read(source):
                 self._offer(source, followed, origin, "")
         try:
-            await syncer.sync(
+            plan = await syncer.sync(
                 source,
                 lambda: (
                     (latest := self.sources.get(source.key)) is not None
@@ -140,10 +154,24 @@ class SourcePoller(Controller):
             self._offer(source, followed, None, message)
             return SyncStatus(syncer.count, token), _condition(source, SYNCED, reason, message)
         self._offer(source, followed, origin, "")
+        if plan.deletions:
+            self._deleting.add(source.key)
+            await self.until_built(source.key)
+            try:
+                await syncer.delete(source, plan)
+            except DeletionWaiting as error:  # All else is synced, and its releases must go on.
+                synced = condition(
+                    SYNCED, True, reasons.DELETION_WAITING, str(error), source.metadata.generation
+                )
+                return SyncStatus(syncer.count, error.token), synced
+        self._deleting.discard(source.key)
         return SyncStatus(syncer.count), _condition(source, SYNCED, reasons.SYNCED, str(origin))
 
     def _keys_of_team(self, team: Object) -> list[str]:
         return [source.key for source in self.sources.by_namespace()[team.name]]
+
+    def _keys_of_release(self, release: Release) -> set[str]:
+        return self._deleting & {object_key(*source)} if (source := syncing_source(release)) else set()
 
     def _offer(self, source: Source, followed: FollowedSource, origin: Origin | None, problem: str) -> None:
         followed.origin, followed.problem = origin, problem
@@ -159,3 +187,7 @@ def _condition(source: Source, type: str, reason: str, message: str) -> Conditio
 def _intent(source: Source) -> object:
     notes = source.metadata.annotations
     return source.spec_version, notes.get(FETCH_REQUESTED), notes.get(DELETION_APPROVED)
+
+
+def _progress(release: Release) -> object:
+    return is_delivered(release), release.status.revision

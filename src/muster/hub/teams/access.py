@@ -76,7 +76,9 @@ class TeamController(Controller):
     async def _unbind_sets(self, namespace: str, staying: Collection[str]) -> None:
         for binding in self._sets.by_namespace()[namespace]:
             if binding.name not in staying and not binding.deleting:
-                await self._sets.delete(binding)
+                team = await find_strictly(self._client, TEAMS, namespace)
+                if team is None or team.deleting or binding.name not in team.spec.cluster_sets:
+                    await self._sets.delete(binding)
 
     async def _own_user(self) -> str:
         if not self._hub_user:

@@ -4,16 +4,19 @@ Watches teams, sets and their bindings, clusters, and the grants. Deleting a gra
 """
 
 from muster.api.builtin import NAMESPACES
-from muster.api.cluster import CLEANUP_PRIORITY, ManagedCluster
+from muster.api.cluster import CLEANUP_PRIORITY, CLUSTERS, ManagedCluster
 from muster.api.meta import object_key, split_key
 from muster.api.team import GRANTED_NAMESPACES, TEAM_LABEL, TEAMS, Team
 from muster.api.work import KEEP_OBJECTS, RESTORED, WORK_SUMMARIES, WorkSummary
-from muster.hub.bound_sets import BoundSets
+from muster.hub.bound_sets import BoundSets, is_bound_on_server
+from muster.kube.absence import find_strictly
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.works.spec_stamp import Stamp, last_stamp
 from muster.works.teams import grant_name, grant_spec, granted_team
 from muster.works.writer import Owner, WorkChange, WorkWriter
+
+RECHECK_SECONDS = 2  # While the caches are behind.
 
 
 class GrantController(Controller):
@@ -53,17 +56,31 @@ class GrantController(Controller):
             self._works, lambda work: [object_key(work.metadata.namespace, x) for x in granted_team(work)]
         )
 
-    async def reconcile(self, key: str) -> None:
+    async def reconcile(self, key: str) -> float | None:
         cluster_name, team_name = split_key(key)
         team, cluster = self._teams.get(team_name), self._bound.clusters.get(cluster_name)
         grant = self._works.get(grant_name(team_name), cluster_name)
         if cluster is None or (grant and grant.deleting):
-            return
+            return None
         if team and self._is_due(team, cluster):
             if cluster.takes_work and not (grant and KEEP_OBJECTS in grant.metadata.annotations):
                 await self._write(team, cluster_name, grant)
         elif grant and granted_team(grant):
+            if await self._is_due_on_server(team_name, cluster_name):
+                return RECHECK_SECONDS
             await self._writer.delete(grant, "its team no longer has the cluster")
+        return None
+
+    async def _is_due_on_server(self, name: str, cluster_name: str) -> bool:
+        client = self._works.client
+        team, cluster = (
+            await find_strictly(client, TEAMS, name),
+            await find_strictly(client, CLUSTERS, cluster_name),
+        )
+        namespace = await find_strictly(client, NAMESPACES, name)
+        if not (team and team.spec.namespaces and not team.deleting and cluster and namespace):
+            return False
+        return TEAM_LABEL in namespace.metadata.labels and await is_bound_on_server(client, name, cluster)
 
     def _is_due(self, team: Team, cluster: ManagedCluster) -> bool:
         is_active = team.spec.namespaces and not team.deleting and self._namespaces.get(team.name)

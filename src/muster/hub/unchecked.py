@@ -9,7 +9,7 @@ from muster.runtime.informer import Informer
 
 
 class UncheckedList:
-    """One release's list on one cluster."""
+    """One application's list on one cluster."""
 
     def __init__(self, lists: Informer[KeptObjects], release: str, namespace: str, cluster: str) -> None:
         self._lists, self._cluster = lists, cluster
