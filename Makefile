@@ -68,3 +68,4 @@ bench-scale: setup
 	$(BIN)/python -m benchmarks.scale.charts
 	$(BIN)/python -m benchmarks.scale.fairness
 	$(BIN)/python -m benchmarks.scale.sources
+	$(BIN)/python -m benchmarks.scale.gateway

@@ -8,7 +8,7 @@ from typing import Any
 from muster import __version__
 from muster.api.builtin import NAMESPACES, SECRETS
 from muster.api.cluster import AGENT_NAMESPACE
-from muster.api.cluster_manager import CA_BUNDLE, NO_PROXY, PROXY
+from muster.api.cluster_manager import CA_BUNDLE, DASHBOARD_URL, GATEWAY_URL, NO_PROXY, PROXY, SERVICE_TYPE
 from muster.api.klusterlet import BOOTSTRAP_SECRET
 from muster.api.meta import Json
 from muster.api.operator import PULL_SECRET
@@ -37,7 +37,9 @@ _PROXY_HELPER = {
 {{- end -}}
 """.replace(
         "KEYS",
-        f'"{PROXY}" .Values.proxy.url "{NO_PROXY}" .Values.proxy.noProxy "{CA_BUNDLE}" .Values.proxy.ca',
+        f'"{PROXY}" .Values.proxy.url "{NO_PROXY}" .Values.proxy.noProxy "{CA_BUNDLE}" .Values.proxy.ca'
+        f' "{GATEWAY_URL}" .Values.gateway.url "{DASHBOARD_URL}" .Values.dashboard.url'
+        f' "{SERVICE_TYPE}" .Values.serviceType',
     ),
     AGENT.name: """\
 {{- define "muster.bootstrap" -}}
@@ -174,6 +176,15 @@ def _schema(side: Side) -> Json:
         ),
         operator=object_of(
             arguments=string_list, resources="object", nodeSelector=string_map, tolerations="array"
+        ),
+        **(
+            {
+                "gateway": object_of(url="string"),
+                "dashboard": object_of(url="string"),
+                "serviceType": "string",
+            }
+            if side is HUB
+            else {}
         ),
         **({"clusterName": "string", "bootstrapKubeconfig": "string"} if side is AGENT else {}),
     )

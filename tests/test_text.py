@@ -1,6 +1,6 @@
 import pytest
 
-from muster.text import counted, listed
+from muster.text import as_displayed, counted, listed
 
 
 @pytest.mark.parametrize(("number", "text"), [(0, "0 clusters"), (1, "1 cluster"), (1200, "1,200 clusters")])
@@ -21,3 +21,9 @@ def test_counted(number, text):
 )
 def test_listed(items, options, text):
     assert listed(iter(items), **options) == text
+
+
+def test_output_is_shown_as_a_terminal_would():
+    assert as_displayed("10%\r50%\r100%\r\ndone\r\n") == "100%\ndone\n"
+    assert as_displayed("\x1b[1;31mred\x1b[0m \x1b]0;title\x07ab\bc\x1b(B") == "red ac"
+    assert as_displayed("downloading\r\x1b[Kok") == "ok"

@@ -11,6 +11,13 @@ proxy:
   noProxy: ""  # Hosts, domains and networks that bypass it, separated by commas.
   ca: ""  # The CAs to trust, as PEM.
 
+# Each of these runs if it has the https address at which it is reached.
+gateway:
+  url: ""
+dashboard:
+  url: ""  # It needs the Secret muster-dashboard.
+serviceType: ""  # Of their Services: ClusterIP, which is the default, LoadBalancer or NodePort.
+
 operator:
   arguments: []  # Options of `muster operator`.
   resources:

@@ -1,12 +1,18 @@
 """Reads the dashboard's pages, with a browser or without."""
 
 import json
+import re
 from contextlib import asynccontextmanager
 
 import aiohttp
+from playwright.async_api import expect
 from yarl import URL
 
 from tests.support.waiting import eventually
+
+# What is wider than the space that it has.
+OVERFLOW = """() => [document.documentElement, ...document.querySelectorAll(".scroll")]
+  .filter((node) => node.scrollWidth > node.clientWidth + 1).map((node) => node.innerText.slice(0, 80))"""
 
 
 def text_of(content):
@@ -42,6 +48,14 @@ def row(tab, link):
 async def confirm(tab, button):
     await tab.get_by_role("main").get_by_role("button", name=button, exact=True).click()
     await tab.get_by_role("dialog").get_by_role("button", name=button).click()
+
+
+async def review(tab, link, button, *shown):
+    await tab.get_by_role("main").get_by_role("link", name=link, exact=True).first.click()
+    for text in shown:
+        await expect(tab.get_by_role("main")).to_contain_text(text)
+    await confirm(tab, button)
+    await expect(tab).not_to_have_url(re.compile("/review"))
 
 
 class DashboardClient:

@@ -1,16 +1,23 @@
 """The page in real Chromium, on a real hub."""
 
+import os
 import re
+import signal
 
 from playwright.async_api import expect
 from yarl import URL
 
 from muster.admin.membership.acceptance import pending_requests
-from muster.api.cluster import AVAILABLE, CLUSTERS
+from muster.api.builtin import LEASES
+from muster.api.cluster import AVAILABLE, CLUSTERS, HUB_NAMESPACE
 from muster.api.conditions import condition, merged
 from muster.api.work import WORKS
-from tests.dashboard.client import confirm, row
+from muster.hub.service import Hub
+from muster.hub.settings import HubSettings
+from muster.kube.client import Client
+from tests.dashboard.client import OVERFLOW, confirm, row
 from tests.hub.placement.sites import run_scheduler
+from tests.hub.releases.conftest import new_app  # noqa: F401
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
@@ -161,3 +168,46 @@ async def test_the_keyboard_alone_is_enough_and_updates_keep_the_focus(
     await expect(page.get_by_role("alert")).to_contain_text("this page is out of date")
     await new_dashboard(port=URL(dashboard.origin).port)
     await expect(page.get_by_role("alert")).to_contain_text("Its token is new at each start")
+
+
+async def test_a_long_list_fits_1024_pixels_and_back_returns_to_the_place(page, site, new_app):  # noqa: F811
+    names = [f"{'long' * 10}-{number:02}" for number in range(20)]
+    await site.join(*names, region="europe-west-production", tier="gold")
+    await page.set_viewport_size({"width": 1024, "height": 500})
+    await page.visit(f"clusters?q={site.namespace} europe-west awaiting tier=gold,region!=asia")
+    await expect(page.locator("tbody tr")).to_have_count(20)
+    assert await page.evaluate(OVERFLOW) == []
+    last = page.get_by_role("link", name=site.full(names[-1]))
+    await last.click()
+    await expect(page.locator("h1")).to_have_text(site.full(names[-1]))
+    await page.go_back()
+    await expect(last).to_be_focused()
+    await expect(last).to_be_in_viewport()
+
+    await new_app().muster("deny", site.full(names[0]))
+    await page.visit(f"clusters/{site.full(names[0])}")
+    await expect(page.get_by_role("main")).to_contain_text("has been refused")
+    await expect(page.get_by_role("button", name="Accept")).to_have_count(0)
+
+
+async def test_the_page_says_when_no_hub_process_runs_or_the_server_hangs(
+    page, as_hub, hub_plane, background
+):
+    task = background.start(Hub(as_hub, HubSettings(controllers=("registration",))).run())
+    await page.visit("")
+    async with Client(hub_plane.connection) as hub:
+
+        async def leads():
+            return (await hub.get(LEASES, "muster-hub-registration", HUB_NAMESPACE)).spec.holder_identity
+
+        await eventually(leads)
+        await expect(page.locator("#live")).to_have_text("Live")
+        await background.stop(task)
+        await expect(page.get_by_role("alert")).to_contain_text("No hub process is running")
+        await hub.request("DELETE", LEASES.path("muster-hub-registration", HUB_NAMESPACE))
+    os.kill(hub_plane.api_server.pid, signal.SIGSTOP)
+    try:
+        await expect(page.get_by_role("alert")).to_contain_text("does not answer", timeout=20_000)
+    finally:
+        os.kill(hub_plane.api_server.pid, signal.SIGCONT)
+    await expect(page.locator("#live")).to_have_text("Live")

@@ -12,6 +12,7 @@ from muster.api import operation, release
 from muster.api.conditions import condition
 from muster.api.meta import Object
 from muster.dashboard import pages
+from muster.dashboard.hub_probe import HubProbe
 from muster.dashboard.listing import PAGE_SIZE, search
 from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row, state_of_phase
@@ -29,7 +30,7 @@ APPLIED = condition("Applied", True, "Done", "", 1)
 @pytest.fixture
 async def store():
     async with Client(Connection("https://127.0.0.1:1")) as unused:
-        yield HubStore(unused)
+        yield HubStore(unused, HubProbe(unused))
 
 
 def fill(cache, bodies):
@@ -172,7 +173,7 @@ async def test_a_browser_gets_one_screenful_of_a_large_fleet(store):
         assert 0 < len(table_rows(page)) <= PAGE_SIZE
         assert len(json.dumps(page)) < 60_000
     overview = (await render(store, "#/"))["body"]
-    assert "4,900  of 5,000 available" in text_of(overview)
+    assert "4,900  of  5,000  available" in text_of(overview)
     assert any("shop" in text_of(item[2]) for item in elements(overview, "li"))
     assert [row.split()[:2] for row in table_rows(await render(store, "#/works?q=c4999/w3"))] == [
         ["w3", "c4999"]

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from muster.api.kept import KEPT
 from muster.api.release import RELEASES
 from muster.releases.stamps import labels_for
-from tests.dashboard.client import confirm, row
+from tests.dashboard.client import OVERFLOW, confirm, review, row
 from tests.hub.releases.conftest import new_app, rig  # noqa: F401
 from tests.sources.conftest import git_server, repo  # noqa: F401
 from tests.support.objects import config_map
@@ -30,15 +30,19 @@ async def test_a_rollout_is_approved_paused_and_rolled_back_and_a_failure_shows_
     await confirm(page, "Pause")
     await rig.app.says("Paused")
     await confirm(page, "Resume")
-    await confirm(page, "Approve")
+    await review(page, "Review…", "Approve", f"On {b}", "data.version")
     await rig.has({a: "2", b: "2"})
     await rig.report(b)
     await rig.app.says("Healthy")
-    await confirm(page, "Roll back")
+    await confirm(page, "Pause")
+    await rig.app.says("Paused")
+    await review(page, "Roll back…", "Roll back", "This ends the pause", f"On {a}")
     await rig.has({a: "1", b: "1"})
     await rig.report(a, b)
     await rig.app.says("Healthy")
 
+    await expect(page.get_by_role("main")).to_contain_text("restores revision 1")
+    await expect(page.get_by_role("link", name="Roll back…", exact=True)).to_have_count(0)
     await rig.apply("3")
     await rig.has({a: "3", b: "1"})
     await rig.fail(a)
@@ -47,6 +51,9 @@ async def test_a_rollout_is_approved_paused_and_rolled_back_and_a_failure_shows_
     causes = page.get_by_role("region", name="Causes of failure")
     await expect(causes).to_contain_text(re.compile(f"{a}.*Deployment shop/web: it crashed"))
     await expect(stage("canary")).to_contain_text("Failed")
+    await expect(page.get_by_role("listitem").filter(has_text="Not run")).to_have_count(1)
+    await page.set_viewport_size({"width": 1024, "height": 700})
+    assert await page.evaluate(OVERFLOW) == []
 
 
 async def test_the_page_and_the_commands_show_steps_pauses_and_kept_data(page, rig, hub):  # noqa: F811
@@ -104,7 +111,12 @@ async def test_a_commit_is_named_as_text_and_a_promotion_is_approved(page, rig, 
     await prod.run("apply", "--follows", rig.app.name, "--approval", "-n", "prod", "--no-wait")
 
     await page.visit(f"releases/{prod.namespace}/{prod.name}")
-    await confirm(page, "Approve")
+    await review(page, "Review…", "Approve", "+ ConfigMap prod/app")
     history = page.get_by_role("region", name="History")
     await expect(history).to_contain_text(f'main@{commit[:7]} "<b>Open</b> the shop" by Test Author')
+    await page.get_by_role("region", name="Origin").get_by_role("link", name=rig.app.name).click()
+    await page.get_by_role("link", name="apps", exact=True).click()
+    await expect(page.get_by_role("region", name="Commits")).to_contain_text(
+        re.compile(f"{commit[:7]}.*{prod.name}")
+    )
     await rig.app.muster("source", "remove", "apps", own)

@@ -24,7 +24,7 @@ from tests.support.waiting import eventually, unique
 
 async def test_it_answers_only_its_own_page_with_the_token(dashboard, new_dashboard, site):
     (cluster,) = await site.join("a")
-    accept = {"action": "accept", "name": cluster.name, "uid": cluster.metadata.uid}
+    accept = {"action": "accept", "name": cluster.name, "uid": cluster.metadata.uid, "labels": "0"}
     own, token, port = dashboard.headers, dashboard.token, URL(dashboard.origin).port
     another = await new_dashboard()
     for method, path, headers, status in [
@@ -56,6 +56,7 @@ async def test_it_answers_only_its_own_page_with_the_token(dashboard, new_dashbo
     for body, status in ((b"", 400), (b"\xff", 400), (b'{"action": "delete"}', 400), (b" " * 9000, 413)):
         async with dashboard.request("POST", "/api/actions", data=body) as response:
             assert response.status == status
+    assert "labels of" in (await dashboard.perform(accept))[1]
     assert await dashboard.perform(accept | {"uid": "of an earlier one"}) == (
         409,
         f"{cluster.name} has been replaced since you looked, so nothing was done",

@@ -1,4 +1,4 @@
-"""Watches one of Muster's kinds, on a hub that may not serve it or not let the agent see it."""
+"""Watches objects of Muster's, on a hub that may not serve their kind or not let the agent see them."""
 
 import asyncio
 
@@ -16,8 +16,8 @@ MAX_PROBE_SECONDS = 300
 class OptionalInformer(Informer[T]):
     """An ordinary informer would log each refusal and retry within seconds, for as long as the hub is OCM's."""
 
-    def __init__(self, hub: Client, resource: Resource[T], cluster_name: str) -> None:
-        super().__init__(hub, resource, cluster_name)
+    def __init__(self, hub: Client, resource: Resource[T], namespace: str, name: str = "") -> None:
+        super().__init__(hub, resource, namespace, name=name)
         self._refused = asyncio.Event()
 
     async def run(self) -> None:
@@ -39,7 +39,9 @@ class OptionalInformer(Informer[T]):
 
     async def _is_offered(self) -> bool:
         try:
-            await self.client.peek(self.resource, self._namespace)
+            await self.client.peek(
+                self.resource, self._namespace, fields=self._name and f"metadata.name={self._name}"
+            )
         except KubeError:
             return False
         return True

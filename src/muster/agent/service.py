@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from muster import clock
-from muster.agent import addons, hooks, queries, work
+from muster.agent import addons, gateway, hooks, queries, work
 from muster.agent.registration.bootstrap_kubeconfig import BootstrapKubeconfig
 from muster.agent.registration.failover import HubSelector
 from muster.agent.registration.heartbeat import Heartbeat
@@ -115,7 +115,7 @@ class Agent:
                 keys.run(),
                 probe.run(),
                 heartbeat.run(),
-                self._apply_works_as_leader(work_client, identity, keys, hub_status, rejoin.admitted),
+                self._apply_works_as_leader(work_client, identity, keys, hub_status, status, rejoin.admitted),
                 # Each of these returns when the credential has to be replaced.
                 rotation.run(),
                 rejoin.run(),
@@ -131,6 +131,7 @@ class Agent:
         identity: Identity,
         keys: SealingKeys,
         hub_status: HubStatus,
+        status: ClusterStatusController,
         admitted: asyncio.Event,
     ) -> None:
         settings = self._settings
@@ -156,9 +157,11 @@ class Agent:
                         queries.run(*shared),
                         hooks.run(*shared),
                         addons.run(Manager(hub), Manager(cluster), settings),
+                        gateway.run(hub, self._connection, settings, status.on_tunnel),
                     )
                 finally:
                     hub_status.work_manager, keys.in_use = None, lambda: None
+                    status.knows_tunnel = False
 
             await as_leader(
                 lead, host, [LEADER_LEASE] if settings.leader_election else [], settings.namespace

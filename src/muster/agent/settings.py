@@ -25,6 +25,7 @@ class AgentSettings:
     reserved_claim_suffixes: tuple[str, ...] = ()
     eviction_seconds: float | None = None  # If None, objects whose work is not on the hub are kept.
     addon_driver: Literal["csr", "token"] = "csr"  # The kind of hub credential that add-ons get.
+    tunnel: bool = True
 
     def __post_init__(self) -> None:
         check_cluster_name(self.cluster_name)

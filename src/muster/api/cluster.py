@@ -30,6 +30,8 @@ SET_LABEL = f"{GROUP}/clusterset"
 AGENT_ANNOTATION_PREFIX = "agent.open-cluster-management.io"
 # Annotation on a ManagedCluster: the user that was approved as its agent. No other user gets the cluster's access.
 AGENT_USER = "fleet.muster.dev/agent"
+# Annotation on a ManagedCluster: "true" if it was denied before it had joined.
+DENIED = "fleet.muster.dev/denied"
 # Annotation on a ManagedCluster that is being removed: "true" stops the hub from waiting for its agent.
 AGENT_GONE = "fleet.muster.dev/agent-gone"
 # Annotation on a cluster's namespace or a protected CRD: "true" lets it be deleted, whatever that does to clusters.

@@ -25,6 +25,16 @@ JOINABLE_SETS = "fleet.muster.dev/joinable-sets"
 PROXY = "fleet.muster.dev/proxy"
 NO_PROXY = "fleet.muster.dev/no-proxy"
 CA_BUNDLE = "fleet.muster.dev/ca-bundle"
+# Annotations: the addresses at which the gateway and the shared dashboard are reached. Each runs only if it has one.
+GATEWAY_URL = "fleet.muster.dev/gateway-url"
+DASHBOARD_URL = "fleet.muster.dev/dashboard-url"
+# Annotations: further options for each, and the type of their Services.
+GATEWAY_ARGUMENTS = "fleet.muster.dev/gateway-arguments"
+DASHBOARD_ARGUMENTS = "fleet.muster.dev/dashboard-arguments"
+SERVICE_TYPE = "fleet.muster.dev/service-type"
+DASHBOARD_SECRET = (
+    "muster-dashboard"  # The user's, with tls.crt, tls.key, issuer, client-id and client-secret.
+)
 FORCE_REMOVAL = "fleet.muster.dev/force-removal"
 
 # Condition types.

@@ -26,6 +26,7 @@ MANAGED_SECRET = "external-managed-kubeconfig"  # Holds the kubeconfig of a host
 
 # Annotations.
 ANY_KIND = "fleet.muster.dev/any-kind"
+TUNNEL = "fleet.muster.dev/tunnel"
 ON_REMOVAL = "fleet.muster.dev/on-removal"
 
 # Condition types.

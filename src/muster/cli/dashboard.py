@@ -8,6 +8,7 @@ from typing import Any
 from muster.cli.common_flags import HubOptions
 from muster.cli.options import Commands, command, option, path, text
 from muster.cli.output import note, say
+from muster.cli.shared_dashboard import SharingOptions, serve_shared
 from muster.errors import MusterError, UsageError
 
 
@@ -16,6 +17,7 @@ def register(commands: Commands) -> None:
         muster dashboard
         muster dashboard --context production --port 8080
         muster dashboard --detach
+        muster dashboard --url https://fleet.example.com --listen-address 10.0.0.5:8443 --login-folder login
     """
     command(commands, "dashboard", dashboard, examples)
 
@@ -26,7 +28,7 @@ def _port(value: str) -> int:
     return int(value)
 
 
-class DashboardOptions(HubOptions):
+class DashboardOptions(SharingOptions, HubOptions):
     port: int | None = option("--port", type=_port, help="the port on 127.0.0.1 (default: any free one)")
     namespace: str | None = option(
         "-n",
@@ -54,7 +56,15 @@ def dashboard(options: DashboardOptions) -> Coroutine[Any, Any, None] | None:
     """Show the fleet in a browser, with live updates.
 
     It listens on 127.0.0.1 and acts with your kubeconfig, so keep the address that it prints to yourself.
+    With --url, it serves everyone who logs in, and acts as each of them.
     """
+    if options.url or options.login_folder or options.listen_address:
+        if options.detach or options.stop or options.port or options.namespace or options.address_file:
+            raise UsageError(
+                "a shared dashboard takes none of --detach, --stop, --port, --namespace and --address-file"
+            )
+        serve_shared(options, options)
+        return None
     if options.detach or options.stop:
         _detach_or_stop(options)
         return None
@@ -85,7 +95,7 @@ async def _serve(options: DashboardOptions) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with hub_client(options) as hub:
+    async with hub_client(options, options.namespace) as hub:
         await race(Dashboard(hub, options.namespace or "").run(options.port or 0, announce), stop.wait())
 
 

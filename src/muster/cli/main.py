@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from muster import __version__
 from muster.cli import (
+    access,
     addon,
     backup,
     cluster,
@@ -37,6 +38,7 @@ MODULES = (
     release,
     source,
     get,
+    access,
     why,
     membership,
     team,

@@ -9,38 +9,41 @@ from muster.errors import MusterError
 from muster.kube.client import Client
 
 
-class _Action(msgspec.Struct, tag=str.lower, tag_field="action", forbid_unknown_fields=True):
+class _Action(msgspec.Struct, tag=str.lower, tag_field="action", forbid_unknown_fields=True, frozen=True):
     name: str
     uid: str
 
 
-class Accept(_Action):
+class Accept(_Action, frozen=True):
+    labels: str  # Their digest.
     request: str = ""
 
 
-class _ReleaseAction(_Action):
+class _ReleaseAction(_Action, frozen=True):
     namespace: str
 
 
-class Approve(_ReleaseAction):
+class Approve(_ReleaseAction, frozen=True):
     seen: str
 
 
-class ConfirmRemoval(_ReleaseAction, tag="confirm"):
+class ConfirmRemoval(_ReleaseAction, tag="confirm", frozen=True):
     seen: str
 
 
-class Pause(_ReleaseAction):
+class Pause(_ReleaseAction, frozen=True):
     pass
 
 
-class Resume(_ReleaseAction):
+class Resume(_ReleaseAction, frozen=True):
     pass
 
 
-class Rollback(_ReleaseAction):
+class Rollback(_ReleaseAction, frozen=True):
     to: int
     newest: int
+    paused: bool = False
+    replace: bool = False
 
 
 Action = Accept | Approve | ConfirmRemoval | Pause | Resume | Rollback
@@ -51,7 +54,7 @@ async def perform(hub: Client, action: Action) -> str:
     name = action.name
     if isinstance(action, Accept):
         _require_same_uid(await acceptance.get_cluster(hub, name), action)
-        await acceptance.accept(hub, name, request=action.request, timeout=0)
+        await acceptance.accept(hub, name, request=action.request, timeout=0, seen_labels=action.labels)
         return f"{name} is accepted."
     release = await control.get(hub, name, action.namespace)
     _require_same_uid(release, action)
@@ -71,7 +74,9 @@ async def perform(hub: Client, action: Action) -> str:
         case Rollback():
             if release.status.revision != action.newest:
                 raise MusterError(f"{name} has a newer revision since you looked, so nothing was rolled back")
-            await control.rollback(hub, name, action.namespace, to=action.to)
+            if release.spec.paused and not action.paused:
+                raise MusterError(f"{name} has been paused since you looked, so nothing was rolled back")
+            await control.rollback(hub, name, action.namespace, to=action.to, replace=action.replace)
             return f"{name} is rolling back to revision {action.to}."
 
 

@@ -16,20 +16,27 @@ _SORT_ORDERS = {"urgency": "Attention first", "name": "Name", "newest": "Newest"
 
 
 def search(rows: Collection[Row], text: str) -> Collection[Row]:
-    """Every term must match: `key=value` and `key!=value` test a label, and any other is a substring."""
-    for term in text.split()[:MAX_TERMS]:
+    """Every term must match. `key=value`, `key!=value` and `!key` test a label, and any other is a substring."""
+    for term in text.replace(",", " ").replace("==", "=").split()[:MAX_TERMS]:
         key, equals, value = term.partition("=")
         if equals:
             wanted, key = not key.endswith("!"), key.removesuffix("!")
             rows = [row for row in rows if ((row.labels or {}).get(key) == value) == wanted]
+        elif term.startswith("!"):
+            rows = [row for row in rows if term[1:] not in (row.labels or ())]
         else:
             word = term.lower()
-            rows = [
-                row
-                for row in rows
-                if word in f"{row.namespace}/{row.name} {row.note} {' '.join(row.columns)}".lower()
-            ]
+            rows = [row for row in rows if word in _shown_text(row)]
     return rows
+
+
+def _shown_text(row: Row) -> str:
+    labels = (
+        f"{key} {value}"
+        for key, value in (row.labels or {}).items()
+        if "open-cluster-management.io/" not in key
+    )
+    return " ".join([f"{row.namespace}/{row.name}", row.state, row.note, *row.columns, *labels]).lower()
 
 
 def first_rows(rows: Collection[Row], order: str, count: int) -> list[Row]:

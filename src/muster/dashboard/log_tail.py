@@ -1,6 +1,5 @@
 """Follows the end of one task's log on its node, for as long as a page shows it."""
 
-import re
 from collections.abc import Callable
 
 from muster import clock
@@ -8,11 +7,11 @@ from muster.admin.nodes.operation_logs import LogCursor, LogReader, log_reader
 from muster.api.operation import NodeTask
 from muster.errors import MusterError
 from muster.kube.client import Client
+from muster.text import as_displayed
 
 MAX_BYTES = 128 << 10
 POLL_SECONDS = 0.5  # Nodes answer requests for their logs, and push none.
 RETRY_SECONDS = 3
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class LogTail:
@@ -25,7 +24,7 @@ class LogTail:
 
     @property
     def text(self) -> str:
-        return _TERMINAL_CODES.sub("", self._data.decode(errors="replace"))
+        return as_displayed(self._data.decode(errors="replace"))
 
     async def run(self) -> None:
         while True:

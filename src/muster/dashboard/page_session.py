@@ -1,12 +1,14 @@
 """The state of one open page in one browser tab."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import parse_qsl, unquote
 
+from muster import clock
 from muster.dashboard.elements import address
 from muster.dashboard.store import HubStore
+from muster.errors import MusterError
 
 
 class Runnable(Protocol):
@@ -14,6 +16,7 @@ class Runnable(Protocol):
 
 
 Worker = TypeVar("Worker", bound=Runnable)
+Value = TypeVar("Value")
 
 
 class PageSession:
@@ -29,10 +32,12 @@ class PageSession:
 
     async def __aenter__(self) -> "PageSession":
         self.store.watchers.add(self.changed)
+        self.store.probe.watchers.add(self.changed)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.store.watchers.discard(self.changed)
+        self.store.probe.watchers.discard(self.changed)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -61,3 +66,30 @@ class PageSession:
             running[2].result()  # Raises its failure, so that the page shows it.
         found: Worker = running[1]
         return found
+
+    def load(
+        self, slot: str, subject: Hashable, read: Callable[[], Awaitable[Value]], every: float = 0
+    ) -> "Loading[Value]":
+        """Reads something in the background, once or again and again."""
+        return self.run_in_background(slot, subject, lambda: Loading(read, every, self.changed.set))
+
+
+class Loading(Generic[Value]):
+    def __init__(
+        self, read: Callable[[], Awaitable[Value]], every: float, notify: Callable[[], None]
+    ) -> None:
+        self._read, self._every, self._notify = read, every, notify
+        self.value: Value | None = None
+        self.problem = ""
+
+    async def run(self) -> None:
+        while True:
+            try:
+                self.value, self.problem = await self._read(), ""
+            except MusterError as error:
+                self.value, self.problem = None, str(error)
+            finally:
+                self._notify()
+            if not self._every:
+                return
+            await clock.sleep(self._every)

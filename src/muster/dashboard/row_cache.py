@@ -5,11 +5,15 @@ from typing import Generic
 
 import msgspec
 
+from muster import clock
 from muster.api.meta import Object, Resource, T
 from muster.dashboard.rows import Row, row_of
 from muster.kube.client import Client
 from muster.kube.errors import Expired, Forbidden, KubeError, NotFound
 from muster.runtime.reflector import Reflector
+from muster.runtime.tasks import race
+
+RECHECK_SECONDS = 30
 
 
 class RowCache(Generic[T]):
@@ -30,12 +34,30 @@ class RowCache(Generic[T]):
         self.loaded = False
         self.error: KubeError | None = None
         self._listed: dict[str, Row] | None = None
-        self._reflector = Reflector(
-            client, resource, self, namespace, labels=labels, on_watching=self._watching
-        )
+        self._client, self._namespace, self._labels = client, namespace, labels
 
     async def run(self) -> None:
-        await self._reflector.run()
+        while True:
+            reflector = Reflector(
+                self._client,
+                self.resource,
+                self,
+                self._namespace,
+                labels=self._labels,
+                on_watching=self._watching,
+            )
+            await race(reflector.run(), self._until_refused())
+
+    async def _until_refused(self) -> None:
+        """A watch goes on for minutes after the right to it is gone."""
+        while True:
+            await clock.sleep(RECHECK_SECONDS)
+            try:
+                if self.rows:
+                    await self._client.peek(self.resource, self._namespace, fields="metadata.name=none")
+            except KubeError as error:
+                if isinstance(error, Forbidden):
+                    return
 
     def objects(self) -> list[T]:
         """The whole objects, for a kind whose rows hold them."""

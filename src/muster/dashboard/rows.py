@@ -6,7 +6,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from muster.admin.addons.status import current_problem, has_failed
+from muster.admin.addons.status import current_problem, has_failed, is_waiting
+from muster.admin.sources.lifecycle import problem_of
 from muster.api import addon as addon_api
 from muster.api import cluster as cluster_api
 from muster.api.addon import ManagedClusterAddOn
@@ -20,6 +21,7 @@ from muster.api.placement import MISCONFIGURED, SATISFIED, Placement
 from muster.api.reasons import cluster as cluster_reasons
 from muster.api.reasons import work as work_reasons
 from muster.api.release import RELEASE_LABEL, WORK_PAUSED, Release, ReleaseStatus
+from muster.api.source import SYNCED, Source
 from muster.api.work import CONTESTED, DELETING, WorkSummary
 from muster.manifests.secrets import masked, masked_message
 from muster.pki.requests import is_for_cluster
@@ -33,11 +35,11 @@ MAX_NOTE = 300
 # Every state of every kind, those that most need attention first.
 _STATES: dict[Tone, str] = {
     "bad": "Failed, Degraded, Unavailable, Unreachable, Misconfigured, Not ready, Blocked, Held, Rolling back",
-    "warn": "Rolled back, Partly rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused",
+    "warn": "Rolled back, Partly rolled back, Awaiting acceptance, Awaiting approval, Unsatisfied, Paused, Denied",
     "busy": "Progressing, Running, Soaking, Checking, Awaiting window, Rolling out, Joining, Would join,"
     " Would leave, Removing, Deleting",
-    "idle": "Pending, Unknown, Denied, Cancelled, Kept, Retained, Superseded, Passed over, Excluded, Not installed",
-    "good": "Available, Healthy, Applied, Ready, Satisfied, Succeeded, Chosen",
+    "idle": "Pending, Unknown, Not run, Cancelled, Kept, Retained, Superseded, Passed over, Excluded, Not installed",
+    "good": "Available, Healthy, Applied, Ready, Satisfied, Succeeded, Chosen, Found",
 }
 TONES: dict[str, Tone] = {state: tone for tone, states in _STATES.items() for state in states.split(", ")}
 URGENCY = {state: rank for rank, state in enumerate(TONES)}
@@ -102,6 +104,8 @@ def _cluster_state(cluster: ManagedCluster) -> tuple[str, str]:
     if not cluster.spec.hub_accepts_client:
         if find(conditions, cluster_api.JOINED):
             return "Denied", "Its access to the hub has been revoked"
+        if find(conditions, cluster_api.ACCEPTED) or cluster_api.DENIED in cluster.metadata.annotations:
+            return "Denied", "Its request to join has been refused"
         return "Awaiting acceptance", "It asks to join the fleet"
     accepted, available = find(conditions, cluster_api.ACCEPTED), find(conditions, cluster_api.AVAILABLE)
     if accepted and accepted.reason == cluster_reasons.ACCEPTANCE_FAILED:
@@ -140,7 +144,9 @@ def _work_state(work: WorkSummary) -> tuple[str, str]:
 def addon_row(addon: ManagedClusterAddOn) -> Row:
     conditions = addon.status.conditions
     available = find(conditions, addon_api.AVAILABLE)
-    if has_failed(addon):
+    if is_waiting(addon):
+        state = "Pending"
+    elif has_failed(addon):
         state = "Failed"
     elif addon.deleting:
         state = "Deleting"
@@ -181,6 +187,26 @@ def release_row(release: Release) -> Row:
     return row_of(release, state, note, labels=release.metadata.labels, data=stripped)
 
 
+def source_row(source: Source) -> Row:
+    status, problem = source.status, problem_of(source)
+    if status.sync and status.sync.approval:
+        state, problem = (
+            "Awaiting approval",
+            found.message if (found := find(status.conditions, SYNCED)) else "",
+        )
+    else:
+        state = (
+            "Failed"
+            if problem
+            else "Paused"
+            if source.spec.paused
+            else "Ready"
+            if status.conditions
+            else "Pending"
+        )
+    return row_of(source, state, problem, source.spec.url, labels=source.metadata.labels, data=source)
+
+
 def request_row(request: SigningRequest) -> Row | None:
     return object_row(request) if request.pending and is_for_cluster(request) else None
 
@@ -192,7 +218,7 @@ def node_row(node: FleetNode) -> Row:
     else:
         state, note = ("Not ready", ready.message) if ready else ("Joining", "Its agent has not reported yet")
     system = f"{host.platform} {host.platform_version} {host.architecture}".strip()
-    return row_of(node, state, note, host.ip, system, labels.get(CLUSTER_LABEL, ""), labels=labels)
+    return row_of(node, state, note, host.ip, system, labels.get(CLUSTER_LABEL, ""), labels=labels, data=node)
 
 
 def operation_row(operation: Operation) -> Row:

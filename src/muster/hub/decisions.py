@@ -21,9 +21,9 @@ from muster.api.placement import (
 )
 from muster.clock import sleep
 from muster.hub.accidents import is_deselection_collateral
-from muster.hub.bound_sets import BoundSets
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.scheduling.bound_sets import BoundSets
 from muster.scheduling.selection import (
     PlacementId,
     PlacementSelection,

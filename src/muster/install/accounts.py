@@ -10,6 +10,7 @@ from muster.api.meta import Json
 from muster.install import process_rbac
 from muster.install.cluster_setup import install_cluster
 from muster.install.ensure import wait_until
+from muster.install.gateway import gateway_access
 from muster.install.objects import apply_all
 from muster.install.process_rbac import Account
 from muster.kube.access import subject_is_allowed
@@ -25,6 +26,12 @@ async def connect_hub(admin: Client, seconds: int = DECADE) -> Connection:
     account = process_rbac.hub_account(NAME, HUB_NAMESPACE)
     parts = process_rbac.hub_access, process_rbac.addon_access, process_rbac.conversion_access
     await apply_all(admin, [manifest for part in parts for manifest in part(NAME, account)])
+    return await _connect(admin, account, seconds, verb="create", resource="secrets", namespace=HUB_NAMESPACE)
+
+
+async def connect_gateway(admin: Client, seconds: int = DECADE) -> Connection:
+    account = Account(f"{NAME}-gateway-sa", HUB_NAMESPACE)
+    await apply_all(admin, gateway_access(account))
     return await _connect(admin, account, seconds, verb="create", resource="secrets", namespace=HUB_NAMESPACE)
 
 

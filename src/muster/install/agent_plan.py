@@ -135,6 +135,11 @@ def plan(
         *_registration_options(registration, validation),
         *_cluster_metadata_options(registration, validation),
         *_work_options(spec.work_configuration or Work(), validation),
+        *(
+            ["--no-tunnel"]
+            if validation.annotation_choice(klusterlet, api.TUNNEL, "true", "false") == "false"
+            else []
+        ),
     ]
     resources = validation.resources(spec.resource_requirement, {"cpu": "10m", "memory": "64Mi"})
     alias = spec.hub_api_server_host_alias

@@ -14,6 +14,7 @@ from muster.api.cluster_manager import (
 from muster.api.meta import Json
 from muster.install import pods, process_rbac
 from muster.install.egress import Egress
+from muster.install.hub_servers import HubServer, plan_servers
 from muster.install.location import Location, validate_name
 from muster.install.objects import SERVICES
 from muster.install.operators import HUB
@@ -64,6 +65,7 @@ class HubPlan:
     addons_enabled: bool
     joinable_sets: list[str] | None
     egress: Egress
+    servers: list[HubServer]
 
     @property
     def account(self) -> process_rbac.Account:
@@ -165,14 +167,16 @@ def plan(manager: ClusterManager, settings: PlanSettings, labels: dict[str, str]
     pod, sets = validation.node_placement(spec.node_placement), _joinable_sets(manager, validation)
     egress = Egress.of(manager, validation)
     # An image of another release may accept other options.
-    arguments = validation.arguments(
-        manager, command, settings.check_command if image == settings.image else None
-    )
+    check = settings.check_command if image == settings.image else None
+    arguments = validation.arguments(manager, command, check)
     secrets = {"webhook": SERVING_SECRET} | (
         {"hub": kubeconfig_secret_name(manager.name)} if location.hosted else {}
     )
     workload = Workload(image, arguments, resources, pod, secrets)
-    return HubPlan(manager.name, validation, location, workload, bind, external_webhook, addons, sets, egress)
+    servers = plan_servers(manager, location, workload, validation, check)
+    return HubPlan(
+        manager.name, validation, location, workload, bind, external_webhook, addons, sets, egress, servers
+    )
 
 
 def _registration_options(registration: Registration, validation: Validation) -> list[str]:

@@ -10,7 +10,7 @@ from muster.api.meta import Json, Object
 from muster.api.release import RELEASE_NAMESPACE
 from muster.api.team import TEAMS_NAMESPACE
 from muster.errors import MusterError
-from muster.install import admission, cluster_rbac, conversion, crds, team_rbac, versions
+from muster.install import admission, cluster_rbac, conversion, crds, gateway, team_rbac, versions
 from muster.install.admission_probe import ProbeResult, probe_policy
 from muster.install.ensure import ensure_namespace, install_crds, wait_until
 from muster.install.objects import apply_all
@@ -56,7 +56,7 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
     await client.apply(builtin.SERVICE_ACCOUNTS, cluster_rbac.bootstrap_account())
     await client.apply(builtin.CLUSTER_ROLES, cluster_rbac.bootstrap_role(joinable_sets))
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.bootstrap_binding())
-    await apply_all(client, [*cluster_rbac.token_access(), *team_rbac.roles()])
+    await apply_all(client, [*cluster_rbac.token_access(), *team_rbac.roles(), *gateway.public_access()])
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
@@ -81,6 +81,7 @@ def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
         cluster_rbac.bootstrap_binding(),
         *cluster_rbac.token_access(),
         *team_rbac.roles(),
+        *gateway.public_access(),
     ]
 
 

@@ -141,6 +141,7 @@ def join_manifests(
     *,
     managed: bytes = b"",
     any_kind: bool = False,
+    tunnel: bool = True,
     pull_secret: bytes = b"",
     spec: Json | None = None,
 ) -> list[Json]:
@@ -158,7 +159,10 @@ def join_manifests(
     spec = {"clusterName": cluster_name, AGENT.image_field: image, "deployOption": {"mode": mode}} | (
         spec or {}
     )
-    metadata = {"annotations": {klusterlet.ANY_KIND: "true"}} if any_kind else {}
+    annotations = ({klusterlet.ANY_KIND: "true"} if any_kind else {}) | (
+        {} if tunnel else {klusterlet.TUNNEL: "false"}
+    )
+    metadata = {"annotations": annotations} if annotations else {}
     return [
         *operator_manifests(AGENT, image, pull_secret=pull_secret),
         builtin.NAMESPACES.body(namespace),

@@ -185,6 +185,7 @@ def agent_access(klusterlet: str, account: Account) -> list[Json]:
         rule(
             "", "serviceaccounts", "impersonate"
         ),  # To act as a team, and to ask if an executor may grant a role.
+        rule("", "users groups", "impersonate"),  # For the gateway's users.
         rule("*", "*", "list"),  # To check for foreign objects before it deletes a Namespace or CRD.
     ]
     aggregate, selector = f"{prefix}-work:aggregate", {"matchLabels": {AGGREGATE_TO_WORK: "true"}}

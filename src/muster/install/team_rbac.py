@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from muster.api import builtin
+from muster.api import builtin, gateway
 from muster.api.cluster import CLUSTERS, SET_BINDINGS, SETS
 from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.hook_run import HOOK_RUNS
@@ -20,6 +20,7 @@ from muster.install.objects import CONFIG_MAPS
 
 MEMBER_ROLE = "muster:team-member"
 HUB_ROLE = "muster:team-hub"
+CONNECT_RULE = rule(gateway.ACCESS_GROUP, gateway.ACCESS_RESOURCE, gateway.ACCESS_VERB)
 
 WRITABLE: list[Resource[Any]] = [RELEASES, SOURCES, NOTIFIERS, PLACEMENTS, builtin.SECRETS, CONFIG_MAPS]
 READABLE: list[Resource[Any]] = [DECISIONS, SET_BINDINGS, builtin.EVENTS]
@@ -34,6 +35,7 @@ def roles() -> list[Json]:
         *(rule(kind.group, kind.plural, write) for kind in WRITABLE),
         *(rule(kind.group, kind.plural, read) for kind in READABLE),
         rule(TEAM_REQUESTS.group, TEAM_REQUESTS.plural, f"{read} create delete"),
+        CONNECT_RULE,  # In a RoleBinding, this lets it act only as this team.
         rule("", "namespaces", "get"),  # In a RoleBinding, this covers its own namespace alone.
     ]
     return [

@@ -126,16 +126,16 @@ class Validation:
         return image
 
     def arguments(
-        self, obj: Object, command: list[str], check: Callable[[list[str]], None] | None
+        self, obj: Object, command: list[str], check: Callable[[list[str]], None] | None, key: str = ARGUMENTS
     ) -> list[str]:
         """Returns the command, with the extra options from the object's annotation."""
         try:
-            extra = shlex.split(obj.metadata.annotations.get(ARGUMENTS, ""))
+            extra = shlex.split(obj.metadata.annotations.get(key, ""))
         except ValueError as error:
-            self.invalid.append(f"{annotation_path(ARGUMENTS)}: {error}")
+            self.invalid.append(f"{annotation_path(key)}: {error}")
             return command
         if extra and check and self.passed:
-            self.check(annotation_path(ARGUMENTS), check, command + extra)
+            self.check(annotation_path(key), check, command + extra)
         return command + extra
 
     def node_placement(self, placement: NodePlacement | None) -> Json:

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import random
 import socket
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -82,6 +82,9 @@ class Transport:
             raise ConfigError(f"{setting} must be an http or https proxy, such as http://proxy:3128")
         self.connection, self._credentials, self._proxy = connection, Credentials(connection), proxy
 
+    def bypass_proxy(self) -> None:
+        self._proxy = ""
+
     async def close(self) -> None:
         await self._session.close()
 
@@ -96,7 +99,7 @@ class Transport:
             ):
                 return await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise self._unreachable(error) from error
+            raise self.unreachable(error) from error
 
     async def chunks(
         self,
@@ -117,7 +120,7 @@ class Transport:
                 except aiohttp.SocketTimeoutError:
                     self._credentials.reconnect()
         except (aiohttp.ClientError, OSError) as error:
-            raise self._unreachable(error) from error
+            raise self.unreachable(error) from error
 
     async def lines(
         self, path: str, params: Params, headers: Headers, silence: float, opened: Callable[[], None]
@@ -131,6 +134,67 @@ class Transport:
                     yield b"".join([*unfinished, line])
                     unfinished.clear()
                 unfinished.append(rest)
+
+    async def pass_on(
+        self, method: str, target: str, headers: Headers, body: AsyncIterator[bytes] | None
+    ) -> aiohttp.ClientResponse:
+        """Sends another's request once, and gives the response as it comes. It raises aiohttp's errors."""
+        credential = await self._credentials.current()
+        response = await self._session.request(
+            method,
+            URL(self.connection.server.rstrip("/") + target, encoded=True),
+            data=body,
+            headers=[*credential.headers, *headers],
+            ssl=credential.tls,
+            server_hostname=self.connection.tls_server_name or None,
+            proxy=self._proxy or None,
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            allow_redirects=False,
+            auto_decompress=False,
+            skip_auto_headers=("Content-Type",),
+        )
+        if response.status == 401:
+            self._credentials.reject(credential)
+        return response
+
+    async def begin_raw(
+        self, method: str, target: str, headers: Headers
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Sends a request without a body on a connection of its own. No part may have a line break."""
+        if self._proxy:
+            raise ConfigError("exec and port-forward need an agent that reaches its cluster without a proxy")
+        credential, url = await self._credentials.current(), urlsplit(self.connection.server)
+        name = self.connection.tls_server_name or url.hostname
+        async with asyncio.timeout(CONNECT_SECONDS):
+            reader, writer = await asyncio.open_connection(
+                url.hostname, url.port or 443, ssl=credential.tls, server_hostname=name
+            )
+        fields = "".join(
+            f"{key}: {value}\r\n" for key, value in [("Host", url.netloc), *credential.headers, *headers]
+        )
+        writer.write(f"{method} {url.path.rstrip('/')}{target} HTTP/1.1\r\n{fields}\r\n".encode())
+        return reader, writer
+
+    async def websocket(
+        self, path: str, ping_seconds: float, max_bytes: int
+    ) -> aiohttp.ClientWebSocketResponse:
+        """It is closed with the transport."""
+        credential = await self._credentials.current()
+        try:
+            async with asyncio.timeout(3 * CONNECT_SECONDS):
+                return await self._session.ws_connect(
+                    self.connection.server.rstrip("/") + path,
+                    headers=credential.headers,
+                    ssl=credential.tls,
+                    server_hostname=self.connection.tls_server_name or None,
+                    proxy=self._proxy or None,
+                    heartbeat=ping_seconds,
+                    max_msg_size=max_bytes,
+                )
+        except aiohttp.WSServerHandshakeError as error:
+            raise Unreachable(f"{self.connection.server} answers {error.status}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise self.unreachable(error) from error
 
     async def _open(
         self,
@@ -188,7 +252,7 @@ class Transport:
         if method != "GET" and self.write_guard:
             self.write_guard()
 
-    def _unreachable(self, error: Exception) -> Unreachable:
+    def unreachable(self, error: Exception) -> Unreachable:
         match error:
             case aiohttp.ClientConnectorCertificateError():
                 detail = getattr(error.certificate_error, "verify_message", "")
@@ -206,6 +270,15 @@ class Transport:
                 cause = "no answer in time"
             case aiohttp.ClientConnectorError() if isinstance(error.os_error, ConnectionRefusedError):
                 cause = "connection refused; is it running?"
+            case (
+                aiohttp.ClientPayloadError()
+                | aiohttp.ServerDisconnectedError()
+                | ConnectionError()
+                | EOFError()
+            ):
+                cause = "the connection was cut"
+            case aiohttp.ClientOSError() if error.errno and error.errno > 1:
+                cause = os.strerror(error.errno).lower()
             case _:
                 cause = str(error) or type(error).__name__
         return Unreachable(f"cannot reach {self.connection.server}: {cause}")

@@ -26,6 +26,7 @@ class AgentConfig(msgspec.Struct, rename="camel"):
     bootstrap_kubeconfig: str
     context: str = ""
     joined: int = 0  # The revision at which it last joined. A change restarts the agent.
+    tunnel: bool = True
 
 
 class FleetConfig(msgspec.Struct, rename="camel"):

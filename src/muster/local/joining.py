@@ -29,6 +29,7 @@ async def join(
     bootstrap: bytes | None,
     *,
     switch_hub: bool = False,
+    tunnel: bool | None = None,
 ) -> None:
     """Starts the agent, and returns once it has asked to join. Without `bootstrap`, it joins the fleet's hub."""
     check_cluster_name(name)
@@ -55,7 +56,9 @@ async def join(
             bootstrap_file = write_private(_bootstrap_copy(folder, name), bootstrap)
         with folder.edit() as fleet:
             paths = [_relative_to_folder(folder, path) for path in (config.absolute(), bootstrap_file)]
-            fleet.agents[name] = AgentConfig(paths[0], paths[1], context, joined=fleet.revision)
+            if tunnel is None:
+                tunnel = name not in fleet.agents or fleet.agents[name].tunnel
+            fleet.agents[name] = AgentConfig(paths[0], paths[1], context, fleet.revision, tunnel)
         await asyncio.to_thread(wait_for_revision, folder, fleet.revision)
         deadline = time.monotonic() + JOIN_REQUEST_SECONDS
         while not await _has_requested_to_join(hub, cluster, name):

@@ -47,7 +47,7 @@ def configure(
             fleet.clusters.append(name)
             fleet.unaccepted.append(name)
             fleet.agents[name] = AgentConfig(f"{name}.kubeconfig", folder.bootstrap_kubeconfig.name)
-        for name in ("etcd", "etcd-peer", "hub", "nats", "receiver", *fleet.clusters):
+        for name in ("etcd", "etcd-peer", "hub", "nats", "receiver", "gateway", *fleet.clusters):
             fleet.ports[name] = fleet.ports.get(name) or free_port(fleet.ports.values())
     return fleet
 

@@ -10,19 +10,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from muster.admin.membership import acceptance
-from muster.api.builtin import LEASES
-from muster.api.cluster import BOOTSTRAP_GROUP, CLAIMS, CLUSTERS, LEASE_NAME, NODELESS_CLAIM
+from muster.api.builtin import CLUSTER_ROLE_BINDINGS, LEASES, RBAC
+from muster.api.cluster import BOOTSTRAP_GROUP, CLAIMS, CLUSTERS, LEASE_NAME, NODELESS_CLAIM, ManagedCluster
+from muster.api.conditions import find
+from muster.api.gateway import TUNNEL_CONNECTED, USER_PREFIX
+from muster.api.meta import Json
+from muster.api.reasons.cluster import TUNNEL_DOWN
 from muster.api.times import unix_time
 from muster.errors import MusterError
 from muster.install import accounts
 from muster.install.hub_setup import install_hub
+from muster.install.objects import apply_all
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Conflict
 from muster.kube.kubeconfig import Connection
 from muster.local import ports
 from muster.local.children import Child
-from muster.local.controlplane import LOOPBACK, START_SECONDS, ControlPlane, Etcd, certificate_kubeconfig
+from muster.local.controlplane import (
+    LOOPBACK,
+    START_SECONDS,
+    ControlPlane,
+    Etcd,
+    certificate_kubeconfig,
+    reachable_at,
+)
 from muster.local.files import write_private
 from muster.local.folder import AgentConfig, FleetConfig, FleetFolder, SupervisorStatus
 from muster.local.nats import Nats
@@ -32,6 +44,7 @@ from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import gather_all, race
 
 ETCD, API_SERVERS, CONTROLLERS = range(3)  # The layers, each depending on those before it.
+GATEWAY_KUBECONFIG = "gateway.kubeconfig"
 
 
 def supervise(folder: FleetFolder, programs: Path, on_ready: Callable[[], None] = lambda: None) -> None:
@@ -67,8 +80,8 @@ class _FleetSupervisor:
     def __init__(self, folder: FleetFolder, programs: Path, restarter: Restarter) -> None:
         self._folder, self._restarter = folder, restarter
         config = folder.read()
-        for name in filter(config.ports.get, ("etcd", "etcd-peer", "hub", "receiver")):
-            _require_port(name, config.listen if name == "hub" else LOOPBACK, config.ports[name])
+        for name in filter(config.ports.get, ("etcd", "etcd-peer", "hub", "receiver", "gateway")):
+            _require_port(name, config.listen if name in ("hub", "gateway") else LOOPBACK, config.ports[name])
         self._etcd = Etcd(programs, folder.path, config.ports["etcd"], config.ports["etcd-peer"])
         self._hub = ControlPlane(
             self._etcd,
@@ -84,6 +97,16 @@ class _FleetSupervisor:
         receiver = [f"--receiver-address={config.receiver_address}"] if config.receiver_address else []
         self._hub_process = self._muster_child(
             "hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}", *receiver
+        )
+        port = config.ports["gateway"]
+        hosts = dict.fromkeys(filter(None, [config.advertise, reachable_at(config.listen)]))
+        self._gateway = self._muster_child(
+            "gateway",
+            "gateway",
+            f"--kubeconfig={self._hub.certificates.folder / GATEWAY_KUBECONFIG}",
+            f"--listen-address=[{config.listen}]:{port}",
+            f"--audit-log={folder.log('audit')}",
+            *(f"--url={kubeconfig.https_url(host, port)}" for host in hosts),
         )
         self._dashboard = self._muster_child(
             "dashboard",
@@ -122,7 +145,7 @@ class _FleetSupervisor:
         planes = [self._hub, *self._planes.values()]
         agents = [child for name, (_, child) in self._agents.items() if name in self._planes]
         parts = [child for plane in planes for child in (plane.api_server, plane.controllers)]
-        return [self._etcd.child, self._hub_process, *parts, *agents]
+        return [self._etcd.child, self._hub_process, self._gateway, *parts, *agents]
 
     async def _bring_up(self, config: FleetConfig) -> None:
         for name in config.clusters:
@@ -155,8 +178,11 @@ class _FleetSupervisor:
                 await install_hub(client)
                 _write_process_kubeconfig(plane, await accounts.connect_hub(client))
                 self._restarter.start(self._hub_process, CONTROLLERS)
+                _write_process_kubeconfig(plane, await accounts.connect_gateway(client), GATEWAY_KUBECONFIG)
+                self._restarter.start(self._gateway, CONTROLLERS)
             else:
                 _write_process_kubeconfig(plane, await accounts.connect_agent(client, any_kind=True))
+                await apply_all(client, [_administrators_binding()])
                 if plane.name in config.unaccepted:
                     with suppress(Conflict):
                         await client.create(CLAIMS, CLAIMS.body(NODELESS_CLAIM, spec={"value": "true"}))
@@ -181,6 +207,7 @@ class _FleetSupervisor:
                 f"--kubeconfig={kubeconfig_file}",
                 f"--bootstrap-kubeconfig={root / agent.bootstrap_kubeconfig}",
                 *([f"--context={context}"] if context else []),
+                *([] if agent.tunnel else ["--no-tunnel"]),
             )
             self._agents[name], self._agents_started[name] = (agent, child), time.time()
             self._restarter.start(child, CONTROLLERS)
@@ -188,12 +215,16 @@ class _FleetSupervisor:
     async def _wait_for_cluster(self, hub: Client, name: str, is_new: bool) -> None:
         """Waits for a heartbeat from this run, since the status may be stale. A denied cluster stays denied."""
 
+        def is_up(cluster: ManagedCluster) -> bool:
+            tunnel = find(cluster.status.conditions, TUNNEL_CONNECTED)
+            return acceptance.is_ready(cluster) and tunnel is not None and tunnel.reason != TUNNEL_DOWN
+
         async def settled() -> bool:
             cluster, lease = await hub.find(CLUSTERS, name), await hub.find(LEASES, LEASE_NAME, name)
             if cluster is None:
                 return not is_new
             if is_new:
-                return acceptance.is_ready(await acceptance.accept(hub, name, timeout=0))
+                return is_up(await acceptance.accept(hub, name, timeout=0))
             if (
                 cluster.deleting
                 or not cluster.spec.hub_accepts_client
@@ -201,9 +232,7 @@ class _FleetSupervisor:
             ):
                 return True
             renewed = lease.spec.renew_time if lease else None
-            return acceptance.is_ready(cluster) and bool(
-                renewed and unix_time(renewed) >= self._agents_started[name]
-            )
+            return is_up(cluster) and bool(renewed and unix_time(renewed) >= self._agents_started[name])
 
         try:
             async with asyncio.timeout(START_SECONDS):
@@ -222,8 +251,16 @@ def _process_kubeconfig(plane: ControlPlane) -> Path:
     return plane.certificates.folder / "muster.kubeconfig"
 
 
-def _write_process_kubeconfig(plane: ControlPlane, connection: Connection) -> None:
-    write_private(_process_kubeconfig(plane), kubeconfig.render(connection, {"token": connection.token}))
+def _write_process_kubeconfig(plane: ControlPlane, connection: Connection, name: str = "") -> None:
+    path = plane.certificates.folder / name if name else _process_kubeconfig(plane)
+    write_private(path, kubeconfig.render(connection, {"token": connection.token}))
+
+
+def _administrators_binding() -> Json:
+    """Whoever has the hub's kubeconfig has those of the local clusters too."""
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"}
+    group = {"apiGroup": RBAC, "kind": "Group", "name": f"{USER_PREFIX}system:masters"}
+    return CLUSTER_ROLE_BINDINGS.body("muster:hub-administrators", roleRef=role, subjects=[group])
 
 
 def _require_port(name: str, host: str, port: int) -> None:

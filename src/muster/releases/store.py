@@ -88,7 +88,8 @@ async def find_content(hub: Client, release: Release, digest: str) -> Content | 
 
 def digests_of(release: Release) -> set[str]:
     """The content that it still needs."""
-    named = release.spec.content.digest if release.spec.content else "", release.spec.stored_settings
+    spec, build = release.spec, release.status.build
+    named = spec.content.digest if spec.content else "", spec.stored_settings, build.approval if build else ""
     return (
         {revision.digest for revision in release.status.history}
         | set(filter(None, named))

@@ -1,7 +1,8 @@
 """Serves /healthz, /readyz and /metrics."""
 
 import asyncio
-from collections.abc import Callable
+import ssl
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -28,13 +29,23 @@ async def serve(host: str, port: int, problems: Callable[[], list[str]]) -> None
 
 
 async def serve_app(app: web.Application, host: str, port: int) -> None:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await serve_runner(web.AppRunner(app, access_log=None, shutdown_timeout=1), host, port)
+
+
+async def serve_runner(
+    runner: web.BaseRunner,
+    host: str,
+    port: int,
+    tls: ssl.SSLContext | None = None,
+    meanwhile: Callable[[], Awaitable[None]] = asyncio.Future,
+) -> None:
+    """Listens for as long as `meanwhile` runs."""
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=1024).start()
         except OSError as error:
             raise MusterError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        await asyncio.Future()
+        await meanwhile()
     finally:
         await runner.cleanup()

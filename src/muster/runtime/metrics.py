@@ -31,5 +31,7 @@ CONVERSIONS = Counter("muster_addon_conversions", "Add-ons converted for the API
 CERTIFICATE_LIFE = Gauge(
     "muster_certificate_life_ratio", "Fraction of a certificate's lifetime that remains.", ["cluster"]
 )
+TUNNELS = Gauge("muster_gateway_tunnels", "Agents that are connected to this replica of the gateway.")
+GATEWAY_REQUESTS = Counter("muster_gateway_requests", "Users' requests for clusters, by status.", ["code"])
 TASKS = Gauge("muster_tasks", "Running asyncio tasks.")
 TASKS.set_function(lambda: len(asyncio.all_tasks()))

@@ -1,8 +1,10 @@
 """Runs a long-lived service: its event loop, health server, leader election and shutdown."""
 
 import asyncio
+import resource
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -71,3 +73,10 @@ async def retry_until_ready(attempt: Callable[[], Awaitable[Result]]) -> Result:
             failures += 1
             logs.failure("waiting for the API server", error)
             await clock.sleep(max(backoff(failures, 0.2, 8), retry_after(error)))
+
+
+def raise_file_limit() -> None:
+    """For a process with a connection to every cluster. The usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses "unlimited".
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

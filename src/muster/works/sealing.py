@@ -126,7 +126,9 @@ def seal_bytes(data: bytes, public_key: str, purpose: bytes) -> bytes:
 
 def open_bytes(text: bytes, key_id: str, keys: PrivateKeys, purpose: bytes) -> bytes:
     if key_id not in keys:
-        message = "it is sealed to a key that this cluster lacks; the hub, or for --direct an apply, reseals it"
+        message = (
+            "it is sealed to a key that this cluster lacks; the hub, or for --direct an apply, reseals it"
+        )
         raise MusterError(message, reason=reasons.SEALING_KEY_MISSING)
     try:
         return sealing.unseal(text, keys[key_id], purpose)

@@ -39,6 +39,13 @@ def is_applied(addon: ManagedClusterAddOn | None) -> bool:
     return current and all(is_true(status.conditions, type) for type in _INSTALLATION)
 
 
+def is_waiting(addon: ManagedClusterAddOn) -> bool:
+    """Whether it has yet to get its configs, as when its turn in a rollout has not come."""
+    configured, applied = (find(addon.status.conditions, type) for type in _INSTALLATION)
+    is_unconfigured = configured is not None and configured.reason == reasons.NOT_CONFIGURED
+    return is_unconfigured and not addon.deleting and not (applied and applied.status == "False")
+
+
 def has_failed(addon: ManagedClusterAddOn) -> bool:
     conditions = addon.status.conditions
     if addon.deleting:

@@ -14,6 +14,7 @@ from muster.api.reasons import cluster as reasons
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.kube.errors import Conflict, Forbidden
+from muster.manifests.compare import digest
 from muster.pki.requests import (
     NEVER_SIGNS,
     SIGNING_SECONDS,
@@ -92,10 +93,13 @@ def _agent_of(request: Request) -> str:
     return without_joining(requested_user(request)).rpartition(":")[2]
 
 
-async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 60) -> ManagedCluster:
+async def accept(
+    hub: Client, name: str, *, request: str = "", timeout: float = 60, seen_labels: str = ""
+) -> ManagedCluster:
     """Accepts the cluster and approves its agent. Returns when it is Available, or the wait times out.
 
     It also returns once the approved request has gone unsigned for too long, which `check_signed` reports.
+    `seen_labels` is the digest of the labels that the user was shown.
     """
     names.check_label_name(name, "cluster")
     began = approved_at = clock.monotonic()
@@ -112,6 +116,8 @@ async def accept(hub: Client, name: str, *, request: str = "", timeout: float = 
     while True:
         if cluster.deleting:
             raise MusterError(f"{name} is being removed; accept it once it is gone and has joined again")
+        if seen_labels not in ("", digest(cluster.metadata.labels)):
+            raise MusterError(f"the labels of {name} have changed since you looked, so nothing was done")
         with suppress(Conflict):
             requests = await list_requests(hub, name)
             # Once one agent is approved, a request that arrives during the wait is not what the user has seen.
@@ -165,9 +171,12 @@ async def _accept_and_approve(
 ) -> ManagedCluster:
     """Accepts before it approves, so that the agent's access is there by the time it has its certificate."""
     patch: Json = {} if cluster.spec.hub_accepts_client else {"spec": {"hubAcceptsClient": True}}
+    annotations: Json = {names.DENIED: None} if names.DENIED in cluster.metadata.annotations else {}
     if requests and (user := requested_user(requests[0])) != cluster.agent_user:
-        patch["metadata"] = {"annotations": {names.AGENT_USER: user}}
-    cluster = await hub.update(CLUSTERS, cluster, patch)
+        annotations[names.AGENT_USER] = user
+    cluster = await hub.update(
+        CLUSTERS, cluster, patch | ({"metadata": {"annotations": annotations}} if annotations else {})
+    )
     for request in requests:
         if isinstance(
             request, SigningRequest
@@ -179,8 +188,10 @@ async def _accept_and_approve(
 async def deny(hub: Client, name: str, *, timeout: float = 30) -> None:
     """Returns once the hub has revoked the cluster's access. Its works and their objects stay."""
     names.check_label_name(name, "cluster")
-    await get_cluster(hub, name)
-    cluster = await hub.patch(CLUSTERS, name, "", {"spec": {"hubAcceptsClient": False}})
+    patch: Json = {"spec": {"hubAcceptsClient": False}}
+    if find((await get_cluster(hub, name)).status.conditions, names.JOINED) is None:
+        patch["metadata"] = {"annotations": {names.DENIED: "true"}}
+    cluster = await hub.patch(CLUSTERS, name, "", patch)
     deadline = clock.monotonic() + timeout
     while (accepted := find(cluster.status.conditions, names.ACCEPTED)) and accepted.reason != reasons.DENIED:
         if clock.monotonic() >= deadline:

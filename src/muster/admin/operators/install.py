@@ -23,6 +23,7 @@ class JoinSettings(NamedTuple):
 
     namespace: str
     any_kind: bool
+    tunnel: bool
 
 
 async def install_operator(
@@ -62,4 +63,5 @@ async def existing_join_settings(client: Client, cluster_name: str) -> JoinSetti
             f"run `muster unjoin {joined_as}` and `muster uninstall agent`"
         )
     any_kind = existing is not None and existing.metadata.annotations.get(klusterlet.ANY_KIND) == "true"
-    return JoinSettings(namespace, any_kind)
+    tunnel = existing is None or existing.metadata.annotations.get(klusterlet.TUNNEL) != "false"
+    return JoinSettings(namespace, any_kind, tunnel)

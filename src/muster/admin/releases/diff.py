@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from muster.admin.releases import control
+from muster.admin.releases.inputs import RevisionInputs
 from muster.admin.releases.preview import Preview, preview
 from muster.admin.releases.record import ReleaseRequest, ResolvedTargets, desired_spec, resolve_targets
 from muster.admin.teams.lookup import team_of_namespace
@@ -27,13 +28,14 @@ from muster.kube.client import Client
 from muster.kube.errors import Forbidden, Invalid
 from muster.manifests.hooks import hooks_for
 from muster.manifests.identity import identity, title
+from muster.releases import store
 from muster.releases.asker import Asker, NoAnswer
 from muster.releases.changes import RevisionChange, diff_lines
 from muster.releases.diff_questions import diff_questions
 from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import valid_stamp
 from muster.releases.targets import placement_spec
-from muster.releases.variants import Render
+from muster.releases.variants import Render, Variants
 from muster.runtime.tasks import gather_all, map_concurrently, race
 from muster.scheduling.explain import explain
 from muster.scheduling.inputs import read_facts
@@ -165,6 +167,26 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
     result.changed = dict(sorted(result.changed.items(), key=lambda entry: min(entry[1])))
     result.failing = dict(sorted(result.failing.items(), key=lambda entry: min(entry[1])))
     return result
+
+
+async def diff_stored(hub: Client, release: Release, digest: str, *, replacing: bool) -> ReleaseDiff:
+    """What one of the release's stored contents would change, with its present targets and settings."""
+    name, namespace, spec = release.name, release.metadata.namespace, release.spec
+    content = await asyncio.to_thread(Variants, await store.load(hub, name, namespace, digest))
+    request = ReleaseRequest(
+        name=name,
+        namespace=namespace,
+        targets=spec.targets,
+        based_on=release,
+        rollout={"stages": []},
+        deletion=spec.deletion,
+        replace=replacing,
+        no_hooks=spec.no_hooks,
+        content=content,
+        source="",
+        inputs=RevisionInputs(1),
+    )
+    return await diff_release(hub, request, show_secrets=False)
 
 
 async def _ask(

@@ -34,13 +34,13 @@ class TeamTransport(Transport):
 
     def __init__(self, direct: Client, team: str) -> None:
         super().__init__(direct.transport.connection, 32)
-        self._direct, self._team = direct, team
+        self.direct, self.team = direct, team
 
     async def request(
         self, method: str, path: str, params: Params, headers: Headers, body: bytes | None = None
     ) -> bytes:
         if direct := self._direct_path(path):
-            return await self._direct.transport.request(method, direct, params, headers, body)
+            return await self.direct.transport.request(method, direct, params, headers, body)
         async with self._slots:
             return await self._relay(method, path, params, headers, body)
 
@@ -49,7 +49,7 @@ class TeamTransport(Transport):
     ) -> AsyncGenerator[bytes, None]:
         if direct := self._direct_path(path):
             async with aclosing(
-                self._direct.transport.lines(direct, params, headers, silence, opened)
+                self.direct.transport.lines(direct, params, headers, silence, opened)
             ) as lines:
                 async for line in lines:
                     yield line
@@ -68,10 +68,10 @@ class TeamTransport(Transport):
         if (parsed := parse_path(path)) is None:
             return path
         own = next(filter(parsed.is_for, [*WRITABLE, *READABLE]), None)
-        if own and parsed.namespace == self._team:
+        if own and parsed.namespace == self.team:
             return path
         if own and own is not DECISIONS and not parsed.namespace:
-            return own.path(None, self._team)
+            return own.path(None, self.team)
         return "" if any(map(parsed.is_for, RELAYED)) else path
 
     async def _relay(
@@ -82,14 +82,12 @@ class TeamTransport(Transport):
             method, path, query, dict(headers).get("Accept", ""), zlib.compress(body) if body else b""
         )
         try:
-            created = await self._direct.create(
-                TEAM_REQUESTS, TEAM_REQUESTS.body(name, self._team, spec=spec)
-            )
+            created = await self.direct.create(TEAM_REQUESTS, TEAM_REQUESTS.body(name, self.team, spec=spec))
             status = (await self._answered(created)).status
         finally:
             with suppress(KubeError, TimeoutError):  # The hub deletes it later.
                 async with asyncio.timeout(CLEANUP_SECONDS):
-                    await self._direct.request("DELETE", TEAM_REQUESTS.path(name, self._team))
+                    await self.direct.request("DELETE", TEAM_REQUESTS.path(name, self.team))
         response = inflate(status.body, "the hub's answer")
         if status.code >= 300:
             raise api_error(status.code, response)
@@ -102,8 +100,8 @@ class TeamTransport(Transport):
             "resourceVersion": request.metadata.resource_version,
             "timeoutSeconds": ANSWER_SECONDS,
         }
-        path = TEAM_REQUESTS.path(None, self._team)
-        watch = self._direct.transport.lines(
+        path = TEAM_REQUESTS.path(None, self.team)
+        watch = self.direct.transport.lines(
             path, params, [("Accept", JSON)], ANSWER_SECONDS + 5, lambda: None
         )
         async with aclosing(watch):
@@ -113,4 +111,4 @@ class TeamTransport(Transport):
                     raise api_error(200, bytes(event.object))
                 if (latest := TEAM_REQUESTS.decode(bytes(event.object))).status.code:
                     return latest
-        raise Unreachable(f"the hub has not answered the team {self._team}; is `muster hub` running?")
+        raise Unreachable(f"the hub has not answered the team {self.team}; is `muster hub` running?")

@@ -29,6 +29,7 @@ from muster.api.cluster import (
     ManagedCluster,
 )
 from muster.api.conditions import condition, find, is_true, merged
+from muster.api.gateway import TUNNEL_CONNECTED
 from muster.api.inventory import PROPERTIES
 from muster.api.meta import Condition
 from muster.api.reasons import cluster as reasons
@@ -58,6 +59,8 @@ class ClusterStatusController(Controller):
         super().__init__()
         self._events, self._probe, self._settings = hub.events, probe, settings
         self._rotation_conditions: list[Condition] = []
+        self._tunnel: list[Condition] = []
+        self.knows_tunnel = False  # Only the leader has one.
         self._has_fresh_heartbeat = False
         probe.on_change = self._enqueue
 
@@ -86,6 +89,10 @@ class ClusterStatusController(Controller):
         self._rotation_conditions = [condition(CERTIFICATE_ROTATED, not error, reason, message)]
         self._enqueue()
 
+    def on_tunnel(self, state: Condition | None) -> None:
+        self._tunnel, self.knows_tunnel = [state] if state else [], True
+        self._enqueue()
+
     async def reconcile(self, key: str) -> float | None:
         cluster = self._clusters.get(key)
         if cluster is None or not is_true(cluster.status.conditions, ACCEPTED) or not self._probe.version:
@@ -104,6 +111,10 @@ class ClusterStatusController(Controller):
         available = self._available_condition()
         status = cluster.status if self._probe.problem else await self._observed_status(cluster)
         conditions = merged(status.conditions, _JOINED, available, *self._rotation_conditions)
+        if self.knows_tunnel:
+            conditions = [
+                x for x in merged(conditions, *self._tunnel) if self._tunnel or x.type != TUNNEL_CONNECTED
+            ]
         claims = [claim for claim in status.cluster_claims if claim.name != SEALING_KEY_CLAIM]
         claims.append(Claim(SEALING_KEY_CLAIM, self._keys.public))
         await self._clusters.update_status(

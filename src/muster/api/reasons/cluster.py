@@ -8,6 +8,11 @@ ACCEPTANCE_FAILED = "Error"  # The hub cannot grant or revoke the access, or the
 # The condition ManagedClusterJoined.
 JOINED = "ManagedClusterJoined"  # The agent has reached the hub with its own credential.
 
+# The condition TunnelConnected, on a hub that has a gateway.
+TUNNEL_UP = "TunnelUp"
+TUNNEL_DOWN = "TunnelDown"  # The agent cannot reach the gateway, or is not running.
+TUNNEL_DISABLED = "TunnelDisabled"  # The agent runs with --no-tunnel.
+
 # The condition ManagedClusterConditionAvailable.
 AVAILABLE = "ManagedClusterAvailable"  # The cluster's API server is healthy.
 API_SERVER_UNAVAILABLE = "ManagedClusterKubeAPIServerUnavailable"  # The agent's health checks fail.

@@ -81,3 +81,9 @@ REMOVAL_FAILED = "RemovalFailed"  # A step of the clean-up failed, and is retrie
 
 # Events.
 WORKLOADS_KEPT = "WorkloadsKept"  # The agent was removed, and the objects of its works were left running.
+
+# The conditions GatewayDegraded and DashboardDegraded.
+SERVER_FUNCTIONAL = "ServerFunctional"
+SERVER_MISSING = "ServerDeploymentMissing"
+SERVER_UNAVAILABLE = "ServerPodUnavailable"
+SERVER_DISABLED = "ServerDisabled"  # Its address has been removed.

@@ -1,5 +1,6 @@
 """join."""
 
+import argparse
 import sys
 from pathlib import Path
 
@@ -58,6 +59,11 @@ class JoinOptions(ImageOptions, ServerOptions, FolderOptions):
     switch_hub: bool = option(
         "--switch-hub", action="store_true", help="leave the hub that the cluster has joined, for this one"
     )
+    tunnel: bool | None = option(
+        "--tunnel",
+        action=argparse.BooleanOptionalAction,
+        help="whether users may reach the cluster through the hub's gateway (default: as before, else yes)",
+    )
 
 
 async def join(options: JoinOptions) -> None:
@@ -91,6 +97,7 @@ async def join(options: JoinOptions) -> None:
             options.context,
             bootstrap,
             switch_hub=options.switch_hub,
+            tunnel=options.tunnel,
         )
         say(f"{options.name} has asked to join. On the hub, run: muster accept {options.name}")
 
@@ -117,7 +124,7 @@ async def _join_with_operator(options: JoinOptions, image: str, bootstrap: bytes
     build_manifests = partial(
         join_manifests, image, options.name, bootstrap, managed=managed, pull_secret=pull_secret
     )
-    manifests = build_manifests(any_kind=options.any_kind)
+    manifests = build_manifests(any_kind=options.any_kind, tunnel=options.tunnel is not False)
     if options.output:
         note("These manifests hold a credential for the hub. Encrypt the Secrets before you commit them.")
         return print_manifests(manifests)
@@ -127,7 +134,10 @@ async def _join_with_operator(options: JoinOptions, image: str, bootstrap: bytes
             existing = await existing_join_settings(client, options.name)
             namespace = existing.namespace or AGENT_NAMESPACE
             spec = {"namespace": existing.namespace} if existing.namespace else None
-            manifests = build_manifests(any_kind=options.any_kind or existing.any_kind, spec=spec)
+            tunnel = existing.tunnel if options.tunnel is None else options.tunnel
+            manifests = build_manifests(
+                any_kind=options.any_kind or existing.any_kind, tunnel=tunnel, spec=spec
+            )
         identity = stored_identity(await client.find(SECRETS, SECRET, namespace))
         hub = kubeconfig.parse(bootstrap, "the token")
         if not options.switch_hub:

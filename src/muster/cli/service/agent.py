@@ -107,6 +107,9 @@ class AgentOptions(ServerOptions, ReplicaOptions):
         default="csr",
         help="give add-ons a certificate for the hub, or a token (default: csr, or token if the agent has one)",
     )
+    tunnel: bool = option(
+        "--no-tunnel", action="store_false", help="let nobody reach the cluster through the hub's gateway"
+    )
 
 
 def agent(options: AgentOptions) -> None:
@@ -138,6 +141,7 @@ def agent(options: AgentOptions) -> None:
         reserved_claim_suffixes=tuple(options.reserved_claim_suffix),
         eviction_seconds=options.eviction_grace_period,
         addon_driver=options.addon_driver,
+        tunnel=options.tunnel,
     )
     logs.configure(options.log_level, options.log_format)
     from_environment = ServerOptions(Namespace(kubeconfig=None, context=None))

@@ -3,17 +3,20 @@
 import io
 from contextlib import redirect_stderr, redirect_stdout
 
+from muster.cli import dashboard
 from muster.cli.options import Parser
-from muster.cli.service import agent, hub
+from muster.cli.service import agent, gateway, hub
 from muster.errors import UsageError
 
 
 def check_command(arguments: list[str]) -> None:
-    """Raises if `muster` would not start with these arguments, the first of which is hub or agent."""
+    """Raises if `muster` would not start with these arguments, the first of which is a role."""
     parser = Parser(prog="muster")
     commands = parser.add_subparsers(required=True)
     hub.register(commands)
     agent.register(commands)
+    gateway.register(commands)
+    dashboard.register(commands)
     with redirect_stderr(io.StringIO()) as errors, redirect_stdout(io.StringIO()):
         try:
             parser.parse_args(arguments)

@@ -6,7 +6,20 @@ from muster.api.meta import Json
 from muster.dashboard.elements import Page, h
 from muster.dashboard.markup import heading, link, notice
 from muster.dashboard.page_session import PageSession
-from muster.dashboard.pages import addons, clusters, nodes, operations, overview, placements, releases, works
+from muster.dashboard.pages import (
+    addons,
+    clusters,
+    nodes,
+    operations,
+    overview,
+    placements,
+    pods,
+    releases,
+    review,
+    search,
+    sources,
+    works,
+)
 from muster.errors import MusterError
 from muster.runtime import logs
 
@@ -17,6 +30,12 @@ _PAGES: dict[tuple[str, int], Callable[..., Awaitable[Page]]] = {
     ("clusters", 1): clusters.show,
     ("releases", 0): releases.show_all,
     ("releases", 2): releases.show,
+    ("releases", 3): review.show,
+    ("releases", 4): pods.show_release_on,
+    ("clusters", 4): pods.show,
+    ("sources", 0): sources.show_all,
+    ("sources", 2): sources.show,
+    ("search", 0): search.show,
     ("works", 0): works.show_all,
     ("works", 2): works.show,
     ("addons", 0): addons.show_all,
@@ -48,7 +67,10 @@ async def render(session: PageSession) -> Json:
         },
         "hub": store.client.server,
         "user": store.user,
+        "teams": store.teams,
+        "team": store.namespace,
         "outage": store.outage(),
+        "stopped": store.probe.is_stopped,
     }
 
 

@@ -13,7 +13,7 @@ from muster.dashboard.rows import Row
 async def show_all(session: PageSession) -> Page:
     store = session.store
     installed: dict[str, list[Row]] = defaultdict(list)
-    for row in store.addons.rows.values():
+    for row in store.addon_rows():
         installed[row.name].append(row)
     rows = []
     for name in sorted(installed.keys() | store.management_addons.rows.keys()):
@@ -36,7 +36,7 @@ async def show_all(session: PageSession) -> Page:
 async def show(session: PageSession, name: str) -> Page:
     store = session.store
     management_row = store.management_addons.rows.get(name)
-    rows = [row for row in store.addons.rows.values() if row.name == name]
+    rows = [row for row in store.addon_rows() if row.name == name]
     if management_row is None and not rows:
         return m.not_found_page(store.management_addons, name, "Add-ons")
     management: ClusterManagementAddOn | None = management_row.data if management_row else None

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from muster.admin.membership.acceptance import choose_requests
 from muster.api.builtin import SigningRequest
-from muster.api.cluster import CLUSTER_LABEL, SET_LABEL, ManagedCluster
+from muster.api.cluster import CLUSTER_LABEL, JOINED, SET_LABEL, ManagedCluster
+from muster.api.conditions import find
 from muster.dashboard import markup as m
 from muster.dashboard.actions import Accept
 from muster.dashboard.elements import Content, Element, Page, h
@@ -14,6 +15,7 @@ from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row
 from muster.errors import MusterError
 from muster.formats import quantity
+from muster.manifests.compare import digest
 from muster.pki.requests import NOT_APPROVED, IneligibleRequest, requested_user
 
 MAX_TAGS = 4
@@ -78,7 +80,10 @@ async def show(session: PageSession, name: str) -> Page:
 
 
 def accept_button(row: Row, *, denied: bool = False) -> Element | None:
-    if row.state == "Awaiting acceptance" or (denied and row.state == "Denied"):
+    """One that was refused before it had joined takes `muster accept`."""
+    if row.state == "Awaiting acceptance" or (
+        denied and row.state == "Denied" and find(row.data.status.conditions, JOINED)
+    ):
         return _accept_button(row.data)
     return None
 
@@ -89,7 +94,7 @@ def _accept_button(cluster: ManagedCluster, request: str = "") -> Element:
     detail = (
         f"The agent behind the request {request}" if request else "Its agent"
     ) + f" gets access to the hub, and whatever is placed on this cluster. Its labels: {labels or 'none'}."
-    action = Accept(cluster.name, cluster.metadata.uid, request)
+    action = Accept(cluster.name, cluster.metadata.uid, digest(cluster.metadata.labels), request)
     text = "Accept this agent" if request else "Accept"
     return m.button(text, f"Accept {cluster.name}?", detail, action, "primary")
 
@@ -148,7 +153,7 @@ def _addons(session: PageSession, name: str) -> Element:
         return [m.link(row.name, "addons", row.name), m.badge(row.state), row.columns, m.message(row.note)]
 
     cache = session.store.addons
-    rows = [row for row in cache.rows.values() if row.namespace == name]
+    rows = [row for row in session.store.addon_rows() if row.namespace == name]
     if_empty = m.empty("This cluster has no add-ons.")
     body = listing(
         session, "add-ons", rows, ["Name", "State", "Template", ""], cells, if_empty, prefix="addons."

@@ -1,6 +1,5 @@
 """The machines, and one machine with its operations."""
 
-from muster.api.node import FLEET_NODES
 from muster.dashboard import markup as m
 from muster.dashboard.elements import Content, Page, h
 from muster.dashboard.listing import listing
@@ -24,7 +23,7 @@ async def show_all(session: PageSession) -> Page:
 async def show(session: PageSession, name: str) -> Page:
     store = session.store
     row = store.nodes.rows.get(name)
-    node = await store.fetch(FLEET_NODES, row) if row else None
+    node = row.data if row else None
     if row is None or node is None:
         return m.not_found_page(store.nodes, name, "Nodes")
     host, labels = node.status.host, node.metadata.labels

@@ -1,5 +1,6 @@
 """The operations, and one operation with its steps and the live log of a task."""
 
+import shlex
 from collections.abc import Collection
 
 from muster.api.operation import OPERATION_LABEL, OPERATIONS, TASKS, NodeTask, Operation
@@ -71,6 +72,9 @@ def _steps(operation: Operation) -> Element:
                 "p.muted",
                 f"{step.action}, {status.succeeded if status else 0:,} of {counted(wanted, 'node')}",
             ),
+            h("code", shlex.join(map(str, command)))
+            if isinstance(command := step.parameters.get("command"), list)
+            else None,
             key=step.name,
         )
         items.append(item)

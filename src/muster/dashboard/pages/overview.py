@@ -27,7 +27,8 @@ def rows_by_section(store: HubStore) -> dict[str, Collection[Row]]:
         "clusters": store.clusters.rows.values(),
         "releases": store.releases.rows.values(),
         "works": store.work_rows(),
-        "addons": store.addons.rows.values(),
+        "addons": store.addon_rows(),
+        "sources": store.sources.rows.values(),
         "placements": store.placements.rows.values(),
         "nodes": store.nodes.rows.values(),
     }
@@ -58,13 +59,28 @@ def _tile(
     good = sum(number for state, number in counts.items() if TONES[state] == "good")
     others = {state: number for state, number in counts.items() if TONES[state] != "good"}
     body: Content = [
-        h("p.figure", h("b", good), m.muted(f" of {sum(counts.values()):,} {good_label}")),
+        h(
+            "p.figure",
+            h(
+                "a",
+                h("b", good),
+                href=address(section, state=_good_state(counts)),
+                aria_label=f"{good:,} {good_label}",
+            ),
+            m.muted(" of ", m.link(f"{sum(counts.values()):,}", section), f" {good_label}"),
+        ),
         m.bar(counts),
         m.legend(others, lambda state: address(section, state=state)),
     ]
     if not cache.loaded:
         body = h("p.muted", cache.problem(brief=True))
     return h("section.card.tile", h("h2", m.link(title, section)), body, key=section, aria_label=title)
+
+
+def _good_state(counts: dict[str, int]) -> str:
+    """Empty if there are several."""
+    states = [state for state in counts if TONES[state] == "good"]
+    return states[0] if len(states) == 1 else ""
 
 
 def _fleet_map(session: PageSession) -> Element:
@@ -98,7 +114,10 @@ def _fleet_map(session: PageSession) -> Element:
         squares = (
             m.squares(sorted((row.name, row.state) for row in members)) if len(rows) <= MAX_SQUARES else None
         )
-        summary = m.muted(f"{counts.get('Available', 0):,} of {len(members):,}")
+        only = "" if value is None else f"{label}={value}"
+        summary = m.link(
+            f"{counts.get('Available', 0):,} of {len(members):,}", "clusters", q=only or f"!{label}"
+        )
         lines.append(h("div.group", name, squares or m.bar(counts), summary, key=repr(value)))
     rest = h("p.more", f"and {counted(len(shown) - MAX_GROUPS, 'more value')}")
     keys = sorted({label, *(key for key, _ in used.most_common(40))})

@@ -17,6 +17,7 @@ from muster.dashboard import markup as m
 from muster.dashboard.elements import Content, Element, Page, h
 from muster.dashboard.listing import listing
 from muster.dashboard.page_session import PageSession
+from muster.dashboard.pages.review import review_link
 from muster.dashboard.rows import TONES, Row, state_of_phase
 from muster.errors import MusterError
 from muster.releases import status_text
@@ -69,7 +70,7 @@ async def show(session: PageSession, namespace: str, name: str) -> Page:
     body = [
         m.heading(name, m.badge(row.state), revision, under="Releases", actions=_buttons(release)),
         m.row_notice(row, status.message if release.observed else ""),
-        _provenance(release),
+        _provenance(session, release),
         _content_notice(release),
         _pause_notice(release),
         _removal_notice(release),
@@ -103,22 +104,54 @@ def _buttons(release: Release) -> list[Element]:
         buttons = [m.button("Pause", f"Pause {name}?", detail, actions.Pause(*identity))]
     with suppress(MusterError):  # There is nothing to go back to.
         target = rollback_target(release)
-        if [target.number] != status_text.current_revisions(release.status):
-            buttons.append(_rollback_button(release, target, "Roll back"))
+        # After a rollback, the revision before is the one that it left.
+        goes_forward = 0 < release.status.history[-1].restores < target.number
+        if [target.number] != status_text.current_revisions(release.status) and not goes_forward:
+            buttons.append(review_link(release, "Roll back…", "danger", to=str(target.number)))
     return buttons
 
 
-def _rollback_button(release: Release, target: Revision, text: str) -> Element:
-    action = actions.Rollback(*_identity(release), target.number, release.status.revision)
-    detail = (
-        f"It goes to {counted(release.status.counts.total, 'cluster')} at once, with no stages."
-        " Objects that only later revisions have are deleted once it is healthy. Data is kept."
-    )
-    return m.button(text, f"Roll {release.name} back to revision {target.number}?", detail, action, "danger")
+def _provenance(session: PageSession, release: Release) -> Element | None:
+    spec, namespace, rows = release.spec, release.metadata.namespace, session.store.releases.rows
 
+    def related(name: str) -> Element:
+        row = rows.get(f"{namespace}/{name}")
+        return h(
+            "div",
+            m.link(name, "releases", namespace, name),
+            " ",
+            m.badge(row.state) if row else m.muted("is missing"),
+        )
 
-def _provenance(release: Release) -> Element | None:
-    return h("p.muted", " ".join(lines)) if (lines := status_text.provenance(release)) else None
+    followers = [
+        x.name
+        for x in session.store.releases.objects()
+        if x.metadata.namespace == namespace and x.spec.follows and x.spec.follows.release == release.name
+    ]
+    shown = {*status_text.current_revisions(release.status), release.status.revision}
+    pairs: dict[str, Content] = {
+        "Source": [
+            m.link(spec.source.name, "sources", namespace, spec.source.name),
+            " ",
+            m.muted(spec.source.path),
+        ]
+        if spec.source
+        else None,
+        "Promoted from": [
+            related(spec.follows.release),
+            m.muted("on approval" if spec.follows.approval else "by itself"),
+        ]
+        if spec.follows
+        else None,
+        "Promoted to": map(related, sorted(followers)[:MAX_CAUSES]),
+        "Depends on": map(related, spec.depends_on),
+    }
+    pairs |= {
+        f"Revision {x.number}": str(x.origin)
+        for x in release.status.history
+        if x.origin and x.number in shown
+    }
+    return m.card("Origin", fields) if (fields := m.fields(pairs)) else None
 
 
 def _content_notice(release: Release) -> Element | None:
@@ -126,14 +159,7 @@ def _content_notice(release: Release) -> Element | None:
     if not (digest := waiting_content(release)):
         return m.notice(f"It is not up to date: {build.message}", "warn") if build and build.reason else None
     text = build.message if build and build.approval else release.status.message
-    approve = m.button(
-        "Approve",
-        f"Ship this to {release.name}?",
-        text,
-        actions.Approve(*_identity(release), digest),
-        "primary",
-    )
-    return m.notice(text, "warn", approve)
+    return m.notice(text, "warn", review_link(release, "Review…", "primary", approve=digest))
 
 
 def _pause_notice(release: Release) -> Element | None:
@@ -189,12 +215,10 @@ def _stage(release: Release, stage: StageStatus, members: list[ClusterStatus]) -
         chart = m.squares(sorted((cluster.name, cluster.state) for cluster in members) if named else unnamed)
     approve = None
     if stage.state == "AwaitingApproval" and (subject := release.status.approval):
-        number, _, title = subject.partition("/")
-        detail = f"Revision {number} is rolled out to the clusters of this stage."
-        action = actions.Approve(*_identity(release), subject)
-        approve = m.button(
-            "Approve", f"Approve the stage {title} of {release.name}?", detail, action, "primary"
-        )
+        approve = review_link(release, "Review…", "primary", approve=subject)
+    newest = release.status.history[-1] if release.status.history else None
+    if state == "Pending" and newest and newest.state in ("Failed", "RolledBack"):
+        state = "Not run"
     return h(
         f"li.stage.{TONES[state]}",
         h("div.track", h("span.stop"), aria_hidden="true"),
@@ -203,9 +227,40 @@ def _stage(release: Release, stage: StageStatus, members: list[ClusterStatus]) -
         chart,
         m.legend(counts),
         h("p.muted", "Soak ends ", m.relative_time(stage.soak_ends)) if stage.soak_ends else None,
+        _conditions_of(release, stage),
         approve,
         key=stage.name,
     )
+
+
+def _conditions_of(release: Release, status: StageStatus) -> Content:
+    """The gates and windows of a wave, whose name begins with its stage's."""
+    rollout = release.spec.rollout
+    stage = max(
+        (x for x in rollout.stages if status.name.startswith(x.name)), key=lambda x: len(x.name), default=None
+    )
+    gates, windows = (
+        [*rollout.gates, *(stage.gates if stage else ())],
+        (stage and stage.windows) or rollout.windows,
+    )
+    return [
+        [
+            h(
+                "p.muted",
+                f"Gate {x.name}: ",
+                "a Prometheus query" if x.prometheus else "an HTTP check" if x.http else "a Job",
+            )
+            for x in gates
+        ],
+        [
+            h("p.muted", f"{x.kind} at ", h("code", x.schedule), f" {x.time_zone}, for {x.duration}")
+            for x in windows
+        ],
+    ]
+
+
+def _pods_link(release: Release, cluster: str, text: str) -> Element:
+    return m.link(text, "releases", release.metadata.namespace, release.name, "on", cluster)
 
 
 def _failure_causes(release: Release) -> Element | None:
@@ -217,15 +272,29 @@ def _failure_causes(release: Release) -> Element | None:
             by_cause[cluster.cause].append(cluster.name)
     items = []
     if status.history and (newest := status.history[-1]).failure and not by_cause:
-        items.append(h("li", h("b", f"Revision {newest.number}"), h("div.cause", newest.failure)))
+        items.append(
+            h(
+                "li",
+                h("b", f"Revision {newest.number}"),
+                h("div.cause", newest.failure),
+                h("p", _pods_link(release, failed, f"Its pods and events on {failed}"))
+                if (failed := _named_in(newest.failure, status))
+                else None,
+            )
+        )
     for cause, names in sorted(by_cause.items(), key=lambda entry: -len(entry[1]))[:MAX_CAUSES]:
         links: Content = [
-            [", " if index else "", m.link(name, "clusters", name)]
+            [", " if index else "", _pods_link(release, name, name)]
             for index, name in enumerate(names[:MAX_NAMED])
         ]
         more = m.muted(f" and {len(names) - MAX_NAMED:,} more") if len(names) > MAX_NAMED else None
         items.append(h("li", h("div", links, more), h("div.cause", cause)))
     return m.card("Causes of failure", h("ul.items", items)) if items else None
+
+
+def _named_in(failure: str, status: ReleaseStatus) -> str:
+    """Only for a link: the history keeps the cluster in that text alone."""
+    return next((x.name for x in status.clusters if f" {x.name}: " in f" {failure}"), "")
 
 
 def _clusters(session: PageSession, release: Release) -> Element:
@@ -244,7 +313,12 @@ def _clusters(session: PageSession, release: Release) -> Element:
     rows = [Row(cluster.name, cluster.state, cluster.cause, columns(cluster)) for cluster in status.clusters]
 
     def cells(row: Row) -> list[Content]:
-        return [m.link(row.name, "clusters", row.name), m.badge(row.state), *row.columns, m.message(row.note)]
+        return [
+            m.link(row.name, "clusters", row.name),
+            m.badge(row.state),
+            *row.columns,
+            [_pods_link(release, row.name, "Pods"), " ", m.message(row.note)],
+        ]
 
     header = ["Name", "State", "Stage", "Revision", "Step", "Last good", "Retained", ""]
     if_empty = m.empty("It has chosen no cluster.")
@@ -304,7 +378,9 @@ def _history(release: Release) -> Element | None:
                 else str(revision.origin or revision.source)
             ),
             m.message(revision.failure),
-            _rollback_button(release, revision, "Roll back to this") if restorable else None,
+            review_link(release, "Roll back to this…", "danger", to=str(revision.number))
+            if restorable
+            else None,
         ]
 
     lines = [(str(revision.number), cells(revision)) for revision in reversed(history)]

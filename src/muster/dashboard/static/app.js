@@ -22,7 +22,13 @@ async function streamPage() {
   while (!signal.aborted) {
     try {
       const response = await fetch(`/api/page?${new URLSearchParams({ at: location.hash })}`, { headers, signal });
-      if (!response.ok) return showConnection("Stopped", await response.text());
+      if (response.status === 401 && response.headers.has("Location")) return logInAgain();
+      if (!response.ok) showConnection("Stopped", await response.text());
+      if (!response.ok && response.status < 500) return;
+      if (!response.ok) {
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+        continue;
+      }
       for await (const line of lines(response.body)) if (!signal.aborted) render(JSON.parse(line));
     } catch (error) {
       if (signal.aborted) return;
@@ -33,13 +39,18 @@ async function streamPage() {
   }
 }
 
+function logInAgain() {
+  sessionStorage.setItem("place", location.hash); // The provider's pages lose it.
+  location.assign("/login");
+}
+
 async function* lines(body) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let chunk; !(chunk = await reader.read()).done; ) {
     const parts = (rest + chunk.value).split("\n");
     rest = parts.pop();
-    yield* parts.slice(-1); // Each is the whole page, so only the newest matters.
+    yield* parts.filter(Boolean).slice(-1); // Each is the whole page, so only the newest matters.
   }
 }
 
@@ -51,8 +62,11 @@ function render(page) {
   if (path !== shownPath) main.replaceChildren();
   shownPath = path;
   patch(main, page.body);
-  if (arrived) scrollTo(0, 0);
-  if (arrived || (wasInside && !focused.isConnected)) $("h1").focus({ preventScroll: true });
+  const place = arrived ? history.state : null;
+  const left = place?.link && [...main.querySelectorAll("a")].find((link) => link.hash === place.link);
+  if (arrived) scrollTo(0, place?.top ?? 0);
+  if (left) left.focus({ preventScroll: true });
+  else if (arrived || (wasInside && !focused.isConnected)) $("h1").focus({ preventScroll: true });
   else if (wasInside && document.activeElement !== focused) focused.focus({ preventScroll: true });
 
   document.title = `${page.title} · Muster`;
@@ -65,7 +79,12 @@ function render(page) {
   }
   patch($("#hub"), [page.hub.replace("https://", "")]);
   patch($("#user"), page.user ? [`as ${page.user}`] : []);
+  $("#logout").hidden = !page.shared;
+  $("#team").parentElement.hidden = !page.teams.length;
+  patch($("#team"), ["", ...page.teams].map((team) => ["option", { value: team }, [team || "None"]]));
+  $("#team").value = page.team;
   if (page.outage) showConnection("Hub is unreachable", `This is the last known state: ${page.outage}`);
+  else if (page.stopped) showConnection("Hub is stopped", "No hub process is running, so no state here is being updated.");
   else showConnection("Live", "");
 }
 
@@ -92,7 +111,23 @@ function setParameter(field) {
   streamPage();
 }
 
+// Back returns to the link that was followed.
+history.scrollRestoration = "manual";
+addEventListener("click", ({ target }) => {
+  const link = target.closest("a");
+  if (link) history.replaceState({ top: scrollY, link: main.contains(link) ? link.hash : "" }, "");
+});
+
+main.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const given = [...new FormData(event.target)].filter(([, value]) => value);
+  const hash = `${location.hash.split("?")[0]}?${new URLSearchParams(given)}`;
+  if (hash === location.hash) streamPage();
+  else location.hash = hash;
+});
+
 main.addEventListener("input", ({ target }) => {
+  if (!target.dataset.parameter) return;
   clearTimeout(target.typing);
   target.typing = setTimeout(() => target.isConnected && setParameter(target), TYPING_MS);
 });
@@ -100,12 +135,14 @@ main.addEventListener("input", ({ target }) => {
 // Actions
 
 let action = null;
+let destination = null;
 let toastTimer = null;
 
 main.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-action]");
   if (!button) return;
   action = button.dataset.action; // The page keeps changing behind the dialog, and this must not.
+  destination = button.dataset.then;
   $("#question").textContent = button.dataset.question;
   $("#detail").textContent = button.dataset.detail;
   $("#confirm").textContent = button.textContent;
@@ -136,9 +173,23 @@ $("#confirm").addEventListener("click", async ({ target }) => {
     return;
   }
   if (asking) dialog.close();
+  if (asking && destination) location.hash = destination;
   $("#toast").textContent = answer;
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => ($("#toast").textContent = ""), TOAST_MS);
+});
+
+// The login
+
+$("#logout").addEventListener("click", async () => {
+  stream.abort();
+  await fetch("/api/logout", { method: "POST", headers });
+  location.assign("/goodbye");
+});
+
+$("#team").addEventListener("change", async ({ target }) => {
+  await fetch("/api/team", { method: "POST", headers, body: target.value });
+  streamPage();
 });
 
 // The keyboard and the theme
@@ -166,5 +217,7 @@ $("#theme").addEventListener("change", ({ target }) => setTheme(target.value));
 document.addEventListener("visibilitychange", () => (document.hidden ? stream.abort() : streamPage()));
 addEventListener("hashchange", streamPage);
 setInterval(() => document.querySelectorAll("time").forEach(renderTime), 1000);
+if (sessionStorage.getItem("place")) history.replaceState(null, "", sessionStorage.getItem("place"));
+sessionStorage.removeItem("place");
 if (!document.hidden) streamPage();
 setTheme(localStorage.getItem("theme") ?? "");

@@ -21,7 +21,8 @@ from muster.api.cluster import (
     LEASE_NAME,
     ManagedCluster,
 )
-from muster.api.conditions import condition, find, merged
+from muster.api.conditions import condition, find, is_true, merged
+from muster.api.gateway import TUNNEL_LOST
 from muster.api.meta import Condition, Object
 from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp, unix_time
@@ -88,7 +89,10 @@ class HeartbeatController(Controller):
         live = await self._hub.client.find(LEASES, LEASE_NAME, key)
         if live and lease and live.spec.renew_time != lease.spec.renew_time:
             return grace  # The agent has renewed; only the cache is stale.
-        await self._set_condition(cluster, _LEASE_EXPIRED)
+        tunnel = (
+            [TUNNEL_LOST] if is_true(cluster.status.conditions, TUNNEL_LOST.type) else []
+        )  # The gateway may be gone too.
+        await self._set_condition(cluster, _LEASE_EXPIRED, *tunnel)
         self._hub.events.record(
             EVENT_SOURCE,
             CLUSTERS,
@@ -106,8 +110,8 @@ class HeartbeatController(Controller):
         now = clock.monotonic()
         return max(0.0, max(self._renewed_at.setdefault(key, now), watching_since) + grace - now)
 
-    async def _set_condition(self, cluster: ManagedCluster, update: Condition) -> ManagedCluster:
-        conditions = merged(cluster.status.conditions, update)
+    async def _set_condition(self, cluster: ManagedCluster, *updates: Condition) -> ManagedCluster:
+        conditions = merged(cluster.status.conditions, *updates)
         return await self._clusters.update_status(cluster, replace(cluster.status, conditions=conditions))
 
     def _lease_changed(self, old: Lease | None, new: Lease | None) -> None:

@@ -10,9 +10,9 @@ from muster.api.reasons import release as reasons
 from muster.api.release import RELEASE_NAMESPACE, Release
 from muster.api.team import TEAM_LABEL, TEAMS
 from muster.api.work import APPLIED, WORK_SUMMARIES, WorkSummary
-from muster.hub.bound_sets import BoundSets
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.scheduling.bound_sets import BoundSets
 from muster.works.reports import current_conditions
 from muster.works.teams import TeamScope, grant_name, granted_namespaces, granted_team
 

@@ -202,13 +202,18 @@ class ReleaseBuilder(Controller):
             if origin and repository and repository.type != "Helm" and not spec.follows:
                 self._require_dependencies(release, origin)
             is_own_change = before.request not in ("", record.request) and before.followed == followed
-            await require_approval(
-                self._client,
-                release,
-                variants,
-                f"the version {origin}" if origin else label,
-                is_own_change=is_own_change,
-            )
+            try:
+                await require_approval(
+                    self._client,
+                    release,
+                    variants,
+                    f"the version {origin}" if origin else label,
+                    is_own_change=is_own_change,
+                )
+            except Held as held:
+                if held.approval != (release.status.build and release.status.build.approval):  # For its diff.
+                    await store.save(self._client, release.name, release.metadata.namespace, variants.packed)
+                raise
         await store.save(self._client, release.name, release.metadata.namespace, variants.packed)
         content = StoredContent(variants.packed.digest, label[:200], 0, origin, record)
         if spec.content and spec.content.restores:  # These were for the rollback alone.

@@ -8,10 +8,10 @@ from muster.api.cluster import CLEANUP_PRIORITY, CLUSTERS, ManagedCluster
 from muster.api.meta import object_key, split_key
 from muster.api.team import GRANTED_NAMESPACES, TEAM_LABEL, TEAMS, Team
 from muster.api.work import KEEP_OBJECTS, RESTORED, WORK_SUMMARIES, WorkSummary
-from muster.hub.bound_sets import BoundSets, is_bound_on_server
 from muster.kube.absence import find_strictly
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.scheduling.bound_sets import BoundSets, is_bound_on_server
 from muster.works.spec_stamp import Stamp, last_stamp
 from muster.works.teams import grant_name, grant_spec, granted_team
 from muster.works.writer import Owner, WorkChange, WorkWriter

@@ -20,13 +20,13 @@ from muster.api.query import CONFINES_TEAMS, answered_questions
 from muster.api.team import TEAM_REQUESTS, TEAMS, TeamRequest, TeamRequestStatus
 from muster.errors import MusterError
 from muster.formats.packing import MAX_PACKED_BYTES
-from muster.hub.bound_sets import BoundSets
 from muster.hub.teams.forwarding import Forwarder
 from muster.hub.teams.view import Denied, TeamView
 from muster.kube.errors import ApiError, KubeError, NotFound
 from muster.runtime import logs
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
+from muster.scheduling.bound_sets import BoundSets
 
 EXPIRY_SECONDS = 120
 REQUESTS_PER_TEAM, WATCHES_PER_TEAM = 4, 64

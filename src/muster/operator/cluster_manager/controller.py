@@ -9,16 +9,19 @@ from muster.api import builtin
 from muster.api.cluster import BOOTSTRAP_ACCOUNT
 from muster.api.cluster_manager import (
     CONVERSION_DEGRADED,
+    DASHBOARD_URL,
     EXTERNAL_HUB_SECRET,
     FORCE_REMOVAL,
+    GATEWAY_URL,
     NAMESPACE,
     ClusterManager,
 )
+from muster.api.conditions import find
 from muster.api.meta import Json
 from muster.api.operator import APPLIED, DELETING
 from muster.api.reasons import operator as reasons
 from muster.errors import MusterError
-from muster.install import admission, cluster_rbac, crds, hub_plan, hub_setup, team_rbac
+from muster.install import admission, cluster_rbac, crds, gateway, hub_plan, hub_servers, hub_setup, team_rbac
 from muster.install.hub_plan import HubPlan
 from muster.install.location import Location, recorded_location
 from muster.install.objects import DEPLOYMENTS
@@ -56,6 +59,9 @@ _DEGRADED_CONDITIONS = {
         reasons.ADDON_FUNCTIONAL, reasons.GET_ADDON_DEPLOYMENT_FAILED, reasons.UNAVAILABLE_ADDON_POD
     ),
 }
+_SERVER_REASONS = DegradedReasons(
+    reasons.SERVER_FUNCTIONAL, reasons.SERVER_MISSING, reasons.SERVER_UNAVAILABLE
+)
 
 
 class ClusterManagerController(Installer[ClusterManager]):
@@ -76,7 +82,13 @@ class ClusterManagerController(Installer[ClusterManager]):
         self.watch_api_objects(builtin.SERVICE_ACCOUNTS, [BOOTSTRAP_ACCOUNT])
         self.watch_api_objects(
             builtin.CLUSTER_ROLES,
-            [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE, team_rbac.MEMBER_ROLE, team_rbac.HUB_ROLE],
+            [
+                cluster_rbac.BOOTSTRAP_ROLE,
+                cluster_rbac.TOKEN_ROLE,
+                team_rbac.MEMBER_ROLE,
+                team_rbac.HUB_ROLE,
+                gateway.USER_ROLE,
+            ],
         )
         self.watch_api_objects(
             builtin.CLUSTER_ROLE_BINDINGS, [cluster_rbac.BOOTSTRAP_ROLE, cluster_rbac.TOKEN_ROLE]
@@ -151,6 +163,21 @@ class ClusterManagerController(Installer[ClusterManager]):
         await home.ensure(
             plan.deployment(self.replicas(hosted), home.inventory.labels, pull_secrets, server_digest)
         )
+        for server in plan.servers:
+            await home.ensure(server.account.manifest())
+            await hub.ensure_all(server.rbac())
+            if hosted:
+                context.requeue_after(
+                    await hosting.ensure_kubeconfig_secret(
+                        home, hub, server.account, server.kubeconfig_secret, namespace
+                    )
+                )
+            await home.ensure(server.service())
+            await home.ensure(
+                server.deployment(
+                    self.replicas(hosted), home.inventory.labels, pull_secrets, server_digest, plan.egress
+                )
+            )
         return ca_bundle
 
     async def _renew_certificates(
@@ -215,6 +242,13 @@ class ClusterManagerController(Installer[ClusterManager]):
         )
         for type, degraded_reasons in _DEGRADED_CONDITIONS.items():
             context.conditions.append(conditions.degraded(type, deployment, degraded_reasons))
+        for role, key in zip(hub_servers.ROLES, (GATEWAY_URL, DASHBOARD_URL), strict=True):
+            type = f"{role.title()}Degraded"
+            if owner.metadata.annotations.get(key):
+                server = self.cached_deployment(f"{owner.name}-{role}", location.namespace)
+                context.conditions.append(conditions.degraded(type, server, _SERVER_REASONS))
+            elif find(owner.status.conditions if owner.status else (), type):
+                context.report(type, False, reasons.SERVER_DISABLED, f"The {role} is turned off")
 
     async def remove(self, owner: ClusterManager, context: ReconcileContext) -> None:
         context.on_failure(reasons.REMOVAL_FAILED, DELETING)

@@ -3,7 +3,7 @@
 from muster.api import builtin
 from muster.api.cluster import HUB_NAMESPACE, SET_BINDINGS, SETS
 from muster.api.meta import Object
-from muster.install import admission, cluster_rbac, conversion, hub_setup, team_rbac
+from muster.install import admission, cluster_rbac, conversion, gateway, hub_setup, team_rbac
 from muster.install.objects import reference
 from muster.kube.errors import NotFound
 from muster.operator.cluster_applier import NAMESPACES, ClusterApplier
@@ -34,6 +34,7 @@ async def remove_api(hub: ClusterApplier) -> None:
         *cluster_rbac.shared_roles(),
         *cluster_rbac.token_access(),
         *team_rbac.roles(),
+        *gateway.public_access(),
     ]:
         await hub.delete(*reference(manifest))
     await hub.delete(*reference(hub_setup.release_binding()))
