@@ -69,3 +69,5 @@ bench-scale: setup
 	$(BIN)/python -m benchmarks.scale.fairness
 	$(BIN)/python -m benchmarks.scale.sources
 	$(BIN)/python -m benchmarks.scale.gateway
+	$(BIN)/python -m benchmarks.scale.storage
+	$(BIN)/python -m benchmarks.scale.restart

@@ -5,6 +5,7 @@ import asyncio
 import math
 import statistics
 import sys
+from itertools import product
 from pathlib import Path
 
 import uvloop
@@ -27,7 +28,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)} (default: all)")
     parser.add_argument("--side", action="append", choices=SIDES, help="measure only this; repeatable")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size (default: 1)")
-    parser.add_argument("--runs", type=int, default=1, help="report the mean of so many (default: 1)")
+    parser.add_argument(
+        "--runs", type=int, default=3, help="report the median and range of so many (default: 3)"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the results there, as SVG")
     parser.add_argument("--no-webhooks", action="store_true", help="let OCM's writes pass no admission")
     options = parser.parse_args()
@@ -91,18 +94,23 @@ async def measure_row(rig: Rig, row: Row, side: str) -> dict[tuple[str, str], fl
 async def run(options: argparse.Namespace) -> str:
     names, sides = options.rows or list(ROWS), choose_sides(options.side, not options.no_webhooks)
     samples: dict[str, dict[str, list[float]]] = {name: {} for name in ROWS}
-    for suite in SUITES * options.runs:
-        for side, programs in sides.items():
+    for number, suite in product(range(options.runs), SUITES):
+        # The machine's speed drifts, which must not favour one side.
+        for side, programs in list(sides.items())[:: -1 if number % 2 else 1]:
             if rows := suite.needed(names, side):
                 for (name, key), figure in (
                     await measure(suite, rows, side, programs, options.scale)
                 ).items():
                     samples[name].setdefault(key, []).append(figure)
-    means = {name: {key: statistics.mean(each) for key, each in row.items()} for name, row in samples.items()}
     asked = [row for row in ROWS.values() if row.name in names]
     if options.chart:
-        options.chart.write_text(draw(asked, means))
-    return render(asked, means, judge=options.scale == 1)  # The targets are for the full sizes.
+        options.chart.write_text(
+            draw(
+                asked,
+                {name: {k: statistics.median(v) for k, v in row.items()} for name, row in samples.items()},
+            )
+        )
+    return render(asked, samples, judge=options.scale == 1)  # The targets are for the full sizes.
 
 
 if __name__ == "__main__":

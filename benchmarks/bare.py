@@ -6,6 +6,7 @@ from typing import Any
 
 from muster.api import builtin
 from muster.api import cluster as names
+from muster.api.addon import ADDONS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import condition, merged
 from muster.api.meta import Condition, Json, Resource
@@ -74,6 +75,10 @@ async def decide(hub: Client, name: str, namespace: str, clusters: Sequence[str]
     await _report(
         hub, PLACEMENTS, name, namespace, conditions=conditions, numberOfSelectedClusters=len(clusters)
     )
+
+
+async def configure(hub: Client, addon: str, cluster: str) -> None:
+    await _report(hub, ADDONS, addon, cluster, conditions=_true("Configured"))
 
 
 async def _report(

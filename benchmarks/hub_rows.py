@@ -4,14 +4,16 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from benchmarks import bare
+from benchmarks import application, bare
+from benchmarks.programs import Muster
 from benchmarks.rig import Rig, require, resident_mebibytes
+from benchmarks.scale.clusters import SimulatedCluster
 from benchmarks.watching import watching
 from muster.api import builtin
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
 from muster.api.cluster import ACCEPTED, CLUSTER_LABEL, CLUSTERS, SET_BINDINGS, UNREACHABLE_TAINT
 from muster.api.conditions import is_true
-from muster.api.meta import Document, Json, Object, object_key
+from muster.api.meta import Document, Json, Object, object_key, split_key
 from muster.api.placement import (
     DECISIONS,
     PLACEMENT_LABEL,
@@ -23,11 +25,13 @@ from muster.api.placement import (
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import WORKS
 from muster.install import cluster_rbac
+from muster.works.piece_reader import find_whole
+from muster.works.split import split
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually
 
 CHOSEN = 10
-PLACING, FANNING, ADDING = "place", "fan-out", "add-on"  # Namespaces.
+PLACING, FANNING, ADDING, LARGE = "place", "fan-out", "add-on", "large"  # Namespaces.
 # No agent renews these clusters' leases. With the default, all would expire in the middle of a later row.
 LEASE_SECONDS = 3600
 
@@ -120,15 +124,18 @@ async def fan_out(rig: Rig) -> float:
 async def add_on(rig: Rig) -> float:
     clusters, placement = cluster_names(rig), await place_everywhere(rig, ADDING)
     strategy = {"type": "Placements", "placements": [{"namespace": ADDING, "name": placement}]}
-    async with watching(rig.hub, ADDONS.seen_as(Object), lambda obj: obj.name == "everywhere") as made:
+
+    async def install(cluster: str) -> None:
+        await rig.hub.create(ADDONS, ADDONS.body("everywhere", cluster, spec={}))
+        await bare.configure(rig.hub, "everywhere", cluster)
+
+    async with watching(rig.hub, ADDONS, lambda addon: addon.status.conditions) as made:
         began = time.perf_counter()
         await rig.hub.create(
             MANAGEMENT_ADDONS, MANAGEMENT_ADDONS.body("everywhere", spec={"installStrategy": strategy})
         )
         if rig.bare:
-            await rig.load(
-                lambda name: rig.hub.create(ADDONS, ADDONS.body("everywhere", name, spec={})), clusters
-            )
+            await rig.load(install, clusters)
         await made.number(len(clusters))
         elapsed = time.perf_counter() - began
     installed = await rig.hub.list(ADDONS.seen_as(Object))
@@ -138,6 +145,35 @@ async def add_on(rig: Rig) -> float:
 
 async def memory(rig: Rig) -> float:
     return resident_mebibytes(rig.hub_processes)
+
+
+async def large(rig: Rig) -> float:
+    """A release for Muster. OCM has replica sets, of which the application needs several."""
+    clusters, manifests = cluster_names(rig), application.manifests()
+    await rig.load(
+        lambda name: SimulatedCluster(rig.hub, name, impersonating=False).report_in(has_key=True), clusters
+    )
+    placement = await place_everywhere(rig, LARGE)
+    is_release = isinstance(rig.programs, Muster)
+    parts = [manifests] if is_release else list(split(manifests, {}).values())
+    async with watching(rig.hub, WORKS.seen_as(Object), lambda obj: obj.name.startswith(LARGE)) as made:
+        began = time.perf_counter()
+        if is_release:
+            await application.apply(rig, LARGE, manifests, "--no-wait")
+        for number, part in enumerate(() if is_release else parts):
+            spec = {
+                "placementRefs": [{"name": placement}],
+                "manifestWorkTemplate": {"workload": {"manifests": part}},
+            }
+            await rig.hub.create(REPLICA_SETS, REPLICA_SETS.body(f"{LARGE}-{number}", LARGE, spec=spec))
+        await made.number(len(clusters) * len(parts))
+        elapsed = time.perf_counter() - began
+    works = [
+        await find_whole(rig.hub, *split_key(key)) for key in made.keys if key.startswith(f"{clusters[-1]}/")
+    ]
+    sent = sum(len(work.spec.workload.manifests) for work in works if work)
+    require(sent == len(manifests), f"the last cluster's works have {sent} manifests")
+    return elapsed
 
 
 async def bind_global_set(rig: Rig, namespace: str) -> None:

@@ -55,6 +55,7 @@ class Rig:
     programs: Programs | None
     scale: float
     hub: Client = field(init=False)
+    kubeconfig: Path = field(init=False)  # The hub's.
     cluster: Client = field(init=False)
     clients: list[Client] = field(default_factory=list)  # One for each API server.
     servers: list[Child] = field(default_factory=list)
@@ -150,7 +151,7 @@ async def start_hub(
     rig: Rig, stack: AsyncExitStack, etcd: Etcd, install: Callable[[Client], Awaitable[None]] = install_api
 ) -> ControlPlane:
     plane = await start_plane(etcd, "hub", rig.programs.install if rig.programs else install, hub=True)
-    rig.hub = await _adopt(rig, stack, plane)
+    rig.hub, rig.kubeconfig = await _adopt(rig, stack, plane), plane.kubeconfig
     if rig.programs:
         rig.hub_processes += [start(child, stack) for child in rig.programs.hub(rig.folder, plane.kubeconfig)]
         await eventually(lambda: rig.hub.find(SETS, "global"))  # Either hub makes it once it is running.

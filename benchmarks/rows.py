@@ -56,6 +56,7 @@ SUITES = [
             Row("fan-out", hub_rows.fan_out, 0.5, objects=1000),
             Row("add-on", hub_rows.add_on, 0.25, objects=1000),
             Row("hub-memory", hub_rows.memory, 0.25, "MiB", NO_LIMIT),
+            Row("large", hub_rows.large, 0.1, sides=NO_LIMIT),
         ],
     ),
     Suite(

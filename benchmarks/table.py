@@ -1,6 +1,8 @@
 """The results as a Markdown table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from statistics import median
 
 from benchmarks.rows import LIMIT, MUSTER, OCM, SIDES, Row
 
@@ -11,14 +13,15 @@ HEADINGS = [
     "OCM",
     "Muster / limit",
     "Muster / OCM",
+    "Ahead of OCM",
     "Target",
     "Met",
     "Requests each",
 ]
 
 
-def render(rows: Iterable[Row], figures: Mapping[str, Mapping[str, float]], *, judge: bool) -> str:
-    """`figures` are by row, then by side or its `requests` key."""
+def render(rows: Iterable[Row], figures: Mapping[str, Mapping[str, Sequence[float]]], *, judge: bool) -> str:
+    """`figures` are by row, then by side or its `requests` key, and then by run."""
     return markdown(HEADINGS, [_cells(row, figures[row.name], judge) for row in rows])
 
 
@@ -40,16 +43,30 @@ def spell(row: Row, figure: float | None) -> str:
     return f"{figure * 1000:.1f} ms" if figure < 1 else f"{figure:.1f} s"
 
 
-def _cells(row: Row, figures: Mapping[str, float], judge: bool) -> list[str]:
-    ours, limit, theirs = (figures.get(side) for side in (MUSTER, LIMIT, OCM))
-    to_limit, to_ocm = (ours / other if ours is not None and other else None for other in (limit, theirs))
+def _cells(row: Row, figures: Mapping[str, Sequence[float]], judge: bool) -> list[str]:
+    ours, limit, theirs = (figures.get(side, ()) for side in (MUSTER, LIMIT, OCM))
+    to_limit, to_ocm = ([a / b for a, b in zip(ours, other, strict=False) if b] for other in (limit, theirs))
     counts = [figures.get(requests(side)) for side in SIDES]
     judged, target = (to_ocm, f"{row.target:g}") if OCM in row.sides else (ours, f"{row.target:g} s")
+    met = sum(figure <= row.target for figure in judged)
     return [
         row.name,
-        *(spell(row, figure) for figure in (ours, limit, theirs)),
-        *("" if ratio is None else f"{ratio:.{2 if ratio >= 0.1 else 3}f}" for ratio in (to_limit, to_ocm)),
+        *(_spread(runs, partial(spell, row)) for runs in (ours, limit, theirs)),
+        *(
+            _spread(runs, lambda ratio: f"{ratio:.{2 if ratio >= 0.1 else 3}f}")
+            for runs in (to_limit, to_ocm)
+        ),
+        # Only if Muster's worst run beats OCM's best.
+        "" if not to_ocm else "yes" if max(ours) < min(theirs) else "no",
         target,
-        "" if judged is None or not judge else "yes" if judged <= row.target else "no",
-        " / ".join("-" if count is None else f"{count:.1f}" for count in counts) if any(counts) else "",
+        ""
+        if not (judged and judge)
+        else {0: "no", len(judged): "yes"}.get(met, f"in {met} of {len(judged)}"),
+        " / ".join(f"{median(count):.1f}" if count else "-" for count in counts) if any(counts) else "",
     ]
+
+
+def _spread(runs: Sequence[float], text: Callable[[float], str]) -> str:
+    if len(runs) < 2:
+        return "".join(map(text, runs))
+    return f"{text(median(runs))} ({text(min(runs))} to {text(max(runs))})"

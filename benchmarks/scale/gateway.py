@@ -99,8 +99,11 @@ async def compare(rig: Rig) -> list[list[str]]:
     await rig.settle()
     everything = CONFIG_MAPS.path(None, "default")
     size, lines = len(await rig.cluster.request("GET", everything)) / 2**20, []
-    async with cluster_access(rig.hub) as access:
-        clients = [rig.cluster, access.client(CLUSTER)]
+    # The same user on both ways. The rig's own would skip RBAC and fairness.
+    pair = issue(CertificateFolder(rig.folder / f"pki/planes/{CLUSTER}").authority, "muster:muster-admin")
+    connection = replace(rig.cluster.transport.connection, certificate=pair.certificate, key=pair.key)
+    async with cluster_access(rig.hub) as access, Client(connection) as same_user:
+        clients = [same_user, access.client(CLUSTER)]
         direct, through = await median_seconds(clients, CONFIG_MAPS.path("m1", "default"), "gzip", GETS)
         lines.append(
             [

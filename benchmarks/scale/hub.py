@@ -8,23 +8,31 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import hub_rows
+from benchmarks import application, hub_rows
 from benchmarks.metrics import HealthPort, total
 from benchmarks.programs import MUSTER
-from benchmarks.rig import Rig, cpu_seconds, peak_mebibytes, require, start, start_etcd, start_hub
-from benchmarks.scale.clusters import HEARTBEAT_SECONDS, WORKS_EACH, SimulatedCluster, approval
+from benchmarks.rig import (
+    Rig,
+    cpu_seconds,
+    peak_mebibytes,
+    require,
+    resident_mebibytes,
+    start,
+    start_etcd,
+    start_hub,
+)
+from benchmarks.scale.agents import SimulatedAgent
 from benchmarks.watching import watching
 from muster.api import cluster as names
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
-from muster.api.builtin import LEASES
+from muster.api.builtin import LEASES, SELF_SUBJECT_REVIEWS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import find, is_true
-from muster.api.meta import Object
+from muster.api.meta import Json, Object
 from muster.api.placement import PLACEMENTS, SATISFIED
+from muster.api.release import RELEASE_NAMESPACE, RELEASES, Release
 from muster.api.replicaset import REPLICA_SETS
-from muster.api.work import WORKS
 from muster.install.hub_setup import install_hub
-from muster.kube.client import Client
 from muster.local.children import Child
 from muster.runtime.process import retry_until_ready
 from muster.runtime.tasks import map_concurrently
@@ -32,13 +40,16 @@ from tests.support.fleet import connect_hub, write_kubeconfig
 from tests.support.objects import config_map
 from tests.support.waiting import Background, eventually
 
-ADD_ONS = 3
+SMALL_RELEASES = 4  # Besides the large one.
+SAMPLED_CLUSTERS, SAMPLED_ROUNDS = 100, 20
+ADD_ON = "add-on"
 CLUSTERS_PER_PLACEMENT = 10
 # Every 300 to 450 s the API server checks its cache against etcd, which has the hub convert every add-on.
 # A shorter rest would count that cost several times over, whenever it caught one.
 REST_SECONDS = 300
 PATIENCE_SECONDS = 1800
 NAMESPACE = "scale"
+STAGES = "--stage=first:region=r0", "--stage=second:region=r1"  # A tenth each, and then the rest.
 CHORES = {
     "passes": "muster_reconciles_total",
     "lists": "muster_watch_lists_total",
@@ -55,60 +66,77 @@ class Figures:
     clusters_handled: float
     all_handled: float
     converged: float
+    heartbeat_milliseconds: float
+    staged_seconds: float
+    server_mebibytes: float
+    server_cores: float
 
 
 class Fleet:
     def __init__(self, rig: Rig, size: int, tasks: Background, kubeconfig: Path) -> None:
         self._rig, self._hub, self._size, self._tasks = rig, rig.hub, size, tasks
         self._health, self._began = HealthPort(), time.monotonic()
-        self.clusters: list[SimulatedCluster] = []
+        self.clusters: list[SimulatedAgent] = []
         self.process = Child(
             "muster-hub",
             [MUSTER, "hub", f"--kubeconfig={kubeconfig}", self._health.flag],
             rig.folder / "muster-hub.log",
         )
 
-    async def load(self, agents: Client) -> None:
+    async def load(self) -> None:
+        user = (await self._hub.create(SELF_SUBJECT_REVIEWS, {})).json()["status"]["userInfo"]["username"]
+
         async def join(number: int) -> None:
-            name, labels = f"cluster-{number:04}", {"region": f"r{number % 10}"}
-            await self._hub.create(
-                CLUSTERS,
-                CLUSTERS.body(
-                    name,
-                    "",
-                    {"labels": labels, "annotations": approval(name)},
-                    spec={"hubAcceptsClient": True},
-                ),
-            )
-            await eventually(lambda: name in accepted.keys, PATIENCE_SECONDS)
-            self.clusters.append(cluster := SimulatedCluster(agents, name))
-            await cluster.report_in()
-            self._tasks.start(cluster.heartbeat())
-            await cluster.take_works()
+            self.clusters.append(agent := SimulatedAgent(f"cluster-{number:04}"))
+            await agent.join(self._hub, user, {"region": f"r{number % 10}"}, self._tasks)
             if (number + 1) % 500 == 0:
                 self._say(f"{number + 1} clusters have joined")
 
         await eventually(lambda: self._hub.find(names.SETS, "global"))
-        async with watching(self._hub, CLUSTERS, lambda cluster: cluster.takes_work) as accepted:
-            await map_concurrently(join, range(self._size), 16)
+        await map_concurrently(join, range(self._size), 32)
         await hub_rows.bind_global_set(self._rig, NAMESPACE)
         await self._hub.create(PLACEMENTS, PLACEMENTS.body("everywhere", NAMESPACE, spec={}))
         await self._rig.load(self._place, map(str, range(self._size // CLUSTERS_PER_PLACEMENT - 1)))
         strategy = {"type": "Placements", "placements": [{"namespace": NAMESPACE, "name": "everywhere"}]}
         async with watching(self._hub, ADDONS.seen_as(Object)) as installed:
-            for number in range(ADD_ONS):
-                body = MANAGEMENT_ADDONS.body(f"add-on-{number}", spec={"installStrategy": strategy})
-                await self._hub.create(MANAGEMENT_ADDONS, body)
-            await installed.number(ADD_ONS * self._size)
+            await self._hub.create(
+                MANAGEMENT_ADDONS, MANAGEMENT_ADDONS.body(ADD_ON, spec={"installStrategy": strategy})
+            )
+            await installed.number(self._size)
+        await self.release("large", application.manifests())
+        for name in (f"small-{number}" for number in range(SMALL_RELEASES)):
+            await self.release(
+                name, [config_map(f"{name}-{part}", "default", text="." * 880) for part in range(3)]
+            )
         await self._quiet()
-        works = [len(page.items or []) async for page in self._hub.pages(WORKS.seen_as(Object))]
-        require(sum(works) == WORKS_EACH * self._size, f"there are {sum(works)} works")
-        loaded = time.monotonic()
-        for cluster in self.clusters:
-            cluster.period = HEARTBEAT_SECONDS
-            await asyncio.sleep(HEARTBEAT_SECONDS / self._size)  # A fleet's heartbeats are spread evenly.
-        await eventually(lambda: all(x.renewed_at > loaded for x in self.clusters), PATIENCE_SECONDS)
+        require(all(agent.is_watching for agent in self.clusters), "an agent has lost a watch")
         self._say("loaded")
+
+    async def release(self, name: str, manifests: list[Json], *flags: str) -> float:
+        """The seconds until it is healthy on every cluster."""
+
+        def is_healthy(release: Release) -> bool:
+            return release.observed and (release.status.phase, release.status.counts.healthy) == (
+                "Healthy",
+                self._size,
+            )
+
+        began = time.monotonic()
+        await application.apply(self._rig, name, manifests, "--no-wait", *flags)
+        async with watching(self._hub, RELEASES, is_healthy, RELEASE_NAMESPACE, name) as healthy:
+            await eventually(lambda: healthy.keys, PATIENCE_SECONDS)
+        self._say(f"{name} is healthy after {time.monotonic() - began:.1f} s")
+        return time.monotonic() - began
+
+    async def heartbeat_cost(self, server: Child) -> float:
+        """The API server's CPU seconds for one, from a burst by as many agents in a fleet of any size."""
+        sample = self.clusters[:SAMPLED_CLUSTERS]
+        await self._rig.load(lambda agent: agent.heartbeat.renew(), sample)  # This opens their connections.
+        used, before = cpu_seconds(server), sum(agent.heartbeats for agent in self.clusters)
+        for _ in range(SAMPLED_ROUNDS):
+            await self._rig.load(lambda agent: agent.heartbeat.renew(), sample)
+        ordinary = sum(agent.heartbeats for agent in self.clusters) - before
+        return (cpu_seconds(server) - used) / (SAMPLED_ROUNDS * len(sample) + ordinary)
 
     async def rest(self, seconds: float) -> tuple[float, float]:
         """The hub's writes, and its share of a core."""
@@ -133,23 +161,28 @@ class Fleet:
         return clusters, time.monotonic() - began, cpu_seconds(self.process)
 
     async def kill_api_server(self, server: Child) -> float:
-        """The seconds from the kill until changes are handled and every cluster has sent a heartbeat again."""
+        """The seconds from the kill until changes are handled and every cluster heartbeats and watches again."""
         await self._quiet()
         began = time.monotonic()
         server.kill()
+        before = {agent: agent.heartbeats for agent in self.clusters}
         server.start()
         await retry_until_ready(lambda: self._hub.request("GET", "/readyz"))
         self._say("the API server is back")
         await _until(*await self._disturb("kill", self.clusters[-2].name), self._health.is_idle)
         self._say("the hub has caught up")
-        await eventually(lambda: all(x.renewed_at > began for x in self.clusters), PATIENCE_SECONDS)
+        await eventually(
+            lambda: all(x.heartbeats > before[x] and x.is_watching for x in self.clusters),
+            PATIENCE_SECONDS,
+            0.5,
+        )
         elapsed = time.monotonic() - began
         await self._require_alive()
         return elapsed
 
     async def _disturb(self, name: str, victim: str) -> list[Callable[[], Awaitable[bool]]]:
         """Leaves work for every kind of controller. The checks are for clusters and leases, and for the rest."""
-        hub, addon = self._hub, "add-on-0"
+        hub, addon = self._hub, ADD_ON
         await hub.create(CLUSTERS, CLUSTERS.body(name, spec={"hubAcceptsClient": True}))
         await hub.delete(LEASES, await hub.get(LEASES, names.LEASE_NAME, victim))
         await hub.delete(ADDONS, await hub.get(ADDONS, addon, victim))
@@ -209,18 +242,23 @@ async def measure(rig: Rig, size: int, rest_seconds: float = REST_SECONDS) -> Fi
     tasks = Background()
     async with AsyncExitStack() as stack:
         plane = await start_hub(rig, stack, start_etcd(rig, stack), install_hub)
-        agents = await stack.enter_async_context(Client(plane.connection))
         stack.push_async_callback(tasks.stop_all)
         limited = write_kubeconfig(rig.folder / "muster-hub.kubeconfig", await connect_hub(plane))
         fleet = Fleet(rig, size, tasks, limited)
         start(fleet.process, stack)
-        await fleet.load(agents)
+        await fleet.load()
+        server, used = plane.api_server, cpu_seconds(plane.api_server)
         writes, cores = await fleet.rest(rest_seconds)
+        at_rest = resident_mebibytes([server]), (cpu_seconds(server) - used) / rest_seconds
+        heartbeat = await fleet.heartbeat_cost(server) * 1000
+        staged = await fleet.release("large", application.manifests("2"), *STAGES)
         peak = peak_mebibytes(fleet.process)
         clusters, everything, used = await fleet.restart_hub()
-        converged = await fleet.kill_api_server(plane.api_server)
-        peak = max(peak, peak_mebibytes(fleet.process))
-        return Figures(peak, writes, cores, used, clusters, everything, converged)
+        figures = Figures(peak, writes, cores, used, clusters, everything, 0, heartbeat, staged, *at_rest)
+        print(f"{size} clusters, before the kill: {figures}", file=sys.stderr)
+        figures.converged = await fleet.kill_api_server(server)
+        figures.peak_mebibytes = max(peak, peak_mebibytes(fleet.process))
+        return figures
 
 
 async def _until(*checks: Callable[[], Awaitable[bool]]) -> None:

@@ -206,7 +206,11 @@ async def test_a_release_offers_what_its_state_allows(store):
     async def offered(spec=None, metadata=None, **status):
         status = {"observedGeneration": 1, "revision": len(status.get("history", []))} | status
         fill(store.releases, [api_object("shop", "muster", spec=spec, status=status, **metadata or {})])
-        return actions(await render(store, "#/releases/muster/shop"))
+        page = await render(store, "#/releases/muster/shop")
+        links = {text_of(link[2]): link[1]["href"] for link in elements(page["body"], "a")}
+        return actions(page) | {
+            text: to.partition("/review?")[2] for text, to in links.items() if "/review" in to
+        }
 
     def history(*states):
         return [
@@ -218,9 +222,9 @@ async def test_a_release_offers_what_its_state_allows(store):
     assert list(await offered({"paused": True})) == ["Resume"]
     assert list(await offered(metadata=DELETING, history=history("Succeeded", "Failed"))) == []
     assert list(await offered(history=history("Succeeded", "RolledBack"), targetRevision=1)) == ["Pause"]
-    assert (await offered(history=history("Succeeded", "Failed"), targetRevision=2))["Roll back"]["to"] == 1
+    assert (await offered(history=history("Succeeded", "Failed"), targetRevision=2))["Roll back…"] == "to=1"
     stages = [{"name": "prod", "state": "AwaitingApproval"}]
-    assert (await offered(stages=stages, approval="2/prod"))["Approve"]["seen"] == "2/prod"
+    assert (await offered(stages=stages, approval="2/prod"))["Review…"] == "approve=2%2Fprod"
     removal = {"of": 9, "last": "", "waiting": 7, "token": "abc"}
     assert (await offered(removal=removal))["Confirm removal"]["seen"] == "abc"
 

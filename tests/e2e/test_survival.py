@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from muster.admin.access.gateway import cluster_access
 from muster.api.builtin import NAMESPACES
 from muster.api.work import APPLIED_WORKS, WORKS
 from muster.runtime.informer import Informer
@@ -81,6 +82,17 @@ async def test_a_kill_in_mid_delivery_loses_recreates_and_leaks_nothing(fleet, b
         await eventually(converged, timeout=120)
         assert {name: found for name, found in uids.items() if len(found) > 1} == {}
         await background.stop_all()
+
+
+@pytest.mark.parametrize("victim", ["gateway", "cluster1-agent"])
+async def test_a_tunnel_heals_after_a_kill_and_delivery_goes_on(fleet, victim):
+    async with fleet.client("hub") as hub, cluster_access(hub) as access:
+        cluster, name = access.client("cluster1"), unique("meanwhile")
+        await eventually(lambda: cluster.get(NAMESPACES, "default"))
+        os.kill(fleet.children()[victim], signal.SIGKILL)
+        await hub.create(WORKS, work(name, "cluster1", [config_map(name, "default")]))
+        await reaches(hub, WORKS, name, "cluster1", "Available")
+        await eventually(lambda: cluster.get(CONFIG_MAPS, name, "default"))
 
 
 @pytest.mark.parametrize("how", ["down", "kill"])

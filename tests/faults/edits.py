@@ -2,10 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from random import Random
 
+from muster.agent.work.saved_works import Copies
 from muster.api.builtin import NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, SET_BINDINGS, UNAVAILABLE_TAINT, UNREACHABLE_TAINT
+from muster.api.content import PIECES
 from muster.api.klusterlet import SEALING_SECRET
+from muster.api.meta import Object
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS
@@ -32,6 +36,7 @@ class Bundle:
     parts: set = field(default_factory=lambda: {0, 1, 2})
     version: int = 0
     secret: bool = False
+    padding: int = 0  # With it, the hub stores the manifests as pieces, unless there are few.
 
     def contents(self):
         return {f"{self.name}-{part}": str(self.version) for part in sorted(self.parts)}
@@ -39,10 +44,18 @@ class Bundle:
     def manifests(self):
         if self.secret:
             return [
-                SECRETS.body(name, NAMESPACE, stringData={"version": x})
+                SECRETS.body(
+                    name,
+                    NAMESPACE,
+                    stringData={"version": x, "padding": Random(name).randbytes(self.padding // 2).hex()},
+                )
                 for name, x in self.contents().items()
             ]
-        return [config_map(name, NAMESPACE, version=version) for name, version in self.contents().items()]
+        padding = {"padding": "." * self.padding} if self.padding else {}
+        return [
+            config_map(name, NAMESPACE, version=version, **padding)
+            for name, version in self.contents().items()
+        ]
 
 
 class Edits:
@@ -52,9 +65,9 @@ class Edits:
         self._clusters = clusters
         self._hub, self._random, self._before_writing = hub, random, before_writing
         self._labels = {name: set(LABELS) for name in NAMES}
-        self._replicas, self._addon = Bundle("replicas", LABELS[0]), Bundle("addon", LABELS[0])
-        self._release = Bundle("release", LABELS[1])
-        self._teams_release = Bundle("teams", LABELS[0], secret=True)
+        self._replicas, self._addon = Bundle("replicas", LABELS[0]), Bundle("addon", LABELS[0], padding=6000)
+        self._release = Bundle("release", LABELS[1], padding=9000)
+        self._teams_release = Bundle("teams", LABELS[0], secret=True, padding=8000)
         self._definition = AddOn(hub, HUB_NAMESPACE)
         self.works, self.count = [], 0
 
@@ -92,6 +105,8 @@ class Edits:
             self._edit_teams_release: 2,
             self._edit_team: 1,
             self._lose_sealing_keys: 1,
+            self._lose_piece: 1,
+            self._lose_saved_works: 1,
             self._relabel: 2,
             self._retarget: 2,
             self._mistype_placement: 1,
@@ -153,6 +168,15 @@ class Edits:
     async def _lose_sealing_keys(self):
         cluster = self._clusters[self._random.choice(NAMES)]
         await self._delete(SECRETS.path(SEALING_SECRET, AGENT_NAMESPACE), cluster)
+
+    async def _lose_piece(self):
+        if pieces := await retry_until_ready(lambda: self._hub.list(PIECES.seen_as(Object))):
+            newest = sorted(pieces, key=lambda piece: int(piece.metadata.resource_version))[-8:]
+            await self._delete(PIECES.path(self._random.choice(newest).name))
+
+    async def _lose_saved_works(self):
+        copies = Copies(self._clusters[self._random.choice(NAMES)], AGENT_NAMESPACE)
+        await self._write(copies.clear)
 
     async def _mistype_placement(self):
         await self._write_placement({"celSelector": {"celExpressions": ["managedCluster.metadata.labels[["]}})

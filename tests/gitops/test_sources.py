@@ -108,7 +108,7 @@ async def test_a_source_that_is_broken_changes_nothing_and_status_says_why(site,
     assert "keep what they have" in await site.muster("source", "remove", site.source)
     await site.muster("source", "fetch", f"{site.source}-2")  # It still has the password that they shared.
     await app.says("Healthy", "There is no source")
-    await site.has(a=3)
+    await site.has(a=4)
 
 
 async def test_a_chart_with_encrypted_values_and_one_that_drops_most_objects(site, tmp_path):

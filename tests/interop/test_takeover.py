@@ -1,6 +1,7 @@
 """Muster's agent replaces OCM's on a cluster that already holds work."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -8,10 +9,13 @@ from benchmarks.programs import Muster
 from muster.api.builtin import SECRETS, SIGNING_REQUESTS
 from muster.api.cluster import AGENT_NAMESPACE
 from muster.api.conditions import find
-from muster.api.work import APPLIED_WORKS, WORKS
+from muster.api.release import RELEASE_LABEL
+from muster.api.work import APPLIED_WORKS, WORK_SUMMARIES, WORKS
 from muster.kube.client import Client
 from muster.local.children import stop_all
 from muster.pki.identity import SECRET
+from muster.works.reports import true_conditions
+from tests.hub.releases.shipping import App
 from tests.interop.fleet import holds, managers, running
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS, config, config_map, deployment, work
 from tests.support.waiting import eventually, gone, reaches
@@ -103,3 +107,31 @@ async def test_a_switch_to_server_side_apply_has_no_conflict(hub, cluster):
     assert managers(live) == {("work-agent", "Apply")}
     pod = (await cluster.get(DEPLOYMENTS, "switched", NAMESPACE)).json()["spec"]["template"]["spec"]
     assert pod["containers"][0]["image"] == "app:2"
+
+
+async def test_a_large_release_follows_a_change_of_agent_either_way(
+    before, fleet, ocm, hub, cluster, tmp_path
+):
+    app = App(hub, fleet.hub.kubeconfig, tmp_path, targets=["--clusters", "east"])
+    manifests = [config_map(f"large-{number}", NAMESPACE, text=str(number) * 150_000) for number in range(5)]
+
+    async def uids():
+        return [
+            (await cluster.get(CONFIG_MAPS, x["metadata"]["name"], NAMESPACE)).metadata.uid for x in manifests
+        ]
+
+    async def has_works(*, stored):
+        works = await hub.list(WORK_SUMMARIES, "east", labels=f"{RELEASE_LABEL}={app.name}")
+        assert {bool(x.spec.pieces) for x in works} == {stored}
+        assert all("Applied" in true_conditions(x) for x in works)
+        return works
+
+    await app.apply(manifests, "--wait-healthy")
+    assert len(await has_works(stored=True)) == 1
+    first = await uids()
+    for programs in ocm, Muster():
+        stop_all([fleet.agents["east"]])
+        fleet.start_agent(programs, "east")
+        assert len(await eventually(partial(has_works, stored=programs is not ocm))) > 1
+        assert (await app.says("Healthy")).revision == 1
+        assert await uids() == first

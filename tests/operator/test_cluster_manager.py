@@ -201,6 +201,22 @@ async def test_settings_reach_the_pod_and_can_be_removed(manager, home):
     assert await home.find(CLUSTER_ROLES, f"{ROLE}:addons")
 
 
+@pytest.mark.parametrize("role", ["gateway", "dashboard"])
+async def test_a_server_runs_while_it_has_an_address(manager, home, role):
+    name, key = f"cluster-manager-{role}", f"fleet.muster.dev/{role}-url"
+    await home.patch(HUB.resource, HUB.name, "", {"metadata": {"annotations": {key: "https://fleet.test"}}})
+    await eventually(lambda: home.find(DEPLOYMENTS, name, NAMESPACE))
+    (container,) = (await pod_spec(home, name, NAMESPACE))["containers"]
+    assert {role, "--url=https://fleet.test"} <= set(container["args"])
+    await eventually(lambda: home.find(SERVICES, name, NAMESPACE))
+
+    await home.patch(HUB.resource, HUB.name, "", {"metadata": {"annotations": {key: None}}})
+    await gone(home, DEPLOYMENTS, name, NAMESPACE)
+    await gone(home, CLUSTER_ROLE_BINDINGS, f"open-cluster-management:{name}-sa", "")
+    await gone(home, builtin.SERVICE_ACCOUNTS, f"{name}-sa", NAMESPACE)
+    await wait_until_idle(ClusterManagerController)
+
+
 async def test_an_invalid_object_names_the_field_and_leaves_the_hub_unchanged(manager, home):
     before = await manager.versions()
     too_much = {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}

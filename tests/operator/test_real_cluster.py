@@ -218,7 +218,16 @@ print(os.getuid(), os.path.exists("/bin/sh"))
 
 def test_the_charts_install_and_uninstall_both_sides(kubeadm_cluster, tmp_path, request):
     helm, where = tools.installed("helm"), ["--namespace=operators", f"--set=image={LOCAL_IMAGE}"]
-    kubeadm_cluster.run(helm, "install", "hub", CHARTS / "muster-hub", "--create-namespace", *where)
+    url = "https://cluster-manager-gateway.open-cluster-management-hub.svc"
+    kubeadm_cluster.run(
+        helm,
+        "install",
+        "hub",
+        CHARTS / "muster-hub",
+        "--create-namespace",
+        f"--set=gateway.url={url}",
+        *where,
+    )
     kubeadm_cluster.host.kubectl(
         "wait", "--for=condition=Progressing=False", "clustermanager/cluster-manager", "--timeout=5m"
     )
@@ -228,6 +237,9 @@ def test_the_charts_install_and_uninstall_both_sides(kubeadm_cluster, tmp_path, 
     kubeadm_cluster.host.kubectl("wait", "--for=create", "managedcluster/edge2", "--timeout=5m")
     kubeadm_cluster.muster("accept", "edge2")
     kubeadm_cluster.run_a_pod("edge2")
+    kubeadm_cluster.host.kubectl(
+        "wait", "--for=condition=TunnelConnected", "managedcluster/edge2", "--timeout=3m"
+    )
     assert "use `helm upgrade`" in kubeadm_cluster.muster("upgrade", "hub", "--image", NEXT_IMAGE, status=1)
 
     # The hub's pod reaches a NATS server outside the cluster, by another address than the node does.

@@ -207,13 +207,3 @@ def test_a_change_that_matters_queues_old_and_new_keys_even_after_a_bad_object(i
     states = [{}, {"team": "red"}, {"team": "red", "other": "x"}, {"team": "blue"}]
     script = [(when, change(informer, **labels)) for when, labels in enumerate(states)]
     assert controller.play(9, *script) == {"red": [1, 3], "blue": [3]}
-
-
-def test_delayed_new_objects_share_a_reconcile_and_an_update_is_not_delayed(informer):
-    def arrival(name):
-        return lambda: informer.store(name, Object(ObjectMeta(name)))
-
-    controller = Recording()
-    controller.follow(informer, lambda _: ["all"], delay_new=2)
-    script = (0, arrival("a")), (1, arrival("b")), (4, arrival("c")), (5, change(informer, team="red"))
-    assert controller.play(9, *script, (8, lambda: informer.store("b", None))) == {"all": [2, 5, 8]}

@@ -39,6 +39,11 @@ def plan(objects, missing):
     return plan_parts(Counter(name for name, _ in objects), missing)
 
 
+def test_many_different_names_are_listed_by_namespace():
+    objects = [(f"w{number}", f"c{number // 10}") for number in range(6000)]
+    assert plan(objects, objects[:25]) == [ListPart(f"c{number}", "") for number in range(3)]
+
+
 @given(st.lists(st.sampled_from([1, 20, 99, 100, 130]), max_size=70), st.integers(1, 300))
 def test_each_missing_object_is_in_exactly_one_part(counts, step):
     objects = fleet(**{f"w{index}": count for index, count in enumerate(counts)})

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from muster.errors import TerminalError
-from muster.runtime.tasks import gather_all, map_concurrently, pause, race
+from muster.runtime.tasks import gather_all, map_concurrently, pause, race, supervised
 
 
 async def fail():
@@ -71,3 +71,18 @@ async def test_pause_clears_the_event():
     wake.set()
     await pause(wake, None)
     assert not wake.is_set()
+
+
+async def test_a_failed_check_ends_the_block_with_its_error():
+    async def check():
+        raise LookupError("revoked")
+
+    with pytest.raises(LookupError, match="revoked"):
+        async with supervised(check):
+            await asyncio.Future()
+
+
+async def test_a_supervised_block_keeps_its_own_timeout():
+    with pytest.raises(TimeoutError, match="own"):
+        async with supervised(asyncio.Event().wait):
+            raise TimeoutError("own")

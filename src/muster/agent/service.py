@@ -8,6 +8,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from muster import clock
 from muster.agent import addons, gateway, hooks, queries, work
@@ -22,8 +23,10 @@ from muster.agent.registration.rotation import CertificateRotation
 from muster.agent.registration.status import ClusterStatusController
 from muster.agent.sealing_keys import SealingKeys
 from muster.agent.settings import AgentSettings
+from muster.agent.work import offline
+from muster.agent.work.saved_works import Copies, SavedWorksController
+from muster.agent.work.work_cache import WorkCache
 from muster.api.cluster import CLUSTERS, ManagedCluster
-from muster.api.work import WORKS
 from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
 from muster.kube.kubeconfig import Connection
@@ -33,6 +36,7 @@ from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.process import as_leader, retry_until_ready
 from muster.runtime.tasks import race
+from muster.works import piece_reader
 from muster.works.sealing import key_ids_in
 
 LEADER_LEASE = "muster-agent"
@@ -143,17 +147,23 @@ class Agent:
         ):
 
             async def lead() -> None:
-                await admitted.wait()
                 hub.transport.write_guard = cluster.transport.write_guard = host.transport.write_guard
+                copies = Copies(host, settings.namespace)
+                await keys.wait_until_synced()
+                await race(
+                    admitted.wait(),
+                    offline.run(hub, cluster, copies, identity.agent_name, keys.private, hub_status.is_away),
+                )
                 work_hub = hub_status.work_manager = Manager(hub)
-                work_cluster = Manager(cluster)
-                works = work_hub.informers.of(WORKS, settings.cluster_name)
+                work_cluster, work_host = Manager(cluster), Manager(host)
+                works = WorkCache(hub, settings.cluster_name, copies.piece, partial(piece_reader.fetch, hub))
+                work_hub.informers.use(works, settings.cluster_name)
                 shared = work_hub, work_cluster, identity.agent_name, keys.private, settings
                 keys.in_use = lambda: key_ids_in(works) if works.unbroken_since is not None else None
                 try:
-                    await keys.wait_until_synced()
                     await race(
-                        work.run(*shared),
+                        work.run(works, *shared),
+                        work_host.run([SavedWorksController(work_host, settings.namespace, works)]),
                         queries.run(*shared),
                         hooks.run(*shared),
                         addons.run(Manager(hub), Manager(cluster), settings),

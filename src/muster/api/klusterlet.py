@@ -22,6 +22,7 @@ NAME = "klusterlet"
 BOOTSTRAP_SECRET = "bootstrap-hub-kubeconfig"
 IDENTITY_SECRET = "hub-kubeconfig-secret"
 SEALING_SECRET = "muster-sealing-keys"
+SAVED_LABEL = "agent.muster.dev/saved"  # On the Secrets in which an agent keeps copies of its works.
 MANAGED_SECRET = "external-managed-kubeconfig"  # Holds the kubeconfig of a hosted agent's cluster.
 
 # Annotations.

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Raw, field
 
+from muster.api.content import ManifestHead, named_pieces
 from muster.api.meta import (
     Conditions,
     Doc,
@@ -281,8 +282,18 @@ class ManifestWork(Object):
     status: WorkStatus = field(default_factory=WorkStatus)
 
 
+class _Heads(Model):
+    manifests: list[ManifestHead] = []
+
+
 class SummarySpec(Model):
     delete_option: DeleteOption | None = None
+    workload: _Heads | None = None  # Only `pieces` is kept of it.
+    pieces: str = ""
+
+    def __post_init__(self) -> None:
+        if self.workload:
+            self.pieces, self.workload = named_pieces(self.workload.manifests), None
 
 
 class SummaryStatus(Model):

@@ -15,7 +15,7 @@ from muster.gateway.limits import Budget, Limits
 from muster.gateway.reviews import Caller, Refusal
 from muster.kube.errors import KubeError
 from muster.runtime import metrics
-from muster.runtime.tasks import race
+from muster.runtime.tasks import race, supervised
 from muster.tunnel.messages import BadRequest, Request, Response, read_response, request_headers
 from muster.tunnel.relay import relay
 from muster.tunnel.streams import Stream, StreamReset, Tunnel
@@ -96,11 +96,13 @@ class Proxy:
             )
         with self._limits.stream(user.name, entry.cluster) as budget:
             self._audit.write(entry, "began")
-            async with await tunnel.open(msgspec.json.encode(sent)) as stream:
-                exchange = _Exchange(request, stream, budget, entry)
-                return await race(exchange.run(sent), self._until_revoked(caller, entry, scope))
+            async with (
+                await tunnel.open(msgspec.json.encode(sent)) as stream,
+                supervised(lambda: self._confirm_access(caller, entry, scope)),
+            ):
+                return await _Exchange(request, stream, budget, entry).run(sent)
 
-    async def _until_revoked(self, caller: Caller, entry: Entry, scope: frozenset[str]) -> web.StreamResponse:
+    async def _confirm_access(self, caller: Caller, entry: Entry, scope: frozenset[str]) -> None:
         confirmed = clock.monotonic()
         while clock.monotonic() - confirmed < UNCONFIRMED_SECONDS:
             await clock.sleep(RECHECK_SECONDS)
@@ -125,6 +127,8 @@ class _Exchange:
     async def run(self, sent: Request) -> web.StreamResponse:
         if sent.has_body:
             return await race(self._respond(sent), self._send_body())
+        if not sent.upgrade:
+            self._stream.sends_nothing()
         return await self._respond(sent)
 
     async def _send_body(self) -> web.StreamResponse:

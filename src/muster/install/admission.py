@@ -12,6 +12,7 @@ from muster.api.builtin import (
     NAMESPACES,
     SERVICE_ACCOUNTS,
 )
+from muster.api.content import PIECES
 from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import DNS_LABEL, Json, Resource
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
@@ -27,6 +28,7 @@ MAX_COMPARED_CHARACTERS = 20_000
 # agents see their works deleted, the garbage collector follows owner references, or Placements choose again.
 PROTECTED_KINDS: list[Resource[Any]] = [
     work.WORKS,
+    PIECES,  # Losing these holds the works.
     addon.ADDONS,
     addon.MANAGEMENT_ADDONS,
     cluster.CLUSTERS,

@@ -11,6 +11,7 @@ from muster.api.builtin import (
     ROLES,
     SERVICE_ACCOUNTS,
 )
+from muster.api.content import PIECES
 from muster.api.hook_run import HOOK_RUNS
 from muster.api.join_request import JOIN_REQUESTS
 from muster.api.kept import KEPT
@@ -79,6 +80,15 @@ def token_access() -> list[Json]:
         ROLE_BINDINGS.body(
             TOKEN_ROLE, namespace, roleRef=_role_ref(TOKEN_ROLE) | {"kind": "Role"}, subjects=subjects
         ),
+    ]
+
+
+def content_access() -> list[Json]:
+    """Nobody may list pieces. Finding and opening one takes its digest, which only a work gives."""
+    name = "muster:stored-content"
+    return [
+        CLUSTER_ROLES.body(name, rules=[rule(PIECES.group, PIECES.plural, "get")]),
+        CLUSTER_ROLE_BINDINGS.body(name, roleRef=_role_ref(name), subjects=[_group("system:authenticated")]),
     ]
 
 

@@ -14,6 +14,7 @@ from muster.api import (
 )
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.cluster_release import CLUSTER_RELEASES
+from muster.api.content import PIECES
 from muster.api.crd import Column, Definition, condition_column
 from muster.api.hook_run import HOOK_RUNS
 from muster.api.join_request import JOIN_REQUESTS
@@ -113,6 +114,7 @@ HUB = [
         ],
     ),
     Definition([TEAM_REQUESTS], columns=[Column("Method", ".spec.method"), Column("Path", ".spec.path")]),
+    Definition([PIECES]),
     Definition([QUERIES], columns=[Column("Phase", ".status.phase")]),
     Definition(
         [placement.PLACEMENTS],

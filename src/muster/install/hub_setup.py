@@ -56,7 +56,15 @@ async def install_hub_access(client: Client, joinable_sets: Sequence[str] | None
     await client.apply(builtin.SERVICE_ACCOUNTS, cluster_rbac.bootstrap_account())
     await client.apply(builtin.CLUSTER_ROLES, cluster_rbac.bootstrap_role(joinable_sets))
     await client.apply(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.bootstrap_binding())
-    await apply_all(client, [*cluster_rbac.token_access(), *team_rbac.roles(), *gateway.public_access()])
+    await apply_all(
+        client,
+        [
+            *cluster_rbac.token_access(),
+            *team_rbac.roles(),
+            *gateway.public_access(),
+            *cluster_rbac.content_access(),
+        ],
+    )
 
 
 async def install_manifests(client: Client, manifests: Sequence[Json]) -> None:
@@ -82,6 +90,7 @@ def hub_manifests(joinable_sets: Sequence[str] = ()) -> list[Json]:
         *cluster_rbac.token_access(),
         *team_rbac.roles(),
         *gateway.public_access(),
+        *cluster_rbac.content_access(),
     ]
 
 

@@ -1,20 +1,24 @@
-"""Pure: a work of a release, read whole from the API server."""
+"""A work of a release, read whole from the API server. All but `read` is pure."""
 
 from functools import cached_property
+from typing import Self
 
 from muster.api.meta import Document, Json
 from muster.api.reasons import work as reasons
-from muster.api.work import APPLIED, AVAILABLE, WORKS, ManifestWork
+from muster.api.work import APPLIED, AVAILABLE, WORK_SUMMARIES, WORKS, ManifestWork, WorkSummary
+from muster.kube.client import Client
 from muster.manifests.identity import Identity, identity
 from muster.manifests.kinds import guess_resource, is_custom
 from muster.releases.stamps import last_stamp, valid_stamp
 from muster.releases.write_order import WorkState
 from muster.works import orphaning, reports
+from muster.works.piece_reader import whole
 
 
 class ReleaseWork:
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(self, document: Document, stored: Document | None = None) -> None:
+        """`stored` is the work as the hub has it, if that refers to stored content."""
+        self.document, self._stored = document, stored or document
         self.spec: Json = document.json().get("spec") or {}
         self.manifests: list[Json] = [
             manifest | {"metadata": {"name": ""} | (manifest.get("metadata") or {})}
@@ -22,6 +26,27 @@ class ReleaseWork:
         ]
         self.objects = list(map(identity, self.manifests))
         self.stamp = last_stamp(document)
+
+    @classmethod
+    async def read(cls, hub: Client, stored: Document) -> Self:
+        """Fetches any content that it refers to."""
+        return cls(await whole(hub, stored), stored)
+
+    @cached_property
+    def stored_spec(self) -> Json:
+        return self.spec if self._stored is self.document else self._stored.json()["spec"]
+
+    @property
+    def summary(self) -> WorkSummary:
+        return WORK_SUMMARIES.decode(self._stored.text)
+
+    def with_settings(self, settings: Json) -> Json:
+        """The spec to write, with these fields replaced and None removing one. Stored content stays as it is."""
+        spec = {key: value for key, value in (self.stored_spec | settings).items() if value is not None}
+        if "workload" not in settings and "manifestConfigs" in spec:
+            stored = self.spec.get("manifestConfigs", [])[len(self.stored_spec.get("manifestConfigs", [])) :]
+            spec["manifestConfigs"] = [config for config in spec["manifestConfigs"] if config not in stored]
+        return spec
 
     @cached_property
     def work(self) -> ManifestWork:

@@ -39,9 +39,10 @@ class Stamp(Model):
     def annotation_at(self, generation: int) -> dict[str, str]:
         return {STAMP: msgspec.json.encode(msgspec.structs.replace(self, generation=generation)).decode()}
 
-    def checksums(self) -> set[bytes]:
+    def checksums(self) -> list[bytes]:
+        """In the order of the manifests."""
         held = base64.b64decode(self.objects)
-        return {held[at : at + 4] for at in range(0, len(held), 4)}
+        return [held[at : at + 4] for at in range(0, len(held), 4)]
 
     def may_hold(self, checksums: set[bytes]) -> bool:
         return not checksums.isdisjoint(self.checksums())

@@ -71,15 +71,10 @@ class Controller(ABC):
         keys: Callable[[T], Iterable[str]],
         *,
         when: Callable[[T], Any] | None = None,
-        delay_new: float = 0,
     ) -> None:
-        """Like `watch`, without waiting for the cache to sync. A new object's keys wait `delay_new` seconds."""
+        """Like `watch`, without waiting for the cache to sync."""
 
         def changed(old: T | None, new: T | None) -> None:
-            if delay_new and new and not old:
-                for key in keys(new):
-                    self.queue.add_after(key, delay_new)
-                return
             # An old object that these functions fail on must not hide the update that fixes it.
             if when and old and new:
                 after = when(new)

@@ -196,5 +196,9 @@ class Informers:
             self._by_view[view].reflector.quick_lists = self._quick_lists and not (namespace or name)
         return self._by_view[view]
 
+    def use(self, informer: Informer[T], namespace: str) -> None:
+        """Has `of` return this one, which may be of a subclass, for its resource in that namespace."""
+        self._by_view[informer.resource, namespace, "", ""] = informer
+
     def all(self) -> list[Informer[Any]]:
         return list(self._by_view.values())

@@ -2,6 +2,7 @@
 
 An API server copies a whole list of custom resources before it sends the first, and has 60 s to send it. Its watch
 cache cannot be relied on to paginate. But a fleet's objects share a few names, so a list can be split by name.
+Where they do not, it is split by namespace.
 """
 
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ MAX_NAMES = 50  # They all go in the URL of the part for the remaining names.
 COMMON_NAME_OBJECTS = (
     100  # Objects. Each list scans the whole resource, which is not worth it for a rarer name.
 )
+MAX_OTHERS = 5000  # Objects in one list of the remaining names.
 REQUEST_COST = 16  # A request costs the server about as much as sending this many objects.
 
 
@@ -31,7 +33,9 @@ def plan_parts(names: Counter[str], missing: Iterable[tuple[str, str]]) -> list[
         missing_by_selector[_name_selector(name) if name in common else other_names].append((name, namespace))
     parts = []
     for fields, objects in missing_by_selector.items():
-        if len(objects) * REQUEST_COST < sizes[fields]:
+        if fields == other_names and sizes[fields] > MAX_OTHERS:
+            parts += [ListPart(namespace, fields) for namespace in dict.fromkeys(x for _, x in objects)]
+        elif len(objects) * REQUEST_COST < sizes[fields]:
             parts += [ListPart(namespace, _name_selector(name)) for name, namespace in objects]
         else:
             parts.append(ListPart("", fields))

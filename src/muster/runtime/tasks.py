@@ -1,8 +1,8 @@
 """Runs coroutines concurrently, so that every task has an owner."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from muster import clock
@@ -50,6 +50,33 @@ async def race(*work: Coroutine[Any, Any, Result]) -> Result:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@asynccontextmanager
+async def supervised(check: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Runs `check` beside the block, whose failure ends the block. A block under a second costs no task."""
+    loop, checks = asyncio.get_running_loop(), list[asyncio.Task[None]]()
+
+    async def run() -> None:
+        try:
+            await check()
+        except Exception:
+            scope.reschedule(loop.time())
+            raise
+
+    timer = loop.call_later(1, lambda: checks.append(asyncio.create_task(run())))
+    try:
+        async with asyncio.timeout(None) as scope:
+            yield
+    except TimeoutError:
+        if scope.expired():
+            checks[0].result()
+        raise
+    finally:
+        timer.cancel()
+        for task in checks:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
 
 
 async def pause(wake: asyncio.Event, seconds: float | None) -> None:

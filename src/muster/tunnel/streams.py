@@ -64,6 +64,13 @@ class Stream:
     def is_read(self) -> bool:
         return self._got_last and not self._received
 
+    def sends_nothing(self) -> None:
+        """Where the request tells both sides so. It spares each of them a frame."""
+        self._sent_last = True
+
+    def receives_nothing(self) -> None:
+        self._got_last = True
+
     async def read(self) -> bytes:
         """The next frame's data. Empty at the end."""
         while not self._received:

@@ -21,6 +21,7 @@ from muster.works import orphaning
 from muster.works.orphaning import Rule
 from muster.works.reports import is_from_muster_agent
 from muster.works.restored import keep_hold
+from muster.works.stored_content import is_reference
 from muster.works.writer import WorkChange, WorkWriter
 
 _WHOLE = WORKS.seen_as(Document)
@@ -36,6 +37,7 @@ def unchecked_rules(work: ManifestWork, *, delete_data: bool) -> list[Rule]:
         # Consent covers data, and not the objects of others that a release's Namespace or CRD may hold.
         return sorted(rule for rule in present if rule[:2] in _CONTAINERS and KEEP_OCCUPIED in annotations)
     manifests = [msgspec.json.decode(raw, type=Json) for raw in work.spec.workload.manifests]
+    manifests = [x for x in manifests if not is_reference(x)]  # The work has the rules for its stored ones.
     reported = [entry.resource_meta for entry in work.status.resource_status.manifests]
     plurals = guess_plurals(manifests) | {
         (meta.group, meta.kind): meta.resource for meta in reported if meta.resource

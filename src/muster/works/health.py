@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from msgspec.structs import replace as with_fields
 
 from muster.api import work as api
+from muster.api.content import REFERENCE_KIND
 from muster.api.meta import Condition, Status
 from muster.api.reasons import work as reasons
 from muster.api.work import ManifestStatus, ManifestWork, ResourceMeta
@@ -39,6 +40,7 @@ TRANSIENT = (
     reasons.SERVICE_ACCOUNT_MISSING,
     reasons.OBJECT_PAUSED,
     reasons.SEALING_KEY_MISSING,
+    reasons.CONTENT_MISSING,
 )
 _RULE_ERRORS = reasons.RULE_EXPRESSION_ERROR, reasons.RULE_INVALID, reasons.RULE_INTERNAL_ERROR
 _HEALTH_TYPES = api.PROGRESSING, api.DEGRADED
@@ -108,6 +110,10 @@ def _not_applied(failures: Sequence[ApplyFailure], expected: Expected, since: fl
 def _may_pass(failure: ApplyFailure, expected: Expected) -> bool:
     """Whether time, or a sibling work, can fix it. It then has until the deadline."""
     manifest = failure.manifest
+    if (
+        manifest and manifest.kind == REFERENCE_KIND
+    ):  # Another agent has taken over, and is about to get a plain work.
+        return True
     if manifest and failure.reason == reasons.NAMESPACE_MISSING:
         return manifest.namespace in expected.namespaces
     if manifest and failure.reason == reasons.KIND_NOT_SERVED:

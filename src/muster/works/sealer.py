@@ -30,7 +30,7 @@ class Sealer:
     async def allow_own_key(self) -> None:
         """For a user who cannot have the hub's key. Every write then changes the sealed text, though no object."""
         try:
-            await self._load_mac_key()
+            await self.mac_key()
         except (Forbidden, NotFound):
             self._mac_key = secrets.token_bytes(32)
 
@@ -41,7 +41,7 @@ class Sealer:
         public_key, key_id = sealing.public_key_of(cluster), sealing.key_id_of(cluster)
         if not (public_key and sealing.has_secrets(manifests)):
             return list(manifests)
-        mac_key = await self._load_mac_key()
+        mac_key = await self.mac_key()
         known = {
             (identity(manifest), envelope.mac): manifest
             for manifest in earlier
@@ -66,10 +66,10 @@ class Sealer:
         """Either may be sealed."""
         if not (sealing.envelope_of(first) or sealing.envelope_of(second)):
             return as_stored(first) == as_stored(second)
-        mac_key = await self._load_mac_key()
+        mac_key = await self.mac_key()
         return sealing.mac_of(first, mac_key) == sealing.mac_of(second, mac_key)
 
-    async def _load_mac_key(self) -> bytes:
+    async def mac_key(self) -> bytes:
         if not self._mac_key and not await find_mac_key(self._hub):
             with suppress(Conflict):
                 body = SECRETS.body(MAC_SECRET, HUB_NAMESPACE, data={"mac-key": secrets.token_bytes(32)})

@@ -46,6 +46,8 @@ class WorkChange:
     annotations: Mapping[str, str | None] = field(default_factory=dict)
     stamp: Stamp | None = None
     owner_references: Sequence[Json] = ()
+    # Drops the work's managedFields for good. They would double the size of one with stored content.
+    untracked: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class WorkWriter(Generic[View]):
             values["/spec"] = change.spec
         if not values:
             return work
+        values |= {"/metadata/managedFields": [{}]} if change.untracked else {}
         # A JSON patch, because a merge patch would need the old spec to know what to remove.
         values = {"/metadata/uid": meta.uid, "/metadata/resourceVersion": meta.resource_version} | values
         answer = await self._client.request(

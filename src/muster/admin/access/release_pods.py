@@ -128,7 +128,7 @@ async def objects_of(hub: Client, name: str, namespace: str, delivered: Delivere
     manifests: list[Json] = []
     for work in delivered.works:
         if whole := await hub.find(WORKS.seen_as(Document), work.name, delivered.cluster):
-            manifests += ReleaseWork(whole).manifests
+            manifests += (await ReleaseWork.read(hub, whole)).manifests
     if delivered.render:
         with suppress(Forbidden, store.NotStored):
             manifests += (

@@ -235,5 +235,5 @@ async def _read_works(hub: Client, works: Sequence[Object]) -> list[ReleaseWork]
     for work in sorted(works, key=lambda work: (len(work.name), work.name)):
         live = await hub.find(WORKS.seen_as(Document), work.name, work.metadata.namespace)
         if live and not live.deleting:
-            found.append(ReleaseWork(live))
+            found.append(await ReleaseWork.read(hub, live))
     return found

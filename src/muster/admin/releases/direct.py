@@ -135,17 +135,17 @@ async def delete(
     watcher, unchecked = WorkWatcher(hub, app, timeout), DirectUncheckedLists(hub, app)
     writer, slots = WorkWriter(hub, WORKS.seen_as(Object)), asyncio.Semaphore(16)
 
-    def prepare(live: Document) -> Awaitable[Object]:
+    async def prepare(live: Document) -> Object:
         """This command's settings replace any that an interrupted one has left."""
-        old = ReleaseWork(live)
+        old = await ReleaseWork.read(hub, live)
         own: DeletionPolicy = "Nothing" if old.stamp and old.stamp.deletion == "Nothing" else "Own"
         configs = old.spec.get("manifestConfigs") or []
         settings, annotations = deletion_settings(
             old.manifests, configs, policy or own, old, old.plurals, delete_data=delete_data
         )
-        spec = _with_settings(old.spec, settings)
-        return writer.update(
-            live, WorkChange(spec if difference(old.spec, spec) else None, annotations=annotations)
+        spec = old.with_settings(settings)
+        return await writer.update(
+            live, WorkChange(spec if difference(old.stored_spec, spec) else None, annotations=annotations)
         )
 
     async def delete_from(cluster: str) -> None:
@@ -198,7 +198,7 @@ class _AppWriter:
             return await self._create(cluster, number, manifests)
 
         async def update(live: Document) -> Object:
-            old = ReleaseWork(live)
+            old = await ReleaseWork.read(self._hub, live)
             await self._unchecked.add(cluster, left_unchecked(old, self._objects))
             return await self._writer.update(live, await self._change(manifests, old))
 
@@ -223,11 +223,11 @@ class _AppWriter:
             self._content.made_namespace,
         )
         settings["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
-        spec = _with_settings(old.spec if old else {}, settings)
+        spec = old.with_settings(settings) if old else {k: v for k, v in settings.items() if v is not None}
         annotations |= {DEFAULT_STRATEGY: "ServerSideApply", SEALED_TO: sealed_to, **self._annotations}
         # Not the release label, which would claim that a Release exists.
         change = WorkChange(spec, {layout.APP_LABEL: self._app}, annotations)
-        if old is None or difference(old.spec, spec):
+        if old is None or difference(old.stored_spec, spec):
             return change
         if apply_failures(
             old.work
@@ -250,7 +250,7 @@ async def _read_parts(
             if work.deleting:
                 raise MusterError(f"{work.name} is still being deleted; apply again once it is gone")
             works[number] = Object(work.metadata)
-            manifests = ReleaseWork(work).manifests
+            manifests = (await ReleaseWork.read(hub, work)).manifests
             objects[number] = list(map(identity, manifests))
             former |= {identity(manifest): manifest for manifest in manifests if identity(manifest) in spared}
     return works, objects, list(former.values())
@@ -280,17 +280,15 @@ async def _contents(
     return contents
 
 
-def _with_settings(spec: Json, settings: Json) -> Json:
-    return {key: value for key, value in (spec | settings).items() if value is not None}
-
-
 async def _delete_works(
     hub: Client, works: Sequence[Object], unchecked: DirectUncheckedLists, staying: Collection[Identity]
 ) -> None:
     writer = WorkWriter(hub, WORKS.seen_as(Object))
 
     async def delete_work(live: Document) -> None:
-        await unchecked.add(live.metadata.namespace, left_unchecked(ReleaseWork(live), staying))
+        await unchecked.add(
+            live.metadata.namespace, left_unchecked(await ReleaseWork.read(hub, live), staying)
+        )
         await writer.delete(live, "a command has removed it")
 
     for work in works:

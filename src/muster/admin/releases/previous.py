@@ -104,7 +104,7 @@ async def _from_works(hub: Client, name: str, namespace: str) -> PreviousApply:
     sample, manifests = works[clusters[0]], list[Json]()
     for work in sample:
         if whole := await hub.find(WORKS.seen_as(Document), work.name, work.metadata.namespace):
-            manifests += ReleaseWork(whole).manifests
+            manifests += (await ReleaseWork.read(hub, whole)).manifests
     made_namespace = _made_namespace(manifests)
     previous = PreviousApply(
         None, Targets(clusters), RevisionInputs(1, made_namespace, bool(made_namespace)), (), manifests

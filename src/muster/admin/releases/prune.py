@@ -124,7 +124,8 @@ async def _read_retained(hub: Client, release: Release) -> dict[str, set[Identit
         cluster, stamp = work.metadata.namespace, stamps.last_stamp(work)
         if retained_ordinals(work) and stamp and stamp.revision == revision and cluster not in unselected:
             whole = await hub.get(WORKS.seen_as(Document), work.name, cluster)
-            retained.setdefault(cluster, set()).update(ReleaseWork(whole).retained)
+            found = (await ReleaseWork.read(hub, whole)).retained
+            retained.setdefault(cluster, set()).update(found)
 
     works = await list_works(hub, release.name, release.metadata.namespace)
     await map_concurrently(read, [work for found in works.values() for work in found])

@@ -77,7 +77,8 @@ class _TemporaryWork:
 
     async def objects_of_others(self) -> set[Identity]:
         works = await self._hub.list(WORKS.seen_as(Document), self._cluster)
-        return {which for work in works if work.name != self._name for which in ReleaseWork(work).objects}
+        others = [await ReleaseWork.read(self._hub, work) for work in works if work.name != self._name]
+        return {which for work in others for which in work.objects}
 
     async def existing(self, entries: Sequence[KeptObject]) -> list[KeptObject]:
         consent = {DELETE_DATA: "true"}  # The cluster may have Muster's agent by now.

@@ -10,15 +10,18 @@ import aiohttp
 import msgspec
 
 from muster import clock
+from muster.errors import MusterError
 from muster.kube.access import attributes_of_request, subject_is_allowed
 from muster.kube.client import Client
 from muster.kube.errors import KubeError
 from muster.kube.kubeconfig import Connection
+from muster.runtime.tasks import supervised
 from muster.tunnel.messages import Headers, Request, Response, request_headers
 from muster.tunnel.relay import relay
 from muster.tunnel.streams import FRAME_BYTES, Stream
 
 RECHECK_SECONDS = 10  # The API server authorizes a watch or an exec only as it begins.
+GATHER_SECONDS = 0.005
 _decode = msgspec.json.Decoder(Request).decode
 
 
@@ -41,21 +44,16 @@ class Forwarder:
         user, groups = request.identity()
         headers = [*request_headers(request.headers), ("Impersonate-User", user)]
         headers += [("Impersonate-Group", group) for group in groups]
-        checks: list[asyncio.Task[None]] = []
-        timer = asyncio.get_running_loop().call_later(
-            1, lambda: checks.append(asyncio.create_task(self._end_when_revoked(stream, request)))
-        )
         try:
-            await (self._upgrade if request.upgrade else self._forward)(stream, request, headers)
+            async with supervised(lambda: self._confirm_access(request)):
+                await (self._upgrade if request.upgrade else self._forward)(stream, request, headers)
         except (aiohttp.ClientError, OSError, asyncio.IncompleteReadError) as error:
             raise self._client.transport.unreachable(error) from None
-        finally:
-            timer.cancel()
-            for check in checks:
-                check.cancel()
 
     async def _forward(self, stream: Stream, request: Request, headers: Headers) -> None:
         body = stream.chunks() if request.has_body else None
+        if body is None:
+            stream.receives_nothing()
         async with await self._client.transport.pass_on(
             request.method, request.target, headers, body
         ) as response:
@@ -63,7 +61,7 @@ class Forwarder:
                 Response(response.status, [(str(k), v) for k, v in response.headers.items()]),
                 response.content,
             )
-            start = content.read_nowait(FRAME_BYTES // 2)
+            start = await _beginning(content)
             await stream.write(head.with_body(start), last=(is_done := content.at_eof()))
             while not is_done:
                 data = await content.readany()
@@ -87,7 +85,7 @@ class Forwarder:
         finally:
             writer.close()
 
-    async def _end_when_revoked(self, stream: Stream, request: Request) -> None:
+    async def _confirm_access(self, request: Request) -> None:
         attributes, (user, groups) = attributes_of_request(request.method, request.target), request.identity()
         if request.team:
             groups = ["system:serviceaccounts", f"system:serviceaccounts:{user.split(':')[2]}"]
@@ -96,6 +94,14 @@ class Forwarder:
             with suppress(KubeError):
                 subject = {"user": user, "groups": [*groups, "system:authenticated"]}
                 if not await subject_is_allowed(self._client, subject, **attributes):
-                    stream.close("the cluster no longer allows this")
-                    stream.on_reset()
-                    return
+                    raise MusterError("the cluster no longer allows this")
+
+
+async def _beginning(content: aiohttp.StreamReader) -> bytes:
+    """The server writes even a small response in several chunks, and each frame costs both ends more than this wait."""
+    start = b""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(GATHER_SECONDS):
+            while len(start) < FRAME_BYTES // 2 and not content.at_eof():
+                start += await content.read(FRAME_BYTES // 2 - len(start))
+    return start

@@ -48,7 +48,7 @@ class Heartbeat:
             delay = None
             self._reschedule.clear()
             if schedule := _schedule_of(self._clusters.get(self._name)):
-                failures = 0 if await self._renew(quietly=failures < 3) else failures + 1
+                failures = 0 if await self.renew(quietly=failures < 3) else failures + 1
                 self._on_result(not failures)
                 if failures:
                     delay = backoff(failures, 0.1, min(schedule.interval, 15))
@@ -60,7 +60,7 @@ class Heartbeat:
         if _schedule_of(old) != _schedule_of(new):
             self._reschedule.set()
 
-    async def _renew(self, quietly: bool) -> bool:
+    async def renew(self, *, quietly: bool = False) -> bool:
         try:
             if not await self._renew_cached():
                 await self._write(await self._clusters.client.get(_LEASE_DOCUMENTS, LEASE_NAME, self._name))

@@ -2,7 +2,7 @@
 
 from muster.agent.registration.heartbeat import Heartbeat
 from muster.api.cluster import ManagedCluster
-from muster.kube.errors import Forbidden, NotFound
+from muster.kube.errors import ApiError, Forbidden, NotFound, Unreachable
 from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 
@@ -22,6 +22,13 @@ class HubStatus:
         return bool(len(self._clusters)) and not (
             self.denied or self._clusters.error or self._heartbeat.error
         )
+
+    def is_away(self) -> bool:
+        """Whether the hub gives no answer, as opposed to a refusal."""
+        error = self._clusters.error
+        if error is None:
+            return not self._clusters.synced.is_set()
+        return isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.is_outage)
 
     def problems(self) -> list[str]:
         server, fix = self._clusters.client.server, f"run `muster accept {self._name}` on the hub"

@@ -12,7 +12,8 @@ from muster.agent.work.object_reader import ObjectReader
 from muster.agent.work.resolver import ManifestResolver
 from muster.agent.work.tracker import ObjectTracker
 from muster.agent.work.unclaimed import UnclaimedWorkController
-from muster.api.work import WORKS, hub_hash
+from muster.agent.work.work_cache import WorkCache
+from muster.api.work import hub_hash
 from muster.kube.discovery import Discovery
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import race
@@ -20,9 +21,13 @@ from muster.works.sealing import PrivateKeys
 
 
 async def run(
-    hub: Manager, cluster: Manager, agent_id: str, keys: PrivateKeys, settings: AgentSettings
+    works: WorkCache,
+    hub: Manager,
+    cluster: Manager,
+    agent_id: str,
+    keys: PrivateKeys,
+    settings: AgentSettings,
 ) -> None:
-    works = hub.informers.of(WORKS, settings.cluster_name)
     resolver, tracker = ManifestResolver(Discovery(cluster.client), keys), ObjectTracker(cluster.client)
     applied_works = AppliedWorks(cluster, hub_hash(hub.client.server), agent_id)
     reader, kept_lists = (

@@ -13,9 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from muster.agent.work.resolver import ObjectRef, ResolvedManifest
+from muster.agent.work.work_cache import WholeWork
 from muster.api.meta import Json, Model
 from muster.api.reasons import work as reasons
-from muster.api.release import REVISION_TIME
+from muster.api.release import PAUSED, REVISION_TIME
 from muster.api.work import (
     APPLIED_WORK_FINALIZER,
     APPLIED_WORKS,
@@ -62,7 +63,8 @@ class _IntentAnnotation(Model):
 
 
 class _RunsAnnotation(Model):
-    format: Literal[1]
+    # 2 has the same fields. It stops an agent that would take a work's stored manifests for dropped ones.
+    format: Literal[1, 2]
     objects: dict[str, JobRun]
 
 
@@ -173,14 +175,21 @@ class AppliedWorks:
                 "labels": work.metadata.labels,
                 "finalizers": [APPLIED_WORK_FINALIZER],
                 "annotations": annotations
+                | _runs_annotation(None, work)
                 | ({INTENT: intent} if intent and len(intent) <= MAX_INTENT_BYTES else {}),
             }
             applied_work = await self.create(
                 APPLIED_WORKS.body(self.name_for(work.name), "", metadata, spec=spec)
             )
         patch = {"spec": changes} if (changes := difference(applied_work.spec, spec)) else {}
-        if last_applied_of(applied_work) != version:
-            patch["metadata"] = {"annotations": annotations}
+        present = applied_work.metadata.annotations
+        changes = annotations if last_applied_of(applied_work) != version else {}
+        if (
+            changed := changes
+            | _runs_annotation(applied_work, work)
+            | dict.fromkeys({PAUSED} & present.keys())
+        ):
+            patch["metadata"] = {"annotations": changed}
         applied_work = await self.informer.update(applied_work, patch)
         applied_work = await self.informer.add_finalizers(applied_work, APPLIED_WORK_FINALIZER)
         inventory = inventory_of(applied_work)
@@ -195,15 +204,20 @@ class AppliedWorks:
         intended = _intended(applied_work)
         annotations = {
             INTENT: _encode_intent({ref: entry for ref, entry in intended.items() if ref in inventory}),
-            RUNS: msgspec.json.encode(_RunsAnnotation(1, dict(runs)), order="sorted").decode()
-            if runs
-            else None,
+            RUNS: _encode_runs(_runs_format(applied_work), runs),
         }
         stored = applied_work.metadata.annotations
         if changed := {key: text for key, text in annotations.items() if text != stored.get(key)}:
             applied_work = await self.informer.update(applied_work, {"metadata": {"annotations": changed}})
         return await self._write_status(
             applied_work, {ref: entry for ref, entry in inventory.items() if entry.uid or ref not in intended}
+        )
+
+    async def pause(self, applied_work: AppliedManifestWork) -> AppliedManifestWork:
+        """Until `ensure`, an agent that starts without its hub leaves the work alone, however old its copy is."""
+        is_marked = PAUSED in applied_work.metadata.annotations
+        return await self.informer.update(
+            applied_work, {} if is_marked else {"metadata": {"annotations": {PAUSED: "true"}}}
         )
 
     async def set_last_applied(self, applied_work: AppliedManifestWork, version: LastApplied) -> None:
@@ -224,6 +238,27 @@ class AppliedWorks:
             inventory.values(), key=attrgetter("group", "version", "resource", "namespace", "name")
         )
         return await self.informer.update_status(applied_work, AppliedWorkStatus(entries))
+
+
+def _runs_format(applied_work: AppliedManifestWork | None) -> Literal[1, 2]:
+    stored = applied_work and _read_annotation(applied_work, RUNS, _RunsAnnotation)
+    return stored.format if stored else 1
+
+
+def _encode_runs(format: Literal[1, 2], runs: Mapping[str, JobRun]) -> str | None:
+    return (
+        msgspec.json.encode(_RunsAnnotation(format, dict(runs)), order="sorted").decode()
+        if runs or format > 1
+        else None
+    )
+
+
+def _runs_annotation(applied_work: AppliedManifestWork | None, work: ManifestWork) -> Json:
+    """Empty if it has the format that the work calls for."""
+    format: Literal[1, 2] = 2 if isinstance(work, WholeWork) else 1
+    if _runs_format(applied_work) == format:
+        return {}
+    return {RUNS: _encode_runs(format, job_runs_of(applied_work) if applied_work else {})}
 
 
 def _ref_of(entry: AppliedResource) -> ObjectRef:

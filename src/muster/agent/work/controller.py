@@ -14,7 +14,6 @@ from muster.agent.work.applied_work import (
     AppliedWorks,
     Inventory,
     applied_version,
-    inventory_entry,
     inventory_of,
     last_applied_of,
 )
@@ -25,9 +24,10 @@ from muster.agent.work.ownership import Anchor
 from muster.agent.work.pruning import postponed, removed_from_work
 from muster.agent.work.resolver import ManifestResolver, ResolvedManifest
 from muster.agent.work.restore_guard import Hold, find_hold
-from muster.agent.work.results import ManifestResult
+from muster.agent.work.results import ManifestResult, live_inventory, runs_of
 from muster.agent.work.tracker import ObjectTracker
 from muster.agent.work.work_applier import WorkApplier
+from muster.agent.work.work_cache import WorkCache
 from muster.api.cluster import CLAIMS, NODELESS_CLAIM
 from muster.api.reasons.release import OLDER_THAN_CLUSTER
 from muster.api.work import (
@@ -41,7 +41,6 @@ from muster.errors import MusterError
 from muster.kube.absence import find_strictly
 from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.runtime.controller import Controller
-from muster.runtime.informer import Informer
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
 from muster.works.teams import granted_team, team_of
@@ -59,7 +58,7 @@ class WorkController(Controller):
 
     def __init__(
         self,
-        works: Informer[ManifestWork],
+        works: WorkCache,
         cluster: Manager,
         resolver: ManifestResolver,
         tracker: ObjectTracker,
@@ -73,7 +72,8 @@ class WorkController(Controller):
         self._applied_works, self._handovers, self._anchor = applied_works, handovers, Anchor(cluster.client)
         self._namespace = cluster_name
         self._appliers: dict[str, WorkApplier] = {}
-        self._works = self.watch(works, lambda work: [work.name])
+        self._works = works
+        self.watch(works, lambda work: [work.name])
         by_team = works.index("team", lambda work: filter(None, [team_of(work)]))
         self.watch(works, lambda grant: [work.name for team in granted_team(grant) for work in by_team[team]])
         self.watch(applied_works.informer, applied_works.work_names)
@@ -130,6 +130,7 @@ class WorkController(Controller):
         if existing and existing.deleting:
             # Someone has deleted it. The watch reports the new one, which queues the work again.
             return await self._handovers.hand_over(existing)
+        work = await self._works.read(work)
         manifests, version = await self._resolver.resolve(work), applied_version(work)
         records = ([existing] if existing else []) + self._applied_works.from_other_hubs(work.name)
         hold = find_hold(
@@ -154,8 +155,7 @@ class WorkController(Controller):
         inventory = {
             ref: entry for ref, entry in inventory.items() if ref in listed or ref in remaining.causes
         }
-        runs = {str(result.manifest.ref): result.run for result in results if result.run}
-        await self._applied_works.save(applied_work, inventory | _live_inventory(results), runs)
+        await self._applied_works.save(applied_work, inventory | live_inventory(results), runs_of(results))
         nodeless = len(self._nodeless) > 0
         await self._works.update_status(work, status.after_apply(work, results, remaining, nodeless=nodeless))
 
@@ -167,7 +167,9 @@ class WorkController(Controller):
         if hold and hold.update and (record := applied_works.informer.get(hold.record_name)):
             await applied_works.set_last_applied(record, hold.update)
         if applied_work := applied_works.get(work.name):
-            applied_work = await applied_works.set_eviction_start(applied_work, None)
+            applied_work = await applied_works.set_eviction_start(
+                await applied_works.pause(applied_work), None
+            )
         work = await self._works.add_finalizers(work, WORK_FINALIZER)
         if hold:
             brief = MusterError("the work is held", reason=OLDER_THAN_CLUSTER)
@@ -206,7 +208,7 @@ class WorkController(Controller):
             )
         if applied_work is not None:
             inventory = inventory_of(applied_work)
-            rules = rules_of(work, await self._resolver.resolve(work))
+            rules = rules_of(work, await self._resolver.resolve(await self._works.read(work)))
             # Orphans come first: the garbage collector deletes whatever a deleted AppliedManifestWork still owns.
             orphans = {ref: entry for ref, entry in inventory.items() if rules.should_orphan(ref)}
             remaining = await self._delete(work, applied_work, orphans, applier, rules)
@@ -242,16 +244,6 @@ class WorkController(Controller):
         if remaining.needs_recheck:
             applier.schedule_deletion_recheck()
         return remaining
-
-
-def _live_inventory(results: list[ManifestResult]) -> Inventory:
-    return {
-        result.manifest.ref: inventory_entry(
-            result.manifest.ref, resource.version, result.live["metadata"]["uid"]
-        )
-        for result in results
-        if result.live and (resource := result.manifest.resource)
-    }
 
 
 async def _gather_pair(first: Awaitable[First], second: Awaitable[Second]) -> tuple[First, Second]:

@@ -163,7 +163,8 @@ class DeletionDecider:
             return DeletionDecision("Keep", reasons.SHARED, "another work owns it too")
         if claim := await self._shared.work_listing(ref):
             if claim.will_own:
-                message = f"waiting for the work {claim.work_name} to adopt it"
+                what = "to get its content, which may have it" if claim.is_unread else "to adopt it"
+                message = f"waiting for the work {claim.work_name} {what}"
                 return DeletionDecision("Wait", reasons.SHARED, message)
             return DeletionDecision("Keep", reasons.SHARED, f"the work {claim.work_name} has it too")
         if not self._rules.reaches(ref):

@@ -1,8 +1,9 @@
 """What one reconcile found out about a manifest. Status and pruning are computed from this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from muster.agent.work.applied_work import JobRun
+from muster.agent.work.applied_work import Inventory, JobRun, inventory_entry
 from muster.agent.work.resolver import ResolvedManifest
 from muster.api.meta import Condition, Json
 from muster.manifests.health import HealthContext
@@ -33,3 +34,17 @@ class ManifestResult:
     @property
     def finished_and_deleted(self) -> bool:
         return self.finished and self.live is None
+
+
+def live_inventory(results: Iterable[ManifestResult]) -> Inventory:
+    return {
+        result.manifest.ref: inventory_entry(
+            result.manifest.ref, resource.version, result.live["metadata"]["uid"]
+        )
+        for result in results
+        if result.live and (resource := result.manifest.resource)
+    }
+
+
+def runs_of(results: Iterable[ManifestResult]) -> dict[str, JobRun]:
+    return {str(result.manifest.ref): result.run for result in results if result.run}

@@ -8,6 +8,7 @@ import msgspec
 
 from muster.agent.work.data import is_claim_of, is_stateful_set
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
+from muster.agent.work.work_cache import is_unread
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.meta import Model, ObjectMeta
 from muster.api.work import ManifestWork
@@ -18,6 +19,7 @@ from muster.runtime.informer import Informer
 class WorkClaim(NamedTuple):
     work_name: str
     will_own: bool
+    is_unread: bool = False  # It may have the object, or not.
 
 
 class _ManifestHeader(Model):
@@ -49,6 +51,8 @@ def index_of(works: Iterable[ManifestWork]) -> Index[ManifestWork]:
 
 
 def _index_keys(work: ManifestWork) -> Iterator[Hashable]:
+    if is_unread(work):
+        yield "unread"
     for raw in work.spec.workload.manifests:
         header = msgspec.json.decode(raw, type=_ManifestHeader)
         name, namespace = header.metadata.name, header.metadata.namespace
@@ -76,6 +80,9 @@ class SharedObjects:
         An object that moves between works must survive, in whichever order their edits arrive. A manifest that
         cannot be resolved may be meant for any object of its name.
         """
+        for work in self._works["unread"]:
+            if not work.deleting:
+                return WorkClaim(work.name, will_own=True, is_unread=True)
         keys = (
             [("object", ref.name, ref.namespace), ("object", ref.name, "")]
             if ref.namespace

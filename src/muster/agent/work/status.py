@@ -10,15 +10,23 @@ from muster.agent.work.failures import failure_message, failure_reason
 from muster.agent.work.feedback import read_feedback
 from muster.agent.work.jq_paths import IgnoreFieldError
 from muster.agent.work.results import ManifestResult
+from muster.agent.work.work_cache import WholeWork
 from muster.api import work as api
 from muster.api.conditions import condition, find, is_true, merged
-from muster.api.meta import Condition
+from muster.api.meta import Condition, Object
 from muster.api.reasons import work as reasons
 from muster.api.release import FALLBACK_ORPHANS, ORPHANS_CHECKED, PAUSED, WORK_PAUSED
 from muster.api.work import Feedback, ManifestStatus, ManifestWork, ResourceStatus, WorkStatus
 from muster.manifests.health import ObjectHealth, assess_health
 from muster.manifests.secrets import masked_message
 from muster.text import listed
+from muster.works.compact_status import (
+    ADOPTED_MESSAGE,
+    APPLIED_MESSAGE,
+    EXISTS_MESSAGE,
+    all_entries,
+    compacted,
+)
 from muster.works.health import TRANSIENT
 from muster.works.reports import identity_of
 
@@ -36,8 +44,12 @@ _TIMED_TYPES = {api.APPLIED, api.PROGRESSING, api.DEGRADED}
 _ROUTINE_TYPES = {api.APPLIED, api.ADOPTED, api.AVAILABLE, api.FEEDBACK_SYNCED}
 
 
-def is_paused(work: ManifestWork) -> bool:
+def is_paused(work: Object) -> bool:
     return work.metadata.annotations.get(PAUSED) == "true"
+
+
+def reported_entries(work: ManifestWork) -> list[ManifestStatus]:
+    return all_entries(work) if isinstance(work, WholeWork) else work.status.resource_status.manifests
 
 
 def after_apply(
@@ -71,7 +83,7 @@ def _status(
     paused: bool = False,
 ) -> WorkStatus:
     generation = work.metadata.generation
-    previous = {identity_of(entry.resource_meta): entry for entry in work.status.resource_status.manifests}
+    previous = {identity_of(entry.resource_meta): entry for entry in reported_entries(work)}
     entries = [
         _manifest_status(
             result, previous.get(identity_of(result.manifest.resource_meta())), generation, nodeless, paused
@@ -97,6 +109,8 @@ def _status(
         conditions.append(condition(api.OBJECTS_PAUSED, True, reasons.PAUSE_REQUESTED, message))
     # Last, so that a user's rule overrides a built-in condition of the same type.
     conditions += _aggregated(judged)
+    if isinstance(work, WholeWork):
+        entries = compacted(work, entries)
     if len(entries) > api.MAX_LISTED_MANIFESTS:
         entries = [entry for entry in entries if _is_notable(entry)][: api.MAX_LISTED_MANIFESTS]
     updates = [*about_applying, *_at(generation, conditions)]
@@ -190,7 +204,7 @@ def _manifest_applied(result: ManifestResult, old: list[Condition]) -> list[Cond
         message = "The object is only kept from being pruned"
         return [condition(api.APPLIED, True, reasons.RETAINED, message), *adoption]
     if result.error is None:
-        message = "Applied to an object that was already there" if adopted else "Applied"
+        message = ADOPTED_MESSAGE if adopted else APPLIED_MESSAGE
         return [condition(api.APPLIED, True, reasons.MANIFEST_APPLIED, message), *adoption]
     bad_selector = isinstance(result.error, IgnoreFieldError)
     reason = reasons.IGNORE_FIELD_ERROR if bad_selector else reasons.MANIFEST_NOT_APPLIED
@@ -217,7 +231,7 @@ def _manifest_available(result: ManifestResult) -> Condition:
         f"; it is polled, because it cannot be watched: {result.watch_error}" if result.watch_error else ""
     )
     if result.live or result.finished_and_deleted:
-        message = "The object exists" if result.live else "The object finished, and has been removed"
+        message = EXISTS_MESSAGE if result.live else "The object finished, and has been removed"
         return condition(api.AVAILABLE, True, reasons.MANIFEST_AVAILABLE, message + polled)
     return condition(api.AVAILABLE, False, reasons.MANIFEST_UNAVAILABLE, f"The object does not exist{polled}")
 

@@ -16,6 +16,7 @@ from muster.agent.work.health_context import HealthContextReader
 from muster.agent.work.object_applier import ApplyState, ObjectApplier
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest
 from muster.agent.work.results import ManifestResult
+from muster.agent.work.status import reported_entries
 from muster.agent.work.stuck_pods import PODS, delete_stuck_pods, may_be_stuck
 from muster.agent.work.tracker import POLL_SECONDS, ObjectPaused, ObjectTracker, TrackedObject
 from muster.api.builtin import NAMESPACES
@@ -219,11 +220,7 @@ class WorkApplier:
 
     def _was_applied(self, work: ManifestWork, manifest: ResolvedManifest) -> bool:
         identity = identity_of(manifest.resource_meta())
-        entries = [
-            entry
-            for entry in work.status.resource_status.manifests
-            if identity_of(entry.resource_meta) == identity
-        ]
+        entries = [entry for entry in reported_entries(work) if identity_of(entry.resource_meta) == identity]
         if _is_applied(work, entries[0].conditions if entries else work.status.conditions):
             self._states[manifest.ref].applied_digest = manifest.digest
         return self._states[manifest.ref].applied_digest == manifest.digest

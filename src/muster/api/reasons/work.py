@@ -13,6 +13,7 @@ SERVER_UNAVAILABLE = "ServerUnavailable"  # The API server, its etcd or a webhoo
 WRITE_CONFLICT = "WriteConflict"  # The object changed during the write.
 TERMINATING = "Terminating"  # The object or its namespace is still being deleted.
 SEALING_KEY_MISSING = "SealingKeyMissing"  # A Secret is sealed to a key that the cluster does not have.
+CONTENT_MISSING = "ContentMissing"  # A piece of the work's stored content is missing or damaged.
 SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"  # A Pod's service account does not exist yet.
 NAMESPACE_MISSING = "NamespaceMissing"  # The object's namespace does not exist.
 KIND_NOT_SERVED = "KindNotServed"  # The cluster does not serve the kind, as when its CRD is missing.

@@ -18,6 +18,8 @@ from muster.kube.errors import KubeError
 from muster.manifests.secrets import masked, masked_message
 from muster.runtime.informer import Informer
 from muster.runtime.tasks import race
+from muster.works.piece_reader import whole
+from muster.works.pieces import ContentMissing
 
 _ACCEPT_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 _SHORT_NAMES = {
@@ -58,9 +60,14 @@ class Query:
 
     async def objects(self) -> list[Json]:
         found = await self.hub.list(self.resource, self.namespace, labels=self.labels, fields=self.fields)
-        return [self.printable(document) for document in found]
+        return [await self.printable(document) for document in found]
 
-    def printable(self, document: Document) -> Json:
+    async def printable(self, document: Document) -> Json:
+        if self.resource.full_name == work.WORKS.full_name:
+            try:
+                document = await whole(self.hub, document)
+            except ContentMissing as error:
+                note(f"{document.key} is shown without its manifests: {error}")
         body: Json = {"apiVersion": self.resource.api_version, "kind": self.resource.kind} | document.json()
         body["metadata"].pop("managedFields", None)
         return body if self.show_secrets else masked(body)
@@ -171,7 +178,7 @@ async def _watch(query: Query, output: str) -> None:
             else:
                 if output == "yaml":
                     print("---")
-                _print_object(query, query.printable(new), output)
+                _print_object(query, await query.printable(new), output)
 
     await race(print_changes(), informer.run())
 

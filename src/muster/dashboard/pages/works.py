@@ -1,5 +1,7 @@
 """The works of all clusters, and one work with its objects."""
 
+from functools import partial
+
 import msgspec
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from muster.dashboard.page_session import PageSession
 from muster.dashboard.rows import Row
 from muster.formats import yaml
 from muster.manifests.secrets import MASK, masked, masked_message
+from muster.works.piece_reader import find_whole
 from muster.works.reports import retained_ordinals
 
 _RETAINED = "Retained", "The revision has dropped it; it stays until the revision is healthy"
@@ -48,7 +51,8 @@ async def show_all(session: PageSession) -> Page:
 async def show(session: PageSession, cluster: str, name: str) -> Page:
     store = session.store
     row = next((row for row in store.work_rows() if row.namespace == cluster and row.name == name), None)
-    work = await store.fetch(WORKS, row) if row else None
+    read = partial(find_whole, store.client, name, cluster)
+    work = await store.memoize((WORKS, row.key), row.version, read) if row else None
     if row is None or work is None:
         return m.not_found_page(store.works, f"{cluster}/{name}", "Works")
     # A message can quote a Secret's value, which only the manifests tell from other text.

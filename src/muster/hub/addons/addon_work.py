@@ -1,14 +1,17 @@
 """The hub's cached view of an add-on's work: its whole status, but only the identity of each manifest."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from muster.addon_templates.configs import ConfigHashes
+from muster.addon_templates.rendering import WORKLOADS
 from muster.addon_templates.work_names import hook_work_name
 from muster.api.addon import ADDON_LABEL
-from muster.api.meta import Model, object_key
+from muster.api.content import ManifestHead, named_pieces
+from muster.api.meta import Json, Model, object_key
 from muster.api.work import (
     WORKS,
     ManifestWork,
@@ -19,6 +22,8 @@ from muster.api.work import (
     WorkSummary,
 )
 from muster.manifests.identity import Identity
+from muster.manifests.kinds import group_kind
+from muster.works.compact_status import is_shortened
 from muster.works.health import WorkHealth, judge
 from muster.works.reports import identity_of
 
@@ -36,9 +41,8 @@ class _Replicas(Model):
     replicas: Any = None
 
 
-class ManifestSummary(Model):
-    api_version: str = ""
-    kind: str = ""
+class ManifestSummary(ManifestHead):
+    workloads: Any = None  # In a reference: the summaries of the stored manifests that have pods.
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     spec: _Replicas | list[Any] | str | float | bool | None = None
 
@@ -60,7 +64,14 @@ class _Workload(Model):
 
 
 class _Spec(SummarySpec):
-    workload: _Workload = msgspec.field(default_factory=_Workload)
+    workload: _Workload = msgspec.field(default_factory=_Workload)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if pieces := named_pieces(self.workload.manifests):
+            outlines = [
+                x for head in self.workload.manifests if head.is_reference for x in head.workloads or ()
+            ]
+            self.pieces, self.workload = pieces, _Workload(msgspec.convert(outlines, list[ManifestSummary]))
 
 
 class _Status(SummaryStatus):
@@ -86,7 +97,8 @@ class AddOnWork(WorkSummary):
 
     def health(self) -> WorkHealth:
         # As a ManifestWork, because `judge` reads the statuses of manifests only from that.
-        status = WorkStatus(self.status.conditions, self.status.resource_status)
+        entries = [entry for entry in self.status.resource_status.manifests if not is_shortened(entry)]
+        status = WorkStatus(self.status.conditions, ResourceStatus(entries))
         return judge(ManifestWork(self.metadata, status=status))
 
     def has_configs(self, hashes: ConfigHashes) -> bool:
@@ -105,6 +117,11 @@ class AddOnWork(WorkSummary):
 
 
 ADDON_WORKS = WORKS.seen_as(AddOnWork)
+
+
+def workloads_among(manifests: Iterable[Json]) -> list[ManifestSummary]:
+    """What the add-on's health needs of manifests that are stored as pieces."""
+    return msgspec.convert([x for x in manifests if group_kind(x) in WORKLOADS], list[ManifestSummary])
 
 
 def config_hash_annotation(hashes: ConfigHashes) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import msgspec
+
 from muster.addon_templates.configs import ConfigHashes
 from muster.addon_templates.rendering import InvalidTemplate, RenderedAddOn
 from muster.addon_templates.work_names import deploy_work_prefix, hook_work_name
@@ -9,12 +11,22 @@ from muster.api.addon import ADDON_LABEL, ManagedClusterAddOn
 from muster.api.cluster import CLUSTERS
 from muster.api.meta import Json, Object
 from muster.errors import MusterError
-from muster.hub.addons.addon_work import ADDON_WORKS, AddOnWork, config_hash_annotation
+from muster.hub.addons.addon_work import (
+    ADDON_WORKS,
+    AddOnWork,
+    ManifestSummary,
+    config_hash_annotation,
+    workloads_among,
+)
 from muster.hub.addons.hooks import hooks_annotation
 from muster.hub.addons.owners import is_owned_by, owner_reference
 from muster.hub.addons.work_specs import deploy_spec, hook_spec
+from muster.hub.piece_store import PieceStore
+from muster.manifests.identity import Identity
 from muster.runtime.manager import Manager
-from muster.works import split
+from muster.works import split, stored_content
+from muster.works.piece_reader import read_pieces
+from muster.works.pieces import ContentMissing
 from muster.works.restored import RestoredStamp, is_as_restored
 from muster.works.sealer import Sealer
 from muster.works.sealing import NOT_JOINED, PLAIN, SEALED_TO, has_secrets, key_id_of
@@ -26,7 +38,7 @@ class AddOnDelivery:
     def __init__(self, hub: Manager) -> None:
         self.informer = hub.informers.of(ADDON_WORKS, label=ADDON_LABEL)
         self.writer, self._sealer = WorkWriter.through(self.informer), Sealer(hub.client)
-        self._clusters = hub.informers.of(CLUSTERS)
+        self._clusters, self.pieces = hub.informers.of(CLUSTERS), PieceStore(hub, self._sealer)
         self._by_addon = self.informer.index("add-on", lambda work: [work.addon_key])
 
     def all_works(self, addon_key: str) -> list[AddOnWork]:
@@ -50,10 +62,10 @@ class AddOnDelivery:
             raise InvalidTemplate("the template has no manifests; to uninstall the add-on, disable it")
         annotations = {**config_hash_annotation(hashes), **hooks_annotation(rendered.hooks)}
         before = {
-            number: [manifest.identity for manifest in work.spec.workload.manifests]
-            for number, work in live.items()
+            number: await self._objects_in(work, is_alone=len(live) == 1) for number, work in live.items()
         }
-        parts = split.split(rendered.manifests, before)
+        part_bytes = stored_content.part_bytes_for(self._clusters.get(addon.metadata.namespace))
+        parts = split.split(rendered.manifests, before, part_bytes=part_bytes)
         for stage in split.write_stages(parts, before):
             written = []
             for number in stage:
@@ -73,6 +85,20 @@ class AddOnDelivery:
     async def start_hooks(self, addon: ManagedClusterAddOn, hooks: Sequence[Json]) -> AddOnWork:
         return await self._ensure_work(addon, hook_work_name(addon.name), hook_spec(hooks), {})
 
+    async def _objects_in(self, work: AddOnWork, *, is_alone: bool) -> list[Identity]:
+        if not work.spec.pieces:
+            return [manifest.identity for manifest in work.spec.workload.manifests]
+        try:
+            pieces = await read_pieces(self.informer.client, work.spec.pieces.split())
+        except ContentMissing:
+            if (
+                is_alone
+            ):  # No object can be on its way to another work, and writing this one stores its pieces.
+                return []
+            raise
+        manifests = (manifest for piece in pieces.values() for manifest in piece.manifests)
+        return [msgspec.json.decode(manifest, type=ManifestSummary).identity for manifest in manifests]
+
     async def _ensure_work(
         self,
         addon: ManagedClusterAddOn,
@@ -83,19 +109,22 @@ class AddOnDelivery:
         from_backup: bool = False,
     ) -> AddOnWork:
         cluster, owners = addon.metadata.namespace, [owner_reference(addon)]
-        work, key_id, member = self.informer.get(name, cluster), None, None
-        if has_secrets(spec["workload"]["manifests"]):
-            member = self._clusters.get(cluster)
-            if member is None or (key_id := key_id_of(member)) is None:
-                raise MusterError(NOT_JOINED)
+        work, member, key_id = self.informer.get(name, cluster), self._clusters.get(cluster), None
+        manifests = spec["workload"]["manifests"]
+        if has_secrets(manifests) and (member is None or (key_id := key_id_of(member)) is None):
+            raise MusterError(NOT_JOINED)
         annotations = {**annotations, SEALED_TO: key_id}
+        may_store = name != hook_work_name(addon.name)  # The hub reads the hooks from their work.
 
-        async def sealed() -> Json:
-            return await self._sealer.seal_spec(spec, member) if member else spec
+        async def to_write() -> Json:
+            sealed = await self._sealer.seal_spec(spec, member) if member else spec
+            if not (member and may_store):
+                return sealed
+            return await self.pieces.stored(sealed, member, workloads=workloads_among(manifests))
 
         if work is None or _addon_name(work) != addon.name:  # `create` reports a name that is taken.
             change = WorkChange(
-                spec=await sealed(),
+                spec=await to_write(),
                 labels={ADDON_LABEL: addon.name},
                 annotations=annotations,
                 stamp=Stamp.of(spec, 1),
@@ -108,8 +137,11 @@ class AddOnDelivery:
             return work
         stamp = Stamp.of(spec, work.metadata.generation)
         has_key = work.metadata.annotations.get(SEALED_TO, PLAIN) == (key_id or PLAIN)
+        is_large = may_store and stored_content.is_large(manifests)
+        is_outdated = member and self.pieces.needs_rewriting(work, member, is_large=is_large)
         change = WorkChange(
-            spec=None if has_key and last_stamp(work) == stamp else await sealed(),
+            spec=None if has_key and last_stamp(work) == stamp and not is_outdated else await to_write(),
+            untracked=bool(work.spec.pieces),
             annotations=annotations,
             stamp=RestoredStamp(stamp) if from_backup and is_as_restored(work) else stamp,
             owner_references=[] if is_owned_by(work, addon) else owners,

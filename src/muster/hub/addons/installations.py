@@ -102,6 +102,8 @@ class InstallationController(Controller):
         self._delivery = AddOnDelivery(hub)
         self._bindings, self._accounts = AddOnRoleBindings(hub, self), TokenAccounts(hub, self)
         self.watch(self._delivery.informer, lambda work: [work.addon_key])
+        self.needs(self._delivery.pieces.informer)
+        self._delivery.pieces.on_loss = self._requeue_stored
         self._removal = AddOnRemoval(hub, store, self._delivery, self._bindings, self._accounts)
 
     async def reconcile(self, key: str) -> float | None:
@@ -126,6 +128,11 @@ class InstallationController(Controller):
         await self._sync_token_account(state)
         await self._write_status(state)
         return state.retry
+
+    def _requeue_stored(self) -> None:
+        for work in self._delivery.informer:
+            if work.spec.pieces:
+                self.queue.add(work.addon_key)
 
     async def _sync_token_account_alone(self, addon: ManagedClusterAddOn) -> float | None:
         """An add-on's own manager may create it with no ClusterManagementAddOn, and it still needs its account."""

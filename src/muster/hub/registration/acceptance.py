@@ -25,7 +25,6 @@ from muster.api.meta import Condition
 from muster.api.reasons import cluster as reasons
 from muster.api.times import timestamp
 from muster.hub.registration import desired_state
-from muster.hub.registration.addon_health import NEW_ADDON_DELAY_SECONDS
 from muster.hub.registration.cluster_access import ClusterAccess, NamespaceTaken, NamespaceTerminating
 from muster.hub.registration.removal import ClusterRemoval
 from muster.kube.errors import ApiError
@@ -58,7 +57,7 @@ class AcceptanceController(Controller):
         # Add-ons outnumber clusters and decide only labels, so clusters do not wait for that cache.
         addons = hub.informers.of(ADDONS)
         self._addons, self._addons_synced = addons.by_namespace(), addons.synced
-        self.follow(addons, namespace_of, delay_new=NEW_ADDON_DELAY_SECONDS)
+        self.follow(addons, namespace_of)
         self.follow(removal.works, lambda work: removal.in_progress & {work.metadata.namespace})
         for informer in access.informers():
             self.watch(informer, cluster_label_of)

@@ -8,10 +8,6 @@ from muster.api.conditions import condition, find, merged
 from muster.runtime.controller import Controller, namespace_of
 from muster.runtime.manager import Manager
 
-# A new add-on has no health yet, so recording that can wait. Add-ons that arrive together then cost their cluster
-# one write, and installing an add-on across the fleet takes priority.
-NEW_ADDON_DELAY_SECONDS = 2
-
 
 class AddOnHealthController(Controller):
     name = "addon-health"
@@ -21,8 +17,7 @@ class AddOnHealthController(Controller):
         self._clusters = self.watch(
             hub.informers.of(CLUSTERS), when=lambda cluster: find(cluster.status.conditions, AVAILABLE)
         )
-        self._addons = self.needs(hub.informers.of(ADDONS))
-        self.follow(self._addons, namespace_of, delay_new=NEW_ADDON_DELAY_SECONDS)
+        self._addons = self.watch(hub.informers.of(ADDONS), namespace_of)
 
     async def reconcile(self, key: str) -> None:
         cluster = self._clusters.get(key)

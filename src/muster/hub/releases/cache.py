@@ -7,6 +7,7 @@ import msgspec
 from muster import clock
 from muster.api.release import Release, Revision
 from muster.errors import MusterError
+from muster.hub.piece_store import PieceStore
 from muster.hub.releases.render_store import RenderStore
 from muster.hub.releases.revision_state import RevisionState, WorkSettings
 from muster.kube.client import Client
@@ -21,8 +22,8 @@ from muster.works.teams import TeamScope
 
 
 class ReleaseCache:
-    def __init__(self, client: Client, release: Release) -> None:
-        self.uid = release.metadata.uid
+    def __init__(self, client: Client, pieces: PieceStore, release: Release) -> None:
+        self.uid, self._pieces = release.metadata.uid, pieces
         self.size = 0  # How many clusters the last reconcile looked at.
         self.doubted_since: float | None = None  # Since when the Placement's decisions have been incomplete.
         self.last_paused: float = 0
@@ -64,7 +65,12 @@ class ReleaseCache:
         settings, known = WorkSettings.of(release, team, newest=newest), self._revisions.get(revision.number)
         if not known or (known.variants.packed.digest, known.settings) != (revision.digest, settings):
             known = RevisionState(
-                self._client, revision.number, await self._load(revision.digest), settings, self.renders
+                self._client,
+                revision.number,
+                await self._load(revision.digest),
+                settings,
+                self.renders,
+                self._pieces,
             )
             self._revisions[revision.number] = known
         return known

@@ -36,7 +36,7 @@ async def refuse_conflicts(
     async def examine(work: WorkSummary) -> None:
         if (live := await hub.find(_WHOLE, work.name, work.metadata.namespace)) is None:
             return
-        other = ReleaseWork(live)
+        other = await ReleaseWork.read(hub, live)
         for theirs in other.manifests:
             ours = wanted.get(which := identity(theirs))
             if ours and _writes(other, theirs, which, plurals) and not await sealer.are_equal(ours, theirs):

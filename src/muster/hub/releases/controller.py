@@ -20,6 +20,7 @@ from muster.errors import MusterError
 from muster.hub.accidents import is_collateral
 from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.pacing import CLUSTERS_PER_RECONCILE, GATHER_SECONDS_PER_WORK, MAX_TIMER_SECONDS
+from muster.hub.piece_store import PieceStore
 from muster.hub.releases.action_starter import ActionStarter
 from muster.hub.releases.cache import ReleaseCache
 from muster.hub.releases.dependencies import Dependencies
@@ -65,6 +66,9 @@ class Releases(Controller):
         self._caches: dict[str, ReleaseCache] = {}
         self._sealer = Sealer(hub.client)
         self._releases = self.watch(hub.informers.of(RELEASES), when=_intent)
+        self._pieces = PieceStore(hub, self._sealer)
+        self._pieces.on_loss = lambda: self._gather(set(self._caches))
+        self.needs(self._pieces.informer)
         self._by_placement = self._releases.index("placement", _placement)
         self._counting = self._releases.index("counting", lambda release: [bool(release.spec.targets.count)])
         self._works = self.needs(hub.informers.of(WORK_SUMMARIES))
@@ -100,7 +104,7 @@ class Releases(Controller):
             return None
         cache = self._caches.get(key)
         if cache is None or cache.uid != release.metadata.uid:
-            cache = self._caches[key] = ReleaseCache(self._client, release)
+            cache = self._caches[key] = ReleaseCache(self._client, self._pieces, release)
         try:
             records = ReleaseRecords(self._records, release, await self._teams.access_of(release))
             if release.deleting:
@@ -308,7 +312,9 @@ class Releases(Controller):
 
     def _writer(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> ReleaseWriter:
         wanted = self._wanted(release, allowed)
-        return ReleaseWriter(self._works, self._kept, self._locks, self._sealer, release, wanted)
+        return ReleaseWriter(
+            self._works, self._kept, self._locks, self._sealer, self._pieces, release, wanted
+        )
 
     def _hooks(
         self,

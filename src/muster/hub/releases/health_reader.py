@@ -4,11 +4,12 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from muster import clock
-from muster.api.work import WORKS, WorkSummary
+from muster.api.work import WorkSummary
 from muster.kube.client import Client
 from muster.releases.stamps import Stamp
 from muster.rollout.engine import RolloutState
 from muster.works.health import UNREPORTED, Expected, WorkHealth, judge, summary_suffices
+from muster.works.piece_reader import find_whole
 
 # A report on a work that was written this long before the hub started has settled while the hub was down.
 OLD_SECONDS = 60
@@ -50,7 +51,7 @@ class HealthReader:
         )
 
     async def read(self, work: WorkSummary, stamp: Stamp, expected: Expected) -> None:
-        live = await self._client.find(WORKS, work.name, work.metadata.namespace)
+        live = await find_whole(self._client, work.name, work.metadata.namespace)
         if live is None or live.metadata.generation != work.metadata.generation:
             return  # The watch is about to tell.
         health, last, since = judge(live, expected), self._readings.get(work.key), clock.now()

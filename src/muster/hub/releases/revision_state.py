@@ -7,11 +7,13 @@ from typing import NamedTuple, Self
 from muster import clock
 from muster.api.cluster import NODELESS_CLAIM, ManagedCluster
 from muster.api.cluster_release import ClusterRelease
+from muster.api.content import LARGE
 from muster.api.meta import Json
 from muster.api.reasons import release as reasons
 from muster.api.release import PRUNE_NOW, DeletionPolicy, HealthRule, Release, Step
 from muster.api.work import PRUNING, WorkSummary
 from muster.errors import MusterError
+from muster.hub.piece_store import PieceStore
 from muster.hub.releases.health_reader import HealthReader
 from muster.hub.releases.records import ReleaseRecords
 from muster.hub.releases.render_store import RenderStore
@@ -96,8 +98,15 @@ class RevisionState:
     """It lives as long as the revision and its settings do. What it remembers only saves requests."""
 
     def __init__(
-        self, client: Client, number: int, variants: Variants, settings: WorkSettings, store: RenderStore
+        self,
+        client: Client,
+        number: int,
+        variants: Variants,
+        settings: WorkSettings,
+        store: RenderStore,
+        pieces: PieceStore,
     ) -> None:
+        self._pieces = pieces
         self.number, self.variants, self.settings = number, variants, settings
         self.refusals, self.reader = WriteRefusals(), HealthReader(client)
         self.waits: dict[str, Wait] = {}
@@ -119,6 +128,9 @@ class RevisionState:
         return DesiredObjects(
             self._digest(render.digest), self.variants.manifests(render), self.variants.content
         )
+
+    def needs_rewriting(self, work: WorkSummary, cluster: ManagedCluster) -> bool:
+        return self._pieces.needs_rewriting(work, cluster, is_large=LARGE in work.metadata.annotations)
 
     def note_wait(self, cluster: str, step: Step, versions: list[str], cause: str) -> None:
         since = self.waits[cluster].since if cluster in self.waits else clock.now()
@@ -258,7 +270,9 @@ class RevisionState:
         ]
         stamps = [stamp for _, stamp in current]
         complete = len(current) == len(works) > 0 and all(len(stamp.parts) == len(works) for stamp in stamps)
-        complete &= not any(needs_resealing(work, cluster) for work in works)
+        complete &= not any(
+            needs_resealing(work, cluster) or self.needs_rewriting(work, cluster) for work in works
+        )
         health = self._health(expected, current, unread)
         deleting = next(filter(None, (current_conditions(work).get(PRUNING) for work, _ in current)), None)
         prune_now = release.metadata.annotations.get(PRUNE_NOW) == str(self.number)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from muster.api.cluster import ManagedCluster
 from muster.api.cluster_release import ClusterRelease
+from muster.api.content import LARGE
 from muster.api.kept import DELETE_DATA, KeptObjects
 from muster.api.meta import Document, Json, Object
 from muster.api.reasons import release as reasons
@@ -27,8 +28,10 @@ from muster.api.release import (
 )
 from muster.api.rollback import ROLLBACK
 from muster.api.work import APPLIED, DEFAULT_STRATEGY, KEEP_ADOPTED, WORKS, WorkSummary
+from muster.hub.piece_store import PieceStore
 from muster.hub.releases.conflicts import refuse_conflicts
 from muster.hub.releases.revision_state import RevisionState
+from muster.hub.releases.work_reader import read_whole
 from muster.hub.unchecked import UncheckedList
 from muster.kube.errors import Conflict
 from muster.kube.patch import difference
@@ -44,7 +47,7 @@ from muster.releases.stamps import FORMAT, LEAVING, Stamp
 from muster.releases.variants import runs_programs
 from muster.releases.write_order import next_writes
 from muster.runtime.informer import Informer
-from muster.works import layout
+from muster.works import layout, stored_content
 from muster.works.orphaning import awaits_agent
 from muster.works.reports import apply_failures, current_conditions, has_built_in_health
 from muster.works.sealer import Sealer
@@ -90,11 +93,12 @@ class ReleaseWriter:
         kept: Informer[KeptObjects],
         locks: Locks,
         sealer: Sealer,
+        pieces: PieceStore,
         release: Release,
         still_wanted: Callable[[], bool],
     ) -> None:
         self._works, self._kept, self._locks, self._sealer = works, kept, locks, sealer
-        self._client, self._writer = works.client, WorkWriter.through(works)
+        self._client, self._writer, self._pieces = works.client, WorkWriter.through(works), pieces
         self._release, self._still_wanted = release, still_wanted
         self._identity = release.name, release.metadata.namespace
         self._base = stamps.base_name(*self._identity)
@@ -110,18 +114,17 @@ class ReleaseWriter:
     async def _record(self, write: PendingWrite, works: Sequence[WorkSummary]) -> None:
         for work in works:
             if (stamp := stamps.valid_stamp(work)) and not stamp.verified:
-                await self._writer.update(
-                    work, WorkChange(stamp=replace(stamp, good=write.good, verified=True))
-                )
+                stamp = replace(stamp, good=write.good, verified=True)
+                await self._writer.update(work, WorkChange(stamp=stamp, untracked=bool(work.spec.pieces)))
 
     async def _deliver(self, write: PendingWrite) -> None:
         """Makes the writes that are possible now, and notes in the revision what the others wait for."""
         revision, cluster = write.revision, write.cluster
         cached = self._works.by_namespace()[cluster.name]
         others = [work for work in cached if stamps.owner_of(work) != [self._release.key]]
-        # Should the cache lack a work, its creation fails.
-        live = await self._read(cluster.name) if len(others) < len(cached) else {}
         digest, wanted, content = await revision.desired(cluster, write.record)
+        # Should the cache lack a work, its creation fails.
+        live = await self._read(cluster.name, wanted) if len(others) < len(cached) else {}
         undoing = write.to_last_good and is_undoing(live.values(), revision.number, write.good)
         retained = {} if write.step == "Pruning" or undoing else to_retain(live, set(map(identity, wanted)))
         if write.step != "Pruning" and not any(work.has(revision.number, digest) for work in live.values()):
@@ -143,7 +146,13 @@ class ReleaseWriter:
 
         before = {number: work.objects for number, work in live.items() if not work.document.deleting}
         apart, above = runs_programs(wanted), max(live, default=0)
-        parts = split([*wanted, *retained.values()], before, separate_custom=apart, highest_used=above)
+        parts = split(
+            [*wanted, *retained.values()],
+            before,
+            separate_custom=apart,
+            highest_used=above,
+            part_bytes=stored_content.part_bytes_for(cluster),
+        )
         objects = {number: list(map(identity, part)) for number, part in parts.items()}
         numbers = tuple(sorted(parts))
 
@@ -155,7 +164,12 @@ class ReleaseWriter:
                 before.get(number) == objects.get(number) and work.retained == retained.keys() & work.objects
             )
             has_key = work.document.metadata.annotations.get(SEALED_TO) == sealed_to(number)
-            return stamped == (FORMAT, numbers) and same and has_key
+            return (
+                stamped == (FORMAT, numbers)
+                and same
+                and has_key
+                and not revision.needs_rewriting(work.summary, cluster)
+            )
 
         writes = next_writes(
             {n: work.state(current=is_current(n, work)) for n, work in live.items()}, objects
@@ -225,11 +239,13 @@ class ReleaseWriter:
         spec, annotations = deletion_settings(
             manifests, configs, settings.deletion, old, plurals, made_namespace
         )
-        spec["workload"] = {"manifests": list(map(layout.as_stored, manifests))}
+        whole = spec | {"workload": {"manifests": list(map(layout.as_stored, manifests))}}
+        spec = await self._pieces.stored(whole, write.cluster)
         if settings.team:
             spec["executor"] = msgspec.to_builtins(executor_for(settings.team.name))
         annotations |= {
             DEFAULT_STRATEGY: "ServerSideApply",
+            LARGE: "true" if spec is whole and stored_content.is_large(manifests) else None,
             REPLACE: "true" if settings.replace else None,
             RETAINED: ",".join(map(str, ordinals)) or None,
             REVISION_TIME: write.revision_time,
@@ -258,7 +274,7 @@ class ReleaseWriter:
 
     async def set_paused(self, cluster: str) -> None:
         paused = self._release.is_paused_on(cluster)
-        for work in (await self._read(cluster)).values():
+        for work in map(ReleaseWork, (await self._list(cluster)).values()):  # It needs no stored content.
             if is_paused(work.document) != paused and not work.document.deleting and self._still_wanted():
                 await self._writer.update(
                     WorkSummary(work.document.metadata), pause_change(work, stamp_time(), paused=paused)
@@ -304,24 +320,27 @@ class ReleaseWriter:
             await self._delete(live[number], why)
         return seen, writes.waiting or "its agent is removing it"
 
-    async def _read(self, cluster: str) -> dict[int, ReleaseWork]:
+    async def _read(self, cluster: str, wanted: Sequence[Json] = ()) -> dict[int, ReleaseWork]:
+        return {
+            number: await read_whole(self._client, x, wanted)
+            for number, x in (await self._list(cluster)).items()
+        }
+
+    async def _list(self, cluster: str) -> dict[int, Document]:
         found = await self._client.list(_WHOLE, cluster, labels=stamps.selector_for(*self._identity))
         if newer := next(filter(stamps.is_from_newer, found), None):
             raise Refused(f"the work {newer.name} was written by a newer Muster; upgrade the hub")
-        return {
-            number: ReleaseWork(work)
-            for work in found
-            if (number := layout.part_number(self._base, work.name))
-        }
+        return {number: work for work in found if (number := layout.part_number(self._base, work.name))}
 
     async def _update(
         self, old: ReleaseWork, spec: Json, annotations: Mapping[str, str | None], stamp: Stamp
     ) -> None:
-        spec = _without_none(old.spec | spec)
-        changed, labels = bool(difference(old.spec, spec)), stamps.labels_for(*self._identity)
+        spec = old.with_settings(spec)
+        changed, labels = bool(difference(old.stored_spec, spec)), stamps.labels_for(*self._identity)
         if retried := not changed and bool(apply_failures(old.work)):
             labels[RETRIED] = str(stamp.revision)
-        change = WorkChange(spec if changed else None, labels, annotations, stamp)
+        is_stored = any(map(stored_content.is_reference, spec["workload"]["manifests"]))
+        change = WorkChange(spec if changed else None, labels, annotations, stamp, untracked=is_stored)
         written = await self._writer.update(WorkSummary(old.document.metadata), change)
         if retried and has_built_in_health(old.work):
             # The generation stays, so the last failure would pass for this attempt's. Muster's agent reports again.
@@ -334,7 +353,7 @@ class ReleaseWriter:
         if added := [
             x for which in moving if (x := layout.create_only_config(which, plurals)) not in configs
         ]:
-            change = WorkChange(old.spec | {"manifestConfigs": added + configs})
+            change = WorkChange(old.with_settings({"manifestConfigs": added + configs}))
             await self._writer.update(WorkSummary(old.document.metadata), change)
 
     async def _delete(self, work: ReleaseWork, why: str) -> None:

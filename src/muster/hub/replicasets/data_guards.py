@@ -119,7 +119,7 @@ class DataGuards(Controller):
 
     async def _read(self, name: str, cluster: str) -> ReleaseWork | None:
         found = await find_strictly(self._client, _WHOLE, name, cluster)
-        return ReleaseWork(found) if found else None
+        return await ReleaseWork.read(self._client, found) if found else None
 
     def _keys_of(self, work: WorkSummary) -> list[str]:
         namespace = work.metadata.namespace

@@ -35,6 +35,7 @@ async def remove_api(hub: ClusterApplier) -> None:
         *cluster_rbac.token_access(),
         *team_rbac.roles(),
         *gateway.public_access(),
+        *cluster_rbac.content_access(),
     ]:
         await hub.delete(*reference(manifest))
     await hub.delete(*reference(hub_setup.release_binding()))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from muster.api import builtin
-from muster.api.klusterlet import BOOTSTRAP_SECRET, MANAGED_SECRET, SEALING_SECRET
+from muster.api.klusterlet import BOOTSTRAP_SECRET, MANAGED_SECRET, SAVED_LABEL, SEALING_SECRET
 from muster.api.meta import Object
 from muster.api.work import APPLIED_WORK_FINALIZER, APPLIED_WORKS, AppliedManifestWork
 from muster.install import crds, versions
@@ -80,7 +80,9 @@ async def remove_namespaces(
             await cluster.client.delete(builtin.SECRETS, secret)
         if own_secrets == agent_secrets:
             await cluster.delete(builtin.LEASES, "muster-agent", namespace.name)
-            await cluster.delete(builtin.SECRETS, SEALING_SECRET, namespace.name)
+            for secret in secrets:
+                if secret.name == SEALING_SECRET or SAVED_LABEL in secret.metadata.labels:
+                    await cluster.client.delete(builtin.SECRETS, secret)
         await cluster.delete_or_orphan_namespace(
             namespace,
             is_disposable,
