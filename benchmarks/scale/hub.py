@@ -49,7 +49,7 @@ CLUSTERS_PER_PLACEMENT = 10
 REST_SECONDS = 300
 PATIENCE_SECONDS = 1800
 NAMESPACE = "scale"
-STAGES = "--stage=first:region=r0", "--stage=second:region=r1"  # A tenth each, and then the rest.
+STAGES = "--canary=1", "--waves=10%"
 CHORES = {
     "passes": "muster_reconciles_total",
     "lists": "muster_watch_lists_total",

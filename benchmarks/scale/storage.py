@@ -5,7 +5,6 @@ Run it with `python -m benchmarks.scale.storage`.
 
 import sys
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -22,13 +21,12 @@ from muster.api.content import PIECES
 from muster.api.kept import KEPT
 from muster.api.meta import Document, Json, Object
 from muster.api.release import RELEASE_NAMESPACE, RELEASES
-from muster.api.work import WORK_FINALIZER, WORKS
+from muster.api.work import MAX_WORK_BYTES, WORK_FINALIZER, WORKS
 from muster.errors import MusterError
 from muster.install import admission
-from muster.kube.errors import NotFound
 from muster.runtime.informer import Informer
 from muster.works.split import split
-from tests.support.objects import work
+from tests.support.objects import config_map, read, work
 from tests.support.waiting import Background, eventually, unique
 
 EACH, ONCE, PIECE = "each", "once", "piece"
@@ -104,9 +102,18 @@ async def admission_cost(rig: Rig) -> list[list[str]]:
         return [title, await seconds(plain, WORKS_TIMED), await seconds(stored, WORKS_TIMED * 20)]
 
     lines = [await row("With the admission policies")]
-    for policy in admission.policies():
-        with suppress(NotFound):
-            await rig.hub.request("DELETE", builtin.ADMISSION_POLICY_BINDINGS.path(policy.name))
+    policy = await read(rig.hub, builtin.ADMISSION_POLICIES, "muster-manifestworks")
+    others = [
+        check for check in policy["spec"]["validations"] if str(MAX_WORK_BYTES) not in check["expression"]
+    ]
+    await rig.hub.patch(
+        builtin.ADMISSION_POLICIES, "muster-manifestworks", "", {"spec": {"validations": others}}
+    )
+    too_large = work("large", "default", [config_map("large", "default", text="." * MAX_WORK_BYTES)])
+    await eventually(lambda: rig.hub.create(WORKS, too_large, dryRun="All"))
+    lines.append(await row("Without their check of the size"))
+    for each in admission.policies():
+        await rig.hub.request("DELETE", builtin.ADMISSION_POLICY_BINDINGS.path(each.name))
     await eventually(lambda: rig.hub.create(WORKS, WORKS.body("empty", "default", spec={}), dryRun="All"))
     return [*lines, await row("Without them")]
 

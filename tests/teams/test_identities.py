@@ -10,6 +10,7 @@ import pytest
 
 from muster.api import builtin
 from muster.api.cluster import CLUSTERS, HUB_NAMESPACE, LEASE_NAME, SET_BINDINGS
+from muster.api.content import PIECES
 from muster.api.kept import KEPT
 from muster.api.node import NAMESPACE as NODES_NAMESPACE
 from muster.api.notifier import NOTIFIERS
@@ -84,6 +85,10 @@ ACTIONS = {
     ),
     "Renew a cluster's lease": renew_lease,
     "Read works": lambda c, x: c.get(WORKS, x.work, x.cluster),
+    "List stored content": lambda c, _: c.list(PIECES),
+    "Write stored content": lambda c, _: c.create(
+        PIECES, PIECES.body(unique("piece"), spec={"data": ""}), **DRY
+    ),
     "Write a work's spec": lambda c, x: c.patch(
         WORKS, x.work, x.cluster, {"spec": {"executor": None}}, **DRY
     ),

@@ -48,6 +48,15 @@ def test_a_changed_byte_changes_one_piece(lengths, data):
     assert len(new - old) == 1
 
 
+def test_an_object_that_names_its_cluster_has_a_piece_of_its_own():
+    def cut_for(name):
+        manifests = [*maps([900] * 5), config_map("own", "shop", cluster=name), deployment("web", "shop")]
+        return {x.digest: x.text for x in pieces.cut(manifests, (), SECRET, name)}
+
+    east, west = cut_for("east"), cut_for("west")
+    assert [text.count(b'"kind"') for digest, text in east.items() if digest not in west] == [1]
+
+
 def test_a_piece_shows_nothing_and_cannot_be_guessed():
     (piece,), (elsewhere,) = (pieces.cut(maps([50]), (), secret) for secret in (SECRET, b"another hub"))
     assert piece.digest != elsewhere.digest
@@ -56,7 +65,7 @@ def test_a_piece_shows_nothing_and_cannot_be_guessed():
         pieces.decrypted(pieces.encrypted(piece), elsewhere.digest)
 
 
-@pytest.mark.parametrize("damage", [lambda x: x[:-9], lambda x: b"", lambda x: b"?" + x[1:]])
+@pytest.mark.parametrize("damage", [lambda x: x[:-9], lambda x: b"", lambda x: bytes([x[0] ^ 1]) + x[1:]])
 def test_damage_is_noticed(damage):
     (piece,) = pieces.cut(maps([50]), (), SECRET)
     with pytest.raises(ContentMissing, match="is damaged"):

@@ -51,10 +51,13 @@ class PieceStore:
             raise Refused(f"a manifest cannot be of the kind {REFERENCE_KIND}")
         if not (stored_content.fetches_content(cluster) and stored_content.is_large(manifests)):
             return spec
-        new = pieces.cut(manifests, spec.get("manifestConfigs") or (), await self._sealer.mac_key())
+        configs = spec.get("manifestConfigs") or []
+        # Like deleteOption, these keep objects from being deleted, which must not depend on a piece.
+        inline = any((config.get("updateStrategy") or {}).get("type") == "ReadOnly" for config in configs)
+        new = pieces.cut(manifests, () if inline else configs, await self._sealer.mac_key(), cluster.name)
         await map_concurrently(self._ensure, [piece for piece in new if not self._is_in_use(piece)], 4)
         reference = stored_content.reference_to([piece.digest for piece in new]) | outline
-        return spec | {"workload": {"manifests": [reference]}, "manifestConfigs": []}
+        return spec | {"workload": {"manifests": [reference]}, "manifestConfigs": configs if inline else []}
 
     def _is_in_use(self, piece: NewPiece) -> bool:
         found = self.informer.get(pieces.name_of(piece.digest))

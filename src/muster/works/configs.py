@@ -18,6 +18,13 @@ def configs_for(
     ]
 
 
+def only_reads(
+    configs: Sequence[ManifestConfig], group: str, resource: str, namespace: str, name: str
+) -> bool:
+    strategies = (config.update_strategy for config in configs_for(configs, group, resource, namespace, name))
+    return any(strategy and strategy.type == "ReadOnly" for strategy in strategies)
+
+
 def wildcard(pattern: str, text: str) -> bool:
     """Only * is special. Matching piece by piece takes linear time, which a regular expression might not."""
     head, *pieces = pattern.split("*")

@@ -50,20 +50,26 @@ class NewPiece(NamedTuple):
         return self.salt + zlib.compress(self.text)
 
 
-def cut(manifests: Sequence[Json], configs: Sequence[Json], secret: bytes) -> list[NewPiece]:
+def cut(
+    manifests: Sequence[Json], configs: Sequence[Json], secret: bytes, cluster: str = ""
+) -> list[NewPiece]:
     """A cut depends only on the manifests beside it, so a change to one object leaves the other pieces as they are."""
     texts = [_encode(as_stored(manifest)) for manifest in manifests]
-    usual = max(MIN_PIECE_BYTES, 1 << (sum(map(len, texts)) // PIECES_EACH).bit_length())
+    usual = max(
+        MIN_PIECE_BYTES,
+        1 << (sum(min(len(text), MIN_PIECE_BYTES) for text in texts) // PIECES_EACH).bit_length(),
+    )
     runs: list[list[bytes]] = []
-    room, was_sealed = 0, False
+    room, was_own = 0, False
     for manifest, text in zip(manifests, texts, strict=True):
-        is_sealed = envelope_of(manifest) is not None  # These differ on every cluster.
-        if len(text) > room or len(text) >= usual or is_sealed != was_sealed:
+        # These probably differ on every cluster, and must not take shared ones along.
+        is_own = envelope_of(manifest) is not None or (bool(cluster) and cluster.encode() in text)
+        if len(text) > room or len(text) >= usual or is_own != was_own:
             runs.append([])
             room = min(4 * usual, MAX_WORK_BYTES)
         runs[-1].append(text)
         ends_run = zlib.crc32("/".join(identity(manifest)).encode()) % usual < len(text)
-        room, was_sealed = 0 if ends_run else room - len(text), is_sealed
+        room, was_own = 0 if ends_run else room - len(text), is_own
     bodies = [b'{"manifests":[%s]}' % b",".join(run) for run in runs]
     bodies += [_encode({"manifestConfigs": configs})] if configs else []
     return [_salted(body, secret) for body in bodies]

@@ -11,6 +11,7 @@ from muster.api.conditions import find
 from muster.api.content import PIECES, ContentPieceSpec
 from muster.api.klusterlet import SAVED_LABEL
 from muster.api.meta import Document, Object
+from muster.api.release import RELEASES
 from muster.api.work import WORK_SUMMARIES, WORKS
 from muster.hub.piece_store import piece_names
 from muster.hub.releases import piece_collector
@@ -119,8 +120,7 @@ async def test_lost_or_damaged_content_holds_the_work_and_deletes_nothing(
 
     await background.stop(running_hub)
     await member.stop()
-    for saved in await cluster.list(SECRETS, member.settings.namespace, labels=SAVED_LABEL):
-        await cluster.delete(SECRETS, saved)
+    await Copies(cluster, member.settings.namespace).clear()
     await delete_pieces(hub, names[:1])
     await member.start()
     await member.work_reaches(app.name, "ApplyFailed", reason="ContentMissing")
@@ -137,11 +137,28 @@ async def test_lost_or_damaged_content_holds_the_work_and_deletes_nothing(
     await eventually(says_damaged)
     assert await uids(cluster, namespace) == before
 
+    # The next revision drops an object of the lost piece, which must be retained until that revision is healthy.
     await delete_pieces(hub, names[:1])
+    failing = [*large(namespace, "bcd"), config_map("Invalid", namespace)]
+    spec = {"content": None, "manifests": failing, "rollout": {"onFailure": "Halt"}}
+    await hub.patch(RELEASES, app.name, app.namespace, {"spec": spec})
     background.start(Hub(as_hub, HubSettings(controllers=GROUPS, leader_election=False)).run())
-    await member.work_reaches(app.name)
+    await app.says("Failed", "Invalid")
     await gone(hub, WORKS, "plain", member.name)
     assert await uids(cluster, namespace) | {"plain": before["plain"]} == before
+
+    await member.stop()
+    await app.run("delete", "--no-wait")
+
+    async def is_deleting():
+        return (await hub.get(WORKS, app.name, member.name)).deleting
+
+    await eventually(is_deleting)
+    await Copies(cluster, member.settings.namespace).clear()
+    await delete_pieces(hub, await pieces_of(hub, app.name, member))
+    await member.start()
+    await gone(hub, RELEASES, app.name, app.namespace)
+    assert await uids(cluster, namespace) == {}
 
 
 async def test_an_agent_that_starts_without_its_hub_repairs_drift(

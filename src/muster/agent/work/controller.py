@@ -43,6 +43,8 @@ from muster.kube.errors import Conflict, NotFound, Unreachable
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.runtime.tasks import gather_all
+from muster.works.configs import only_reads
+from muster.works.pieces import ContentMissing
 from muster.works.teams import granted_team, team_of
 
 First = TypeVar("First")
@@ -208,7 +210,7 @@ class WorkController(Controller):
             )
         if applied_work is not None:
             inventory = inventory_of(applied_work)
-            rules = rules_of(work, await self._resolver.resolve(await self._works.read(work)))
+            rules = await self._final_rules(work)
             # Orphans come first: the garbage collector deletes whatever a deleted AppliedManifestWork still owns.
             orphans = {ref: entry for ref, entry in inventory.items() if rules.should_orphan(ref)}
             remaining = await self._delete(work, applied_work, orphans, applier, rules)
@@ -226,6 +228,16 @@ class WorkController(Controller):
         if set(work.metadata.finalizers) - {WORK_FINALIZER}:  # The work will outlive its objects.
             work = await self._works.update_status(work, status.after_deletion(work))
         await self._works.remove_finalizers(work, WORK_FINALIZER)
+
+    async def _final_rules(self, work: ManifestWork) -> DeletionRules:
+        """Stored content can only allow more to be deleted, so a work that has lost it can still be removed."""
+        try:
+            return rules_of(work, await self._resolver.resolve(await self._works.read(work)))
+        except ContentMissing:
+            rules, configs = rules_of(work), work.spec.manifest_configs
+            return replace(
+                rules, should_orphan=lambda ref: rules.should_orphan(ref) or only_reads(configs, *ref)
+            )
 
     async def _delete(
         self,

@@ -124,7 +124,7 @@ class ReleaseWriter:
         others = [work for work in cached if stamps.owner_of(work) != [self._release.key]]
         digest, wanted, content = await revision.desired(cluster, write.record)
         # Should the cache lack a work, its creation fails.
-        live = await self._read(cluster.name, wanted) if len(others) < len(cached) else {}
+        live = await self._read(cluster.name) if len(others) < len(cached) else {}
         undoing = write.to_last_good and is_undoing(live.values(), revision.number, write.good)
         retained = {} if write.step == "Pruning" or undoing else to_retain(live, set(map(identity, wanted)))
         if write.step != "Pruning" and not any(work.has(revision.number, digest) for work in live.values()):
@@ -320,9 +320,9 @@ class ReleaseWriter:
             await self._delete(live[number], why)
         return seen, writes.waiting or "its agent is removing it"
 
-    async def _read(self, cluster: str, wanted: Sequence[Json] = ()) -> dict[int, ReleaseWork]:
+    async def _read(self, cluster: str) -> dict[int, ReleaseWork]:
         return {
-            number: await read_whole(self._client, x, wanted)
+            number: await read_whole(self._client, self._release, x)
             for number, x in (await self._list(cluster)).items()
         }
 
