@@ -1,5 +1,6 @@
 import asyncio
 import random
+import socket
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -9,6 +10,7 @@ from aiohttp.test_utils import RawTestServer
 
 from muster.kube.access import attributes_of_request
 from muster.tunnel.messages import BadRequest, Request, Response, read_response, request_headers
+from muster.tunnel.relay import relay
 from muster.tunnel.streams import FRAME_BYTES, WINDOW_BYTES, Frame, StreamReset, Tunnel
 from tests.support.waiting import eventually
 
@@ -44,6 +46,26 @@ async def round_trip(tunnel, data):
         received = b"".join([chunk async for chunk in stream.chunks()])
         await sending
         return received
+
+
+async def test_a_relay_delivers_what_was_sent_before_the_other_end_closed():
+    payload, (near, far) = bytes(WINDOW_BYTES // 2), socket.socketpair()
+
+    async def send_and_close(stream, _):
+        await stream.write(payload, last=True)
+
+    async with tunnel_to(send_and_close) as tunnel, await tunnel.open(b"") as stream:
+        closed = asyncio.Event()
+        stream.on_reset = closed.set
+        await closed.wait()
+        reader, writer = await asyncio.open_connection(sock=far)
+        own_reader, own_writer = await asyncio.open_connection(sock=near)
+        own_reader.feed_data(b"a ping, which can no longer be passed on")
+        relaying = asyncio.create_task(relay(stream, stream.chunks(), own_reader, own_writer))
+        relaying.add_done_callback(lambda _: own_writer.close())
+        assert await reader.readexactly(len(payload)) == payload
+        writer.close()
+        await relaying
 
 
 async def test_streams_arrive_whole_beside_one_that_is_not_read():

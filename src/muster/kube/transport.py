@@ -169,6 +169,8 @@ class Transport:
             reader, writer = await asyncio.open_connection(
                 url.hostname, url.port or 443, ssl=credential.tls, server_hostname=name
             )
+        # uvloop drops what it has read ahead when the server closes, so it must not read ahead of a slow reader.
+        writer.transport.set_read_buffer_limits(1, 0)  # type: ignore[attr-defined]
         fields = "".join(
             f"{key}: {value}\r\n" for key, value in [("Host", url.netloc), *credential.headers, *headers]
         )
