@@ -38,6 +38,7 @@ def app_data(objects):
     return next(obj["data"] for name, obj in objects.items() if name.endswith("/app") and "data" in obj)
 
 
+@pytest.mark.slow
 async def test_install_upgrade_test_rollback_and_uninstall(twins):
     steps, objects, printed = await twins.apply("--set", "extra=true")
     assert steps == [

@@ -154,6 +154,7 @@ async def test_pages_hold_every_row_once_with_the_most_urgent_first(store):
         assert table_rows(await render(store, f"#/clusters?page={page}"))[0].split() == seen[first]
 
 
+@pytest.mark.slow
 async def test_a_browser_gets_one_screenful_of_a_large_fleet(store):
     failed = condition("Applied", False, "No", "x" * 2000, 1)
     fill(

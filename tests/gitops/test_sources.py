@@ -249,6 +249,7 @@ async def test_one_commit_reaches_a_dependency_first(site):
 @pytest.mark.parametrize(
     "manager", ["argocd-controller", pytest.param("kustomize-controller", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 async def test_an_application_moves_from_argo_cd_or_flux_without_a_restart(site, cluster, manager):
     """Argo CD applies as kubectl does, and Flux on the server. Each adds its marks."""
     web = deployment("web", site.namespace)

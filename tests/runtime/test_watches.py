@@ -298,6 +298,7 @@ async def test_an_urgent_queue_is_drained_before_other_caches_are_listed(
     assert listed == [False] * 50
 
 
+@pytest.mark.slow
 async def test_a_large_list_comes_from_the_servers_cache_and_never_goes_backwards(
     hub, hub_plane, hub_namespace, background, monkeypatch, caplog
 ):

@@ -11,6 +11,7 @@ from tests.support.waiting import gone
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 async def test_an_add_on_is_created_enabled_shown_and_disabled(
     addon, member, hub, hub_plane, cluster, namespace, tmp_path
 ):

@@ -20,6 +20,7 @@ from tests.support.waiting import eventually, reaches, unique
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 async def test_nothing_changes_on_a_cluster_until_it_is_applied_again(
     new_plane, cluster, namespace, background, tmp_path
 ):

@@ -135,6 +135,7 @@ async def replicas(client):
     return {obj.name: obj.json()["spec"]["replicas"] for obj in await client.list(DEPLOYMENTS)}
 
 
+@pytest.mark.slow
 async def test_a_hub_is_migrated_only_once_nothing_blocks_it(new_plane, background):
     plane = await new_plane(install_api)
     migrate = "migrate", "hub", "--kubeconfig", plane.kubeconfig

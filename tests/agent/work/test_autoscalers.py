@@ -26,6 +26,7 @@ def scale(cluster, namespace, count, manager):
 
 
 @both_strategies
+@pytest.mark.slow
 async def test_the_count_stands_at_a_new_revision_and_returns_when_the_autoscaler_goes(
     member, cluster, namespace, name, annotations
 ):

@@ -1,5 +1,6 @@
 """Large applications, whose manifests the hub stores once, with real agents."""
 
+import gzip
 import json
 
 import pytest
@@ -82,6 +83,8 @@ async def test_a_release_is_stored_once_shown_whole_healed_and_collected(
     }
     assert len(json.loads(shown)["status"]["resourceStatus"]["manifests"]) == 6
     assert "small" in await app.muster("describe", "work", app.name, "-n", member.name)
+    await app.muster("backup", app.folder / "backup")
+    assert all(name.encode() in gzip.decompress((app.folder / "backup").read_bytes()) for name in first)
     changed = [*large(namespace, "abd", "2", 200_000), secret]
     assert f"ConfigMap {namespace}/c" in await app.diff(changed)
     await app.apply(changed, "--wait-healthy")
