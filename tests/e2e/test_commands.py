@@ -227,13 +227,15 @@ def test_a_selector_chooses_clusters_and_leaves_the_others_alone(fleet):
 
 
 @pytest.mark.slow
-async def test_a_large_application_is_split_and_its_objects_survive_moves_between_works(fleet):
+async def test_a_large_direct_application_is_split_and_its_objects_survive_moves_between_works(fleet):
     app, namespace, (crd, widgets) = unique("app"), unique("ns"), custom_kind()
 
     def apply(**kilobytes):
         manifests = [config_map(name, namespace, a="x" * size * 1000) for name, size in kilobytes.items()]
         manifests += [widgets.body("w", spec={}), crd]
-        fleet.apply(app, manifests, "-n", namespace, "--create-namespace", "--clusters", "cluster1")
+        fleet.apply(
+            app, manifests, "-n", namespace, "--create-namespace", "--clusters", "cluster1", "--direct"
+        )
         return config_map_uids(fleet, "cluster1", namespace)
 
     before = apply(a=150, b=150, c=300)

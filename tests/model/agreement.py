@@ -2,6 +2,7 @@
 
 import json
 
+from muster.agent.work.work_cache import is_unread
 from muster.api.release import APPROVED, REMOVAL_CONFIRMED
 from tests.model.versions import CLUSTERS, VERSION_LABEL, marker, title, title_of, version_in
 from tests.model.watches import app_of
@@ -112,6 +113,7 @@ class Comparison:
         for work in works:
             reported = (x.observed_generation for x in work.status.conditions if x.type == "Applied")
             require(work.metadata.generation in reported, f"the agent has not reported on {work.key}")
+        require(not any(map(is_unread, works)), f"the content of a work of {cluster} cannot be read")
         manifests = (json.loads(bytes(raw)) for work in works for raw in work.spec.workload.manifests)
         sent = {title_of(x): int(x["metadata"].get("labels", {}).get(VERSION_LABEL, 0)) for x in manifests}
         named = {name for name in own if entry and f" {name.split()[1]}: it is kept until" in entry.cause}

@@ -4,12 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
+from muster.agent.work.work_cache import WorkCache, is_unread
 from muster.api.builtin import NAMESPACES
 from muster.api.kept import KEPT
 from muster.api.meta import Object
 from muster.api.release import PRUNE_NOW, RELEASES
-from muster.api.work import WORKS
 from muster.runtime.informer import Informer
+from muster.works import piece_reader
 from tests.model.versions import CLAIMS, VERSION_LABEL, WIDGETS, title, version_in
 from tests.support.objects import CONFIG_MAPS, DEPLOYMENTS
 
@@ -31,7 +32,8 @@ class Watches:
     def __init__(self, world, models):
         self._models = models
         self.objects = defaultdict(dict)  # By application and cluster, and then by title.
-        self.releases, self.works, self.kept = (Informer(world.hub, kind) for kind in (RELEASES, WORKS, KEPT))
+        self.releases, self.kept = (Informer(world.hub, kind) for kind in (RELEASES, KEPT))
+        self.works = WorkCache(world.hub, "", partial(piece_reader.fetch, world.hub))
         self.kept.listen(self._kept_changed)
         self.releases.listen(self._release_changed)
         self._informers = [self.releases, self.works, self.kept]
@@ -41,6 +43,7 @@ class Watches:
                 self._informers[-1].listen(partial(self._changed, cluster, kind.kind))
 
     async def start(self, background):
+        self.works.listen(lambda _, new: new and is_unread(new) and background.start(self.works.read(new)))
         for informer in self._informers:
             background.start(informer.run())
         for informer in self._informers:

@@ -13,14 +13,14 @@ from muster.install.cluster_setup import install_cluster
 from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.runtime.tasks import gather_all
-from muster.works import split
+from muster.works import stored_content
 from tests.model.versions import CLUSTERS, WIDGET_CRD
 from tests.support.fleet import Member, connect_agent, connect_hub
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import Background, unique
 
 HUB = "hub"
-PART_BYTES = 4096  # Small objects then need several works.
+PART_BYTES = 4096  # Small objects then need several works, of which most have stored content.
 # A jump of the clock is no missed heartbeat.
 SETTINGS = HubSettings(
     controllers=("registration", "placement", "releases"), leader_election=False, missed_heartbeats=1e6
@@ -62,7 +62,9 @@ async def running(etcd, folder, namespaces):
             await client.create(NAMESPACES, NAMESPACES.body(name))
 
     async with AsyncExitStack() as stack:
-        stack.enter_context(patch.object(split, "PART_BYTES", PART_BYTES))
+        stack.enter_context(
+            patch.multiple(stored_content, STORED_PART_BYTES=PART_BYTES, INLINE_BYTES=PART_BYTES // 4)
+        )
 
         async def start(name):
             prepare = install_hub if name == HUB else prepare_cluster

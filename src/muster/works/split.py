@@ -37,7 +37,7 @@ def split(
     *,
     separate_custom: bool = False,
     highest_used: int = 0,
-    part_bytes: int = PART_BYTES,
+    part_bytes: int | None = None,
 ) -> dict[int, list[Json]]:
     """The manifests of each part, in their given order. Parts are numbered from 1, and empty ones are left out.
 
@@ -53,7 +53,8 @@ def split(
     def put(index: int, choices: Iterable[int]) -> bool:
         for number in choices:
             if not parts[number] or (
-                used_bytes[number] + sizes[index] <= part_bytes and len(parts[number]) < PART_OBJECTS
+                used_bytes[number] + sizes[index] <= (part_bytes or PART_BYTES)
+                and len(parts[number]) < PART_OBJECTS
             ):
                 parts[number].append(index)
                 used_bytes[number] += sizes[index]

@@ -15,7 +15,7 @@ from muster.api.work import WORKS, ManifestConfig, ManifestWork, ResourceStatus,
 from muster.works.compact_status import all_entries
 from muster.works.pieces import ContentMissing, Piece
 from muster.works.sealing import public_key_of
-from muster.works.split import PART_BYTES, encoded_size
+from muster.works.split import encoded_size
 
 INLINE_BYTES = 16 << 10
 STORED_PART_BYTES = 8 << 20
@@ -31,8 +31,9 @@ def fetches_content(cluster: ManagedCluster) -> bool:
     return bool(public_key_of(cluster))
 
 
-def part_bytes_for(cluster: ManagedCluster | None) -> int:
-    return STORED_PART_BYTES if cluster and fetches_content(cluster) else PART_BYTES
+def part_bytes_for(cluster: ManagedCluster | None) -> int | None:
+    """None for the size of a plain work."""
+    return STORED_PART_BYTES if cluster and fetches_content(cluster) else None
 
 
 def is_large(manifests: Sequence[Json]) -> bool:

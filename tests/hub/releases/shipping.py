@@ -10,10 +10,10 @@ from muster.admin.releases import record
 from muster.api.meta import Object, Resource
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASES
-from muster.api.work import WORKS
 from muster.cli.main import parser
 from muster.errors import MusterError
 from muster.kube.errors import NotFound
+from muster.works.piece_reader import find_whole
 from tests.support.waiting import eventually, unique
 
 CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", Object)
@@ -73,7 +73,7 @@ class App:
         """The release's whole works, by cluster and in the order of their names."""
         found = await record.list_works(self.hub, self.name, self.namespace)
         return {
-            cluster: [live for work in works if (live := await self.hub.find(WORKS, work.name, cluster))]
+            cluster: [live for work in works if (live := await find_whole(self.hub, work.name, cluster))]
             for cluster, works in found.items()
         }
 

@@ -9,7 +9,7 @@ from muster.api.meta import Document, Resource
 from muster.api.release import HEALTH
 from muster.api.work import WORKS
 from muster.hub.releases import planner
-from muster.works import split
+from muster.works import stored_content
 from muster.works.orphaning import HELM_POLICY
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import (
@@ -39,10 +39,12 @@ async def uids(cluster, resource, namespace):
     return {obj.name: obj.metadata.uid for obj in found if obj.name != "kube-root-ca.crt"}
 
 
+@pytest.mark.parametrize("inline_bytes", [0, 100_000], ids=["stored", "plain"])
 async def test_objects_survive_moves_between_works_even_with_the_agent_down(
-    app, member, cluster, namespace, monkeypatch
+    app, member, cluster, namespace, monkeypatch, inline_bytes
 ):
-    monkeypatch.setattr(split, "PART_BYTES", 4000)
+    monkeypatch.setattr(stored_content, "STORED_PART_BYTES", 4000)
+    monkeypatch.setattr(stored_content, "INLINE_BYTES", inline_bytes)
     crd, widgets = custom_kind()
 
     def edition(size, padding=0):
