@@ -11,6 +11,7 @@ from muster.api import cluster as names
 from muster.api import operation, release
 from muster.api.conditions import condition
 from muster.api.meta import Object
+from muster.api.reasons import addon as addon_reasons
 from muster.dashboard import pages
 from muster.dashboard.hub_probe import HubProbe
 from muster.dashboard.listing import PAGE_SIZE, search
@@ -20,6 +21,7 @@ from muster.dashboard.store import HubStore
 from muster.kube.client import Client
 from muster.kube.errors import Expired, Forbidden, NotFound, Unreachable
 from muster.kube.kubeconfig import Connection
+from muster.text import as_displayed
 from tests.dashboard.client import actions, elements, table_rows, text_of
 
 ACCEPTED = {"hubAcceptsClient": True}
@@ -107,6 +109,37 @@ async def test_a_work_is_not_green_while_its_agent_is_unreachable(store):
     ]
     fill(store.clusters, [cluster("a")])
     assert table_rows(await render(store, "#/works")) == ["w a Applied"]
+
+
+async def test_an_add_on_that_waits_has_not_failed_and_is_unknown_on_a_denied_cluster(store):
+    waiting = condition("Configured", False, addon_reasons.NOT_CONFIGURED, "Its turn has not come")
+    denied = api_object("b", "", condition(names.JOINED, True, "Joined", ""))
+    fill(store.clusters, [cluster("a"), denied])
+    fill(
+        store.addons,
+        [api_object("x", "a", waiting), api_object("x", "b", condition("Available", True, "Up", ""))],
+    )
+    assert {row.namespace: row.state for row in store.addon_rows()} == {"a": "Pending", "b": "Unknown"}
+
+
+async def test_a_cluster_that_was_refused_needs_attention_and_is_not_offered(store):
+    for cache in store.works, store.addons, store.releases, store.nodes:
+        fill(cache, [])
+    fill(store.clusters, [api_object("refused", annotations={names.DENIED: "true"})])
+    overview = await render(store, "#/")
+    assert overview["attention"]["clusters"] == 1
+    assert "Accept" not in actions(overview) | actions(await render(store, "#/clusters/refused"))
+
+
+async def test_a_stage_after_a_failure_is_not_pending(store):
+    history = [{"number": 1, "digest": "1", "created": "", "state": "Failed"}]
+    status = {"observedGeneration": 1, "history": history, "stages": [{"name": "prod", "state": "Pending"}]}
+    fill(store.releases, [api_object("shop", "muster", status=status)])
+    assert "Not run" in text_of((await render(store, "#/releases/muster/shop"))["body"])
+
+
+def test_a_log_reads_as_on_a_terminal():
+    assert as_displayed("\x1b[32m10%\r100%\x1b[0m\r\ndone\x1b]0;title\x07\n") == "100%\ndone\n"
 
 
 def test_every_phase_of_the_apis_has_a_state():

@@ -34,7 +34,7 @@ def test_a_sealed_secret_shows_no_value_and_opens_whole(field, text):
 
 def test_it_opens_only_with_its_key_and_under_its_name():
     sealed = sealing.sealed(secret(stringData={"password": "hunter2"}), PUBLIC, MAC_KEY)
-    with pytest.raises(MusterError, match="does not have"):
+    with pytest.raises(MusterError, match="this cluster lacks"):
         sealing.opened(sealed, {})
     with pytest.raises(MusterError, match="damaged"):
         sealing.opened(sealed, {key_id(PUBLIC): keys.new_key()})

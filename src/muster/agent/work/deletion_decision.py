@@ -12,7 +12,7 @@ from muster.agent.work.applied_work import applied_work_name, is_work_owner
 from muster.agent.work.data import VOLUME_CLAIMS, DataFinder, is_claim_or_volume
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.resolver import ManifestResolver, ObjectRef, ResolvedManifest, orphan_test
-from muster.agent.work.shared_objects import SharedObjects, containers_of, index_of, is_container
+from muster.agent.work.shared_objects import UNREAD, SharedObjects, containers_of, index_of, is_container
 from muster.api.kept import DELETE_DATA, KEPT_FROM
 from muster.api.meta import Json, Object
 from muster.api.reasons import kept as reasons
@@ -163,8 +163,7 @@ class DeletionDecider:
             return DeletionDecision("Keep", reasons.SHARED, "another work owns it too")
         if claim := await self._shared.work_listing(ref):
             if claim.will_own:
-                what = "to get its content, which may have it" if claim.is_unread else "to adopt it"
-                message = f"waiting for the work {claim.work_name} {what}"
+                message = UNREAD if claim.is_unread else f"waiting for the work {claim.work_name} to adopt it"
                 return DeletionDecision("Wait", reasons.SHARED, message)
             return DeletionDecision("Keep", reasons.SHARED, f"the work {claim.work_name} has it too")
         if not self._rules.reaches(ref):

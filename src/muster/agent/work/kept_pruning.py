@@ -9,7 +9,7 @@ from muster.agent.work.executor import ExecutorChecker
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.object_reader import ObjectReader
 from muster.agent.work.resolver import ObjectRef
-from muster.agent.work.shared_objects import SharedObjects, containers_of, is_container
+from muster.agent.work.shared_objects import UNREAD, SharedObjects, containers_of, is_container
 from muster.agent.work.tracker import TrackedObject
 from muster.api.kept import KEPT_FROM, PruneRequest
 from muster.api.meta import Json
@@ -66,7 +66,7 @@ class KeptPruner:
         if ownership.has_work_owner(live) or not ownership.annotation_of(live, KEPT_FROM):
             return "a work owns it"
         if claim := await self._shared.work_listing(ref):
-            return f"the work {claim.work_name} {'may have' if claim.is_unread else 'has'} it"
+            return UNREAD if claim.is_unread else f"the work {claim.work_name} has it"
         if ref.resource == VOLUME_CLAIMS.plural and (user := await self._shared.stateful_set_using(ref)):
             return f"a work has {user.title}, which uses it"
         if not self._request.delete_data and (data := await self._data.find(live, self._deleted_uids)):

@@ -15,6 +15,9 @@ from muster.api.work import ManifestWork
 from muster.runtime.cache import Index
 from muster.runtime.informer import Informer
 
+# It does not name that work, which may be another team's.
+UNREAD = "another work may have it, and still lacks its content"
+
 
 class WorkClaim(NamedTuple):
     work_name: str
