@@ -43,7 +43,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The main job: joining clusters, and delivering applications to the right ones.
 CORE = (
-    "tests/e2e/test_releases.py",
+    "tests/e2e/test_commands.py::test_the_example_is_applied",
     "tests/hub/releases/test_objects.py",
     "tests/hub/releases/test_rollout.py",
     "tests/hub/placement/test_controller.py",

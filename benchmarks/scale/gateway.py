@@ -100,7 +100,7 @@ async def compare(rig: Rig) -> list[list[str]]:
     everything = CONFIG_MAPS.path(None, "default")
     size, lines = len(await rig.cluster.request("GET", everything)) / 2**20, []
     # The same user on both ways. The rig's own would skip RBAC and fairness.
-    pair = issue(CertificateFolder(rig.folder / f"pki/planes/{CLUSTER}").authority, "muster:muster-admin")
+    pair = issue(CertificateFolder(rig.folder / "pki/planes/cluster").authority, "muster:muster-admin")
     connection = replace(rig.cluster.transport.connection, certificate=pair.certificate, key=pair.key)
     async with cluster_access(rig.hub) as access, Client(connection) as same_user:
         clients = [same_user, access.client(CLUSTER)]

@@ -17,9 +17,8 @@ from tests.support.waiting import eventually, gone, unique
 SETTINGS = HubSettings(leader_election=False)
 
 
-@pytest.mark.parametrize(
-    "same_authority", [pytest.param(True, marks=pytest.mark.slow), False], ids=["same-ca", "new-ca"]
-)
+@pytest.mark.parametrize("same_authority", [True, False], ids=["same-ca", "new-ca"])
+@pytest.mark.slow
 async def test_objects_keep_their_uids_when_the_hub_is_rebuilt(
     new_plane, cluster, namespace, background, tmp_path, clock, same_authority
 ):

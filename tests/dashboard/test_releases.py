@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from muster.api.kept import KEPT
@@ -97,6 +98,7 @@ async def test_the_page_and_the_commands_show_steps_pauses_and_kept_data(page, r
     assert command in await app.muster("describe", "kept", app.name)
 
 
+@pytest.mark.slow
 async def test_a_commit_is_named_as_text_and_a_promotion_is_approved(page, rig, new_app, repo):  # noqa: F811
     (a,) = await rig.join(1)
     await rig.fleet.stop()

@@ -104,6 +104,7 @@ def test_the_example_is_applied_shown_and_deleted(fleet):
     assert work_generations(fleet, "hello").keys() == {("cluster2", "hello")}
 
 
+@pytest.mark.slow
 def test_get_prints_what_kubectl_would(fleet):
     for ours, theirs in [
         (["clusters"], ["managedclusters"]),
@@ -182,6 +183,7 @@ def test_a_misspelt_field_fails_the_command_by_name(fleet):
     assert "spec.replica" in fleet.apply(app, [deployment(app, "default", replica=7)], status=1).stderr
 
 
+@pytest.mark.slow
 async def test_nothing_is_sent_unless_every_target_and_file_is_valid(fleet, tmp_path):
     app, manifests = unique("app"), [config_map("a", "default")]
     (tmp_path / "good.json").write_text(json.dumps(manifests[0]))

@@ -65,6 +65,7 @@ def follow_tutorial(page, fleet, tmp_path, **variables):
     assert [path.name for path in tmp_path.iterdir()] == ["examples"]
 
 
+@pytest.mark.slow
 async def test_values_differ_a_bad_revision_stops_at_the_canary_and_a_killed_hub_resumes(fleet):
     def manifests(version, **spec):
         web = deployment("web", "default", f"app:{version}", replicas="$(muster.label.size | int)", **spec)

@@ -11,7 +11,6 @@ from tests.support.waiting import gone
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 async def test_an_add_on_is_created_enabled_shown_and_disabled(
     addon, member, hub, hub_plane, cluster, namespace, tmp_path
 ):
@@ -42,6 +41,7 @@ async def test_an_add_on_is_created_enabled_shown_and_disabled(
     await gone(cluster, CONFIG_MAPS, "app", namespace)
 
 
+@pytest.mark.slow
 async def test_the_forecast_names_the_objects_that_an_add_on_would_change(
     addon, member, running_hub, hub, background, namespace
 ):

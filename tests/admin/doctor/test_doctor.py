@@ -75,6 +75,7 @@ def test_a_work_is_reported_as_unclaimed_only_if_a_hub_has_answered(works_by_hub
     assert [record.name for record in unclaimed_records(records, works_by_hub)] == reported
 
 
+@pytest.mark.slow
 async def test_faults_of_a_hub_and_of_its_cluster(new_plane, background, tmp_path):
     """One server is both."""
     plane = await new_plane(hub=True)

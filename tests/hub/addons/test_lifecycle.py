@@ -1,5 +1,7 @@
 """Template add-ons from end to end, with the real agent."""
 
+import pytest
+
 from muster.admin.membership.removal import remove_cluster
 from muster.api.addon import ADDONS, DEFAULT_NAMESPACE, GROUP, MANAGEMENT_ADDONS, SKIP_HOOKS
 from muster.api.addon_config import TEMPLATES
@@ -137,6 +139,7 @@ async def test_a_cluster_that_is_being_removed_still_runs_the_hook(addon, member
     assert await cluster.find(CONFIG_MAPS, "app", namespace) is None
 
 
+@pytest.mark.slow
 async def test_removal_that_keeps_objects_or_has_no_agent_runs_no_hook(
     addon, member, new_member, cluster, hub, namespace
 ):

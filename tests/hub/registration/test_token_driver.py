@@ -46,6 +46,7 @@ async def has_cluster_role_binding(hub, name):
     return await hub.find(builtin.CLUSTER_ROLE_BINDINGS, cluster_rbac.role_name(name)) is not None
 
 
+@pytest.mark.slow
 async def test_a_hub_that_never_signs_is_named_and_the_token_driver_works_there(
     new_plane, cluster, namespace, background, tmp_path, clock
 ):
