@@ -16,7 +16,7 @@ from muster.kube.errors import ApiError, Unreachable, retry_after
 from muster.runtime import logs
 from muster.runtime.backoff import backoff
 from muster.runtime.leader import Election
-from muster.runtime.memory import map_large_blocks
+from muster.runtime.memory import map_large_blocks, return_free_memory
 from muster.runtime.tasks import Result, race
 
 
@@ -33,7 +33,7 @@ def run_service(make: Callable[[], Service], health_address: tuple[str, int] | N
         for signal_number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
         service = make()
-        coroutines: list[Coroutine[Any, Any, Any]] = [service.run(), stop.wait()]
+        coroutines: list[Coroutine[Any, Any, Any]] = [service.run(), stop.wait(), return_free_memory()]
         if health_address:
             from muster.runtime import health  # aiohttp's server side costs memory that few agents need.
 
