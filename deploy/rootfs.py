@@ -11,11 +11,12 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster.install.pods import USER
 from muster.manifests.compare import digest
-from muster.sources.programs import fetch_programs
+from muster.sources.programs import CONDA_PLATFORMS, fetch_programs
+from muster.sources.python_runtime import PYTHON, copy_standard_library, install_libraries
 from muster.sources.tools import PACKAGES, fetched, variable
 
 CHECKOUT = Path(__file__).parents[1]
-PYTHON, GLIBC = "3.12", 34
+GLIBC = 34
 MACHINE = platform.machine()
 LIBRARY = f"usr/local/lib/python{PYTHON}"
 PACKAGE = f"{LIBRARY}/site-packages/muster"
@@ -27,30 +28,20 @@ ENVIRONMENT = [
     *(f"{variable(name)}={name}" for name in STATIC_PROGRAMS),
 ]
 
-_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
-_WORKSTATION_ONLY = (
-    "py-rattler",
-    "argcomplete",
-)  # For fetching a local fleet's programs, and shell completion.
-_UNUSED = (
-    "__pycache__ site-packages test idlelib tkinter turtle* lib2to3 ensurepip venv pydoc_data config-* "
-    "curses sqlite3 _test* _xx* xx* *_test.* _tkinter* _curses* _sqlite3* readline* nis.* _crypt* _codecs_*"
-)
-_CEL_EXTENSION = "ext_optional"  # The others take 40 MB, and Muster evaluates CEL itself.
 _COMMAND = f"#!/usr/local/bin/python{PYTHON} -I\nfrom muster.cli.main import main\n\nmain()\n"
 
 
 def assemble(root: Path) -> None:
-    if sys.platform != "linux" or MACHINE not in _PLATFORMS:
+    if sys.platform != "linux" or MACHINE not in CONDA_PLATFORMS:
         raise MusterError("this builds on Linux for x86-64 or Arm; elsewhere, build the Containerfile")
-    target = _PLATFORMS[MACHINE]
+    target = CONDA_PLATFORMS[MACHINE]
     specs = [f"python={PYTHON}", "libstdcxx", f"sysroot_{target}=2.{GLIBC}", f"binutils_impl_{target}"]
     specs += sorted({"==".join(PACKAGES[program]) for program in LINKED_PROGRAMS})  # With the same libraries.
     name, python = f"image-{digest(specs)[:8]}", f"python{PYTHON}"
     tools = fetch_programs(name, specs, [python], title=f"Python {PYTHON}, git and glibc", fix="try again")
     prefix, triple = tools.parent, f"{MACHINE}-conda-linux-gnu"
 
-    shutil.copytree(prefix / "lib" / python, root / LIBRARY, ignore=shutil.ignore_patterns(*_UNUSED.split()))
+    copy_standard_library(prefix, root / LIBRARY)
     _copy(tools / python, root / "usr/local/bin" / python)
     for path in (
         *(tools / program for program in LINKED_PROGRAMS),
@@ -58,7 +49,9 @@ def assemble(root: Path) -> None:
     ):
         _copy(path, root / "usr/local/bin" / path.name)
     (root / "usr/local/bin/git-remote-https").symlink_to("git-remote-http")
-    _install_libraries(root / LIBRARY / "site-packages")
+    requirements = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    pip, libraries = [sys.executable, "-m", "pip"], root / LIBRARY / "site-packages"
+    install_libraries(pip, requirements, CHECKOUT / "constraints.txt", libraries, MACHINE, GLIBC)
     shutil.copytree(CHECKOUT / "src/muster", root / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
     _add_shared_objects(
         root, [prefix / "lib", prefix / triple / "sysroot/lib64"], tools / f"{triple}-readelf"
@@ -89,21 +82,6 @@ def assemble(root: Path) -> None:
     (root / "lib").symlink_to("lib64")
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
-
-
-def _install_libraries(folder: Path) -> None:
-    requirements = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    tags = [f"manylinux2014_{MACHINE}", *(f"manylinux_2_{minor}_{MACHINE}" for minor in range(17, GLIBC + 1))]
-    _run(
-        *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
-        *(f"--target={folder}", f"--python-version={PYTHON}", f"--constraint={CHECKOUT / 'constraints.txt'}"),
-        *(f"--platform={tag}" for tag in tags),
-        *(requirement for requirement in requirements if not requirement.startswith(_WORKSTATION_ONLY)),
-    )
-    shutil.rmtree(folder / "bin", ignore_errors=True)
-    for path in folder.glob("cel_expr_python/ext/*.so"):
-        if not path.name.startswith(_CEL_EXTENSION):
-            path.unlink()
 
 
 def _add_shared_objects(root: Path, sources: list[Path], readelf: Path) -> None:

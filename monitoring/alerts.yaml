@@ -74,3 +74,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has not renewed its hub certificate. See ClusterCertificateRotated."
+      - alert: MusterBackupFailing
+        expr: muster_backup_ok == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.kind }} backups of {{ $labels.name }} fail or are overdue. See the condition BackedUp."

@@ -15,6 +15,8 @@ from tests.support.hosts.workload import answers, deliver
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
+OUTSIDE = "10.201.0.1"
+
 
 @pytest.fixture
 def site(installed, tmp_path):
@@ -152,17 +154,27 @@ def network_manifest(path, mirror):
     return path
 
 
-def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_built_again(site, tmp_path):
+@pytest.fixture
+def proxy(site, tmp_path):
+    """The hosts have no route to OUTSIDE, and this proxy has."""
+    site.lab.hub.run("ip", "address", "add", f"{OUTSIDE}/32", "dev", "lo")
+    with servers.http_proxy(tmp_path, site.lab.hub, "nodes:proxy-password") as url:
+        yield url
+
+
+def test_a_cluster_from_downloads_and_a_mirror_behind_a_proxy_is_deleted_while_stopped_and_built_again(
+    site, proxy, tmp_path
+):
     own = f"# Ours.\n{cluster.CONTAINERD}\n[metrics]  # Keep this.\n  grpc_histogram = true\n"
-    (one,) = site.nodes("one", containerd=own)
-    blank, config, hub = state_of(one), one.path("/etc/containerd/config.toml"), site.lab.hub.address
+    (one,) = site.nodes("one", containerd=own, options=["--http-proxy", proxy])
+    blank, config = state_of(one), one.path("/etc/containerd/config.toml")
     paths = servers.publish(tmp_path / "releases", cluster.binaries(), cluster.cni_plugins())
     with servers.web_server(tmp_path / "releases") as web, servers.registry(tmp_path / "registry") as port:
         for archive in images.archives(KUBERNETES):
             servers.push(port, archive, "first")
-        downloads = {key: f"http://{hub}:{web}/{path}" for key, path in paths.items()}
-        site.lab.offer(web)
-        mirror = f"{hub}:{site.lab.offer(port)}/first"
+        downloads = {key: f"http://{OUTSIDE}:{web}/{path}" for key, path in paths.items()}
+        site.lab.offer(web, OUTSIDE)
+        mirror = f"{OUTSIDE}:{site.lab.offer(port, OUTSIDE)}/first"
         create = ["cluster", "create", "edge", "--control-plane=one", f"--endpoint={one.address}"]
         create += [
             f"--mirror={mirror}",
@@ -180,7 +192,11 @@ def test_a_cluster_from_downloads_and_a_mirror_is_deleted_while_stopped_and_buil
 
         site.muster(*create)
         assert f"{mirror}/kube-apiserver:v{KUBERNETES}" in listed(one, "pods", "..image", "-A")
+        assert f"{mirror}/coredns/coredns:{images.COREDNS_TAG}" in listed(one, "pods", "..image", "-A")
         assert not one.path("/etc/systemd/system/muster-api-proxy.service").exists()
+        assert f"CONNECT {site.lab.hub.address}" in (tmp_path / "proxy.log").read_text()
+        logs = site.muster("operation", "logs", site.operations()[-1]["metadata"]["name"])
+        assert "proxy-password" not in logs + one.kubectl("get", "pods", "-A", "-ojson").stdout
 
         # Only the second mirror has this image, and the pod does not name a mirror.
         before = config.read_text()

@@ -7,7 +7,7 @@ from muster.formats import yaml
 from muster.kube import kubeconfig
 from muster.kube.errors import ConfigError
 from muster.kube.kubeconfig import Connection
-from muster.kube.transport import environment_proxy
+from muster.kube.proxies import environment_proxy
 
 SECRET = "hunter2"
 TWO_CONTEXTS = """\

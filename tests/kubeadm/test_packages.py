@@ -1,15 +1,21 @@
 """Bundles, download addresses and registries."""
 
+import hashlib
 import io
 import tarfile
+import threading
+from contextlib import nullcontext
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import msgspec
 import pytest
 
 from muster.api.kubeadm import Downloads
 from muster.errors import MusterError
+from muster.kubeadm.images import etcd_restore_image
 from muster.kubeadm.packages import bundle, fetch
 from muster.kubeadm.packages.packing import BundleContents, pack
+from muster.sources import downloads as downloads_module
 from tests.support.hosts import images, servers
 
 ARCHITECTURE = bundle.local_architecture()
@@ -128,3 +134,40 @@ def test_a_bundle_is_made_from_downloads_and_a_registry(files, downloads, tmp_pa
     assert bundle.image_names(archive) == [f"{source}/pause:1"]
     with tarfile.open(archive) as pulled, tarfile.open(files / "pause.tar") as pushed:
         assert set(pulled.getnames()) == set(pushed.getnames())
+
+
+@pytest.mark.parametrize(
+    ("faults", "succeeds"), [(["cut", 503, "cut"], True), ([503] * 4, False), ([404], False)]
+)
+def test_a_download_is_tried_again_only_after_a_fault_that_may_pass(faults, succeeds, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads_module, "RETRY_SECONDS", (0, 0, 0))
+    pending, content = list(faults), b"x" * 1000
+
+    class Flaky(BaseHTTPRequestHandler):
+        def do_GET(self):
+            fault = pending.pop(0) if pending else None
+            self.send_response(fault if isinstance(fault, int) else 200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content[:10] if fault else content)
+
+    with HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/file?signature=private"
+        with (
+            nullcontext() if succeeds else pytest.raises(MusterError, match=rf"/file: HTTP Error {faults[0]}")
+        ):
+            assert (
+                fetch.download(url, tmp_path / "file", hashlib.sha256(content).hexdigest()).read_bytes()
+                == content
+            )
+        server.shutdown()
+    assert pending == []
+
+
+@pytest.mark.parametrize(
+    ("tag", "restores"),
+    [("3.6.4-0", "3.6.5-0"), ("3.6.5-0", "3.6.5-0"), ("3.6.10-0", "3.6.10-0"), ("3.5.21-0", "3.5.21-0")],
+)
+def test_a_restore_gets_an_image_of_etcd_that_has_the_tool(tag, restores):
+    assert etcd_restore_image(f"m.test:5000/etcd:{tag}") == f"m.test:5000/etcd:{restores}"

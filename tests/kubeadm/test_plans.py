@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from muster.api.conditions import find
 from muster.api.kubeadm import DELETION_ANNOTATION, KubeadmCluster
 from muster.api.node import CLUSTER_LABEL, FleetNode
 from muster.api.operation import NodeTask, Operation, StepStatus, new_operation
@@ -14,6 +15,7 @@ from muster.api.times import timestamp
 from muster.hub.kubeadm import status_updates
 from muster.hub.nodes.planner import spec_problem
 from muster.kubeadm import maintenance
+from muster.kubeadm.backup_schedule import with_overdue
 from muster.kubeadm.changes import plan_change
 from muster.kubeadm.plan import next_operation_name
 from muster.kubeadm.validation import PlanBlocked
@@ -294,3 +296,97 @@ def test_after_any_failures_the_cluster_converges_and_no_wanted_member_is_reset_
         carry_out(due)
     assert simulation.plan() is None
     assert touched == inside == {*simulation.spec["controlPlane"], *simulation.spec["workers"]}
+
+
+def stored_cluster(control_plane="abc", workers="w", **backup):
+    cluster = Simulation(control_plane, workers, backup={"store": "s3", **backup}).build()
+    return cluster.run(cluster.request("backup", "good"))
+
+
+def phases(cluster):
+    return {member.name: member.phase for member in cluster.cluster.status.built.members}
+
+
+def test_a_failed_upload_is_a_condition_and_is_repeated_without_another_snapshot():
+    cluster = Simulation(backup={"store": "s3", "every": "1h"}).build()
+    cluster.run(cluster.due(), fail="store")
+    assert find(cluster.cluster.status.conditions, "BackedUp").status == "False"
+    assert cluster.cluster.last_backup_time is None
+    assert steps(cluster.due()) == {"store": "a"}
+    assert cluster.run(cluster.due(), fail="store").due() == 300
+    cluster.now += 300
+    cluster.run(cluster.due())
+    assert find(cluster.cluster.status.conditions, "BackedUp").status == "True"
+    assert cluster.due() == 3300
+
+
+def test_a_backup_is_overdue_until_one_succeeds_or_the_schedule_ends():
+    cluster = stored_cluster(every="4h").cluster
+    assert with_overdue(cluster, NOW) == (cluster.status.conditions, 5 * 3600)
+    cluster.status.conditions, _ = with_overdue(cluster, NOW + 5 * 3600)
+    assert find(cluster.status.conditions, "BackedUp").reason == "Overdue"
+    cluster.spec.backup.every = ""
+    assert find(with_overdue(cluster, NOW + DAY)[0], "BackedUp") is None
+
+
+@pytest.mark.parametrize("targets", ["x", "a", "xyz", "abc", "bxa"])
+def test_a_recovery_restores_one_node_and_the_others_then_join_it(targets):
+    cluster = stored_cluster()
+    cluster.down = set("abc") - set(targets)
+    plan = cluster.request("recover", ",".join(["good", *targets]))
+    assert list(steps(plan))[:4] == ["confirm-loss", "precheck", "verify", "prepare"]
+    assert (steps(plan)["confirm-loss"], steps(plan)["recover"]) == (targets, targets[0])
+    assert phases(cluster.run(plan)) == dict.fromkeys("abc", "Left") | dict.fromkeys(
+        [targets[0], "w"], "Joined"
+    )
+    if rest := cluster.plan(controlPlane=plan.intent.control_plane):
+        assert targets[0] not in steps(rest).get("wipe", "") + steps(rest).get("clean", "")
+        cluster.run(rest)
+    members = [member for member in cluster.cluster.status.built.members if member.phase == "Joined"]
+    assert {member.name for member in members} == {*targets, "w"}
+    assert len({member.pod_cidr for member in members}) == len(members)
+
+
+@pytest.mark.parametrize("fail", ["confirm-loss", "verify", "recover", "check"])
+def test_a_failed_recovery_never_leads_to_wiping_the_old_control_plane(fail):
+    cluster = stored_cluster()
+    cluster.run(cluster.request("recover", "good,x"), fail=fail)
+    assert phases(cluster) == dict.fromkeys("abcw", "Joined") | {"x": "Left"}
+    assert bool(cluster.cluster.status.failure) == (fail in ("recover", "check"))
+    assert steps(cluster.due())["clean"] == "x"
+    assert "recover" in steps(cluster.request("recover", "good,x"))
+
+
+@pytest.mark.parametrize(
+    ("subject", "cause"),
+    [
+        ("typo,x", "no backup"),
+        ("good,w", "is a worker"),
+        ("good,x,y", "1, 3 or 5"),
+        ("good", "1, 3 or 5"),
+        ("good,nowhere", "no node"),
+    ],
+)
+def test_a_recovery_that_cannot_work_is_refused(subject, cause):
+    with pytest.raises(PlanBlocked, match=cause):
+        stored_cluster().request("recover", subject)
+
+
+def test_only_the_node_labels_that_changed_are_written():
+    cluster = Simulation("a", "b", nodeLabels={"a": {"disk": "ssd"}, "b": {"old": "1"}}).build()
+    assert cluster.plan() is None
+    (step,) = cluster.plan(nodeLabels={"a": {"disk": "ssd"}, "b": {"new": "2"}}).steps
+    assert step.parameters["labels"] == {"b": {"old": None, "new": "2"}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "dns"),
+    [
+        ({}, None),
+        ({"mirror": "m.test/k8s"}, {"imageRepository": "m.test/k8s/coredns"}),
+        ({"mirror": "m.test", "imageRepository": "flat.test"}, None),
+    ],
+)
+def test_coredns_is_taken_from_where_a_true_mirror_has_it(spec, dns):
+    description = Simulation(**spec).plan().steps[0].parameters["description"]
+    assert description.get("kubeadm", {}).get("clusterConfiguration", {}).get("dns") == dns

@@ -31,10 +31,13 @@ tests:
       - {series: 'muster_clusters{instance="good", available="True"}', values: 98+0x40}
       - {series: 'muster_certificate_life_ratio{cluster="bad"}', values: 0.05+0x40}
       - {series: 'muster_certificate_life_ratio{cluster="good"}', values: 0.2+0x40}
+      - {series: 'muster_backup_ok{name="bad"}', values: 0+0x40}
+      - {series: 'muster_backup_ok{name="good"}', values: 1+0x34 0+0x5}
     promql_expr_test:
       - expr: max without (alertstate, severity, job) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples:
+          - {labels: '{alertname="MusterBackupFailing", name="bad"}', value: 1}
           - {labels: '{alertname="MusterDown", instance="bad"}', value: 1}
           - {labels: '{alertname="MusterNoLeader", lease="bad"}', value: 1}
           - {labels: '{alertname="MusterLeaderFlapping", lease="good", instance="bad"}', value: 1}

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster.errors import MusterError, UsageError
+from muster.kube.proxies import environment_proxy
 from muster.node.config_file import _KEYS, parse, read_values
 from muster.node.settings import NodeConfig
 
@@ -109,3 +110,18 @@ def test_any_value_is_accepted_or_refused_with_its_key_named(key, value):
     except UsageError as error:
         refusal = str(error)
     assert key in refusal
+
+
+def test_a_quoted_format_is_read(read):
+    assert read(f'format: "1"\n{MINIMAL}') == read(MINIMAL)
+
+
+def test_a_proxy_becomes_variables_and_its_password_is_in_no_error(read):
+    config = read(f"{MINIMAL}httpProxy: http://me:secret@proxy:3128/\nnoProxy: .corp, 10.0.0.0/8\n")
+    assert (
+        environment_proxy("https://files.test", config.proxy_environment()) == "http://me:secret@proxy:3128"
+    )
+    for url in ("https://hub.corp", "http://10.1.2.3", "https://127.0.0.1:7443"):
+        assert environment_proxy(url, config.proxy_environment()) == ""
+    with pytest.raises(UsageError, match="httpProxy: 'proxy' is wrong"):
+        read(f"{MINIMAL}httpProxy: socks5://me:secret@proxy")

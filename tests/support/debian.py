@@ -1,5 +1,6 @@
 """Debian's packages, unpacked and never installed: that would need root, and would start them as services."""
 
+import re
 import shutil
 import subprocess
 import tempfile
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from tests.support.cache import cached
 from tests.support.needs import need
+
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def program(package, name):
@@ -24,10 +27,11 @@ def program(package, name):
 
 
 @contextmanager
-def archive(otherwise):
+def archive(otherwise, suite=""):
     """Gives `unpack(tree, packages, if_missing=False)`. `otherwise` is what the test needs if apt lacks them.
 
     With `if_missing`, it takes just what the machine lacks, of those packages and of all that they depend on.
+    `suite` is another release of Debian than the machine's.
     """
     need(shutil.which("apt-get"), otherwise)
     with tempfile.TemporaryDirectory() as scratch:
@@ -36,6 +40,11 @@ def archive(otherwise):
         # With lists of its own, apt needs no root, and works on a machine that has never fetched any.
         settings = [f"Dir::State::lists={work}/lists", f"Dir::Cache={work}", "Debug::NoLocking=1"]
         apt = ["apt-get", "-qq", "-oAPT::Sandbox::User=root", *(f"-o{setting}" for setting in settings)]
+        if suite:
+            sources = subprocess.check_output(["apt-get", "update", "--print-uris"], text=True)
+            need(mirror := re.search(r"'(\S+/debian)/dists/", sources), otherwise)
+            (work / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirror[1]} {suite} main\n")
+            apt += [f"-oDir::Etc::SourceList={work}/sources.list", "-oDir::Etc::SourceParts=/dev/null"]
         subprocess.run([*apt, "update"], check=False)  # A source that fails may not be one that is needed.
         yield partial(_unpack, apt, work / "archives", otherwise)
 

@@ -15,12 +15,11 @@ INTENT = f"{GROUP}/intent"  # An annotation on its operations: how each affects 
 
 READY = "Ready"
 JOINED_HUB = "JoinedHub"
-BACKED_UP = "BackedUp"
 CERTIFICATES_RENEWED = "CertificatesRenewed"
 NODES_CURRENT = "NodesCurrent"
 
 # One-off requests are annotations that the hub removes. In the spec, applying a file again would repeat them.
-RequestType = Literal["replan", "restore", "backup", "delete-backup", "renew-certificates"]
+RequestType = Literal["replan", "restore", "recover", "backup", "delete-backup", "renew-certificates"]
 REQUEST_PREFIX = f"request.{GROUP}/"
 
 VERSION_PATTERN = r"^v?1\.[0-9]{1,3}\.[0-9]{1,3}$"
@@ -98,6 +97,7 @@ class BackupPolicy(Model):
     directory: Annotated[
         str, Doc("The directory for snapshots on the nodes.", pattern="^/[-A-Za-z0-9_./]+$")
     ] = "/var/lib/muster-backups"
+    store: Annotated[str, Doc("A BackupStore that gets each backup too, with the cluster's PKI.")] = ""
 
 
 class HubRegistration(Model):
@@ -135,6 +135,7 @@ class KubeadmSpec(Model):
     kubeadm: KubeadmOverrides = field(default_factory=KubeadmOverrides)
     backup: Annotated[BackupPolicy, Doc(default={})] = field(default_factory=BackupPolicy)
     hub: HubRegistration = field(default_factory=HubRegistration)
+    node_labels: Annotated[dict[str, dict[str, str]], Doc("Labels for its Kubernetes nodes, by node.")] = {}
     force_drain: Annotated[bool, Doc("Drains also delete pods that have no controller.")] = False
     health_timeout_seconds: Annotated[
         int, Doc("The timeout for a drain, and for the cluster to become healthy.", minimum=10, maximum=7200)
@@ -167,6 +168,7 @@ class BuiltState(Model):
     fixed: Annotated[dict[str, str], Doc("Digests of the immutable fields.")] = {}
     configuration: Annotated[str, Doc("A digest of the configuration that kubeadm was last given.")] = ""
     agent_image: Annotated[str, Doc("The image that its agent was last started from, if any.")] = ""
+    node_labels: Annotated[dict[str, dict[str, str]], Doc("The labels that its nodes were last given.")] = {}
 
 
 class Snapshot(Model):
@@ -188,6 +190,7 @@ class Backup(Model):
     scheduled: Annotated[
         bool, Doc("Whether it was scheduled, and so is pruned once enough newer ones exist.")
     ] = False
+    store: Annotated[str, Doc("The BackupStore that has a verified copy, if any.")] = ""
 
 
 class RequestResult(Model):
@@ -243,6 +246,14 @@ class KubeadmCluster(Object):
     def version(self) -> str:
         return self.spec.version.removeprefix("v")
 
+    @property
+    def last_backup_time(self) -> str | None:
+        """Of the newest backup that is wherever the spec wants it."""
+        wanted = self.spec.backup.store
+        return max(
+            (backup.time for backup in self.status.backups if wanted in ("", backup.store)), default=None
+        )
+
     def request(self, type: RequestType) -> str:
         """The value of the request annotation, or "" if there is none or it has been handled."""
         value = self.metadata.annotations.get(REQUEST_PREFIX + type, "")
@@ -259,6 +270,10 @@ def kubeconfig_secret(cluster: str) -> str:
 
 def bootstrap_secret(cluster: str) -> str:
     return f"{cluster}.bootstrap"
+
+
+def transfer_secret(cluster: str) -> str:
+    return f"{cluster}.transfer"
 
 
 def version_numbers(version: str) -> tuple[int, ...]:

@@ -98,6 +98,22 @@ class RestoreParameters(StepParameters):
     operation: str
     snapshots: list[Snapshot] = []
     seed: str = ""  # The node whose snapshot is used.
+    transfer: str = ""  # How to get the backup from its store, for a node without a good snapshot.
+
+
+class UploadParameters(SaveParameters):
+    transfer: str = ""
+
+
+class RecoverParameters(InitParameters, kw_only=True):
+    operation: str
+    backup: str
+    lost: list[Peer] = []  # The earlier control-plane nodes.
+    transfer: str = ""
+
+
+class LabelParameters(StepParameters):
+    labels: dict[str, dict[str, str | None]]  # By node. None removes one.
 
 
 class AgentParameters(StepParameters):

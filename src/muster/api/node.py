@@ -19,6 +19,8 @@ NODE_FINALIZER = f"{GROUP}/revoke-credentials"
 REGION_LABEL = "topology.kubernetes.io/region"
 # Set on the nodes of a built cluster. `muster node remove` refuses a node that has it.
 CLUSTER_LABEL = f"{GROUP}/kubeadm-cluster"
+# Annotations from `muster node add`: where it reached the machine, and a summary of the settings that it gave it.
+SSH_ANNOTATION, SETTINGS_ANNOTATION = f"{GROUP}/ssh", f"{GROUP}/settings"
 PROXY_ALIAS = "proxy.muster.internal"
 
 
@@ -81,6 +83,7 @@ class Host(Model):
     image_mirror: Annotated[str, Doc("The configured image mirror.")] = ""
     allow_exec: Annotated[bool, Doc("Whether it runs arbitrary commands.")] = False
     agent_version: Annotated[str, Doc("The agent's version.")] = ""
+    agent_build: Annotated[str, Doc("The build of an agent that `muster node add` has installed.")] = ""
 
 
 class FleetNodeStatus(Model):

@@ -98,11 +98,11 @@ class NatsAuthority(Model, omit_defaults=False):
             self._user(key.public, "token", _permissions(key.public, [subjects.enrol(key.public)]), seconds),
         )
 
-    def reader_login(self) -> Login:
-        """Credentials for a command that reads operation logs."""
+    def client_login(self, verb: str, seconds: int = 7 * 86400) -> Login:
+        """Credentials that can send nodes this one kind of request. With 0 seconds, they do not expire."""
         key = Key.new()
-        permissions = _permissions(key.public, [subjects.to_node("*", subjects.LOG)])
-        return Login(key, self._user(key.public, "reader", permissions, 7 * 86400))
+        permissions = _permissions(key.public, [subjects.to_node("*", verb)])
+        return Login(key, self._user(key.public, verb, permissions, seconds))
 
     def hub_login(self) -> Login:
         key = Key.new()

@@ -27,6 +27,7 @@ class Role(IntEnum):
 
 class _Claims(msgspec.Struct):
     exp: int = 0
+    sub: str = ""
 
 
 class Key:
@@ -73,9 +74,18 @@ def is_valid_signature(public: str, data: bytes, signature: bytes) -> bool:
 
 def expiry_of(jwt: str) -> int:
     """The expiry time that the JWT claims, unverified. Raises ValueError if it is not a JWT."""
+    return _claims(jwt).exp
+
+
+def subject_of(jwt: str) -> str:
+    """Likewise, the public key that it is for."""
+    return _claims(jwt).sub
+
+
+def _claims(jwt: str) -> _Claims:
     _, claims, _ = jwt.split(".")
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims).exp
+        return msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims)
     except msgspec.DecodeError as error:
         raise ValueError(error) from None
 

@@ -95,6 +95,21 @@ class NatsLink:
             await clock.sleep(backoff(failures, 0.1, MAX_RETRY_SECONDS))
 
     @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """Stays connected during the block. It raises if the first connection takes too long."""
+        connection = asyncio.create_task(self.run())
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(2 * CONNECT_SECONDS):
+                    await self.connected.wait()
+            if self.up_since is None:
+                raise MusterError(f"cannot connect to NATS at {', '.join(self._route.addresses)}")
+            yield self
+        finally:
+            connection.cancel()
+            await asyncio.wait([connection])
+
+    @asynccontextmanager
     async def connect_once(self) -> AsyncIterator[Self]:
         """Connects without reconnection. Each address is tried once, in random order to spread the load."""
         problems: dict[str, NoReply] = {}
@@ -158,6 +173,20 @@ class NatsLink:
             return msgspec.json.decode(reply.body, type=response_type)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise NoReply(f"cannot decode the reply: {error}") from None
+
+    async def insist(
+        self, subject: str, message: Model, response_type: type[Response], seconds: float
+    ) -> Response:
+        """`ask`, repeated until there is a reply or that much time has passed."""
+        deadline, failures = clock.monotonic() + seconds, 0
+        while True:
+            try:
+                return await self.ask(subject, message, response_type)
+            except NoReply:
+                if clock.monotonic() > deadline:
+                    raise
+            failures += 1
+            await clock.sleep(backoff(failures, 0.05, 1))
 
     async def reply(self, subject: str, response: Model | RequestRejected) -> None:
         if isinstance(response, RequestRejected):

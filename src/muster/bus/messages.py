@@ -136,3 +136,37 @@ class LogChunk(Model):
     offset: int = 0
     size: int = 0
     found: bool = True
+
+
+class UploadChunk(Model):
+    """Part of an agent's package."""
+
+    sha256: SafeName
+    offset: Annotated[int, Meta(ge=0)]
+    data: bytes = b""
+
+
+class UploadProgress(Model):
+    size: int = 0
+
+
+class Terminal(Model):
+    rows: Annotated[int, Meta(ge=1, le=65535)] = 24
+    columns: Annotated[int, Meta(ge=1, le=65535)] = 80
+    type: Annotated[str, Meta(pattern=r"\A[-+.\w]{1,64}\Z")] = "xterm"
+
+
+class ShellRequest(Model):
+    """A node can only reply, so output is fetched with reads that wait for it."""
+
+    session: SafeName
+    action: Literal["open", "read", "write", "close"]
+    offset: int = 0  # How much output has been read, or how much input written, before this request.
+    data: bytes = b""
+    terminal: Terminal | None = None  # For "open", and for a "write" that resizes.
+    user: str = ""
+
+
+class ShellOutput(Model):
+    data: bytes = b""
+    status: int | None = None  # Set once the shell has ended and all its output is read.

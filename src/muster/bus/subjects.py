@@ -8,7 +8,7 @@ _ROOT = "muster.v1"  # The digit is the version of the subjects and of their mes
 # Requests from a node to the hub.
 STATUS, LEASE, POLL, RESULT, LEAVE = "status", "lease", "poll", "result", "leave"
 # Messages to a node.
-WAKE, LOG = "wake", "log"
+WAKE, LOG, UPLOAD, SHELL = "wake", "log", "upload", "shell"
 
 ACCOUNT_UPDATE = "$SYS.REQ.CLAIMS.UPDATE"
 

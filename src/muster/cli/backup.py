@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from muster.cli.common_flags import HubOptions
-from muster.cli.options import Commands, command, option, path
+from muster.cli.options import Commands, command, option, path, text
 from muster.cli.output import Table, note, say
 from muster.errors import MusterError, UsageError
 from muster.text import counted
@@ -13,7 +13,12 @@ MAX_LISTED = 20
 
 
 def register(commands: Commands) -> None:
-    command(commands, "backup", backup, "muster backup hub.backup\nmuster backup nightly.backup --force")
+    command(
+        commands,
+        "backup",
+        backup,
+        "muster backup hub.backup\nmuster backup nightly.backup --force\nmuster backup before-upgrade --store offsite",
+    )
     examples = """
         muster restore hub.backup --kubeconfig new-hub.kubeconfig
         muster restore hub.backup --merge --dry-run
@@ -22,8 +27,15 @@ def register(commands: Commands) -> None:
 
 
 class BackupOptions(HubOptions):
-    file: Path = option(metavar="FILE", type=path, help="the file to write")
-    force: bool = option("--force", action="store_true", help="replace the file if it exists")
+    file: Path = option(
+        metavar="FILE", type=path, help="the file to write, or with --store the backup's name"
+    )
+    store: str | None = option(
+        "--store", exclusive="target", type=text, metavar="NAME", help="put it in this store, encrypted"
+    )
+    force: bool = option(
+        "--force", exclusive="target", action="store_true", help="replace the file if it exists"
+    )
 
 
 class RestoreOptions(HubOptions):
@@ -44,9 +56,11 @@ async def backup(options: BackupOptions) -> None:
 
     The hub keeps running. The file holds unencrypted Secrets, and only you can read it.
     """
-    from muster.admin.backup import collect
+    from muster.backups import collect
     from muster.cli.connect import hub_client
 
+    if options.store:
+        return await _back_up_to_store(options, options.store)
     if options.file.exists() and not options.file.is_file():
         raise UsageError(f"{options.file} is not a regular file; name the file to write")
     if options.file.exists() and not options.force:
@@ -54,7 +68,26 @@ async def backup(options: BackupOptions) -> None:
     async with hub_client(options) as hub:
         counts = await collect.backup(hub, options.file.resolve())
     _print_counts(counts)
-    say(f"Saved {counted(counts.total(), 'object')} of {hub.server} to {options.file}. It holds Secrets.")
+    return say(
+        f"Saved {counted(counts.total(), 'object')} of {hub.server} to {options.file}. It holds Secrets."
+    )
+
+
+async def _back_up_to_store(options: BackupOptions, name: str) -> None:
+    from muster.admin.backup.stores import get_store
+    from muster.api.cluster import check_label_name
+    from muster.backups.bucket import open_store
+    from muster.backups.hub_backup import store_hub
+    from muster.cli.connect import hub_client, local_fleet
+
+    check_label_name(str(options.file), "backup")
+    async with hub_client(options) as hub:
+        store, folder = await get_store(hub, name), local_fleet(options)
+        include = folder.identity if folder else ()
+        stored = await store_hub(
+            hub, store, await open_store(hub, name), str(options.file), include, scheduled=False
+        )
+    say(f"Saved {hub.server} to {store.spec.url} as {stored}, and read it back.")
 
 
 async def restore(options: RestoreOptions) -> None:
@@ -63,11 +96,12 @@ async def restore(options: RestoreOptions) -> None:
     It initializes the server as a hub if needed, and pauses `muster hub` until everything is restored.
     If it is interrupted, the hub stays paused; run it again.
     """
-    from muster.admin.backup import archive, ordering
+    from muster.admin.backup import ordering
     from muster.admin.backup import restore as restoring
-    from muster.admin.backup.collect import ca_digest
     from muster.admin.doctor.leftovers import RESOLVE_HOLDS
     from muster.api.work import WORKS
+    from muster.backups import archive
+    from muster.backups.collect import ca_digest
     from muster.cli.connect import find_hub
     from muster.kube.client import Client
 

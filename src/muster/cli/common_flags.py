@@ -17,6 +17,10 @@ def timeout_option(default: str) -> Any:
     return option("--timeout", type=seconds, default=default, metavar="TIME", help=about)
 
 
+def yes_option() -> Any:
+    return option("-y", "--yes", action="store_true", help="do not ask; required without a terminal")
+
+
 def manifests_option() -> Any:
     about = "YAML or JSON files, folders, or - for standard input"
     return option(

@@ -73,15 +73,24 @@ async def hub_client(options: HubOptions, namespace: str | None = None) -> Async
             raise
 
 
-def local_receiver(options: HubOptions) -> str:
-    """Where the command's hub takes webhooks, if it is a local fleet's."""
+def local_fleet(options: HubOptions) -> "FleetFolder | None":
+    """The fleet's folder, if the command's hub is that of a local fleet."""
     from muster.local.folder import FleetFolder
 
     folder = FleetFolder(options.dir)
-    if not (folder.supervisor_pid() and _running(folder).server == find_hub(options).server):
-        return ""
-    address = folder.read().receiver_address
-    return f"http://{address}" if address else ""
+    return folder if folder.supervisor_pid() and _running(folder).server == find_hub(options).server else None
+
+
+def local_receiver(options: HubOptions) -> str:
+    """Where the command's hub takes webhooks, if it is a local fleet's."""
+    folder = local_fleet(options)
+    return f"http://{address}" if folder and (address := folder.read().receiver_address) else ""
+
+
+def server_for_nodes(options: HubOptions, hub: Client) -> str:
+    """The hub's address as other machines see it, as far as can be told."""
+    folder = local_fleet(options)
+    return (folder.read().advertised_url() if folder else "") or hub.server
 
 
 def _running(folder: "FleetFolder") -> Connection:

@@ -26,6 +26,7 @@ from muster.cli import (
     release,
     service,
     source,
+    store,
     team,
     why,
 )
@@ -48,6 +49,7 @@ MODULES = (
     operation,
     dashboard,
     backup,
+    store,
     doctor,
     migrate,
     service,

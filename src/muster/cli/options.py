@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
@@ -169,6 +170,12 @@ def address(value: str) -> tuple[str, int]:
     if not port.isdecimal() or not 0 < int(port) < 65536:
         raise argparse.ArgumentTypeError(f"{value!r} is not HOST:PORT")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def kubernetes_version(value: str) -> str:
+    if not re.fullmatch(r"v?1\.[0-9]{1,3}\.[0-9]{1,3}", value):
+        raise argparse.ArgumentTypeError(f"{value!r} is not a full Kubernetes version, such as 1.34.3")
+    return value.removeprefix("v")
 
 
 def nats_addresses(value: str) -> list[str]:

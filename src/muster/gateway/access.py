@@ -1,13 +1,39 @@
 """Decides who may reach which cluster, and which agent is which cluster's. Watches clusters, teams and sets."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from muster import clock
 from muster.api import gateway
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import find
 from muster.api.team import TEAMS
 from muster.gateway.reviews import Caller, Refusal, Reviews, User
+from muster.kube.errors import KubeError
 from muster.pki.users import cluster_of
 from muster.runtime.manager import Manager
 from muster.scheduling.bound_sets import BoundSets
+
+RECHECK_SECONDS = 5
+UNCONFIRMED_SECONDS = 60  # How long a stream outlives a hub that cannot say whether it is still allowed.
+
+
+async def keep_confirming(check: Callable[[], Awaitable[object]]) -> NoReturn:
+    """Repeats a check of access, and raises once that is revoked."""
+    confirmed = clock.monotonic()
+    while clock.monotonic() - confirmed < UNCONFIRMED_SECONDS:
+        await clock.sleep(RECHECK_SECONDS)
+        try:
+            async with asyncio.timeout(RECHECK_SECONDS):
+                await check()
+            confirmed = clock.monotonic()
+        except (KubeError, TimeoutError):
+            continue
+        except Refusal as refusal:
+            if refusal.status != 429:
+                raise
+    raise Refusal(503, "the hub does not confirm that this is still allowed")
 
 
 class Access:

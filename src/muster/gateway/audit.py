@@ -23,6 +23,8 @@ class Entry(msgspec.Struct, rename="camel", omit_defaults=True):
     groups: tuple[str, ...] = ()
     impersonator: str = ""
     team: str = ""
+    node: str = ""
+    exit_status: int | None = None  # Of a shell.
     status: int = 0
     error: str = ""
     bytes: int = 0  # To the user.

@@ -7,9 +7,8 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from muster import clock
 from muster.errors import MusterError
-from muster.gateway.access import Access
+from muster.gateway.access import Access, keep_confirming
 from muster.gateway.audit import AuditLog, Entry
 from muster.gateway.limits import Budget, Limits
 from muster.gateway.reviews import Caller, Refusal
@@ -20,8 +19,6 @@ from muster.tunnel.messages import BadRequest, Request, Response, read_response,
 from muster.tunnel.relay import relay
 from muster.tunnel.streams import Stream, StreamReset, Tunnel
 
-RECHECK_SECONDS = 5
-UNCONFIRMED_SECONDS = 60  # How long a stream outlives a hub that cannot say whether it is still allowed.
 _REASONS = {400: "BadRequest", 401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 429: "TooManyRequests"}
 
 
@@ -98,26 +95,14 @@ class Proxy:
             self._audit.write(entry, "began")
             async with (
                 await tunnel.open(msgspec.json.encode(sent)) as stream,
-                supervised(lambda: self._confirm_access(caller, entry, scope)),
+                supervised(lambda: keep_confirming(lambda: self._confirm_access(caller, entry, scope))),
             ):
                 return await _Exchange(request, stream, budget, entry).run(sent)
 
     async def _confirm_access(self, caller: Caller, entry: Entry, scope: frozenset[str]) -> None:
-        confirmed = clock.monotonic()
-        while clock.monotonic() - confirmed < UNCONFIRMED_SECONDS:
-            await clock.sleep(RECHECK_SECONDS)
-            try:
-                async with asyncio.timeout(RECHECK_SECONDS):
-                    user, _ = await self._access.identify(caller)
-                    if not scope <= await self._access.authorize(user, entry.cluster, entry.team):
-                        raise Refusal(403, f"the rights of the team {entry.team} have changed")
-                confirmed = clock.monotonic()
-            except (KubeError, TimeoutError):
-                continue
-            except Refusal as refusal:
-                if refusal.status != 429:
-                    raise
-        raise Refusal(503, "the hub does not confirm that this is still allowed")
+        user, _ = await self._access.identify(caller)
+        if not scope <= await self._access.authorize(user, entry.cluster, entry.team):
+            raise Refusal(403, f"the rights of the team {entry.team} have changed")
 
 
 class _Exchange:

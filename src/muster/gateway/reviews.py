@@ -93,13 +93,11 @@ class Reviews:
                 raise Refusal(403, f"{user.name} may not impersonate {name} on the hub")
         return User(users[0], (*groups, _AUTHENTICATED))
 
-    async def may_connect(self, user: User, cluster: str, team: str) -> bool:
-        what = {
-            "verb": gateway.ACCESS_VERB,
-            "group": gateway.ACCESS_GROUP,
-            "resource": gateway.ACCESS_RESOURCE,
-        }
-        return await self._allows_named(user, cluster, namespace=team, **what)
+    async def may_connect(
+        self, user: User, name: str, team: str, resource: str = gateway.ACCESS_RESOURCE
+    ) -> bool:
+        what = {"verb": gateway.ACCESS_VERB, "group": gateway.ACCESS_GROUP, "resource": resource}
+        return await self._allows_named(user, name, namespace=team, **what)
 
     async def _allows_named(self, user: User, name: str, **what: str) -> bool:
         """One answer for all names serves a search of the whole fleet."""

@@ -17,6 +17,7 @@ from muster.gateway.peers import PEER_PATH, Peers
 from muster.gateway.proxy import Proxy, failure
 from muster.gateway.reviews import Refusal
 from muster.gateway.settings import GatewaySettings
+from muster.gateway.shells import NodeShells
 from muster.gateway.tls import GatewayKeys, ServerTls, load_keys
 from muster.gateway.tunnel_status import TunnelStatus
 from muster.gateway.tunnels import AgentTunnels
@@ -34,6 +35,7 @@ from muster.runtime.tasks import race
 from muster.tunnel.streams import Tunnel
 
 _FOR_CLUSTER = re.compile(r"(?:/teams/([a-z0-9-]{1,63}))?/clusters/([a-z0-9-]{1,63})(/.*)")
+_FOR_SHELL = re.compile(gateway.shell_path("([a-z0-9-]{1,63})"))
 
 
 class Gateway:
@@ -65,7 +67,11 @@ class Gateway:
         def trust(_: object, new: Document | None) -> None:
             tls.trust(new.json().get("data", {}).get("client-ca-file", "") if new else "")
 
-        proxy, status = Proxy(access, Limits(settings), self._audit, route), TunnelStatus(hub, route)
+        limits, status = Limits(settings), TunnelStatus(hub, route)
+        proxy, shells = (
+            Proxy(access, limits, self._audit, route),
+            NodeShells(client, access, limits, self._audit),
+        )
         peers.on_change = status.queue.add
         tunnels.listeners.append(lambda cluster, _: status.queue.add(cluster))
         hub.informers.of(CONFIG_MAPS, CLIENT_CA[1], name=CLIENT_CA[0]).listen(trust)
@@ -78,6 +84,8 @@ class Gateway:
         async def handle(request: web.BaseRequest) -> web.StreamResponse:
             if found := _FOR_CLUSTER.fullmatch(request.raw_path):
                 return await proxy.serve(request, *found.groups(""))
+            if found := _FOR_SHELL.fullmatch(request.raw_path):
+                return await shells.serve(request, found[1])
             try:
                 if accept := {gateway.TUNNEL_PATH: tunnels.accept, PEER_PATH: peers.accept}.get(request.path):
                     return await accept(request)

@@ -9,6 +9,7 @@ from muster.api.work import WORKS
 from muster.errors import UsageError
 from muster.hub import (
     addons,
+    backups,
     kubeadm,
     nodes,
     notifications,
@@ -45,6 +46,7 @@ GROUPS: dict[str, Callable[[Manager, HubSettings], list[Controller]]] = {
     "addons": addons.controllers,
     "nodes": nodes.controllers,
     "kubeadm": kubeadm.controllers,
+    "backups": backups.controllers,
 }
 
 

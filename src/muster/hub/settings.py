@@ -26,3 +26,4 @@ class HubSettings:
     webhook_address: tuple[str, int] | None = None  # Where the webhook listens, in both cases.
     webhook_certificates: Path | None = None  # Instead of either: an operator points the CRDs at the webhook.
     receiver_address: tuple[str, int] | None = None  # Where webhooks for sources arrive.
+    backup_include: tuple[Path, ...] = ()  # Files and folders to add to its scheduled backups.

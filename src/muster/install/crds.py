@@ -12,6 +12,7 @@ from muster.api import (
     placement,
     work,
 )
+from muster.api.backup_store import BACKED_UP, BACKUP_STORES
 from muster.api.cluster_manager import CLUSTER_MANAGERS
 from muster.api.cluster_release import CLUSTER_RELEASES
 from muster.api.content import PIECES
@@ -157,6 +158,15 @@ HUB = [
             condition_column("Status", kubeadm.READY, "reason"),
             Column("Operation", ".status.operation"),
             condition_column("Message", kubeadm.READY, "message", wide=True),
+        ],
+    ),
+    Definition(
+        [BACKUP_STORES],
+        columns=[
+            Column("URL", ".spec.url"),
+            condition_column("Hub", BACKED_UP, "reason"),
+            Column("Last backup", ".status.lastBackupTime"),
+            condition_column("Message", BACKED_UP, "message", wide=True),
         ],
     ),
     Definition(

@@ -5,7 +5,9 @@ from urllib.parse import urlsplit
 from muster.api import cluster, gateway
 from muster.api.builtin import CLUSTER_ROLES, RBAC, ROLE_BINDINGS, ROLES
 from muster.api.meta import Json
+from muster.api.node import FLEET_NODES
 from muster.api.team import TEAMS
+from muster.bus import shell_access
 from muster.errors import UsageError
 from muster.install.cluster_rbac import rule
 from muster.install.process_rbac import CRD_GROUP, LEASE_GROUP, READ, Account
@@ -47,11 +49,13 @@ def gateway_access(account: Account) -> list[Json]:
         rule(cluster.GROUP, "managedclusters managedclustersets managedclustersetbindings", READ),
         rule(cluster.GROUP, "managedclusters/status", "patch"),
         rule(TEAMS.group, TEAMS.plural, READ),
+        rule(FLEET_NODES.group, FLEET_NODES.plural, "get"),
         rule(CRD_GROUP, "customresourcedefinitions", "get", cluster.CLUSTERS.full_name),
     ]
     own = [
         rule("", "secrets", "create"),
         rule("", "secrets", READ, gateway.NAME),
+        rule("", "secrets", "get", shell_access.SECRET),
         rule("", "configmaps", "create patch", gateway.NAME),
         rule(LEASE_GROUP, "leases", f"{READ} create patch delete"),
     ]

@@ -152,6 +152,8 @@ def _delivery_rules() -> list[Json]:
         rule(work.GROUP, "manifestworks manifestworkreplicasets", WRITE),
         rule(work.GROUP, "manifestworks", "execute-as"),
         rule(RBAC, "clusterroles", "bind", team_rbac.MEMBER_ROLE, team_rbac.HUB_ROLE),
+        # For scheduled backups, which include add-ons' objects of any kind.
+        rule("*", "*", "list"),
         # To tell whether an object is being deleted only because its CRD is.
         rule(CRD_GROUP, "customresourcedefinitions", "get"),
         rule(work.GROUP, "manifestworks/status manifestworkreplicasets/status", "update patch"),

@@ -1,7 +1,6 @@
 """HTTP to one API server: credentials, proxies, timeouts, retries, and errors in Muster's own terms."""
 
 import asyncio
-import ipaddress
 import os
 import random
 import socket
@@ -20,6 +19,7 @@ from muster.kube import server_warnings
 from muster.kube.credentials import Credentials
 from muster.kube.errors import ConfigError, Unreachable, api_error
 from muster.kube.kubeconfig import Connection, is_http_url
+from muster.kube.proxies import environment_proxy
 
 Params = Mapping[str, str | int]
 Headers = Sequence[tuple[str, str]]
@@ -297,24 +297,6 @@ def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
             seconds = mktime_tz(until) - (mktime_tz(sent) if sent else clock.now())
             return min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS)
     return None
-
-
-def environment_proxy(server: str, environment: Mapping[str, str]) -> str:
-    """The proxy that kubectl would take from HTTPS_PROXY and NO_PROXY. Loopback never has one."""
-    variable = "HTTP_PROXY" if server.startswith("http://") else "HTTPS_PROXY"
-    proxy = environment.get(variable) or environment.get(variable.lower()) or ""
-    if not proxy:
-        return ""
-    url = urlsplit(server)
-    exempt = environment.get("NO_PROXY") or environment.get("no_proxy") or ""
-    for entry in filter(None, map(str.strip, f"localhost,127.0.0.0/8,::1,{exempt.lower()}".split(","))):
-        entry = entry.removesuffix(f":{url.port or 443}") if entry.count(":") == 1 else entry
-        if entry in ("*", url.netloc) or f".{url.hostname}".endswith(f".{entry.lstrip('*.')}"):
-            return ""
-        with suppress(ValueError):
-            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry, strict=False):
-                return ""
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -32,7 +32,7 @@ def _plan_creation(plan: OperationPlan, hub_server: str) -> OperationPlan:
     # reset, which is safe: it has received no work, and its kubeconfig has not been published.
     earlier = [member for member in built.members if member.phase != "Left"]
     fixed = immutable_digests(spec)
-    members = _new_members(plan, wanted, earlier, [])
+    members = new_members(plan, wanted, earlier, [])
     identities = [(member.name, member.address, member.control_plane) for member in members]
     resumed = (
         (built.moving_to, built.fixed) == (cluster.version, fixed)
@@ -52,8 +52,8 @@ def _plan_creation(plan: OperationPlan, hub_server: str) -> OperationPlan:
     plan.intent.during = during if not to_reset else replace(during, moving_to="")
 
     plan.add("wipe", "reset", to_reset)
-    _add_preparation(plan, "precheck", members, description, hub_server)
-    _add_preparation(plan, "prepare", members, description, hub_server)
+    add_preparation(plan, "precheck", members, description, hub_server)
+    add_preparation(plan, "prepare", members, description, hub_server)
     first_node = members[:1]
     plan.add("init", "init", first_node, params.InitParameters(not spec.workers, cluster=cluster.id))
     if secret := spec.network.manifests_secret:
@@ -61,6 +61,7 @@ def _plan_creation(plan: OperationPlan, hub_server: str) -> OperationPlan:
         plan.add("network", "apply", first_node, params.ApplyParameters(cluster=cluster.id), inputs=manifests)
     token = _add_join(plan, first_node, members[1:])
     plan.add_check("check", first_node, members, cluster.version, check_components=True, inputs=token)
+    _add_labels(plan, first_node, members)
     plan.add_agent(control_plane(members))
     plan.add("clean", "reset", plan.ready_members(dropped))
     joined = [replace(member, phase="Joined", settings=settings_digest(description)) for member in members]
@@ -82,11 +83,12 @@ def _plan_update(plan: OperationPlan, hub_server: str) -> OperationPlan | None:
     returning = [member for member in staying if member.phase == "Leaving"]
     changed = new_names or leaving or returning or upgrading or configuration != built.configuration
     new_agent = spec.hub.agent_image != built.agent_image
-    if not changed and not new_agent and not cluster.status.failure:
+    relabelled = _wanted_labels(plan) != built.node_labels
+    if not (changed or new_agent or relabelled or cluster.status.failure):
         return None
 
     raise_if_any(list(validation.node_problems(cluster, new_names, plan.find)))
-    joining = _new_members(plan, new_names, built.members, [*staying, *leaving, *left])
+    joining = new_members(plan, new_names, built.members, [*staying, *leaving, *left])
     staying_servers = control_plane(staying)
     servers = (
         staying_servers
@@ -115,7 +117,7 @@ def _plan_update(plan: OperationPlan, hub_server: str) -> OperationPlan | None:
     interim = plan.describe([*staying, *joining, *leaving_last], cluster.version)
     plan.add("wipe", "reset", to_reset)
     plan.add_removal("forget-wiped", servers, to_reset)
-    _add_preparation(plan, "precheck", joining, interim, hub_server)
+    add_preparation(plan, "precheck", joining, interim, hub_server)
     plan.add_check(
         "uncordon", servers, returning, action="uncordon", check_components=bool(control_plane(returning))
     )
@@ -130,9 +132,10 @@ def _plan_update(plan: OperationPlan, hub_server: str) -> OperationPlan | None:
             plan.add_configure("configure-before", staying, before)
     if upgrading:
         plan.add_upgrade(staying)
-    _add_preparation(plan, "prepare", joining, interim, hub_server)
+    add_preparation(plan, "prepare", joining, interim, hub_server)
     token = _add_join(plan, servers, joining)
     plan.add_check("check", servers, joining, cluster.version, inputs=token)
+    _add_labels(plan, servers, joining)
     plan.add_agent(servers if new_agent else [] if spec.hub.agent_image else control_plane(joining))
     members = [*staying, *(replace(member, settings=settings_digest(interim)) for member in joining)]
     if joining:  # Before pods move to the new nodes, or the last old API server leaves.
@@ -157,7 +160,31 @@ def _plan_update(plan: OperationPlan, hub_server: str) -> OperationPlan | None:
 
 def _final_state(plan: OperationPlan, members: list[Member], configuration: str) -> BuiltState:
     fixed = immutable_digests(plan.spec)
-    return BuiltState(plan.cluster.version, "", members, fixed, configuration, plan.spec.hub.agent_image)
+    return BuiltState(
+        plan.cluster.version,
+        "",
+        members,
+        fixed,
+        configuration,
+        plan.spec.hub.agent_image,
+        _wanted_labels(plan),
+    )
+
+
+def _wanted_labels(plan: OperationPlan) -> dict[str, dict[str, str]]:
+    members = {*plan.spec.control_plane, *plan.spec.workers}
+    return {name: labels for name, labels in plan.spec.node_labels.items() if labels and name in members}
+
+
+def _add_labels(plan: OperationPlan, servers: Sequence[Member], joining: Sequence[Member]) -> None:
+    """Removes only labels that Muster has set."""
+    wanted, new, changes = _wanted_labels(plan), {member.name for member in joining}, {}
+    for name in (*plan.spec.control_plane, *plan.spec.workers):
+        before = {} if name in new else plan.cluster.status.built.node_labels.get(name, {})
+        if before != wanted.get(name, {}):
+            changes[name] = dict.fromkeys(before) | wanted.get(name, {})
+    step = params.LabelParameters(changes, cluster=plan.cluster.id)
+    plan.add("label", "label", servers if changes else [], step, any_node=True)
 
 
 def add_catch_up(
@@ -177,7 +204,7 @@ def add_catch_up(
     plan.add_removal("forget-again", control_plane(members), plan.ready_members(remove_again))
 
 
-def _new_members(
+def new_members(
     plan: OperationPlan, names: Sequence[str], earlier: Sequence[Member], others: Sequence[Member]
 ) -> list[Member]:
     """Members for the joining nodes. Each keeps the pod range of an earlier attempt, or gets a free one."""
@@ -203,7 +230,7 @@ def _new_members(
     return members
 
 
-def _add_preparation(
+def add_preparation(
     plan: OperationPlan,
     action: str,
     nodes: Sequence[Member],

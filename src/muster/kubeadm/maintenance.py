@@ -1,17 +1,18 @@
-"""Pure: plans maintenance (backups, restores, certificate renewal, catching nodes up) and deletion."""
+"""Pure: plans maintenance (backups, certificate renewal, catching nodes up) and deletion."""
 
 import re
 from collections.abc import Callable
 
 from muster.api import kubeadm_steps as params
-from muster.api.kubeadm import DELETION_ANNOTATION, KubeadmCluster, Member, RequestType, version_numbers
+from muster.api.kubeadm import DELETION_ANNOTATION, KubeadmCluster, RequestType
 from muster.api.meta import DNS_LABEL
-from muster.api.operation import StepInput
-from muster.api.times import duration, timestamp, unix_time
+from muster.api.times import unix_time
 from muster.errors import MusterError
+from muster.kubeadm.backup_schedule import backup_period, scheduled_name
 from muster.kubeadm.changes import add_catch_up
-from muster.kubeadm.plan import OperationPlan, control_plane, next_operation_name
-from muster.kubeadm.validation import MIN_BACKUP_SECONDS, FindNode, PlanBlocked, not_ready
+from muster.kubeadm.plan import OperationPlan, control_plane, joined
+from muster.kubeadm.restores import plan_recovery, plan_restore
+from muster.kubeadm.validation import FindNode, PlanBlocked, not_ready
 
 RENEW_BEFORE_SECONDS = 30 * 86400
 MAX_BACKUPS = 250  # Scheduled and manual each, since they are listed in the status, whose size is limited.
@@ -34,12 +35,32 @@ def plan_backup(
         raise PlanBlocked(f"{name!r} cannot name a backup: use lower-case letters, digits and inner hyphens")
     if any(backup.name == name for backup in cluster.status.backups):
         raise PlanBlocked(f"the backup {name} already exists")
-    if sum(backup.scheduled == scheduled for backup in cluster.status.backups) >= MAX_BACKUPS:
+    if (
+        sum(backup.scheduled == scheduled for backup in cluster.status.backups if backup.snapshots)
+        >= MAX_BACKUPS
+    ):
         raise PlanBlocked(f"it has {MAX_BACKUPS} backups; remove some with `muster cluster backup --delete`")
     plan = OperationPlan(cluster, find, "Backup")
-    if not (servers := plan.ready_members(control_plane(_joined(cluster)))):
+    if not (servers := plan.ready_members(control_plane(joined(cluster)))):
         raise PlanBlocked("no control-plane node is Ready")
     plan.add_backup(servers, name)
+    if scheduled:
+        earlier = [backup.name for backup in cluster.status.backups if backup.scheduled]
+        _add_prune(plan, earlier[: max(0, len(earlier) + 1 - cluster.spec.backup.keep)])
+    plan.add_upload(servers, name)
+    return plan
+
+
+def plan_upload(cluster: KubeadmCluster, find: FindNode) -> OperationPlan:
+    """Stores the newest backup. It has no steps if that is stored already."""
+    plan = OperationPlan(cluster, find, "Upload")
+    for newest in cluster.status.backups[-1:]:
+        holders = {snapshot.node for snapshot in newest.snapshots}
+        if newest.store != cluster.spec.backup.store:
+            plan.add_upload(
+                plan.ready_members([member for member in joined(cluster) if member.name in holders]),
+                newest.name,
+            )
     return plan
 
 
@@ -53,51 +74,9 @@ def plan_backup_deletion(cluster: KubeadmCluster, find: FindNode, name: str) -> 
     return plan
 
 
-def plan_restore(cluster: KubeadmCluster, find: FindNode, name: str) -> OperationPlan:
-    built, plan, id = cluster.status.built, OperationPlan(cluster, find, "Restore"), cluster.id
-    found = next((backup for backup in cluster.status.backups if backup.name == name), None)
-    if found is None:
-        raise PlanBlocked(
-            f"there is no backup {name!r}; `muster cluster backup {cluster.name} --list` shows them"
-        )
-    running = built.moving_to or built.version
-    if version_numbers(found.version)[:2] != version_numbers(running)[:2]:
-        raise PlanBlocked(f"{name} is of Kubernetes {found.version}, and the cluster runs {running}")
-    servers = control_plane([member for member in built.members if member.phase != "Left"])
-    if in_transition := [member.name for member in servers if member.phase != "Joined"]:
-        raise PlanBlocked(
-            f"the control-plane node {in_transition[0]} is still being added or removed; finish that first"
-        )
-    if down := not_ready(servers, find):
-        raise PlanBlocked(f"a restore needs every control-plane node, and {down[0]} is not Ready")
-    holders = [member for member in servers if member.name in {snapshot.node for snapshot in found.snapshots}]
-    if not holders:
-        raise PlanBlocked(f"no node that holds {name} is still in the control plane")
-    members, operation = plan.ready_members(_joined(cluster)), next_operation_name(cluster)
-    parameters, seed = params.RestoreParameters(operation, cluster=id), [StepInput("seed", "seed", "verify")]
-    plan.add(
-        "verify",
-        "unpack",
-        holders,
-        params.RestoreParameters(operation, found.snapshots, cluster=id),
-        any_node=True,
-    )
-    plan.add("roll-call", "answer", servers, timeout=60, retries=0)  # The last step that changes nothing.
-    plan.add("stop", "stop", servers)
-    plan.add("restore", "restore", servers, parameters, inputs=seed)
-    for number, server in enumerate(servers if len(servers) > 1 else [], 1):
-        plan.add(f"rejoin-{number}", "rejoin", [server], parameters, inputs=seed)
-    plan.add("restart", "restart", [member for member in members if not member.control_plane])
-    everyone = [member.name for member in built.members if member.phase != "Left"]
-    plan.add("refresh", "refresh", servers, params.NodesParameters(everyone, cluster=id), any_node=True)
-    plan.add_check("check", servers, members, check_components=True, require_heartbeat=True)
-    plan.add_agent(servers)  # The snapshot may hold a credential that has since expired.
-    return plan
-
-
 def plan_renewal(cluster: KubeadmCluster, find: FindNode, name: str = "") -> OperationPlan:
     plan = OperationPlan(cluster, find, "RenewCertificates")
-    if not (servers := plan.ready_members(control_plane(_joined(cluster)))):
+    if not (servers := plan.ready_members(control_plane(joined(cluster)))):
         raise PlanBlocked("no control-plane node is Ready")
     # Renew on all nodes before any reloads: after expiry, no etcd can start until its peers are renewed too.
     plan.add("renew", "renew", servers)
@@ -111,6 +90,7 @@ _REQUESTS: dict[RequestType, Callable[[KubeadmCluster, FindNode, str], Operation
     "backup": plan_backup,
     "delete-backup": plan_backup_deletion,
     "restore": plan_restore,
+    "recover": plan_recovery,
     "renew-certificates": plan_renewal,
 }
 
@@ -143,6 +123,7 @@ def plan_due(
         "CatchUp": now if matches_spec else None,
         "RenewCertificates": _renewal_time(cluster, find),
         "Backup": _backup_time(cluster, now),
+        "Upload": now,
     }
     for type, time in due.items():
         if time is None:
@@ -162,14 +143,12 @@ def _plan_scheduled(cluster: KubeadmCluster, find: FindNode, type: str, now: flo
     if type == "RenewCertificates":
         return plan_renewal(cluster, find)
     if type == "Backup":
-        name = f"auto-{re.sub('[-:Z]', '', timestamp(now)).replace('T', '-')}"
-        plan = plan_backup(cluster, find, name, scheduled=True)
-        scheduled = [backup.name for backup in cluster.status.backups if backup.scheduled]
-        _add_prune(plan, scheduled[: max(0, len(scheduled) + 1 - cluster.spec.backup.keep)])
-        return plan
+        return plan_backup(cluster, find, scheduled_name(now), scheduled=True)
+    if type == "Upload":
+        return plan_upload(cluster, find)
     plan, built = OperationPlan(cluster, find, "CatchUp"), cluster.status.built
     gone = [member for member in built.members if member.phase == "Left"]
-    add_catch_up(plan, _joined(cluster), gone, built.version, remove_again=gone)
+    add_catch_up(plan, joined(cluster), gone, built.version, remove_again=gone)
     return plan
 
 
@@ -181,7 +160,7 @@ def _add_prune(plan: OperationPlan, names: list[str]) -> None:
         if backup.name in names
         for snapshot in backup.snapshots
     ]
-    servers = plan.ready_members(control_plane(_joined(plan.cluster))) if names else []
+    servers = plan.ready_members(control_plane(joined(plan.cluster))) if names else []
     plan.add("prune", "prune", servers, params.PruneParameters(files, cluster=plan.cluster.id))
 
 
@@ -189,7 +168,7 @@ def _backup_time(cluster: KubeadmCluster, now: float) -> float | None:
     if not cluster.spec.backup.every or cluster.status.restoring:
         return None
     try:
-        period = max(duration(cluster.spec.backup.every), MIN_BACKUP_SECONDS)
+        period = backup_period(cluster.spec.backup.every)
     except MusterError:  # The Ready condition reports the invalid interval.
         return None
     return max(
@@ -199,10 +178,6 @@ def _backup_time(cluster: KubeadmCluster, now: float) -> float | None:
 
 
 def _renewal_time(cluster: KubeadmCluster, find: FindNode) -> float | None:
-    down = not_ready(_joined(cluster), find)
-    ends = [member.certificates_expire for member in _joined(cluster) if member.name not in down]
+    down = not_ready(joined(cluster), find)
+    ends = [member.certificates_expire for member in joined(cluster) if member.name not in down]
     return min((unix_time(end) - RENEW_BEFORE_SECONDS for end in ends if end), default=None)
-
-
-def _joined(cluster: KubeadmCluster) -> list[Member]:
-    return [member for member in cluster.status.built.members if member.phase == "Joined"]

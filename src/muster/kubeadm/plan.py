@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from muster.api import kubeadm_steps as params
 from muster.api.kubeadm import (
@@ -14,20 +15,32 @@ from muster.api.kubeadm import (
     Member,
     RequestType,
     bootstrap_secret,
+    transfer_secret,
 )
 from muster.api.meta import Model
 from muster.api.operation import Step, StepInput
 from muster.kubeadm.digests import settings_digest
+from muster.kubeadm.images import with_mirrored_dns
 from muster.kubeadm.validation import FindNode, not_ready
 
 INTENT_FORMAT = 1
 # The change is complete by the time these run, so a node that misses them is caught up later.
 DEFERRABLE_STEPS = ("announce", "clean", "forget-again", "prune")
+TRANSFER = "transfer"
 MAX_BATCHES = 60  # An operation has at most 256 steps.
 _START_SECONDS = 30  # A node that has just died stays Ready for minutes, but takes no task.
 
 OperationType = Literal[
-    "Create", "Update", "CatchUp", "Backup", "DeleteBackup", "Restore", "RenewCertificates", "Delete"
+    "Create",
+    "Update",
+    "CatchUp",
+    "Backup",
+    "Upload",
+    "DeleteBackup",
+    "Restore",
+    "Recover",
+    "RenewCertificates",
+    "Delete",
 ]
 
 
@@ -43,6 +56,8 @@ class OperationIntent(Model):
     request: tuple[RequestType, str] | None = None
     backup: str = ""
     prune: list[str] = []
+    store: str = ""  # Where `backup` goes to, or comes from.
+    control_plane: list[str] = []  # What spec.controlPlane becomes once it has succeeded.
     settings: str = ""  # The settings digest of the nodes on which the step "announce" succeeds.
 
 
@@ -97,6 +112,11 @@ class OperationPlan:
         # kubeadm has one repository for the whole cluster, so the first control-plane node's mirror is used.
         first = next(filter(None, map(self.find, spec.control_plane)), None)
         mirror = spec.mirror or (first.status.host.image_mirror if first else "")
+        kubeadm = spec.kubeadm
+        if mirror and not spec.image_repository:
+            kubeadm = replace(
+                kubeadm, cluster_configuration=with_mirrored_dns(kubeadm.cluster_configuration, mirror)
+            )
         return params.ClusterDescription(
             self.cluster.name,
             version,
@@ -109,7 +129,7 @@ class OperationPlan:
             spec.mirror_plain_http,
             spec.control_plane_endpoint,
             spec.network,
-            spec.kubeadm,
+            kubeadm,
         )
 
     def add_configure(
@@ -187,6 +207,25 @@ class OperationPlan:
         step = params.SaveParameters(self.spec.backup.directory, name, cluster=self.cluster.id)
         self.add("backup", "save", servers, step)
 
+    def add_upload(self, holders: Sequence[Member], name: str) -> None:
+        if self.spec.backup.store:
+            step = params.UploadParameters(self.spec.backup.directory, name, cluster=self.cluster.id)
+            self.add(
+                "store",
+                "store",
+                holders,
+                step,
+                any_node=True,
+                inputs=self.transfer(name),
+                timeout=3600,
+                retries=0,
+            )
+
+    def transfer(self, backup: str) -> list[StepInput]:
+        """The input that lets a step write or read this backup in the store."""
+        self.intent.backup, self.intent.store = backup, self.spec.backup.store
+        return [StepInput(TRANSFER, TRANSFER, secret=transfer_secret(self.cluster.name))]
+
     def add_upgrade(self, members: Sequence[Member]) -> None:
         version, id, servers = self.cluster.version, self.cluster.id, control_plane(members)
         self.add(
@@ -215,3 +254,7 @@ class OperationPlan:
 
 def control_plane(members: Sequence[Member]) -> list[Member]:
     return [member for member in members if member.control_plane]
+
+
+def joined(cluster: KubeadmCluster) -> list[Member]:
+    return [member for member in cluster.status.built.members if member.phase == "Joined"]

@@ -20,16 +20,15 @@ from muster.api.kubeadm import (
 )
 from muster.api.meta import LabelSelector
 from muster.api.node import CLUSTER_LABEL, FleetNode
-from muster.api.times import duration
 from muster.errors import MusterError
 from muster.install.pods import check_image
 from muster.kube.kubeconfig import is_http_url
 from muster.kube.selectors import matcher
+from muster.kubeadm.backup_schedule import backup_period
 from muster.kubeadm.digests import immutable_digests
 from muster.text import listed
 
 MIN_VERSION = (1, 31)  # The first whose kubeadm reads v1beta4.
-MIN_BACKUP_SECONDS = 60
 NODE_PREFIX = 24
 _RESERVED_SETTINGS = ("etcd.external", "etcd.local.dataDir", "certificatesDir")
 
@@ -52,8 +51,10 @@ def spec_problems(cluster: KubeadmCluster) -> Iterator[str]:
         matcher(LabelSelector(spec.hub.labels))
         if spec.hub.agent_image:
             check_image(spec.hub.agent_image)
-        if spec.backup.every and duration(spec.backup.every) < MIN_BACKUP_SECONDS:
-            yield "the backup interval must be at least 1m"
+        if spec.backup.every:
+            backup_period(spec.backup.every)
+        for labels in spec.node_labels.values():
+            matcher(LabelSelector(labels))
     except MusterError as error:
         yield str(error)
     if version_numbers(cluster.version) < MIN_VERSION:

@@ -69,6 +69,8 @@ class FleetFolder:
         self.hub_kubeconfig = self.path / "hub.kubeconfig"
         self.bootstrap_kubeconfig = self.path / "bootstrap.kubeconfig"
         self.dashboard_address = self.path / "pki" / "dashboard.url"  # It holds a token.
+        # With these alone, `muster up` starts an empty hub with the same address and CA.
+        self.identity = self.config_file, self.path / "pki"
         self._status_file, self._lock_file = self.path / "supervisor.json", self.path / "supervisor.lock"
 
     def exists(self) -> bool:

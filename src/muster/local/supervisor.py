@@ -96,7 +96,11 @@ class _FleetSupervisor:
         write_private(folder.bootstrap_kubeconfig, certificate_kubeconfig(bootstrap))
         receiver = [f"--receiver-address={config.receiver_address}"] if config.receiver_address else []
         self._hub_process = self._muster_child(
-            "hub", "hub", f"--kubeconfig={_process_kubeconfig(self._hub)}", *receiver
+            "hub",
+            "hub",
+            f"--kubeconfig={_process_kubeconfig(self._hub)}",
+            *receiver,
+            *(f"--backup-include={path}" for path in folder.identity),
         )
         port = config.ports["gateway"]
         hosts = dict.fromkeys(filter(None, [config.advertise, reachable_at(config.listen)]))

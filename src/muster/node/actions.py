@@ -15,7 +15,11 @@ from muster.node.context import ActionContext
 Parameters = TypeVar("Parameters")
 
 # By the prefix before the dot in an action's name. Each module's ACTIONS maps full names to actions.
-_MODULES = {"": "muster.node.builtin_actions", "kubeadm": "muster.node.kubeadm"}
+_MODULES = {
+    "": "muster.node.builtin_actions",
+    "agent": "muster.node.upgrading",
+    "kubeadm": "muster.node.kubeadm",
+}
 
 
 class ActionRefused(MusterError):

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import random
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
@@ -12,8 +13,16 @@ from muster import clock
 from muster.api.meta import Model
 from muster.bus import subjects
 from muster.bus.keys import Key, expiry_of
-from muster.bus.link import Login, NatsLink, NoReply
-from muster.bus.messages import CredentialGrant, Empty, LeaseRenewal, LogChunk, LogRequest, RequestRejected
+from muster.bus.link import Handler, Login, NatsLink, NoReply
+from muster.bus.messages import (
+    CredentialGrant,
+    Empty,
+    LeaseRenewal,
+    LogRequest,
+    RequestRejected,
+    ShellRequest,
+    UploadChunk,
+)
 from muster.errors import MusterError
 from muster.node import facts
 from muster.node.hosts_file import update_alias
@@ -28,6 +37,9 @@ from muster.runtime.tasks import pause, race
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
 
+    from muster.node.shell import Shells
+
+Request = TypeVar("Request")
 Response = TypeVar("Response")
 
 RENEWALS_PER_LEASE = 4
@@ -51,10 +63,15 @@ class NodeAgent:
         self._logs = OperationLogs(config)
         self._report_due, self._renewal_due = asyncio.Event(), asyncio.Event()
         self._tasks: TaskRunner | None = None
-        handlers = {
-            subjects.to_node(self._key.public, subjects.WAKE): self._on_wake,
-            subjects.to_node(self._key.public, subjects.LOG): self._send_log,
+        self._shells: Shells | None = None
+        self._answering: set[asyncio.Task[None]] = set()
+        by_verb = {
+            subjects.WAKE: self._on_wake,
+            subjects.LOG: self._answer(LogRequest, self._read_log),
+            subjects.UPLOAD: self._answer(UploadChunk, self._receive),
+            subjects.SHELL: self._answer(ShellRequest, self._use_shell),
         }
+        handlers = {subjects.to_node(self._key.public, verb): handler for verb, handler in by_verb.items()}
         self._link = NatsLink(
             route(config, identity.ca), Login(self._key, identity.jwt), handlers, self._on_connection_change
         )
@@ -75,6 +92,8 @@ class NodeAgent:
             try:
                 await race(self._tasks.run(), self._report(), self._renew(), _await_shielded(connection))
             finally:
+                if self._shells:
+                    self._shells.close()
                 await self._leave(self._tasks)
                 connection.cancel()
                 await asyncio.wait([connection])
@@ -136,13 +155,38 @@ class NodeAgent:
         if self._tasks:
             self._tasks.wake.set()
 
-    async def _send_log(self, message: "Msg") -> None:
-        response: LogChunk | RequestRejected
-        try:
-            response = self._logs.read(msgspec.json.decode(message.data, type=LogRequest))
-        except (msgspec.DecodeError, OSError) as error:
-            response = RequestRejected(f"cannot read the log: {error}")
-        await self._link.reply(message.reply, response)
+    def _answer(self, model: type[Request], handle: Callable[[Request], Awaitable[Model]]) -> Handler:
+        """Each request gets a task, since a shell's read waits."""
+
+        async def reply(message: "Msg") -> None:
+            response: Model | RequestRejected
+            try:
+                response = await handle(msgspec.json.decode(message.data, type=model))
+            except RequestRejected as rejection:
+                response = rejection
+            except (msgspec.DecodeError, OSError) as error:
+                response = RequestRejected(f"the node cannot do that: {error}")
+            await self._link.reply(message.reply, response)
+
+        async def start(message: "Msg") -> None:
+            self._answering.add(task := asyncio.create_task(reply(message)))
+            task.add_done_callback(self._answering.discard)
+
+        return start
+
+    async def _read_log(self, request: LogRequest) -> Model:
+        return self._logs.read(request)
+
+    async def _receive(self, chunk: UploadChunk) -> Model:
+        from muster.node.upgrading import receive  # Imported on first use, which keeps an idle agent small.
+
+        return receive(chunk)
+
+    async def _use_shell(self, request: ShellRequest) -> Model:
+        from muster.node.shell import Shells
+
+        self._shells = self._shells or Shells(self._config)
+        return await self._shells.handle(request)
 
 
 async def _await_shielded(task: "asyncio.Task[NoReturn]") -> None:

@@ -59,6 +59,11 @@ def _servers(value: Any) -> tuple[str, ...]:
     )
 
 
+def _hosts(value: Any) -> tuple[str, ...]:
+    entries = map(_text, value) if isinstance(value, list) else _text(value).replace(",", " ").split()
+    return tuple(map(_matching(r"[-.:/*\w]+", "write host names, domains, addresses or networks"), entries))
+
+
 def _method(value: Any) -> str:
     detector(_text(value))
     return _text(value)
@@ -113,6 +118,11 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         "download_address",
         _matching(r"https?://[^\s/]\S*", "it must be an http or https URL"),
     ),
+    "httpProxy": (
+        "http_proxy",
+        _matching(r"http://([^\s/'@]+@)?[-.:\w\[\]]+/?", "write http://[USER:PASSWORD@]HOST:PORT"),
+    ),
+    "noProxy": ("no_proxy", _hosts),
     "allowExec": ("allow_exec", _flag),
     "killGracePeriod": ("kill_grace_seconds", _seconds(0, 600)),
     "stateDir": ("state_dir", _path),
@@ -136,8 +146,8 @@ def read_values(path: Path) -> Json:
 
 def parse(values: Json, source: str) -> NodeConfig:
     """Validates a config's values. An empty value counts as absent."""
-    if values.get("format", FORMAT) != FORMAT:
-        raise MusterError(f"{source} has format {values['format']}, and this Muster reads {FORMAT}")
+    if values.get("format") not in (None, FORMAT, str(FORMAT)):
+        raise MusterError(f"{source} has format {values['format']!r}, and this Muster reads {FORMAT}")
     fields = {}
     for key, value in _flattened(values, source):
         if key not in _KEYS:
@@ -147,7 +157,8 @@ def parse(values: Json, source: str) -> NodeConfig:
             try:
                 fields[field] = read(value)
             except (ValueError, MusterError) as error:
-                raise UsageError(f"{source}: {key}: {str(value)[:80]!r} is wrong: {error}") from None
+                shown = str(value).rpartition("@")[2][:80]  # Without a password.
+                raise UsageError(f"{source}: {key}: {shown!r} is wrong: {error}") from None
     for key in ("agentID", "servers"):
         if _KEYS[key][0] not in fields:
             raise UsageError(f"{source}: {key} is missing; `muster node join` fills it in")

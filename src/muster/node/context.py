@@ -5,6 +5,7 @@ import codecs
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,6 +110,13 @@ class ActionContext:
             tail = "; ".join(output.splitlines()[-5:])[-1000:]
             raise CommandFailed(f"{words[0]} exited with {done.code}" + (f": {tail}" if tail else ""), tail)
         return done
+
+    async def run_module(self, module: str, request: bytes) -> None:
+        """Runs a transfer in a process of its own, which can be cancelled and adds nothing to the agent's memory."""
+        proxy = self.config.proxy_environment()
+        done = await self.run(sys.executable, "-P", "-m", module, input=request, env=proxy, check=False)
+        if not done.ok:
+            raise MusterError(done.stderr.strip().rpartition("\n")[2] or f"{module} exited with {done.code}")
 
     async def in_thread(self, work: Callable[[], Result]) -> Result:
         """For blocking work. A thread cannot be stopped, so a cancellation waits for it: keep it short."""

@@ -10,7 +10,7 @@ from muster import __version__
 from muster.api.node import Address, Host, Mount
 from muster.bus.messages import StatusReport
 from muster.errors import MusterError
-from muster.node import network
+from muster.node import installation, network
 from muster.node.settings import NodeConfig
 
 MAX_LISTED = 100  # A busy Kubernetes node has an address for each Service, and a mount for each volume.
@@ -45,6 +45,7 @@ def report(config: NodeConfig) -> StatusReport:
         image_mirror=config.image_mirror,
         allow_exec=config.allow_exec,
         agent_version=__version__,
+        agent_build=installation.running_build(),
     )
     return StatusReport(host, problem)
 

@@ -27,9 +27,10 @@ from muster.runtime.backoff import backoff
 async def join(
     token: NodeToken, file: Path, overrides: Json, *, timeout: float, force: bool = False
 ) -> NodeConfig:
-    """`overrides` replace the file's values. Only a key is written until the hub has accepted the node."""
+    """`overrides` replace the file's values, and None removes one. Until the hub accepts, only a key is written."""
     old = config_file.read_values(file) if file.exists() else {}
     values = {"format": config_file.FORMAT, **old, "servers": token.servers, **overrides}
+    values = {key: value for key, value in values.items() if overrides.get(key, "") is not None}
     oplog = values.get("oplog") or {}
     if "stateDir" in overrides and isinstance(oplog, dict) and not oplog.get("dir"):
         values["oplog"] = {**oplog, "dir": f"{overrides['stateDir']}/operations"}
@@ -111,4 +112,7 @@ def _write_config(file: Path, old: Json, values: Json) -> None:
     if not appendable:
         replace_file(file.with_name(f"{file.name}.old"), before)
         text = yaml.dump(values).encode()
-    replace_file(file, text, 0o644)
+    is_private = "@" in str(values.get("httpProxy"))
+    if is_private and file.exists():
+        file.chmod(0o600)
+    replace_file(file, text, 0o600 if is_private else 0o644)

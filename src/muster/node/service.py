@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from muster.api.meta import Json
@@ -14,6 +15,7 @@ from muster.errors import MusterError, UsageError
 from muster.node import config_file, joining, systemd
 from muster.node.agent import NodeAgent
 from muster.node.settings import NodeConfig
+from muster.node.tasks import RestartNeeded
 from muster.runtime import logs
 from muster.runtime.tasks import race
 
@@ -34,6 +36,13 @@ async def join(
     return config
 
 
+def check_settings(settings: Json, source: str) -> NodeConfig:
+    """Validates keys that are meant for the config of a machine elsewhere."""
+    if fixed := [key for key in ("agentID", "stateDir", "format") if key in settings]:
+        raise UsageError(f"{source}: {fixed[0]} cannot be set here")
+    return config_file.parse({"agentID": "node", "servers": ["hub"]} | settings, source)
+
+
 def run_agent(file: Path, proxy_server: str | None = None) -> None:
     """Runs until SIGTERM, SIGINT or SIGHUP. It avoids `runtime.process`, which would load the HTTP client."""
     values = config_file.read_values(file)
@@ -46,7 +55,8 @@ def run_agent(file: Path, proxy_server: str | None = None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await race(NodeAgent(config).run(), stop.wait())
+        with suppress(RestartNeeded):
+            await race(NodeAgent(config).run(), stop.wait())
         logs.info("stopped")
 
     asyncio.run(main())

@@ -2,9 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from muster.api.meta import Json, Model
+from muster.api.node import PROXY_ALIAS
 
 DEFAULT_CONFIG = Path("/etc/muster/node.yaml")
 UNIT = "muster-node.service"
+CLUSTER_AGENT_UNIT = "muster-agent.service"
+# Where `muster node add` puts things.
+ROOT = Path("/opt/muster")
+BUILDS = ROOT / "agents"  # A folder for each build of the agent.
+CURRENT = ROOT / "current"  # A link to the one that the units run.
+BUNDLES = ROOT / "bundles"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +29,8 @@ class NodeConfig:
     proxy_server: str = ""
     image_mirror: str = ""  # HOST[:PORT][/PATH], with no scheme.
     download_address: str = ""  # An http or https URL that serves bundles.
+    http_proxy: str = ""
+    no_proxy: tuple[str, ...] = ()
     allow_exec: bool = False
     kill_grace_seconds: float = 30
     state_dir: Path = Path("/var/lib/muster-node")
@@ -27,3 +39,19 @@ class NodeConfig:
     log_read_bytes: int = 1024 * 1024
     log_step_bytes: int = 8 * 1024 * 1024
     log_total_bytes: int = 256 * 1024 * 1024
+
+    def proxy_environment(self, *direct: str) -> dict[str, str]:
+        """The variables for programs that download. `direct` adds to noProxy."""
+        exempt = ",".join(filter(None, ["localhost", "127.0.0.1", PROXY_ALIAS, *self.no_proxy, *direct]))
+        variables = {"HTTP_PROXY": self.http_proxy, "HTTPS_PROXY": self.http_proxy, "NO_PROXY": exempt}
+        return variables if self.http_proxy else {}
+
+
+class SetupRequest(Model):
+    """For `muster.node.setup`, which may be of an older build. "check" asks whether "uninstall" would be allowed."""
+
+    action: Literal["install", "check", "uninstall"]
+    token: str = ""
+    settings: Json = {}
+    force: bool = False
+    public_key: str = ""  # Of the node to uninstall.

@@ -17,6 +17,7 @@ from muster.api.reasons import operation as reasons
 from muster.api.times import timestamp
 from muster.bus import subjects
 from muster.bus.messages import Empty, LogName, PollResponse, TaskAssignment, TaskPoll, TaskResult
+from muster.node import installation, systemd
 from muster.node.attempt import TaskAttempt
 from muster.node.files import read_record, write_record
 from muster.node.oplog import OperationLogs
@@ -30,6 +31,11 @@ HubRequest = Callable[[str, Model, type[Any]], Awaitable[Any]]  # It retries unt
 # The hub wakes the node when there is work. Polling as well finds a task that was deleted, or was assigned in
 # reply to a request that had timed out.
 POLL_SECONDS = 60
+TRIAL_SECONDS = 5  # How long a new build must stay in touch with the hub.
+
+
+class RestartNeeded(Exception):
+    """Another build is to run. systemd starts it once this process has ended."""
 
 
 class StartedTask(Model):
@@ -42,6 +48,7 @@ class Journal(Model):
     id: str  # Lets the hub tell a task that never arrived from one whose journal was lost.
     started: StartedTask | None = field(default=None, name="begun")
     result: TaskResult | None = None
+    awaited_build: str = ""  # The result holds only once this build has reached the hub.
 
 
 class TaskRunner:
@@ -56,6 +63,7 @@ class TaskRunner:
 
     async def run(self) -> NoReturn:
         await self._recover()
+        await self._end_trial()
         while True:
             await self.send_result()
             self.wake.clear()
@@ -64,11 +72,14 @@ class TaskRunner:
             )
             if response.task:
                 await self._run_task(response.task, response.cancel)
+                if self._journal.awaited_build:
+                    raise RestartNeeded
+                await self._end_trial()
             else:
                 await pause(self.wake, POLL_SECONDS)
 
     async def send_result(self) -> None:
-        if result := self._journal.result:
+        if (result := self._journal.result) and not self._journal.awaited_build:
             await self._request(subjects.RESULT, result, Empty)
             self._save(None, None)
 
@@ -87,6 +98,28 @@ class TaskRunner:
             log.close()
             self._save(started, TaskResult(started.name, started.uid, "Failed", reasons.INTERRUPTED, message))
 
+    async def _end_trial(self) -> None:
+        """Confirms this build if it is the one on trial. After any other outcome, the old build runs."""
+        started, result, awaited = self._journal.started, self._journal.result, self._journal.awaited_build
+        if started and awaited == installation.running_build() != "":
+            for seconds in (0, TRIAL_SECONDS):
+                await asyncio.sleep(seconds)
+                await self._request(subjects.POLL, TaskPoll(self._journal.id, started.uid), PollResponse)
+            if not installation.confirm():
+                raise RestartNeeded
+            await asyncio.to_thread(systemd.restart_cluster_agent)
+            self._save(started, result)
+            return
+        if installation.is_on_trial():
+            installation.roll_back()
+            if installation.current_build() != installation.running_build():
+                raise RestartNeeded
+        if started and awaited:
+            message = "the new agent did not come back, so the node has returned to its old version"
+            self._save(
+                started, TaskResult(started.name, started.uid, "Failed", reasons.ACTION_FAILED, message)
+            )
+
     async def _run_task(self, task: TaskAssignment, cancelled: bool) -> None:
         started, log = StartedTask(task.name, task.uid, task.log), self._logs.open(task.log)
         attempt = TaskAttempt(self._config, task, log.write)
@@ -104,7 +137,8 @@ class TaskRunner:
             attempt.stop("Failed", reasons.INTERRUPTED, "the agent was shut down during this attempt")
             result = await asyncio.shield(running)
             log.close()
-            self._save(started, result)
+            has_switched = result.phase == "Succeeded" and installation.is_on_trial()
+            self._save(started, result, installation.current_build() if has_switched else "")
             logs.info("task ended", task=task.name, phase=result.phase)
 
     async def _await_cancellation(self, task: TaskAssignment, attempt: TaskAttempt) -> NoReturn:
@@ -115,9 +149,9 @@ class TaskRunner:
             ).cancel:
                 attempt.stop("Cancelled", reasons.CANCELLED, "it was cancelled")
 
-    def _save(self, started: StartedTask | None, result: TaskResult | None) -> str:
+    def _save(self, started: StartedTask | None, result: TaskResult | None, awaited_build: str = "") -> str:
         """Writes the journal. Returns the error, or "". After an error the result can still be sent from memory."""
-        self._journal = replace(self._journal, started=started, result=result)
+        self._journal = replace(self._journal, started=started, result=result, awaited_build=awaited_build)
         try:
             write_record(self._file, self._journal)
         except OSError as error:

@@ -31,6 +31,12 @@ CONVERSIONS = Counter("muster_addon_conversions", "Add-ons converted for the API
 CERTIFICATE_LIFE = Gauge(
     "muster_certificate_life_ratio", "Fraction of a certificate's lifetime that remains.", ["cluster"]
 )
+BACKUP_OK = Gauge(
+    "muster_backup_ok", "0 if the last backup has failed or one is overdue, else 1.", ["kind", "name"]
+)
+BACKUP_TIME = Gauge(
+    "muster_backup_timestamp_seconds", "When the newest good backup was taken.", ["kind", "name"]
+)
 TUNNELS = Gauge("muster_gateway_tunnels", "Agents that are connected to this replica of the gateway.")
 GATEWAY_REQUESTS = Counter("muster_gateway_requests", "Users' requests for clusters, by status.", ["code"])
 TASKS = Gauge("muster_tasks", "Running asyncio tasks.")

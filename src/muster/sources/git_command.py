@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from muster.errors import MusterError
-from muster.kube.transport import environment_proxy
+from muster.kube.proxies import environment_proxy
 from muster.sources import tools
 from muster.sources.access import Access, Address
 from muster.sources.addresses import check_proxied, resolve

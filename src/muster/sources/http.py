@@ -14,7 +14,7 @@ import aiohttp
 from muster import __version__
 from muster.api.reasons import source as reasons
 from muster.errors import MusterError
-from muster.kube.transport import environment_proxy
+from muster.kube.proxies import environment_proxy
 from muster.sources.access import Access, Address
 from muster.sources.addresses import check_address, check_proxied
 

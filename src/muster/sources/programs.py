@@ -8,12 +8,13 @@ import sys
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from muster.errors import MusterError
 
 KUBERNETES = "1.34.3"
 ETCD = "3.4.16"
+CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
 
 
@@ -39,7 +40,23 @@ def programs_folder() -> Path:
     )
 
 
-def fetch_programs(name: str, specs: Sequence[str], programs: Sequence[str], *, title: str, fix: str) -> Path:
+class Destination(NamedTuple):
+    """Another Linux machine, for which programs are fetched."""
+
+    machine: str  # As `uname -m` names it.
+    glibc: str
+    prefix: Path  # Where they will be on it.
+
+
+def fetch_programs(
+    name: str,
+    specs: Sequence[str],
+    programs: Sequence[str],
+    *,
+    title: str,
+    fix: str,
+    destination: Destination | None = None,
+) -> Path:
     """The folder in the cache that holds these packages' programs. It blocks until they are there."""
     prefix = cache_folder() / name
     marker = prefix / ".complete"  # Written last, so an interrupted download never looks complete.
@@ -53,7 +70,7 @@ def fetch_programs(name: str, specs: Sequence[str], programs: Sequence[str], *, 
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not is_complete():
                 shutil.rmtree(prefix, ignore_errors=True)
-                run_blocking(_fetch(prefix, specs, title, fix))
+                run_blocking(_fetch(prefix, specs, title, fix, destination))
                 marker.touch()
     return prefix / "bin"
 
@@ -82,18 +99,37 @@ def _in_event_loop() -> bool:
         return False
 
 
-async def _fetch(prefix: Path, specs: Sequence[str], title: str, fix: str) -> None:
+async def _fetch(
+    prefix: Path, specs: Sequence[str], title: str, fix: str, destination: Destination | None
+) -> None:
     import rattler
 
     print(f"Fetching {title} into {prefix}, once", file=sys.stderr)
+    solving: dict[str, Any] = {"virtual_packages": rattler.VirtualPackage.detect()}
+    installing: dict[str, Any] = {}
+    if destination:
+        subdir, system = (
+            CONDA_PLATFORMS[destination.machine],
+            {"__unix": "0", "__linux": "4.18", "__glibc": destination.glibc},
+        )
+        virtual = [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in system.items()
+        ]
+        solving = {"platforms": [subdir, "noarch"], "virtual_packages": virtual}
+        installing = {"platform": rattler.Subdir(subdir), "alternative_target_prefix": destination.prefix}
     try:
         records = await rattler.solve(
             ["conda-forge"],
             specs,
             gateway=rattler.Gateway(cache_dir=cache_folder() / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
+            **solving,
         )
-        await rattler.install(records, prefix, cache_dir=cache_folder() / "packages", show_progress=True)
+        await rattler.install(
+            records, prefix, cache_dir=cache_folder() / "packages", show_progress=True, **installing
+        )
     except Exception as error:  # rattler's exceptions have no common base.
         raise MusterError(
             f"cannot fetch {title} from conda-forge: {' '.join(str(error).split())[:300]}\n"

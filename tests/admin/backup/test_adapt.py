@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.admin.backup import adapt, archive, ordering, scope
+from muster.admin.backup import adapt, ordering
 from muster.api import builtin
 from muster.api.addon import ADDON_LABEL, MANAGEMENT_ADDONS
 from muster.api.addon_config import TEMPLATES
@@ -16,6 +16,7 @@ from muster.api.cluster import CLUSTER_LABEL
 from muster.api.meta import Document
 from muster.api.operation import OPERATIONS
 from muster.api.work import RESTORED, WORKS
+from muster.backups import archive, scope
 from muster.errors import MusterError
 from muster.releases import stamps
 from muster.works import spec_stamp, template

@@ -5,9 +5,8 @@ import asyncio
 import msgspec
 import pytest
 
-from muster.admin.backup import archive, collect, hold
+from muster.admin.backup import hold
 from muster.admin.backup.restore import restore
-from muster.admin.kinds import hub_definitions, stored_resource
 from muster.admin.membership import acceptance
 from muster.api import builtin
 from muster.api.addon import ADDONS
@@ -17,6 +16,8 @@ from muster.api.placement import DECISIONS, PLACEMENTS
 from muster.api.release import READY, RELEASE_NAMESPACE, RELEASES
 from muster.api.replicaset import REPLICA_SETS, ROLLED_OUT
 from muster.api.work import WORKS
+from muster.backups import archive, collect
+from muster.backups.kinds import hub_definitions, stored_resource
 from muster.errors import MusterError
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from muster.admin.backup import archive, collect
 from muster.admin.backup.restore import restore
 from muster.api.kubeadm import ID_LABEL, INTENT, KUBEADM_CLUSTERS, READY, REQUEST_PREFIX
 from muster.api.operation import OPERATIONS, new_operation
+from muster.backups import archive, collect
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.hub_setup import install_hub

@@ -3,6 +3,7 @@ import pytest
 from muster.admin.nodes.nats import record_servers
 from muster.local.nats import Nats
 from muster.local.ports import free_port
+from tests.gateway.conftest import new_replica, person, replica  # noqa: F401
 from tests.support.nats import require_nats
 from tests.support.nodes import Gate, NodeTestbed
 

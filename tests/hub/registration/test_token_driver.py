@@ -4,8 +4,6 @@ import asyncio
 
 import pytest
 
-from muster.admin.backup import archive
-from muster.admin.backup.collect import backup
 from muster.admin.doctor import hub as doctor
 from muster.admin.doctor.findings import CheckContext
 from muster.admin.membership import acceptance
@@ -15,6 +13,8 @@ from muster.api import cluster as names
 from muster.api.cluster import ACCOUNTS_NAMESPACE, CLUSTERS
 from muster.api.join_request import JOIN_REQUESTS
 from muster.api.work import WORKS
+from muster.backups import archive
+from muster.backups.collect import backup
 from muster.errors import MusterError
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings

@@ -3,7 +3,13 @@ import tomllib
 import pytest
 
 from muster.node.actions import ActionRefused
-from muster.node.kubeadm.containerd import hosts_files, mirror_url, with_muster_keys, without_muster_keys
+from muster.node.kubeadm.containerd import (
+    config_version,
+    hosts_files,
+    mirror_url,
+    with_muster_keys,
+    without_muster_keys,
+)
 
 CRI = 'plugins."io.containerd.grpc.v1.cri"'
 OWN = f"""\
@@ -27,6 +33,7 @@ FILES = {
     "docker's": 'disabled_plugins = ["cri"]\n\n#root = "/var/lib/containerd"\n',
     "debian's": f'version = 2\n[plugins]\n  [{CRI}]\n    [{CRI}.cni]\n      bin_dir = "/usr/lib/cni"\n',
     "version 3": "version = 3\n[plugins.'io.containerd.cri.v1.images']\n  snapshotter = 'zfs'\n",
+    "version 4": "version = 4\n[plugins.'io.containerd.cri.v1.runtime'.cni]\n  bin_dirs = ['/opt/cni/bin']\n",
 }
 
 
@@ -63,3 +70,10 @@ def test_a_mirror_with_a_path_replaces_the_whole_registry():
     hosts = tomllib.loads(hosts_files("mirror.test:5000/k8s", plain_http=False)["registry.k8s.io"])["host"]
     assert url == "https://mirror.test:5000/v2/k8s"
     assert hosts[url]["override_path"]
+
+
+@pytest.mark.parametrize(("release", "version"), [((1, 7, 28), 2), ((2, 1, 9), 3), ((2, 3, 6), 4)])
+def test_a_new_file_has_the_format_of_the_containerd_that_reads_it(release, version):
+    assert tomllib.loads(with_muster_keys("", "pause:1", "", config_version(release)))["version"] == version
+    with pytest.raises(ActionRefused, match=r"reads up to|not of version"):
+        with_muster_keys(f"version = {version + 1}", "pause:1", "", config_version(release))

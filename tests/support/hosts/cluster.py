@@ -9,6 +9,8 @@ with Lab(tmp_path) as lab:
 
 import json
 import shutil
+import subprocess
+import tomllib
 from pathlib import Path
 
 from muster.sources.programs import KUBERNETES
@@ -38,10 +40,10 @@ _KUBELET = """/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml $KUBE
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env"""
 
 
-def binaries(version=KUBERNETES):
-    programs = packages.debian() / "programs/usr"
+def binaries(version=KUBERNETES, containerd=None):
+    programs = containerd or packages.debian() / "programs/usr/bin"
     found = [packages.kubernetes(version) / name for name in ("kubeadm", "kubelet", "kubectl")]
-    found += [programs / "bin" / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
+    found += [programs / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
     return [*found, Path(__file__).with_name("runc")]
 
 
@@ -113,3 +115,12 @@ def _configuration(host):
         {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"} | KUBELET,
         {"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"} | KUBE_PROXY,
     ]
+
+
+def containerd_2_settings():
+    """CONTAINERD, in the newest format that `packages.containerd_2` reads."""
+    default = subprocess.run(
+        [packages.containerd_2() / "containerd", "config", "default"], capture_output=True, text=True
+    )
+    settings = CONTAINERD.replace("version = 2", f"version = {tomllib.loads(default.stdout)['version']}")
+    return settings.replace("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")

@@ -115,6 +115,25 @@ def _common(folder):
     )
 
 
+def newer_etcd():
+    """The archive and the tag of an image of etcd 3.5."""
+    programs = packages.debian_testing()
+    version = subprocess.run(
+        [programs / "etcd", "--version"], capture_output=True, text=True, check=True
+    ).stdout
+    tag = re.search(r"\d+\.\d+\.\d+", version)[0] + "-0"
+
+    def build(folder):
+        etcd = {f"/usr/local/bin/{file.name}": file for file in programs.glob("etcd*")}
+        write_image(
+            folder / "etcd.tar",
+            f"{REPOSITORY}/etcd:{tag}",
+            [base(), layer(etcd | _libraries(*etcd.values()))],
+        )
+
+    return cached(f"images-etcd-{tag}", build) / "etcd.tar", tag
+
+
 def _of(version):
     def build(folder):
         bottom, programs = base(), packages.kubernetes(version)

@@ -164,6 +164,11 @@ class Host:
             self._keeper.communicate()
             self.pid = self._keeper = None
 
+    def erase(self):
+        """Its disk is gone for good."""
+        self.kill()
+        shutil.rmtree(self.folder)
+
     def run(self, *command, **options):
         assert self.pid, f"{self.name} is not running"
         enter = ["nsenter", "-t", self.pid, "-m", "-u", "-i", "-n", "-p", "-C", "-r", "-w"]
@@ -221,10 +226,12 @@ class Lab:
     def __exit__(self, *_):
         self._stack.close()
 
-    def host(self, name):
-        host = Host(self, name, f"{NETWORK}.{11 + len(self.hosts)}")
+    def host(self, name, address=None, prepare=lambda host: None):
+        """`prepare` gets it before it boots."""
+        host = Host(self, name, address or f"{NETWORK}.{11 + len(self.hosts)}")
         self.hosts.append(host)
         self._stack.callback(host.kill)
+        prepare(host)
         return host.boot()
 
     def connect(self, pid, address):
@@ -241,9 +248,11 @@ class Lab:
         """A port on the machine's loopback that leads to one in the lab."""
         return self._relay(socket.socket(), ("127.0.0.1", 0), self.hub.socket, (address, port))
 
-    def offer(self, port):
+    def offer(self, port, address=None):
         """Lets hosts and pods reach a port of the machine's loopback, at `hub.address` and the same port."""
-        return self._relay(self.hub.socket(), (self.hub.address, port), socket.socket, ("127.0.0.1", port))
+        return self._relay(
+            self.hub.socket(), (address or self.hub.address, port), socket.socket, ("127.0.0.1", port)
+        )
 
     def _relay(self, listener, address, new_socket, target):
         def copy(source, sink):

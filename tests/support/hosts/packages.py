@@ -1,7 +1,9 @@
 """Fetches what test hosts are made of, once. Nothing is installed on the machine."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from muster.sources.programs import KUBERNETES, cache_folder
 from tests.support.cache import cached
@@ -9,8 +11,9 @@ from tests.support.debian import archive
 
 PREVIOUS = "1.33.4"  # What upgrades start from.
 COREDNS = "1.8.4"
+GARAGE = "2.2.0"
 # What a blank host has besides the machine's /usr, and what is put on it later.
-_SYSTEM = ["systemd", "iproute2", "iptables", "conntrack", "libseccomp2"]
+_SYSTEM = ["systemd", "iproute2", "iptables", "conntrack", "libseccomp2", "openssh-server", "sudo"]
 _PROGRAMS = ["containerd", "runc", "containernetworking-plugins", "busybox-static"]
 _PROGRAMS += ["etcd-server", "etcd-client"]
 
@@ -26,7 +29,26 @@ def debian():
             for link in (name, f"{name}-save", f"{name}-restore"):
                 (folder / "system/usr/sbin" / link).symlink_to("xtables-nft-multi")
 
-    return cached("debian-1", build)
+    return cached("debian-2", build)
+
+
+def debian_testing():
+    """The programs of containerd 2 and etcd 3.5, which Debian's stable release lacks."""
+
+    def build(folder):
+        with archive("Debian's testing release, for containerd 2", "testing") as unpack:
+            unpack(folder, ["containerd", "etcd-server", "etcd-client"])
+
+    return cached("debian-testing-1", build) / "usr/bin"
+
+
+def containerd_2():
+    """$CONTAINERD_BIN names another build."""
+    return Path(os.environ.get("CONTAINERD_BIN") or debian_testing())
+
+
+def garage():
+    return _conda(f"garage-{GARAGE}", f"garage=={GARAGE}") / "garage"
 
 
 def kubernetes(version=KUBERNETES):

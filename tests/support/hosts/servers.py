@@ -74,11 +74,11 @@ def registry(folder, **more):
 
 
 def push(port, archive, path):
-    """The archive's image goes under that path, with its last name and its tag."""
+    """The archive's image goes under that path, with its last name and its tag. CoreDNS has a folder, as upstream."""
     with tarfile.open(archive) as tar:
         entry = json.load(tar.extractfile("index.json"))["manifests"][0]
         name, _, tag = entry["annotations"]["io.containerd.image.name"].rpartition("/")[2].partition(":")
-        base = f"http://127.0.0.1:{port}/v2/{path}/{name}"
+        base = f"http://127.0.0.1:{port}/v2/{path}/{'coredns/' if name == 'coredns' else ''}{name}"
 
         def blob(part):
             return tar.extractfile(f"blobs/{part['digest'].replace(':', '/')}").read()
@@ -95,3 +95,29 @@ def _send(method, url, body=None, kind="application/octet-stream"):
         urllib.request.Request(url, body, {"Content-Type": kind}, method=method)
     ) as answer:
         return answer.headers
+
+
+@contextmanager
+def http_proxy(folder, namespace, login):
+    """A real proxy in that network namespace. Yields its URL; its log is the folder's proxy.log."""
+    user, password = login.split(":")
+    settings = [
+        f"Listen {namespace.address}",
+        "Port 3128",
+        f"BasicAuth {user} {password}",
+        "LogLevel Connect",
+    ]
+    (folder / "proxy.conf").write_text("\n".join([*settings, f'LogFile "{folder}/proxy.log"', ""]))
+    command = [
+        *namespace.enter,
+        debian.program("tinyproxy-bin", "tinyproxy"),
+        "-d",
+        "-c",
+        folder / "proxy.conf",
+    ]
+    with subprocess.Popen(command) as server:
+        try:
+            wait_for(lambda: ":3128" in namespace.run("ss", "-ltn").stdout, "the proxy")
+            yield f"http://{login}@{namespace.address}:3128"
+        finally:
+            server.kill()

@@ -3,10 +3,11 @@
 import base64
 import json
 import os
+import subprocess
 import sys
 from contextlib import contextmanager
 
-from muster.sources.programs import KUBERNETES
+from muster.sources.programs import KUBERNETES, cache_folder
 from tests.support.hosts import cluster, images, packages
 from tests.support.hosts.lab import Lab, wait_for
 from tests.support.nats import require_nats
@@ -23,11 +24,12 @@ class Site:
         inherited = {
             key: value for key, value in os.environ.items() if key not in ("KUBECONFIG", "PYTHONPATH")
         }
-        self._environment = inherited | {"MUSTER_DIR": str(folder / "fleet"), "HOME": str(folder)}
+        self.environment = inherited | {"MUSTER_DIR": str(folder / "fleet"), "HOME": str(folder)}
+        self.environment["XDG_CACHE_HOME"] = str(cache_folder().parent)
 
     def muster(self, *arguments, status=0, stdin=""):
         """On the hub's machine. Returns all that it prints."""
-        options = {"check": False, "stdin": stdin, "env": self._environment, "timeout": 2400}
+        options = {"check": False, "stdin": stdin, "env": self.environment, "timeout": 2400}
         done = self.lab.hub.run(self.command, *arguments, **options)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
@@ -38,7 +40,7 @@ class Site:
         return done.stdout + (done.stderr if status else "")
 
     def get(self, *what):
-        done = self.lab.hub.run(self.command, "get", *what, "-o", "json", env=self._environment)
+        done = self.lab.hub.run(self.command, "get", *what, "-o", "json", env=self.environment)
         return json.loads(done.stdout)
 
     def operations(self):
@@ -48,16 +50,28 @@ class Site:
             key=lambda operation: (operation["metadata"]["creationTimestamp"], operation["metadata"]["name"]),
         )
 
-    def nodes(self, *names, containerd=cluster.CONTAINERD):
+    def nodes(self, *names, containerd=cluster.CONTAINERD, options=()):
         """New hosts, enrolled and Ready. All they have of a cluster is a user's own containerd settings."""
-        token = self.lab.hub.run(self.command, "node", "token", env=self._environment).stdout
+        token = self.lab.hub.run(self.command, "node", "token", env=self.environment).stdout
         hosts = [self.lab.host(name) for name in names]
         for host in hosts:
             host.write("/etc/containerd/config.toml", containerd)
-            host.run(self.command, "node", "join", "-", "--name", host.name, "--timeout=2m", stdin=token)
+            host.run(
+                self.command, "node", "join", "-", "--name", host.name, "--timeout=2m", *options, stdin=token
+            )
         for name in names:
             self.await_node(name)
         return hosts
+
+    def package_agent(self):
+        """Fetches what the self-contained agent is made of, which the hub's network namespace could not."""
+        path = self.folder / "agent.tar.gz"
+        subprocess.run(
+            [self.command, "node", "package", "-o", path, "--arch", images.ARCHITECTURE],
+            env=self.environment,
+            check=True,
+        )
+        return path
 
     def await_node(self, name, status="True"):
         def reached():
@@ -67,10 +81,15 @@ class Site:
 
         wait_for(reached, f"the node {name}")
 
-    def bundle(self, version=KUBERNETES, *archives):
+    def bundle(self, version=KUBERNETES, *archives, containerd=None):
         """The options that name a bundle of that version."""
         path = self.files / f"kubernetes-{version}.tar"
-        contents = ["--binary", *cluster.binaries(version), "--cni-plugin", *cluster.cni_plugins()]
+        contents = [
+            "--binary",
+            *cluster.binaries(version, containerd),
+            "--cni-plugin",
+            *cluster.cni_plugins(),
+        ]
         contents += ["--image-archive", *images.archives(version), *archives]
         printed = self.muster("node", "bundle", "--offline", "--version", version, "-o", path, *contents)
         return ["--bundle", path, "--sha256", printed.split()[0]]
@@ -96,7 +115,7 @@ class Site:
 
     def kubectl(self, kubeconfig, *arguments):
         command = [packages.kubernetes() / "kubectl", f"--kubeconfig={kubeconfig}", *arguments]
-        return self.lab.hub.run(*command, env=self._environment).stdout
+        return self.lab.hub.run(*command, env=self.environment).stdout
 
     def on_hub(self, *arguments):
         return self.kubectl(self.folder / "fleet/hub.kubeconfig", *arguments)
@@ -113,19 +132,19 @@ class Site:
     def print_diagnostics(self):
         for operation in self.operations()[-1:]:
             logs = ["operation", "logs", operation["metadata"]["name"]]
-            print(self.lab.hub.run(self.command, *logs, env=self._environment, check=False).stdout[-12000:])
+            print(self.lab.hub.run(self.command, *logs, env=self.environment, check=False).stdout[-12000:])
         for host in self.lab.hosts:
             print(f"--- {host.name}\n{host.journal(40) if host.pid else 'is down'}")
         print((self.folder / "fleet/logs/hub.log").read_text()[-4000:])
 
 
 @contextmanager
-def running_site(installed, folder):
-    """`installed` is the bin folder of an environment, which the hosts get read-only with its Python."""
+def running_site(installed, folder, bare=False):
+    """`installed` is the bin folder of an environment. Unless they are `bare`, the hosts get it with its Python."""
     need_root()
     require_nats()
     (folder / "shared").mkdir()
-    with Lab(folder, [installed.parent, sys.base_prefix, folder / "shared"]) as lab:
+    with Lab(folder, [] if bare else [installed.parent, sys.base_prefix, folder / "shared"]) as lab:
         site = Site(lab, installed / "muster", folder)
         try:
             site.muster(

@@ -7,8 +7,7 @@ from tests.support.hosts.images import BUSYBOX
 SERVICE = "10.96.0.80"
 
 
-def deliver(site, server, *targets, image=BUSYBOX):
-    """With `muster apply`. Returns once it runs, as the control-plane host `server` sees it."""
+def manifests(image=BUSYBOX):
     container = {
         "name": "web",
         "image": image,
@@ -24,7 +23,12 @@ def deliver(site, server, *targets, image=BUSYBOX):
     deployment["spec"] = {"selector": {"matchLabels": labels}, "template": pod}
     service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}
     service["spec"] = {"clusterIP": SERVICE, "selector": labels, "ports": [{"port": 80, "targetPort": 8080}]}
-    site.muster("apply", "web", "-f", "-", *targets, stdin=f"{json.dumps(deployment)}\n{json.dumps(service)}")
+    return f"{json.dumps(deployment)}\n{json.dumps(service)}"
+
+
+def deliver(site, server, *targets, image=BUSYBOX):
+    """With `muster apply`. Returns once it runs, as the control-plane host `server` sees it."""
+    site.muster("apply", "web", "-f", "-", *targets, stdin=manifests(image))
     server.kubectl("rollout", "status", "deployment/web", "--timeout=5m")
 
 

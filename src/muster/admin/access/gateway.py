@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from aiohttp import ClientWebSocketResponse
 
 from muster.admin.teams.transport import TeamTransport
 from muster.api import gateway
 from muster.api.cluster import HUB_NAMESPACE, check_label_name
 from muster.api.meta import Json
+from muster.api.node import name_problem
 from muster.api.team import TEAMS
-from muster.errors import MusterError
+from muster.errors import MusterError, UsageError
 from muster.kube import kubeconfig
 from muster.kube.client import Client
 from muster.kube.errors import Forbidden
@@ -59,6 +61,11 @@ class ClusterAccess:
         own = self._transport.connection
         connection = replace(own, server=own.server + self._path(cluster), cluster_name=cluster, driver=None)
         return kubeconfig.render(connection, _user_entry(own), namespace=next(iter(self.namespaces), ""))
+
+    async def node_shell(self, node: str) -> ClientWebSocketResponse:
+        if problem := name_problem(node):
+            raise UsageError(problem)
+        return await self._transport.websocket(gateway.shell_path(node), 20, 1 << 20)
 
     def _path(self, cluster: str) -> str:
         check_label_name(cluster, "cluster")

@@ -1,1 +1,1 @@
-"""Backs a hub's objects up to a file, and restores them to an API server."""
+"""Restoring a hub, and managing the stores that hold backups."""

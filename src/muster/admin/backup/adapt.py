@@ -10,7 +10,6 @@ from typing import Any, get_args
 
 import msgspec
 
-from muster.admin.backup.archive import SavedObject
 from muster.admin.backup.ordering import UID
 from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
 from muster.api.builtin import CRDS, NAMESPACES
@@ -19,6 +18,7 @@ from muster.api.meta import Json, Resource
 from muster.api.operation import OPERATIONS, TASKS, NodeTask, Operation
 from muster.api.replicaset import REPLICA_SETS
 from muster.api.work import APPLIED, RESTORED, WORKS
+from muster.backups.archive import SavedObject
 from muster.releases import stamps as releases
 from muster.works import spec_stamp, template
 from muster.works.restored import is_as_restored

@@ -12,6 +12,7 @@ from muster.api import cluster_manager
 from muster.api.builtin import LEASES, Lease
 from muster.api.cluster import HUB_NAMESPACE
 from muster.api.times import timestamp
+from muster.backups.collect import RESTORE_HOLDER
 from muster.errors import MusterError
 from muster.hub.service import GROUPS, LEASE_PREFIX
 from muster.kube.client import Client
@@ -19,7 +20,6 @@ from muster.kube.errors import Conflict
 from muster.runtime.leader import LeaseTiming
 from muster.runtime.tasks import map_concurrently
 
-_HOLDER_PREFIX = "muster-restore/"
 _FOREVER = 2**31 - 1
 # A leader keeps writing until its deadline, and its last requests then need time to complete.
 SETTLE_SECONDS = LeaseTiming().deadline + 2
@@ -27,14 +27,6 @@ SETTLE_SECONDS = LeaseTiming().deadline + 2
 
 async def hub_leases(hub: Client) -> list[Lease]:
     return [lease for lease in await hub.list(LEASES, HUB_NAMESPACE) if lease.name.startswith(LEASE_PREFIX)]
-
-
-async def unfinished_restore(hub: Client) -> str:
-    """The id of the restore that holds the hub, or an empty string."""
-    holders = (lease.spec.holder_identity for lease in await hub_leases(hub))
-    return next(
-        (holder.removeprefix(_HOLDER_PREFIX) for holder in holders if holder.startswith(_HOLDER_PREFIX)), ""
-    )
 
 
 async def require_no_ocm(hub: Client) -> None:
@@ -49,7 +41,7 @@ async def acquire(hub: Client, restore_id: str, progress: Callable[[str], None])
     async def take_over(name: str) -> float:
         """Returns for how long its holder may still be writing."""
         spec = {
-            "holderIdentity": _HOLDER_PREFIX + restore_id,
+            "holderIdentity": RESTORE_HOLDER + restore_id,
             "leaseDurationSeconds": _FOREVER,
             "renewTime": timestamp(micro=True),
         }
@@ -72,5 +64,5 @@ async def acquire(hub: Client, restore_id: str, progress: Callable[[str], None])
 
 async def release(hub: Client) -> None:
     for lease in reversed(await hub_leases(hub)):
-        if lease.spec.holder_identity.startswith(_HOLDER_PREFIX):
+        if lease.spec.holder_identity.startswith(RESTORE_HOLDER):
             await hub.update(LEASES, lease, {"spec": {"holderIdentity": "", "leaseDurationSeconds": 1}})

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from muster.admin.backup.archive import SavedObject
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.source import SOURCES
+from muster.backups.archive import SavedObject
 
 UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from muster.admin.backup import adapt, hold, ordering
-from muster.admin.backup.archive import BackupHeader, SavedObject
 from muster.admin.backup.writer import ObjectWriter, RestoreResult, is_join_request
-from muster.admin.kinds import hub_definitions, stored_resource
 from muster.api.cluster import BUILT_IN_SETS, CLUSTERS, SET_BINDINGS, SETS
 from muster.api.meta import object_key
+from muster.backups.archive import BackupHeader, SavedObject
+from muster.backups.collect import unfinished_restore
+from muster.backups.kinds import hub_definitions, stored_resource
 from muster.errors import MusterError
 from muster.install.hub_setup import install_hub, joinable_sets_of, release_binding
 from muster.kube.client import Client
@@ -17,7 +18,7 @@ from muster.runtime.tasks import map_concurrently
 async def check_target(hub: Client, header: BackupHeader, merge: bool) -> None:
     """Raises if this backup may not be restored to this server."""
     await hold.require_no_ocm(hub)
-    unfinished = await hold.unfinished_restore(hub)
+    unfinished = await unfinished_restore(hub)
     if unfinished == _restore_id(header, merge) or merge:
         return
     if unfinished:
@@ -43,7 +44,7 @@ async def restore(
     """Restores the objects. If any is refused, the hub stays paused, unless `partial`. A second run resumes."""
     await check_target(hub, header, merge)
     await install_hub(hub, [*header.joinable_sets, *await joinable_sets_of(hub)])
-    resumed = bool(await hold.unfinished_restore(hub))
+    resumed = bool(await unfinished_restore(hub))
     await hold.acquire(hub, _restore_id(header, merge), progress)
     wanted = adapt.with_intents_rebased(ordering.without_terminating(objects))
     writer = ObjectWriter(hub, wanted, merge, resumed)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from muster.admin.backup import adapt
-from muster.admin.backup.archive import SavedObject
-from muster.admin.kinds import stored_resource
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.cluster import ACCEPTED, CLUSTERS
 from muster.api.conditions import find
 from muster.api.meta import Document, Json, Object
 from muster.api.operation import OPERATIONS
+from muster.backups.archive import SavedObject
+from muster.backups.kinds import stored_resource
 from muster.errors import MusterError
 from muster.install.ensure import wait_until
 from muster.kube.client import MANAGER, Client

@@ -15,6 +15,7 @@ from muster.api.cluster import CLUSTERS, check_cluster_name
 from muster.api.kubeadm import ID_LABEL, KUBEADM_CLUSTERS, KubeadmCluster, RequestType
 from muster.api.meta import Json, OwnerReference
 from muster.api.node import FLEET_NODES, NAMESPACE
+from muster.backups.cluster_backups import as_requests_see_it, stored_backups
 from muster.errors import MusterError, UsageError
 from muster.kube import kubeconfig
 from muster.kube.client import Client
@@ -72,6 +73,20 @@ def read_cni_manifests(paths: Sequence[str]) -> bytes:
     return text
 
 
+async def validated_cluster(hub: Client, name: str, spec: Json, old: KubeadmCluster | None) -> KubeadmCluster:
+    """The cluster as it would be with this spec, which the API server has checked and defaulted. Nothing is stored."""
+    trial = KUBEADM_CLUSTERS.body(name, spec=spec) | {"metadata": {"generateName": "trial-"}}
+    validated = await hub.create(KUBEADM_CLUSTERS, trial, dryRun="All", fieldValidation="Strict")
+    cluster = replace(
+        old or replace(validated, metadata=replace(validated.metadata, name=name)), spec=validated.spec
+    )
+    if not cluster.status.built.version and is_name_taken(cluster, await hub.find(CLUSTERS, name)):
+        raise MusterError(f"the hub has another cluster named {name}; choose another name")
+    if not old or old.spec.backup.store != cluster.spec.backup.store:
+        await stored_backups(hub, cluster)  # Shows that its store works.
+    return cluster
+
+
 async def create(hub: Client, name: str, spec: Json, network: bytes, *, dry_run: bool) -> PlannedChange:
     """Creates the cluster. An existing one that was never finished gets the new spec, and is retried."""
     check_cluster_name(name)
@@ -80,14 +95,7 @@ async def create(hub: Client, name: str, spec: Json, network: bytes, *, dry_run:
     old = await hub.find(KUBEADM_CLUSTERS, name)
     if old and (old.status.built.version or old.deleting):
         raise MusterError(f"{name} already exists; see `muster cluster scale`, `upgrade` and `delete`")
-    body = KUBEADM_CLUSTERS.body(name, spec=spec)
-    trial = body | {"metadata": {"generateName": "trial-"}}  # Validated and defaulted, but not stored.
-    validated = await hub.create(KUBEADM_CLUSTERS, trial, dryRun="All", fieldValidation="Strict")
-    cluster = replace(
-        old or replace(validated, metadata=replace(validated.metadata, name=name)), spec=validated.spec
-    )
-    if is_name_taken(cluster, await hub.find(CLUSTERS, name)):
-        raise MusterError(f"the hub has another cluster named {name}; choose another name")
+    cluster = validated = await validated_cluster(hub, name, spec, old)
     plan = plan_change(cluster, await _node_finder(hub), hub.server)
     if dry_run:
         return PlannedChange(cluster, plan)
@@ -99,7 +107,7 @@ async def create(hub: Client, name: str, spec: Json, network: bytes, *, dry_run:
             hub, name, lambda current: difference(current.spec, validated.spec), dry_run=False
         )
     else:
-        cluster = await hub.create(KUBEADM_CLUSTERS, body)
+        cluster = await hub.create(KUBEADM_CLUSTERS, KUBEADM_CLUSTERS.body(name, spec=spec))
     if network:  # So that the Secret is deleted with the cluster.
         owner = OwnerReference(
             KUBEADM_CLUSTERS.api_version, KUBEADM_CLUSTERS.kind, name, cluster.metadata.uid
@@ -118,6 +126,8 @@ async def edit(
         with suppress(Conflict):
             validated = await hub.update(KUBEADM_CLUSTERS, cluster, patch, dryRun="All")
             plan = plan_change(validated, await _node_finder(hub), hub.server)
+            if validated.spec.backup.store != cluster.spec.backup.store:
+                await stored_backups(hub, validated)
             return PlannedChange(
                 validated if dry_run else await hub.update(KUBEADM_CLUSTERS, cluster, patch), plan
             )
@@ -147,7 +157,8 @@ async def request(hub: Client, name: str, type: RequestType, subject: str, *, dr
         cluster = await _get_undeleted(hub, name)
         if cluster.request(type):
             raise MusterError(f"{name} already has such a request pending; is `muster hub` running?")
-        plan = maintenance.plan_request(cluster, await _node_finder(hub), type, subject)
+        seen = await as_requests_see_it(hub, cluster, type, subject)
+        plan = maintenance.plan_request(seen, await _node_finder(hub), type, subject)
         with suppress(Conflict):
             patch = {} if dry_run else _request_patch(type, subject)
             return PlannedChange(await hub.update(KUBEADM_CLUSTERS, cluster, patch), plan)

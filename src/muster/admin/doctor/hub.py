@@ -17,7 +17,6 @@ from muster.admin.doctor.findings import (
     name_list,
     warning,
 )
-from muster.admin.kinds import hub_definitions, stored_resource
 from muster.admin.ocm import active_ocm_leases, ocm_webhooks
 from muster.api import builtin, cluster_manager
 from muster.api import cluster as names
@@ -28,6 +27,8 @@ from muster.api.join_request import JOIN_REQUESTS, JoinRequest
 from muster.api.meta import Object, Resource
 from muster.api.times import unix_time
 from muster.api.work import WORKS
+from muster.backups.collect import unfinished_restore
+from muster.backups.kinds import hub_definitions, stored_resource
 from muster.errors import MusterError
 from muster.hub.service import GROUPS, LEASE_PREFIX
 from muster.install import admission, cluster_rbac, conversion, crds, process_rbac, versions
@@ -84,7 +85,7 @@ async def _check_versions(context: CheckContext) -> AsyncIterator[Finding]:
 
 
 async def _check_leaders(context: CheckContext) -> AsyncIterator[Finding]:
-    if await hold.unfinished_restore(context.client):
+    if await unfinished_restore(context.client):
         yield error(
             "a restore has not finished, and keeps the hub paused",
             f"Run `muster restore` again. To abandon it, delete the Leases {LEASE_PREFIX}* in {HUB_NAMESPACE}.",

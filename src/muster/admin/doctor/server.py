@@ -20,8 +20,8 @@ from muster.install.progress import DeploymentProgress, describe_pod_problem
 from muster.kube.client import Client
 from muster.kube.credentials import Credentials
 from muster.kube.errors import ApiError, StorageFull
+from muster.kube.proxies import environment_proxy
 from muster.kube.storage import check_writable
-from muster.kube.transport import environment_proxy
 
 _ROTATE_CA = "Rotate the cluster's CA. On a hub, agents then need new bootstrap kubeconfigs."
 STORAGE, PROCESSES = "storage", "processes"

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from muster import clock
-from muster.admin.nodes.nats import require_authority
+from muster.admin.nodes.nats import node_link, require_authority
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, FleetNode
 from muster.api.operation import TASKS
+from muster.bus import subjects
+from muster.bus.link import NoReply
 from muster.errors import MusterError
 from muster.kube.client import Client
 
@@ -18,8 +20,17 @@ async def get_node(hub: Client, name: str) -> FleetNode:
     return node
 
 
-async def remove_nodes(hub: Client, names: Sequence[str], *, force: bool, timeout: float) -> None:
-    """Deletes nodes, after checking all of them. Returns once their credentials are revoked."""
+async def is_connected(hub: Client, node: FleetNode) -> bool:
+    """Asks its agent, since a node stays Ready for minutes after its machine has died."""
+    async with node_link(hub, subjects.LOG) as link:
+        try:  # Every version of the agent answers this, if only with a refusal.
+            await link.request(subjects.to_node(node.spec.public_key, subjects.LOG), b"{}")
+        except NoReply:
+            return False
+    return True
+
+
+async def removable_nodes(hub: Client, names: Sequence[str], *, force: bool) -> list[FleetNode]:
     nodes = [await get_node(hub, name) for name in names]
     busy = (
         {}
@@ -37,6 +48,12 @@ async def remove_nodes(hub: Client, names: Sequence[str], *, force: bool, timeou
                 f"{node.name} is running the operation {task.spec.operation}; wait or cancel that, "
                 "or pass --force if the machine is gone"
             )
+    return nodes
+
+
+async def remove_nodes(hub: Client, names: Sequence[str], *, force: bool, timeout: float) -> None:
+    """Deletes nodes, after checking all of them. Returns once their credentials are revoked."""
+    nodes = await removable_nodes(hub, names, force=force)
     for node in nodes:
         await hub.delete(FLEET_NODES, node)
     deadline = clock.monotonic() + timeout

@@ -1,7 +1,8 @@
 """Sets NATS up for a hub: its keys, and the files that its servers need."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from muster.api.builtin import NAMESPACES, SECRETS
 from muster.api.meta import Json
 from muster.api.node import NAMESPACE, PROXY_ALIAS
 from muster.bus.authority import AUTHORITY_SECRET, NatsAuthority
+from muster.bus.link import NatsLink, NoReply, Route
 from muster.bus.messages import MAX_PAYLOAD
 from muster.errors import MusterError, UsageError
 from muster.kube.client import Client
@@ -35,6 +37,22 @@ async def require_authority(hub: Client) -> NatsAuthority:
     if authority is None or not authority.servers:
         raise MusterError(NO_NATS)
     return authority
+
+
+@asynccontextmanager
+async def node_link(hub: Client, verb: str) -> AsyncIterator[NatsLink]:
+    """A connection on which a command can send nodes this kind of request."""
+    authority = await require_authority(hub)
+    login, route = authority.client_login(verb), authority.route()
+    try:
+        async with NatsLink(route, login).connect_once():
+            pass
+    except NoReply as error:
+        if not authority.local_server or authority.servers == [authority.local_server]:
+            raise MusterError(f"cannot connect to {error}") from None
+        route = Route(authority.servers, authority.trusted_ca)  # The hub is on another machine.
+    async with NatsLink(route, login).running() as link:
+        yield link
 
 
 async def record_servers(

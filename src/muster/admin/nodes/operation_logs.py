@@ -1,17 +1,15 @@
 """Reads operation logs. They stay on their nodes, so they are requested through NATS."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from muster.admin.nodes.nats import require_authority
+from muster.admin.nodes.nats import node_link
 from muster.api.node import FLEET_NODES
 from muster.api.operation import NodeTask
 from muster.bus import subjects
-from muster.bus.link import NatsLink, NoReply, Route
+from muster.bus.link import NatsLink, NoReply
 from muster.bus.messages import LogChunk, LogName, LogRequest, LogStream
-from muster.errors import MusterError
 from muster.kube.client import Client
 
 
@@ -62,24 +60,5 @@ class LogReader:
 
 @asynccontextmanager
 async def log_reader(hub: Client) -> AsyncIterator[LogReader]:
-    authority = await require_authority(hub)
-    login, route = authority.reader_login(), authority.route()
-    try:
-        async with NatsLink(route, login).connect_once():
-            pass
-    except NoReply as error:
-        if not authority.local_server or authority.servers == [authority.local_server]:
-            raise MusterError(f"cannot connect to {error}") from None
-        route = Route(authority.servers, authority.trusted_ca)  # The hub is on another machine.
-    link = NatsLink(route, login)
-    connection = asyncio.create_task(link.run())
-    try:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(10):
-                await link.connected.wait()
-        if link.up_since is None:
-            raise MusterError(f"cannot connect to NATS at {', '.join(route.addresses)}")
+    async with node_link(hub, subjects.LOG) as link:
         yield LogReader(hub, link)
-    finally:
-        connection.cancel()
-        await asyncio.wait([connection])

@@ -1,8 +1,9 @@
 """Predicts what a change to clusters' labels does to the releases, by running the scheduler. It writes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -47,36 +48,15 @@ async def forecast_labels(
     relabelled = {
         cluster.name: new for cluster in clusters if (new := _relabelled(cluster, changes)) != cluster
     }
-    releases: list[Release] = []
-    with suppress(NotFound):  # A hub with only OCM's kinds.
-        releases = [release for release in await hub.list(RELEASES) if not release.deleting]
+    releases = await _releases(hub)
     if not releases or not relabelled:
         return []
     before = {cluster.name: cluster for cluster in await hub.list(CLUSTERS)}
     after = before | relabelled
-    sets, bindings, scores = (
-        cache_of(await hub.list(SETS)),
-        cache_of(await hub.list(SET_BINDINGS)),
-        cache_of(await hub.list(SCORES)),
-    )
-    old_fleet, new_fleet = (
-        FleetView(cache_of(found.values()), sets, bindings, scores) for found in (before, after)
-    )
-    placements, usage = (
-        cache_of(await hub.list(PLACEMENTS)),
-        ClusterUsage(cache_of(await hub.list(DECISIONS))),
-    )
+    select_before, select_after = await _selectors(hub, before, after)
 
     async def forecast(release: Release) -> ReleaseForecast:
-        name, namespace, targets = release.placement_name, release.metadata.namespace, release.spec.targets
-        placement = placements.get(name, namespace)
-        if placement is None and targets.placement:
-            return ReleaseForecast(release, [], [])
-        placement = placement or Placement(
-            ObjectMeta(name, namespace), placement_spec(targets, before.values(), ())
-        )
-        old = _selected(release, placement, old_fleet, before, usage)
-        new = _selected(release, placement, new_fleet, after, usage)
+        old, new, targets = select_before(release), select_after(release), release.spec.targets
         result = ReleaseForecast(release, sorted(new - old), sorted(old - new - set(targets.keep)))
         if rendered := sorted((new & relabelled.keys()) | (new - old)):
             try:
@@ -87,6 +67,48 @@ async def forecast_labels(
 
     found = await map_concurrently(forecast, releases, limit=4)
     return [result for result in found if result != ReleaseForecast(result.release, [], [])]
+
+
+async def releases_for(hub: Client, cluster: str) -> list[Release]:
+    """Those that select the cluster, whether or not the hub has got to it."""
+    if not (releases := await _releases(hub)):
+        return []
+    (select,) = await _selectors(hub, {found.name: found for found in await hub.list(CLUSTERS)})
+    return [release for release in releases if cluster in select(release)]
+
+
+async def _releases(hub: Client) -> list[Release]:
+    with suppress(NotFound):  # A hub with only OCM's kinds.
+        return [release for release in await hub.list(RELEASES) if not release.deleting]
+    return []
+
+
+async def _selectors(hub: Client, *fleets: _Clusters) -> list[Callable[[Release], set[str]]]:
+    """For each state of the clusters, the first of which is the present one, a function that gives a release's."""
+    sets, bindings, scores = (
+        cache_of(await hub.list(SETS)),
+        cache_of(await hub.list(SET_BINDINGS)),
+        cache_of(await hub.list(SCORES)),
+    )
+    placements, usage = (
+        cache_of(await hub.list(PLACEMENTS)),
+        ClusterUsage(cache_of(await hub.list(DECISIONS))),
+    )
+
+    def select(fleet: FleetView, clusters: _Clusters, release: Release) -> set[str]:
+        name, namespace, targets = release.placement_name, release.metadata.namespace, release.spec.targets
+        placement = placements.get(name, namespace)
+        if placement is None and targets.placement:
+            return set()
+        placement = placement or Placement(
+            ObjectMeta(name, namespace), placement_spec(targets, fleets[0].values(), ())
+        )
+        return _selected(release, placement, fleet, clusters, usage)
+
+    return [
+        partial(select, FleetView(cache_of(found.values()), sets, bindings, scores), found)
+        for found in fleets
+    ]
 
 
 def _relabelled(cluster: ManagedCluster, changes: Mapping[str, str | None]) -> ManagedCluster:

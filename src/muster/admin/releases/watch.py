@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from muster import clock
 from muster.admin.waiting import RECHECK_SECONDS, WaitTimeout
-from muster.api.release import RELEASES, Release, ReleaseStatus
+from muster.api.meta import Object
+from muster.api.release import RELEASE_LABEL, RELEASE_NAMESPACE_LABEL, RELEASES, Release, ReleaseStatus
+from muster.api.work import WORKS
 from muster.errors import MusterError
 from muster.kube.client import Client
 from muster.runtime.informer import Informer
@@ -74,3 +76,31 @@ def _is_applied(status: ReleaseStatus) -> bool:
     # The status may not list all of those, but it lists the progressing ones before most.
     applied = sum(cluster.state == "Progressing" and cluster.applied for cluster in status.clusters)
     return counts.applied + stuck >= counts.total or (not counts.pending and applied == counts.progressing)
+
+
+async def await_on_cluster(hub: Client, release: Release, cluster: str, timeout: float) -> str:
+    """Waits until the release is healthy on one cluster. Returns what holds it back, if that needs a person or time."""
+    labels, held = (
+        f"{RELEASE_LABEL}={release.name},{RELEASE_NAMESPACE_LABEL}={release.metadata.namespace}",
+        "",
+    )
+
+    async def done(latest: Release | None) -> bool:
+        nonlocal held
+        if latest is None:
+            return True
+        status = latest.status
+        entry = next((entry for entry in status.clusters if entry.name == cluster), None)
+        if entry is None:  # A long list leaves out the healthy clusters first.
+            is_healthy = bool(status.unlisted) and status.clusters[-1].state == "Healthy"
+            return is_healthy and bool(await hub.list(WORKS.seen_as(Object), cluster, labels=labels))
+        if entry.state == "Failed":
+            raise MusterError(f"{release.name} has failed on {cluster}: {entry.cause}")
+        is_held = entry.state in ("Held", "Paused") or (
+            entry.state == "Pending" and has_ended(status, healthy=True)
+        )
+        held = (entry.cause or status.message) if is_held else ""
+        return is_held or entry.state == "Healthy"
+
+    await watch_release(hub, release, done, timeout)
+    return held

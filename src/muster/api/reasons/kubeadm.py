@@ -17,6 +17,7 @@ NAME_TAKEN = "NameTaken"  # Another cluster has joined the hub under this name.
 # With `Failed`, how the operation behind BackedUp, CertificatesRenewed or NodesCurrent ended.
 SUCCEEDED = "Succeeded"
 CANCELLED = "Cancelled"
+OVERDUE = "Overdue"  # Of BackedUp, also on a BackupStore: no backup has succeeded on schedule.
 
 # The Approved condition of the agent's CertificateSigningRequest.
 APPROVED_BY_MUSTER = "ApprovedByMuster"

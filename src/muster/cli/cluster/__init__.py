@@ -9,6 +9,7 @@ def register(commands: Commands) -> None:
 
 def _register_verbs(verbs: Commands) -> None:
     from muster.cli.cluster import (
+        apply,
         backup,
         create,
         delete,
@@ -21,5 +22,5 @@ def _register_verbs(verbs: Commands) -> None:
         upgrade,
     )
 
-    for module in (create, listing, scale, upgrade, backup, restore, renew, retry, kubeconfig, delete):
+    for module in (apply, create, listing, scale, upgrade, backup, restore, renew, retry, kubeconfig, delete):
         module.register(verbs)

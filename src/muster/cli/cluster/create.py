@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from muster.cli.cluster.flags import BundleSourceOptions, ChangeOptions, kubernetes_version, nodes_option
+from muster.cli.cluster.flags import BundleSourceOptions, ChangeOptions, nodes_option
 from muster.cli.common_flags import repeated_option
-from muster.cli.options import Commands, command, option, pair, path, text
+from muster.cli.options import Commands, command, kubernetes_version, option, pair, path, text
 from muster.cli.output import say
 from muster.errors import UsageError
 
@@ -49,6 +49,7 @@ class CreateOptions(BundleSourceOptions, ChangeOptions):
         "--agent-image", "IMAGE", "run the cluster's agent from it, not as a systemd unit"
     )
     backup_every: str | None = _text_option("--backup-every", "TIME", "take a snapshot of etcd this often")
+    backup_store: str | None = _text_option("--backup-store", "NAME", "put its backups in this store too")
     cni: list[str] | None = option(
         "--cni", type=text, nargs="+", metavar="PATH", help="manifests of a CNI (default: the bridge plugin)"
     )
@@ -64,20 +65,17 @@ async def create(options: CreateOptions) -> None:
     """
     from muster.admin.clusters import kubeadm
     from muster.cli.cluster import progress
-    from muster.cli.connect import hub_client
-    from muster.kube import kubeconfig
-    from muster.local.folder import FleetFolder
+    from muster.cli.connect import hub_client, server_for_nodes
     from muster.sources.programs import KUBERNETES
 
-    name, folder = options.name, FleetFolder(options.dir)
+    name = options.name
     spec = kubeadm.read_spec(options.filename, name) if options.filename else {}
     _apply_options(spec, options)
     spec.setdefault("version", KUBERNETES)
     network = kubeadm.read_cni_manifests(options.cni) if options.cni else b""
     async with hub_client(options) as hub:
         if not isinstance(spec.get("hub"), dict) or not spec["hub"].get("server"):
-            local = folder.supervisor_pid() and kubeconfig.load([folder.hub_kubeconfig]).server == hub.server
-            _set_field(spec, "hub.server", (local and folder.read().advertised_url()) or hub.server)
+            _set_field(spec, "hub.server", server_for_nodes(options, hub))
         change = await kubeadm.create(hub, name, spec, network, dry_run=options.dry_run)
         if progress.report_unless_waiting(change, options):
             await progress.await_change(hub, change.cluster, options.timeout)
@@ -104,6 +102,7 @@ def _apply_options(spec: dict[str, Any], options: CreateOptions) -> None:
         "hub.agentImage": options.agent_image,
         "hub.labels": dict(options.labels),
         "backup.every": options.backup_every,
+        "backup.store": options.backup_store,
     }
     for field, value in fields.items():
         if value:

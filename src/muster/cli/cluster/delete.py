@@ -1,6 +1,7 @@
 """`muster cluster delete`."""
 
-from muster.cli.cluster.flags import ChangeOptions, yes_option
+from muster.cli.cluster.flags import ChangeOptions
+from muster.cli.common_flags import yes_option
 from muster.cli.options import Commands, command, option
 from muster.cli.output import confirm, note, say
 from muster.text import counted
@@ -44,5 +45,7 @@ async def delete(options: DeleteOptions) -> None:
             say(f"{cluster.name} is " + ("orphaned, and keeps running." if options.orphan else "deleted."))
             if options.force:
                 note(f"On a node that was down or failed, clean up with `muster node reset {cluster.name}`.")
+            if cluster.spec.backup.store:
+                note(f"Its backups in the store {cluster.spec.backup.store} stay.")
             if cluster.status.backups:
                 note(f"Its backups stay on the control-plane nodes, under {cluster.spec.backup.directory}.")

@@ -1,17 +1,9 @@
 """The options that several cluster commands share."""
 
-import argparse
-import re
 from typing import Any
 
 from muster.cli.common_flags import HubOptions, timeout_option
 from muster.cli.options import Options, names, option, text
-
-
-def kubernetes_version(value: str) -> str:
-    if not re.fullmatch(r"v?1\.[0-9]{1,3}\.[0-9]{1,3}", value):
-        raise argparse.ArgumentTypeError(f"{value!r} is not a full Kubernetes version, such as 1.34.3")
-    return value.removeprefix("v")
 
 
 def nodes_option(flag: str, help: str) -> Any:
@@ -22,15 +14,11 @@ def force_drain_option() -> Any:
     return option("--force-drain", action="store_true", help="also delete pods that have no controller")
 
 
-def yes_option() -> Any:
-    return option("-y", "--yes", action="store_true", help="do not ask; required without a terminal")
-
-
 class ClusterOptions(HubOptions):
     name: str = option(type=text, metavar="NAME", help="the cluster")
 
 
-class ChangeOptions(ClusterOptions):
+class OperationOptions(Options):
     """For the commands that make the hub run an operation."""
 
     dry_run: bool = option(
@@ -38,6 +26,10 @@ class ChangeOptions(ClusterOptions):
     )
     wait: bool = option("--no-wait", action="store_false", help="return once it is requested")
     timeout: float = timeout_option("2h")
+
+
+class ChangeOptions(OperationOptions, ClusterOptions):
+    pass
 
 
 class BundleSourceOptions(Options):

@@ -19,7 +19,7 @@ from muster.api.kubeadm import (
 from muster.api.meta import Json
 from muster.api.operation import OPERATIONS
 from muster.api.reasons import kubeadm as reasons
-from muster.cli.cluster.flags import ChangeOptions
+from muster.cli.cluster.flags import ChangeOptions, OperationOptions
 from muster.cli.connect import hub_client
 from muster.cli.operation.progress import show_progress
 from muster.cli.output import Table, note, say
@@ -56,7 +56,22 @@ async def run_request(options: ChangeOptions, type: RequestType, backup: str, su
             say(success)
 
 
-def report_unless_waiting(change: kubeadm.PlannedChange, options: ChangeOptions) -> bool:
+async def recover(hub: Client, name: str, backup: str, servers: list[str], options: OperationOptions) -> bool:
+    """Restores a cluster onto these nodes. Returns whether it has waited for that."""
+    if "/" in backup or "," in backup:
+        raise UsageError(f"{backup!r} cannot be the name of a backup")
+    change = await kubeadm.request(
+        hub, name, "recover", ",".join([backup, *servers]), dry_run=options.dry_run
+    )
+    if is_waiting := report_unless_waiting(change, options):
+        await await_change(
+            hub, await _await_request(hub, change.cluster, "recover", options.timeout), options.timeout
+        )
+        await await_available(hub, name)
+    return is_waiting
+
+
+def report_unless_waiting(change: kubeadm.PlannedChange, options: OperationOptions) -> bool:
     """Prints the outcome of --dry-run or --no-wait. Returns True if the command is to wait instead."""
     if options.dry_run:
         _print_plan(change.plan)

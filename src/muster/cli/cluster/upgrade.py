@@ -2,13 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from muster.cli.cluster.flags import (
-    BundleSourceOptions,
-    ChangeOptions,
-    force_drain_option,
-    kubernetes_version,
-)
-from muster.cli.options import Commands, command, option
+from muster.cli.cluster.flags import BundleSourceOptions, ChangeOptions, force_drain_option
+from muster.cli.options import Commands, command, kubernetes_version, option
 from muster.errors import UsageError
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ def register(commands: Commands) -> None:
 
 def _register_verbs(verbs: Commands) -> None:
     from muster.cli.node import (
+        add,
         agent,
         bundle,
         describe,
@@ -16,10 +17,28 @@ def _register_verbs(verbs: Commands) -> None:
         join,
         listing,
         nats_setup,
+        package,
         remove,
         reset,
+        shell,
         token,
+        upgrade,
     )
 
-    for module in (token, join, agent, bundle, reset, listing, describe, execute, remove, nats_setup):
+    for module in (
+        add,
+        token,
+        join,
+        agent,
+        package,
+        bundle,
+        reset,
+        listing,
+        describe,
+        execute,
+        shell,
+        upgrade,
+        remove,
+        nats_setup,
+    ):
         module.register(verbs)

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from muster.cli.cluster.flags import kubernetes_version
 from muster.cli.common_flags import repeated_option
-from muster.cli.options import Commands, Options, command, option, pair, path, text
+from muster.cli.options import Commands, Options, command, kubernetes_version, option, pair, path, text
 from muster.cli.output import note, say
 from muster.errors import UsageError
 
@@ -42,8 +41,19 @@ class BundleOptions(Options):
         metavar="IMAGE",
         help="more images to pull",
     )
+    mirror: str | None = option(
+        "--mirror",
+        exclusive="images",
+        type=text,
+        metavar="HOST",
+        help="a mirror of Kubernetes' image registry",
+    )
     image_repository: str | None = option(
-        "--image-repository", type=text, metavar="HOST", help="where to pull Kubernetes' images"
+        "--image-repository",
+        exclusive="images",
+        type=text,
+        metavar="HOST",
+        help="a repository that has Kubernetes' images side by side",
     )
     plain_http: bool = option("--plain-http", action="store_true", help="the registries have no TLS")
     downloads: list[tuple[str, str]] = repeated_option(
@@ -79,7 +89,8 @@ def bundle(options: BundleOptions) -> None:
         archives=options.image_archives,
         images=options.images,
         downloads=msgspec.convert(dict(options.downloads), Downloads),
-        repository=options.image_repository or DEFAULT_REPOSITORY,
+        repository=options.image_repository or options.mirror or DEFAULT_REPOSITORY,
+        is_mirror=bool(options.mirror),
         plain_http=options.plain_http,
         offline=options.offline,
     )

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from muster.cli.common_flags import timeout_option
-from muster.cli.node.flags import MachineOptions
-from muster.cli.options import Commands, command, names, option, path, text
+from muster.cli.node.flags import AgentSettingOptions, MachineOptions
+from muster.cli.options import Commands, command, option, path, text
 from muster.cli.output import say
 
 
@@ -19,39 +19,13 @@ def register(verbs: Commands) -> None:
     command(verbs, "join", join, examples)
 
 
-class JoinOptions(MachineOptions):
+class JoinOptions(AgentSettingOptions, MachineOptions):
     token: str = option(metavar="TOKEN", help="from `muster node token`, or - for standard input")
     name: str | None = option(
         "--name",
         type=text,
         metavar="NAME",
         help="the node's name on the hub (default: the config's, else the host name)",
-    )
-    region: str | None = option("--region", type=text, metavar="NAME", help="its region")
-    ip_detect: str | None = option(
-        "--ip-detect",
-        type=text,
-        metavar="METHOD",
-        help="first-found, interface=PATTERN, cidr=NETWORK or can-reach=HOST",
-    )
-    node_ip_detect: str | None = option(
-        "--node-ip-detect", type=text, metavar="METHOD", help="the same, for the address that Kubernetes uses"
-    )
-    proxy_server: str | None = option(
-        "--proxy-server", type=text, metavar="IP", help="reach NATS through this TCP proxy"
-    )
-    image_mirror: str | None = option(
-        "--image-mirror", type=text, metavar="HOST", help="the registry to pull images from"
-    )
-    download_address: str | None = option(
-        "--download-address", type=text, metavar="URL", help="where bundles are served"
-    )
-    servers: list[str] | None = option(
-        "--server",
-        type=names,
-        action="extend",
-        metavar="HOST:PORT",
-        help="NATS' addresses (default: those in the token)",
     )
     state_dir: Path | None = option(
         "--state-dir",
@@ -62,7 +36,6 @@ class JoinOptions(MachineOptions):
     hosts_file: Path | None = option(
         "--hosts-file", type=path, metavar="FILE", help="for the proxy's alias (default: /etc/hosts)"
     )
-    allow_exec: bool = option("--allow-exec", action="store_true", help="let the hub run any command here")
     install_unit: bool = option("--no-service", action="store_false", help="install no systemd unit")
     force: bool = option("--force", action="store_true", help="even if it is a node of another hub")
     timeout: float = timeout_option("30s")
@@ -98,14 +71,7 @@ async def join(options: JoinOptions) -> None:
 def _config_values(options: JoinOptions) -> dict[str, Any]:
     values = {
         "agentID": options.name,
-        "region": options.region,
-        "ipDetect": options.ip_detect,
-        "nodeIPDetect": options.node_ip_detect,
-        "proxyServer": options.proxy_server,
-        "imageMirror": options.image_mirror,
-        "downloadAddress": options.download_address,
-        "servers": options.servers,
-        "allowExec": options.allow_exec,
+        **options.agent_settings(),
         "stateDir": options.state_dir and str(options.state_dir.absolute()),
         "hostsFile": options.hosts_file and str(options.hosts_file.absolute()),
     }

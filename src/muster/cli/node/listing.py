@@ -44,7 +44,7 @@ async def list_nodes(options: ListOptions) -> None:
         if not nodes:
             await require_authority(hub)
             return note(
-                "No node matches." if options.selector else "There are no nodes; see `muster node token`."
+                "No node matches." if options.selector else "There are no nodes; see `muster node add`."
             )
     columns = _WIDE_COLUMNS if options.output else _COLUMNS
     return Table().print([columns, *([cell or "-" for cell in _row(node)[: len(columns)]] for node in nodes)])
@@ -66,7 +66,7 @@ def _row(node: "FleetNode") -> list[str]:
         f"{host.platform} {host.platform_version} {host.architecture}".strip(),
         str(host.cpus),
         gibibytes(host.memory),
-        host.agent_version,
+        host.agent_build or host.agent_version,
     ]
 
 

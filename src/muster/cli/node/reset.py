@@ -1,6 +1,6 @@
 """`muster node reset`."""
 
-from muster.cli.cluster.flags import yes_option
+from muster.cli.common_flags import yes_option
 from muster.cli.node.flags import MachineOptions
 from muster.cli.options import Commands, command, option, text
 from muster.cli.output import confirm, say

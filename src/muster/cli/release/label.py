@@ -66,7 +66,7 @@ async def label(options: LabelOptions) -> None:
             note(f"Cannot tell which releases this affects: {error}")
         else:
             for forecast in forecasts:
-                _print_forecast(forecast)
+                print_forecast(forecast)
             if options.dry_run and not forecasts:
                 say("No release would be affected.")
             leaves = any(forecast.leaves for forecast in forecasts)
@@ -78,7 +78,7 @@ async def label(options: LabelOptions) -> None:
     say(f"Labelled {listed((cluster.name for cluster in selected), MAX_CLUSTERS_NAMED)}")
 
 
-def _print_forecast(forecast: "ReleaseForecast") -> None:
+def print_forecast(forecast: "ReleaseForecast") -> None:
     from muster.api.release import RELEASE_NAMESPACE
 
     release = forecast.release

@@ -105,6 +105,12 @@ class HubServiceOptions(HubOptions, ReplicaOptions):
     receiver_address: tuple[str, int] | None = option(
         "--receiver-address", type=address, metavar="HOST:PORT", help="take webhooks for sources there"
     )
+    backup_include: list[Path] = repeated_option(
+        "--backup-include",
+        "a file or folder to add to scheduled backups, such as the API server's keys",
+        type=path,
+        metavar="PATH",
+    )
 
 
 def hub(options: HubServiceOptions) -> None:
@@ -140,6 +146,7 @@ def hub(options: HubServiceOptions) -> None:
         webhook_service=options.webhook_service or "",
         webhook_address=options.webhook_address,
         receiver_address=options.receiver_address,
+        backup_include=tuple(options.backup_include),
         webhook_certificates=options.webhook_certificates,
     )
     logs.configure(options.log_level, options.log_format)

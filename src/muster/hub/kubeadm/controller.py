@@ -28,13 +28,15 @@ from muster.api.kubeadm import (
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, FleetNode
 from muster.api.operation import OPERATION_LABEL, OPERATIONS, TASKS, Operation, Step, new_operation
 from muster.api.reasons import kubeadm as reasons
+from muster.backups.cluster_backups import as_requests_see_it
 from muster.errors import MusterError
 from muster.hub.accidents import is_collateral
-from muster.hub.kubeadm import credentials, registration, status_updates
+from muster.hub.kubeadm import credentials, registration, status_updates, store_access
 from muster.hub.task_outputs import secret_outputs
 from muster.kube.absence import find_strictly
-from muster.kube.errors import NotFound
+from muster.kube.errors import KubeError, NotFound
 from muster.kubeadm import maintenance
+from muster.kubeadm.backup_schedule import with_overdue
 from muster.kubeadm.changes import plan_change
 from muster.kubeadm.plan import INTENT_FORMAT, OperationIntent, OperationPlan, next_operation_name
 from muster.kubeadm.validation import PlanBlocked, is_name_taken
@@ -48,7 +50,6 @@ BOOTSTRAP_CHECK_SECONDS = 600
 
 class KubeadmController(Controller):
     name = "kubeadm"
-    workers = 2
 
     def __init__(self, hub: Manager) -> None:
         super().__init__()
@@ -85,7 +86,16 @@ class KubeadmController(Controller):
             return None
         if not cluster.deleting:
             cluster = await self._clusters.add_finalizers(cluster, api.FINALIZER)
-        cluster = await self._write_status(cluster, replace(cluster.status, id=cluster.id))
+        conditions, until_overdue = with_overdue(cluster, clock.now())
+        cluster = await self._write_status(
+            cluster, replace(cluster.status, id=cluster.id, conditions=conditions)
+        )
+        return min(
+            (delay for delay in (await self._advance(cluster), until_overdue) if delay is not None),
+            default=None,
+        )
+
+    async def _advance(self, cluster: KubeadmCluster) -> float | None:
         if created := self._operations.get(next_operation_name(cluster)):
             cluster = await self._write_status(
                 cluster, status_updates.after_start(cluster.status, created.name, _intent(created, cluster))
@@ -106,9 +116,14 @@ class KubeadmController(Controller):
         for type in get_args(RequestType):
             if type != "replan" and (value := cluster.request(type)):
                 try:
-                    return await self._start(maintenance.plan_request(cluster, self._nodes.get, type, value))
-                except PlanBlocked as error:
+                    seen = await as_requests_see_it(self._client, cluster, type, value.partition("/")[0])
+                    requested = maintenance.plan_request(seen, self._nodes.get, type, value)
+                    await store_access.prepare(self._client, cluster, requested.intent)
+                except KubeError:
+                    raise
+                except MusterError as error:
                     return await self._record_request(cluster, type, RequestResult(value, refusal=str(error)))
+                return await self._start(requested)
         ready = True, reasons.READY, f"Kubernetes {status.built.version}"
         if status.failure and status.planned_generation == cluster.metadata.generation and not replan:
             ready = False, reasons.FAILED, status.failure
@@ -129,7 +144,23 @@ class KubeadmController(Controller):
             if status.built.version
             else None
         )
-        return await self._start(due) if isinstance(due, OperationPlan) else due
+        return await self._start_scheduled(due) if isinstance(due, OperationPlan) else due
+
+    async def _start_scheduled(self, plan: OperationPlan) -> float | None:
+        """Without its store, a backup is still taken on the nodes. The upload is then tried by itself."""
+        try:
+            await store_access.prepare(self._client, plan.cluster, plan.intent)
+        except KubeError:
+            raise
+        except MusterError as error:
+            if plan.intent.type == "Upload":
+                await self._write_status(
+                    plan.cluster,
+                    status_updates.after_store_failure(plan.cluster.status, str(error), clock.now()),
+                )
+                return 0
+            plan.steps, plan.intent.store = [step for step in plan.steps if step.name != "store"], ""
+        return await self._start(plan)
 
     async def _start(self, plan: OperationPlan) -> float | None:
         cluster, name = plan.cluster, next_operation_name(plan.cluster)
@@ -194,10 +225,16 @@ class KubeadmController(Controller):
             (task for task in all_tasks if task.phase == "Succeeded"),
             key=lambda task: task.status.end_time or "",
         )
-        status = status_updates.after_end(status, operation, _intent(operation, cluster), tasks, clock.now())
+        intent, succeeded = _intent(operation, cluster), operation.phase == "Succeeded"
+        status = status_updates.after_end(status, operation, intent, tasks, clock.now())
+        if intent.type == "Backup" and cluster.spec.backup.store and not intent.store and succeeded:
+            status.conditions = cluster.status.conditions  # It counts only once it is uploaded.
+        await store_access.finish(self._client, cluster, intent, succeeded=succeeded)
+        if intent.control_plane and succeeded:
+            cluster = await self._clusters.update(cluster, {"spec": {"controlPlane": intent.control_plane}})
         # Stored before the status is, since the status is what marks the operation as recorded.
         latest = next((task for task in reversed(tasks) if "kubeconfig" in task.status.secret_outputs), None)
-        if latest and status.built.version:
+        if latest and status.built.version and (succeeded or not intent.control_plane):
             with suppress(NotFound):
                 text = (await secret_outputs(self._client, latest))["kubeconfig"]
                 await credentials.store_kubeconfig(self._client, replace(cluster, status=status), text)

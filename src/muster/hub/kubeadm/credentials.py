@@ -36,7 +36,7 @@ async def ensure_bootstrap(client: Client, cluster: KubeadmCluster) -> None:
     if image:  # Works may hold any kind, as they may when the agent runs as a systemd unit.
         items = join_manifests(image, cluster.name, config, any_kind=True)
         data["manifests"] = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": items})
-    await _store(client, cluster, bootstrap_secret(cluster.name), data)
+    await store(client, cluster, bootstrap_secret(cluster.name), data)
 
 
 async def store_kubeconfig(client: Client, cluster: KubeadmCluster, text: str) -> None:
@@ -47,7 +47,7 @@ async def store_kubeconfig(client: Client, cluster: KubeadmCluster, text: str) -
     server = (
         admin.server if cluster.spec.control_plane_endpoint else kubeconfig.https_url(first.address, API_PORT)
     )
-    await _store(
+    await store(
         client, cluster, kubeconfig_secret(cluster.name), {"kubeconfig": with_server(text.encode(), server)}
     )
 
@@ -58,5 +58,5 @@ async def delete_secrets(client: Client, cluster: KubeadmCluster, *only: str) ->
             await client.delete(SECRETS, secret)
 
 
-async def _store(client: Client, cluster: KubeadmCluster, name: str, data: dict[str, bytes]) -> None:
+async def store(client: Client, cluster: KubeadmCluster, name: str, data: dict[str, bytes]) -> None:
     await client.apply(SECRETS, SECRETS.body(name, NAMESPACE, {"labels": {ID_LABEL: cluster.id}}, data=data))

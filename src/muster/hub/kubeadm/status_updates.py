@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from muster.api.backup_store import BACKED_UP
 from muster.api.conditions import condition, merged
 from muster.api.kubeadm import (
-    BACKED_UP,
     CERTIFICATES_RENEWED,
     NODES_CURRENT,
     READY,
@@ -26,17 +26,20 @@ _IN_PROGRESS_REASONS = {
     "Create": reasons.CREATING,
     "Update": reasons.UPDATING,
     "Restore": reasons.RESTORING,
+    "Recover": reasons.RESTORING,
     "Delete": reasons.DELETING,
 }
 _END_REASONS = {"Succeeded": reasons.SUCCEEDED, "Failed": reasons.FAILED, "Cancelled": reasons.CANCELLED}
 _CHANGES = ("Create", "Update", "Delete")
 _MAINTENANCE_CONDITIONS = {
     "Backup": BACKED_UP,
+    "Upload": BACKED_UP,
     "CatchUp": NODES_CURRENT,
     "RenewCertificates": CERTIFICATES_RENEWED,
 }
 _PHASE_AFTER_STEP = {"forget-wiped": "Joining", "forget-servers": "Left", "forget": "Left"}
-_RETRY_SECONDS = {"Backup": 300, "RenewCertificates": 3600}
+_FIRST_STEP_OF_RESTORE = {"Restore": "stop", "Recover": "prepare"}  # The first that changes a node.
+_RETRY_SECONDS = {"Backup": 300, "Upload": 300, "RenewCertificates": 3600}
 
 
 def after_start(status: KubeadmStatus, name: str, intent: OperationIntent) -> KubeadmStatus:
@@ -83,15 +86,16 @@ def after_end(
     status = replace(status, settled=run_id(operation))
     built = intent.after if done and intent.after else _partial_state(status.built, operation, intent)
     status.built = _with_task_results(built, intent, tasks, status.built)
-    status.backups = _backups(status, intent, tasks, succeeded, now)
+    status.backups = _backups(status, intent, tasks, operation, now)
     if done:
         status.agent_key = next(
             (key for task in tasks if (key := task.status.outputs.get("agentKey"))), status.agent_key
         )
-    if intent.type in _CHANGES or (intent.type == "Restore" and "stop" in reached):
+    has_restored = _FIRST_STEP_OF_RESTORE.get(intent.type) in reached
+    if intent.type in _CHANGES or has_restored:
         status.failure = "" if done else cause
-        status.restoring = not done and (status.restoring or intent.type == "Restore")
-        if intent.type == "Restore" and not done:
+        status.restoring = not done and (status.restoring or has_restored)
+        if has_restored and not done:
             status.planned_generation = intent.generation
     maintenance = "CatchUp" if intent.type in ("Create", "Update") and done else intent.type
     if maintenance in _MAINTENANCE_CONDITIONS:
@@ -106,6 +110,16 @@ def after_end(
         if not succeeded or maintenance == "RenewCertificates":
             status.not_before[maintenance] = timestamp(now + delay)
     return status
+
+
+def after_store_failure(status: KubeadmStatus, cause: str, now: float) -> KubeadmStatus:
+    """For an upload that could not even be started."""
+    failed = merged(status.conditions, condition(BACKED_UP, False, reasons.FAILED, cause))
+    return replace(
+        status,
+        conditions=failed,
+        not_before=status.not_before | {"Upload": timestamp(now + _RETRY_SECONDS["Upload"])},
+    )
 
 
 def _partial_state(built: BuiltState, operation: Operation, intent: OperationIntent) -> BuiltState:
@@ -145,7 +159,11 @@ def _with_task_results(
 
 
 def _backups(
-    status: KubeadmStatus, intent: OperationIntent, tasks: Sequence[NodeTask], succeeded: bool, now: float
+    status: KubeadmStatus,
+    intent: OperationIntent,
+    tasks: Sequence[NodeTask],
+    operation: Operation,
+    now: float,
 ) -> list[Backup]:
     """The updated list. One snapshot makes a backup, and one is dropped only once its files are deleted."""
     saved = [(task.spec.node, task.status.outputs) for task in tasks if task.spec.step == "backup"]
@@ -153,14 +171,18 @@ def _backups(
         Snapshot(node, outputs["path"], outputs["sha256"], int(outputs["size"]))
         for node, outputs in sorted(saved)
     ]
-    backups = [backup for backup in status.backups if not (succeeded and backup.name in intent.prune)]
-    if not snapshots:
-        return backups
-    if any(backup.name == intent.backup for backup in backups):  # It was retried.
-        return [
-            replace(backup, snapshots=snapshots) if backup.name == intent.backup else backup
-            for backup in backups
-        ]
-    scheduled = intent.type == "Backup" and intent.request is None
-    time = min(task.status.end_time or timestamp(now) for task in tasks if task.spec.step == "backup")
-    return [*backups, Backup(intent.backup, time, intent.version, snapshots, scheduled)]
+    done = {step.name for step in operation.status.steps if step.phase == "Succeeded"}
+    backups = {
+        backup.name: backup
+        for backup in status.backups
+        if not ("prune" in done and backup.name in intent.prune)
+    }
+    if snapshots and intent.backup in backups:  # It was retried.
+        backups[intent.backup] = replace(backups[intent.backup], snapshots=snapshots)
+    elif snapshots:
+        scheduled = intent.type == "Backup" and intent.request is None
+        time = min(task.status.end_time or timestamp(now) for task in tasks if task.spec.step == "backup")
+        backups[intent.backup] = Backup(intent.backup, time, intent.version, snapshots, scheduled)
+    if "store" in done and intent.backup in backups:
+        backups[intent.backup] = replace(backups[intent.backup], store=intent.store)
+    return list(backups.values())

@@ -11,11 +11,14 @@ import msgspec
 
 from muster import clock
 from muster.api.builtin import SECRETS, Secret
+from muster.api.cluster import HUB_NAMESPACE
 from muster.api.meta import Json, Model
 from muster.api.node import NAMESPACE
-from muster.bus import subjects
+from muster.bus import shell_access, subjects
 from muster.bus.authority import AUTHORITY_SECRET, NODE_JWT_SECONDS, NatsAuthority
+from muster.bus.keys import Key
 from muster.bus.link import Handler, NatsLink, NoReply
+from muster.bus.shell_access import ShellAccess
 from muster.errors import MusterError, TerminalError
 from muster.runtime import logs
 from muster.runtime.controller import Controller
@@ -24,7 +27,7 @@ from muster.runtime.tasks import pause, race
 
 REVOCATIONS_SECRET = "nats-revocations"
 _KEY = "revocations.json"
-_ACCOUNT = "account"
+_ACCOUNT, _GATEWAY = "account", "gateway"
 
 
 class _UnreadableRevocations(MusterError):
@@ -51,7 +54,7 @@ class NodeBus(Controller):
         self.link: NatsLink | None = None
         self.handlers: dict[str, Handler] = {}
         self.listeners: list[Callable[[], None]] = []  # Called on connecting and disconnecting.
-        self._addresses = addresses
+        self._client, self._addresses = hub.client, addresses
         self._system: NatsLink | None = None
         self._account_pushed = asyncio.Event()
         self._revoking, self._pushing = asyncio.Lock(), asyncio.Lock()
@@ -88,10 +91,32 @@ class NodeBus(Controller):
             await self._push_account()
 
     async def reconcile(self, key: str) -> None:
+        if key == _GATEWAY:
+            return await self._publish_shell_access()
         try:
             await self._push_account()
         except _UnreadableRevocations as error:  # Only a change to the Secret, which is watched, can fix it.
             raise TerminalError(str(error)) from None
+
+    async def _publish_shell_access(self) -> None:
+        if (authority := self.authority) is None:
+            return
+        route, login = (
+            authority.route(self._addresses or authority.hub_servers),
+            authority.client_login(subjects.SHELL, 0),
+        )
+        access = ShellAccess(
+            list(route.addresses), route.ca, Key(authority.account_seed).public, login.key.seed, login.jwt
+        )
+        secret = await self._client.find(SECRETS, shell_access.SECRET, HUB_NAMESPACE)
+        with suppress(msgspec.DecodeError):
+            old = msgspec.json.decode(
+                secret.data.get(shell_access.KEY, b"") if secret else b"", type=ShellAccess
+            )
+            if (old.servers, old.ca, old.account) == (access.servers, access.ca, access.account):
+                return
+        data = {shell_access.KEY: msgspec.json.encode(access)}
+        await self._client.apply(SECRETS, SECRETS.body(shell_access.SECRET, HUB_NAMESPACE, data=data))
 
     async def _push_account(self) -> None:
         async with self._pushing:
@@ -119,6 +144,7 @@ class NodeBus(Controller):
             authority = self.authority = NatsAuthority.read(secret) if secret else None
             if authority and (route := authority.route(self._addresses or authority.hub_servers)).addresses:
                 self._account_pushed.clear()
+                self.queue.add(_GATEWAY)
                 self._system = NatsLink(
                     route, authority.system_login(), on_change=lambda: self.queue.add(_ACCOUNT)
                 )

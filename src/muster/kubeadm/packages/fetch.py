@@ -1,30 +1,28 @@
 """Gets programs from a bundle or from download addresses. Nothing is kept that fails its checksum."""
 
-import http.client
 import re
 import shutil
 import sys
 import tarfile
-import urllib.error
-import urllib.request
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
-from typing import IO
-
-import msgspec
 
 from muster.api.kubeadm import Downloads
 from muster.api.meta import Model
 from muster.errors import MusterError
 from muster.kubeadm.packages import bundle
+from muster.runtime.one_shot import run_request
+from muster.sources.downloads import open_url, retrying
 
 _RELEASES = "https://github.com/{}/releases/download/{}"
 DEFAULTS = Downloads(
     kubernetes="https://dl.k8s.io/release/v{version}/bin/linux/{arch}/{name}",
-    containerd=_RELEASES.format("containerd/containerd", "v2.1.4/containerd-2.1.4-linux-{arch}.tar.gz"),
-    runc=_RELEASES.format("opencontainers/runc", "v1.3.3/runc.{arch}"),
-    cni_plugins=_RELEASES.format("containernetworking/plugins", "v1.8.0/cni-plugins-linux-{arch}-v1.8.0.tgz"),
+    # The static build, since the other needs glibc 2.35.
+    containerd=_RELEASES.format(
+        "containerd/containerd", "v2.3.6/containerd-static-2.3.6-linux-{arch}.tar.gz"
+    ),
+    runc=_RELEASES.format("opencontainers/runc", "v1.3.6/runc.{arch}"),
+    cni_plugins=_RELEASES.format("containernetworking/plugins", "v1.9.1/cni-plugins-linux-{arch}-v1.9.1.tgz"),
 )
 
 
@@ -36,30 +34,13 @@ class FetchRequest(Model):
     downloads: Downloads
 
 
-class DownloadFailed(MusterError):
-    def __init__(self, url: str, cause: object) -> None:
-        super().__init__(f"cannot fetch {url}: {cause}")
-
-
-@contextmanager
-def open_url(url: str) -> Iterator[IO[bytes]]:
-    if not re.match("https?://", url):
-        raise DownloadFailed(url, "it is not an http or https URL")
-    try:
-        with urllib.request.urlopen(url, timeout=60) as response:
-            yield response
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise DownloadFailed(url, error) from None
-    except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
-        raise DownloadFailed(url, getattr(error, "reason", error)) from None
-
-
 def download(url: str, path: Path, sha256: str) -> Path:
+    def save() -> str:
+        with open_url(url) as source, path.open("wb") as file:
+            return bundle.HashingReader(source).finish(file)
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open_url(url) as source, path.open("wb") as file:
-        found = bundle.HashingReader(source).finish(file)
-    if found != sha256:
+    if (found := retrying(save)) != sha256:
         path.unlink()
         raise MusterError(f"{url} has the checksum {found}, and {sha256} is expected")
     return path
@@ -96,8 +77,12 @@ def download_programs(
 
 def _published_checksum(url: str, name: str) -> str:
     """Reads a checksum file, which holds a bare checksum or lines as sha256sum prints them."""
-    with open_url(url) as source:
-        text = source.read(1 << 16).decode("utf-8-sig", errors="replace")
+
+    def read() -> bytes:
+        with open_url(url) as source:
+            return source.read(1 << 16)
+
+    text = retrying(read).decode("utf-8-sig", errors="replace")
     for digest, listed in re.findall(r"^([0-9a-fA-F]{64})(?:[ \t]+\*?(\S+))?[ \t\r]*$", text, re.MULTILINE):
         if listed.rpartition("/")[2] in ("", name):
             return str(digest).lower()
@@ -126,12 +111,13 @@ def fetch(request: FetchRequest) -> None:
     if not request.bundle:
         return download_programs(folder, request.version, architecture, request.downloads)
     source = bundle.expand_placeholders(request.bundle, request.version)
-    with Path(source).open("rb") if source.startswith("/") else open_url(source) as file:
-        bundle.unpack(file, source, folder, request.version, request.sha256)
+
+    def unpack() -> None:
+        with Path(source).open("rb") if source.startswith("/") else open_url(source) as file:
+            bundle.unpack(file, source, folder, request.version, request.sha256)
+
+    return retrying(unpack)
 
 
-def main() -> None:
-    try:
-        fetch(msgspec.json.decode(sys.stdin.buffer.read(), type=FetchRequest))
-    except (MusterError, OSError) as error:
-        sys.exit(str(error))
+if __name__ == "__main__":
+    run_request(FetchRequest, fetch)

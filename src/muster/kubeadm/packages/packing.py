@@ -11,6 +11,7 @@ from pathlib import Path
 
 from muster.api.kubeadm import DEFAULT_REPOSITORY, Downloads
 from muster.errors import MusterError, UsageError
+from muster.kubeadm.images import etcd_restore_image
 from muster.kubeadm.packages import bundle
 from muster.kubeadm.packages.fetch import download_programs
 from muster.kubeadm.packages.images import pull
@@ -26,6 +27,7 @@ class BundleContents:
     images: Sequence[str] = ()
     downloads: Downloads = field(default_factory=Downloads)
     repository: str = DEFAULT_REPOSITORY
+    is_mirror: bool = False  # The repository has upstream's folders.
     plain_http: bool = False
     offline: bool = False
 
@@ -59,6 +61,10 @@ def pack(path: Path, contents: BundleContents, progress: Callable[[str], None]) 
             kubeadm = files["bin/kubeadm"] if native else _native_kubeadm(scratch / "own", contents)
             flags = [f"--kubernetes-version=v{contents.version}", f"--image-repository={contents.repository}"]
             needed = _run_kubeadm(kubeadm, "config", "images", "list", *flags)
+            if contents.is_mirror:
+                flat = f"{contents.repository}/coredns:"
+                needed = [name.replace(flat, f"{contents.repository}/coredns/coredns:") for name in needed]
+            needed += list(map(etcd_restore_image, needed))
             images += [image for image in needed if image.rpartition("/")[2] not in packed]
         for image in dict.fromkeys(images):
             progress(f"Pulling {image}")

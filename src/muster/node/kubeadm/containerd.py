@@ -22,13 +22,23 @@ Key = tuple[str, ...]
 Table = MutableMapping[str, Any]
 
 
-def with_muster_keys(text: str, sandbox_image: str, mirror_url: str) -> str:
+def config_version(release: tuple[int, ...]) -> int:
+    """The newest version of the configuration that this release of containerd reads."""
+    return 4 if release >= (2, 3) else 3 if release >= (2, 0) else 2
+
+
+def with_muster_keys(text: str, sandbox_image: str, mirror_url: str, newest: int = 4) -> str:
+    """`newest` is containerd's `config_version`, which a new file gets."""
     document = _parse(text)
     version = document.get("version")
     if version is None and "plugins" not in document:
-        document["version"] = version = 2
-    if version not in (2, 3):
-        raise ActionRefused(f"{CONFIG} is not of version 2 or 3; convert it with `containerd config migrate`")
+        document["version"] = version = newest
+    if version not in (2, 3, 4):
+        raise ActionRefused(
+            f"{CONFIG} is not of version 2, 3 or 4; convert it with `containerd config migrate`"
+        )
+    if version > newest:
+        raise ActionRefused(f"{CONFIG} is of version {version}, and this containerd reads up to {newest}")
     images, runtime = _sections(version)
     runc = (*runtime, "containerd", "runtimes", "runc")
     values: dict[Key, Any] = {
@@ -38,13 +48,17 @@ def with_muster_keys(text: str, sandbox_image: str, mirror_url: str) -> str:
     }
     if _get(document, (*runtime, "cni", "bin_dir")):
         values[(*runtime, "cni", "bin_dir")] = CNI_BIN
+    if (folders := _get(document, (*runtime, "cni", "bin_dirs"))) and CNI_BIN not in folders:
+        values[(*runtime, "cni", "bin_dirs")] = [CNI_BIN, *folders]
     # containerd rejects `mirrors` together with `config_path`.
     if mirror_url and _get(document, (*images, "registry", "mirrors")):
         values[(*images, "registry", "mirrors", DEFAULT_REPOSITORY, "endpoint")] = [mirror_url]
     elif mirror_url and not _get(document, (*images, "registry", "config_path")):
         values[(*images, "registry", "config_path")] = HOSTS
     if disabled := document.get("disabled_plugins"):
-        values[("disabled_plugins",)] = [name for name in disabled if name not in ("cri", _CRI)]
+        values[("disabled_plugins",)] = [
+            name for name in disabled if name not in ("cri", _CRI, images[1], runtime[1])
+        ]
     text = tomlkit.dumps(document)
     for key, value in values.items():
         text = _with_key(text, key, value)

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from muster.node.files import write_atomically
-from muster.node.kubeadm import configs, containerd
+from muster.node.kubeadm import configs, containerd, http_proxy
 from muster.node.kubeadm.images import effective_mirror, short_name
 from muster.node.kubeadm.machine import Machine
+from muster.node.kubeadm.requirements import release_of
 from muster.node.kubeadm.waiting import wait_until_resolved
 
 
@@ -15,7 +16,8 @@ async def configure_containerd(machine: Machine, images: list[str], *, restart: 
     before = user_config(machine)
     sandbox = next(name for name in images if short_name(name).startswith("pause:"))
     url = containerd.mirror_url(mirror := effective_mirror(machine), cluster.mirror_plain_http)
-    wanted = containerd.with_muster_keys(before or "", sandbox, url)
+    newest = containerd.config_version(await release_of(machine.context, "containerd"))
+    wanted = containerd.with_muster_keys(before or "", sandbox, url, newest)
     # A marker, so that a crash after the write still restarts it.
     pending = machine.folder / "restart-containerd"
     if wanted != current or restart:
@@ -29,6 +31,7 @@ async def configure_containerd(machine: Machine, images: list[str], *, restart: 
     _write_hosts(
         machine, containerd.hosts_folder(wanted), containerd.hosts_files(mirror, cluster.mirror_plain_http)
     )
+    await http_proxy.configure_unit(machine, "containerd.service", pending.touch)
     if ledger.own_containerd:
         await machine.install_unit("containerd.service", configs.CONTAINERD_UNIT)
     await machine.systemctl("restart" if pending.exists() else "start", "containerd")

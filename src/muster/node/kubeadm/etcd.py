@@ -26,19 +26,15 @@ def image() -> str:
     return found[1].strip("\"'")
 
 
-def version() -> tuple[int, ...]:
-    found = re.search(r":v?(\d+)\.(\d+)\.(\d+)[^/]*$", image())
-    return tuple(map(int, found.groups())) if found else (3, 6, 0)
-
-
 def peer_url(address: str) -> str:
     return f"https://{address}:2380"
 
 
-async def run_tool(machine: Machine, *command: str, folders: tuple[Path, ...] = ()) -> str:
+async def run_tool(machine: Machine, *command: str, folders: tuple[Path, ...] = (), source: str = "") -> str:
+    """`source` is another image than the one that this node's etcd runs."""
     mounts = [f"--mount=type=bind,src={folder},dst={folder},options=rbind:rw" for folder in (PKI, *folders)]
     await stop_tool(machine)
-    return (await machine.ctr("run", "--rm", "--net-host", *mounts, image(), TOOL, *command)).stdout
+    return (await machine.ctr("run", "--rm", "--net-host", *mounts, source or image(), TOOL, *command)).stdout
 
 
 async def stop_tool(machine: Machine) -> None:
@@ -84,8 +80,3 @@ async def _stop_pod(machine: Machine, name: str) -> None:
         except MusterError:
             continue
     raise MusterError(f"{name} does not stop")
-
-
-def snapshot_tool() -> str:
-    """The tool for snapshot files. Kubernetes' etcd 3.5 images lack etcdutl, and from 3.6 etcdctl cannot do it."""
-    return "etcdutl" if version() >= (3, 6) else "etcdctl"

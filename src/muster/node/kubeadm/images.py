@@ -1,11 +1,14 @@
 """Imports, tags and pulls the images that a node needs."""
 
+import asyncio
 from pathlib import Path
 
 from muster.kubeadm.packages import bundle
 from muster.node.kubeadm import configs, containerd
 from muster.node.kubeadm.machine import Machine
 from muster.node.kubeadm.paths import BIN
+from muster.node.kubeadm.requirements import release_of
+from muster.sources.downloads import RETRY_SECONDS
 
 _CONTROL_PLANE_IMAGES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd")
 
@@ -25,7 +28,7 @@ async def import_images(machine: Machine, folder: Path) -> None:
         names = [name for name in bundle.image_names(archive) if _is_needed(machine, name)]
         _record_images(machine, names)
         if not set(names) <= present:
-            await machine.ctr("images", "import", archive)
+            await machine.ctr("images", "import", *await _in_process(machine), archive)
 
 
 async def ensure_images(machine: Machine, images: list[str]) -> None:
@@ -42,7 +45,22 @@ async def ensure_images(machine: Machine, images: list[str]) -> None:
         hosts = containerd.hosts_folder(machine.ledger.containerd_written or "")
         flags = [f"--hosts-dir={hosts}"] if hosts else []
         mirrored = machine.cluster.mirror_plain_http and name.startswith(f"{effective_mirror(machine)}/")
-        await machine.ctr("images", "pull", *flags, *(["--plain-http"] if mirrored else []), name, quiet=True)
+        await _pull(machine, name, [*flags, *(["--plain-http"] if mirrored else [])])
+
+
+async def _pull(machine: Machine, name: str, flags: list[str]) -> None:
+    command = ["images", "pull", *await _in_process(machine), *flags, name]
+    proxy = machine.context.config.proxy_environment()
+    for seconds in RETRY_SECONDS:
+        if (await machine.ctr(*command, env=proxy, quiet=True, check=False)).ok:
+            return
+        await asyncio.sleep(seconds)
+    await machine.ctr(*command, env=proxy, quiet=True)
+
+
+async def _in_process(machine: Machine) -> list[str]:
+    """From version 2, ctr otherwise leaves the work to the daemon, which a cancellation would not stop."""
+    return ["--local"] if await release_of(machine.context, "ctr") >= (2, 0) else []
 
 
 def effective_mirror(machine: Machine) -> str:

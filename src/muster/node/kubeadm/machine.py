@@ -102,10 +102,8 @@ class Machine:
     async def systemctl(self, *arguments: str, check: bool = True) -> CommandResult:
         return await self.run("systemctl", *arguments, check=check)
 
-    async def ctr(self, *arguments: str | Path, check: bool = True, quiet: bool = False) -> CommandResult:
-        return await self.run(
-            "ctr", "-a", CONTAINERD_SOCKET, "-n", "k8s.io", *arguments, check=check, quiet=quiet
-        )
+    async def ctr(self, *arguments: str | Path, **options: Any) -> CommandResult:
+        return await self.run("ctr", "-a", CONTAINERD_SOCKET, "-n", "k8s.io", *arguments, **options)
 
     async def kubeadm(self, *arguments: str | Path, config: list[Json] | None = None, **options: Any) -> str:
         """The configuration can hold a token, so its file lasts only as long as the command."""

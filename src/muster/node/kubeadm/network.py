@@ -3,13 +3,13 @@
 import ipaddress
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import msgspec
 
 from muster.api.kubeadm import API_PORT, PROXY_PORT
 from muster.api.kubeadm_steps import ClusterDescription, Peer
+from muster.node import installation
 from muster.node.actions import ActionRefused
 from muster.node.kubeadm import configs, proxy
 from muster.node.kubeadm.containerd import CNI_BIN
@@ -49,7 +49,7 @@ async def set_up_proxy(machine: Machine) -> None:
     machine.write(backends, "".join(f"{backend}\n" for backend in backends_of(machine.cluster, machine.me)))
     changed = machine.write(script, Path(proxy.__file__))
     command = [
-        str(Path(sys.executable).resolve()),
+        installation.python(),
         "-I",
         "-S",
         str(script),

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from muster.api.kubeadm import API_PORT, PROXY_PORT
 from muster.api.kubeadm_steps import Peer, PrepareParameters
+from muster.kube.proxies import environment_proxy
 from muster.kubeadm.packages import bundle
 from muster.node.actions import ActionRefused
 from muster.node.context import ActionContext
@@ -19,6 +20,7 @@ from muster.node.kubeadm.ledger import read_ledger
 from muster.node.kubeadm.machine import Machine, peer_named
 from muster.node.kubeadm.paths import ETCD_DATA, KUBERNETES
 from muster.node.kubeadm.programs import bundle_source
+from muster.node.kubeadm.requirements import machine_problems
 
 MIN_CPUS, MIN_MEMORY_MIB, MIN_DISK_GIB = 2, 1700, 3
 
@@ -29,7 +31,10 @@ async def precheck(context: ActionContext, step: PrepareParameters) -> None:
     if os.geteuid() != 0:
         raise ActionRefused("the agent must run as root to build a cluster")
     problems = [*_system_problems(step, me), *_package_problems(context, step)]
-    if read_ledger(context):
+    ledger = read_ledger(context)
+    if not (ledger and ledger.own_containerd):  # Otherwise the packages bring it, and staging checks that.
+        problems += await machine_problems(context, step.description.version, step.description.kubeadm)
+    if ledger:
         Machine.of(context, step)  # Accepts this cluster's earlier attempt, and refuses another cluster.
     else:
         problems += _conflicts(step, me)
@@ -91,7 +96,8 @@ async def _network_problems(context: ActionContext, step: PrepareParameters, me:
         if routed or not routes.ok:
             which = f" with {routed[0]}" if routed else " with every other node"
             yield f"it does not share a subnet{which}, as the bridge network needs: use another CNI"
-    if me.control_plane and step.hub_server:
+    is_proxied = environment_proxy(step.hub_server, context.config.proxy_environment())
+    if me.control_plane and step.hub_server and not is_proxied:
         hub = urlsplit(step.hub_server)
         try:
             async with asyncio.timeout(10):

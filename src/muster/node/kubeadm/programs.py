@@ -2,13 +2,11 @@
 
 import hashlib
 import shutil
-import sys
 from pathlib import Path
 
 import msgspec
 
-from muster.api.kubeadm import Packages
-from muster.errors import MusterError
+from muster.api.kubeadm import Packages, version_numbers
 from muster.kubeadm.packages import bundle
 from muster.kubeadm.packages.fetch import FetchRequest
 from muster.node.actions import ActionRefused
@@ -16,8 +14,7 @@ from muster.node.context import ActionContext
 from muster.node.kubeadm import containerd
 from muster.node.kubeadm.machine import Machine
 from muster.node.kubeadm.paths import BIN
-
-_FETCH = "from muster.kubeadm.packages.fetch import main; main()"
+from muster.node.kubeadm.requirements import machine_problems, release_of
 
 
 def bundle_source(context: ActionContext, packages: Packages) -> str:
@@ -48,16 +45,30 @@ async def stage(machine: Machine, version: str, packages: Packages) -> Path:
     digest = hashlib.sha256(request).hexdigest()
     if machine.ledger.staged != digest or not folder.exists():
         await unstage(machine)
-        # A separate process can be cancelled, and does not add to the agent's memory.
-        done = await machine.run(sys.executable, "-c", _FETCH, input=request, check=False)
-        if not done.ok:
-            raise MusterError(done.stderr.strip().rpartition("\n")[2] or "cannot fetch the packages")
-        found = (await machine.kubeadm("version", "-oshort", program=folder / "bin/kubeadm")).strip()
-        if found != f"v{version}":
-            raise ActionRefused(f"the packages hold kubeadm {found}, and the cluster is to be v{version}")
+        await machine.context.run_module("muster.kubeadm.packages.fetch", request)
+        await _check_programs(machine, folder / "bin", version)
         machine.ledger.staged = digest
         machine.save()
     return folder
+
+
+async def _check_programs(machine: Machine, folder: Path, version: str) -> None:
+    found = (await machine.kubeadm("version", "-oshort", program=folder / "kubeadm")).strip()
+    if found != f"v{version}":
+        raise ActionRefused(f"the packages hold kubeadm {found}, and the cluster is to be v{version}")
+    if await release_of(machine.context, folder / "kubelet") != version_numbers(version):
+        raise ActionRefused(f"the packages hold another kubelet than that of v{version}")
+    runtime = {
+        name: folder / name
+        for name in ("containerd", "runc")
+        if machine.ledger.own_containerd and (folder / name).exists()
+    }
+    if "runc" in runtime:
+        await release_of(machine.context, runtime["runc"])
+    if problems := await machine_problems(
+        machine.context, version, machine.cluster.kubeadm, runtime.get("containerd")
+    ):
+        raise ActionRefused("; ".join(problems))
 
 
 async def unstage(machine: Machine) -> None:

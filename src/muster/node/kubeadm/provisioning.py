@@ -11,6 +11,7 @@ from muster.api.kubeadm_steps import (
     InitParameters,
     InviteParameters,
     JoinParameters,
+    LabelParameters,
     PrepareParameters,
 )
 from muster.node.actions import ActionOutputs
@@ -71,15 +72,21 @@ async def upload(machine: Machine, step: ConfigureParameters) -> None:
 
 async def init(machine: Machine, step: InitParameters) -> ActionOutputs:
     if not machine.ledger.joined:
-        await _undo_failed_attempt(machine)
+        await undo_failed_attempt(machine)
         config = configs.init_configuration(machine.cluster, machine.me, step.schedulable)
         config += configs.component_configurations(machine.cluster)
         await machine.kubeadm("init", "--skip-token-print", config=config)
-    return await _finish_join(machine)
+    return await finish_join(machine)
 
 
 async def apply(machine: Machine, step: ApplyParameters) -> None:
     await machine.apply(step.manifests)
+
+
+async def label(machine: Machine, step: LabelParameters) -> None:
+    for node, labels in step.labels.items():
+        patch = msgspec.json.encode({"metadata": {"labels": labels}}).decode()
+        await machine.kubectl("patch", f"node/{node}", "--type=merge", f"--patch={patch}")
 
 
 async def invite(machine: Machine, step: InviteParameters) -> ActionOutputs:
@@ -101,9 +108,9 @@ async def invite(machine: Machine, step: InviteParameters) -> ActionOutputs:
 
 async def join(machine: Machine, step: JoinParameters) -> ActionOutputs:
     if not machine.ledger.joined:
-        await _undo_failed_attempt(machine)
+        await undo_failed_attempt(machine)
         await machine.kubeadm("join", config=configs.join_configuration(machine.cluster, machine.me, step))
-    return await _finish_join(machine)
+    return await finish_join(machine)
 
 
 def write_patches(machine: Machine) -> None:
@@ -120,15 +127,15 @@ def _save_description(machine: Machine, step: ConfigureParameters) -> None:
     machine.save()
 
 
-async def _undo_failed_attempt(machine: Machine) -> None:
+async def undo_failed_attempt(machine: Machine, *, leave_etcd: bool = True) -> None:
     """kubeadm cannot resume an interrupted attempt. Undoing it is safe, since nothing has used it yet."""
     if (KUBERNETES / "pki").exists() or (KUBERNETES / "kubelet.conf").exists():
-        await reset.undo_kubeadm(machine, leave_etcd=True)
+        await reset.undo_kubeadm(machine, leave_etcd=leave_etcd)
         await network.set_up_bridge(machine)
     write_patches(machine)
 
 
-async def _finish_join(machine: Machine) -> ActionOutputs:
+async def finish_join(machine: Machine) -> ActionOutputs:
     machine.ledger.joined = True
     machine.save()
     await machine.systemctl("start", "kubelet")

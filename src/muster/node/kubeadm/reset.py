@@ -10,7 +10,7 @@ from pathlib import Path
 from muster.api.kubeadm_steps import StepParameters
 from muster.errors import MusterError
 from muster.node.context import ActionContext, CommandFailed
-from muster.node.kubeadm import containerd_service, network, programs
+from muster.node.kubeadm import backup, containerd_service, network, programs
 from muster.node.kubeadm.ledger import read_ledger
 from muster.node.kubeadm.machine import Machine
 from muster.node.kubeadm.paths import BIN, CONTAINERD_SOCKET, ETCD_DATA, KUBERNETES
@@ -35,6 +35,8 @@ def data_folders(own_containerd: bool) -> list[Path]:
 
 async def reset(context: ActionContext, step: StepParameters) -> None:
     ledger = read_ledger(context)
+    if ledger is None or ledger.cluster == step.cluster:
+        shutil.rmtree(backup.download_folder(context), ignore_errors=True)
     if ledger is None or ledger.cluster != step.cluster:
         return context.log("Nothing of this cluster is on this machine.")
     machine = Machine.of(context, step)
@@ -63,6 +65,7 @@ async def reset(context: ActionContext, step: StepParameters) -> None:
     if not ledger.own_containerd:
         await machine.systemctl("try-restart", "containerd", check=False)
     await programs.unstage(machine)
+    shutil.rmtree(backup.download_folder(context).parent, ignore_errors=True)
     shutil.rmtree(machine.folder)
 
 

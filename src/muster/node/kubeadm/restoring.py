@@ -10,10 +10,12 @@ from pathlib import Path
 
 from muster.api.kubeadm_steps import NodesParameters, RestoreParameters, StepParameters
 from muster.errors import MusterError
+from muster.kubeadm.images import etcd_restore_image, etcd_version
 from muster.kubeadm.packages.bundle import checksum
 from muster.node.actions import ActionOutputs, ActionRefused
 from muster.node.files import write_atomically
-from muster.node.kubeadm import etcd, health
+from muster.node.kubeadm import backup, etcd, health
+from muster.node.kubeadm.images import ensure_images
 from muster.node.kubeadm.machine import Machine, peer_named
 from muster.node.kubeadm.paths import ETCD_DATA
 from muster.node.kubeadm.waiting import wait_until_resolved
@@ -24,24 +26,53 @@ _LIVE_DATA = ETCD_DATA / "member"
 
 async def unpack(machine: Machine, step: RestoreParameters) -> ActionOutputs:
     """Verifies the snapshot by restoring it to a spare data folder, while the cluster keeps running."""
+    try:
+        await _unpack_file(machine, await _own_snapshot(machine, step), step.operation, etcd.image())
+    except ActionRefused:
+        if not step.transfer:
+            raise
+        folder = await backup.download(machine.context, step.transfer)
+        await _unpack_file(machine, folder / backup.SNAPSHOT, step.operation, etcd.image())
+        shutil.rmtree(folder)
+    return ActionOutputs({"seed": machine.name})
+
+
+async def seed_etcd(machine: Machine, path: Path, operation: str, image: str) -> None:
+    """Gives a node that has no etcd the snapshot's data."""
+    ETCD_DATA.mkdir(mode=0o700, exist_ok=True)
+    await _unpack_file(machine, path, operation, image)
+    (_UNPACKED / "member").rename(_LIVE_DATA)
+    _UNPACKED.rmdir()
+
+
+async def _own_snapshot(machine: Machine, step: RestoreParameters) -> Path:
     snapshot = next((candidate for candidate in step.snapshots if candidate.node == machine.name), None)
     if snapshot is None or not (path := Path(snapshot.path)).is_file():
         raise ActionRefused(f"the snapshot {snapshot.path if snapshot else ''} is not on this node")
     if await machine.context.in_thread(lambda: checksum(path)) != snapshot.sha256:
         raise ActionRefused(f"{path} is damaged: its checksum does not match the backup's")
+    return path
+
+
+async def _unpack_file(machine: Machine, path: Path, operation: str, image: str) -> None:
+    await ensure_images(machine, [source := etcd_restore_image(image)])
     await etcd.stop_tool(machine)
     shutil.rmtree(_UNPACKED, ignore_errors=True)
     url = etcd.peer_url(machine.me.address)
     options = [f"--data-dir={_UNPACKED}", f"--name={machine.name}", f"--initial-cluster={machine.name}={url}"]
-    options += [f"--initial-advertise-peer-urls={url}", f"--initial-cluster-token={step.operation}"]
-    if etcd.version() >= (3, 5, 10):  # Watchers then list again, instead of trusting what they have cached.
+    options += [f"--initial-advertise-peer-urls={url}", f"--initial-cluster-token={operation}"]
+    if etcd_version(source) >= (
+        3,
+        5,
+        10,
+    ):  # Watchers then list again, instead of trusting what they have cached.
         options += ["--bump-revision=1000000000", "--mark-compacted"]
-    folders = (path.parent, ETCD_DATA)
+    # Kubernetes' images of etcd 3.5 lack etcdutl, and from 3.6 etcdctl cannot do it.
+    tool, folders = "etcdutl" if etcd_version(source) >= (3, 6) else "etcdctl", (path.parent, ETCD_DATA)
     await etcd.run_tool(
-        machine, etcd.snapshot_tool(), "snapshot", "restore", str(path), *options, folders=folders
+        machine, tool, "snapshot", "restore", str(path), *options, folders=folders, source=source
     )
     await machine.context.in_thread(os.sync)
-    return ActionOutputs({"seed": machine.name})
 
 
 async def stop(machine: Machine, step: StepParameters) -> None:

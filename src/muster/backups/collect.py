@@ -1,5 +1,6 @@
 """Writes a consistent snapshot of a hub's objects to a backup. It changes nothing on the hub."""
 
+import asyncio
 import hashlib
 import secrets
 from collections import Counter
@@ -10,14 +11,14 @@ from typing import Any
 import msgspec
 
 from muster import __version__
-from muster.admin.backup import archive, hold, scope
-from muster.admin.backup.archive import BackupHeader, SavedObject
-from muster.admin.kinds import hub_definitions, stored_resource
-from muster.api.builtin import CRDS, NAMESPACES
-from muster.api.cluster import CLUSTERS
+from muster.api.builtin import CRDS, LEASES, NAMESPACES
+from muster.api.cluster import CLUSTERS, HUB_NAMESPACE
 from muster.api.meta import Document, Json, Resource
 from muster.api.team import TEAMS
 from muster.api.times import timestamp
+from muster.backups import archive, scope
+from muster.backups.archive import BackupHeader, SavedObject
+from muster.backups.kinds import hub_definitions, stored_resource
 from muster.errors import MusterError
 from muster.install import crds
 from muster.install.hub_setup import joinable_sets_of, require_hub
@@ -26,6 +27,7 @@ from muster.kube.discovery import Discovery
 from muster.kube.errors import Expired
 from muster.kube.kubeconfig import Connection
 
+RESTORE_HOLDER = "muster-restore/"
 _BUILT_IN_CRDS = {definition.versions[0].full_name for definition in crds.HUB}
 
 
@@ -33,10 +35,18 @@ def ca_digest(connection: Connection) -> str:
     return hashlib.sha256(connection.ca.strip()).hexdigest()
 
 
+async def unfinished_restore(hub: Client) -> str:
+    """The id of the restore that holds the hub's leases, or an empty string."""
+    holders = (lease.spec.holder_identity for lease in await hub.list(LEASES, HUB_NAMESPACE))
+    return next(
+        (holder.removeprefix(RESTORE_HOLDER) for holder in holders if holder.startswith(RESTORE_HOLDER)), ""
+    )
+
+
 async def backup(hub: Client, path: Path) -> Counter[str]:
     """Returns how many objects of each kind were saved."""
     await require_hub(hub)
-    if await hold.unfinished_restore(hub):
+    if await unfinished_restore(hub):
         raise MusterError(f"{hub.server} is half restored; run `muster restore` again before backing it up")
     header = BackupHeader(
         archive.KIND,
@@ -122,6 +132,7 @@ class _Collector:
             for item in page.texts():
                 body = type | msgspec.json.decode(item, type=Json)
                 yield SavedObject(resource, resource.decode(msgspec.json.encode(body)))
+                await asyncio.sleep(0)  # In the hub, controllers share the event loop.
             if not page.metadata.next_page:
                 return
             params = {"continue": page.metadata.next_page}

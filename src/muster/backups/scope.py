@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from muster.admin.backup.archive import SavedObject
 from muster.api import addon, builtin, cluster_manager, node
 from muster.api.addon import WEBHOOK_SECRET
 from muster.api.cluster import BOOTSTRAP_GROUP, HUB_NAMESPACE
 from muster.api.meta import Json, Resource
 from muster.api.release import RELEASE_NAMESPACE
+from muster.backups.archive import SavedObject
 from muster.install.cluster_mirror import is_mirror
 from muster.install.cluster_rbac import role_name
 from muster.install.objects import CONFIG_MAPS

@@ -1,0 +1,1 @@
+"""What the hub, the nodes and the commands share about backups: a hub's archive, and encrypted storage in S3."""

@@ -1,0 +1,115 @@
+"""Backs the hub up to each BackupStore on its schedule, and exports the state of all backups as metrics."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from muster import clock
+from muster.api.backup_store import BACKED_UP, BACKUP_STORES, NEVER, BackupStore
+from muster.api.conditions import condition, find, merged
+from muster.api.kubeadm import KUBEADM_CLUSTERS, KubeadmCluster
+from muster.api.reasons import kubeadm as reasons
+from muster.api.times import timestamp, unix_time
+from muster.backups.bucket import open_store
+from muster.backups.hub_backup import series_of, store_hub
+from muster.errors import MusterError
+from muster.hub.pacing import MAX_TIMER_SECONDS
+from muster.hub.settings import HubSettings
+from muster.kubeadm.backup_schedule import backup_period, overdue_time, scheduled_name
+from muster.runtime import metrics
+from muster.runtime.controller import Controller
+from muster.runtime.manager import Manager
+
+RETRY_SECONDS = 300
+
+
+def controllers(hub: Manager, settings: HubSettings) -> list[Controller]:
+    return [HubBackupController(hub, settings)]
+
+
+class HubBackupController(Controller):
+    name = "backups"
+    workers = 2
+    timeout = 3600
+
+    def __init__(self, hub: Manager, settings: HubSettings) -> None:
+        super().__init__()
+        self._client, self._include = hub.client, settings.backup_include
+        self._stores = self.watch(
+            hub.informers.of(BACKUP_STORES),
+            when=lambda store: (store.metadata.generation, store.metadata.annotations),
+        )
+        self._stores.listen(_export)
+        hub.informers.of(KUBEADM_CLUSTERS).listen(_export)
+
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:  # The next leader reports them.
+            metrics.BACKUP_OK.clear()
+            metrics.BACKUP_TIME.clear()
+
+    async def reconcile(self, key: str) -> float | None:
+        store = self._stores.get(key)
+        if store is None or store.deleting:
+            return None
+        if store.spec.hub.every == NEVER:
+            await self._stores.update_status(store, replace(store.status, conditions=[]))
+            return None
+        try:
+            return await self._back_up_if_due(store, backup_period(store.spec.hub.every))
+        except (MusterError, OSError) as error:
+            await self._report(key, False, reasons.FAILED, str(error))
+            return RETRY_SECONDS
+
+    async def _back_up_if_due(self, store: BackupStore, period: float) -> float:
+        last, state = store.status.last_backup_time, find(store.status.conditions, BACKED_UP)
+        has_failed = state is not None and state.status == "False"
+        if last and state and not has_failed and (left := unix_time(last) + period - clock.now()) > 0:
+            return min(left, MAX_TIMER_SECONDS)
+        if last and not has_failed and clock.now() > overdue_time(unix_time(last), period):
+            await self._report(store.key, False, reasons.OVERDUE, f"the newest backup is from {last}")
+        bucket, now = await open_store(self._client, store.name), clock.now()
+        # After a failure of retention alone, more backups would only fill the store.
+        if (
+            not last
+            or now >= unix_time(last) + period
+            or not store.status.last_backup.startswith(series_of(store))
+        ):
+            path = await store_hub(
+                self._client, store, bucket, scheduled_name(now), self._include, scheduled=True
+            )
+            status = {"lastBackup": path, "lastBackupTime": timestamp(now)}
+            self._stores.observe(
+                await self._client.patch(
+                    BACKUP_STORES, store.name, "", {"status": status}, subresource="status"
+                )
+            )
+        await bucket.apply_retention(series_of(store), store.spec.hub.keep)
+        await self._report(store.key, True, reasons.SUCCEEDED, "The newest backup has been read back")
+        return 0
+
+    async def _report(self, key: str, is_ok: bool, reason: str, message: str) -> None:
+        if store := self._stores.get(key):
+            state = condition(BACKED_UP, is_ok, reason, message, store.metadata.generation)
+            await self._stores.update_status(
+                store, replace(store.status, conditions=merged(store.status.conditions, state))
+            )
+
+
+def _export(old: BackupStore | KubeadmCluster | None, new: BackupStore | KubeadmCluster | None) -> None:
+    subject = new or old
+    labels = "hub" if isinstance(subject, BackupStore) else "cluster", subject.name if subject else ""
+    state = find(new.status.conditions, BACKED_UP) if new else None
+    time = (
+        new.status.last_backup_time if isinstance(new, BackupStore) else new.last_backup_time if new else None
+    )
+    for gauge, value in (
+        (metrics.BACKUP_OK, state and state.status != "False"),
+        (metrics.BACKUP_TIME, time and unix_time(time)),
+    ):
+        if isinstance(value, bool | float):
+            gauge.labels(*labels).set(value)
+        else:
+            with suppress(KeyError):
+                gauge.remove(*labels)

@@ -1,0 +1,60 @@
+"""What an operation on a cluster needs of its BackupStore: access to one backup before, and retention after."""
+
+import msgspec
+
+from muster.api.kubeadm import KubeadmCluster, transfer_secret
+from muster.api.times import timestamp
+from muster.backups.bucket import open_store
+from muster.backups.cluster_backups import series_of, stored_backups
+from muster.backups.records import BackupRecord
+from muster.errors import MusterError
+from muster.hub.kubeadm import credentials
+from muster.kube.client import Client
+from muster.kubeadm.plan import TRANSFER, OperationIntent
+from muster.runtime import logs
+
+
+async def prepare(client: Client, cluster: KubeadmCluster, intent: OperationIntent) -> None:
+    if intent.type == "DeleteBackup":
+        for stored in await stored_backups(client, cluster):
+            if stored.record.name in intent.prune:
+                await (await open_store(client, cluster.spec.backup.store)).delete(stored)
+    if not intent.store:
+        return
+    bucket = await open_store(client, intent.store)
+    if intent.type in ("Backup", "Upload"):
+        record = BackupRecord(
+            intent.backup, timestamp(), cluster.name, intent.version, intent.request is None
+        )
+        for known in cluster.status.backups:
+            if known.name == intent.backup:
+                record = BackupRecord(known.name, known.time, cluster.name, known.version, known.scheduled)
+        _, transfer = await bucket.for_writing(series_of(cluster), record)
+    else:
+        copies = [
+            stored for stored in await stored_backups(client, cluster) if stored.record.name == intent.backup
+        ]
+        if not copies:
+            raise MusterError(f"the store no longer has {intent.backup}")
+        transfer = await bucket.for_reading(copies[-1])
+    await credentials.store(
+        client, cluster, transfer_secret(cluster.name), {TRANSFER: msgspec.json.encode(transfer)}
+    )
+
+
+async def finish(
+    client: Client, cluster: KubeadmCluster, intent: OperationIntent, *, succeeded: bool
+) -> None:
+    """After a failure the access stays, so that the operation can be retried."""
+    if not (intent.store and succeeded):
+        return
+    await credentials.delete_secrets(client, cluster, transfer_secret(cluster.name))
+    if intent.type in ("Backup", "Upload") and intent.store == cluster.spec.backup.store:
+        try:
+            await (await open_store(client, intent.store)).apply_retention(
+                series_of(cluster), cluster.spec.backup.keep
+            )
+        except MusterError as error:
+            logs.failure(
+                "cannot delete old backups; the next backup tries again", error, cluster=cluster.name
+            )
