@@ -1,18 +1,26 @@
 """Backup stores, on a real S3 server, with the hub's own RBAC."""
 
+import asyncio
 import gzip
+import ssl
+from contextlib import suppress
 
 import pytest
 from prometheus_client import REGISTRY
 
+from muster.admin.backup.stores import remove_store
 from muster.api.backup_store import BACKED_UP, BACKUP_STORES, BackupStoreSpec, store_secret
 from muster.api.builtin import SECRETS
+from muster.api.cluster import HUB_NAMESPACE
 from muster.api.node import NAMESPACE
 from muster.api.times import timestamp
 from muster.backups import transfer
 from muster.backups.bucket import Bucket, StoreCredentials, new_key
 from muster.backups.records import BackupRecord
 from muster.errors import MusterError
+from muster.install.accounts import NAME
+from muster.install.process_rbac import hub_account
+from muster.kube.access import subject_is_allowed
 from tests.support.commands import muster
 from tests.support.waiting import eventually, reaches, unique
 
@@ -98,7 +106,7 @@ async def store(hub, hub_plane, s3, tmp_path, monkeypatch):
         ["store", "add", name, f"s3://backups/{name}", "--endpoint", s3.endpoint, "--key", tmp_path / "key"],
     )
     if found := await hub.find(BACKUP_STORES, name):
-        await hub.delete(BACKUP_STORES, found)
+        await remove_store(hub, found)
 
 
 async def test_a_store_that_does_not_work_is_refused_before_anything_is_saved(
@@ -159,4 +167,33 @@ async def test_the_hub_backs_itself_up_on_schedule_and_reports_a_failure(
     assert "pass --yes" in await muster("store", "remove", name, status=2)
     await muster("store", "remove", name, "--yes")
     await eventually(lambda: metric("ok") is None)
+
+    async def has_lost_access():
+        return not await subject_is_allowed(
+            hub, {"user": hub_account(NAME, HUB_NAMESPACE).user}, verb="list", resource="secrets"
+        )
+
+    await eventually(has_lost_access)
     assert len(s3.paths(name)) == 4
+
+
+async def test_a_server_with_its_own_ca_is_trusted_only_with_that_ca(store, s3, hub_plane, tmp_path):
+    async def relay(reader, writer):
+        async def copy(source, sink):
+            with suppress(OSError):
+                while data := await source.read(1 << 16):
+                    sink.write(data)
+            sink.close()
+
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", s3.port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    (name, add), tls = store, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*hub_plane.certificates.issue("s3", ["127.0.0.1"]))
+    (ca := tmp_path / "ca.crt").write_bytes(hub_plane.connection.ca)
+    async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls) as server:
+        add += [f"--endpoint=https://127.0.0.1:{server.sockets[0].getsockname()[1]}", "--every=never"]
+        assert "unknown CA" in await muster(*add, status=1)
+        await muster(*add, "--ca", ca)
+        await muster("backup", "by-hand", "--store", name)
+        assert "by-hand" in await muster("store", "backups", name)

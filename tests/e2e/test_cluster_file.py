@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from muster.api.release import RELEASES
 from muster.formats import yaml
 from muster.sources.programs import KUBERNETES
 from tests.support.hosts import cluster, images, packages
@@ -78,7 +79,12 @@ def field(host, kinds, path):
 
 def test_bare_hosts_run_a_release_and_the_cluster_comes_back_from_s3_after_its_control_plane_is_erased(lab):
     site, (one, two, three) = lab.site, map(lab.host, ("one", "two", "three"))
-    site.muster("apply", "web", "-f", "-", "-l", "tier=edge", "--no-wait", stdin=manifests())
+    spec = {
+        "manifests": list(map(json.loads, manifests().splitlines())),
+        "targets": {"selector": {"matchLabels": {"tier": "edge"}}},
+    }
+    (site.folder / "web.json").write_text(json.dumps(RELEASES.body("web", "muster", spec=spec)))
+    site.on_hub("create", "-f", site.folder / "web.json")
 
     three.run("systemctl", "stop", "sshd")
     assert "nothing was changed" in lab.apply([one], [two, three], status=1)

@@ -44,7 +44,8 @@ async def test_a_hub_comes_back_from_a_scheduled_backup_with_only_the_key(kubect
                 bootstrap,
                 "--log-level=warning",
             )
-            old.run("accept", "east", "--wait")
+            wait_for(lambda: "east" in old.run("get", "clusters").stdout, "its request to join")
+            old.run("accept", "east")
             old.apply("shop", [settings("before")])
 
             def live():

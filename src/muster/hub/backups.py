@@ -15,6 +15,7 @@ from muster.backups.hub_backup import series_of, store_hub
 from muster.errors import MusterError
 from muster.hub.pacing import MAX_TIMER_SECONDS
 from muster.hub.settings import HubSettings
+from muster.kube.errors import Forbidden
 from muster.kubeadm.backup_schedule import backup_period, overdue_time, scheduled_name
 from muster.runtime import metrics
 from muster.runtime.controller import Controller
@@ -58,6 +59,9 @@ class HubBackupController(Controller):
             return None
         try:
             return await self._back_up_if_due(store, backup_period(store.spec.hub.every))
+        except Forbidden as error:
+            await self._report(key, False, reasons.FAILED, f"{error}; `muster store add` grants that")
+            raise
         except (MusterError, OSError) as error:
             await self._report(key, False, reasons.FAILED, str(error))
             return RETRY_SECONDS

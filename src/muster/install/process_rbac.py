@@ -21,6 +21,8 @@ from muster.install.cluster_rbac import rule
 READ = "get list watch"
 WRITE = f"{READ} create update patch delete"
 AGGREGATE_TO_WORK = "open-cluster-management.io/aggregate-to-work"
+AGGREGATE_TO_BACKUPS, BACKUPS_SUFFIX = "fleet.muster.dev/aggregate-to-backups", ":backups"
+BACKUP_ROLE = "muster:hub-backups"
 CRD_GROUP = "apiextensions.k8s.io"
 ADMISSION_GROUP = "admissionregistration.k8s.io"
 LEASE_GROUP = "coordination.k8s.io"
@@ -74,8 +76,11 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         rule("", "serviceaccounts/token", "create"),
     ]
     name = f"open-cluster-management:{manager}-hub"
+    selector = {"matchLabels": {AGGREGATE_TO_BACKUPS: "true"}}
     return [
         account.manifest(),
+        CLUSTER_ROLES.body(name + BACKUPS_SUFFIX, aggregationRule={"clusterRoleSelectors": [selector]}),
+        account.binding(name + BACKUPS_SUFFIX, name + BACKUPS_SUFFIX),
         *account.grant(name, [*_registration_rules(), *_delivery_rules(), *_muster_kind_rules()]),
         *account.grant(name, hub_namespace_rules, cluster.HUB_NAMESPACE),
         *account.grant(name, [rule("", "secrets configmaps", WRITE)], RELEASE_NAMESPACE),
@@ -83,6 +88,13 @@ def hub_access(manager: str, account: Account) -> list[Json]:
         *account.grant(name, account_rules, cluster.ACCOUNTS_NAMESPACE),
         *account.grant(name, [rule("", "serviceaccounts", f"{READ} create patch delete")], TEAMS_NAMESPACE),
     ]
+
+
+def backup_role() -> Json:
+    """It exists only while the hub has a store. A backup includes Secrets, and add-ons' objects of any kind."""
+    return CLUSTER_ROLES.body(
+        BACKUP_ROLE, "", {"labels": {AGGREGATE_TO_BACKUPS: "true"}}, rules=[rule("*", "*", "list")]
+    )
 
 
 def addon_access(manager: str, account: Account) -> list[Json]:
@@ -152,8 +164,6 @@ def _delivery_rules() -> list[Json]:
         rule(work.GROUP, "manifestworks manifestworkreplicasets", WRITE),
         rule(work.GROUP, "manifestworks", "execute-as"),
         rule(RBAC, "clusterroles", "bind", team_rbac.MEMBER_ROLE, team_rbac.HUB_ROLE),
-        # For scheduled backups, which include add-ons' objects of any kind.
-        rule("*", "*", "list"),
         # To tell whether an object is being deleted only because its CRD is.
         rule(CRD_GROUP, "customresourcedefinitions", "get"),
         rule(work.GROUP, "manifestworks/status manifestworkreplicasets/status", "update patch"),

@@ -8,16 +8,18 @@ from pathlib import Path
 import msgspec
 
 from muster.api.backup_store import BACKUP_STORES, NEVER, BackupStore, BackupStoreSpec, store_secret
-from muster.api.builtin import SECRETS
+from muster.api.builtin import CLUSTER_ROLES, SECRETS
 from muster.api.cluster import check_label_name
 from muster.api.kubeadm import KUBEADM_CLUSTERS
-from muster.api.meta import Json
+from muster.api.meta import Document, Json, Object
 from muster.api.node import GROUP, NAMESPACE
 from muster.api.times import timestamp
 from muster.backups import transfer
 from muster.backups.bucket import Bucket, StoreCredentials, new_key, read_key, stored_credentials
 from muster.backups.records import StoredBackup
 from muster.errors import MusterError, UsageError
+from muster.install.ensure import wait_until
+from muster.install.process_rbac import BACKUP_ROLE, BACKUPS_SUFFIX, backup_role
 from muster.kube.client import Client
 from muster.kubeadm.backup_schedule import backup_period
 from muster.text import listed
@@ -67,8 +69,21 @@ async def add_store(hub: Client, name: str, given: Json, key_file: Path) -> bool
         with open(key_file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(f"# It opens Muster's backups in {spec.url}\n{key}\n")
     await hub.apply(SECRETS, SECRETS.body(store_secret(name), NAMESPACE, data=credentials.secret_data()))
+    if spec.hub.every != NEVER:
+        await hub.apply(CLUSTER_ROLES, backup_role())
+        await wait_until(lambda: _hub_has_backup_role(hub), "the hub has not got the role for backups")
     await hub.apply(BACKUP_STORES, body)
     return is_new_file
+
+
+async def _hub_has_backup_role(hub: Client) -> bool:
+    """Kubernetes adds it to the hub's own a moment later."""
+    names = [
+        role.name
+        for role in await hub.list(CLUSTER_ROLES.seen_as(Object))
+        if role.name.endswith(f"-hub{BACKUPS_SUFFIX}")
+    ]
+    return all([(await hub.get(CLUSTER_ROLES.seen_as(Document), name)).json().get("rules") for name in names])
 
 
 async def remove_store(hub: Client, store: BackupStore) -> None:
@@ -83,6 +98,8 @@ async def remove_store(hub: Client, store: BackupStore) -> None:
     await hub.delete(BACKUP_STORES, store)
     if secret := await hub.find(SECRETS, store_secret(store.name), NAMESPACE):
         await hub.delete(SECRETS, secret)
+    if not await hub.list(BACKUP_STORES) and (role := await hub.find(CLUSTER_ROLES, BACKUP_ROLE)):
+        await hub.delete(CLUSTER_ROLES, role)
 
 
 async def find_backup(bucket: Bucket, path: str) -> StoredBackup:

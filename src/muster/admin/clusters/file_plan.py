@@ -57,7 +57,8 @@ class FilePlan:
         """For its ManagedCluster. Labels from elsewhere stay."""
         return dict.fromkeys(self.current.spec.hub.labels if self.current else ()) | self.spec.hub.labels
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, labels: Mapping[str, str]) -> Iterator[str]:
+        """`labels` are those that its ManagedCluster has now."""
         for candidate in self.candidates:
             if candidate.replaces or not candidate.existing:
                 yield f"enrol {candidate}" + (
@@ -73,6 +74,13 @@ class FilePlan:
             yield f"build Kubernetes {new.version} with the control plane on {servers}, and {workers}"
         else:
             yield from _spec_changes(old, new, self.is_recovery)
+        for key, value in self.label_changes.items():
+            if labels.get(key) != value:
+                yield (
+                    f"remove the cluster's label {key}"
+                    if value is None
+                    else f"label the cluster {key}={value}"
+                )
         yield from (
             f"REMOVE {name}: it is drained, and the cluster's data on it is wiped" for name in self.removed
         )
@@ -92,6 +100,7 @@ def _spec_changes(old: KubeadmSpec, new: KubeadmSpec, is_recovery: bool) -> Iter
     for name in (*new.control_plane, *new.workers):
         if (labels := new.node_labels.get(name, {})) != old.node_labels.get(name, {}):
             yield f"label {name}: {_shown(labels)}"
+    old = replace(old, hub=replace(old.hub, labels=new.hub.labels))
     yield from _field_changes(
         {key: value for key, value in difference(old, new).items() if key not in _DESCRIBED_APART}
     )

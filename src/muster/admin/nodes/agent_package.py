@@ -53,7 +53,11 @@ class AgentPackages:
         if len({index.build for index in indexes}) > 1:
             raise MusterError("the packages are of different builds; make them all with one Muster")
         self._given = {index.architecture: file for index, file in zip(indexes, files, strict=True)}
-        self.build = indexes[0].build if indexes else own_build()
+        self._build = indexes[0].build if indexes else ""
+
+    @property
+    def build(self) -> str:
+        return self._build or own_build()
 
     def has(self, architecture: str) -> bool:
         return architecture in (self._given or MACHINES)
@@ -159,7 +163,12 @@ def _requirements(distribution: str) -> list[str]:
 
 def _pins() -> list[str]:
     """The versions of Muster's libraries that are installed here, and of theirs."""
-    found, pending = dict[str, str](), _requirements(_DISTRIBUTION)
+    try:
+        found, pending = dict[str, str](), _requirements(_DISTRIBUTION)
+    except metadata.PackageNotFoundError:
+        raise MusterError(
+            "only a Muster that pip has installed can make a package; pass one with --agent"
+        ) from None
     while pending:
         name = re.split(r"[^-\w.]", pending.pop())[0].lower().replace("_", "-")
         try:

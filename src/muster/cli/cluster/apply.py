@@ -103,9 +103,9 @@ async def _review(hub: "Client", name: str, plan: "FilePlan", options: ApplyOpti
     from muster.cli.cluster.restore import recovery_warning
     from muster.cli.release.label import print_forecast
 
-    lines = list(plan.lines())
-    say("\n  ".join([f"Plan for {name}:", *lines]) if lines else f"{name} is as the file describes it.")
     managed = await hub.find(CLUSTERS, name) if plan.is_built else None
+    lines = list(plan.lines(managed.metadata.labels if managed else {}))
+    say("\n  ".join([f"Plan for {name}:", *lines]) if lines else f"{name} is as the file describes it.")
     forecasts = await forecast_labels(hub, [managed], plan.label_changes) if managed else []
     for forecast in forecasts:
         print_forecast(forecast)

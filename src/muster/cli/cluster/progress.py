@@ -64,9 +64,8 @@ async def recover(hub: Client, name: str, backup: str, servers: list[str], optio
         hub, name, "recover", ",".join([backup, *servers]), dry_run=options.dry_run
     )
     if is_waiting := report_unless_waiting(change, options):
-        await await_change(
-            hub, await _await_request(hub, change.cluster, "recover", options.timeout), options.timeout
-        )
+        restored = await _await_request(hub, change.cluster, "recover", options.timeout)
+        await await_change(hub, restored, options.timeout)
         await await_available(hub, name)
     return is_waiting
 

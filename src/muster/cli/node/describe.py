@@ -42,7 +42,7 @@ async def describe(options: NodeOptions) -> None:
         "Proxy server": host.proxy_server,
         "Image mirror": host.image_mirror,
         "Runs any command": "yes" if host.allow_exec else "no",
-        "Agent": host.agent_version,
+        "Agent": host.agent_build or host.agent_version,
         "Public key": node.spec.public_key,
     }
     Table().print([f"{name}:", value] for name, value in facts.items() if value.strip())

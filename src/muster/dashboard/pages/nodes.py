@@ -36,7 +36,7 @@ async def show(session: PageSession, name: str) -> Page:
         "Memory": m.gibibytes(host.memory),
         "Storage": m.gibibytes(host.storage),
         "Cluster": row.columns[2],
-        "Agent": host.agent_version,
+        "Agent": host.agent_build or host.agent_version,
         "Commands": "allowed" if host.allow_exec else "not allowed",
         "Enrolled": m.relative_time(row.created),
     }
