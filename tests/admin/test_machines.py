@@ -100,6 +100,7 @@ def test_a_wrong_file_is_refused_with_the_cause(read, text, cause):
 
 def test_a_file_keeps_what_it_does_not_mention_and_its_plan_names_every_change(read):
     spec = {"version": "1.33.4", "controlPlane": ["c"], "workers": ["gone"], "backup": {"every": "1h"}}
+    spec["forceDrain"] = True
     spec["hub"] = {"server": "https://hub", "labels": {"tier": "edge"}}
     members = [{"name": name, "address": "", "phase": "Joined"} for name in ("c", "gone")]
     body = {
@@ -118,6 +119,7 @@ def test_a_file_keeps_what_it_does_not_mention_and_its_plan_names_every_change(r
         "add the worker w1",
         'label w1: {"disk":"ssd"}',
         'set mirror to "m.test"',
+        "unset forceDrain",
         "label the cluster tier=edge",
         "REMOVE gone: it is drained, and the cluster's data on it is wiped",
     ]

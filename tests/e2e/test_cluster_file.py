@@ -157,6 +157,8 @@ def test_three_reinstalled_control_plane_hosts_get_their_cluster_back(lab):
     for host in old:
         host.erase()
     new = [lab.host(host.name, host.address) for host in old]
+    lab.values["agent"] = {"region": "eu"}
+    assert "not the machine that joined" in lab.apply(new, [], "--replace", "--yes", status=1)
     lab.apply(new, [], "--restore=good", "--yes")
 
     for host in new:

@@ -1,5 +1,6 @@
 """Backs the hub up to each BackupStore on its schedule, and exports the state of all backups as metrics."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from muster import clock
 from muster.api.backup_store import BACKED_UP, BACKUP_STORES, NEVER, BackupStore
 from muster.api.conditions import condition, find, merged
 from muster.api.kubeadm import KUBEADM_CLUSTERS, KubeadmCluster
+from muster.api.meta import Condition
 from muster.api.reasons import kubeadm as reasons
 from muster.api.times import timestamp, unix_time
 from muster.backups.bucket import open_store
@@ -15,7 +17,7 @@ from muster.backups.hub_backup import series_of, store_hub
 from muster.errors import MusterError
 from muster.hub.pacing import MAX_TIMER_SECONDS
 from muster.hub.settings import HubSettings
-from muster.kube.errors import Forbidden
+from muster.kube.errors import Conflict, Forbidden
 from muster.kubeadm.backup_schedule import backup_period, overdue_time, scheduled_name
 from muster.runtime import metrics
 from muster.runtime.controller import Controller
@@ -40,8 +42,8 @@ class HubBackupController(Controller):
             hub.informers.of(BACKUP_STORES),
             when=lambda store: (store.metadata.generation, store.metadata.annotations),
         )
-        self._stores.listen(_export)
-        hub.informers.of(KUBEADM_CLUSTERS).listen(_export)
+        self._stores.listen(_export_store)
+        hub.informers.of(KUBEADM_CLUSTERS).listen(_export_cluster)
 
     async def run(self) -> None:
         try:
@@ -59,6 +61,8 @@ class HubBackupController(Controller):
             return None
         try:
             return await self._back_up_if_due(store, backup_period(store.spec.hub.every))
+        except Conflict:
+            raise
         except Forbidden as error:
             await self._report(key, False, reasons.FAILED, f"{error}; `muster store add` grants that")
             raise
@@ -101,19 +105,25 @@ class HubBackupController(Controller):
             )
 
 
-def _export(old: BackupStore | KubeadmCluster | None, new: BackupStore | KubeadmCluster | None) -> None:
-    subject = new or old
-    labels = "hub" if isinstance(subject, BackupStore) else "cluster", subject.name if subject else ""
-    state = find(new.status.conditions, BACKED_UP) if new else None
-    time = (
-        new.status.last_backup_time if isinstance(new, BackupStore) else new.last_backup_time if new else None
-    )
-    for gauge, value in (
-        (metrics.BACKUP_OK, state and state.status != "False"),
-        (metrics.BACKUP_TIME, time and unix_time(time)),
-    ):
-        if isinstance(value, bool | float):
-            gauge.labels(*labels).set(value)
-        else:
-            with suppress(KeyError):
-                gauge.remove(*labels)
+def _export_store(old: BackupStore | None, new: BackupStore | None) -> None:
+    if new:
+        _export("hub", new.name, new.status.conditions, new.status.last_backup_time)
+    elif old:
+        _export("hub", old.name, [], None)
+
+
+def _export_cluster(old: KubeadmCluster | None, new: KubeadmCluster | None) -> None:
+    if new:
+        _export("cluster", new.name, new.status.conditions, new.last_backup_time)
+    elif old:
+        _export("cluster", old.name, [], None)
+
+
+def _export(kind: str, name: str, conditions: Sequence[Condition], last: str | None) -> None:
+    for gauge in (metrics.BACKUP_OK, metrics.BACKUP_TIME):
+        with suppress(KeyError):
+            gauge.remove(kind, name)
+    if state := find(conditions, BACKED_UP):
+        metrics.BACKUP_OK.labels(kind, name).set(state.status == "True")
+    if last:
+        metrics.BACKUP_TIME.labels(kind, name).set(unix_time(last))

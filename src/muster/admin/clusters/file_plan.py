@@ -11,7 +11,7 @@ from muster.admin.clusters.cluster_file import ClusterFile, HostEntry
 from muster.admin.clusters.kubeadm import validated_cluster
 from muster.admin.nodes.enrolment import PARALLEL_HOSTS, Candidate, Enrolment, Progress, settings_summary
 from muster.admin.nodes.ssh import RemoteHost, SshSettings
-from muster.api.kubeadm import KUBEADM_CLUSTERS, KubeadmCluster, KubeadmSpec
+from muster.api.kubeadm import KUBEADM_CLUSTERS, BuiltState, KubeadmCluster, KubeadmSpec
 from muster.api.meta import Json
 from muster.api.node import CLUSTER_LABEL, FLEET_NODES, SETTINGS_ANNOTATION, SSH_ANNOTATION, FleetNode
 from muster.backups.cluster_backups import stored_backups, with_stored
@@ -60,7 +60,7 @@ class FilePlan:
     def lines(self, labels: Mapping[str, str]) -> Iterator[str]:
         """`labels` are those that its ManagedCluster has now."""
         for candidate in self.candidates:
-            if candidate.replaces or not candidate.existing:
+            if candidate.is_new or candidate.existing is None:
                 yield f"enrol {candidate}" + (
                     ", in place of the machine that had the name" if candidate.replaces else ""
                 )
@@ -133,18 +133,11 @@ async def plan_file(
     if current and current.deleting:
         raise MusterError(f"{file.name} is being deleted")
     if restore:
-        if not (current and current.status.built.version):
-            raise MusterError(
-                f"this hub has built no cluster {file.name} to restore; if the hub was lost too, restore that first"
-            )
-        restores.check_recoverable(with_stored(current, await stored_backups(hub, current)), restore)
+        await _check_restore(hub, file, current, restore)
     nodes = {node.name: node for node in await hub.list(FLEET_NODES)}
-    members = (
-        {member.name for member in current.status.built.members if member.phase == "Joined"}
-        if current
-        else set()
-    )
-    is_upgrade = bool(current and current.status.built.version != file.version)
+    built = current.status.built if current else BuiltState()
+    members = {member.name: member for member in built.members if member.phase == "Joined"}
+    is_upgrade = built.version != file.version
     everyone, reached = list[Candidate](), list[Candidate]()
     for host in file.hosts:
         is_lost, node = bool(restore) and host.role == "control-plane", _enrolled_as(host, nodes)
@@ -163,13 +156,14 @@ async def plan_file(
     if failed := [candidate for candidate in reached if candidate.problem]:
         raise MusterError(f"nothing was changed, since {counted(len(failed), 'host')} failed the checks")
     for candidate in everyone:
-        owner = (
-            nodes[candidate.name].metadata.labels.get(CLUSTER_LABEL, file.name)
-            if candidate.name in nodes
-            else file.name
-        )
-        if owner != file.name:
+        labels = nodes[candidate.name].metadata.labels if candidate.name in nodes else {}
+        if (owner := labels.get(CLUSTER_LABEL, file.name)) != file.name:
             raise MusterError(f"{candidate} belongs to the cluster {owner}")
+        member = members.get(candidate.name)
+        if member and candidate.is_new and not (restore and member.control_plane):
+            raise MusterError(
+                f"{candidate} is not the machine that joined {file.name}; apply the file without it first"
+            )
     needs_bundle = file.bundle and (
         is_upgrade or restore or any(candidate.name not in members for candidate in reached)
     )
@@ -178,7 +172,6 @@ async def plan_file(
         file, [candidate.name for candidate in everyone], current, server, checksum(bundle) if bundle else ""
     )
     cluster = await validated_cluster(hub, file.name, spec, current)
-    built = cluster.status.built
     if restore:
         cluster.status = replace(
             cluster.status,
@@ -188,6 +181,18 @@ async def plan_file(
         [*validation.spec_problems(cluster), *(validation.change_problems(cluster) if built.version else ())]
     )
     return FilePlan(current, cluster.spec, reached, bundle, bool(restore))
+
+
+async def _check_restore(hub: Client, file: ClusterFile, current: KubeadmCluster | None, backup: str) -> None:
+    if not (current and current.status.built.version):
+        raise MusterError(
+            f"this hub has built no cluster {file.name}; if the hub was lost too, restore that first"
+        )
+    restores.check_recoverable(with_stored(current, await stored_backups(hub, current)), backup)
+    if file.version != current.status.built.version:
+        raise MusterError(
+            f"{file.name} ran {current.status.built.version}; restore it with that version, and upgrade afterwards"
+        )
 
 
 def _enrolled_as(host: HostEntry, nodes: Mapping[str, FleetNode]) -> FleetNode | None:
@@ -209,6 +214,7 @@ def desired_spec(
     )
     if len(hosts) != len(names):
         raise MusterError("two of the hosts have the same name; give each its own")
+    old.pop("forceDrain", None)  # It was given for an earlier change.
     spec: Json = old | file.spec | {"version": file.version}
     for key, role in ("controlPlane", "control-plane"), ("workers", "worker"):
         spec[key] = [name for name, host in hosts.items() if host.role == role]

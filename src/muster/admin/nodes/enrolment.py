@@ -50,6 +50,11 @@ class Candidate:
     def replaces(self) -> bool:
         return self.existing is not None and self.existing.spec.public_key not in ("", self.facts.public_key)
 
+    @property
+    def is_new(self) -> bool:
+        """Whether the checks have found a machine that is not this node yet."""
+        return bool(self.facts.id) and (self.existing is None or self.replaces)
+
     def __str__(self) -> str:
         return f"{self.name} ({self.host.target})" if self.name else str(self.host.target)
 

@@ -127,6 +127,7 @@ async def _submit(
     from muster.admin.cluster_selection import label_clusters
     from muster.admin.clusters import kubeadm
     from muster.api.cluster import CLUSTERS
+    from muster.api.kubeadm import KUBEADM_CLUSTERS
     from muster.cli.cluster import progress
     from muster.kube.patch import difference
 
@@ -140,8 +141,12 @@ async def _submit(
         return difference(cluster.spec, plan.spec)
 
     if options.restore:
+        if packages := difference(reviewed.packages, plan.spec.packages):  # The new nodes have these.
+            await hub.patch(KUBEADM_CLUSTERS, name, "", {"spec": {"packages": packages}})
         await progress.recover(hub, name, options.restore, plan.spec.control_plane, options)
-        reviewed = msgspec.structs.replace(reviewed, control_plane=plan.spec.control_plane)
+        reviewed = msgspec.structs.replace(
+            reviewed, control_plane=plan.spec.control_plane, packages=plan.spec.packages
+        )
     change = await kubeadm.edit(hub, name, patch, dry_run=False)
     if plan.label_changes and (managed := await hub.find(CLUSTERS, name)):
         await label_clusters(hub, [managed], plan.label_changes)
