@@ -20,7 +20,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from muster import clock
-from muster.api.backup_store import BACKUP_STORES, URL_PATTERN, BackupStoreSpec, store_secret
+from muster.api.backup_store import URL_PATTERN, BackupStoreSpec, store_secret
 from muster.api.builtin import SECRETS
 from muster.api.node import NAMESPACE
 from muster.backups.records import BackupRecord, StoredBackup, expired
@@ -84,15 +84,6 @@ async def stored_credentials(hub: Client, name: str) -> StoreCredentials | None:
         for key in ("accessKeyID", "secretAccessKey")
     )
     return StoreCredentials(id, password, read_key(secret.data.get("key", b""), f"the Secret {secret.key}"))
-
-
-async def open_store(hub: Client, name: str) -> "Bucket":
-    store, credentials = await hub.find(BACKUP_STORES, name), await stored_credentials(hub, name)
-    if store is None or credentials is None:
-        raise MusterError(
-            f"there is no backup store {name}{'' if store is None else ' with a Secret'}; see `muster store add`"
-        )
-    return Bucket(store.spec, credentials)
 
 
 class Bucket:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from muster.api.kubeadm import Backup, KubeadmCluster, RequestType
-from muster.backups.bucket import open_store
+from muster.backups.lookup import open_store
 from muster.backups.records import StoredBackup
 from muster.errors import MusterError
 from muster.kube.client import Client

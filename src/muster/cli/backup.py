@@ -76,8 +76,8 @@ async def backup(options: BackupOptions) -> None:
 async def _back_up_to_store(options: BackupOptions, name: str) -> None:
     from muster.admin.backup.stores import get_store
     from muster.api.cluster import check_label_name
-    from muster.backups.bucket import open_store
     from muster.backups.hub_backup import store_hub
+    from muster.backups.lookup import open_store
     from muster.cli.connect import hub_client, local_fleet
 
     check_label_name(str(options.file), "backup")

@@ -12,8 +12,7 @@ from muster.api.kubeadm import KUBEADM_CLUSTERS, KubeadmCluster
 from muster.api.meta import Condition
 from muster.api.reasons import kubeadm as reasons
 from muster.api.times import timestamp, unix_time
-from muster.backups.bucket import open_store
-from muster.backups.hub_backup import series_of, store_hub
+from muster.backups.lookup import open_store
 from muster.errors import MusterError
 from muster.hub.pacing import MAX_TIMER_SECONDS
 from muster.hub.settings import HubSettings
@@ -71,6 +70,8 @@ class HubBackupController(Controller):
             return RETRY_SECONDS
 
     async def _back_up_if_due(self, store: BackupStore, period: float) -> float:
+        from muster.backups.hub_backup import series_of, store_hub  # A hub without a store stays smaller.
+
         last, state = store.status.last_backup_time, find(store.status.conditions, BACKED_UP)
         has_failed = state is not None and state.status == "False"
         if last and state and not has_failed and (left := unix_time(last) + period - clock.now()) > 0:

@@ -3,12 +3,18 @@
 import importlib
 import os
 
+_WHILE_IMPORTING = {
+    "SSL_CERT_FILE": os.devnull,  # The system's CAs cost 2 MiB, for defaults that Muster never uses.
+    "FROZENLIST_NO_EXTENSIONS": "1",  # Its extension loads libstdc++, for a few short lists of callbacks.
+}
+
 
 def preload_aiohttp() -> None:
-    """Imports aiohttp without the system's CA certificates, which cost 2 MiB for defaults that Muster never uses."""
-    before, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    before = {name: os.environ[name] for name in _WHILE_IMPORTING if name in os.environ}
+    os.environ.update(_WHILE_IMPORTING)
     try:
         importlib.import_module("aiohttp")
     finally:
-        del os.environ["SSL_CERT_FILE"]
-        os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
+        for name in _WHILE_IMPORTING:
+            del os.environ[name]
+        os.environ.update(before)

@@ -73,7 +73,8 @@ async def _bucket(options: ContentsOptions) -> "Bucket":
 
     from muster.admin.backup import stores
     from muster.api.backup_store import BackupStoreSpec
-    from muster.backups.bucket import Bucket, open_store, read_key
+    from muster.backups.bucket import Bucket, read_key
+    from muster.backups.lookup import open_store
     from muster.cli.connect import hub_client
 
     if "://" not in options.store:

@@ -4,8 +4,8 @@ import msgspec
 
 from muster.api.kubeadm import KubeadmCluster, transfer_secret
 from muster.api.times import timestamp
-from muster.backups.bucket import open_store
 from muster.backups.cluster_backups import series_of, stored_backups
+from muster.backups.lookup import open_store
 from muster.backups.records import BackupRecord
 from muster.errors import MusterError
 from muster.hub.kubeadm import credentials
