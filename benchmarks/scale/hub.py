@@ -28,6 +28,7 @@ from muster.api.addon import ADDONS, MANAGEMENT_ADDONS
 from muster.api.builtin import LEASES, SELF_SUBJECT_REVIEWS
 from muster.api.cluster import CLUSTERS
 from muster.api.conditions import find, is_true
+from muster.api.join_request import JOIN_REQUESTS
 from muster.api.meta import Json, Object
 from muster.api.placement import PLACEMENTS, SATISFIED
 from muster.api.release import RELEASE_NAMESPACE, RELEASES, Release
@@ -108,6 +109,12 @@ class Fleet:
             await self.release(
                 name, [config_map(f"{name}-{part}", "default", text="." * 880) for part in range(3)]
             )
+
+        async def has_joining_ended() -> bool:
+            """The hub deletes a JoinRequest a minute after it has answered it."""
+            return not await self._hub.list(JOIN_REQUESTS.seen_as(Object))
+
+        await eventually(has_joining_ended, PATIENCE_SECONDS, 1)
         await self._quiet()
         require(all(agent.is_watching for agent in self.clusters), "an agent has lost a watch")
         self._say("loaded")
