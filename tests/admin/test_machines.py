@@ -118,8 +118,8 @@ def test_a_file_keeps_what_it_does_not_mention_and_its_plan_names_every_change(r
         "upgrade from 1.33.4 to 1.34.3, which cannot be undone",
         "add the worker w1",
         'label w1: {"disk":"ssd"}',
-        'set mirror to "m.test"',
         "unset forceDrain",
+        'set mirror to "m.test"',
         "label the cluster tier=edge",
         "REMOVE gone: it is drained, and the cluster's data on it is wiped",
     ]
