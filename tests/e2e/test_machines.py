@@ -14,7 +14,7 @@ from tests.support.hosts.lab import NETWORK, wait_for
 from tests.support.hosts.site import running_site
 from tests.support.hosts.ssh import SUDO_PASSWORD, SshAccess
 
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
 
 @pytest.fixture
@@ -59,6 +59,7 @@ def test_bare_hosts_are_enrolled_past_bad_ones_and_are_clean_after_uninstalling(
     site.ssh.known_hosts.write_text(site.ssh.known_hosts.read_text().replace(impostor.address, "elsewhere"))
     with site.ssh.known_hosts.open("a") as known:
         known.write(f"{impostor.address} {one.path('/etc/ssh/host_key.pub').read_text()}")
+    one.write("/opt/muster/bundles/mine.tar", "a user's own")
     blank = {host: files_of(host) for host in (one, two, impostor)}
     assert one.run("sh", "-c", "command -v python3 python", check=False).stdout == ""
     add, good = (
@@ -121,7 +122,6 @@ def other_build(package, name, launcher=lambda text: text):
     return path
 
 
-@pytest.mark.slow
 def test_agents_are_upgraded_in_waves_and_one_that_does_not_come_back_returns_by_itself(site):
     hosts = [site.ssh.host(name) for name in ("a", "b", "c")]
     site.muster("node", "add", *site.ssh.options, *(f"root@{host.address}" for host in hosts))

@@ -15,6 +15,7 @@ ROOT = Path("/opt/muster")
 BUILDS = ROOT / "agents"  # A folder for each build of the agent.
 CURRENT = ROOT / "current"  # A link to the one that the units run.
 BUNDLES = ROOT / "bundles"
+OWN_BUNDLES = "[0-9a-f]" * 16 + ".tar"  # A glob. Users may keep files of their own under ROOT.
 
 
 @dataclass(frozen=True, kw_only=True)

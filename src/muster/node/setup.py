@@ -11,7 +11,17 @@ from muster.errors import MusterError
 from muster.node import config_file, installation, joining, systemd
 from muster.node.hosts_file import update_alias
 from muster.node.identity import identity_file, load_identity
-from muster.node.settings import CURRENT, DEFAULT_CONFIG, ROOT, UNIT, NodeConfig, SetupRequest
+from muster.node.settings import (
+    BUILDS,
+    BUNDLES,
+    CURRENT,
+    DEFAULT_CONFIG,
+    OWN_BUNDLES,
+    ROOT,
+    UNIT,
+    NodeConfig,
+    SetupRequest,
+)
 from muster.runtime.one_shot import run_request
 
 COMMAND = Path("/usr/local/bin/muster")
@@ -53,7 +63,17 @@ def uninstall(request: SetupRequest) -> None:
         _remove_state(config)
     if COMMAND.is_symlink() and COMMAND.readlink() == CURRENT / "muster":
         COMMAND.unlink()
-    shutil.rmtree(ROOT)
+    _remove_builds()
+
+
+def _remove_builds() -> None:
+    for file in (*BUNDLES.glob(OWN_BUNDLES), BUNDLES / ".partial", installation.TRIAL, CURRENT):
+        file.unlink(missing_ok=True)
+    shutil.rmtree(installation.INCOMING, ignore_errors=True)
+    shutil.rmtree(BUILDS)
+    for folder in (BUNDLES, ROOT):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _remove_state(config: NodeConfig) -> None:

@@ -20,7 +20,7 @@ from muster.kube.client import Client
 from muster.kube.patch import difference
 from muster.kubeadm import restores, validation
 from muster.kubeadm.packages.bundle import checksum
-from muster.node.settings import BUNDLES
+from muster.node.settings import BUNDLES, OWN_BUNDLES
 from muster.runtime.tasks import map_concurrently
 from muster.text import counted
 
@@ -233,7 +233,7 @@ async def copy_bundle(plan: FilePlan, progress: Progress) -> None:
     """It replaces the bundle that a machine had. The node checks it again when it unpacks it."""
     path, expected, partial = plan.spec.packages.bundle, plan.spec.packages.sha256, BUNDLES / ".partial"
     has_it = f'sha256sum {path} 2>/dev/null | grep -q "^{expected} "'
-    script = f"set -e; if {has_it}; then exit 0; fi; mkdir -p {BUNDLES}; rm -f {BUNDLES}/*.tar; "
+    script = f"set -e; if {has_it}; then exit 0; fi; mkdir -p {BUNDLES}; rm -f {BUNDLES}/{OWN_BUNDLES}; "
     script += f"cat > {partial}; mv {partial} {path}; {has_it}"
 
     async def copy(candidate: Candidate) -> None:
