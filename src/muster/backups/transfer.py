@@ -30,17 +30,18 @@ class Transfer(Model):
 
 
 class TransferRequest(Model):
-    """Sends `files`, by their names in the backup. Without any, it receives into `folder`."""
+    """Sends `files` and folders, by their names in the backup. Without any, it receives into `folder`."""
 
     transfer: Transfer
     folder: str
     files: dict[str, str] = {}
 
 
-def files_under(path: Path) -> dict[str, Path]:
-    """A file, or all of a folder's files, by names that start with its own."""
+def files_under(paths: Mapping[str, Path]) -> dict[str, Path]:
+    """The files among and below these, by their names in the backup."""
     return {
-        str(file.relative_to(path.parent)): file
+        str(name / file.relative_to(path)): file
+        for name, path in paths.items()
         for file in sorted([path, *path.rglob("*")])
         if file.is_file()
     }
@@ -99,9 +100,8 @@ def _download(transfer: Transfer, folder: Path) -> Path:
 
 def _carry_out(request: TransferRequest) -> None:
     if request.files:
-        send(
-            request.transfer, {name: Path(file) for name, file in request.files.items()}, Path(request.folder)
-        )
+        files = files_under({name: Path(path) for name, path in request.files.items()})
+        send(request.transfer, files, Path(request.folder))
     else:
         receive(request.transfer, Path(request.folder))
 
