@@ -12,7 +12,7 @@ from tests.support.hosts import cluster, images, packages
 from tests.support.hosts.lab import wait_for
 from tests.support.hosts.site import running_site
 from tests.support.hosts.ssh import SshAccess
-from tests.support.hosts.workload import answers, manifests
+from tests.support.hosts.workload import answers, deliver, manifests
 from tests.support.s3 import running_s3
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
@@ -34,8 +34,7 @@ class FileSite:
             "--key",
             site.folder / "key",
         )
-        etcd, tag = images.newer_etcd()
-        site.bundle(KUBERNETES, etcd, containerd=packages.containerd_2())
+        _, tag = images.newer_etcd()
         kubeadm = {
             "clusterConfiguration": cluster.CLUSTER | {"etcd": {"local": {"imageTag": tag}}},
             "kubeletConfiguration": cluster.KUBELET,
@@ -44,7 +43,6 @@ class FileSite:
         }
         self.values = {
             "name": "edge",
-            "version": KUBERNETES,
             "labels": {"tier": "edge"},
             "backup": {"store": "offsite"},
         }
@@ -53,6 +51,11 @@ class FileSite:
             "kubeadm": kubeadm,
             "imageRepository": images.REPOSITORY,
         }
+        self.use_version(KUBERNETES)
+
+    def use_version(self, version):
+        self.site.bundle(version, images.newer_etcd()[0], containerd=packages.containerd_2())
+        self.values["version"] = version
 
     def host(self, name, address=None):
         host = self.ssh.host(name, address)
@@ -122,7 +125,7 @@ def test_bare_hosts_run_a_release_and_the_cluster_comes_back_from_s3_after_its_c
     assert field(new, "deployments", ".metadata.uid") == uid
     assert field(new, "nodes", ".metadata.name") == ["four", "three", "two"]
     assert wait_for(lambda: answers(new), "the pod, from the new host") == pod
-    assert not new.path("/var/lib/muster-node/recovery").exists()
+    assert not new.path("/var/lib/muster-node/muster-recovery").exists()
     later = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "later"}}
     site.muster("apply", "later", "-f", "-", stdin=json.dumps(later))
     site.muster("cluster", "kubeconfig", "edge", "-o", kubeconfig := site.folder / "edge.kubeconfig")
@@ -164,3 +167,26 @@ def test_three_reinstalled_control_plane_hosts_get_their_cluster_back(lab):
     for host in new:
         assert "precious" in field(host, "configmaps", ".metadata.name")
     assert field(new[2], "nodes", '.status.conditions[?(@.type=="Ready")].status') == ["True"] * 3
+
+
+def test_editing_the_file_upgrades_the_cluster_and_adds_a_worker(lab):
+    site, (one, two, three) = lab.site, map(lab.host, ("one", "two", "three"))
+    lab.use_version(packages.PREVIOUS)
+    lab.values["kubeadm"]["ignorePreflightErrors"] = ["CreateJob"]  # That check allows its Job only 15 s.
+    lab.apply([one], [two])
+    # kubeadm cannot migrate its own Corefile from this old CoreDNS.
+    corefile = json.dumps({"data": {"Corefile": images.COREFILE.decode()}})
+    one.kubectl("patch", "configmap", "coredns", "-n", "kube-system", "-p", corefile)
+    deliver(site, one)
+
+    lab.use_version(KUBERNETES)
+    plan = lab.apply([one], [two, three], "--dry-run")
+    assert f"upgrade from {packages.PREVIOUS} to {KUBERNETES}" in plan
+    assert "add the worker three" in plan
+    assert not three.path("/opt/muster").exists()
+    lab.apply([one], [two, three])
+
+    assert field(one, "nodes", ".status.nodeInfo.kubeletVersion") == [f"v{KUBERNETES}"] * 3
+    assert json.loads(one.kubectl("get", "--raw=/version").stdout)["gitVersion"] == f"v{KUBERNETES}"
+    assert wait_for(lambda: answers(one), "the pod") in ("two", "three")
+    assert "is as the file describes it" in lab.apply([one], [two, three])

@@ -63,6 +63,8 @@ def test_the_oldest_logs_are_pruned_and_other_files_stay(logs, config):
         True,
     ]
     assert all(path.exists() for path in foreign)
+    logs.clear()
+    assert {path for path in config.log_dir.rglob("*") if path.is_file()} == set(foreign)
 
 
 def test_a_log_that_cannot_be_written_only_warns(logs, config, caplog):

@@ -79,7 +79,7 @@ class NodeAgent:
     async def run(self) -> None:
         """Runs until it is cancelled. It then stops its task, and tells the hub if it can."""
         config = self._config
-        with (config.state_dir / "agent.lock").open("a") as lock:
+        with config.lock_file.open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

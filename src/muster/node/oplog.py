@@ -59,6 +59,10 @@ class OperationLogs:
                     return LogChunk(file.read(self._config.log_read_bytes), offset, size)
         return LogChunk(offset=request.offset, size=size)
 
+    def clear(self) -> None:
+        with suppress(FileNotFoundError):
+            self._prune(0)
+
     def _prune(self, budget: int) -> int:
         """Deletes the oldest logs, and nothing that is not named like one. Returns the size of the rest."""
         files = sorted(

@@ -41,6 +41,23 @@ class NodeConfig:
     log_step_bytes: int = 8 * 1024 * 1024
     log_total_bytes: int = 256 * 1024 * 1024
 
+    @property
+    def journal_file(self) -> Path:
+        return self.state_dir / "journal.json"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.state_dir / "agent.lock"
+
+    @property
+    def ledger_file(self) -> Path:
+        return self.state_dir / "kubeadm/ledger.json"
+
+    @property
+    def recovery_dir(self) -> Path:
+        """It is deleted whole, and stateDir may be shared, so its name says whose it is."""
+        return self.state_dir / "muster-recovery"
+
     def proxy_environment(self, *direct: str) -> dict[str, str]:
         """The variables for programs that download. `direct` adds to noProxy."""
         exempt = ",".join(filter(None, ["localhost", "127.0.0.1", PROXY_ALIAS, *self.no_proxy, *direct]))

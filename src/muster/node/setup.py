@@ -11,6 +11,7 @@ from muster.errors import MusterError
 from muster.node import config_file, installation, joining, systemd
 from muster.node.hosts_file import update_alias
 from muster.node.identity import identity_file, load_identity
+from muster.node.oplog import OperationLogs
 from muster.node.settings import (
     BUILDS,
     BUNDLES,
@@ -50,7 +51,7 @@ def uninstall(request: SetupRequest) -> None:
         identity = load_identity(config.state_dir)
         if identity and Key(identity.seed).public != request.public_key:
             raise MusterError(f"the machine at that address is another node, {identity.name}")
-        if (config.state_dir / "kubeadm/ledger.json").exists():
+        if config.ledger_file.exists():
             raise MusterError("it is still a node of a cluster; run `muster node reset CLUSTER` on it first")
     if request.action == "check":
         return
@@ -78,16 +79,17 @@ def _remove_builds() -> None:
 
 def _remove_state(config: NodeConfig) -> None:
     update_alias(config.hosts_file, "", config.state_dir)
-    shutil.rmtree(config.state_dir / "recovery", ignore_errors=True)
-    shutil.rmtree(NodeConfig.log_dir, ignore_errors=True)
-    state = [
-        identity_file(config.state_dir),
-        config.state_dir / "journal.json",
-        config.state_dir / "agent.lock",
-    ]
+    shutil.rmtree(config.recovery_dir, ignore_errors=True)
+    OperationLogs(config).clear()
+    state = identity_file(config.state_dir), config.journal_file, config.lock_file
     for file in (*state, DEFAULT_CONFIG.with_suffix(".yaml.old"), DEFAULT_CONFIG):
         file.unlink(missing_ok=True)
-    for folder in (NodeConfig.state_dir, NodeConfig.log_dir.parent, DEFAULT_CONFIG.parent):
+    for folder in (
+        NodeConfig.state_dir,
+        NodeConfig.log_dir,
+        NodeConfig.log_dir.parent,
+        DEFAULT_CONFIG.parent,
+    ):
         with suppress(OSError):
             folder.rmdir()
 

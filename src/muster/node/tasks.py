@@ -55,7 +55,7 @@ class TaskRunner:
     def __init__(self, config: NodeConfig, operation_logs: OperationLogs, request: HubRequest) -> None:
         self.wake = asyncio.Event()
         self._config, self._logs, self._request = config, operation_logs, request
-        self._file = config.state_dir / "journal.json"
+        self._file = config.journal_file
         found = read_record(self._file, Journal, "delete it once no command of an earlier task is running")
         self._journal = found or Journal(secrets.token_hex(16))
         if found is None:

@@ -95,10 +95,10 @@ async def create(hub: Client, name: str, spec: Json, network: bytes, *, dry_run:
     old = await hub.find(KUBEADM_CLUSTERS, name)
     if old and (old.status.built.version or old.deleting):
         raise MusterError(f"{name} already exists; see `muster cluster scale`, `upgrade` and `delete`")
-    cluster = validated = await validated_cluster(hub, name, spec, old)
-    plan = plan_change(cluster, await _node_finder(hub), hub.server)
+    validated = await validated_cluster(hub, name, spec, old)
+    plan = plan_change(validated, await _node_finder(hub), hub.server)
     if dry_run:
-        return PlannedChange(cluster, plan)
+        return PlannedChange(validated, plan)
     secret = SECRETS.body(f"{name}.network", NAMESPACE, data={"manifests": network})
     if network:
         await hub.apply(SECRETS, secret)

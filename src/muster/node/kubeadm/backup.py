@@ -35,12 +35,8 @@ async def store(machine: Machine, step: UploadParameters) -> None:
     if not (path := _snapshot_path(machine, step)).is_file():
         raise ActionRefused(f"the snapshot {path} is not on this node")
     await machine.context.in_thread(lambda: check_snapshot(path))
-    files = {
-        str(file.relative_to(KUBERNETES)): str(file)
-        for file in (KUBERNETES / "pki").rglob("*")
-        if file.is_file()
-    }
-    await _transfer(machine.context, step.transfer, path.parent, files | {SNAPSHOT: str(path)})
+    files = {"pki": str(KUBERNETES / "pki"), SNAPSHOT: str(path)}
+    await _transfer(machine.context, step.transfer, path.parent, files)
 
 
 async def download(context: ActionContext, transfer: str) -> Path:
@@ -54,7 +50,7 @@ async def download(context: ActionContext, transfer: str) -> Path:
 
 
 def download_folder(context: ActionContext) -> Path:
-    return context.config.state_dir / "recovery/backup"
+    return context.config.recovery_dir / "backup"
 
 
 def check_snapshot(path: Path) -> None:

@@ -1,7 +1,5 @@
 """The record of what a cluster changed on this machine, from which a reset undoes it."""
 
-from pathlib import Path
-
 import msgspec
 
 from muster.api.kubeadm_steps import ClusterDescription
@@ -32,12 +30,8 @@ class Ledger(Model):
     containerd_written: str | None = None
 
 
-def state_folder(context: ActionContext) -> Path:
-    return context.config.state_dir / "kubeadm"
-
-
 def read_ledger(context: ActionContext) -> Ledger | None:
-    path = state_folder(context) / "ledger.json"
+    path = context.config.ledger_file
     if not path.exists():
         return None
     try:

@@ -14,14 +14,14 @@ from muster.api.meta import Json
 from muster.node.actions import ActionRefused
 from muster.node.context import ActionContext, CommandFailed, CommandResult
 from muster.node.files import write_atomically
-from muster.node.kubeadm.ledger import Ledger, read_ledger, state_folder
+from muster.node.kubeadm.ledger import Ledger, read_ledger
 from muster.node.kubeadm.paths import ADMIN_KUBECONFIG, BIN, CONTAINERD_SOCKET, UNITS
 
 
 class Machine:
     def __init__(self, context: ActionContext, ledger: Ledger) -> None:
         self.context, self.ledger = context, ledger
-        self.name, self.folder = context.config.agent_id, state_folder(context)
+        self.name, self.folder = context.config.agent_id, context.config.ledger_file.parent
         self.run = context.run
 
     @classmethod
@@ -49,7 +49,7 @@ class Machine:
 
     def save(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(self.folder / "ledger.json", msgspec.json.encode(self.ledger), 0o600)
+        write_atomically(self.context.config.ledger_file, msgspec.json.encode(self.ledger), 0o600)
 
     def backup_path(self, path: Path) -> Path:
         """Where the original of a replaced file is saved."""

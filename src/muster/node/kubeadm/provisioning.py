@@ -73,10 +73,14 @@ async def upload(machine: Machine, step: ConfigureParameters) -> None:
 async def init(machine: Machine, step: InitParameters) -> ActionOutputs:
     if not machine.ledger.joined:
         await undo_failed_attempt(machine)
-        config = configs.init_configuration(machine.cluster, machine.me, step.schedulable)
-        config += configs.component_configurations(machine.cluster)
-        await machine.kubeadm("init", "--skip-token-print", config=config)
+        await run_init(machine, step.schedulable)
     return await finish_join(machine)
+
+
+async def run_init(machine: Machine, schedulable: bool, *flags: str) -> None:
+    config = configs.init_configuration(machine.cluster, machine.me, schedulable)
+    config += configs.component_configurations(machine.cluster)
+    await machine.kubeadm("init", "--skip-token-print", *flags, config=config)
 
 
 async def apply(machine: Machine, step: ApplyParameters) -> None:

@@ -9,7 +9,7 @@ from muster.api.kubeadm import API_PORT
 from muster.api.kubeadm_steps import Peer, RecoverParameters, StepParameters
 from muster.node.actions import ActionOutputs, ActionRefused
 from muster.node.context import ActionContext
-from muster.node.kubeadm import backup, configs, provisioning, restoring
+from muster.node.kubeadm import backup, provisioning, restoring
 from muster.node.kubeadm.images import required_images, short_name
 from muster.node.kubeadm.machine import Machine
 from muster.node.kubeadm.paths import ETCD_DATA, KUBERNETES
@@ -56,25 +56,22 @@ async def recover(machine: Machine, step: RecoverParameters) -> ActionOutputs:
         shutil.copytree(folder / "pki", KUBERNETES / "pki", ignore=shutil.ignore_patterns(*_OF_THE_NODE))
         image = next(name for name in await required_images(machine) if short_name(name).startswith("etcd:"))
         await restoring.seed_etcd(machine, folder / backup.SNAPSHOT, step.operation, image)
-        config = configs.init_configuration(machine.cluster, machine.me, step.schedulable)
-        config += configs.component_configurations(machine.cluster)
-        # The add-ons are in the snapshot, with their users' changes.
-        flags = [
-            "--skip-token-print",
-            "--skip-phases=addon",
+        await provisioning.run_init(
+            machine,
+            step.schedulable,
+            "--skip-phases=addon",  # They are in the snapshot, with their users' changes.
             "--ignore-preflight-errors=DirAvailable--var-lib-etcd",
-        ]
-        await machine.kubeadm("init", *flags, config=config)
+        )
     return await provisioning.finish_join(machine)
 
 
 async def finish(machine: Machine, step: StepParameters) -> None:
-    shutil.rmtree(_marker(machine.context).parent, ignore_errors=True)
+    shutil.rmtree(machine.context.config.recovery_dir, ignore_errors=True)
 
 
 def _marker(context: ActionContext) -> Path:
     """While it exists, this machine's etcd is that of an unfinished recovery. It names the backup."""
-    return backup.download_folder(context).with_name("started")
+    return context.config.recovery_dir / "started"
 
 
 async def _answers(peer: Peer) -> bool:

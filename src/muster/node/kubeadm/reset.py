@@ -65,7 +65,7 @@ async def reset(context: ActionContext, step: StepParameters) -> None:
     if not ledger.own_containerd:
         await machine.systemctl("try-restart", "containerd", check=False)
     await programs.unstage(machine)
-    shutil.rmtree(backup.download_folder(context).parent, ignore_errors=True)
+    shutil.rmtree(context.config.recovery_dir, ignore_errors=True)
     shutil.rmtree(machine.folder)
 
 
