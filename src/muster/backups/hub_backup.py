@@ -26,7 +26,7 @@ def series_of(store: BackupStore) -> str:
 def by_name(include: Sequence[Path]) -> dict[str, Path]:
     """A path that is missing, or whose name is taken, must not be left out unnoticed."""
     named: dict[str, Path] = {}
-    for path in (Path(os.path.abspath(path)) for path in include):
+    for path in (Path(os.path.abspath(path)) for path in include):  # noqa: PTH100 (a link keeps its name)
         path.stat()
         if path.name == ARCHIVE or named.setdefault(path.name, path) != path:
             raise MusterError(f"cannot include {path}: something else in the backup has the name {path.name}")
