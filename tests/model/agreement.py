@@ -89,7 +89,7 @@ class Comparison:
             require(phase == "RolledBack" or not everywhere, f"it is {phase}, but all clusters are healthy")
         elif not model.selected:
             require(phase == "Blocked", f"it is {phase} with no cluster")
-        else:
+        elif not (model.late_approval and phase == "AwaitingApproval"):
             require(phase == ("Healthy" if everywhere else "AwaitingApproval"), f"it is {phase}")
 
     def _check_cluster(self, cluster):

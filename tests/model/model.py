@@ -54,6 +54,7 @@ class ReleaseModel:
         self.versions = {}
         self.requested = self.targets = None  # While the release exists.
         self.paused = self.rolls_back = False
+        self.late_approval = False  # It was asked for when every cluster may have had the version already.
         self.data_deleted = False  # The release was deleted with its data, and has not been applied since.
         self.keepable = set()  # Clusters that narrower targets have left out.
         self.baselines = {cluster: Baseline() for cluster in CLUSTERS}
@@ -77,7 +78,8 @@ class ReleaseModel:
     def has_fault_where_aimed(self, version):
         return bool(version.faults.keys() & self._aimed[version])
 
-    def applied(self, version, targets, *, prune, rolls_back):
+    def applied(self, version, targets, *, prune, rolls_back, approval):
+        self.late_approval = version is self.requested and (approval or self.late_approval)
         self.targets, self.rolls_back, self.data_deleted = targets or self.targets, rolls_back, False
         left_out = set(CLUSTERS) - self.selected
         if prune:

@@ -106,7 +106,7 @@ class Steps:
         if immutable:
             self._needs_claims.add(model.name)
         self._applied[model.name].append(version)
-        model.applied(version, targets, prune=prune, rolls_back=rolls_back)
+        model.applied(version, targets, prune=prune, rolls_back=rolls_back, approval="--approval" in flags)
 
     def _draw_targets(self):
         named = tuple(sorted(self._random.sample(CLUSTERS, self._random.randint(1, 2))))
