@@ -99,6 +99,15 @@ def test_an_unreachable_cluster_holds_a_rollout_only_where_it_may_hide_a_failure
     assert ("c" in result.states) == (not hold)
 
 
+@pytest.mark.parametrize(("approved", "waiting"), [(-1, "rest"), (1, "")])
+def test_an_approval_that_was_asked_for_late_is_not_skipped(approved, waiting):
+    rollout = Rollout([Stage("canary", count=1), Stage("rest", approval=True)])
+    progress = {name: ClusterProgress(RolloutState.SUCCEEDED, wave=index) for index, name in enumerate("ab")}
+    waves = make_waves(rollout, [cluster(name, {}) for name in progress], progress)
+    result = advance(waves, progress, Position(), deadline=600, approved=approved, paused=False, now=1)
+    assert (result.approval, result.complete) == (waiting, not waiting)
+
+
 layouts = st.dictionaries(st.sampled_from("abcdef"), st.integers(1, 3), min_size=1)
 
 
