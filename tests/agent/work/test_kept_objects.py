@@ -6,6 +6,7 @@ from muster.agent.work.data import VOLUME_CLAIMS
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.kept_controller import PRUNE_WAIT_SECONDS
 from muster.agent.work.resolver import ObjectRef
+from muster.agent.work.shared_objects import UNREAD
 from muster.api.builtin import CRDS, NAMESPACES, SERVICE_ACCOUNTS
 from muster.api.conditions import find
 from muster.api.kept import KEPT, KEPT_FROM, PruneRequest
@@ -19,10 +20,11 @@ from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import ApiError
+from muster.works import pieces, stored_content
 from tests.agent.work.keeping import claim, kept_reaches, stays
 from tests.agent.work.test_safety import forbid
 from tests.support.fleet import Member
-from tests.support.objects import CONFIG_MAPS, SECRETS, config_map
+from tests.support.objects import CONFIG_MAPS, SECRETS, config_map, work
 from tests.support.waiting import eventually, gone, unique
 
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices", "APIService", Document, False)
@@ -116,6 +118,25 @@ async def test_a_request_ends_even_if_a_finalizer_does_not(member, cluster, name
     await eventually(waiting)
     clock.advance(PRUNE_WAIT_SECONDS)
     assert "example.com/hold" in (await eventually(lambda: answer(member, name)))[0]["db"]
+
+
+async def test_a_request_outlasts_the_wait_for_the_content_of_another_work(member, cluster, namespace, name):
+    await member.deliver(name, [claim("db", namespace)])
+    await member.withdraw(name)
+    entries = await kept_reaches(member, name, {"db": reasons.DATA})
+    (piece,) = pieces.cut([config_map("late", namespace)], (), b"key", member.name)
+    other = work(unique("w"), member.name, [stored_content.reference_to([piece.digest])])
+    other = await member.hub.create(WORKS, other)
+    await member.work_reaches(other.name, "Applied", "False")
+    await request_prune(member, name, entries.values(), delete_data=True)
+
+    async def refused():
+        return UNREAD in (await member.hub.get(KEPT, name, member.name)).spec.objects[0].message
+
+    await eventually(refused)
+    assert await stays(cluster, VOLUME_CLAIMS, "db", namespace)
+    await member.withdraw(other.name)
+    await gone(cluster, VOLUME_CLAIMS, "db", namespace)
 
 
 async def test_platform_defaults_do_not_occupy_a_namespace_and_what_does_is_named(member, cluster, name):

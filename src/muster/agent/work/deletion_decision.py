@@ -152,7 +152,9 @@ class DeletionDecider:
 
     async def may_still_delete(self, claim: Object) -> bool:
         """For one of a decision's `deleted_claims` that has been read again."""
-        return not _asks_to_stay(claim) and await self._is_left(claim)
+        if _asks_to_stay(claim) or self._is_spoken_for(claim):
+            return False
+        return not await self._shared.work_listing(claim_ref(claim))
 
     async def _decide(self, ref: ObjectRef, live: Json) -> DeletionDecision:
         if not ownership.is_owned_by(live, self._uid):
@@ -207,13 +209,17 @@ class DeletionDecider:
         return DeletionDecision(action, reasons.OCCUPIED, f"it contains {contents}")
 
     async def _is_left(self, claim: Object) -> bool:
-        """Whether a StatefulSet's claim is left to it. One that a work delivers or orphans is that work's matter."""
+        """Whether a StatefulSet's claim is left to it, and so has to be listed. In doubt, it is."""
+        other = await self._shared.work_listing(claim_ref(claim))
+        return not self._is_spoken_for(claim) and (other is None or other.is_unread)
+
+    def _is_spoken_for(self, claim: Object) -> bool:
+        """One that a work delivers or orphans is that work's matter."""
         ref = claim_ref(claim)
-        return not (
+        return (
             ref in self._batch
             or self._rules.should_orphan(ref)
             or any(owner.kind == APPLIED_WORKS.kind for owner in claim.metadata.owner_references)
-            or await self._shared.work_listing(ref)
         )
 
 

@@ -110,6 +110,9 @@ class KeptObjectsController(Controller):
                 self._reader.client, with_executor_of((), request.team), self._all_works
             )
             result = await KeptPruner(self._reader, shared, request, executor).prune(objects)
+            result.may_pass |= any(
+                x.uid in request.uids for x in kept.spec.objects if ref_of(x) in unreadable
+            )
         entries, in_progress = [], result.may_pass
         for entry in kept.spec.objects:
             ref, requested = ref_of(entry), request is not None and entry.uid in request.uids

@@ -22,7 +22,7 @@ from muster.runtime.tasks import map_concurrently
 @dataclass
 class PruneResult:
     refusals: dict[ObjectRef, str] = field(default_factory=dict)  # Why each of these objects cannot go.
-    may_pass: bool = False  # Some refusal is an outage, which is worth another attempt.
+    may_pass: bool = False  # Some refusal is an outage or a wait for content, which is worth another attempt.
 
 
 class KeptPruner:
@@ -66,6 +66,7 @@ class KeptPruner:
         if ownership.has_work_owner(live) or not ownership.annotation_of(live, KEPT_FROM):
             return "a work owns it"
         if claim := await self._shared.work_listing(ref):
+            self._result.may_pass |= claim.is_unread
             return UNREAD if claim.is_unread else f"the work {claim.work_name} has it"
         if ref.resource == VOLUME_CLAIMS.plural and (user := await self._shared.stateful_set_using(ref)):
             return f"a work has {user.title}, which uses it"
