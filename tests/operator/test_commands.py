@@ -50,7 +50,7 @@ async def test_an_agent_is_installed_upgraded_and_uninstalled(
     await acceptance.accept(hub, name)
     await hub.create(WORKS, work("app", name, [config_map("app", "default")]))
     await reaches(hub, WORKS, "app", name, "Applied")
-    assert await existing_join_settings(home, name) == JoinSettings(namespace="", any_kind=True)
+    assert await existing_join_settings(home, name) == JoinSettings(namespace="", any_kind=True, tunnel=True)
     with pytest.raises(MusterError, match=f"has joined as {name}"):
         await existing_join_settings(home, "another")
 
