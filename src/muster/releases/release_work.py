@@ -1,11 +1,14 @@
 """A work of a release, read whole from the API server. All but `read` is pure."""
 
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
+from weakref import WeakValueDictionary
 
-from muster.api.meta import Document, Json
+import msgspec
+
+from muster.api.meta import Document, Json, Model
 from muster.api.reasons import work as reasons
-from muster.api.work import APPLIED, AVAILABLE, WORK_SUMMARIES, WORKS, ManifestWork, WorkSummary
+from muster.api.work import APPLIED, AVAILABLE, WORK_SUMMARIES, WORKS, WorkSummary
 from muster.kube.client import Client
 from muster.manifests.identity import Identity, identity
 from muster.manifests.kinds import guess_resource, is_custom
@@ -15,14 +18,37 @@ from muster.works import orphaning, reports
 from muster.works.piece_reader import whole
 
 
+class _Fields(Model):
+    spec: dict[str, msgspec.Raw] = {}
+
+
+class _Manifest:
+    """A rollout reads the same manifests for many clusters at once, so each is decoded once while it is in use."""
+
+    _in_use: ClassVar = WeakValueDictionary[bytes, "_Manifest"]()
+
+    def __init__(self, text: bytes) -> None:
+        self.body: Json = msgspec.json.decode(text)
+
+    @classmethod
+    def of(cls, text: bytes) -> "_Manifest":
+        return cls._in_use.get(text) or cls._in_use.setdefault(text, cls(text))
+
+
 class ReleaseWork:
+    """Its manifests are shared with other works, and must not be modified."""
+
     def __init__(self, document: Document, stored: Document | None = None) -> None:
         """`stored` is the work as the hub has it, if that refers to stored content."""
         self.document, self._stored = document, stored or document
-        self.spec: Json = document.json().get("spec") or {}
+        self.work = WORKS.decode(document.text)
+        self._shared = [_Manifest.of(bytes(raw)) for raw in self.work.spec.workload.manifests]
+        fields = msgspec.json.decode(document.text, type=_Fields).spec
+        self.spec: Json = {key: msgspec.json.decode(raw) for key, raw in fields.items() if key != "workload"}
+        self.spec["workload"] = {"manifests": [shared.body for shared in self._shared]}
         self.manifests: list[Json] = [
-            manifest | {"metadata": {"name": ""} | (manifest.get("metadata") or {})}
-            for manifest in (self.spec.get("workload") or {}).get("manifests") or []
+            shared.body | {"metadata": {"name": ""} | (shared.body.get("metadata") or {})}
+            for shared in self._shared
         ]
         self.objects = list(map(identity, self.manifests))
         self.stamp = last_stamp(document)
@@ -47,10 +73,6 @@ class ReleaseWork:
             stored = self.spec.get("manifestConfigs", [])[len(self.stored_spec.get("manifestConfigs", [])) :]
             spec["manifestConfigs"] = [config for config in spec["manifestConfigs"] if config not in stored]
         return spec
-
-    @cached_property
-    def work(self) -> ManifestWork:
-        return WORKS.decode(self.document.text)
 
     @cached_property
     def plurals(self) -> dict[tuple[str, str], str]:

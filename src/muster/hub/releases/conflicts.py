@@ -1,6 +1,6 @@
 """Keeps a release from overwriting an object that another work on the cluster manages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from muster.api.meta import Document, Json
 from muster.api.reasons import release as reasons
@@ -20,18 +20,23 @@ _WHOLE = WORKS.seen_as(Document)
 
 
 async def refuse_conflicts(
-    hub: Client, sealer: Sealer, changed: Sequence[Json], plurals: Plurals, others: Sequence[WorkSummary]
+    hub: Client,
+    sealer: Sealer,
+    manifests: Sequence[Json],
+    sent: Sequence[Json],
+    plurals: Plurals,
+    others: Sequence[WorkSummary],
 ) -> None:
-    """Equal manifests may share an object. A stamp tells which other releases' works are worth reading."""
-    wanted = {identity(manifest): manifest for manifest in changed if not is_create_only(manifest)}
-    if not wanted:
+    """Checks those that differ from what was `sent` before. Equal manifests may share an object."""
+    written = {identity(manifest): manifest for manifest in manifests if not is_create_only(manifest)}
+    if not (suspects := _may_have(others, written)):  # Comparing large manifests costs far more.
         return
-    checksums = set(map(checksum, wanted))
-    suspects = [
-        work
-        for work in others
-        if not work.deleting and (not (x := valid_stamp(work)) or x.may_hold(checksums))
-    ]
+    had = {identity(manifest): manifest for manifest in sent}
+    wanted = {
+        which: manifest
+        for which, manifest in written.items()
+        if which not in had or not await sealer.are_equal(had[which], manifest)
+    }
 
     async def examine(work: WorkSummary) -> None:
         if (live := await hub.find(_WHOLE, work.name, work.metadata.namespace)) is None:
@@ -43,7 +48,18 @@ async def refuse_conflicts(
                 message = f"{title(which)} is already managed by {_owner(work)} with a different manifest"
                 raise Refused(message, reason=reasons.OBJECT_CONFLICT)
 
-    await map_concurrently(examine, suspects, limit=4)
+    await map_concurrently(examine, _may_have(suspects, wanted), limit=4)
+
+
+def _may_have(works: Sequence[WorkSummary], objects: Iterable[Identity]) -> list[WorkSummary]:
+    """A stamp tells which other releases' works are worth reading."""
+    if not (checksums := set(map(checksum, objects))):
+        return []
+    return [
+        work
+        for work in works
+        if not work.deleting and (not (x := valid_stamp(work)) or x.may_hold(checksums))
+    ]
 
 
 def _writes(other: ReleaseWork, manifest: Json, which: Identity, plurals: Plurals) -> bool:

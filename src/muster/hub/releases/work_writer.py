@@ -177,13 +177,7 @@ class ReleaseWriter:
         if writes.write:
             if (team := revision.settings.team) and (cause := first_outside(team, wanted)):
                 raise Refused(cause, reason=reasons.OUTSIDE_TEAM)
-            had = {identity(x): x for x in sent}
-            changed = [
-                x
-                for x in wanted
-                if identity(x) not in had or not await self._sealer.are_equal(had[identity(x)], x)
-            ]
-            await refuse_conflicts(self._client, self._sealer, changed, plurals, others)
+            await refuse_conflicts(self._client, self._sealer, wanted, sent, plurals, others)
         staying = {which for part in objects.values() for which in part}
         unchecked = UncheckedList(self._kept, *self._identity, cluster.name)
         leaving = [live[number] for number in (*writes.write, *writes.delete) if number in live]
