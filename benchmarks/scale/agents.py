@@ -35,6 +35,19 @@ from muster.works.reports import current_conditions
 from tests.support.waiting import Background, eventually
 
 JOIN_SECONDS = 600
+_connecting = asyncio.Semaphore(32)
+
+
+def connect_in_turn(client: Client) -> None:
+    """Real agents each have a processor. With thousands of TLS handshakes at once on one, all would time out."""
+    connector: Any = client.transport._session.connector
+    connect = connector.connect
+
+    async def in_turn(*arguments: Any, **options: Any) -> Any:
+        async with _connecting:
+            return await connect(*arguments, **options)
+
+    connector.connect = in_turn
 
 
 class SimulatedAgent:
@@ -56,6 +69,7 @@ class SimulatedAgent:
 
         token = unseal(await eventually(answer, JOIN_SECONDS), key).decode()
         self._hub = Client(replace(admin.transport.connection, certificate=b"", key=b"", token=token))
+        connect_in_turn(self._hub)
         self._own, self._works = (
             MirroredCluster(self._hub, self.name),
             Informer(self._hub, WORK_SUMMARIES, self.name),
