@@ -122,9 +122,9 @@ async def go_back(client):
         return client.patch(DEPLOYMENTS, name, namespace, {"spec": {"replicas": replicas}})
 
     for side, namespace in (HUB, NAMESPACE), (AGENT, AGENT_NAMESPACE):
-        await scale(side.operator, HUB_NAMESPACE, 0)
+        await scale(side.operator_name, HUB_NAMESPACE, 0)
 
-        async def stopped(lease=side.operator):
+        async def stopped(lease=side.operator_name):
             return not (await client.get(builtin.LEASES, lease, HUB_NAMESPACE)).spec.holder_identity
 
         await eventually(stopped)
