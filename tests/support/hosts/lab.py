@@ -162,6 +162,7 @@ class Host:
         """Simulates a power loss. The disk stays, and `boot` starts it again."""
         if self._keeper:
             self._keeper.communicate()
+            self.lab.disconnect(self.pid)
             self.pid = self._keeper = None
 
     def erase(self):
@@ -243,6 +244,10 @@ class Lab:
         steps = ["link set lo up", f"address add {address}/24 dev eth0", "link set eth0 up"]
         steps.append(f"route add {SERVICES} dev eth0")
         _run(["nsenter", "-t", pid, "-n", "ip", "-batch", "-"], stdin="\n".join(steps))
+
+    def disconnect(self, pid):
+        """A dead host's sockets can keep its network namespace alive, which would answer for its successor."""
+        self._switch.run("ip", "link", "delete", f"v{pid}", check=False)
 
     def reach(self, address, port):
         """A port on the machine's loopback that leads to one in the lab."""
