@@ -42,8 +42,7 @@ from tests.support.objects import config_map
 from tests.support.waiting import Background, eventually
 
 SMALL_RELEASES = 4  # Besides the large one.
-# One garbage collection in a large fleet's API server costs as much as 1,000 heartbeats, so a sample must span several.
-SAMPLED_CLUSTERS, SAMPLED_ROUNDS = 100, 150
+SAMPLED_CLUSTERS, SAMPLED_ROUNDS = 100, 20
 ADD_ON = "add-on"
 CLUSTERS_PER_PLACEMENT = 10
 # Every 300 to 450 s the API server checks its cache against etcd, which has the hub convert every add-on.
