@@ -1,5 +1,7 @@
 """What counts as data, and that it goes only with consent, on every path."""
 
+from uuid import uuid4
+
 from muster.agent.work.data import STATEFUL_SETS, VOLUME_CLAIMS, VOLUMES, DataFinder, find_data
 from muster.agent.work.deletion_decision import predict_deletions
 from muster.agent.work.kept_lists import KeptLists
@@ -200,6 +202,23 @@ async def test_eviction_keeps_data(member, cluster, namespace, name):
     await kept_reaches(member, name, {"db": reasons.DATA})
 
 
+async def block_foreground_deletion(cluster, record, namespace):
+    """Gives the record a dependent that the garbage collector waits for, until its finalizer is removed.
+
+    Without one, the collector may end a foreground deletion before it has looked at the other dependents.
+    """
+    [blocking] = owned_by(APPLIED_WORKS, record, blockOwnerDeletion=True)["ownerReferences"]
+    dangling = blocking | {"name": "absent", "uid": str(uuid4())}
+    metadata = {"ownerReferences": [blocking, dangling], "finalizers": ["example.com/block"]}
+    blocker = await cluster.create(CONFIG_MAPS, CONFIG_MAPS.body("blocker", namespace, metadata))
+
+    async def is_known_to_the_collector():
+        return len((await cluster.get(CONFIG_MAPS, blocker.name, namespace)).metadata.owner_references) == 1
+
+    await eventually(is_known_to_the_collector)
+    return blocker
+
+
 async def test_the_garbage_collector_takes_no_data_with_an_applied_work(member, cluster, name):
     namespace, names = unique("ns"), {"Foreground": name, "Background": unique("w")}
     await member.deliver(
@@ -213,6 +232,7 @@ async def test_the_garbage_collector_takes_no_data_with_an_applied_work(member, 
     )
     before = {found.metadata.uid for found in await cluster.list(VOLUME_CLAIMS, namespace)}
     await member.stop()
+    blocker = await block_foreground_deletion(cluster, await member.record(name), namespace)
     await cluster.patch(APPLIED_WORKS, member.record_name(forced), "", NO_FINALIZERS)
     for policy, work_name in names.items():
         await cluster.request(
@@ -230,6 +250,7 @@ async def test_the_garbage_collector_takes_no_data_with_an_applied_work(member, 
     for work_name in names.values():
         await gone(cluster, CONFIG_MAPS, work_name, namespace)
     assert await stays(cluster, NAMESPACES, namespace)
+    await cluster.patch(CONFIG_MAPS, blocker.name, namespace, NO_FINALIZERS)
     await member.start()
     for work_name in names.values():
         await eventually(lambda work_name=work_name: cluster.find(CONFIG_MAPS, work_name, namespace))
