@@ -37,6 +37,9 @@ REMOVAL_CONFIRMED = f"{GROUP}/removal-confirmed"
 PRUNE_NOW = f"{GROUP}/prune-now"
 # On a release: the number of a revision that does not wait for any window.
 SKIP_WINDOWS = f"{GROUP}/skip-windows"
+# On a release: a commit for which it may have dropped objects. They are not pruned until the hub removes this, which
+# it does once it has built the source's other releases too.
+AWAITS_BUILDS = f"{GROUP}/awaits-builds"
 
 # On a work: "true" leaves a Namespace or CRD in place if it holds objects that are not the work's.
 KEEP_OCCUPIED = f"{GROUP}/keep-occupied"

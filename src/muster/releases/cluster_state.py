@@ -46,6 +46,8 @@ class ClusterProgress:
     blocked_cause: str = ""
     lost: bool = False  # It became unreachable after it was sent this revision.
     unchanged: bool = False  # An earlier revision gave it the same objects, so it is useless as a canary.
+    complete: bool = False  # Its works are just those of the revision.
+    spares_retained: bool = False  # Another release may be taking them over.
 
 
 def next_step(

@@ -267,6 +267,8 @@ def _summary(
                 f"; the stage {snapshot.waves[stages.checking].name} has not passed: {stages.verdict.cause}"
             )
         return "Progressing", f"{it} is {share}{blocked}{slow}{soak}"
+    retaining = [cluster for cluster in shown if cluster.reason == reasons.SUCCESSOR_WAITING]
+    blocked += f"; on {describe_failures(retaining)}" if retaining else ""
     return "Healthy" if counts.healthy and not counts.held else "Degraded", f"{it} is {share}{blocked}"
 
 

@@ -28,7 +28,8 @@ from muster.sources.tree import joined
 
 DEFINITIONS, APPLICATIONS = "fleet", "apps"
 _BOOKKEEPING = re.compile(
-    r"fleet\.muster\.dev/(sync|synced-by|fetch-requested|approved|deletion-approved|removal-confirmed|prune-now|skip-windows)|kubectl\.kubernetes\.io/.*"
+    r"fleet\.muster\.dev/(sync|synced-by|fetch-requested|approved|deletion-approved|removal-confirmed"
+    r"|prune-now|skip-windows|awaits-builds)|kubectl\.kubernetes\.io/.*"
 )
 
 

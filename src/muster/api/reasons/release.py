@@ -26,6 +26,7 @@ NO_TEAM_ACCESS = "NoTeamAccess"  # The team's namespaces and rights are not set 
 
 # Dependencies, windows and gates.
 DEPENDENCY_WAITING = "DependencyWaiting"  # A release that it depends on is not healthy on the cluster yet.
+SUCCESSOR_WAITING = "SuccessorWaiting"  # Dropped objects stay, since another release may take them over.
 OUTSIDE_WINDOW = "OutsideWindow"
 GATE_FAILED = "GateFailed"  # In the history: a stage's check has said no.
 LARGE_DROP = "LargeDrop"  # The source has lost most of the objects, which waits for approval.

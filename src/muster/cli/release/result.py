@@ -55,8 +55,10 @@ def report_result(release: Release, *, pruning: bool = False, expected: int = 0)
 
 def print_retained(release: Release) -> None:
     if retained := max((cluster.retained for cluster in release.status.clusters if cluster.stage), default=0):
+        is_moving = any(cluster.reason == reasons.SUCCESSOR_WAITING for cluster in release.status.clusters)
+        awaited = "the other release" if is_moving else "the revision"
         say(
-            f"{counted(retained, 'dropped object')} will stay until the revision is healthy;"
+            f"{counted(retained, 'dropped object')} will stay until {awaited} is healthy;"
             f" `{prune_command(release.name, release.metadata.namespace)}` does not wait for that."
         )
 

@@ -32,6 +32,7 @@ from muster.hub.releases.planner import RolloutPlanner
 from muster.hub.releases.records import RecordCaches, ReleaseRecords
 from muster.hub.releases.removal import ReleaseRemover
 from muster.hub.releases.render_queue import RenderQueue
+from muster.hub.releases.successors import Successors
 from muster.hub.releases.team_access import TeamCaches
 from muster.hub.releases.waits import Waits
 from muster.hub.releases.work_writer import Locks, PendingWrite, ReleaseWriter, versions
@@ -89,6 +90,9 @@ class Releases(Controller):
         )
         self._teams.listen(lambda team: self._gather({release.key for release in in_namespace[team]}))
         self._gates, self._dependencies = gates, Dependencies(self._releases, self._is_on, self._gather)
+        self._successors = Successors(
+            hub.client, self._releases, self._decisions, self._works_of, self._gather
+        )
         self._records.records.listen(self._record_changed)
         renders.on_progress = gates.on_verdict = lambda key: self._gather({key})
 
@@ -149,7 +153,7 @@ class Releases(Controller):
         sent = max([sent, *(record.spec.action.revision for record in records.all())])
         revisions = history.with_content(release, content.packed.digest, content.objects, now, after=sent)
         waits, watching_since = (
-            Waits(release, works, self._dependencies, now),
+            Waits(release, works, self._dependencies, self._successors, now),
             max(self._started, cache.last_paused),
         )
         planner = RolloutPlanner(

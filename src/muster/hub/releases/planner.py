@@ -256,6 +256,7 @@ class RolloutPlanner:
             found[cluster.name] = replace(progress, since=since, last_good=good[0].number if good else 0)
         rollback = revision.number != self._head.number or bool(revision.restores)
         self._waits.for_dependencies(revision, found, rollback=rollback)
+        await self._waits.for_successors(revision, found)
         return state, found
 
     def _send(
@@ -288,6 +289,7 @@ class RolloutPlanner:
                 failure=failure or "",
                 record=self._records.get(cluster.name),
                 test=test,
+                spares_retained=progress.spares_retained,
             )
         )
 

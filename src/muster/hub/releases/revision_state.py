@@ -306,6 +306,7 @@ class RevisionState:
             cause=health.message,
             since=max(base.since, health.since),
             applied=health.applied and not due,
+            complete=complete,
             unchanged=bool(stamped) and all(stamp.digest == wanted[1] for _, stamp in stamped),
         )
 

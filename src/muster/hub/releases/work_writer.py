@@ -80,6 +80,7 @@ class PendingWrite:
     failure: str = ""
     record: ClusterRelease | None = None
     test: bool = False  # The cluster's wave requires the tests.
+    spares_retained: bool = False
 
 
 def versions(objects: Sequence[Object]) -> list[str]:
@@ -126,7 +127,10 @@ class ReleaseWriter:
         # Should the cache lack a work, its creation fails.
         live = await self._read(cluster.name) if len(others) < len(cached) else {}
         undoing = write.to_last_good and is_undoing(live.values(), revision.number, write.good)
-        retained = {} if write.step == "Pruning" or undoing else to_retain(live, set(map(identity, wanted)))
+        retained = to_retain(live, set(map(identity, wanted)))
+        if write.step == "Pruning" or undoing:
+            spared = {which for work in live.values() for which in work.retained if write.spares_retained}
+            retained = {which: manifest for which, manifest in retained.items() if which in spared}
         if write.step != "Pruning" and not any(work.has(revision.number, digest) for work in live.values()):
             retained |= {identity(manifest): manifest for manifest in content.leftovers}
         retained = sparing_hooks(retained, content.hooks)

@@ -5,21 +5,22 @@ nothing is shipped twice, whenever the hub is killed and whatever is rolled back
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from muster.api.meta import object_key
+from muster.api.meta import Json, object_key
 from muster.api.reasons import release as release_reasons
 from muster.api.reasons import source as reasons
-from muster.api.release import RELEASES, Release, ReleaseSpec, Revision, StoredContent
+from muster.api.release import AWAITS_BUILDS, RELEASES, Release, ReleaseSpec, Revision, StoredContent
 from muster.api.release_source import BuildRecord, BuildStatus, Origin
 from muster.api.source import FETCH_REQUESTED
 from muster.errors import MusterError
 from muster.hub.sources.holds import Held, building, require_approval
 from muster.hub.sources.poller import FollowedSource, SourcePoller
+from muster.hub.sources.siblings import Siblings
 from muster.kube.discovery import Discovery
 from muster.kube.errors import is_for_retry
 from muster.kube.patch import difference
@@ -28,6 +29,7 @@ from muster.releases import build_request, store
 from muster.releases.build_request import is_built_as_asked, passed_revision, request_of
 from muster.releases.building import BuildInputs, build, read_inputs, result_of
 from muster.releases.dependencies import awaited_keys
+from muster.releases.drops import may_drop
 from muster.runtime.controller import Controller
 from muster.runtime.manager import Manager
 from muster.sources.repository import Repository, SourceKeys
@@ -59,6 +61,8 @@ class ReleaseBuilder(Controller):
         super().__init__()
         self._client, self._kinds, self._poller = hub.client, Discovery(hub.client), poller
         self._checked: dict[str, _Checked] = {}
+        self._siblings = Siblings(self._due_commit)
+        self._read: dict[str, Mapping[tuple[str, bool], str]] = {}  # By release, during its build.
         self.needs(poller.sources)
         self._releases = self.watch(hub.informers.of(RELEASES), when=_intent)
         self._by_source = self._releases.index("source", _source_key)
@@ -74,6 +78,8 @@ class ReleaseBuilder(Controller):
             delay = await self._build(key)
         except _NotYet:
             return None
+        finally:
+            self._read.pop(key, None)
         if polled and self._unbuilt.get(key) is polled:
             self._unbuilt.pop(key).set()
         return delay
@@ -82,11 +88,13 @@ class ReleaseBuilder(Controller):
         release = self._releases.get(key)
         if release is None or release.deleting or not release.spec.is_built:
             self._checked.pop(key, None)
+            self._wake(self._siblings.forget(key))
             if release:
                 await self._report(release, BuildStatus())
             return None
         before, status = self._checked.get(key), BuildStatus()
         requested = release.metadata.annotations.get(FETCH_REQUESTED, "")
+        commit, arrival = self._due_commit(release), self._siblings.arrival("".join(_source_key(release)))
         try:
             release = await self._update(release)
         except MusterError as error:
@@ -100,11 +108,30 @@ class ReleaseBuilder(Controller):
             )
             status = BuildStatus(request_of(release.spec), held.reason, str(held)[:1000], held.approval)
         await self._report(release, replace(status, handled=requested))
+        failure = (status.request, self._read.get(key)) if status.reason else None
+        self._wake(self._siblings.attempted(key, commit, failure))
         if self._checked.get(key) != before:
-            for other in self._waiting[key]:
-                self.queue.add(other.key)
+            self._wake(other.key for other in self._waiting[key])
+        await self._allow_pruning(key, arrival)
         may_change = status.reason or release.spec.values or release.spec.stored_settings
         return RETRY_SECONDS if may_change and not release.spec.source else None
+
+    async def _allow_pruning(self, key: str, arrival: float) -> None:
+        release = self._releases.get(key)
+        if release is None or AWAITS_BUILDS not in release.metadata.annotations:
+            return
+        source = self._poller.sources.get("".join(_source_key(release)))
+        followed = source and self._poller.followed(source)
+        others = self._by_source[source.key] if source else ()
+        if followed and followed.origin and self._siblings.are_built(release, arrival, others):
+            await self._releases.update(release, {"metadata": {"annotations": {AWAITS_BUILDS: None}}})
+
+    def _due_commit(self, release: Release) -> str:
+        with suppress(MusterError, _NotYet):
+            source, passed = self._source_of(release), self._passed(release)
+            origin = source and (self._commit_to_follow(release, passed) if passed else source.origin)
+            return origin.id if origin and (passed or not release.spec.follows) else ""
+        return ""
 
     async def _update(self, release: Release) -> Release:
         spec, content = release.spec, release.spec.content
@@ -152,6 +179,7 @@ class ReleaseBuilder(Controller):
             self._checked[release.key] = _Checked(known.built, snapshot.origin, known.seen)
             return release
         reader, label = TreeReader(snapshot.tree), f"{spec.source.name}:{spec.source.path or '.'}"
+        self._read[release.key] = reader.seen
         with building(snapshot.origin):
             inputs = await read_inputs(self._client, release, (reader, path))
         release = await self._ship(inputs, followed, snapshot.origin, label, repository)
@@ -218,9 +246,12 @@ class ReleaseBuilder(Controller):
         content = StoredContent(variants.packed.digest, label[:200], 0, origin, record)
         if spec.content and spec.content.restores:  # These were for the rollback alone.
             spec = replace(spec, replace=False, no_hooks=False)
-        return await self._write(
-            release, replace(spec, content=content, attempt=spec.attempt + is_forced, approved_content="")
-        )
+        spec = replace(spec, content=content, attempt=spec.attempt + is_forced, approved_content="")
+        has_siblings = any(len(self._by_source[source]) > 1 for source in _source_key(release))
+        is_shared = has_siblings and repository and repository.type != "Helm" and release.spec.content
+        if origin and is_shared and may_drop(current, variants.content):
+            return await self._write(release, spec, {"metadata": {"annotations": {AWAITS_BUILDS: origin.id}}})
+        return await self._write(release, spec)
 
     def _source_of(self, release: Release) -> FollowedSource | None:
         if not (ref := release.spec.source):
@@ -279,18 +310,26 @@ class ReleaseBuilder(Controller):
                         )
                     raise _NotYet
 
-    async def _write(self, release: Release, spec: ReleaseSpec) -> Release:
+    async def _write(self, release: Release, spec: ReleaseSpec, more: Json | None = None) -> Release:
         latest = self._releases.get(release.key)
         if latest is None or latest.spec_version != release.spec_version:
             raise _NotYet
-        return await self._releases.update(latest, difference({"spec": release.spec}, {"spec": spec}))
+        patch = difference({"spec": release.spec}, {"spec": spec})
+        return await self._releases.update(latest, patch | (more or {}))
 
     async def _report(self, release: Release, status: BuildStatus) -> None:
         latest, wanted = self._releases.get(release.key), None if status == BuildStatus() else status
         if latest and latest.spec_version == release.spec_version and latest.status.build != wanted:
             await self._releases.update_status(latest, replace(latest.status, build=wanted))
 
+    def _wake(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.queue.add(key)
+
     def _source_polled(self, key: str) -> None:
+        source = self._poller.sources.get(key)
+        if source and (followed := self._poller.followed(source)) and followed.origin:
+            self._siblings.fetched(key, followed.origin.id)
         for release in self._by_source[key]:
             self._unbuilt[release.key] = asyncio.Event()
             self.queue.add(release.key)

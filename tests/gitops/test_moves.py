@@ -1,0 +1,134 @@
+"""A commit moves an object from one release to another. It is never deleted on the way."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from muster.api.reasons.release import SUCCESSOR_WAITING
+from muster.api.release import RELEASES
+from muster.install.objects import CONFIG_MAPS
+from tests.gitops.test_sources import BAD, chart
+from tests.gitops.test_sync import definition
+from tests.support.waiting import eventually
+
+
+async def uid_of(site, name, namespace=None):
+    return (await site.member.cluster.get(CONFIG_MAPS, name, namespace or site.namespace)).metadata.uid
+
+
+async def retains(app, revision, cause):
+    async def check():
+        status = (await app.get()).status
+        (cluster,) = status.clusters
+        assert (status.revision, cluster.reason, cluster.retained) == (revision, SUCCESSOR_WAITING, 1), status
+        assert cause in cluster.cause
+        return status
+
+    return await eventually(check)
+
+
+async def has_pruned(app):
+    async def check():
+        return [(x.step, x.retained) for x in (await app.get()).status.clusters] == [("Done", 0)]
+
+    await eventually(check)
+
+
+def closed_window(clock):
+    opens = datetime.fromtimestamp(clock.now() + 7200, UTC)
+    return "--window", f"{opens.minute} {opens.hour} * * *", "10m"
+
+
+@pytest.mark.parametrize("is_chart", [False, True])
+async def test_it_stays_while_its_new_release_waits_and_through_a_rollback_of_the_old(site, clock, is_chart):
+    def files(*names):
+        return chart(*names, folder="b") if is_chart else {"b/x.yaml": site.maps(**dict.fromkeys(names, 2))}
+
+    site.repo.commit({"a/x.yaml": site.maps(a=1, moved=1)} | files("b"))
+    await site.add()
+    a, b = await site.release("a"), await site.release("b", *(["--set=version=2"] if is_chart else []))
+    await b.run("apply", *closed_window(clock))
+    before = await uid_of(site, "moved")
+
+    await site.push({"a/x.yaml": site.maps(a=1)} | files("b", "moved"))
+    assert (await retains(a, 2, f"{b.name} may take")).phase == "Healthy"
+    assert b.name in await a.run("status")
+    await site.push({"a/x.yaml": [*site.maps(a=2), BAD]})
+    await a.says("RolledBack")
+    await retains(a, 3, b.name)
+    await site.has(a=1, b=2, moved=1)
+
+    await b.run("approve", "--now")
+    await has_pruned(a)
+    await site.has(a=1, b=2, moved=2)
+    assert await uid_of(site, "moved") == before
+
+
+async def test_it_stays_while_its_new_release_is_broken_and_an_old_failure_holds_nothing(site):
+    site.repo.commit({"a/x.yaml": site.maps(a=1, moved=1, old=1), "b/x.yaml": site.maps(b=1)})
+    await site.add()
+    a = await site.release("a")
+    b = await site.release("b", "--depends-on", a.name)
+    before = await uid_of(site, "moved")
+    await site.push({"b/x.yaml": "kind: ["})
+    await site.push({"a/x.yaml": site.maps(a=1, moved=1)})
+    await site.has(a=1, b=1, moved=1)
+
+    await site.push({"a/x.yaml": site.maps(a=1), "b/y.yaml": site.maps(moved=1)})
+    await retains(a, 3, f"{b.name} is not built")
+    await site.push({"b/x.yaml": [*site.maps(b=2), BAD]})
+    await b.says("RolledBack")
+    await retains(a, 3, f"{b.name} may take")
+    await site.push({"b/x.yaml": site.maps(b=3)})
+    await has_pruned(a)
+    await site.has(a=1, b=3, moved=1)
+    assert await uid_of(site, "moved") == before
+
+
+async def test_a_waiting_release_holds_no_unrelated_drop_and_prune_overrules_it(site, clock):
+    site.repo.commit({"a/x.yaml": site.maps(a=1, c=1, moved=1, old=1), "b/x.yaml": site.maps(b=1)})
+    await site.add()
+    a, b = await site.release("a"), await site.release("b")
+    await b.run("apply", *closed_window(clock))
+    await site.push({"a/x.yaml": site.maps(a=1, c=1, moved=1), "b/x.yaml": site.maps(b=1, moved=1)})
+    await site.has(a=1, b=1, c=1, moved=1)
+    await site.push({"a/x.yaml": site.maps(a=1, c=1)})
+    await retains(a, 3, b.name)
+    await a.run("prune")
+    await site.has(a=1, b=1, c=1)
+
+
+async def test_two_releases_swap_objects_and_a_third_is_split_off(site, hub):
+    a, b, c = (site.new_app() for _ in range(3))
+    folders = {"a/x.yaml": site.maps(a=1, a2=1, x=1, z=1), "b/x.yaml": site.maps(b=1, y=1)}
+    site.repo.commit(folders | {"fleet/x.yaml": [definition(site, a, "a"), definition(site, b, "b")]})
+    await site.add("--sync=fleet")
+    for app in a, b:
+        await app.says("Healthy")
+    before = [await uid_of(site, name) for name in "xyz"]
+    folders = {"a/x.yaml": site.maps(a=1, a2=1, y=1), "b/x.yaml": site.maps(b=1, x=2)}
+    await hub.patch(RELEASES, a.name, a.namespace, {"spec": {"paused": True}})
+    await site.push(folders | {"c/x.yaml": site.maps(z=2), "fleet/c.yaml": definition(site, c, "c")})
+    await b.says("Progressing", "is already managed by")
+    await a.run("resume")
+    await site.has(a=1, a2=1, b=1, x=2, y=1, z=2)
+    for app in a, b, c:
+        await has_pruned(app)
+    assert [await uid_of(site, name) for name in "xyz"] == before
+
+
+async def test_it_stays_in_prod_until_its_new_release_is_promoted(site, clock):
+    site.repo.commit({"a/x.yaml": site.maps(a=1, moved=1), "b/x.yaml": site.maps(b=1)})
+    await site.add()
+    staging, there = [await site.release(path) for path in "ab"], f"{site.namespace}-prod"
+    a, b = site.new_app(), site.new_app()
+    where = "--clusters", site.member.name, "-n", there, "--create-namespace", "--wait-healthy"
+    for prod, followed in zip((a, b), staging, strict=True):
+        await prod.run("apply", "--follows", followed.name, *where)
+    before = await uid_of(site, "moved", there)
+    await staging[1].run("apply", *closed_window(clock))
+    await site.push({"a/x.yaml": site.maps(a=1), "b/x.yaml": site.maps(b=1, moved=1)})
+    await retains(a, 2, f"{b.name} may take")
+    await staging[1].run("approve", "--now")
+    await has_pruned(a)
+    assert await uid_of(site, "moved", there) == before
