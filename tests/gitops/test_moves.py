@@ -50,7 +50,14 @@ async def test_it_stays_while_its_new_release_waits_and_through_a_rollback_of_th
     await b.run("apply", *closed_window(clock))
     before = await uid_of(site, "moved")
 
-    await site.push({"a/x.yaml": site.maps(a=1)} | files("b", "moved"))
+    move = {"a/x.yaml": site.maps(a=1)} | files("b", "moved")
+    site.repo.write(move)
+    diff = await site.muster("diff", "--checkout", site.repo.folder, "--source", site.source)
+    assert f"= ConfigMap {site.namespace}/moved stays: it moves to {b.name}" in diff
+    assert f"~ ConfigMap {site.namespace}/moved (it moves from {a.name}, and is changed)" in diff
+    assert "- ConfigMap" not in diff
+
+    await site.push(move)
     assert (await retains(a, 2, f"{b.name} may take")).phase == "Healthy"
     assert b.name in await a.run("status")
     await site.push({"a/x.yaml": [*site.maps(a=2), BAD]})

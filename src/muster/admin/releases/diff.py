@@ -6,12 +6,11 @@ Each cluster's agent is asked. For a cluster that gives no answer, the revision 
 import asyncio
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from muster.admin.releases import control
+from muster.admin.releases.diff_result import ReleaseDiff
 from muster.admin.releases.inputs import RevisionInputs
 from muster.admin.releases.preview import Preview, preview
 from muster.admin.releases.record import ReleaseRequest, ResolvedTargets, desired_spec, resolve_targets
@@ -19,7 +18,7 @@ from muster.admin.teams.lookup import team_of_namespace
 from muster.api.cluster import CLUSTERS, ManagedCluster
 from muster.api.meta import Document, Object, ObjectMeta
 from muster.api.placement import PLACEMENTS, Placement
-from muster.api.query import DIFF, DiffAnswer, DiffQuestion, ObjectChange, QuerySpec
+from muster.api.query import DIFF, DiffAnswer, DiffQuestion, QuerySpec
 from muster.api.reasons import work as reasons
 from muster.api.release import Release
 from muster.api.work import WORKS
@@ -30,7 +29,7 @@ from muster.manifests.hooks import hooks_for
 from muster.manifests.identity import identity, title
 from muster.releases import store
 from muster.releases.asker import Asker, NoAnswer
-from muster.releases.changes import RevisionChange, diff_lines
+from muster.releases.changes import RevisionChange
 from muster.releases.diff_questions import diff_questions
 from muster.releases.release_work import ReleaseWork
 from muster.releases.stamps import valid_stamp
@@ -42,38 +41,6 @@ from muster.scheduling.inputs import read_facts
 from muster.works.sealer import find_mac_key
 
 CONCURRENT_CLUSTERS = 64  # Each has at most one query on the hub at a time.
-
-
-class PredictedFailure(NamedTuple):
-    reason: str
-    message: str
-
-
-@dataclass
-class ReleaseDiff:
-    """The names of the clusters, grouped by what would happen to them."""
-
-    changed: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # By the lines of their diff.
-    unchanged: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)  # Not selected, but not pruned either.
-    failing: dict[PredictedFailure, list[str]] = field(default_factory=dict)
-    adopting: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # By the objects' titles.
-    unanswered: dict[str, list[str]] = field(default_factory=dict)  # By the cause.
-    unrendered: dict[str, list[str]] = field(default_factory=dict)  # Likewise. Nothing is known of these.
-
-    def add(self, cluster: str, changes: Sequence[ObjectChange], hooks: Sequence[str] = ()) -> None:
-        failures = [change for change in changes if change.action == "Fail"]
-        for change in failures:
-            self.add_failure(cluster, change.reason, f"{title(change.identity)}: {change.message}")
-        if adopted := tuple(sorted(title(change.identity) for change in changes if change.adopted)):
-            self.adopting.setdefault(adopted, []).append(cluster)
-        if lines := (*diff_lines(changes), *hooks):
-            self.changed.setdefault(lines, []).append(cluster)
-        elif not failures:
-            self.unchanged.append(cluster)
-
-    def add_failure(self, cluster: str, reason: str, message: str) -> None:
-        self.failing.setdefault(PredictedFailure(reason, message), []).append(cluster)
 
 
 async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bool) -> ReleaseDiff:
@@ -135,6 +102,7 @@ async def diff_release(hub: Client, request: ReleaseRequest, *, show_secrets: bo
             hooks=content.hooks if render else (),
             mac_key=mac_key,
         )
+        result.having.setdefault(frozenset(map(identity, manifests)), []).extend(names)
         questions = list(diff_questions(change, content, release.spec))
         hooks = [
             f"> {title(identity(hook))} ({event} hook)"

@@ -1,11 +1,13 @@
 """Builds a release on this machine as the hub would, and finds what a checkout of a source would change."""
 
 from dataclasses import dataclass, field, fields
+from itertools import permutations
 
 import msgspec
 
 from muster.admin.releases import control
-from muster.admin.releases.diff import ReleaseDiff, diff_release
+from muster.admin.releases.diff import diff_release
+from muster.admin.releases.diff_result import ReleaseDiff, account_for_moves
 from muster.admin.releases.inputs import RevisionInputs
 from muster.admin.releases.record import ReleaseRequest, ReleaseSettings, list_works
 from muster.admin.sources.lifecycle import get
@@ -136,6 +138,10 @@ async def diff_checkout(
             raise
         except MusterError as error:
             result.failures[release.name] = str(error)
+    built = [(release, diff) for release, diff in result.releases.values() if release.spec.is_built]
+    for (old, dropping), (new, taking) in permutations(built, 2):
+        if old.metadata.namespace == new.metadata.namespace:
+            account_for_moves(old.name, dropping, new.name, taking)
     return result
 
 

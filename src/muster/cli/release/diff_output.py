@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
-from muster.admin.releases.diff import ReleaseDiff
+from muster.admin.releases.diff_result import ReleaseDiff
 from muster.admin.sources.preview import CheckoutDiff
 from muster.api.meta import Json
 from muster.cli.output import note, say

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from muster.admin.releases.diff import ReleaseDiff, diff_stored
+from muster.admin.releases.diff import diff_stored
+from muster.admin.releases.diff_result import ReleaseDiff
 from muster.api.reasons.work import IMMUTABLE_FIELD
 from muster.api.release import Release
 from muster.dashboard import actions
