@@ -2,9 +2,10 @@
 
 import pytest
 
-from muster.agent.work.data import VOLUME_CLAIMS
+from muster.agent.work.data import STATEFUL_SETS, VOLUME_CLAIMS, DataFinder
 from muster.agent.work.foreign_objects import find_foreign_object
 from muster.agent.work.kept_controller import PRUNE_WAIT_SECONDS
+from muster.agent.work.object_reader import ObjectReader
 from muster.agent.work.resolver import ObjectRef
 from muster.agent.work.shared_objects import UNREAD
 from muster.api.builtin import CRDS, NAMESPACES, SERVICE_ACCOUNTS
@@ -14,6 +15,7 @@ from muster.api.meta import Document, Resource
 from muster.api.reasons import kept as reasons
 from muster.api.release import KEEP_OCCUPIED
 from muster.api.work import KEEP_ADOPTED, WORKS
+from muster.errors import MusterError
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.hub_setup import install_hub
@@ -21,7 +23,7 @@ from muster.kube.client import Client
 from muster.kube.discovery import Discovery
 from muster.kube.errors import ApiError
 from muster.works import pieces, stored_content
-from tests.agent.work.keeping import claim, kept_reaches, stays
+from tests.agent.work.keeping import claim, kept_reaches, stateful_set, stays
 from tests.agent.work.test_safety import forbid
 from tests.support.fleet import Member
 from tests.support.objects import CONFIG_MAPS, SECRETS, config_map, work
@@ -120,14 +122,56 @@ async def test_a_request_ends_even_if_a_finalizer_does_not(member, cluster, name
     assert "example.com/hold" in (await eventually(lambda: answer(member, name)))[0]["db"]
 
 
-async def test_a_request_outlasts_the_wait_for_the_content_of_another_work(member, cluster, namespace, name):
-    await member.deliver(name, [claim("db", namespace)])
-    await member.withdraw(name)
-    entries = await kept_reaches(member, name, {"db": reasons.DATA})
+async def add_unread_work(member, namespace):
     (piece,) = pieces.cut([config_map("late", namespace)], (), b"key", member.name)
     other = work(unique("w"), member.name, [stored_content.reference_to([piece.digest])])
     other = await member.hub.create(WORKS, other)
     await member.work_reaches(other.name, "Applied", "False")
+    return other
+
+
+async def test_a_claim_is_listed_if_an_unread_work_arrives_as_its_stateful_set_goes(
+    member, cluster, namespace, name, monkeypatch
+):
+    await member.deliver(name, [stateful_set("db", namespace, replicas=0)])
+    await cluster.create(VOLUME_CLAIMS, claim("data-db-0", namespace))
+    template_claims, unread = DataFinder.template_claims, []
+
+    async def arrive_meanwhile(*arguments):
+        if not unread:
+            unread.append(await add_unread_work(member, namespace))
+        return await template_claims(*arguments)
+
+    monkeypatch.setattr(DataFinder, "template_claims", arrive_meanwhile)
+    await member.withdraw(name, wait=False)
+    await gone(cluster, STATEFUL_SETS, "db", namespace)
+    await member.withdraw(unread[0].name)
+    await kept_reaches(member, name, {"data-db-0": reasons.DATA})
+
+
+async def test_a_request_outlasts_a_failure_to_read_its_object(member, cluster, namespace, name, monkeypatch):
+    await member.deliver(name, [claim("db", namespace)])
+    await member.withdraw(name)
+    entries = await kept_reaches(member, name, {"db": reasons.DATA})
+
+    async def fail(*_):
+        raise MusterError("the cache is not ready")
+
+    async def refused():
+        return "cannot be read" in (await member.hub.get(KEPT, name, member.name)).spec.objects[0].message
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ObjectReader, "read", fail)
+        await request_prune(member, name, entries.values(), delete_data=True)
+        await eventually(refused)
+    await gone(cluster, VOLUME_CLAIMS, "db", namespace)
+
+
+async def test_a_request_outlasts_the_wait_for_the_content_of_another_work(member, cluster, namespace, name):
+    await member.deliver(name, [claim("db", namespace)])
+    await member.withdraw(name)
+    entries = await kept_reaches(member, name, {"db": reasons.DATA})
+    other = await add_unread_work(member, namespace)
     await request_prune(member, name, entries.values(), delete_data=True)
 
     async def refused():
