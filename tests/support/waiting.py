@@ -5,6 +5,8 @@ import inspect
 import os
 import secrets
 import time
+import traceback
+from pathlib import Path
 
 from muster.api.conditions import find
 from muster.kube.errors import KubeError
@@ -20,7 +22,8 @@ def unique(prefix):
 async def eventually(check, timeout=WAIT_SECONDS, pause=0.05):
     """Calls `check`, plain or async, until it returns something truthy, and returns that.
 
-    A failed assertion or API error counts as "not yet", and is raised if the time runs out.
+    A failed assertion, an API error, or a test's reach for what is not there counts as "not yet", and is raised
+    if the time runs out.
     """
     deadline = time.monotonic() + timeout
     while True:
@@ -29,10 +32,18 @@ async def eventually(check, timeout=WAIT_SECONDS, pause=0.05):
             result = await result if inspect.isawaitable(result) else result
             assert result, f"still {result!r} after {timeout} s"
             return result
-        except (AssertionError, KubeError):
-            if time.monotonic() > deadline:
+        except Exception as error:
+            if time.monotonic() > deadline or not _means_not_yet(error):
                 raise
         await asyncio.sleep(pause)
+
+
+def _means_not_yet(error):
+    if isinstance(error, LookupError | AttributeError | ValueError):
+        # As in `problems()[0]`, `find(...).reason` or `(only,) = found`. From Muster's own code, it is a crash.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        return Path(frame.f_code.co_filename).is_relative_to(Path(__file__).parents[1])
+    return isinstance(error, AssertionError | KubeError)
 
 
 async def gone(client, resource, name, namespace="", timeout=WAIT_SECONDS):
