@@ -25,6 +25,7 @@ from muster.api.release import (
     StageStatus,
 )
 from muster.api.times import timestamp
+from muster.api.work import PRUNING, WorkSummary
 from muster.releases.actions import step_of
 from muster.releases.cluster_removal import RemovalPlan
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
@@ -33,6 +34,7 @@ from muster.releases.stamps import stamps_of
 from muster.releases.waves import Wave
 from muster.rollout.engine import RolloutState
 from muster.text import counted, listed
+from muster.works.reports import current_conditions
 
 _URGENCY = {state: rank for rank, state in enumerate(get_args(ClusterState))}
 _STAGE_URGENCY = (
@@ -296,13 +298,19 @@ def _unselected(state: ClusterState, causes: Mapping[str, str], works: WorksByCl
             state,
             "",
             stamps[0].revision if stamps else 0,
-            cause=_cut(cause),
+            cause=_cut("; ".join([cause, *_held_back(works.get(name, ()))])),
             last_good=max((number for stamp in stamps for number in stamp.good), default=0),
             retained=sum(stamp.retained for stamp in stamps),
         )
         for name, cause in causes.items()
         for stamps in [stamps_of(works.get(name, ()))]
     ]
+
+
+def _held_back(works: Iterable[WorkSummary]) -> list[str]:
+    """Says which dropped objects the agent has not deleted, since no manifest or list shows them."""
+    found = (current_conditions(work).get(PRUNING) for work in works if not work.deleting)
+    return [pruning.message for pruning in found if pruning]
 
 
 def _most_urgent(clusters: list[ClusterStatus]) -> list[ClusterStatus]:

@@ -64,7 +64,7 @@ class App:
                 [release.status.message, *(cluster.cause for cluster in release.status.clusters)]
             )
             assert (release.observed, release.status.phase) == (True, phase), release.status
-            assert text in messages
+            assert text in messages, messages
             return release.status
 
         return await eventually(check)

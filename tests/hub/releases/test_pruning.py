@@ -122,11 +122,18 @@ async def test_a_stateful_sets_pod_of_an_abandoned_template_is_replaced(app, clu
 
 
 async def test_an_object_that_outlasts_a_prune_for_its_failing_replacement_is_named(
-    app, hub, cluster, namespace
+    app, hub, cluster, namespace, new_member
 ):
     await app.apply([deployment("old", namespace, replicas=0)], "--wait-healthy")
     await app.apply([deployment("new", namespace, replicas=-1)], "--on-failure", "halt", "--no-wait")
     await app.says("Failed")
     await hub.patch(RELEASES, app.name, app.namespace, {"metadata": {"annotations": {PRUNE_NOW: "2"}}})
-    await app.says("Failed", f"{namespace}/old: it is kept until Deployment {namespace}/new")
+    held = f"{namespace}/old: it is kept until Deployment {namespace}/new"
+    await app.says("Failed", held)
+    other = await new_member().join()
+    await other.stop()  # The two share one real cluster.
+    await app.run(
+        "apply", "-f", app.file([config_map("a", namespace)]), "--clusters", other.name, "--no-wait"
+    )
+    await app.says("Progressing", f"stays as it was; deployments.apps {held}")
     assert await uid(cluster, DEPLOYMENTS, "old", namespace)
