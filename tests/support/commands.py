@@ -13,6 +13,6 @@ async def muster(*arguments, status=0):
         stderr=asyncio.subprocess.STDOUT,
     )
     output = (await process.communicate())[0].decode()
-    assert process.returncode == status, output
+    assert process.returncode == status, f"it exited with {process.returncode}: {output}"
     assert "Traceback" not in output
     return output

@@ -1,6 +1,7 @@
 # PYTHON_ARGCOMPLETE_OK
 """The entry point. Command modules import what they call only when they run, which keeps `--help` quick."""
 
+import atexit
 import os
 import sys
 from argparse import Namespace
@@ -125,4 +126,21 @@ def main() -> NoReturn:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # It was closed, as by `2>&-`.
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
-    sys.exit(run(sys.argv[1:]))
+    status = 1
+    # Registered first, so it runs last: after Python has joined its threads and removed temporary files.
+    atexit.register(lambda: _end_process(status))
+    try:
+        status = run(sys.argv[1:])
+    except SystemExit as stop:
+        status = int(stop.code or 0)
+    sys.exit(status)
+
+
+def _end_process(status: int) -> NoReturn:
+    """Skips the interpreter's teardown, during which a native thread of obstore or rattler can abort the process."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            status = status or 1
+    os._exit(status)
