@@ -10,18 +10,18 @@ from muster.backups.bucket import new_key
 
 # A busy machine can hold a native thread up just after it has handed its result to the event loop.
 HELD_UP = """
-import asyncio, sys, threading, time
+import asyncio, os, threading, time
 from muster.cli.main import main
 
 hand_over = asyncio.BaseEventLoop.call_soon_threadsafe
 
 def hand_over_and_stay(*arguments, **options):
-    handle = hand_over(*arguments, **options)
-    if threading.current_thread().daemon:
-        print("held up", file=sys.stderr)
-        while True:
-            time.sleep(0.0001)
-    return handle
+    if not threading.current_thread().daemon:
+        return hand_over(*arguments, **options)
+    os.write(2, b"held up")
+    hand_over(*arguments, **options)
+    while True:
+        time.sleep(0.0001)
 
 asyncio.BaseEventLoop.call_soon_threadsafe = hand_over_and_stay
 main()
