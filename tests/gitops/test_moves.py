@@ -1,4 +1,4 @@
-"""A commit moves an object from one release to another. It is never deleted on the way."""
+"""A commit or a label moves an object from one release to another. It is never deleted on the way."""
 
 from datetime import UTC, datetime
 
@@ -7,6 +7,7 @@ import pytest
 from muster.api.reasons.release import SUCCESSOR_WAITING
 from muster.api.release import RELEASES
 from muster.install.objects import CONFIG_MAPS
+from muster.releases.cluster_removal import QUIET_SECONDS
 from tests.gitops.test_sources import BAD, chart
 from tests.gitops.test_sync import definition
 from tests.support.waiting import eventually
@@ -139,3 +140,81 @@ async def test_it_stays_in_prod_until_its_new_release_is_promoted(site, clock):
     await staging[1].run("approve", "--now")
     await has_pruned(a)
     assert await uid_of(site, "moved", there) == before
+
+
+async def stays_for(app, successor, clock):
+    """Waits until the release would have left its only cluster, and says why it has not."""
+
+    stays = f"it stays, as {successor.name} may take its objects over"
+
+    async def says(*causes):
+        status = (await app.get()).status
+        assert any(cause in x.cause for x in status.clusters for cause in causes), status
+        return True
+
+    await eventually(lambda: says("whether others follow", stays))
+    clock.advance(QUIET_SECONDS)
+    await eventually(lambda: says(stays))
+
+
+async def has_left(app):
+    async def check():
+        return not await app.works()
+
+    await eventually(check)
+
+
+@pytest.mark.parametrize("is_chart", [False, True])
+async def test_it_stays_when_one_commit_gives_its_cluster_to_a_release_that_waits(site, clock, is_chart):
+    a, b = site.new_app(), site.new_app()
+    here = {"clusters": [site.member.name], "maxRemoval": "100%"}
+    files = chart("moved", folder="b") if is_chart else {"b/x.yaml": site.maps(moved=2)}
+    files |= {"a/x.yaml": site.maps(a=1, moved=1), "fleet/a.yaml": definition(site, a, "a", targets=here)}
+    site.repo.commit(files | ({"b/values.yaml": {"version": "2"}} if is_chart else {}))
+    await site.add("--sync=fleet")
+    await a.says("Healthy")
+    before = await uid_of(site, "moved")
+
+    rollout = {"windows": [{"schedule": closed_window(clock)[1], "duration": "10m"}]}
+    away = definition(site, a, "a", targets=here | {"clusters": ["elsewhere"]})
+    await site.push({"fleet/a.yaml": away, "fleet/b.yaml": definition(site, b, "b", rollout=rollout)})
+    await stays_for(a, b, clock)
+    await site.has(a=1, moved=1)
+
+    await b.run("approve", "--now")
+    await has_left(a)
+    await site.has(moved=2)
+    assert await uid_of(site, "moved") == before
+
+
+async def test_it_stays_when_a_label_gives_its_cluster_to_a_release_that_waits(site, clock):
+    staging, prod, other = (site.new_app() for _ in range(3))
+    name, label = site.member.name, site.namespace
+
+    def relabel(value):
+        return site.muster("label", name, f"{label}={value}", "--yes")
+
+    def where(value):
+        return "-l", f"{label}={value}", "-n", site.namespace, "--max-removal=100%"
+
+    await relabel("prod")
+    await prod.apply(site.maps(moved=2), *where("prod"), *closed_window(clock), "--no-wait")
+    await relabel("staging")
+    await staging.apply(site.maps(moved=1), *where("staging"), "--wait-healthy")
+    await other.apply(site.maps(other=1), *where("staging"), "--wait-healthy")
+    before = await uid_of(site, "moved")
+
+    await relabel("prod")
+    await stays_for(staging, prod, clock)
+    await site.has(moved=1)  # What nobody takes over has gone.
+
+    await relabel("staging")
+    await staging.says("Healthy", "healthy on 1 of 1")
+    await site.member.cluster.patch(CONFIG_MAPS, "moved", site.namespace, {"data": {"version": "drifted"}})
+    await site.has(moved=1, other=1)
+
+    await relabel("prod")
+    await stays_for(staging, prod, clock)
+    assert await uid_of(site, "moved") == before
+    await staging.run("delete", "--clusters", name)  # Naming the cluster does not wait.
+    await site.has()

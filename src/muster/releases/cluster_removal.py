@@ -117,7 +117,7 @@ def _classify(
             plan.kept[name] = "it is not selected, and stays as it was"
         elif choice.doubt or name in choice.clusters:
             plan.waiting[name] = choice.doubt or "the Placement has yet to drop it"
-        elif name in begun or _has_begun(works[name]):
+        elif name in begun or has_begun(works[name]):
             plan.remove.append(name)
         elif unreachable and targets.failover_after and choice.wanted:
             failing_over.append(name)
@@ -130,7 +130,7 @@ def _classify(
     return moving, failing_over
 
 
-def _has_begun(works: Sequence[WorkSummary]) -> bool:
+def has_begun(works: Sequence[WorkSummary]) -> bool:
     return all(work.deleting for work in works) or any(stamp.digest == LEAVING for stamp in stamps_of(works))
 
 

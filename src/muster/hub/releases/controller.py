@@ -166,6 +166,8 @@ class Releases(Controller):
         unselected = list(filter(None, map(self._clusters.get, sorted(works.keys() - progress.keys()))))
         cache.guard.begun &= {cluster.name for cluster in unselected}
         removal = plan_removal(release, choice, unselected, works, progress, cache.guard, now)
+        unnamed = filter(None, map(self._clusters.get, set(removal.remove) - set(spec.targets.exclude)))
+        remover.awaited = await self._successors.causes_to_stay(release, list(unnamed), works)
         removal.waiting |= remover.causes(removal.remove)
         status = status_of(
             release, plan.history, plan.snapshot, plan.failed_stages, removal, works, choice.doubt
@@ -208,7 +210,7 @@ class Releases(Controller):
         if not busy:
             await cache.renders.collect(records.all())
         timers = [plan.snapshot.stages.recheck, removal.recheck, cache.removal_refusals.recheck(), unsure]
-        timers += [waits.recheck]
+        timers += [waits.recheck, MAX_RETRY_SECONDS if remover.awaited else None]
         timers += [revision.reader.recheck for revision in plan.revisions]
         timers += [
             delay.due - clock.now()

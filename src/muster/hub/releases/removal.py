@@ -1,6 +1,6 @@
 """Removes a release from clusters. Caches only suggest what to remove: the API server is asked before anything goes."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from muster import clock
@@ -22,6 +22,10 @@ from muster.releases.cluster_state import WorksByCluster
 from muster.runtime.cache import Cache
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import placement_id
+
+_HANDED_OVER = (
+    "handed over"  # Among the versions that a step has seen, so that the end of the wait is a change.
+)
 
 
 class ReleaseRemover:
@@ -48,6 +52,7 @@ class ReleaseRemover:
         )
         self._records, self._clusters, self._hooks = records, clusters, hooks
         self._identity, self._why_needed = (release.name, release.metadata.namespace), why_needed
+        self.awaited: Mapping[str, str] = {}  # By cluster: why the objects stay for another release.
 
     def causes(self, clusters: Sequence[str]) -> dict[str, str]:
         """Why each of the clusters still has the release. It forgets all others."""
@@ -57,6 +62,7 @@ class ReleaseRemover:
         causes = dict.fromkeys(clusters, "it is being removed") | {
             x: last[2] for x, last in cache.removals.items()
         }
+        causes |= self.awaited
         causes |= {name: refusal.cause for name in clusters if (refusal := cache.removal_refusals.get(name))}
         causes |= {name: cause for name in clusters if (cause := self._why_needed(name))}
         return causes | {name: action.message for name, action in self.failed_hooks(clusters).items()}
@@ -133,10 +139,10 @@ class ReleaseRemover:
             if refusal := self._cache.removal_refusals.get(name):
                 return refusal.due <= clock.now()
             last = self._cache.removals.get(name)
-            return not last or last[:2] != (
-                versions(self._works[name]) + self._records.versions(name),
-                self._release.metadata.generation,
-            )
+            seen = versions(self._works[name]) + self._records.versions(name)
+            if name in self.awaited:
+                seen.append(_HANDED_OVER)
+            return not last or last[:2] != (seen, self._release.metadata.generation)
 
         return list(filter(is_due, clusters))[:CLUSTERS_PER_RECONCILE]
 
@@ -148,7 +154,10 @@ class ReleaseRemover:
                 self._records.versions(name),
                 self._clusters.get(name),
             )
-            if not (cause := await hooks.before_removal(name, cluster, works)):
+            if name in self.awaited:
+                await self._writer(partial(allowed, name)).hand_over(name)
+                hook_state, cause = [*hook_state, _HANDED_OVER], "it is being removed"
+            elif not (cause := await hooks.before_removal(name, cluster, works)):
                 seen, cause = await self._writer(partial(allowed, name)).remove(name, why)
                 if not seen:
                     cause = await hooks.after_removal(name, cluster) or cause

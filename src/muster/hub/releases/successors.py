@@ -1,19 +1,22 @@
-"""Finds the release that may be taking over what another has dropped, and is not healthy with it on a cluster yet.
+"""Finds the release that may be taking over what another gives up, and is not healthy with it on a cluster yet.
 
-One commit can move an object between releases that the hub builds, and they roll out each at its own pace. Whoever
-applies releases by hand chooses their order.
+One commit can move an object between releases that the hub builds, and one label a cluster between any releases. Each
+then rolls out at its own pace.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from muster.api.cluster import ManagedCluster
 from muster.api.release import AWAITS_BUILDS, Release
 from muster.api.work import WorkSummary
+from muster.errors import MusterError
 from muster.hub.decisions import SelectionReader
 from muster.kube.client import Client
 from muster.manifests.identity import identity
-from muster.releases import stamps, store
+from muster.releases import stamps, store, targets
 from muster.releases.build_request import is_built_as_asked
+from muster.releases.cluster_removal import has_begun
 from muster.releases.cluster_state import WorksByCluster
 from muster.runtime.informer import Informer
 from muster.text import listed
@@ -60,6 +63,48 @@ class Successors:
                 for cluster in await self._taking(other, dropped, commits, unsure=unsure):
                     causes.setdefault(cluster, f"dropped objects stay, as {other.name} may take them over")
         return causes
+
+    async def causes_to_stay(
+        self, release: Release, clusters: Sequence[ManagedCluster], works: WorksByCluster
+    ) -> dict[str, str]:
+        """Why the release must not leave yet, for each of these clusters where it must not."""
+        clusters = [x for x in clusters if works[x.name] and not has_begun(works[x.name])]
+        objects, causes = {x.name: _held(works[x.name]) for x in clusters}, dict[str, str]()
+        for other in list(self._in_namespace[release.metadata.namespace]) if clusters else ():
+            # One that depends on this release can never come to a cluster that it has left.
+            if other.key == release.key or other.deleting or release.name in other.spec.depends_on:
+                continue
+            if leaving := {x.name: objects[x.name] for x in _admitted(other, clusters)}:
+                self._watch(release, [other])
+                for name in await self._inheriting(other, leaving, is_sibling=_share_source(release, other)):
+                    causes.setdefault(name, f"it stays, as {other.name} may take its objects over")
+        return causes
+
+    async def _inheriting(
+        self, release: Release, leaving: dict[str, set[bytes]], *, is_sibling: bool
+    ) -> list[str]:
+        """The clusters on which it has yet to become healthy with a revision that may have a leaving object."""
+        spec, status = release.spec, release.status
+        selection = self._decisions.of(release.placement_name, release.metadata.namespace)
+        is_unbuilt = spec.is_built and not is_built_as_asked(spec)
+        is_undecided = not release.observed or (not selection.whole and status.phase != "Blocked")
+        if is_unbuilt or is_undecided or (is_sibling and status.build and status.build.reason):
+            return list(leaving)
+        if not status.history or not (clusters := [name for name in leaving if name in selection.clusters]):
+            return []
+        newest, works, found = status.history[-1], self._works_of(release), []
+        for name in clusters:
+            held = stamps.stamps_of(works.get(name, ()))
+            if held and all(stamp.revision == newest.number for stamp in held):
+                may_take = any(not stamp.verified and stamp.may_hold(leaving[name]) for stamp in held)
+            else:
+                checksums, has_others = (await self._load(release, [newest.digest]))[newest.digest]
+                # A chart's objects are unknown until it is sent. The same label or commit may have caused that.
+                may_take = (has_others and (is_sibling or not held)) or not checksums.isdisjoint(
+                    leaving[name]
+                )
+            found += [name] if may_take else []
+        return found
 
     async def _taking(
         self, release: Release, dropped: dict[str, set[bytes]], commits: set[str], *, unsure: bool
@@ -127,6 +172,23 @@ class Successors:
             self._wake(self._watchers.pop(old.key, set()))
             if new is None or _is_settled(new):
                 self._objects.pop(old.key, None)
+
+
+def _admitted(release: Release, clusters: Sequence[ManagedCluster]) -> list[ManagedCluster]:
+    try:
+        return list(filter(targets.admits(release.spec.targets), clusters))
+    except MusterError:  # Its targets are invalid, so it goes nowhere.
+        return []
+
+
+def _held(works: Sequence[WorkSummary]) -> set[bytes]:
+    return {checksum for stamp in stamps.stamps_of(works) for checksum in stamp.checksums()}
+
+
+def _share_source(first: Release, second: Release) -> bool:
+    return bool(
+        first.spec.source and second.spec.source and first.spec.source.name == second.spec.source.name
+    )
 
 
 def _retained(works: Sequence[WorkSummary]) -> set[bytes]:

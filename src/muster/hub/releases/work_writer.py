@@ -270,6 +270,12 @@ class ReleaseWriter:
             for work in (await self._read(cluster)).values():
                 await self._freeze(work, sorted(identities & set(work.objects)), work.plurals)
 
+    async def hand_over(self, cluster: str) -> None:
+        """Stops writing the objects, so that another release can change them while this one keeps them."""
+        for work in (await self._read(cluster)).values():
+            if self._still_wanted():
+                await self._freeze(work, work.objects, work.plurals)
+
     async def set_paused(self, cluster: str) -> None:
         paused = self._release.is_paused_on(cluster)
         for work in map(ReleaseWork, (await self._list(cluster)).values()):  # It needs no stored content.
