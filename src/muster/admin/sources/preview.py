@@ -1,7 +1,7 @@
 """Builds a release on this machine as the hub would, and finds what a checkout of a source would change."""
 
 from dataclasses import dataclass, field, fields
-from itertools import permutations
+from itertools import product
 
 import msgspec
 
@@ -139,8 +139,8 @@ async def diff_checkout(
         except MusterError as error:
             result.failures[release.name] = str(error)
     built = [(release, diff) for release, diff in result.releases.values() if release.spec.is_built]
-    for (old, dropping), (new, taking) in permutations(built, 2):
-        if old.metadata.namespace == new.metadata.namespace:
+    for (old, dropping), (new, taking) in product([x for x in built if x[1].leaving], built):
+        if old is not new and old.metadata.namespace == new.metadata.namespace:
             account_for_moves(old.name, dropping, new.name, taking)
     return result
 
