@@ -126,6 +126,7 @@ async def test_a_store_that_does_not_work_is_refused_before_anything_is_saved(
     assert await hub.find(SECRETS, store_secret(name), NAMESPACE) is None
 
 
+@pytest.mark.slow
 async def test_the_hub_backs_itself_up_on_schedule_and_reports_a_failure(
     store, running_hub, hub, s3, clock, tmp_path
 ):

@@ -5,7 +5,7 @@ import pytest
 from muster.api.cluster import AGENT_NAMESPACE
 from muster.install.cluster_setup import install_cluster
 from muster.kube.client import Client
-from tests.hub.releases.conftest import new_app, rig  # noqa: F401
+from tests.hub.releases.conftest import hub_groups, new_app, rig  # noqa: F401
 from tests.support.planes import start_plane, stop_plane
 
 

@@ -40,6 +40,7 @@ def renders(rig):
     return rig.hub.list(SECRETS, rig.app.namespace, labels=f"{store.RENDERS.label}={rig.app.name}")
 
 
+@pytest.mark.slow
 async def test_equal_clusters_share_a_render_and_a_random_chart_gives_each_its_own_once(rig, apply):
     *equal, older = clusters = await rig.join_with_version(12)
     await rig.hub.patch(CLUSTERS, older, "", {"status": {"version": {"kubernetes": "v1.30.1"}}}, "status")

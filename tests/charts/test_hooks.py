@@ -132,6 +132,7 @@ async def test_a_failed_post_hook_rolls_back_and_failed_delete_hooks_stop_or_are
     assert not [x for x in await app.hub.list(SECRETS, "muster") if app.name in x.name]
 
 
+@pytest.mark.slow
 async def test_a_revision_waits_for_a_running_hook_which_ends_at_the_deadline(app, cluster, namespace, clock):
     def manifests(number, outcome):
         hooks = [
@@ -170,6 +171,7 @@ async def test_no_delete_policy_takes_data_or_someone_elses_object(app, cluster,
         assert (after.metadata.uid, after.deleting) == (before.metadata.uid, False)
 
 
+@pytest.mark.slow
 async def test_a_rollout_can_require_the_tests(app, cluster, namespace):
     def manifests(number, outcome):
         return [config_map("app", namespace, version=number), hook(pod("check", namespace, outcome), "test")]

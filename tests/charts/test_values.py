@@ -2,6 +2,8 @@
 
 import base64
 
+import pytest
+
 from muster.api.work import WORKS
 from muster.formats import yaml
 from muster.runtime.metrics import HELM_RUNS
@@ -143,6 +145,7 @@ async def test_a_takeover_changes_nothing_then_prunes_and_helm_has_no_record(
     assert not await cluster.list(SECRETS, namespace)
 
 
+@pytest.mark.slow
 async def test_a_takeover_with_other_values_is_an_upgrade_and_without_one_helms_record_is_named(
     app, new_app, cluster, cluster_plane, namespace, tmp_path
 ):

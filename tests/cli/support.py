@@ -15,4 +15,5 @@ def _commands(group, prefix=""):
 
 
 # The parser of every command that runs something, by a name such as `up` or `addon create`.
-COMMANDS = dict(_commands(parser()))
+PARSER = parser()  # Building it takes longer than many a test.
+COMMANDS = dict(_commands(PARSER))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from muster.cli.main import parser, run
+from muster.cli.main import run
 from muster.cli.output import plain
-from tests.cli.support import COMMANDS
+from tests.cli.support import COMMANDS, PARSER
 
 REFERENCE = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
 OPTIONS = set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", REFERENCE))
@@ -21,7 +21,7 @@ def test_every_command_has_examples_that_parse(name):
     assert lines
     for line in lines:
         words = shlex.split(line[line.index(f"muster {name}") :].partition(" >")[0].removesuffix(')"'))
-        assert parser().parse_args(words[1:]).run
+        assert PARSER.parse_args(words[1:]).run
 
 
 @pytest.mark.parametrize("name", COMMANDS)

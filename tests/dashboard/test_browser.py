@@ -4,6 +4,7 @@ import os
 import re
 import signal
 
+import pytest
 from playwright.async_api import expect
 from yarl import URL
 
@@ -190,6 +191,7 @@ async def test_a_long_list_fits_1024_pixels_and_back_returns_to_the_place(page, 
     await expect(page.get_by_role("button", name="Accept")).to_have_count(0)
 
 
+@pytest.mark.slow
 async def test_the_page_says_when_no_hub_process_runs_or_the_server_hangs(
     page, as_hub, hub_plane, background
 ):

@@ -14,6 +14,7 @@ from tests.sources.conftest import git_server, repo  # noqa: F401
 from tests.support.objects import config_map
 
 
+@pytest.mark.slow
 async def test_a_rollout_is_approved_paused_and_rolled_back_and_a_failure_shows_its_cause(page, rig):  # noqa: F811
     def stage(name):
         return page.get_by_role("listitem").filter(has=page.get_by_role("heading", name=name))

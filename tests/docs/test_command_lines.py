@@ -3,14 +3,11 @@
 import re
 import shlex
 from contextlib import redirect_stderr
-from functools import cache
 from io import StringIO
 from itertools import takewhile
 
-from muster.cli.main import parser
+from tests.cli.support import PARSER
 from tests.docs.pages import PAGES, code_blocks, for_every_page
-
-cached_parser = cache(parser)
 
 
 def command_lines(text):
@@ -39,7 +36,7 @@ def parse_errors(text):
     for arguments in command_lines(text):
         with redirect_stderr(StringIO()) as stderr:
             try:
-                cached_parser().parse_args(arguments)
+                PARSER.parse_args(arguments)
             except SystemExit as stop:
                 if stop.code:  # --help and --version exit with 0.
                     errors.append(f"muster {shlex.join(arguments)}: {stderr.getvalue()}")

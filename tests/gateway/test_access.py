@@ -153,6 +153,7 @@ async def test_a_denied_or_replaced_agent_has_no_tunnel(edge, person, hub, clust
     assert "gitVersion" in await person.run("get", "--raw", "/version")
 
 
+@pytest.mark.slow
 async def test_any_replica_serves_and_all_heals(edge, person, replica, new_replica, new_app, namespace, hub):
     second = await new_replica(url=replica.url)
     await person.grant(edge)

@@ -125,6 +125,7 @@ async def test_two_releases_swap_objects_and_a_third_is_split_off(site, hub):
     assert [await uid_of(site, name) for name in "xyz"] == before
 
 
+@pytest.mark.slow
 async def test_it_stays_in_prod_until_its_new_release_is_promoted(site, clock):
     site.repo.commit({"a/x.yaml": site.maps(a=1, moved=1), "b/x.yaml": site.maps(b=1)})
     await site.add()

@@ -163,7 +163,7 @@ async def test_only_a_signed_webhook_makes_the_hub_fetch(site, hub, background, 
             await site.has(a=version)
 
 
-@pytest.mark.parametrize("has_own_path", [True, False])
+@pytest.mark.parametrize("has_own_path", [True, pytest.param(False, marks=pytest.mark.slow)])
 async def test_prod_takes_only_what_has_passed_in_staging(site, has_own_path):
     def overlays(version, *more):
         return {"base/x.yaml": [*site.maps(a=version), *more]}

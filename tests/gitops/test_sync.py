@@ -1,3 +1,5 @@
+import pytest
+
 from muster.api.addon import MANAGEMENT_ADDONS
 from muster.api.addon_config import TEMPLATES
 from muster.api.builtin import SECRETS
@@ -131,6 +133,7 @@ async def test_a_diff_of_a_checkout_is_what_pushing_it_does(site):
     assert await site.versions() == {"a": "1", "b": "1"}
 
 
+@pytest.mark.slow
 async def test_syncing_an_export_makes_no_revision(site, team, tmp_path):  # noqa: F811
     plain, charted, folder = team.app(), team.app(), site.repo.folder
     secret = SECRETS.body("db", stringData={"password": "hunter2", "on": "yes"})

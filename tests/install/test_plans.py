@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 from muster.api.builtin import SECRETS
 from muster.api.cluster_manager import CA_BUNDLE, NO_PROXY, PROXY
 from muster.api.operator import ARGUMENTS
-from muster.cli.main import parser
 from muster.cli.service.command_check import check_command
 from muster.install import agent_plan, hub_plan
 from muster.install.operators import AGENT, HUB
 from muster.install.settings import PlanSettings
 from muster.local.controlplane import CertificateFolder
+from tests.cli.support import PARSER
 
 SETTINGS = PlanSettings(image="images.test/muster:1", check_command=check_command)
-PARSER = parser()
 
 
 def decoded(resource, *arguments, **fields):

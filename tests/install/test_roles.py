@@ -19,6 +19,7 @@ from tests.support.waiting import eventually, gone, unique
 pytestmark = pytest.mark.usefixtures("conversion_webhook")
 
 
+@pytest.mark.slow
 async def test_a_cluster_joins_works_and_leaves_under_the_granted_roles(
     hub, cluster, namespace, new_member, background
 ):

@@ -6,7 +6,6 @@ from unittest.mock import patch
 
 from muster.api.builtin import CRDS, NAMESPACES
 from muster.api.cluster import AGENT_NAMESPACE
-from muster.cli.main import parser
 from muster.hub.service import Hub
 from muster.hub.settings import HubSettings
 from muster.install.cluster_setup import install_cluster
@@ -14,6 +13,7 @@ from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
 from muster.runtime.tasks import gather_all
 from muster.works import stored_content
+from tests.cli.support import PARSER
 from tests.model.versions import CLUSTERS, WIDGET_CRD
 from tests.support.fleet import Member, connect_agent, connect_hub
 from tests.support.planes import start_plane, stop_plane
@@ -33,10 +33,10 @@ class World:
         self.hub, self.folder, self.background = hub, folder, Background()
         self.clusters, self.members = {}, {}
         self.stopped = {HUB}
-        self._kubeconfig, self._as_hub, self._parser, self._hub_task = kubeconfig, as_hub, parser(), None
+        self._kubeconfig, self._as_hub, self._hub_task = kubeconfig, as_hub, None
 
     async def muster(self, *arguments):
-        parsed = self._parser.parse_args([*map(str, arguments), f"--kubeconfig={self._kubeconfig}"])
+        parsed = PARSER.parse_args([*map(str, arguments), f"--kubeconfig={self._kubeconfig}"])
         with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
             await parsed.run(parsed.options_class(parsed))
 

@@ -156,6 +156,7 @@ async def test_an_older_crd_is_upgraded_and_a_newer_one_is_left_unchanged(manage
     await manager.edit(placementConfiguration=None)
 
 
+@pytest.mark.slow
 async def test_settings_reach_the_pod_and_can_be_removed(manager, home):
     login = {"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": b"{}"}}
     source = await home.create(SECRETS, SECRETS.body(PULL_SECRET, HUB_NAMESPACE, **login))
@@ -202,6 +203,7 @@ async def test_settings_reach_the_pod_and_can_be_removed(manager, home):
 
 
 @pytest.mark.parametrize("role", ["gateway", "dashboard"])
+@pytest.mark.slow
 async def test_a_server_runs_while_it_has_an_address(manager, home, role):
     name, key = f"cluster-manager-{role}", f"fleet.muster.dev/{role}-url"
     await home.patch(HUB.resource, HUB.name, "", {"metadata": {"annotations": {key: "https://fleet.test"}}})

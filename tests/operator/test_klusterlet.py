@@ -66,13 +66,11 @@ async def klusterlet(home, hub, kubelet, background):
     await klusterlet.stop()
 
 
-# Each of the two slow modes installs the same objects as one of the others.
 @pytest.mark.parametrize(
     "mode",
     [
         "Default",
-        "SingletonHosted",
-        *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("Singleton", "Hosted")),
+        *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("Singleton", "Hosted", "SingletonHosted")),
     ],
 )
 async def test_each_mode_joins_delivers_and_is_removed_while_its_workloads_are_kept(

@@ -1,5 +1,6 @@
 """Watches and heartbeats behind a real HAProxy that cuts idle connections."""
 
+import pytest
 from prometheus_client import REGISTRY
 
 from muster.api.addon import ADDONS
@@ -48,6 +49,7 @@ async def test_watches_resume_after_idle_cuts_and_then_end_before_them(
             await background.stop(task)
 
 
+@pytest.mark.slow
 async def test_a_dead_cluster_is_noticed_although_its_grace_period_is_longer_than_the_idle_timeout(
     hub, as_hub, background, tmp_path
 ):

@@ -186,6 +186,7 @@ def stall(seconds):
     time.sleep(seconds)
 
 
+@pytest.mark.slow
 async def test_a_starved_leader_keeps_its_work_and_gets_writes_through(
     hub, hub_plane, hub_namespace, background
 ):

@@ -94,6 +94,7 @@ def replicas(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 async def test_a_standby_takes_over_after_a_clean_stop_and_after_a_kill(replicas):
     leader = replicas.first
     for number in signal.SIGTERM, signal.SIGKILL:

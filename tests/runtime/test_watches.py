@@ -385,6 +385,7 @@ async def test_a_watch_is_not_resumed_on_a_server_with_another_history_even_if_t
         assert informer.get("both", hub_namespace).metadata == theirs.metadata
 
 
+@pytest.mark.slow
 async def test_a_dead_cluster_is_noticed_although_the_watch_keeps_expiring(hub, hub_plane, background, clock):
     async with Gateway(hub_plane) as gateway:
         settings = HubSettings(controllers=("registration",), leader_election=False)

@@ -37,7 +37,7 @@ class MovableClock(Clock):
             self.advance(step)
             return check()
 
-        return await eventually(stepped, timeout)
+        return await eventually(stepped, timeout, pause=0.05)
 
 
 class _Timer:

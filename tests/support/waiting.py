@@ -19,13 +19,13 @@ def unique(prefix):
     return f"{prefix}-{secrets.token_hex(4)}"
 
 
-async def eventually(check, timeout=WAIT_SECONDS, pause=0.05):
+async def eventually(check, timeout=WAIT_SECONDS, pause=None):
     """Calls `check`, plain or async, until it returns something truthy, and returns that.
 
     A failed assertion, an API error, or a test's reach for what is not there counts as "not yet", and is raised
-    if the time runs out.
+    if the time runs out. Without `pause` it asks less often as time passes, to leave the CPU to what it waits for.
     """
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         try:
             result = check()
@@ -33,9 +33,9 @@ async def eventually(check, timeout=WAIT_SECONDS, pause=0.05):
             assert result, f"still {result!r} after {timeout} s"
             return result
         except Exception as error:
-            if time.monotonic() > deadline or not _means_not_yet(error):
+            if time.monotonic() - started > timeout or not _means_not_yet(error):
                 raise
-        await asyncio.sleep(pause)
+        await asyncio.sleep(pause or min(0.05 + (time.monotonic() - started) / 8, 0.25))
 
 
 def _means_not_yet(error):

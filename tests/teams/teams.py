@@ -6,8 +6,8 @@ from muster.api.cluster import CLUSTERS, SET_LABEL, SETS
 from muster.api.team import TEAMS
 from muster.cli.common_flags import HubOptions
 from muster.cli.connect import hub_client
-from muster.cli.main import parser
 from muster.kube.errors import NotFound
+from tests.cli.support import PARSER
 from tests.hub.releases.shipping import App
 from tests.support.waiting import eventually, unique
 
@@ -51,7 +51,7 @@ class TeamRig:
     @asynccontextmanager
     async def client(self):
         """As the commands have it."""
-        parsed = parser().parse_args(["team", "list", f"--kubeconfig={self.kubeconfig}"])
+        parsed = PARSER.parse_args(["team", "list", f"--kubeconfig={self.kubeconfig}"])
         async with hub_client(HubOptions(parsed)) as client:
             yield client
 

@@ -49,6 +49,7 @@ async def test_a_team_written_as_yaml_takes_no_existing_namespace(running_hub, h
     await hub.delete(TEAMS, team)
 
 
+@pytest.mark.slow
 async def test_members_come_and_go_and_credentials_can_be_revoked(new_team, hub):
     team = await new_team().create(options=["--users", "ada", "--groups", "shop devs"])
     ada, grace = Impersonator(hub, "ada"), Impersonator(hub, "grace", ["shop devs"])

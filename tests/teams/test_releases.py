@@ -1,5 +1,7 @@
 """A team's releases, with the team's credential alone, between a real hub and a real agent."""
 
+import pytest
+
 from muster.api.builtin import CLUSTER_ROLE_BINDINGS, LEASES, NAMESPACES, RBAC, ROLE_BINDINGS
 from muster.api.cluster import LEASE_NAME
 from muster.api.kept import KEPT
@@ -28,6 +30,7 @@ async def version(cluster, namespace):
     return (await read(cluster, CONFIG_MAPS, "app", namespace))["data"]["version"]
 
 
+@pytest.mark.slow
 async def test_every_release_command_works_with_the_teams_credential(team, member, cluster):
     app, space = team.app(), team.namespace
     password = SECRETS.body("password", stringData={"password": "first-password"})

@@ -1,1 +1,1 @@
-from tests.hub.releases.conftest import new_app, rig  # noqa: F401
+from tests.hub.releases.conftest import hub_groups, new_app, rig  # noqa: F401

@@ -80,6 +80,7 @@ async def test_targets_namespace_and_patches_are_kept_until_they_are_changed_by_
     assert ((await content(app)).patches, (await content(app)).made_namespace) == ([], "")
 
 
+@pytest.mark.slow
 async def test_values_are_kept_replaced_forgotten_and_rolled_back(rig, apply_chart, tmp_path):
     (a,) = await rig.join_with_version(1)
 

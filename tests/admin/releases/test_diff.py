@@ -227,6 +227,7 @@ async def test_a_large_revision_takes_several_queries_and_may_bring_its_own_kind
     assert "not a name" in await refusal(app.diff([misnamed]))
 
 
+@pytest.mark.slow
 async def test_a_cluster_that_cannot_answer_is_compared_with_its_works_and_named(
     app, member, hub, cluster, namespace, clock
 ):

@@ -53,6 +53,7 @@ async def test_delete_data_also_takes_what_was_dropped_before(
     assert await claims(cluster, namespace) == set()
 
 
+@pytest.mark.slow
 async def test_an_occupied_namespace_goes_once_it_is_empty_or_with_everything(app, cluster):
     emptied, occupied = unique("ns"), unique("ns")
     await app.apply([NAMESPACES.body(emptied), NAMESPACES.body(occupied)])

@@ -87,6 +87,7 @@ async def hubs(hub, running_hub, standby_plane, new_member, background, tmp_path
         await background.stop_all()
 
 
+@pytest.mark.slow
 async def test_it_fails_over_with_its_objects_and_comes_back_without_a_token(hubs, hub, cluster, namespace):
     member, standby, name = await hubs.member.join(), hubs.standby, unique("w")
     await member.deliver(name, [config_map("moved", namespace, hub="first")])

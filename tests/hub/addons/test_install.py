@@ -1,5 +1,7 @@
 """Which clusters get an add-on, and when it is uninstalled."""
 
+import pytest
+
 from muster.api.addon import ADDONS, GROUP, MANAGEMENT_ADDONS
 from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.cluster import CLUSTERS
@@ -151,6 +153,7 @@ async def test_cluster_annotations_are_copied_beside_the_users(fleet, addon, hub
     await eventually(only_the_users)
 
 
+@pytest.mark.slow
 async def test_a_growing_selection_reinstalls_nothing_and_an_event_stays_local(fleet, addon, hub):
     """New clusters that sort first shift every name across the real scheduler's pages."""
     await fleet.bind()

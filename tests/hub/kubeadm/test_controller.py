@@ -170,6 +170,7 @@ async def test_another_cluster_of_its_name_is_neither_taken_over_nor_removed(sub
     assert await subject.types() == []
 
 
+@pytest.mark.slow
 async def test_the_cluster_commands_write_the_spec_and_follow_operations(subject, hub, hub_plane):
     def run(verb, *arguments, status=0):
         return muster(

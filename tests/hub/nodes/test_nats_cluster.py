@@ -55,6 +55,7 @@ def nats_cluster(bare_site, pytestconfig):
     return NatsCluster(bare_site, (pytestconfig.rootpath / "docs/guides/nats.md").read_text())
 
 
+@pytest.mark.slow
 async def test_operations_continue_as_each_server_is_lost_in_turn(nats_cluster, gate):
     site = nats_cluster.site
     await nats_cluster.start("--server", ",".join(nats_cluster.addresses))

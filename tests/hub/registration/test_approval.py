@@ -99,6 +99,7 @@ async def test_an_approval_with_kubectl_takes_the_access_from_the_earlier_agent(
     assert "another agent has taken its place" in await why_not_approved(hub, member.name)
 
 
+@pytest.mark.slow
 async def test_certificates_are_renewed_while_the_agent_runs(new_plane, cluster, background, tmp_path):
     plane = await new_plane(install_hub, hub=True)
     plane.controllers.kill()

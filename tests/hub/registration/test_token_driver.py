@@ -131,6 +131,7 @@ async def test_a_denial_takes_the_access_and_can_be_undone(member, hub):
     await member.catch_up()
 
 
+@pytest.mark.slow
 async def test_an_agent_whose_tokens_are_void_gets_another_without_an_approval(member, hub, cluster, clock):
     """As after a restore, which gives the account another UID, or after a token has expired."""
     await member.stop()

@@ -10,6 +10,11 @@ from tests.hub.replicasets.fleet import Fleet
 
 
 @pytest.fixture
+def hub_groups():
+    return "registration", "placement", "releases"
+
+
+@pytest.fixture
 async def new_app(hub, hub_plane, tmp_path):
     made = []
 

@@ -10,10 +10,10 @@ from muster.admin.releases import record
 from muster.api.meta import Object, Resource
 from muster.api.placement import PLACEMENTS
 from muster.api.release import RELEASES
-from muster.cli.main import parser
 from muster.errors import MusterError
 from muster.kube.errors import NotFound
 from muster.works.piece_reader import find_whole
+from tests.cli.support import PARSER
 from tests.support.waiting import eventually, unique
 
 CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", Object)
@@ -33,7 +33,7 @@ class App:
 
     async def muster(self, *arguments):
         """Runs a command, and returns what it prints."""
-        parsed = parser().parse_args([*map(str, arguments), f"--kubeconfig={self.kubeconfig}"])
+        parsed = PARSER.parse_args([*map(str, arguments), f"--kubeconfig={self.kubeconfig}"])
         with redirect_stdout(StringIO()) as printed, redirect_stderr(printed):
             await parsed.run(parsed.options_class(parsed))
         return printed.getvalue()

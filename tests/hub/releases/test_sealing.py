@@ -51,6 +51,7 @@ async def sealed_anew(hub, member, old_key, count):
     return key
 
 
+@pytest.mark.parametrize("hub_groups", [()], ids=["all"])
 async def test_releases_replica_sets_and_add_ons_are_sealed_and_follow_the_key(
     member, new_app, addon, hub, hub_namespace, cluster, namespace
 ):

@@ -164,6 +164,7 @@ async def test_lost_or_damaged_content_holds_the_work_and_deletes_nothing(
     assert await uids(cluster, namespace) == {}
 
 
+@pytest.mark.slow
 async def test_an_agent_that_starts_without_its_hub_repairs_drift(
     running_hub, new_member, new_app, hub, cluster, namespace, monkeypatch
 ):

@@ -4,6 +4,8 @@ import asyncio
 import random
 from pathlib import Path
 
+import pytest
+
 from muster.api.cluster import CLUSTERS
 from muster.api.placement import PLACEMENTS
 from muster.api.replicaset import REPLICA_SETS, VERIFIED
@@ -87,6 +89,7 @@ async def test_mistyped_placements_delete_nothing_and_a_relabelled_cluster_loses
     assert (await fleet.wait_for_versions(app, {a: "1"}))[a] == works[a]
 
 
+@pytest.mark.slow
 async def test_a_hub_that_keeps_restarting_respects_max_concurrency_and_finishes(fleet):
     clusters = await fleet.join(9, PRODUCTION)
     await production(fleet)
