@@ -131,9 +131,9 @@ async def test_it_stays_in_prod_until_its_new_release_is_promoted(site, clock):
     await site.add()
     staging, there = [await site.release(path) for path in "ab"], f"{site.namespace}-prod"
     a, b = site.new_app(), site.new_app()
-    where = "--clusters", site.member.name, "-n", there, "--create-namespace", "--wait-healthy"
+    targets = "--clusters", site.member.name, "-n", there, "--create-namespace", "--wait-healthy"
     for prod, followed in zip((a, b), staging, strict=True):
-        await prod.run("apply", "--follows", followed.name, *where)
+        await prod.run("apply", "--follows", followed.name, *targets)
     before = await uid_of(site, "moved", there)
     await staging[1].run("apply", *closed_window(clock))
     await site.push({"a/x.yaml": site.maps(a=1), "b/x.yaml": site.maps(b=1, moved=1)})
@@ -158,11 +158,8 @@ async def stays_for(app, successor, clock):
     await eventually(lambda: says(stays))
 
 
-async def has_left(app):
-    async def check():
-        return not await app.works()
-
-    await eventually(check)
+async def is_empty(app):
+    return not await app.works()
 
 
 @pytest.mark.parametrize("is_chart", [False, True])
@@ -183,39 +180,56 @@ async def test_it_stays_when_one_commit_gives_its_cluster_to_a_release_that_wait
     await site.has(a=1, moved=1)
 
     await b.run("approve", "--now")
-    await has_left(a)
+    await eventually(lambda: is_empty(a))
     await site.has(moved=2)
     assert await uid_of(site, "moved") == before
 
 
+def relabel(site, value):
+    return site.muster("label", site.member.name, f"{site.namespace}={value}", "--yes")
+
+
+def where(site, value):
+    return "-l", f"{site.namespace}={value}", "-n", site.namespace, "--max-removal=100%"
+
+
 async def test_it_stays_when_a_label_gives_its_cluster_to_a_release_that_waits(site, clock):
     staging, prod, other = (site.new_app() for _ in range(3))
-    name, label = site.member.name, site.namespace
-
-    def relabel(value):
-        return site.muster("label", name, f"{label}={value}", "--yes")
-
-    def where(value):
-        return "-l", f"{label}={value}", "-n", site.namespace, "--max-removal=100%"
-
-    await relabel("prod")
-    await prod.apply(site.maps(moved=2), *where("prod"), *closed_window(clock), "--no-wait")
-    await relabel("staging")
-    await staging.apply(site.maps(moved=1), *where("staging"), "--wait-healthy")
-    await other.apply(site.maps(other=1), *where("staging"), "--wait-healthy")
+    await relabel(site, "prod")
+    await prod.apply(site.maps(moved=2), *where(site, "prod"), *closed_window(clock), "--no-wait")
+    await relabel(site, "staging")
+    await staging.apply(site.maps(moved=1), *where(site, "staging"), "--wait-healthy")
+    await other.apply(site.maps(other=1), *where(site, "staging"), "--wait-healthy")
     before = await uid_of(site, "moved")
 
-    await relabel("prod")
+    await relabel(site, "prod")
     await stays_for(staging, prod, clock)
     await site.has(moved=1)  # What nobody takes over has gone.
 
-    await relabel("staging")
+    await relabel(site, "staging")
     await staging.says("Healthy", "healthy on 1 of 1")
     await site.member.cluster.patch(CONFIG_MAPS, "moved", site.namespace, {"data": {"version": "drifted"}})
     await site.has(moved=1, other=1)
 
-    await relabel("prod")
+    await relabel(site, "prod")
     await stays_for(staging, prod, clock)
     assert await uid_of(site, "moved") == before
-    await staging.run("delete", "--clusters", name)  # Naming the cluster does not wait.
+    await staging.run("delete", "--clusters", site.member.name)  # Naming the cluster does not wait.
     await site.has()
+
+
+async def test_a_label_gives_it_to_the_last_good_revision_of_a_release_that_was_rolled_back(site):
+    staging, prod = site.new_app(), site.new_app()
+    await relabel(site, "prod")
+    await prod.apply(site.maps(moved=2), *where(site, "prod"), "--wait-healthy")
+    await prod.apply([*site.maps(moved=3), BAD], "--no-wait")
+    await prod.says("RolledBack")
+    await relabel(site, "staging")
+    await eventually(lambda: is_empty(prod))
+    await staging.apply(site.maps(moved=1, debug=1), *where(site, "staging"), "--wait-healthy")
+    before = await uid_of(site, "moved")
+
+    await relabel(site, "prod")
+    await eventually(lambda: is_empty(staging))
+    await site.has(moved=2)
+    assert await uid_of(site, "moved") == before

@@ -23,9 +23,8 @@ from muster.runtime.cache import Cache
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import placement_id
 
-_HANDED_OVER = (
-    "handed over"  # Among the versions that a step has seen, so that the end of the wait is a change.
-)
+# Put among the versions that a step has seen, so that the end of the wait counts as a change.
+_HANDED_OVER = "handed over"
 
 
 class ReleaseRemover:

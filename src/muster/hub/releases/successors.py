@@ -92,19 +92,24 @@ class Successors:
             return list(leaving)
         if not status.history or not (clusters := [name for name in leaving if name in selection.clusters]):
             return []
-        newest, works, found = status.history[-1], self._works_of(release), []
-        for name in clusters:
-            held = stamps.stamps_of(works.get(name, ()))
-            if held and all(stamp.revision == newest.number for stamp in held):
-                may_take = any(not stamp.verified and stamp.may_hold(leaving[name]) for stamp in held)
-            else:
-                checksums, has_others = (await self._load(release, [newest.digest]))[newest.digest]
-                # A chart's objects are unknown until it is sent. The same label or commit may have caused that.
-                may_take = (has_others and (is_sibling or not held)) or not checksums.isdisjoint(
-                    leaving[name]
-                )
-            found += [name] if may_take else []
-        return found
+        works, newest = self._works_of(release), status.history[-1].number
+        sent = {name: stamps.stamps_of(works.get(name, ())) for name in clusters}
+        behind = {name for name, held in sent.items() if {x.revision for x in held} != {newest}}
+        digests = [
+            x.digest for x in status.history if behind and x.number in (newest, status.target_revision)
+        ]
+        coming = (await self._load(release, digests)).values()
+
+        def may_take(name: str) -> bool:
+            at_risk = leaving[name].difference(*(x.checksums() for x in sent[name] if x.verified))
+            # A chart's objects are unknown until it is sent. The same label or commit may have caused that.
+            is_same_change = bool(at_risk) and (is_sibling or not sent[name])
+            return any(stamp.may_hold(at_risk) for stamp in sent[name]) or any(
+                (has_others and is_same_change) or not checksums.isdisjoint(at_risk)
+                for checksums, has_others in (coming if name in behind else ())
+            )
+
+        return list(filter(may_take, clusters))
 
     async def _taking(
         self, release: Release, dropped: dict[str, set[bytes]], commits: set[str], *, unsure: bool
@@ -186,9 +191,8 @@ def _held(works: Sequence[WorkSummary]) -> set[bytes]:
 
 
 def _share_source(first: Release, second: Release) -> bool:
-    return bool(
-        first.spec.source and second.spec.source and first.spec.source.name == second.spec.source.name
-    )
+    ours, theirs = first.spec.source, second.spec.source
+    return bool(ours and theirs and ours.name == theirs.name)
 
 
 def _retained(works: Sequence[WorkSummary]) -> set[bytes]:
