@@ -1,11 +1,14 @@
 """A commit or a label moves an object from one release to another. It is never deleted on the way."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import pytest
 
 from muster.api.reasons.release import SUCCESSOR_WAITING
 from muster.api.release import RELEASES
+from muster.hub.placement.controller import PlacementController
 from muster.install.objects import CONFIG_MAPS
 from muster.releases.cluster_removal import QUIET_SECONDS
 from tests.gitops.test_sources import BAD, chart
@@ -177,6 +180,7 @@ async def test_it_stays_when_one_commit_gives_its_cluster_to_a_release_that_wait
     away = definition(site, a, "a", targets=here | {"clusters": ["elsewhere"]})
     await site.push({"fleet/a.yaml": away, "fleet/b.yaml": definition(site, b, "b", rollout=rollout)})
     await stays_for(a, b, clock)
+    await b.says("AwaitingWindow")
     await site.has(a=1, moved=1)
 
     await b.run("approve", "--now")
@@ -187,6 +191,18 @@ async def test_it_stays_when_one_commit_gives_its_cluster_to_a_release_that_wait
 
 def relabel(site, value):
     return site.muster("label", site.member.name, f"{site.namespace}={value}", "--yes")
+
+
+@contextmanager
+def unscheduled(app):
+    """The scheduler is behind with this release's Placement."""
+    reconcile = PlacementController.reconcile
+
+    async def unless_behind(controller, key):
+        return 1 if key.endswith(app.name) else await reconcile(controller, key)
+
+    with patch.object(PlacementController, "reconcile", unless_behind):
+        yield
 
 
 def where(site, value):
@@ -202,9 +218,10 @@ async def test_it_stays_when_a_label_gives_its_cluster_to_a_release_that_waits(s
     await other.apply(site.maps(other=1), *where(site, "staging"), "--wait-healthy")
     before = await uid_of(site, "moved")
 
-    await relabel(site, "prod")
-    await stays_for(staging, prod, clock)
-    await site.has(moved=1)  # What nobody takes over has gone.
+    with unscheduled(prod):
+        await relabel(site, "prod")
+        await stays_for(staging, prod, clock)
+        await site.has(moved=1)  # What nobody takes over has gone.
 
     await relabel(site, "staging")
     await staging.says("Healthy", "healthy on 1 of 1")

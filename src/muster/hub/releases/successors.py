@@ -70,27 +70,35 @@ class Successors:
         """Why the release must not leave yet, for each of these clusters where it must not."""
         clusters = [x for x in clusters if works[x.name] and not has_begun(works[x.name])]
         objects, causes = {x.name: _held(works[x.name]) for x in clusters}, dict[str, str]()
+        unmatched = objects.keys() - {x.name for x in _admitted(release, clusters)}
         for other in list(self._in_namespace[release.metadata.namespace]) if clusters else ():
             # One that depends on this release can never come to a cluster that it has left.
             if other.key == release.key or other.deleting or release.name in other.spec.depends_on:
                 continue
             if leaving := {x.name: objects[x.name] for x in _admitted(other, clusters)}:
                 self._watch(release, [other])
-                for name in await self._inheriting(other, leaving, is_sibling=_share_source(release, other)):
+                is_sibling = _share_source(release, other)
+                for name in await self._inheriting(other, leaving, unmatched, is_sibling=is_sibling):
                     causes.setdefault(name, f"it stays, as {other.name} may take its objects over")
         return causes
 
     async def _inheriting(
-        self, release: Release, leaving: dict[str, set[bytes]], *, is_sibling: bool
+        self, release: Release, leaving: dict[str, set[bytes]], unmatched: set[str], *, is_sibling: bool
     ) -> list[str]:
-        """The clusters on which it has yet to become healthy with a revision that may have a leaving object."""
+        """The clusters on which it has yet to become healthy with a revision that may have a leaving object.
+
+        Its targets match all of `leaving`. Those of the release that leaves no longer match `unmatched`.
+        """
         spec, status = release.spec, release.status
         selection = self._decisions.of(release.placement_name, release.metadata.namespace)
         is_unbuilt = spec.is_built and not is_built_as_asked(spec)
         is_undecided = not release.observed or (not selection.whole and status.phase != "Blocked")
         if is_unbuilt or is_undecided or (is_sibling and status.build and status.build.reason):
             return list(leaving)
-        if not status.history or not (clusters := [name for name in leaving if name in selection.clusters]):
+        # The scheduler may have seen a label's change for one Placement, and not yet for the other.
+        expected = () if spec.targets.count or spec.targets.placement else unmatched
+        clusters = [name for name in leaving if name in selection.clusters or name in expected]
+        if not (status.history and clusters):
             return []
         works, newest = self._works_of(release), status.history[-1].number
         sent = {name: stamps.stamps_of(works.get(name, ())) for name in clusters}
