@@ -14,6 +14,6 @@ def _commands(group, prefix=""):
                 yield from _commands(subparser, f"{prefix}{name} ")
 
 
-# The parser of every command that runs something, by a name such as `up` or `addon create`.
 PARSER = parser()  # Building it takes longer than many a test.
+# The parser of every command that runs something, by a name such as `up` or `addon create`.
 COMMANDS = dict(_commands(PARSER))

@@ -160,7 +160,7 @@ class Successors:
         held = [
             other
             for other in self._in_namespace[marked.metadata.namespace]
-            if other.spec.source and other.spec.source.name == marked.spec.source.name
+            if _share_source(other, marked)
             if other.status.build and other.status.build.reason
         ]
         self._watch(release, held)
