@@ -23,6 +23,7 @@ from muster.hub.settings import HubSettings
 from muster.install.cluster_setup import install_cluster
 from muster.install.hub_setup import install_hub
 from muster.kube.client import Client
+from muster.kube.transport import Transport
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
@@ -165,6 +166,28 @@ async def background():
     tasks = Background()
     yield tasks
     await tasks.stop_all()
+
+
+@pytest.fixture
+def record_writes(monkeypatch):
+    """`record_writes(client)` is a list that gains "METHOD path" as this process's other clients write to that server.
+
+    A write is listed before it is sent, so one that the test has seen the effect of is never listed later.
+    """
+
+    def record(client):
+        writes, send = [], Transport.request
+
+        def request(transport, method, path, *rest, **options):
+            is_other = transport is not client.transport and transport.connection.server == client.server
+            if is_other and method != "GET" and not path.endswith("reviews"):  # A review stores nothing.
+                writes.append(f"{method} {path}")
+            return send(transport, method, path, *rest, **options)
+
+        monkeypatch.setattr(Transport, "request", request)
+        return writes
+
+    return record
 
 
 @pytest.fixture

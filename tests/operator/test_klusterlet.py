@@ -17,7 +17,6 @@ from muster.install.operators import AGENT
 from muster.kube import kubeconfig
 from muster.operator.klusterlet.controller import UNREACHABLE_SECONDS, KlusterletController
 from tests.operator.support import IMAGE, Installation, pod_spec, wait_until_idle
-from tests.support.fleet import requests_to
 from tests.support.objects import config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
 
@@ -221,7 +220,7 @@ async def test_an_invalid_object_names_the_field_and_leaves_the_agent_unchanged(
 
 
 async def test_a_restarted_operator_changes_nothing_and_later_reconciles_write_only_the_status(
-    klusterlet, home
+    klusterlet, home, record_writes
 ):
     await klusterlet.install()
     await klusterlet.reaches("Progressing", "False")
@@ -232,15 +231,15 @@ async def test_a_restarted_operator_changes_nothing_and_later_reconciles_write_o
     await klusterlet.reaches("Applied")
     assert await klusterlet.versions() == before
 
-    async def writes_after_edit(mode):
+    async def change_mode(mode):
         await klusterlet.edit(deployOption={"mode": mode})
         await klusterlet.reaches("Applied")
-        # The status is visible before the operator has the response, which is when it counts the request.
         await wait_until_idle(KlusterletController)
-        return requests_to(home, "POST", "PUT", "PATCH", "DELETE")
 
-    writes = await writes_after_edit("Default")
-    assert await writes_after_edit("Singleton") - writes == 1  # The status.
+    await change_mode("Default")
+    writes = record_writes(home)
+    await change_mode("Singleton")
+    assert [write.rpartition("/")[2] for write in writes] == ["status"], writes
     await klusterlet.remove()
 
 

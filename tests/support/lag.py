@@ -2,7 +2,7 @@
 
 `pytest -p tests.support.lag` affects every controller in the tests' own process. It delays:
 - each write, before it is sent;
-- each write's response, so that the write is visible on the server before `muster_api_requests` counts it;
+- each write's response, so that the write is visible on the server before the controller knows of it;
 - each burst of watch events.
 """
 

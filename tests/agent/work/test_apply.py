@@ -10,7 +10,6 @@ from muster.api.meta import Document, Resource
 from muster.api.reasons import work as reasons
 from muster.api.work import APPLIED_WORK_FINALIZER, CREATE_ONLY, WORK_FINALIZER, WORKS
 from muster.runtime.informer import Informer
-from tests.support.fleet import requests_to
 from tests.support.objects import (
     CONFIG_MAPS,
     DEPLOYMENTS,
@@ -79,18 +78,22 @@ async def test_a_work_is_applied_recorded_and_reported(member, cluster, namespac
 
 
 async def test_a_new_work_takes_two_writes_on_the_hub_and_five_on_the_cluster(
-    running_hub, new_member, background, namespace, name
+    running_hub, new_member, background, namespace, name, record_writes
 ):
     member = await new_member(leader_election=False).join()
     works, versions = Informer(member.hub, WORKS, member.name, name=name), []
     works.listen(lambda _, new: versions.append(new))
     background.start(works.run())
     await works.synced.wait()
-    before = requests_to(member.cluster, "POST", "PUT", "PATCH")
+    writes = record_writes(member.cluster)
     await member.deliver(name, [config_map(letter, namespace) for letter in "abc"])
-    await member.deliver(unique("next"), [config_map(letter, namespace) for letter in "def"])
-    await eventually(lambda: requests_to(member.cluster, "POST", "PUT", "PATCH") - before >= 10)
-    assert requests_to(member.cluster, "POST", "PUT", "PATCH") - before == 10
+    await member.deliver(f"{name}-next", [config_map(letter, namespace) for letter in "def"])
+
+    def own():  # The agent also tends what other tests left on the cluster.
+        return [write for write in writes if namespace in write or name in write or write.endswith("works")]
+
+    await eventually(lambda: len(own()) >= 10)
+    assert len(own()) == 10, writes
     await eventually(lambda: len(versions) >= 1 + 2)
     assert len(versions) == 1 + 2
 
@@ -202,7 +205,7 @@ async def test_apply_without_force_names_the_field_and_its_manager(member, clust
 
 @both_strategies
 async def test_defaults_and_status_are_not_drift_even_after_a_restart(
-    running_hub, new_member, cluster, namespace, name, strategy
+    running_hub, new_member, cluster, namespace, name, strategy, record_writes
 ):
     member = await new_member(leader_election=False).join()
     pod = {"containers": [{"name": "app", "image": "app:1", "resources": {"limits": {"cpu": 0.5}}}]}
@@ -236,7 +239,7 @@ async def test_defaults_and_status_are_not_drift_even_after_a_restart(
     )
     assert await written_by_agent() == before
 
-    writes = requests_to(cluster, "PUT", "POST")
+    writes = record_writes(cluster)
     for resource in manifests:
         await cluster.patch(
             resource, "x", namespace, {"metadata": {"annotations": {"example.com/seen": "1"}}}
@@ -244,7 +247,8 @@ async def test_defaults_and_status_are_not_drift_even_after_a_restart(
     await member.deliver(
         name, [*manifests.values(), config_map("marker", namespace, a="2")], manifestConfigs=configs
     )
-    assert requests_to(cluster, "PUT", "POST") - writes == 1
+    replaced = [write for write in writes if namespace in write and not write.startswith("PATCH")]
+    assert replaced == [f"PUT {CONFIG_MAPS.path('marker', namespace)}"]
     assert await written_by_agent() == before
 
 

@@ -15,7 +15,6 @@ from muster.formats import yaml
 from muster.hub.releases.controller import SCHEDULING_SECONDS
 from muster.releases.stamps import STAMP
 from tests.hub.releases.shipping import refusal
-from tests.support.fleet import requests_to
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually, gone
 from tests.support.webhooks import failing_writes
@@ -127,10 +126,10 @@ async def test_a_missing_value_fails_that_cluster_by_name_and_labels_are_followe
     await rig.has({a: "big", b: "small"})
 
 
-async def test_diff_groups_clusters_and_neither_it_nor_a_release_at_rest_writes(rig):
+async def test_diff_groups_clusters_and_neither_it_nor_a_release_at_rest_writes(rig, record_writes):
     a, b, c = clusters = [*await rig.join(2, size="s"), *await rig.join(1, size="1")]
     await rig.ship(clusters)
-    before = requests_to(rig.hub, "POST", "PATCH", "PUT", "DELETE")
+    writes = record_writes(rig.hub)
     varied = [config_map("app", "default", version="$(muster.label.size)")]
     assert await rig.app.diff(varied, "-l", f"fleet={rig.fleet.prefix}") == (
         f'On {a}, {b}:\n  ~ ConfigMap default/app\n      ~ data.version: "1" -> "s"\n\n'
@@ -141,7 +140,9 @@ async def test_diff_groups_clusters_and_neither_it_nor_a_release_at_rest_writes(
         varied, "--clusters", c, "--prune"
     )
     assert "on 2 clusters" in await refusal(rig.app.diff(varied, "--clusters", f"{a},{b}", "--exit-code"))
-    assert requests_to(rig.hub, "POST", "PATCH", "PUT", "DELETE") == before
+    # The hub also serves what other tests left, and sends its Events in the background.
+    own = [write for write in writes if rig.app.namespace in write or rig.fleet.prefix in write]
+    assert [write for write in own if "/events" not in write] == []
 
 
 async def test_an_unreachable_cluster_keeps_the_release_until_failover_has_a_healthy_copy(rig):
