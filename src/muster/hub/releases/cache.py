@@ -1,6 +1,7 @@
 """What the controller keeps of one release between reconciles: its content, packed, and whatever saves requests."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -21,6 +22,16 @@ from muster.works.refusals import WriteRefusals
 from muster.works.teams import TeamScope
 
 
+@dataclass(frozen=True)
+class RemovalStep:
+    """What a step of a removal has seen. The next step is due once any of that differs."""
+
+    versions: list[str]  # Of the cluster's works and records.
+    generation: int  # Of the release.
+    is_awaiting: bool  # Whether the objects stayed for another release.
+    cause: str = field(default="", compare=False)  # What the removal waits for.
+
+
 class ReleaseCache:
     def __init__(self, client: Client, pieces: PieceStore, release: Release) -> None:
         self.uid, self._pieces = release.metadata.uid, pieces
@@ -28,8 +39,7 @@ class ReleaseCache:
         self.doubted_since: float | None = None  # Since when the Placement's decisions have been incomplete.
         self.last_paused: float = 0
         self.guard = RemovalMemory()
-        # By cluster: the works' versions and the release's generation at the last step, and what it waits for.
-        self.removals: dict[str, tuple[list[str], int, str]] = {}
+        self.removals: dict[str, RemovalStep] = {}  # The last one, by cluster.
         self.removal_refusals, self.pause_refusals = WriteRefusals(), WriteRefusals()
         self._may_have_garbage = True  # There may be stored content that no revision needs.
         self._client, self._place = client, (release.name, release.metadata.namespace)

@@ -5,7 +5,7 @@ claims and availability of clusters. Each decision is in the status before any w
 may be killed at any instant.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -161,13 +161,14 @@ class Releases(Controller):
         )
         plan = await planner.plan(revisions)
 
-        progress, remover = plan.snapshot.clusters, self._remover(release, cache, works, records)
+        progress = plan.snapshot.clusters
         choice = PlacementChoice(selection.clusters, self._placement.wanted_count(release), selection.problem)
         unselected = list(filter(None, map(self._clusters.get, sorted(works.keys() - progress.keys()))))
         cache.guard.begun &= {cluster.name for cluster in unselected}
         removal = plan_removal(release, choice, unselected, works, progress, cache.guard, now)
         unnamed = filter(None, map(self._clusters.get, set(removal.remove) - set(spec.targets.exclude)))
-        remover.awaited = await self._successors.causes_to_stay(release, list(unnamed), works)
+        awaited = await self._successors.causes_to_stay(release, list(unnamed), works)
+        remover = self._remover(release, cache, works, records, awaited)
         removal.waiting |= remover.causes(removal.remove)
         status = status_of(
             release, plan.history, plan.snapshot, plan.failed_stages, removal, works, choice.doubt
@@ -210,7 +211,7 @@ class Releases(Controller):
         if not busy:
             await cache.renders.collect(records.all())
         timers = [plan.snapshot.stages.recheck, removal.recheck, cache.removal_refusals.recheck(), unsure]
-        timers += [waits.recheck, MAX_RETRY_SECONDS if remover.awaited else None]
+        timers += [waits.recheck, MAX_RETRY_SECONDS if awaited else None]
         timers += [revision.reader.recheck for revision in plan.revisions]
         timers += [
             delay.due - clock.now()
@@ -286,7 +287,7 @@ class Releases(Controller):
         if RELEASE_FINALIZER not in release.metadata.finalizers:
             return None
         works = self._works_of(release)
-        remover = self._remover(release, cache, works, records)
+        remover = self._remover(release, cache, works, records, awaited={})
         if await is_collateral(self._client, RELEASES, release):
             logs.warning("a release went with its namespace or CRD; its works stay", release=release.key)
         elif works:
@@ -308,12 +309,17 @@ class Releases(Controller):
         return None
 
     def _remover(
-        self, release: Release, cache: ReleaseCache, works: WorksByCluster, records: ReleaseRecords
+        self,
+        release: Release,
+        cache: ReleaseCache,
+        works: WorksByCluster,
+        records: ReleaseRecords,
+        awaited: Mapping[str, str],
     ) -> ReleaseRemover:
         writer, hooks = partial(self._writer, release), partial(self._hooks, release, cache, records)
         needed = partial(self._dependencies.why_needed, release)
         return ReleaseRemover(
-            self._client, release, cache, works, records, self._clusters, writer, hooks, needed
+            self._client, release, cache, works, records, self._clusters, writer, hooks, needed, awaited
         )
 
     def _writer(self, release: Release, allowed: Callable[[], bool] = lambda: True) -> ReleaseWriter:

@@ -12,7 +12,7 @@ from muster.api.work import WORK_SUMMARIES
 from muster.hub.accidents import is_collateral
 from muster.hub.decisions import STABLE_SECONDS, SelectionReader
 from muster.hub.pacing import CLUSTERS_PER_RECONCILE, GATHER_SECONDS_PER_WORK
-from muster.hub.releases.cache import ReleaseCache
+from muster.hub.releases.cache import ReleaseCache, RemovalStep
 from muster.hub.releases.hook_steps import HookSteps
 from muster.hub.releases.records import ReleaseRecords
 from muster.hub.releases.work_writer import ReleaseWriter, versions
@@ -23,12 +23,12 @@ from muster.runtime.cache import Cache
 from muster.runtime.tasks import map_concurrently
 from muster.scheduling.selection import placement_id
 
-# Put among the versions that a step has seen, so that the end of the wait counts as a change.
-_HANDED_OVER = "handed over"
-
 
 class ReleaseRemover:
-    """For one reconcile. `writer` and `hooks` make helpers that stop once the given test is false."""
+    """For one reconcile. `writer` and `hooks` make helpers that stop once the given test is false.
+
+    `awaited` says, by cluster, why the objects stay for another release.
+    """
 
     def __init__(
         self,
@@ -41,6 +41,7 @@ class ReleaseRemover:
         writer: Callable[[Callable[[], bool]], ReleaseWriter],
         hooks: Callable[[Callable[[], bool]], HookSteps],
         why_needed: Callable[[str], str],
+        awaited: Mapping[str, str],
     ) -> None:
         self._client, self._release, self._cache, self._works, self._writer = (
             client,
@@ -51,7 +52,7 @@ class ReleaseRemover:
         )
         self._records, self._clusters, self._hooks = records, clusters, hooks
         self._identity, self._why_needed = (release.name, release.metadata.namespace), why_needed
-        self.awaited: Mapping[str, str] = {}  # By cluster: why the objects stay for another release.
+        self._awaited = awaited
 
     def causes(self, clusters: Sequence[str]) -> dict[str, str]:
         """Why each of the clusters still has the release. It forgets all others."""
@@ -59,9 +60,9 @@ class ReleaseRemover:
         cache.removals = {name: cache.removals[name] for name in clusters if name in cache.removals}
         cache.removal_refusals.keep_only(set(clusters))
         causes = dict.fromkeys(clusters, "it is being removed") | {
-            x: last[2] for x, last in cache.removals.items()
+            x: last.cause for x, last in cache.removals.items()
         }
-        causes |= self.awaited
+        causes |= self._awaited
         causes |= {name: refusal.cause for name in clusters if (refusal := cache.removal_refusals.get(name))}
         causes |= {name: cause for name in clusters if (cause := self._why_needed(name))}
         return causes | {name: action.message for name, action in self.failed_hooks(clusters).items()}
@@ -137,11 +138,9 @@ class ReleaseRemover:
                 return False
             if refusal := self._cache.removal_refusals.get(name):
                 return refusal.due <= clock.now()
-            last = self._cache.removals.get(name)
             seen = versions(self._works[name]) + self._records.versions(name)
-            if name in self.awaited:
-                seen.append(_HANDED_OVER)
-            return not last or last[:2] != (seen, self._release.metadata.generation)
+            step = RemovalStep(seen, self._release.metadata.generation, name in self._awaited)
+            return self._cache.removals.get(name) != step
 
         return list(filter(is_due, clusters))[:CLUSTERS_PER_RECONCILE]
 
@@ -153,14 +152,16 @@ class ReleaseRemover:
                 self._records.versions(name),
                 self._clusters.get(name),
             )
-            if name in self.awaited:
+            if name in self._awaited:
                 await self._writer(partial(allowed, name)).hand_over(name)
-                hook_state, cause = [*hook_state, _HANDED_OVER], "it is being removed"
+                cause = "it is being removed"
             elif not (cause := await hooks.before_removal(name, cluster, works)):
                 seen, cause = await self._writer(partial(allowed, name)).remove(name, why)
                 if not seen:
                     cause = await hooks.after_removal(name, cluster) or cause
-            self._cache.removals[name] = seen + hook_state, self._release.metadata.generation, cause
+            self._cache.removals[name] = RemovalStep(
+                seen + hook_state, self._release.metadata.generation, name in self._awaited, cause
+            )
 
         def attempt(name: str) -> Awaitable[None]:
             return self._cache.removal_refusals.attempt(name, partial(step, name))
