@@ -26,7 +26,6 @@ from muster.local.children import Child
 from muster.operator.cluster_applier import OWNED_RESOURCES
 from muster.operator.service import Operator
 from muster.operator.settings import OperatorSettings
-from muster.runtime import metrics
 from tests.support.waiting import eventually, reaches
 
 CHARTS = Path(__file__).parents[2] / "charts"
@@ -179,18 +178,3 @@ class Kubelet:
 
 async def pod_spec(client, name, namespace):
     return (await client.get(DEPLOYMENTS, name, namespace)).json()["spec"]["template"]["spec"]
-
-
-async def wait_until_idle(controller_class):
-    """Waits until the controller in this process has no reconcile running or queued."""
-
-    def gauge(metric):
-        (collected,) = metric.collect()
-        (value,) = [
-            sample.value
-            for sample in collected.samples
-            if sample.labels["controller"] == controller_class.name
-        ]
-        return value
-
-    await eventually(lambda: gauge(metrics.LONGEST_RECONCILE) == gauge(metrics.QUEUE_DEPTH) == 0)

@@ -30,7 +30,8 @@ from muster.operator.cluster_manager import certificates
 from muster.operator.cluster_manager.controller import ClusterManagerController
 from muster.operator.context import RESYNC_SECONDS
 from muster.runtime.informer import Informer
-from tests.operator.support import IMAGE, Installation, pod_spec, wait_until_idle
+from tests.operator.support import IMAGE, Installation, pod_spec
+from tests.support.controllers import wait_until_idle
 from tests.support.objects import config_map, deployment, read
 from tests.support.waiting import eventually, gone, reaches
 

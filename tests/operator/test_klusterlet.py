@@ -16,7 +16,8 @@ from muster.install.objects import CONFIG_MAPS, DEPLOYMENTS
 from muster.install.operators import AGENT
 from muster.kube import kubeconfig
 from muster.operator.klusterlet.controller import UNREACHABLE_SECONDS, KlusterletController
-from tests.operator.support import IMAGE, Installation, pod_spec, wait_until_idle
+from tests.operator.support import IMAGE, Installation, pod_spec
+from tests.support.controllers import wait_until_idle
 from tests.support.objects import config_map, read, work
 from tests.support.waiting import eventually, gone, reaches, unique
 

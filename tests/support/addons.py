@@ -118,7 +118,7 @@ class AddOn:
 
         async def check():
             works = await self.works()
-            assert _values(works, key) == values
+            assert _values(works, key) == values, f"{_values(works, key)} is not {values}"
             return {work.metadata.namespace: work for work in works}
 
         return await eventually(check)

@@ -7,16 +7,8 @@ from muster.api.builtin import SERVICE_ACCOUNTS
 from muster.api.cluster import CLUSTERS
 from muster.api.placement import DECISIONS, PLACEMENTS
 from muster.pki.requests import SIGNER
-from muster.runtime import metrics
+from tests.support.controllers import reconciles
 from tests.support.waiting import eventually, gone
-
-
-def reconciles(controller):
-    return sum(
-        sample.value
-        for sample in metrics.RECONCILES.collect()[0].samples
-        if sample.name.endswith("_total") and sample.labels["controller"] == controller
-    )
 
 
 async def test_it_follows_the_union_of_its_placements(fleet, addon, hub):

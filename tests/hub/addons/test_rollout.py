@@ -8,8 +8,11 @@ from muster.api.conditions import condition, merged
 from muster.api.placement import PLACEMENTS
 from muster.api.work import WORKS
 from muster.hub.addons.addon_work import CONFIG_HASHES
-from muster.hub.addons.installations import RETRY_SECONDS
+from muster.hub.addons.installations import RETRY_SECONDS, InstallationController
+from muster.hub.addons.management import ManagementController
+from muster.runtime.informer import Informer
 from tests.hub.replicasets.fleet import DEGRADED, progressive
+from tests.support.controllers import reconciles, wait_until_idle
 from tests.support.objects import config_map, work
 from tests.support.waiting import eventually, gone
 
@@ -27,10 +30,13 @@ async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
     await addon.enable(c, configs=[own])
     fleet.start()
     values = {a: "default", b: "edge", c: '"own" {{x}}\n'}
-    await addon.wait_for_values("value", values)
+    works = await addon.wait_for_values("value", values)
     await addon.wait_for_progression(
         "Progressing", "selected clusters 3. configured addons 1/1 progressing..."
     )
+    for name in b, c:
+        await fleet.report(works[name])
+    await addon.wait_for_progression("Progressing", "False Completed", index=1)
 
     # Without its Placement, a cluster keeps that one's settings, and the others still get changes.
     await hub.delete(PLACEMENTS, await hub.get(PLACEMENTS, "edge", fleet.namespace))
@@ -40,6 +46,42 @@ async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
     await addon.config(VALUE="new")
     await addon.config("own", VALUE="mine")
     await addon.wait_for_values("value", {a: "new", b: "edge", c: "mine"})
+
+
+async def test_a_config_follows_the_strategy_that_was_set_before_it_although_its_watch_is_ahead(
+    fleet, addon, monkeypatch
+):
+    a, b = clusters = await fleet.join(2)
+    await fleet.place(clusters)
+    await addon.template()
+    await addon.config(VALUE="1")
+    await addon.define("all", config="config")
+    fleet.start()
+    for delivered in (await addon.wait_for_values("value", dict.fromkeys(clusters, "1"))).values():
+        await fleet.report(delivered)
+    await addon.wait_for_progression("Progressing", "False Completed")
+    await wait_until_idle(ManagementController)
+
+    held, changed = [], Informer.changed
+
+    def hold(informer, *event):
+        if informer.resource == MANAGEMENT_ADDONS:
+            held.append((informer, *event))
+        else:
+            changed(informer, *event)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Informer, "changed", hold)
+        await addon.define(progressive(maxConcurrency=1), config="config")
+        before = reconciles(ManagementController.name)
+        await addon.config(VALUE="2")
+        await eventually(lambda: reconciles(ManagementController.name) > before)
+        await wait_until_idle(InstallationController)
+        assert await addon.values("value") == {a: "1", b: "1"}
+    for event in held:
+        changed(*event)
+    await addon.wait_for_condition(b, "Configured", "False ConfigurationsNotConfigured: Waiting for its turn")
+    await addon.wait_for_values("value", {a: "2", b: "1"})
 
 
 async def test_a_staged_rollout_halts_at_a_failure_and_resumes_when_it_recovers(fleet, addon, hub):

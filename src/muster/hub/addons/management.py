@@ -149,9 +149,18 @@ class ManagementController(Controller):
                 defaults, state.rollouts, addons, accepted, previous, management.has_template, clock.now()
             )
             assignments.by_cluster = planner.assign()
+        previous_default = self._assignments.get(management).default
+        if assignments.default != previous_default or any(rollout.step.start for rollout in state.rollouts):
+            await self._require_current(management)
         self._assignments.publish(management, assignments, addons)
         for rollout in state.rollouts:
             self._requeue(state, rollout.step.recheck)
+
+    async def _require_current(self, management: ClusterManagementAddOn) -> None:
+        """A config's watch can be ahead of this one, and its change must not roll out by a replaced strategy."""
+        live = await self._managements.client.find(MANAGEMENT_ADDONS, management.name)
+        if live is None or live.spec_version != management.spec_version:
+            raise StopChain  # The watch brings the edit.
 
     async def _uninstall(self, state: _ReconcileState) -> None:
         delay = await self._installer.uninstall(state.management, state.rollouts, self._installed(state))
