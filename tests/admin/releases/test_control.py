@@ -37,6 +37,18 @@ async def test_an_apply_fails_when_another_command_overtakes_it(rig, edit, cause
     assert cause in await refusal(applying)
 
 
+async def test_a_release_is_kept_from_a_cluster_that_it_has_yet_to_reach(rig):
+    (a, b), (other,) = await rig.join(2, tier="db"), await rig.join(1)
+    await rig.apply("1", "--waves", "1", where=["-l", "tier=db"])
+    await rig.has({a: "1"})
+    assert f"is not on {b}, and is no longer to be sent" in await rig.app.run("delete", "--clusters", b)
+    await rig.report(a)
+    await rig.app.says("Healthy")
+    await rig.has({a: "1"})
+    for name in b, other:
+        assert "no selected cluster has" in await refusal(rig.app.run("delete", "--clusters", name))
+
+
 async def test_yes_confirms_its_own_removals_and_no_others(rig):
     a, b, c = clusters = await rig.join(3, tier="db")
     await rig.ship(clusters, where=["-l", "tier=db"])

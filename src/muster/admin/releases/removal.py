@@ -1,17 +1,19 @@
 """Asks the hub to remove a release from some clusters, or from all."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from muster.admin.releases import control
 from muster.admin.releases.record import list_works, spec_patch
+from muster.api.cluster import ManagedCluster
 from muster.api.meta import Json
 from muster.api.reasons import release as reasons
 from muster.api.release import RELEASES, DeletionPolicy, Release, ReleaseSpec
 from muster.errors import MusterError
 from muster.kube.client import Client
+from muster.releases.targets import admits
 
 
 async def require_unneeded(hub: Client, release: Release, clusters: Collection[str] | None) -> None:
@@ -26,6 +28,11 @@ async def require_unneeded(hub: Client, release: Release, clusters: Collection[s
                     f"nothing was done, because {other.name} depends on {release.name};"
                     f" delete {other.name} first, or apply it with --no-depends-on"
                 )
+
+
+def may_reach(release: Release, clusters: Iterable[ManagedCluster]) -> bool:
+    """Whether its targets allow one of the clusters, which may still be waiting for its stage."""
+    return not release.deleting and any(map(admits(release.spec.targets), clusters))
 
 
 async def exclude_clusters(

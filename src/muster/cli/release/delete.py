@@ -8,7 +8,7 @@ from muster.cli.options import Commands, command, option
 from muster.cli.output import say
 from muster.cli.release.flags import ClusterOptions, ReleaseOptions, no_hooks_option, no_wait_option
 from muster.errors import MusterError, UsageError
-from muster.text import counted
+from muster.text import counted, listed
 
 if TYPE_CHECKING:
     from muster.api.meta import Object
@@ -55,7 +55,7 @@ async def delete(options: DeleteOptions) -> None:
     """
     from contextlib import suppress
 
-    from muster.admin.cluster_selection import selected_names
+    from muster.admin.cluster_selection import select_clusters
     from muster.admin.releases import control, prune, record, removal
     from muster.admin.releases.kept import list_kept
     from muster.api.cluster import check_label_name
@@ -69,7 +69,9 @@ async def delete(options: DeleteOptions) -> None:
         release = None
         with suppress(control.ReleasesNotServed):
             release = await control.find(hub, name, namespace)
-        clusters = await selected_names(hub, options.clusters, options.selector)
+        is_partial = options.clusters or options.selector
+        chosen = await select_clusters(hub, options.clusters, options.selector or "") if is_partial else []
+        clusters = {cluster.name for cluster in chosen} if is_partial else None
         works = await record.list_works(hub, name, namespace)
         for cluster in await record.list_records(hub, name, namespace) if release else ():
             works.setdefault(cluster, [])  # Its hooks may run before its first work, or after its last.
@@ -89,6 +91,9 @@ async def delete(options: DeleteOptions) -> None:
                 await _delete_release(hub, release, works, clusters, options)
             else:
                 await _delete_works(hub, works, options)
+        elif release and clusters and removal.may_reach(release, chosen):
+            await removal.exclude_clusters(hub, release, clusters, no_hooks=options.no_hooks)
+            say(f"{name} is not on {listed(sorted(clusters))}, and is no longer to be sent there")
         elif not (consent.data and await list_kept(hub, name, namespace, clusters)):
             await print_left(hub, name, namespace, clusters)
             raise MusterError(f"no selected cluster has an application {name!r}; see `muster get releases`")
