@@ -5,7 +5,7 @@ BY_FILE := --dist=loadfile --no-loadscope-reorder
 # The tests start Python hundreds of times, and each start would compile Muster anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-all test-slow unit lint bench image charts docs bench-scale
+.PHONY: setup demo test test-all test-slow test-lag unit lint bench image charts docs bench-scale
 
 setup: .venv/.installed
 
@@ -49,6 +49,11 @@ test-all: lint unit
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow --durations=10
+
+# The folders that are left out run their controllers in other processes, which the plugin does not reach.
+test-lag: setup
+	$(BIN)/pytest -q -p tests.support.lag -m 'real and not slow' --numprocesses=4 $(BY_FILE) \
+		--ignore tests/e2e --ignore tests/upgrade --ignore tests/faults
 
 image: setup
 	$(BIN)/python -m deploy.image $(if $(IMAGE),--name '$(IMAGE)')

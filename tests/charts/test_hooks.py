@@ -122,10 +122,10 @@ async def test_a_failed_post_hook_rolls_back_and_failed_delete_hooks_stop_or_are
 
         await end_pod(cluster, await eventually(running), code)
 
-    error, _ = await asyncio.gather(refusal(app.run("delete", "--timeout", "12s")), backup_ends(1))
+    error, _ = await asyncio.gather(refusal(app.run("delete")), backup_ends(1))
     assert "the pre-delete hook failed" in error
     assert await version(cluster, namespace) == "1"
-    printed, _ = await asyncio.gather(app.run("delete", "--timeout", "12s"), backup_ends(0))
+    printed, _ = await asyncio.gather(app.run("delete"), backup_ends(0))
     assert "the post-delete hook failed" in printed
     assert not await cluster.find(CONFIG_MAPS, "app", namespace)
     assert not await app.hub.list(CLUSTER_RELEASES, app.targets[1])

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import time
 
-from muster.clock import Clock
+from muster.clock import Clock, current
 from tests.support.waiting import WAIT_SECONDS, eventually
 
 
@@ -12,21 +12,21 @@ class MovableClock(Clock):
     """Runs at real speed, since the API servers do, and jumps ahead on request."""
 
     def __init__(self):
-        self._offset = 0
+        self.offset = 0
         self._timers = set()
 
     def now(self):
-        return time.time() + self._offset
+        return time.time() + self.offset
 
     def monotonic(self):
-        return time.monotonic() + self._offset
+        return time.monotonic() + self.offset
 
     def call_later(self, seconds, callback):
         return _Timer(self, seconds, callback)
 
     def advance(self, seconds):
         """Timers that become due fire in order, on the event loop's next turn."""
-        self._offset += seconds
+        self.offset += seconds
         for timer in sorted(self._timers, key=lambda timer: timer.due):
             timer.schedule()
 
@@ -38,6 +38,20 @@ class MovableClock(Clock):
             return check()
 
         return await eventually(stepped, timeout, pause=0.05)
+
+
+def less_jumps(reconcile):
+    """Wraps a reconcile, so that a jump while it runs counts towards the delay that it returns.
+
+    A test sees a status before the reconcile that wrote it ends, and the timer would be late by the whole jump.
+    """
+
+    async def wrapped(*arguments):
+        before = getattr(current(), "offset", 0)
+        delay = await reconcile(*arguments)
+        return delay and delay - (getattr(current(), "offset", 0) - before)
+
+    return wrapped
 
 
 class _Timer:

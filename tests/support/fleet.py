@@ -5,7 +5,9 @@ from dataclasses import replace
 from muster.admin.membership import acceptance, tokens
 from muster.agent.service import Agent
 from muster.agent.settings import AgentSettings
-from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS
+from muster.api.builtin import LEASES
+from muster.api.cluster import AGENT_NAMESPACE, CLUSTERS, LEASE_NAME
+from muster.api.query import answered_questions
 from muster.api.work import APPLIED_WORKS, WORKS, hub_hash
 from muster.install import accounts, process_rbac
 from muster.install.cluster_rbac import rule
@@ -56,7 +58,11 @@ class Member:
         async def accepted():  # The command does not wait long for a request.
             return acceptance.is_ready(await acceptance.accept(self.hub, self.name))
 
+        async def has_sent_heartbeat():  # It says what the agent can do, and may come after Available.
+            return answered_questions(await self.hub.get(LEASES, LEASE_NAME, self.name))
+
         await eventually(accepted)
+        await eventually(has_sent_heartbeat)
         return self
 
     def reaches(self, type, status="True", reason=None, timeout=60):

@@ -4,6 +4,8 @@
 - each write, before it is sent;
 - each write's response, so that the write is visible on the server before the controller knows of it;
 - each burst of watch events.
+
+It also makes `eventually` ask often, so that a test goes on before the controller's next write.
 """
 
 import asyncio
@@ -12,6 +14,7 @@ import time
 from contextlib import aclosing
 
 from muster.kube.transport import Transport
+from tests.support import waiting
 
 DELAY_SECONDS = (0.02, 0.3)  # Mostly longer than the pause between two checks of `eventually`.
 _init, _request, _lines = Transport.__init__, Transport.request, Transport.lines
@@ -67,3 +70,4 @@ async def _slow_lines(self, *args):
 
 
 Transport.__init__, Transport.request, Transport.lines = _slow_init, _slow_request, _slow_lines
+waiting.pause_after = lambda waited: 0.04

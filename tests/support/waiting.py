@@ -35,7 +35,11 @@ async def eventually(check, timeout=WAIT_SECONDS, pause=None):
         except Exception as error:
             if time.monotonic() - started > timeout or not _means_not_yet(error):
                 raise
-        await asyncio.sleep(pause or min(0.05 + (time.monotonic() - started) / 8, 0.25))
+        await asyncio.sleep(pause or pause_after(time.monotonic() - started))
+
+
+def pause_after(waited):
+    return min(0.05 + waited / 8, 0.25)
 
 
 def _means_not_yet(error):

@@ -190,7 +190,6 @@ async def test_drift_shows_and_clusters_that_would_lose_the_release_are_asked(
     await app.apply(manifests)
     await app.says("Healthy")
     other = await new_member().join()
-    await other.reaches("ManagedClusterConditionAvailable")
     moved = app.file([config_map("elsewhere", namespace)])
     output = await app.run("diff", "-f", moved, "--clusters", other.name, "--prune")
     assert (

@@ -5,6 +5,7 @@ import json
 import random
 import re
 import signal
+from functools import partial
 
 import pytest
 
@@ -71,6 +72,11 @@ async def test_no_attempt_starts_while_the_previous_agents_command_runs(site, ga
 async def test_a_task_whose_delivery_was_lost_is_given_again_but_only_to_the_same_journal(site):
     node = await site.node()
     await node.stop()
+
+    async def take_task(link, executor):
+        subject = subjects.to_hub(node.key.public, subjects.POLL)
+        return (await link.ask(subject, TaskPoll(executor), PollResponse)).task
+
     for executor, outcomes in [
         (journal(node)["id"], ["Succeeded"]),
         ("another", ["Interrupted", "Succeeded"]),
@@ -78,11 +84,7 @@ async def test_a_task_whose_delivery_was_lost_is_given_again_but_only_to_the_sam
         operation = await site.begin(noop("work", [node], retries=1))
         await eventually(lambda operation=operation: site.attempts(operation))
         async with node.link().connect_once() as link:
-            assert (
-                await link.ask(
-                    subjects.to_hub(node.key.public, subjects.POLL), TaskPoll(executor), PollResponse
-                )
-            ).task
+            await eventually(partial(take_task, link, executor))
         await node.start()
         await site.ends(operation)
         assert [outcome for *_, outcome in await site.attempts(operation)] == outcomes
