@@ -69,7 +69,9 @@ async def test_a_cluster_without_heartbeats_is_tainted_and_recovers(member, hub,
         "message": "",
         "lastTransitionTime": timestamp(),
     }
-    await hub.patch(ADDONS, "monitor", member.name, {"status": {"conditions": [healthy]}}, "status")
+    # By default the agent would judge it by a Lease, and overwrite this.
+    status = {"conditions": [healthy], "healthCheck": {"mode": "Customized"}}
+    await hub.patch(ADDONS, "monitor", member.name, {"status": status}, "status")
 
     async def labelled(state):
         labels = (await hub.get(CLUSTERS, member.name)).metadata.labels
