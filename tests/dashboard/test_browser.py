@@ -47,7 +47,8 @@ async def test_a_cluster_is_accepted_and_its_works_and_add_ons_appear(
     await page.visit(f"clusters?q={member.name}")
     await expect(page.get_by_role("heading", name="Clusters")).to_be_visible()
     await member.start()
-    await expect(row(page, member.name)).to_contain_text("Awaiting acceptance")
+    # The hub adds the label of the default set, and Accept is refused if the labels change after they were shown.
+    await expect(row(page, member.name)).to_contain_text(re.compile("Awaiting acceptance.*default"))
     await eventually(lambda: pending_requests(hub, member.name))
 
     await page.get_by_role("button", name="Accept").click()

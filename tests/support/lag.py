@@ -1,7 +1,7 @@
 """A pytest plugin that slows controllers down, to expose tests that only pass when they are quick.
 
 `pytest -p tests.support.lag` affects every controller in the tests' own process. It delays:
-- each write, before it is sent;
+- each write, and some reads, before they are sent;
 - each write's response, so that the write is visible on the server before the controller knows of it;
 - each burst of watch events.
 
@@ -54,7 +54,7 @@ def _slow_init(self, *args, **options):
 
 
 async def _slow_request(self, method, *args, **options):
-    if _is_controller(self) and method != "GET":
+    if _is_controller(self) and (method != "GET" or random.random() < 0.3):
         await _delay()
     return await _request(self, method, *args, **options)
 

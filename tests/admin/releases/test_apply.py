@@ -11,6 +11,7 @@ from muster.api.release import RELEASE_LABEL, RELEASES
 from muster.releases import store
 from tests.hub.releases.shipping import refusal
 from tests.support.objects import CONFIG_MAPS, config_map
+from tests.support.waiting import eventually
 
 TEMPLATE = """\
 apiVersion: v1
@@ -61,7 +62,11 @@ async def test_targets_namespace_and_patches_are_kept_until_they_are_changed_by_
     await app.apply(
         [bare("1")], "-l", "env=dev", "-n", "shop", "--create-namespace", "--patch", patch, "--no-wait"
     )
-    await app.says("Progressing", "0 of 2")
+
+    async def is_on_both():
+        return (await app.works()).keys() == {a, b}
+
+    await eventually(is_on_both)
     await app.run("delete", "--clusters", b)
 
     kept = f"Keeping -l env=dev, the exclusion of {b}, -n shop, --create-namespace, 1 patch.\n"
