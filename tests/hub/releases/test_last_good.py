@@ -51,6 +51,24 @@ async def test_clusters_with_different_pasts_each_return_to_their_own(rig):
     assert "different revisions before (1, 2)" in await refusal(rig.app.run("rollback"))
 
 
+async def test_a_cluster_that_is_healthy_with_a_superseded_revision_stays_on_it_in_a_rollback(rig):
+    canary, other = clusters = await rig.join(2)
+    await rig.ship(clusters)
+    await rig.apply("2")
+    await rig.has({canary: "2", other: "2"})
+    await rig.apply("3", "--canary", "1")
+    await rig.has({canary: "3", other: "2"})
+    await rig.report(other)
+    (before,) = (await rig.app.works())[other]
+    await rig.fail(canary)
+    await rig.has({canary: "1", other: "2"})
+    await rig.report(canary)
+    status = await rig.app.says("RolledBack")
+    assert {x.name: x.last_good for x in status.clusters} == {canary: 1, other: 2}
+    (after,) = (await rig.app.works())[other]
+    assert after.metadata.generation == before.metadata.generation
+
+
 async def test_a_rollback_by_hand_skips_what_only_other_clusters_had(rig):
     dev, prod = await rig.join(2)
     await ship_to(rig, "1", prod, {})

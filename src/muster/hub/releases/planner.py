@@ -21,7 +21,7 @@ from muster.kube.errors import KubeError
 from muster.releases import actions, history, stages
 from muster.releases.cluster_state import ClusterProgress, WorksByCluster
 from muster.releases.rollback import LastGood, rolls_back_alone, rolls_back_everywhere
-from muster.releases.stamps import stamps_of, valid_stamp
+from muster.releases.stamps import Stamp, stamps_of, valid_stamp
 from muster.releases.status import RolloutSnapshot, cluster_statuses, describe_failures, stage_statuses
 from muster.releases.targets import availability_changed, targets_hash
 from muster.releases.waves import Wave, make_waves
@@ -63,10 +63,12 @@ class RolloutPlanner:
         self._waits, self._gates = waits, gates
         self._deadline = duration(release.spec.rollout.deadline)
         names = {cluster.name for cluster in clusters} | works.keys()
-        self._stamps = {name: stamps_of(works.get(name, ())) for name in names}
+        self._recorded = {name: stamps_of(works.get(name, ())) for name in names}
 
     async def plan(self, revisions: list[Revision]) -> RolloutPlan:
         self._begin(revisions)
+        late = {x.name: stamps for x in self._clusters if (stamps := self._with_late_health(x))}
+        self._stamps = self._recorded | late
         if revisions[-1].state == "RolledBack":
             plan = await self._roll_back(self._release.status.stages)
         elif revisions[-1].succeeded:
@@ -74,7 +76,7 @@ class RolloutPlanner:
         else:
             plan = await self._roll_out()
         plan.previous = self._last_good.previous_numbers(self._stamps[x.name] for x in self._clusters)
-        in_use = self._last_good.in_use(self._stamps.values())
+        in_use = self._last_good.in_use([*self._recorded.values(), *late.values()])
         plan.history = history.trimmed(plan.history, self._release.spec.history_limit, in_use)
         return plan
 
@@ -216,11 +218,12 @@ class RolloutPlanner:
 
     def _waits_at_fallback(self, cluster: ManagedCluster) -> bool:
         """Until its turn, a cluster is kept at its last good revision. One with a superseded revision is left alone."""
-        stamps = self._stamps[cluster.name]
+        stamps = self._recorded[cluster.name]  # To record a superseded revision would prune what it dropped.
         if not stamps:
             return not self._works.get(cluster.name)
-        rolled_back = {revision.number for revision in self._history if revision.state == "RolledBack"}
-        return all(stamp.revision in (self._fallback_number(cluster.name), *rolled_back) for stamp in stamps)
+        fallback = self._last_good.fallback(stamps)
+        kept = {x.number for x in self._history if x == fallback or x.state == "RolledBack"}
+        return all(stamp.revision in kept for stamp in stamps)
 
     async def _to_fallbacks(
         self, clusters: Sequence[ManagedCluster], failures: Mapping[str, str] | None = None
@@ -292,6 +295,14 @@ class RolloutPlanner:
                 spares_retained=progress.spares_retained,
             )
         )
+
+    def _with_late_health(self, cluster: ManagedCluster) -> list[Stamp]:
+        """Its stamps, with a superseded revision that has become healthy there. Empty if it has none."""
+        stamps = self._recorded[cluster.name]
+        if not stamps or stamps[0].revision in (self._head.number, *stamps[0].good):
+            return []
+        proven = self._healthy_revision(cluster)
+        return [with_fields(stamp, good=(proven, *stamp.good)) for stamp in stamps] if proven else []
 
     def _healthy_revision(self, cluster: ManagedCluster) -> int:
         """The revision that is about to be replaced, if it became healthy too late to be recorded."""
