@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
+from muster.api.placement import PLACEMENTS
 from muster.api.reasons.release import SUCCESSOR_WAITING
 from muster.api.release import RELEASES
 from muster.hub.placement.controller import PlacementController
@@ -184,6 +185,28 @@ async def test_it_stays_when_one_commit_gives_its_cluster_to_a_release_that_wait
     await site.has(a=1, moved=1)
 
     await b.run("approve", "--now")
+    await eventually(lambda: is_empty(a))
+    await site.has(moved=2)
+    assert await uid_of(site, "moved") == before
+
+
+async def test_it_stays_for_a_release_whose_content_has_not_become_a_revision(site, clock):
+    a, b = site.new_app(), site.new_app()
+    here = {"clusters": [site.member.name], "maxRemoval": "100%"}
+    files = {"a/x.yaml": site.maps(a=1, moved=1), "b/x.yaml": site.maps(moved=2)}
+    site.repo.commit(files | {"fleet/a.yaml": definition(site, a, "a", targets=here)})
+    await site.add("--sync=fleet")
+    await a.says("Healthy")
+    before = await uid_of(site, "moved")
+
+    # The Placement's name is taken, which blocks the release once it is built.
+    taken = await site.hub.create(PLACEMENTS, PLACEMENTS.body(f"release.{b.name}", b.namespace, spec={}))
+    away = definition(site, a, "a", targets=here | {"clusters": ["elsewhere"]})
+    await site.push({"fleet/a.yaml": away, "fleet/b.yaml": definition(site, b, "b")})
+    assert (await b.says("Blocked", "is not this release's")).history == []
+    await stays_for(a, b, clock)
+
+    await site.hub.delete(PLACEMENTS, taken)
     await eventually(lambda: is_empty(a))
     await site.has(moved=2)
     assert await uid_of(site, "moved") == before

@@ -92,26 +92,29 @@ class Successors:
         spec, status = release.spec, release.status
         selection = self._decisions.of(release.placement_name, release.metadata.namespace)
         is_unbuilt = spec.is_built and not is_built_as_asked(spec)
-        is_undecided = not release.observed or (not selection.whole and status.phase != "Blocked")
+        # While it is Pending, its status is of its generation although no revision is.
+        is_unseen = not release.observed or status.phase == "Pending"
+        is_undecided = is_unseen or (not selection.whole and status.phase != "Blocked")
         if is_unbuilt or is_undecided or (is_sibling and status.build and status.build.reason):
             return list(leaving)
         # The scheduler may have seen a label's change for one Placement, and not yet for the other.
         expected = () if spec.targets.count or spec.targets.placement else unmatched
         clusters = [name for name in leaving if name in selection.clusters or name in expected]
-        if not (status.history and clusters):
+        if not clusters:
             return []
-        works, newest = self._works_of(release), status.history[-1].number
+        works, newest = self._works_of(release), status.history[-1].number if status.history else 0
         sent = {name: stamps.stamps_of(works.get(name, ())) for name in clusters}
-        behind = {name for name, held in sent.items() if {x.revision for x in held} != {newest}}
-        digests = [
-            x.digest for x in status.history if behind and x.number in (newest, status.target_revision)
-        ]
-        coming = (await self._load(release, digests)).values()
+        unsent = {name for name, held in sent.items() if not held or len(held) < len(held[0].parts)}
+        behind = unsent | {name for name, held in sent.items() if {x.revision for x in held} != {newest}}
+        digests = [x.digest for x in status.history if x.number in (newest, status.target_revision)]
+        if spec.content and spec.content.digest not in digests:  # It is Blocked before becoming a revision.
+            digests, behind = [*digests, spec.content.digest], set(clusters)
+        coming = (await self._load(release, digests if behind else [])).values()
 
         def may_take(name: str) -> bool:
             at_risk = leaving[name].difference(*(x.checksums() for x in sent[name] if x.verified))
             # A chart's objects are unknown until it is sent. The same label or commit may have caused that.
-            is_same_change = bool(at_risk) and (is_sibling or not sent[name])
+            is_same_change = bool(at_risk) and (is_sibling or name in unsent)
             return any(stamp.may_hold(at_risk) for stamp in sent[name]) or any(
                 (has_others and is_same_change) or not checksums.isdisjoint(at_risk)
                 for checksums, has_others in (coming if name in behind else ())
