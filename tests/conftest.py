@@ -27,12 +27,11 @@ from muster.kube.transport import Transport
 from muster.local.children import stop_all
 from muster.local.controlplane import Etcd
 from muster.local.ports import free_port
-from muster.runtime.controller import Controller
 from muster.sources.programs import programs_folder
 from muster.sources.tools import pinned
 from tests.hub.placement.sites import PlacementSite
 from tests.support.addons import AddOn
-from tests.support.clock import MovableClock, less_jumps
+from tests.support.clock import MovableClock
 from tests.support.fleet import Member, connect_agent, connect_hub
 from tests.support.planes import start_plane, stop_plane
 from tests.support.waiting import Background, unique
@@ -41,7 +40,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A run in the background inherits an ignored Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-Controller._reconcile_with_timeout = less_jumps(Controller._reconcile_with_timeout)
 
 
 # The main job: joining clusters, and delivering applications to the right ones.

@@ -319,6 +319,7 @@ async def test_a_hosted_agent_with_an_unreachable_cluster_is_removed_after_a_tim
 
     await eventually(replaced)
     await home.delete(SECRETS, await home.get(SECRETS, api.MANAGED_SECRET, klusterlet.namespace))
+    await klusterlet.reaches(api.READY_TO_APPLY, "False")
     await klusterlet.delete()
     assert api.MANAGED_SECRET in await klusterlet.reaches("Deleting", "False", "ManagedClusterUnreachable")
     clock.advance(UNREACHABLE_SECONDS)

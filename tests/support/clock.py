@@ -5,6 +5,7 @@ import contextvars
 import time
 
 from muster.clock import Clock, current
+from muster.runtime.controller import Controller
 from tests.support.waiting import WAIT_SECONDS, eventually
 
 
@@ -40,7 +41,7 @@ class MovableClock(Clock):
         return await eventually(stepped, timeout, pause=0.05)
 
 
-def less_jumps(reconcile):
+def _less_jumps(reconcile):
     """Wraps a reconcile, so that a jump while it runs counts towards the delay that it returns.
 
     A test sees a status before the reconcile that wrote it ends, and the timer would be late by the whole jump.
@@ -52,6 +53,9 @@ def less_jumps(reconcile):
         return delay and delay - (getattr(current(), "offset", 0) - before)
 
     return wrapped
+
+
+Controller._reconcile_with_timeout = _less_jumps(Controller._reconcile_with_timeout)
 
 
 class _Timer:
