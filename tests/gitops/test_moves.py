@@ -14,6 +14,7 @@ from muster.install.objects import CONFIG_MAPS
 from muster.releases.cluster_removal import QUIET_SECONDS
 from tests.gitops.test_sources import BAD, chart
 from tests.gitops.test_sync import definition
+from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
 
@@ -190,7 +191,8 @@ async def test_it_stays_when_one_commit_gives_its_cluster_to_a_release_that_wait
     assert await uid_of(site, "moved") == before
 
 
-async def test_it_stays_for_a_release_whose_content_has_not_become_a_revision(site, clock):
+@pytest.mark.parametrize("is_inline", [False, True])
+async def test_it_stays_for_a_release_whose_content_has_not_become_a_revision(site, clock, is_inline):
     a, b = site.new_app(), site.new_app()
     here = {"clusters": [site.member.name], "maxRemoval": "100%"}
     files = {"a/x.yaml": site.maps(a=1, moved=1), "b/x.yaml": site.maps(moved=2)}
@@ -202,7 +204,12 @@ async def test_it_stays_for_a_release_whose_content_has_not_become_a_revision(si
     # The Placement's name is taken, which blocks the release once it is built.
     taken = await site.hub.create(PLACEMENTS, PLACEMENTS.body(f"release.{b.name}", b.namespace, spec={}))
     away = definition(site, a, "a", targets=here | {"clusters": ["elsewhere"]})
-    await site.push({"fleet/a.yaml": away, "fleet/b.yaml": definition(site, b, "b")})
+    if is_inline:
+        spec = {"manifests": [config_map("moved", site.namespace, version="2")], "targets": here}
+        await site.hub.create(RELEASES, RELEASES.body(b.name, b.namespace, spec=spec))
+    await site.push(
+        {"fleet/a.yaml": away} | ({} if is_inline else {"fleet/b.yaml": definition(site, b, "b")})
+    )
     assert (await b.says("Blocked", "is not this release's")).history == []
     await stays_for(a, b, clock)
 

@@ -48,10 +48,8 @@ async def test_the_highest_level_of_configuration_wins(fleet, addon, hub):
     await addon.wait_for_values("value", {a: "new", b: "edge", c: "mine"})
 
 
-async def test_a_config_follows_the_strategy_that_was_set_before_it_although_its_watch_is_ahead(
-    fleet, addon, monkeypatch
-):
-    a, b = clusters = await fleet.join(2)
+async def install(fleet, addon, clusters):
+    """Has the value 1 succeed everywhere, and returns the progression."""
     await fleet.place(clusters)
     await addon.template()
     await addon.config(VALUE="1")
@@ -59,7 +57,14 @@ async def test_a_config_follows_the_strategy_that_was_set_before_it_although_its
     fleet.start()
     for delivered in (await addon.wait_for_values("value", dict.fromkeys(clusters, "1"))).values():
         await fleet.report(delivered)
-    await addon.wait_for_progression("Progressing", "False Completed")
+    return await addon.wait_for_progression("Progressing", "False Completed")
+
+
+async def test_a_config_follows_the_strategy_that_was_set_before_it_although_its_watch_is_ahead(
+    fleet, addon, monkeypatch
+):
+    a, b = clusters = await fleet.join(2)
+    await install(fleet, addon, clusters)
     await wait_until_idle(ManagementController)
 
     held, changed = [], Informer.changed
@@ -86,14 +91,7 @@ async def test_a_config_follows_the_strategy_that_was_set_before_it_although_its
 
 async def test_a_staged_rollout_halts_at_a_failure_and_resumes_when_it_recovers(fleet, addon, hub):
     a, b, c = clusters = await fleet.join(3)
-    await fleet.place(clusters)
-    await addon.template()
-    await addon.config(VALUE="1")
-    await addon.define("all", config="config")
-    fleet.start()
-    for delivered in (await addon.wait_for_values("value", dict.fromkeys(clusters, "1"))).values():
-        await fleet.report(delivered)
-    done = await addon.wait_for_progression("Progressing", "False Completed")
+    done = await install(fleet, addon, clusters)
     assert all(entry.last_known_good_config == entry.desired_config for entry in done.config_references)
 
     await addon.define(progressive(maxConcurrency=1), config="config")

@@ -100,8 +100,8 @@ class Successors:
         # The scheduler may have seen a label's change for one Placement, and not yet for the other.
         expected = () if spec.targets.count or spec.targets.placement else unmatched
         clusters = [name for name in leaving if name in selection.clusters or name in expected]
-        if not clusters:
-            return []
+        if not clusters or (spec.manifests and status.phase == "Blocked"):  # No stored content has those yet.
+            return clusters
         works, newest = self._works_of(release), status.history[-1].number if status.history else 0
         sent = {name: stamps.stamps_of(works.get(name, ())) for name in clusters}
         unsent = {name for name, held in sent.items() if not held or len(held) < len(held[0].parts)}
