@@ -62,6 +62,7 @@ async def test_targets_namespace_and_patches_are_kept_until_they_are_changed_by_
     await app.apply(
         [bare("1")], "-l", "env=dev", "-n", "shop", "--create-namespace", "--patch", patch, "--no-wait"
     )
+    await app.says("Progressing", "0 of 2")
 
     async def is_on_both():
         return (await app.works()).keys() == {a, b}
